@@ -1,0 +1,76 @@
+"""Train a PyTorch model while you look at it and steer it, and never corrupt it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from livetrain._control import (
+    AccessRefused,
+    BadInput,
+    EpochResult,
+    Finding,
+    LivetrainError,
+    ModelInUse,
+    Outcome,
+    PauseTimeout,
+    PauseWithdrawn,
+    Preview,
+    Series,
+    Severity,
+    Site,
+    State,
+    Status,
+    TrainingFailed,
+    WaitTimeout,
+    WouldDeadlock,
+    WrongState,
+)
+
+if TYPE_CHECKING:
+    from livetrain._engine import Snapshot, Task, TrainingWorker
+    from livetrain._integrity import watch
+
+__all__ = [
+    "AccessRefused",
+    "BadInput",
+    "EpochResult",
+    "Finding",
+    "LivetrainError",
+    "ModelInUse",
+    "Outcome",
+    "PauseTimeout",
+    "PauseWithdrawn",
+    "Preview",
+    "Series",
+    "Severity",
+    "Site",
+    "Snapshot",
+    "State",
+    "Status",
+    "Task",
+    "TrainingFailed",
+    "TrainingWorker",
+    "WaitTimeout",
+    "WouldDeadlock",
+    "WrongState",
+    "watch",
+]
+
+# These names import torch, which takes seconds: the dock and `--help` must not wait for it.
+_LAZY = {
+    "Snapshot": "_engine",
+    "Task": "_engine",
+    "TrainingWorker": "_engine",
+    "watch": "_integrity",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

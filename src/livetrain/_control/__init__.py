@@ -1,0 +1,51 @@
+"""States, the barrier, records and errors. Standard library only."""
+
+from livetrain._control.barrier import Barrier, Boundary, Job
+from livetrain._control.errors import (
+    AccessRefused,
+    BadInput,
+    LivetrainError,
+    ModelInUse,
+    PauseTimeout,
+    PauseWithdrawn,
+    TrainingFailed,
+    WaitTimeout,
+    WouldDeadlock,
+    WrongState,
+)
+from livetrain._control.events import Events
+from livetrain._control.findings import Finding, FindingLog, Severity, Site
+from livetrain._control.history import History, Series
+from livetrain._control.lane import EXIT_PATIENCE, Lane, at_exit
+from livetrain._control.records import EpochResult, Outcome, Preview, State, Status
+
+__all__ = [
+    "EXIT_PATIENCE",
+    "AccessRefused",
+    "BadInput",
+    "Barrier",
+    "Boundary",
+    "EpochResult",
+    "Events",
+    "Finding",
+    "FindingLog",
+    "History",
+    "Job",
+    "Lane",
+    "LivetrainError",
+    "ModelInUse",
+    "Outcome",
+    "PauseTimeout",
+    "PauseWithdrawn",
+    "Preview",
+    "Series",
+    "Severity",
+    "Site",
+    "State",
+    "Status",
+    "TrainingFailed",
+    "WaitTimeout",
+    "WouldDeadlock",
+    "WrongState",
+    "at_exit",
+]

@@ -1,0 +1,58 @@
+"""Every error that livetrain raises."""
+
+from collections.abc import Iterable
+
+from livetrain._control.findings import Finding
+
+
+class LivetrainError(Exception):
+    """The base of livetrain's errors."""
+
+
+class BadInput(LivetrainError, ValueError):
+    """An argument, an image or a file cannot be used; the message names the remedy."""
+
+
+class WrongState(LivetrainError, RuntimeError):
+    """The worker is past the point where this call makes sense."""
+
+
+class ModelInUse(LivetrainError, RuntimeError):
+    """An unfinished worker already trains one of these parameters."""
+
+
+class WouldDeadlock(LivetrainError, RuntimeError):
+    """The call could never return."""
+
+
+class PauseWithdrawn(LivetrainError):
+    """``resume()`` removed the request that this call was waiting on."""
+
+
+class PauseTimeout(LivetrainError, TimeoutError):
+    """The training thread did not park in time. The request has been removed."""
+
+
+class WaitTimeout(LivetrainError, TimeoutError):
+    """The run did not finish in time. It goes on."""
+
+
+class AccessRefused(LivetrainError):
+    """A thread tried to load or step a model that another thread is training.
+
+    It is no RuntimeError, because napari's workers turn those into warnings.
+    """
+
+
+class TrainingFailed(LivetrainError):
+    """A fault ended the run.
+
+    Attributes
+    ----------
+    findings : tuple of Finding
+        All findings of the run. ``__cause__`` is the exception that ended it.
+    """
+
+    def __init__(self, message: str, findings: Iterable[Finding] = ()) -> None:
+        super().__init__(message)
+        self.findings = tuple(findings)

@@ -1,0 +1,118 @@
+"""Findings, their reports, and the log that gathers them."""
+
+import logging
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+_logger = logging.getLogger("livetrain")
+
+
+class Severity(StrEnum):
+    """How much a finding matters. Only an error ends or parks a run."""
+
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+_LEVELS = {
+    Severity.INFO: logging.INFO,
+    Severity.WARNING: logging.WARNING,
+    Severity.ERROR: logging.ERROR,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """A line of the user's code, and the part that it played.
+
+    ``callers`` holds the user's lines that led to it, innermost first, as ``path:line``.
+    """
+
+    path: str
+    line: int
+    role: str = ""
+    source: str = ""
+    callers: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """Something that went wrong in training. ``str(finding)`` is the whole report.
+
+    ``epoch`` and ``step`` count what was complete when it first happened.
+    """
+
+    code: str
+    severity: Severity
+    message: str
+    hint: str
+    sites: tuple[Site, ...] = ()
+    epoch: int = 0
+    step: int = 0
+    count: int = 1
+    thread: str = field(default_factory=lambda: threading.current_thread().name)
+
+    def __str__(self) -> str:
+        when = f"after {self.epoch} epochs and {self.step} steps, on thread {self.thread!r}"
+        if self.count > 1:
+            when += f", {self.count} times"
+        lines = [f"{self.severity} [{self.code}] {when}", self.message]
+        for site in self.sites:
+            lines.append(f"  {site.role or 'at'}: {site}")
+            if site.source:
+                lines.append(f"      {site.source}")
+            lines += (f"    called from {caller}" for caller in site.callers)
+        return "\n".join([*lines, f"What to do: {self.hint}"])
+
+
+class FindingLog:
+    """The findings of one run. Any thread may report and read.
+
+    Parameters
+    ----------
+    clock : callable
+        Returns the epoch and step to stamp on a new finding.
+    announce : callable, optional
+        Called with each new finding, but not with repeats.
+    """
+
+    def __init__(
+        self,
+        clock: Callable[[], tuple[int, int]],
+        announce: Callable[[Finding], object] | None = None,
+    ) -> None:
+        self._clock = clock
+        self._announce = announce
+        self._lock = threading.Lock()
+        self._rows: dict[Hashable, Finding] = {}
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        with self._lock:
+            return tuple(self._rows.values())
+
+    def report(self, finding: Finding, *, count: int = 1) -> Finding:
+        """Add a row, or raise the count of the row with the same cause; return the row."""
+        key = _cause(finding)
+        epoch, step = self._clock()
+        with self._lock:
+            if known := self._rows.get(key):
+                row = self._rows[key] = replace(known, count=known.count + count)
+                return row
+            row = self._rows[key] = replace(finding, epoch=epoch, step=step)
+        _logger.log(_LEVELS[row.severity], "%s", row)
+        if self._announce:
+            self._announce(row)
+        return row
+
+
+def _cause(finding: Finding) -> Hashable:
+    """Identify a finding apart from the numbers and thread names in its message."""
+    lines = tuple((site.path, site.line) for site in finding.sites)
+    return finding.code, finding.severity, finding.hint, lines

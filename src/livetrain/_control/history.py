@@ -1,0 +1,74 @@
+"""The numbers that a run has logged."""
+
+import threading
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series:
+    """One curve: ``values[i]`` was logged when ``steps[i]`` steps were complete."""
+
+    steps: tuple[int, ...]
+    values: tuple[float, ...]
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+
+class History(Mapping[str, Series]):
+    """A run's curves by name. Any thread may read; each read is a copy.
+
+    Attributes
+    ----------
+    generation : int
+        Rises whenever points are removed, so that a reader who follows the
+        history with `tail` knows to start over.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._columns: dict[str, tuple[array[int], array[float]]] = {}
+        self.generation = 0
+
+    def __getitem__(self, name: str) -> Series:
+        if name not in self:
+            raise KeyError(name)
+        return self.tail(name, 0)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        with self._lock:
+            return iter(list(self._columns))
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def tail(self, name: str, start: int, stop: int | None = None) -> Series:
+        """Return a curve's points from index ``start`` on, at the cost of those alone."""
+        with self._lock:
+            if name not in self._columns:
+                return Series(steps=(), values=())
+            steps, values = (column[start:stop] for column in self._columns[name])
+        return Series(steps=tuple(map(int, steps)), values=tuple(values))
+
+    def _append(self, step: int, values: Mapping[str, float]) -> None:
+        with self._lock:
+            for name, value in values.items():
+                if name not in self._columns:
+                    self._columns[name] = array("q"), array("d")
+                self._columns[name][0].append(step)
+                self._columns[name][1].append(value)
+
+    def _truncate(self, last_step: int) -> None:
+        with self._lock:
+            for name, (steps, values) in list(self._columns.items()):
+                keep = bisect_right(steps, last_step)
+                self.generation += keep < len(steps)
+                del steps[keep:], values[keep:]
+                if not keep:
+                    del self._columns[name]

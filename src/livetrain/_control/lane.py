@@ -1,0 +1,119 @@
+"""A background thread that runs calls one after another."""
+
+import atexit
+import logging
+import multiprocessing.util  # noqa: F401  Its exit handler kills DataLoader workers: run ours first.
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+
+EXIT_PATIENCE = 30.0
+"""Seconds that the interpreter waits at exit for a thread to leave the user's code."""
+
+_logger = logging.getLogger("livetrain")
+_lanes: "weakref.WeakSet[Lane]" = weakref.WeakSet()
+_exiting = threading.Event()
+_exit_steps: list[Callable[[], None]] = []
+
+
+class Lane:
+    """Runs posted calls in order, on a daemon thread that exists only while it is needed.
+
+    A ``ThreadPoolExecutor`` would keep its thread until it is shut down, and would
+    work through its whole queue before the interpreter may exit.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._changed = threading.Condition()
+        self._calls: deque[Callable[[], object]] = deque()
+        self._thread: threading.Thread | None = None
+        self._unfinished = 0
+        self._serving = False
+        self._warm = False
+        _lanes.add(self)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the caller runs on this lane."""
+        return threading.current_thread() is self._thread
+
+    def post(self, call: Callable[[], object]) -> None:
+        """Queue a call. Never blocks."""
+        with self._changed:
+            if _exiting.is_set():
+                return
+            self._calls.append(call)
+            self._unfinished += 1
+            self._changed.notify_all()
+            if not self._serving:
+                self._serving = True
+                self._thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+                self._thread.start()
+
+    def keep_warm(self, warm: bool) -> None:
+        """Say whether the thread should outlive an empty queue, because more calls will come."""
+        with self._changed:
+            self._warm = warm
+            self._changed.notify_all()
+
+    def drain(self, timeout: float | None = None) -> bool:
+        """Block until every posted call has run; return False on a time-out.
+
+        A call on the lane itself cannot wait for the lane, and returns at once.
+        """
+        if self.is_current:
+            return True
+        with self._changed:
+            if not self._changed.wait_for(self._is_drained, timeout):
+                return False
+            leaving = None if self._serving else self._thread
+        if leaving:
+            leaving.join()
+        return True
+
+    def _is_drained(self) -> bool:
+        return not self._unfinished and (self._warm or not self._serving)
+
+    def _serve(self) -> None:
+        while self._run_next():
+            with self._changed:
+                self._unfinished -= 1
+                self._changed.notify_all()
+
+    def _run_next(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._calls or not self._warm)
+            if not self._calls:
+                self._serving = False
+                self._changed.notify_all()
+                return False
+            call = self._calls.popleft()
+        try:
+            call()
+        except BaseException:
+            _logger.exception("A call on thread %r raised", self._name)
+        return True
+
+    def _abandon(self) -> None:
+        with self._changed:
+            self._unfinished -= len(self._calls)
+            self._calls.clear()
+        self.keep_warm(False)
+        self.drain(EXIT_PATIENCE)
+
+
+def at_exit(step: Callable[[], None]) -> None:
+    """Run ``step`` at exit, once the lanes take no more calls and before they are drained."""
+    _exit_steps.append(step)
+
+
+@atexit.register
+def _finish() -> None:
+    # A daemon thread that is busy in native code at exit aborts the process.
+    _exiting.set()
+    for step in _exit_steps:
+        step()
+    for lane in list(_lanes):
+        lane._abandon()

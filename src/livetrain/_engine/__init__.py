@@ -1,0 +1,7 @@
+"""The task, the worker and its loop, snapshots and previews. Knows nothing of images or Qt."""
+
+from livetrain._engine.snapshot import Snapshot
+from livetrain._engine.task import Task
+from livetrain._engine.worker import TrainingWorker
+
+__all__ = ["Snapshot", "Task", "TrainingWorker"]

@@ -1,0 +1,147 @@
+"""Where a preview's model comes from: a blueprint of the live one, or the user's factory."""
+
+from collections.abc import Callable, Hashable
+from itertools import chain
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from livetrain._control import BadInput
+from livetrain._engine.cloning import clone_module, is_plain
+from livetrain._engine.ownership import is_alone
+from livetrain._engine.stateful import get_global_rng, set_global_rng
+from livetrain._integrity import Weights, listing
+
+_BY_VALUE = (type(None), bool, int, float, str, torch.dtype, torch.device)
+# The registries are described entry by entry; modes and load hooks do not matter to a preview.
+_NOT_DESCRIBED = {"training", "_parameters", "_buffers", "_modules", "_load_state_dict_pre_hooks"}
+
+
+class ReplicaSource(Protocol):
+    """Gives the preview thread a model to fill with a snapshot's weights."""
+
+    def update(self, model: nn.Module) -> "ReplicaSource":
+        """Return a source for the model as it is now. Only a thread that owns the model."""
+
+    def build(self, weights: Weights) -> nn.Module:
+        """Return a model in eval mode that holds a copy of the weights."""
+
+
+class Blueprint:
+    """The model without its weights. Each preview gets a new copy, so none can spoil the next."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._description = _describe(model)
+        self._hollow: nn.Module | Exception
+        try:
+            self._hollow = clone_module(model, hollow=True)
+        except Exception as error:  # a run with no previews should not fail over this
+            self._hollow = error
+
+    def update(self, model: nn.Module) -> "Blueprint":
+        return self if _describe(model) == self._description else Blueprint(model)
+
+    def build(self, weights: Weights) -> nn.Module:
+        if isinstance(self._hollow, Exception):
+            raise BadInput(
+                f"The model cannot be copied for previews ({self._hollow}). Pass the Task a "
+                "function that builds an empty twin: replica=lambda: Net()."
+            ) from self._hollow
+        return _fill(clone_module(self._hollow), weights)
+
+
+class Factory:
+    """The user's ``replica()``.
+
+    Building a module draws from the global RNG. So it is called once, before training, and
+    again only if the replica no longer fits: after a ``predict`` or an edit changed layers.
+    """
+
+    def __init__(self, make: Callable[[], nn.Module], model: nn.Module) -> None:
+        self._make = make
+        self._model = model
+        rng = get_global_rng()
+        self._renew()
+        if is_alone():
+            set_global_rng(rng)
+
+    def update(self, model: nn.Module) -> "Factory":
+        return self
+
+    def build(self, weights: Weights) -> nn.Module:
+        layers = list(self._replica.modules())
+        if layers != self._layers or _tensors(self._replica).keys() != weights.keys():
+            self._renew()
+        return _fill(self._replica, weights)
+
+    def _renew(self) -> None:
+        with torch.inference_mode(False):
+            replica = self._make()
+        if not isinstance(replica, nn.Module):
+            raise BadInput(f"replica() must return an nn.Module, not {type(replica).__name__}.")
+        live = {id(tensor) for tensor in _tensors(self._model).values()}
+        if shared := [name for name, t in _tensors(replica).items() if id(t) in live]:
+            raise BadInput(
+                f"replica() returned a model that shares {listing(shared)} with the live one. "
+                "Build a new model in it."
+            )
+        self._replica, self._layers = replica, list(replica.modules())
+
+
+def _tensors(model: nn.Module) -> dict[str, Tensor]:
+    return dict(chain(model.named_parameters(), model.named_buffers()))
+
+
+def _fill(replica: nn.Module, weights: Weights) -> nn.Module:
+    slots = _tensors(replica)
+    if odd := sorted(slots.keys() ^ weights.keys()):
+        raise BadInput(
+            f"The replica and the model differ in {listing(odd)}. Make replica() build the same "
+            "architecture as the model."
+        )
+    with torch.no_grad():
+        for name, slot in slots.items():
+            weight = weights[name]
+            if nn.parameter.is_lazy(slot):
+                slot.materialize(weight.shape)
+            if slot.numel() and slot.shape != weight.shape and isinstance(slot, nn.Parameter):
+                raise BadInput(
+                    f"{name} has shape {list(slot.shape)} in the replica but {list(weight.shape)} "
+                    "in the model. Make replica() build the same architecture as the model."
+                )
+            if is_plain(slot):
+                slot.data = weight.clone()
+            else:
+                slot.copy_(weight)
+    replica.eval()
+    return replica
+
+
+def _describe(model: nn.Module) -> list[Hashable]:
+    """Describe all of a model but its weights, at a fraction of the cost of copying it."""
+    description: list[Hashable] = []
+    for module in model.modules():
+        description += id(module), type(module), *module._modules
+        for name, tensor in chain(module._parameters.items(), module._buffers.items()):
+            kind = None if tensor is None else (type(tensor), tensor.dtype, tensor.device)
+            description += name, kind
+        for name, value in vars(module).items():
+            if name not in _NOT_DESCRIBED:
+                description += name, _describe_value(value)
+    description.append(len(_tensors(model)))  # tying and untying
+    return description
+
+
+def _describe_value(value: Any, depth: int = 2) -> Hashable:
+    if isinstance(value, _BY_VALUE):
+        return value
+    if isinstance(value, Tensor):
+        # Nothing cheap shows a write to a tensor that is a plain attribute: always copy.
+        return id(value) if isinstance(value, nn.Parameter) else object()
+    if depth and isinstance(value, list | tuple):
+        return tuple(_describe_value(item, depth - 1) for item in value)
+    entries = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+    if depth and isinstance(entries, dict) and not isinstance(value, nn.Module):
+        return id(value), *(_describe_value(item, depth - 1) for item in list(entries.values()))
+    return id(value)

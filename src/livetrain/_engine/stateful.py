@@ -1,0 +1,82 @@
+"""Reading and setting the state of the objects in ``Task.state``, and of the global RNGs."""
+
+import copy
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from livetrain._control import BadInput
+from livetrain._engine.trees import map_leaves, ordinary_copy
+
+_GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+
+
+def check_stateful(state: Mapping[str, Any]) -> None:
+    for name, thing in state.items():
+        has_state_dict = hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict")
+        if not (has_state_dict or isinstance(thing, _GENERATORS)):
+            raise BadInput(
+                f"state[{name!r}] is a {type(thing).__name__}, whose state cannot be read. Give "
+                "it state_dict() and load_state_dict() methods, or leave it out."
+            )
+
+
+def get_state(thing: Any) -> Any:
+    """Return a copy of an object's state."""
+    if isinstance(thing, torch.Generator | np.random.RandomState):
+        return thing.get_state()
+    if isinstance(thing, np.random.Generator):
+        return thing.bit_generator.state
+    if isinstance(thing, random.Random):
+        return thing.getstate()
+    return _copied(thing.state_dict())
+
+
+def set_state(thing: Any, state: Any) -> None:
+    """Set an object's state, so that it shares nothing with ``state``."""
+    if isinstance(thing, torch.Generator | np.random.RandomState):
+        thing.set_state(state)
+    elif isinstance(thing, np.random.Generator):
+        thing.bit_generator.state = state
+    elif isinstance(thing, random.Random):
+        thing.setstate(state)
+    else:
+        thing.load_state_dict(_copied(state))
+
+
+def get_torch_rng() -> dict[str, Any]:
+    """Return the state of torch's global generators. Cheap enough for every step."""
+    state: dict[str, Any] = {"torch": torch.get_rng_state()}
+    if torch.cuda.is_initialized():
+        state["cuda"] = torch.cuda.get_rng_state()
+    return state
+
+
+def get_global_rng() -> dict[str, Any]:
+    """Return the state of torch's, numpy's and Python's global generators."""
+    return get_torch_rng() | {"numpy": np.random.get_state(), "python": random.getstate()}
+
+
+def set_global_rng(state: Mapping[str, Any]) -> None:
+    torch.set_rng_state(state["torch"])
+    if "cuda" in state and torch.cuda.is_available():
+        torch.cuda.set_rng_state(state["cuda"])
+    if "numpy" in state:
+        np.random.set_state(state["numpy"])
+        random.setstate(state["python"])
+
+
+def _copied(state: Any) -> Any:
+    def copy_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return ordinary_copy(leaf)
+        return leaf if callable(leaf) else copy.deepcopy(leaf)
+
+    copied = map_leaves(copy_leaf, state)
+    if hasattr(state, "_metadata"):  # a module's state_dict carries its layers' versions there
+        copied._metadata = state._metadata
+    return copied

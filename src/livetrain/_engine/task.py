@@ -1,0 +1,185 @@
+"""What to train: the user's model, data and step, checked once."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from livetrain._control import BadInput, EpochResult
+from livetrain._engine.stateful import check_stateful
+from livetrain._engine.trees import to_device_of
+from livetrain._integrity import trail_here
+
+Optimizers = Optimizer | Sequence[Optimizer] | Mapping[str, Optimizer]
+Predict = Callable[[Any, Any], Any]
+
+
+class Task:
+    """A model, and how to train it. A task does nothing until a `TrainingWorker` runs it.
+
+    Parameters
+    ----------
+    model : nn.Module
+        Several networks go in an ``nn.ModuleDict``. Its train and eval modes are left as given.
+    optimizer : Optimizer, list or dict
+        One, a list, or ``{name: optimizer}``.
+    data : iterable
+        One pass over it is an epoch, so it must be re-iterable.
+    step : callable
+        ``step(batch)`` does its own backward and optimizer steps, and returns the loss,
+        ``{name: number}`` or None.
+    predict : callable, optional
+        ``predict(replica, x)`` makes a preview. The default is ``replica(x)``.
+    validate : callable, optional
+        ``validate(model)`` returns ``{name: number}``, logged as ``val/name``. It runs after
+        each epoch, in eval mode; the modes are restored afterwards.
+    on_epoch : callable, optional
+        ``on_epoch(result)`` runs on the training thread: the place for ``scheduler.step()``.
+    state : dict, optional
+        What else returns to the last good epoch with the model: schedulers, scalers, random
+        generators, anything with ``state_dict`` and ``load_state_dict``.
+    replica : callable, optional
+        ``replica()`` builds an empty twin of a model that cannot be copied.
+    replay : bool
+        Pass False if running a failed step once more, to find its faulty line, would do harm.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: Optimizers,
+        data: Iterable[Any],
+        step: Callable[[Any], Any],
+        predict: Predict | None = None,
+        validate: Callable[[Any], Mapping[str, Any] | None] | None = None,
+        on_epoch: Callable[[EpochResult], object] | None = None,
+        state: Mapping[str, Any] | None = None,
+        replica: Callable[[], nn.Module] | None = None,
+        replay: bool = True,
+    ) -> None:
+        if not isinstance(model, nn.Module):
+            raise BadInput(
+                f"model must be an nn.Module, not {type(model).__name__}. Put several networks "
+                "in an nn.ModuleDict."
+            )
+        _check_data(data)
+        _check_callable(step=step)
+        optional = {"predict": predict, "validate": validate, "on_epoch": on_epoch}
+        _check_callable(**{name: value for name, value in optional.items() if value is not None})
+        if isinstance(replica, nn.Module) or not (replica is None or callable(replica)):
+            raise BadInput("replica must be a function that builds a model: `lambda: Net()`.")
+        self.model = model
+        self.optimizers = _named(optimizer, model)
+        self.data = data
+        self.step = step
+        self.predict = predict
+        self.validate = validate
+        self.on_epoch = on_epoch
+        self.state = dict(state or {})
+        self.replica = replica
+        self.replay = replay
+        self._defined_at = trail_here()
+        check_stateful(self.state)
+
+    @classmethod
+    def supervised(
+        cls,
+        model: nn.Module,
+        optimizer: Optimizers,
+        data: Iterable[Any],
+        loss_fn: Callable[[Any, Any], Tensor],
+        **keywords: Any,
+    ) -> Self:
+        """Make the usual task: each batch is ``(inputs, targets)``, moved to the model's device.
+
+        The keywords are those of `Task`.
+        """
+        _check_callable(loss_fn=loss_fn)
+
+        def step(batch: Any) -> Tensor:
+            if not isinstance(batch, list | tuple) or len(batch) != 2:
+                size = f" of length {len(batch)}" if isinstance(batch, Sized) else ""
+                raise BadInput(
+                    f"Task.supervised needs (inputs, targets) batches, but got a "
+                    f"{type(batch).__name__}{size}. For other batches, write a step for Task()."
+                )
+            inputs, targets = (to_device_of(model, part) for part in batch)
+
+            def closure() -> Any:
+                for each in optimizers:
+                    each.zero_grad()
+                loss = loss_fn(model(inputs), targets)
+                loss.backward()
+                return loss
+
+            if isinstance(optimizers[0], torch.optim.LBFGS):
+                return optimizers[0].step(closure)
+            loss = closure()
+            for each in optimizers:
+                each.step()
+            return loss
+
+        task = cls(model, optimizer, data, step, **keywords)
+        optimizers = list(task.optimizers.values())
+        return task
+
+    @property
+    def steps_per_epoch(self) -> int | None:
+        """The length of ``data``, if it has one."""
+        return _length(self.data)
+
+
+def default_predict(replica: nn.Module, x: Any) -> Any:
+    """Run the replica on ``x``, as a tensor on its device."""
+    if isinstance(x, np.ndarray):
+        x = torch.tensor(x)
+    return replica(to_device_of(replica, x))
+
+
+def _length(data: Iterable[Any]) -> int | None:
+    with suppress(TypeError, NotImplementedError):  # a DataLoader over a stream has no length
+        return len(data)  # type: ignore[arg-type]
+    return None
+
+
+def _check_data(data: Any) -> None:
+    if isinstance(data, Iterator):
+        raise BadInput(
+            f"data is a one-shot {type(data).__name__}, which would be empty after one epoch. "
+            "Pass a list, a DataLoader, or an object whose __iter__ starts afresh."
+        )
+    if not (hasattr(data, "__iter__") or hasattr(data, "__getitem__")):
+        raise BadInput(f"data must be iterable, like a DataLoader; got {type(data).__name__}.")
+    if _length(data) == 0:
+        raise BadInput(
+            "data is empty. Give it at least one batch; a DataLoader with drop_last=True has "
+            "none if the dataset is smaller than a batch."
+        )
+
+
+def _check_callable(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not callable(value):
+            raise BadInput(f"{name} must be a function, not {type(value).__name__}.")
+
+
+def _named(given: Any, model: nn.Module) -> dict[str, Optimizer]:
+    if isinstance(given, Mapping):
+        named = {str(name): optimizer for name, optimizer in given.items()}
+    else:
+        listed = given if isinstance(given, list | tuple) else [given]
+        named = {str(index): optimizer for index, optimizer in enumerate(listed)}
+    if not named or not all(hasattr(o, "param_groups") for o in named.values()):
+        raise BadInput("optimizer must be a torch optimizer, a list of them or a dict of them.")
+    own = {id(parameter) for parameter in model.parameters()}
+    held = (p for o in named.values() for group in o.param_groups for p in group["params"])
+    if own.isdisjoint(map(id, held)):
+        raise BadInput(
+            "The optimizer shares no parameter with the model, so the model could never learn. "
+            "Make it from model.parameters(), after any copying or replacing of the model."
+        )
+    return named

@@ -1,0 +1,59 @@
+"""Copying and moving the tensors inside whatever containers the user keeps them in."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Rebuild nested lists, tuples, dicts and dataclasses with ``function`` of each leaf."""
+
+    def visit(leaf: Any) -> Any:
+        if isinstance(leaf, SimpleNamespace):
+            return SimpleNamespace(**map_leaves(function, vars(leaf)))
+        if not dataclasses.is_dataclass(leaf) or isinstance(leaf, type):
+            return function(leaf)
+        rebuilt = copy.copy(leaf)
+        for field in dataclasses.fields(leaf):
+            object.__setattr__(rebuilt, field.name, map_leaves(function, getattr(leaf, field.name)))
+        return rebuilt
+
+    return tree_map(visit, tree)
+
+
+def ordinary_copy(tensor: Tensor) -> Tensor:
+    """Return a copy outside any graph that is no inference tensor, whatever the thread's mode."""
+    if not torch.is_inference_mode_enabled():
+        return tensor.detach().clone()
+    with torch.inference_mode(False):
+        return tensor.detach().clone()
+
+
+def copy_arrays(tree: Any) -> Any:
+    """Copy the tensors and in-memory arrays. Lazy arrays and other objects are shared."""
+
+    def copy_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return ordinary_copy(leaf)
+        in_memory = isinstance(leaf, np.ndarray) and not isinstance(leaf, np.memmap)
+        return leaf.copy() if in_memory else leaf
+
+    return map_leaves(copy_leaf, tree)
+
+
+def to_device_of(model: nn.Module, tree: Any) -> Any:
+    """Move the tensors to the device of the model's first parameter."""
+    parameter = next(model.parameters(), None)
+    if parameter is None:
+        return tree
+    device = parameter.device
+    if isinstance(tree, Tensor):
+        return tree.to(device)
+    return map_leaves(lambda leaf: leaf.to(device) if isinstance(leaf, Tensor) else leaf, tree)

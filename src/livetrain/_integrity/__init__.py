@@ -1,0 +1,20 @@
+"""The checks, the tracer and the reports. Knows torch, but not the worker."""
+
+from livetrain._integrity.guard import Guard, NoGuard
+from livetrain._integrity.sites import Trail, listing, trail_here
+from livetrain._integrity.tensors import Weights, differing, is_finite, same_bits, weights_of
+from livetrain._integrity.watching import watch
+
+__all__ = [
+    "Guard",
+    "NoGuard",
+    "Trail",
+    "Weights",
+    "differing",
+    "is_finite",
+    "listing",
+    "same_bits",
+    "trail_here",
+    "watch",
+    "weights_of",
+]

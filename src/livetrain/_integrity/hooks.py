@@ -1,0 +1,171 @@
+"""Everything that the guard installs in torch, and its removal.
+
+The forward and optimizer hooks are process-wide. Hooks on the model itself would be
+inherited by its copies, wiped by ``__init__()``, refused by TorchScript, and would switch
+transformer layers off their fast path, which changes their results.
+"""
+
+import threading
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack
+from functools import wraps
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.optim import Optimizer
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from livetrain._integrity.tensors import tensors_in
+
+Closure = Callable[[], Any]
+
+
+class Listener(Protocol):
+    """Hears of every forward, backward and optimizer step, on whichever thread it runs."""
+
+    def on_forward(self, module: nn.Module) -> None: ...
+
+    def around_backward(
+        self, roots: list[Tensor], retains: bool
+    ) -> AbstractContextManager[None] | None: ...
+
+    def before_step(self, optimizer: Optimizer, closure: Closure | None) -> Closure | None: ...
+
+    def after_step(self, optimizer: Optimizer) -> None: ...
+
+
+_lock = threading.Lock()
+_listeners: tuple[Listener, ...] = ()
+_installed = ExitStack()
+
+
+def attach(listener: Listener) -> None:
+    global _listeners
+    with _lock:
+        if not _listeners:
+            _install()
+        _listeners += (listener,)
+        # Being called once more for a compiled module's wrapper does our hook no harm.
+        warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global")
+
+
+def detach(listener: Listener) -> None:
+    global _listeners
+    with _lock:
+        _listeners = tuple(other for other in _listeners if other is not listener)
+        if not _listeners:
+            _installed.close()
+
+
+def _install() -> None:
+    eager = torch.compiler.disable
+    _installed.enter_context(register_module_forward_pre_hook(_on_forward))
+    _installed.enter_context(register_optimizer_step_pre_hook(eager(_before_step)))
+    _installed.enter_context(register_optimizer_step_post_hook(eager(_after_step)))
+    # torch has no hook for the start of a backward pass, and only there is the loss in sight.
+    _installed.callback(setattr, torch.autograd, "backward", torch.autograd.backward)
+    torch.autograd.backward = eager(_observed(torch.autograd.backward))
+
+
+def _in_backward() -> bool:
+    """Activation checkpointing runs forwards and backwards in here, on a GPU's own thread."""
+    return torch._C._current_graph_task_id() != -1
+
+
+def _on_forward(module: nn.Module, args: object) -> None:
+    if torch.compiler.is_dynamo_compiling() or _in_backward():
+        return
+    module = module.__dict__.get("_orig_mod", module)  # all that is seen of a compiled module
+    for listener in _listeners:
+        listener.on_forward(module)
+
+
+def _before_step(
+    optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    positional = len(args) > 1 and callable(args[1])  # args[0] is the optimizer
+    closure = args[1] if positional else kwargs.get("closure")
+    for listener in _listeners:
+        closure = listener.before_step(optimizer, closure)
+    if closure is None:
+        return None
+    if positional:
+        return (args[0], closure, *args[2:]), kwargs
+    return args, {**kwargs, "closure": closure}
+
+
+def _after_step(optimizer: Optimizer, args: object, kwargs: object) -> None:
+    for listener in _listeners:
+        listener.after_step(optimizer)
+
+
+def _observed(backward: Callable[..., None]) -> Callable[..., None]:
+    @wraps(backward)
+    def observed(
+        tensors: Any,
+        grad_tensors: Any = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        with ExitStack() as stack:
+            if not _in_backward():
+                roots = list(tensors_in([tensors]))
+                for listener in _listeners:
+                    if context := listener.around_backward(roots, retain_graph or create_graph):
+                        stack.enter_context(context)
+            backward(tensors, grad_tensors, retain_graph, create_graph, *args, **kwargs)
+
+    return observed
+
+
+class LoadHook:
+    """Calls back before ``load_state_dict`` writes to any of the given modules.
+
+    torch has no process-wide hook for loading, so this one sits on the modules. It hides
+    from ``deepcopy`` and ``pickle``: a model that is saved meanwhile holds nothing of ours.
+    """
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback = callback
+        self._tables: list[Any] = []
+
+    def __call__(self, *args: object) -> None:
+        self._callback()
+
+    def place_on(self, modules: Iterable[nn.Module]) -> None:
+        """Move the hook to these modules, with no gap on those that already have it."""
+        tables: list[Any] = [module._load_state_dict_pre_hooks for module in modules]
+        for table in tables:
+            if self not in table:
+                table.__reduce_ex__ = _reducer_without_load_hooks(table)
+                table[self] = self
+                table.move_to_end(self, last=False)
+        kept = {id(table) for table in tables}
+        for table in self._tables:
+            if id(table) not in kept and table.pop(self, None) and not _load_hooks_in(table):
+                vars(table).pop("__reduce_ex__", None)
+        self._tables = tables
+
+    def remove(self) -> None:
+        self.place_on([])
+
+
+def _load_hooks_in(table: Any) -> list[LoadHook]:
+    return [key for key in list(table) if isinstance(key, LoadHook)]
+
+
+def _reducer_without_load_hooks(table: Any) -> Callable[[int], tuple[Any, ...]]:
+    def reduce(protocol: int) -> tuple[Any, ...]:
+        items = [item for item in list(table.items()) if not isinstance(item[0], LoadHook)]
+        return OrderedDict, (), None, None, iter(items)
+
+    return reduce

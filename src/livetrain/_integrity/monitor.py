@@ -1,0 +1,244 @@
+"""The cheap checks that run on the thread that trains, around backward and optimizer steps."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+from torch.optim import LBFGS, Optimizer
+
+from livetrain._control import Finding, FindingLog, Severity
+from livetrain._integrity import graph, labels, nonfinite, overwrites, stale
+from livetrain._integrity.anatomy import gradients_of, parameters_of
+from livetrain._integrity.evidence import Evidence, Fault, Update
+from livetrain._integrity.hooks import Closure
+from livetrain._integrity.progress import Tally
+from livetrain._integrity.sites import at, listing, sites, trail_here
+from livetrain._integrity.tensors import is_finite, sums_are_finite
+
+_MODE_DEPENDENT = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
+
+
+@dataclass
+class _Followed:
+    """What is known about one optimizer."""
+
+    name: str
+    applied: stale.AppliedGradients | None = None
+    without_gradient: int = -1
+    version: int = 0  # of its first parameter with a gradient, before the step
+
+
+class Monitor:
+    """Checks what the training thread does. The guard and ``watch`` decide which thread that is.
+
+    Parameters
+    ----------
+    on_fault : callable
+        Gets each fault that torch itself would not raise. It may raise it.
+    """
+
+    def __init__(
+        self, evidence: Evidence, log: FindingLog, on_fault: Callable[[Fault], None]
+    ) -> None:
+        self.evidence = evidence
+        self.tally = Tally()
+        self._anatomy = evidence.anatomy
+        self._log = log
+        self._on_fault = on_fault
+        self._optimizers: WeakKeyDictionary[Optimizer, _Followed] = WeakKeyDictionary()
+        self._screen = labels.LabelScreen()
+        self.reset()
+
+    @property
+    def optimizers(self) -> list[Optimizer]:
+        return list(self._optimizers)
+
+    def follow(self, optimizers: Mapping[str, Optimizer]) -> None:
+        for name, optimizer in optimizers.items():
+            kind = type(optimizer).__name__
+            text = f"the {kind} optimizer" + (f" {name!r}" if len(optimizers) > 1 else "")
+            self._optimizers.setdefault(optimizer, _Followed(text))
+
+    def follows(self, optimizer: Optimizer) -> bool:
+        return optimizer in self._optimizers or self._anatomy.is_trained_by(optimizer)
+
+    def reset(self) -> None:
+        """Take the model as it now is, after an edit or a rollback."""
+        modules = self._anatomy.modules.values()
+        self._expects_train_mode = any(
+            m.training and isinstance(m, _MODE_DEPENDENT) for m in modules
+        )
+        self._modes_run: set[bool] = set()
+        self._loss: list[Tensor] = []
+        self._retained = False
+        self._screen.take()
+        for followed in self._optimizers.values():
+            followed.applied, followed.without_gradient = None, -1
+
+    @contextmanager
+    def observing(self) -> Iterator[None]:
+        """Switch on what works through this thread's torch modes."""
+        with ExitStack() as stack:
+            if needs_label_screen(self._anatomy.model):
+                stack.enter_context(self._screen)
+            if self.evidence.tracer:
+                stack.enter_context(self.evidence.tracer.tracing())
+            yield
+
+    def on_forward(self, module: nn.Module) -> None:
+        self.tally.forwards += 1
+        if torch.is_grad_enabled():
+            self._modes_run.add(module.training)
+
+    @contextmanager
+    def around_backward(self, roots: list[Tensor], retains: bool) -> Iterator[None]:
+        evidence, tally = self.evidence, self.tally
+        tally.backwards += 1
+        tally.last_backward = trail = trail_here()
+        self._loss = [root.detach() for root in roots if root.numel() == 1]
+        for followed in self._optimizers.values():
+            if followed.applied:
+                followed.applied.before_backward()
+        # Only a graph that was retained can be used again without torch raising.
+        if self._retained and overwrites.reaches_earlier_step(roots, evidence):
+            finding = overwrites.explain_reuse(roots, trail, evidence)
+            self._on_fault(Fault(finding.message, lambda _: finding))
+        self._retained |= retains
+        if evidence.tracer:
+            overwrites.trap_hidden_writes(roots, evidence.tracer)
+        yield
+        if not tally.computed_any:
+            tally.computed_any = any(p.grad is not None for p in self._anatomy.parameters.values())
+
+    def before_step(self, optimizer: Optimizer, closure: Closure | None) -> Closure | None:
+        if optimizer not in self._optimizers:
+            self.follow({"": optimizer})
+        self.tally.updates += 1
+        self.tally.last_update = trail_here()
+        if closure is None:
+            self._check_step(optimizer)
+            return None
+        calls = 0
+
+        def checked_closure() -> object:
+            nonlocal calls
+            self._set_in_optimizer(False)
+            loss = closure()
+            calls += 1
+            if calls == 1:  # later calls are trial points of a line search, which may overshoot
+                self._check_step(optimizer)
+            self._set_in_optimizer(True)
+            return loss
+
+        return checked_closure
+
+    def after_step(self, optimizer: Optimizer) -> None:
+        self._set_in_optimizer(False)
+        followed = self._optimizers.get(optimizer)
+        if followed is None:  # the watch began in mid-step
+            return
+        stepped = [p for p in parameters_of(optimizer) if p.grad is not None]
+        if stepped and stepped[0]._version == followed.version and not isinstance(optimizer, LBFGS):
+            # Fused optimizers, and those that write to `.data`, hide from torch's version check.
+            torch.autograd.graph.increment_version(stepped)
+        followed.applied = stale.AppliedGradients(stepped)
+        self.evidence.updates[optimizer] = Update(
+            self.tally.last_update, threading.get_ident(), graph.next_number(), stepped
+        )
+        self._loss = []
+
+    def check_labels(self) -> None:
+        """Check the targets that no optimizer step has."""
+        seen = self._screen.take()
+        if seen and not sums_are_finite([labels.alarm(targets) for targets in seen]):
+            labels.check(seen)
+
+    def forget_loss(self) -> list[Tensor]:
+        """Return the last backward's loss unless a step has checked it."""
+        loss, self._loss = self._loss, []
+        return loss
+
+    def _check_step(self, optimizer: Optimizer) -> None:
+        followed = self._optimizers[optimizer]
+        held = parameters_of(optimizer)
+        stepping = [p for p in held if p.grad is not None]
+        followed.version = stepping[0]._version if stepping else 0
+        self.tally.applied.update(map(id, stepping))
+        trail = self.tally.last_update
+
+        if len(held) - len(stepping) != followed.without_gradient:
+            # Replacing a layer leaves its parameters without gradients; so look only then.
+            followed.without_gradient = len(held) - len(stepping)
+            self.check_optimizer(optimizer)
+        if followed.applied and (uncleared := followed.applied.uncleared()):
+            names = [self._anatomy.name_of(p) for p in uncleared if self._anatomy.has(p)]
+            if names:
+                self._log.report(stale.stale_gradient(followed.name, map(str, names), trail))
+        followed.applied = None  # a subclass's step calls its parent's, and so this, again
+        self._check_modes()
+        self._check_finite(optimizer, stepping)
+        self._set_in_optimizer(True)
+
+    def check_optimizer(self, optimizer: Optimizer) -> None:
+        self._anatomy.refresh()
+        trained = {id(p) for other in self._optimizers for p in parameters_of(other)}
+        name, held = self._optimizers[optimizer].name, parameters_of(optimizer)
+        step = self.tally.last_update
+        if finding := stale.stale_optimizer(name, held, trained, self._anatomy, step):
+            self._log.report(finding)
+
+    def _check_finite(self, optimizer: Optimizer, stepping: list[Tensor]) -> None:
+        seen = self._screen.take()
+        gradients = gradients_of(stepping)
+        if sums_are_finite([*gradients, *self._loss, *map(labels.alarm, seen)]):
+            return
+        labels.check(seen)
+        # A GradScaler calls a fused optimizer even for a step that it skips.
+        if getattr(optimizer, "found_inf", None):
+            return
+        if bad := [loss for loss in self._loss if not is_finite(loss)]:
+            subject = f"The loss is {bad[0].item()}"
+        elif bad := [gradient for gradient in reversed(gradients) if not is_finite(gradient)]:
+            spoiled = [p for p in stepping if any(p.grad is gradient for gradient in bad)]
+            names = (self._anatomy.name_of(p) or f"shape {list(p.shape)}" for p in spoiled)
+            subject = f"NaN or infinity is in the gradients of {listing(names)}"
+        else:
+            return
+        self._on_fault(nonfinite.fault(subject, bad, self.tally.last_backward))
+
+    def _check_modes(self) -> None:
+        modes, self._modes_run = self._modes_run, set()
+        if True in modes:
+            self._expects_train_mode = True
+        if modes != {False} or not self._expects_train_mode:
+            return
+        modules = self._anatomy.modules
+        layers = {name: m for name, m in modules.items() if next(m.children(), None) is None}
+        if any(layer.training for layer in layers.values()):
+            return
+        affected = [name for name, m in layers.items() if isinstance(m, _MODE_DEPENDENT)]
+        self._log.report(
+            Finding(
+                code="mode-changed",
+                severity=Severity.WARNING,
+                message=f"The whole model went on training in eval mode"
+                f"{at(self.tally.last_update)}: {listing(affected or layers)}.",
+                hint="Call model.train() after evaluating, or evaluate in validate=, which "
+                "restores the modes. To train in eval mode, hand the model over in it.",
+                sites=sites(step=self.tally.last_update),
+            )
+        )
+
+    def _set_in_optimizer(self, inside: bool) -> None:
+        if self.evidence.tracer:
+            self.evidence.tracer.in_optimizer = inside
+
+
+def needs_label_screen(model: nn.Module) -> bool:
+    """Whether the model is on a device that does not check targets itself."""
+    parameter = next(model.parameters(), None)
+    return parameter is not None and not parameter.is_cpu

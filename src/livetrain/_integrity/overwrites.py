@@ -1,0 +1,162 @@
+"""The ``inplace-write`` and ``graph-reused`` reports."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+
+from torch import Tensor, nn
+
+from livetrain._control import Finding, Severity
+from livetrain._integrity.evidence import Evidence, Fault
+from livetrain._integrity.graph import Saved, nodes_behind, saved_by
+from livetrain._integrity.sites import Trail, at, sites, trail_here
+from livetrain._integrity.tensors import storage_of
+from livetrain._integrity.tracer import Call, Tracer, Write
+
+_SHAPE_IN_MESSAGE = re.compile(r"inplace operation: \[\S+ \[([\d, ]*)\]\]")
+
+_STEPPED_EARLY = (
+    "The optimizer stepped while another loss still needed these weights. If that loss should "
+    "not train this network, detach the network's output in it, or pass inputs= to its "
+    "backward(). If it should, run the forward again after the step, or step after the "
+    "last backward."
+)
+_WROTE_WEIGHT = "Move the write to after backward(), or to before the forward."
+_WROTE_ACTIVATION = (
+    "Use the out-of-place form there (y = y + x for y += x, inplace=False), or write to a clone()."
+)
+
+
+def explain_overwrite(
+    objection: str, roots: Sequence[Tensor], backward: Trail, evidence: Evidence
+) -> Finding:
+    """Explain torch's "modified by an inplace operation"."""
+    spoiled = [s for node in nodes_behind(roots) for s in saved_by(node) if s.objection()]
+    # Backward runs the youngest node first, so that is the one that raised.
+    saved = max(spoiled, key=lambda s: (s.objection() == objection, s.number), default=None)
+    if saved and saved.number in evidence.earlier_nodes:
+        return explain_reuse(roots, backward, evidence)
+    if saved:
+        return _report(saved, _overwrite_of(saved, evidence.tracer), backward, evidence)
+
+    # Some nodes, such as that of an in-place op on a view, do not show what they saved.
+    match = _SHAPE_IN_MESSAGE.search(objection)
+    shape = tuple(map(int, re.findall(r"\d+", match[1]))) if match else ()
+    write = evidence.tracer.last_write_of_shape(shape) if evidence.tracer else None
+    written = write.call.trail if write else ()
+    return Finding(
+        code="inplace-write",
+        severity=Severity.ERROR,
+        message=f"A tensor of shape {list(shape)} was saved for backward and overwritten"
+        f"{at(written)}, before the backward{at(backward)} used it.",
+        hint=_WROTE_ACTIVATION + ("" if write else evidence.trace_hint()),
+        sites=sites(overwritten=written, backward=backward),
+    )
+
+
+def trap_hidden_writes(roots: Sequence[Tensor], tracer: Tracer) -> None:
+    """Make backward raise if it uses a tensor that was overwritten behind torch's back.
+
+    A write through ``.data`` does not count as a new version, so torch would compute a
+    wrong gradient in silence. Only a node that really runs raises.
+    """
+    for node in nodes_behind(roots):
+        for saved in saved_by(node):
+            write = _overwrite_of(saved, tracer)
+            if write and not saved.objection():
+                explain = partial(_report, saved, write, trail_here())
+                node.register_prehook(partial(_raise_hidden_write, explain))
+
+
+def _raise_hidden_write(explain: "partial[Finding]", gradients: object) -> None:
+    raise Fault("A tensor that backward needs was overwritten through .data.", explain)
+
+
+def _overwrite_of(saved: Saved, tracer: Tracer | None) -> Write | None:
+    """Return the first write that came after the tensor was saved."""
+    creator = tracer.creator_of(saved.number) if tracer else None
+    if tracer is None or creator is None:
+        return None
+    writes = tracer.writes_to(saved.tensor)
+    return next((write for write in writes if _overwrites(write, saved, creator)), None)
+
+
+def _overwrites(write: Write, saved: Saved, creator: Call) -> bool:
+    if write.call.index <= creator.index:
+        return False
+    if write.made_it:  # `weight.data = other` swaps the memory under a saved parameter
+        return isinstance(saved.tensor, nn.Parameter)
+    by_the_node_itself = write.call.next_node == saved.number + 1 and write.in_graph
+    return not by_the_node_itself and (not write.in_function or bool(saved.objection()))
+
+
+def _report(saved: Saved, write: Write | None, backward: Trail, evidence: Evidence) -> Finding:
+    name = evidence.anatomy.name_of(saved.tensor)
+    creator = evidence.tracer.creator_of(saved.number) if evidence.tracer else None
+    saved_at = creator.trail if creator else ()
+    if write:
+        stepped, written_at = write.call.in_optimizer, write.call.trail
+        writer = "optimizer.step()" if stepped else ".data =" if write.made_it else write.call.op
+    else:
+        written_at = _step_since(saved, evidence)
+        stepped = bool(written_at)
+        writer = "optimizer.step()" if stepped else "an in-place write"
+
+    subject = name or f"A tensor of shape {list(saved.tensor.shape)}"
+    saver = f" by {creator.op if creator else saved.node.name()}" if not name else ""
+    hint = _STEPPED_EARLY if stepped else _WROTE_WEIGHT if name else _WROTE_ACTIVATION
+    return Finding(
+        code="inplace-write",
+        severity=Severity.ERROR,
+        message=f"{subject} was saved for backward{saver}{at(saved_at)} and overwritten by "
+        f"{writer}{at(written_at)}, before the backward{at(backward)} used it.",
+        hint=hint + ("" if creator and write else evidence.trace_hint()),
+        sites=sites(saved=saved_at, overwritten=written_at, backward=backward),
+    )
+
+
+def _step_since(saved: Saved, evidence: Evidence) -> Trail:
+    """Return the line of an optimizer step that has written this tensor since it was saved."""
+    storage = storage_of(saved.tensor)
+    for update in evidence.updates.values():
+        holds_it = any(storage_of(parameter) is storage for parameter in update.parameters)
+        if holds_it and update.next_node > saved.number:
+            return update.trail
+    return ()
+
+
+def reaches_earlier_step(roots: Sequence[Tensor], evidence: Evidence) -> bool:
+    """Whether backward would reach the model's parameters through an earlier step's graph."""
+    return any(
+        hasattr(child, "variable") and evidence.anatomy.has(child.variable)
+        for node in nodes_behind(roots)
+        if node._sequence_nr() in evidence.earlier_nodes
+        for child, _ in node.next_functions
+        if child
+    )
+
+
+def explain_reuse(roots: Sequence[Tensor], backward: Trail, evidence: Evidence) -> Finding:
+    """Explain a backward pass through a graph that another has already used."""
+    numbers = [node._sequence_nr() for node in nodes_behind(roots)]
+    if min(numbers, default=-1) < evidence.earlier_nodes.stop:
+        message = f"The backward{at(backward)} ran through the graph of an earlier step."
+        hint = (
+            "Something is carried from step to step with its graph: a hidden state, a running "
+            "total or a cached tensor. Carry tensor.detach() instead, or compute it afresh in "
+            "each step. retain_graph=True only hides this."
+        )
+    else:
+        message = f"The backward{at(backward)} ran through a graph that a backward had freed."
+        hint = (
+            "If both losses should train the shared part, add them and call backward() once. "
+            "If the first should not, detach the shared tensor in it. If the tensor is carried "
+            "over from an earlier batch, carry tensor.detach()."
+        )
+    return Finding(
+        code="graph-reused",
+        severity=Severity.ERROR,
+        message=message,
+        hint=hint,
+        sites=sites(backward=backward),
+    )

@@ -1,0 +1,89 @@
+"""Finding the user's lines in a stack: not torch's, the standard library's or ours."""
+
+import linecache
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from types import FrameType
+
+import numpy
+import torch
+
+from livetrain._control import Site
+
+Trail = tuple[tuple[str, int], ...]
+"""The user's lines in a stack, innermost first. Cheap enough to take at every op."""
+
+_DEPTH = 3
+_LIBRARIES = tuple(
+    f"{folder}{os.sep}"
+    for folder in (
+        Path(torch.__file__).parent,
+        Path(numpy.__file__).parent,
+        Path(__file__).parents[1],
+    )
+)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_GENERATED = ("<frozen ", "<eval_with_key>")
+
+
+@cache
+def _is_users(path: str) -> bool:
+    if path.startswith(_LIBRARIES + _GENERATED) or "torchinductor_" in path:
+        return False
+    return not path.startswith(_STANDARD_LIBRARY) or "-packages" in path
+
+
+def _trail(frames: Iterable[tuple[FrameType, int]]) -> Trail:
+    lines = ((frame.f_code.co_filename, line) for frame, line in frames)
+    return tuple(islice((line for line in lines if _is_users(line[0])), _DEPTH))
+
+
+def trail_here(start: FrameType | None = None) -> Trail:
+    """Return the user's lines that led to this call, or to the frame ``start``."""
+    return _trail(traceback.walk_stack(start or sys._getframe(1)))
+
+
+def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
+    """Return the frames that an exception has passed, innermost first."""
+    return list(traceback.walk_tb(error.__traceback__))[::-1]
+
+
+def trail_of(error: BaseException) -> Trail:
+    """Return the user's lines that led to an exception, caught here or further out."""
+    frames = frames_of(error)
+    if frames and (caller := frames[-1][0].f_back):
+        frames += traceback.walk_stack(caller)
+    return _trail(frames)
+
+
+def sites(**trails: Trail) -> tuple[Site, ...]:
+    """Turn trails, keyed by their role, into sites. An empty trail gives none."""
+    return tuple(
+        Site(
+            path=trail[0][0],
+            line=trail[0][1],
+            role=role.replace("_", " "),
+            source=linecache.getline(*trail[0]).strip(),
+            callers=tuple(f"{path}:{line}" for path, line in trail[1:]),
+        )
+        for role, trail in trails.items()
+        if trail
+    )
+
+
+def at(trail: Trail) -> str:
+    """Return " at train.py:14" for use in a sentence, or nothing if the line is unknown."""
+    return f" at {Path(trail[0][0]).name}:{trail[0][1]}" if trail else ""
+
+
+def listing(names: Iterable[object], limit: int = 6) -> str:
+    """Join names for use in a sentence, and count those past the limit."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest

@@ -1,0 +1,97 @@
+"""Questions about tensors that hold for every dtype, layout and device."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage, nn
+
+Weights = Mapping[str, Tensor]
+
+_INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def weights_of(model: nn.Module) -> dict[str, Tensor]:
+    """Return each parameter and buffer once, but not those of a lazy module that never ran."""
+    named = chain(model.named_parameters(), model.named_buffers())
+    return {name: tensor for name, tensor in named if not nn.parameter.is_lazy(tensor)}
+
+
+def storage_of(tensor: object) -> UntypedStorage | None:
+    """Return the memory that a dense tensor shares with its views, or None for anything else."""
+    if not isinstance(tensor, Tensor) or nn.parameter.is_lazy(tensor):
+        return None
+    try:
+        return tensor.untyped_storage()
+    except RuntimeError:  # sparse, or wrapped by a transform
+        return None
+
+
+def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    """Yield the tensors among an op's arguments or results."""
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from tensors_in(value)
+
+
+def dense_values(tensor: Tensor) -> Tensor:
+    """Return a tensor's stored numbers as a real, strided tensor outside the graph."""
+    tensor = tensor.detach()
+    if tensor.is_sparse:
+        tensor = tensor._values()
+    elif tensor.layout is not torch.strided:
+        tensor = tensor.to_dense()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def is_finite(tensor: Tensor) -> bool:
+    """Whether a tensor holds neither NaN nor infinity."""
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        return True
+    if tensor.is_meta or tensor.is_nested or tensor.element_size() == 1:
+        return True  # no values, or a kind that torch cannot sum
+    values = dense_values(tensor)
+    return math.isfinite(values.sum().item()) or bool(values.isfinite().all())
+
+
+def has_nan(tensor: Tensor) -> bool:
+    """Whether a tensor holds NaN, as opposed to infinity alone."""
+    return bool(dense_values(tensor).isnan().any())
+
+
+def sums_are_finite(tensors: Sequence[Tensor]) -> bool:
+    """Test many tensors quickly, with one synchronisation for each accelerator.
+
+    True means that all are finite. False may also come from an overflow in the sum.
+    """
+    total = 0.0
+    remote: dict[torch.device, list[Tensor]] = {}
+    for tensor in tensors:
+        if tensor.requires_grad or tensor.layout is not torch.strided or tensor.is_complex():
+            tensor = dense_values(tensor)
+        if tensor.is_cpu:
+            total += tensor.sum().item()
+        else:
+            remote.setdefault(tensor.device, []).append(tensor)
+    for group in remote.values():
+        total += torch.stack(torch._foreach_norm(group)).sum().item()
+    return math.isfinite(total)
+
+
+def same_bits(a: Tensor, b: Tensor) -> bool:
+    """Whether two tensors are the same; unlike ``torch.equal``, NaN equals NaN."""
+    if (a.shape, a.dtype, a.device) != (b.shape, b.dtype, b.device):
+        return False
+    a, b = dense_values(a), dense_values(b)
+    if a.is_floating_point():
+        a, b = (t.view(_INTEGER_OF_SIZE[t.element_size()]) for t in (a, b))
+    return torch.equal(a, b)
+
+
+def differing(a: Weights, b: Weights) -> list[str]:
+    """Return the names whose tensors differ, or that only one side has."""
+    return [n for n in {**a, **b} if n not in a or n not in b or not same_bits(a[n], b[n])]

@@ -1,0 +1,227 @@
+"""The second tier: a record of which line ran each op, and what the op wrote."""
+
+import threading
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch._ops import OpOverload
+
+from livetrain._integrity import graph
+from livetrain._integrity.dispatch import ThreadMode, name_of, written_by
+from livetrain._integrity.sites import Trail, trail_here
+from livetrain._integrity.tensors import has_nan, is_finite, storage_of, tensors_in
+
+_KEPT_CALLS = 100_000
+_KEPT_WRITES = 16
+# These return whatever the memory held.
+_UNINITIALISED = ("empty", "new_empty", "resize", "set_")
+# Infinity from these is a constant that the user asked for, as in an attention mask.
+_FILLS = ("fill", "full", "masked_fill", "new_full", "scalar_tensor", "where", "constant_pad")
+
+
+@dataclass(frozen=True)
+class Call:
+    """One op that ran. In a backward pass, ``trail`` leads to the matching forward op."""
+
+    index: int
+    op: str
+    trail: Trail
+    next_node: int
+    in_backward: bool = False
+    in_optimizer: bool = False
+
+
+@dataclass(frozen=True)
+class Write:
+    """A write to the bytes ``span`` of a storage."""
+
+    call: Call
+    span: range
+    shape: tuple[int, ...]
+    made_it: bool  # the op allocated the storage
+    in_graph: bool  # autograd recorded the op
+    in_function: bool  # inside the forward of an autograd.Function
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a NaN or an infinity came from."""
+
+    call: Call
+    is_nan: bool
+    entered: Tensor | None = None  # it was already in this argument of the call
+    earlier: "Origin | None" = None  # the infinity that the call turned into NaN
+
+    @property
+    def is_deliberate(self) -> bool:
+        return not self.is_nan and self.call.op.startswith(_FILLS)
+
+
+class Tracer(ThreadMode):
+    """Records one thread's ops. It keeps alive no tensor but a non-finite input."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.in_optimizer = False
+        self.last_in_graph: Call | None = None
+        self.last_bad_number: Origin | None = None
+        self._indices = count()
+        self._forward: list[Call] = []
+        self._writes: WeakKeyDictionary[UntypedStorage, deque[Write]] = WeakKeyDictionary()
+        self._origins: WeakKeyDictionary[UntypedStorage, Origin] = WeakKeyDictionary()
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        self.in_optimizer = False
+        with _EAGER, self:
+            yield
+
+    def now(self) -> int:
+        """Return an index above that of every call so far."""
+        return next(self._indices)
+
+    def creator_of(self, node_number: int) -> Call | None:
+        """Return the op that made a graph node, if that happened while tracing."""
+        # A node is made just before its op reaches a dispatch mode.
+        index = bisect_right(self._forward, node_number, key=lambda call: call.next_node)
+        if index == len(self._forward):
+            return None
+        call = self._forward[index]
+        return call if index or call.next_node == node_number + 1 else None
+
+    def writes_to(self, tensor: Tensor) -> list[Write]:
+        """Return the latest writes to any part of a tensor, oldest first."""
+        storage = storage_of(tensor)
+        if storage is None:
+            return []
+        span = _span(tensor)
+        writes = self._writes.get(storage, ())
+        return [w for w in writes if w.span.start < span.stop and span.start < w.span.stop]
+
+    def last_write_of_shape(self, shape: tuple[int, ...]) -> Write | None:
+        writes = (w for ws in self._writes.values() for w in ws if w.shape == shape)
+        overwrites = (w for w in writes if not w.made_it and not w.call.in_backward)
+        return max(overwrites, key=lambda write: write.call.index, default=None)
+
+    def origin_of(self, tensor: Tensor) -> Origin | None:
+        storage = storage_of(tensor._values() if tensor.is_sparse else tensor)
+        return None if storage is None else self._origins.get(storage)
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(func, OpOverload):
+            return func(*args, **kwargs)
+        call = self._record_call(func)
+        inputs = list(tensors_in([args, list(kwargs.values())]))
+        uses_graph = any(tensor.requires_grad for tensor in inputs)
+        if uses_graph and not call.in_backward:
+            self.last_in_graph = call
+        if func.is_view:
+            return func(*args, **kwargs)
+
+        written = list(written_by(func, args, kwargs))
+        overwritten = [] if call.op.startswith(("copy_", *_FILLS[:1])) else written
+        was_bad = [tensor for tensor in overwritten if not is_finite(tensor)]
+        result = func(*args, **kwargs)
+        made = [] if written else list(tensors_in([result]))
+
+        in_graph = uses_graph and torch.is_grad_enabled()
+        for tensor in written + made:
+            self._record_write(tensor, call, made_it=not written, in_graph=in_graph)
+        if call.op == "_local_scalar_dense":
+            self.last_bad_number = self.origin_of(inputs[0]) or self.last_bad_number
+        elif not call.op.startswith(_UNINITIALISED):
+            read = [t for t in inputs if not any(t is w for w in written)]
+            self._trace_values(call, read, was_bad, written + made)
+        return result
+
+    def _record_call(self, op: OpOverload) -> Call:
+        call = Call(
+            self.now(), name_of(op), trail_here(), graph.next_number(), False, self.in_optimizer
+        )
+        if node := torch._C._current_autograd_node():
+            forward = self.creator_of(node._sequence_nr()) or call
+            return replace(call, op=forward.op, trail=forward.trail, in_backward=True)
+        if len(self._forward) >= _KEPT_CALLS:
+            del self._forward[: _KEPT_CALLS // 2]
+        self._forward.append(call)
+        return call
+
+    def _record_write(self, tensor: Tensor, call: Call, *, made_it: bool, in_graph: bool) -> None:
+        storage = storage_of(tensor)
+        if storage is None or tensor.is_nested or (made_it and storage in self._writes):
+            return
+        in_function = not torch._C._is_fwd_grad_enabled()
+        write = Write(call, _span(tensor), tuple(tensor.shape), made_it, in_graph, in_function)
+        self._writes.setdefault(storage, deque(maxlen=_KEPT_WRITES)).append(write)
+
+    def _trace_values(
+        self, call: Call, read: list[Tensor], was_bad: list[Tensor], outputs: list[Tensor]
+    ) -> None:
+        """Hand the origin of a non-finite value on from an op's inputs to its outputs.
+
+        To blame the first non-finite op instead would blame a healthy attention mask.
+        """
+        sources = None
+        for tensor in outputs:
+            storage = storage_of(tensor._values() if tensor.is_sparse else tensor)
+            if storage is None:
+                continue
+            if is_finite(tensor):
+                if tensor.nbytes == storage.nbytes():
+                    self._origins.pop(storage, None)
+                continue
+            if sources is None:
+                bad = was_bad + [t for t in read if not is_finite(t)]
+                sources = [self.origin_of(t) or Origin(call, has_nan(t), t.detach()) for t in bad]
+            self._origins[storage] = _inherit(call, has_nan(tensor), sources)
+
+
+def _inherit(call: Call, is_nan: bool, sources: list[Origin]) -> Origin:
+    source = max(sources, key=lambda s: (s.is_nan, not s.is_deliberate), default=None)
+    if source is None or (is_nan and not source.is_nan):
+        return Origin(call, is_nan, earlier=source)
+    return source
+
+
+def _span(tensor: Tensor) -> range:
+    first = int(tensor.storage_offset())
+    last = first + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
+    return range(first * tensor.element_size(), (last + 1) * tensor.element_size())
+
+
+class _Eager:
+    """Keeps ``torch.compile`` off while any thread traces.
+
+    Left alone, it would meet the tracer once and never compile that function again.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._stance = ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+            self._users += 1
+
+    def __exit__(self, *exc_info: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._stance.close()
+
+
+_EAGER = _Eager()

@@ -1,0 +1,237 @@
+"""The guard for a plain script, which has no worker."""
+
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import TracebackType
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook
+from torch.optim import Optimizer
+from torch.utils._pytree import tree_leaves
+
+from livetrain._control import BadInput, Finding, FindingLog, WrongState
+from livetrain._integrity import access, graph, hooks
+from livetrain._integrity.anatomy import Anatomy, parameters_of
+from livetrain._integrity.diagnosis import diagnose
+from livetrain._integrity.evidence import Evidence, Fault
+from livetrain._integrity.monitor import Monitor
+from livetrain._integrity.tensors import tensors_in
+from livetrain._integrity.tracer import Tracer
+
+_ONE_EACH = (
+    "Give each thread its own model with copy.deepcopy(model), and its own optimizer; or hold "
+    "one lock from the forward to the optimizer's step."
+)
+
+
+class _Graph:
+    """Lives in a graph node's metadata, and so exactly as long as the graph."""
+
+
+class _Claim:
+    """A thread's ownership of the model, from a forward with gradients to its step."""
+
+    def __init__(self) -> None:
+        self.thread = threading.current_thread()
+        self.graphs: weakref.WeakSet[_Graph] = weakref.WeakSet()
+        self.open_forwards = 0
+        self.has_gradients = False
+
+    @property
+    def stands(self) -> bool:
+        """False once no step can follow, as after an evaluation that forgot ``no_grad``."""
+        return self.thread.is_alive() and bool(
+            self.open_forwards or self.has_gradients or self.graphs
+        )
+
+
+class Watch:
+    """The guard around a ``with`` block; see `watch`."""
+
+    def __init__(self, model: nn.Module, trace: bool) -> None:
+        self._anatomy = Anatomy(model)
+        self._evidence = Evidence(self._anatomy, "trace=True", Tracer() if trace else None)
+        self._log = FindingLog(lambda: (0, self._steps))
+        self._monitor = Monitor(self._evidence, self._log, self._on_fault)
+        self._steps = 0
+        self._lock = threading.Lock()
+        self._claim: _Claim | None = None
+        self._local = threading.local()
+        self._first_faults: dict[str, Finding] = {}
+        self._exit: ExitStack | None = None
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The findings so far. Any thread; never blocks."""
+        return self._log.findings
+
+    def __enter__(self) -> Self:
+        if self._exit:
+            raise WrongState("A watch is used once. Call livetrain.watch(model) again.")
+        with ExitStack() as stack:
+            hooks.attach(self)
+            stack.callback(hooks.detach, self)
+            stack.enter_context(register_module_forward_hook(self._after_forward, always_call=True))
+            load_hook = hooks.LoadHook(lambda: self._refuse_if_foreign("load weights into"))
+            load_hook.place_on(self._anatomy.stateful.values())
+            stack.callback(load_hook.remove)
+            stack.enter_context(self._monitor.observing())
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        assert self._exit
+        self._exit.close()
+        if error:
+            self._explain(error)
+            return
+        tally = self._monitor.tally
+        held = [p for optimizer in self._monitor.optimizers for p in parameters_of(optimizer)]
+        if tally.updates and (
+            finding := tally.no_gradient(self._anatomy) or tally.unused(self._anatomy, held)
+        ):
+            self._log.report(finding)
+        self._monitor.check_labels()
+
+    def _explain(self, error: BaseException) -> None:
+        if getattr(error, "_livetrain_explained_by", None) == id(self):
+            return
+        if finding := diagnose(error, self._scene()):
+            error.add_note(str(self._log.report(finding)))
+            error._livetrain_explained_by = id(self)  # type: ignore[attr-defined]
+
+    def _on_fault(self, fault: Fault) -> None:
+        # The script goes on, and NaN spreads: count the consequences under their cause.
+        finding = fault.explain(self._scene())
+        self._log.report(self._first_faults.setdefault(finding.code, finding))
+
+    def _scene(self) -> Evidence:
+        """Return the evidence; each thread numbers its own graph nodes."""
+        self._evidence.earlier_nodes = getattr(self._local, "earlier_nodes", range(0))
+        return self._evidence
+
+    def _rival(self) -> _Claim | None:
+        claim = self._claim
+        foreign = claim and claim.thread is not threading.current_thread() and claim.stands
+        return claim if foreign else None
+
+    def _own_claim(self) -> _Claim | None:
+        claim = self._claim
+        return claim if claim and claim.thread is threading.current_thread() else None
+
+    def _refuse_if_foreign(self, action: str) -> None:
+        if rival := self._rival():
+            raise access.refuse(self._log, f"tried to {action}", rival.thread.name, _ONE_EACH)
+
+    def on_forward(self, module: nn.Module) -> None:
+        if id(module) not in self._anatomy.stateful:
+            return
+        with self._lock:
+            rival = self._rival()
+            if not rival and torch.is_grad_enabled():
+                self._claim = claim = self._own_claim() or _Claim()
+                claim.open_forwards += 1
+                self._start_step()
+                self._monitor.on_forward(module)
+        if rival:
+            access.report_foreign_forward(self._log, self._anatomy, rival.thread.name, _ONE_EACH)
+
+    def _start_step(self) -> None:
+        """Move the line between this step's graph and earlier ones.
+
+        A script does not say where its steps end. One has ended for sure when all that
+        can learn has been stepped, and the model runs again.
+        """
+        local = self._local
+        if not hasattr(local, "earlier_nodes"):
+            local.earlier_nodes = range(graph.next_number(), graph.next_number())
+        if not vars(local).pop("has_stepped", False):
+            return
+        updates = self._evidence.updates.items()
+        own = {o: update for o, update in updates if update.thread == threading.get_ident()}
+        held = {id(p) for optimizer in own for p in parameters_of(optimizer)}
+        trainable = (p for p in self._anatomy.parameters.values() if p.requires_grad)
+        if own and all(id(p) in held for p in trainable):
+            end = min(update.next_node for update in own.values())
+            local.earlier_nodes = range(local.earlier_nodes.start, end)
+
+    def _after_forward(self, module: nn.Module, args: object, output: object) -> None:
+        if torch.compiler.is_dynamo_compiling():
+            return
+        module = module.__dict__.get("_orig_mod", module)
+        claim = self._own_claim()
+        if claim and claim.open_forwards and id(module) in self._anatomy.stateful:
+            for tensor in tensors_in(tree_leaves(output)):
+                if tensor.grad_fn:
+                    metadata: Any = tensor.grad_fn.metadata
+                    claim.graphs.add(metadata.setdefault(id(self), _Graph()))
+            claim.open_forwards -= torch.is_grad_enabled()
+
+    @contextmanager
+    def _backward(self, roots: list[Tensor], retains: bool) -> Iterator[None]:
+        self._scene()
+        try:
+            with self._monitor.around_backward(roots, retains):
+                yield
+        except Exception as error:
+            # Here, because a thread pool keeps the exception from ever reaching `__exit__`.
+            self._explain(error)
+            if self._own_claim():
+                self._claim = None
+            raise
+        if claim := self._own_claim():
+            claim.has_gradients = True
+
+    def around_backward(
+        self, roots: list[Tensor], retains: bool
+    ) -> AbstractContextManager[None] | None:
+        has_run_the_model = hasattr(self._local, "earlier_nodes")
+        return self._backward(roots, retains) if has_run_the_model or self._rival() else None
+
+    def before_step(
+        self, optimizer: Optimizer, closure: hooks.Closure | None
+    ) -> hooks.Closure | None:
+        if not self._monitor.follows(optimizer):
+            return closure
+        self._refuse_if_foreign("step an optimizer of")
+        return self._monitor.before_step(optimizer, closure)
+
+    def after_step(self, optimizer: Optimizer) -> None:
+        if self._monitor.follows(optimizer):
+            self._monitor.after_step(optimizer)
+            self._steps += 1
+            self._local.has_stepped = True
+            self._claim = None
+
+
+def watch(model: nn.Module, *, trace: bool = False) -> Watch:
+    """Guard a model in a plain script: ``with livetrain.watch(model) as guard: ...``.
+
+    Optimizers are found as they step. Findings go to ``guard.findings`` and to `logging`.
+    The script's exceptions pass, with the finding added as a note. A thread owns the model
+    from a forward with gradients to its optimizer step; meanwhile another thread's forward
+    is reported, and its load or step is refused.
+
+    Parameters
+    ----------
+    model : nn.Module
+        Several networks go in an ``nn.ModuleDict``.
+    trace : bool
+        Record every op of the thread that enters the block. It is several times slower,
+        and names the lines that saved a tensor, wrote it or made a NaN.
+    """
+    if not isinstance(model, nn.Module):
+        raise BadInput(
+            f"watch() takes an nn.Module, not {type(model).__name__}. Put several networks in "
+            "an nn.ModuleDict."
+        )
+    return Watch(model, trace)
