@@ -13,7 +13,7 @@ from livetrain._control.errors import (
     WouldDeadlock,
     WrongState,
 )
-from livetrain._control.events import Events
+from livetrain._control.events import Events, Signal
 from livetrain._control.findings import Finding, FindingLog, Severity, Site
 from livetrain._control.history import History, Series
 from livetrain._control.lane import EXIT_PATIENCE, Lane, at_exit
@@ -40,6 +40,7 @@ __all__ = [
     "Preview",
     "Series",
     "Severity",
+    "Signal",
     "Site",
     "State",
     "Status",

@@ -83,6 +83,7 @@ class Task:
         self.replica = replica
         self.replay = replay
         self._defined_at = trail_here()
+        self._steps_per_epoch = _length(data)
         check_stateful(self.state)
 
     @classmethod
@@ -126,11 +127,6 @@ class Task:
         task = cls(model, optimizer, data, step, **keywords)
         optimizers = list(task.optimizers.values())
         return task
-
-    @property
-    def steps_per_epoch(self) -> int | None:
-        """The length of ``data``, if it has one."""
-        return _length(self.data)
 
 
 def default_predict(replica: nn.Module, x: Any) -> Any:

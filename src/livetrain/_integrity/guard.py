@@ -128,7 +128,7 @@ class Guard(NoGuard):
         evidence = self._evidence
         evidence.batch, evidence.batch_number = batch, number
         # With accumulation a graph may span steps; it is stale once an optimizer has stepped.
-        if updates := evidence.updates.values():
+        if updates := list(evidence.updates.values()):
             last = max(update.next_node for update in updates)
             evidence.earlier_nodes = range(evidence.earlier_nodes.start, last)
         self._check_seal()

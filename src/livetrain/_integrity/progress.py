@@ -97,7 +97,7 @@ class Tally:
 class SpikeDetector:
     """Notices one loss jumping far above its recent range."""
 
-    _WINDOW = 30
+    _WINDOW = 50
     _LEAST = 10
 
     def __init__(self, name: str) -> None:
@@ -111,7 +111,7 @@ class SpikeDetector:
             self._scale = max(self._scale, abs(value))
         elif value > (high := max(recent)):
             # The last term ignores the noise of a loss that has all but reached zero.
-            margin = max(4 * (high - min(recent)), abs(high), 0.1 * self._scale)
+            margin = max(4 * (high - min(recent)), abs(high), 0.3 * self._scale)
             if value > high + margin:
                 finding = Finding(
                     code="loss-spike",

@@ -1,0 +1,47 @@
+"""``livetrain demo``."""
+
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import typer
+
+from livetrain._cli.picture import draw_summary
+from livetrain._control import BadInput
+from livetrain._imaging import Example, load_sample
+
+
+def run(*, headless: bool, epochs: int, out: Path) -> None:
+    """Open the demo in napari, or train without a window and write a picture."""
+    if not headless:
+        obstacle = _obstacle_to_a_window()
+        if not obstacle:
+            from livetrain.plugin._sample import run_demo
+
+            run_demo()
+            return
+        typer.echo(f"{obstacle}, so the demo runs headless.")
+    if out.suffix.lower() != ".png" or out.is_dir() or not os.access(out.parent, os.W_OK):
+        raise BadInput(f"Cannot write {out}. Give --out a .png file in a folder that is writable.")
+
+    from livetrain import TrainingWorker
+    from livetrain._cli.progress import train_with_progress
+    from livetrain.segmentation import make_task
+
+    image, strokes = load_sample()
+    example = Example.of(np.moveaxis(image, -1, 0), strokes)
+    with TrainingWorker(make_task([example], sparse=True), epochs) as worker:
+        train_with_progress(worker)
+        preview = worker.preview(example.image).result()
+    draw_summary(image, strokes, preview, worker.history.tail("loss", 0)).save(out)
+    typer.echo(f"Wrote {out}: the image with its strokes, the preview and the loss.")
+
+
+def _obstacle_to_a_window() -> str | None:
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
+        return "There is no display"
+    if not (find_spec("napari") and any(map(find_spec, ("PyQt5", "PyQt6", "PySide6")))):
+        return "napari or Qt is not installed (livetrain's `gui` extra has both)"
+    return None

@@ -1,0 +1,5 @@
+"""The napari plugin: the dock, and what connects it to layers."""
+
+from livetrain.plugin._widget import LiveTraining
+
+__all__ = ["LiveTraining"]

@@ -1,0 +1,91 @@
+"""The list of findings, and the report of the chosen one."""
+
+from collections.abc import Sequence
+
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QColor, QFontDatabase
+from qtpy.QtWidgets import (
+    QApplication,
+    QHeaderView,
+    QLabel,
+    QPlainTextEdit,
+    QPushButton,
+    QTreeWidget,
+    QTreeWidgetItem,
+    QVBoxLayout,
+    QWidget,
+)
+
+from livetrain._control import Finding, Severity
+
+COLOURS = {Severity.INFO: "#3D9BD9", Severity.WARNING: "#D18A00", Severity.ERROR: "#E5484D"}
+
+
+class FindingsView(QWidget):
+    """One row for each finding. Choosing a row opens its report; an error opens by itself."""
+
+    def __init__(self, parent: QWidget | None = None) -> None:
+        super().__init__(parent)
+        self._findings: Sequence[Finding] = ()
+        self._none = QLabel("No findings.")
+        self._none.setToolTip("Faults in training are listed here as they happen.")
+        self._rows = QTreeWidget()
+        self._rows.setHeaderLabels(["Severity", "Finding", "Count"])
+        self._rows.setRootIsDecorated(False)
+        self._rows.setMaximumHeight(110)
+        self._rows.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        header = self._rows.header()
+        header.setStretchLastSection(False)
+        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        header.setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
+        self._report = QPlainTextEdit()
+        self._report.setReadOnly(True)
+        self._report.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
+        self._copy = QPushButton("Copy report")
+
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (self._none, self._rows, self._report, self._copy):
+            layout.addWidget(widget)
+        self._rows.currentItemChanged.connect(self._show_report)
+        self._copy.clicked.connect(self._copy_report)
+        self.clear()
+
+    def clear(self) -> None:
+        """Remove all rows."""
+        self._findings = ()
+        self._rows.clear()
+        self._show_report()
+
+    def read(self, findings: Sequence[Finding]) -> None:
+        """Show these findings, of which those shown so far are the first."""
+        if findings == self._findings:
+            return
+        self._findings = findings
+        for index, finding in enumerate(findings):
+            row = self._rows.topLevelItem(index) or self._add_row(finding)
+            row.setText(2, str(finding.count))
+        self._show_report()
+
+    def _add_row(self, finding: Finding) -> QTreeWidgetItem:
+        summary = f"{finding.code}: {' '.join(finding.message.split())}"
+        row = QTreeWidgetItem(self._rows, [str(finding.severity), summary])
+        row.setForeground(0, QColor(COLOURS[finding.severity]))
+        if finding.severity is Severity.ERROR:
+            self._rows.setCurrentItem(row)
+        return row
+
+    def _show_report(self) -> None:
+        index = self._rows.indexOfTopLevelItem(self._rows.currentItem())
+        report = str(self._findings[index]) if 0 <= index < len(self._findings) else ""
+        if report != self._report.toPlainText():
+            scrolled = self._report.verticalScrollBar().value()
+            self._report.setPlainText(report)
+            self._report.verticalScrollBar().setValue(scrolled)
+        self._none.setVisible(not self._findings)
+        self._rows.setVisible(bool(self._findings))
+        self._report.setVisible(bool(report))
+        self._copy.setVisible(bool(report))
+
+    def _copy_report(self) -> None:
+        QApplication.clipboard().setText(self._report.toPlainText())

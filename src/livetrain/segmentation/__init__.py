@@ -1,0 +1,10 @@
+"""The built-in recipe: a small U-Net that learns classes from strokes or masks on 2D images.
+
+The dock and the command line both train through it.
+"""
+
+from livetrain._imaging import Example
+from livetrain.segmentation._predicting import predict
+from livetrain.segmentation._recipe import make_task
+
+__all__ = ["Example", "make_task", "predict"]
