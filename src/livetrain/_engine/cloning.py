@@ -50,7 +50,7 @@ def clone_module(model: nn.Module, *, hollow: bool = False) -> nn.Module:
 
     With ``hollow``, the copy's parameters and buffers are left empty.
     """
-    with torch.inference_mode(False):
+    with torch.inference_mode(False), torch.no_grad():  # TorchScript would record its copying
         return _Cloner(model).clone(hollow)
 
 
@@ -95,8 +95,11 @@ class _Cloner:
 
     def _visit_function(self, function: types.FunctionType) -> None:
         """Rebuild a closure over parts of the model; ``deepcopy`` would share it."""
+        if (original := _uncompiled(function)) is not function:
+            self._visit(original)
+            return
         tied = [cell for cell in function.__closure__ or () if self._leads_to_model(cell)]
-        if not tied or _uncompiled(function) is not function:
+        if not tied:
             return
         cells = {id(cell): types.CellType() for cell in tied}
         closure = tuple(cells.get(id(cell), cell) for cell in function.__closure__ or ())

@@ -122,7 +122,7 @@ def _describe(model: nn.Module) -> list[Hashable]:
     """Describe all of a model but its weights, at a fraction of the cost of copying it."""
     description: list[Hashable] = []
     for module in model.modules():
-        description += id(module), type(module), *module._modules
+        description += id(module), type(module), *module._modules.keys()
         for name, tensor in chain(module._parameters.items(), module._buffers.items()):
             kind = None if tensor is None else (type(tensor), tensor.dtype, tensor.device)
             description += name, kind

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
+from inspect import getattr_static
 from numbers import Integral
 from time import monotonic
 from types import TracebackType
@@ -245,11 +246,7 @@ class TrainingWorker:
         """
         model = self.task.model
         predict = predict or self.task.predict
-        if (
-            predict is None
-            and type(model).forward is nn.Module.forward
-            and "forward" not in vars(model)
-        ):
+        if predict is None and getattr_static(model, "forward") is nn.Module.forward:
             raise BadInput(
                 f"A {type(model).__name__} has no forward to preview. Pass a function such as "
                 "predict=lambda replica, x: replica['generator'](x)."

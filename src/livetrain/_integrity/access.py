@@ -21,7 +21,8 @@ def report_foreign_forward(log: FindingLog, anatomy: Anatomy, owner: str, hint: 
         if frame.f_code.co_name in ("_call_impl", "forward") and _runs_part_of(frame, anatomy)
     ]
     trail = trail_here(inside[-1].f_back if inside else None)
-    log.report(_foreign("ran", trail, owner, hint), count=int(len(inside) <= 1))
+    depth = sum(frame.f_code.co_name == "_call_impl" for frame in inside)
+    log.report(_foreign("ran", trail, owner, hint), count=int(depth <= 1))
 
 
 def refuse(log: FindingLog, action: str, owner: str, hint: str) -> AccessRefused:

@@ -22,15 +22,16 @@ def diagnose(error: BaseException, evidence: Evidence) -> Finding | None:
         return targets.explain(evidence)
     if not isinstance(error, RuntimeError):
         return None
-    text, trail = str(error), trail_of(error)
+    text = str(error)
+    roots, backward = _failed_pass(error)
     if "modified by an inplace operation" in text:
-        return overwrites.explain_overwrite(text, _roots(error), trail, evidence)
+        return overwrites.explain_overwrite(text, roots, backward, evidence)
     if "backward through the graph a second time" in text:
-        return overwrites.explain_reuse(_roots(error), trail, evidence)
+        return overwrites.explain_reuse(roots, backward, evidence)
     if "does not require grad and does not have a grad_fn" in text:
-        return _detached(_roots(error), trail, evidence)
+        return _detached(roots, backward, evidence)
     if "inference tensor" in text.lower():
-        return _inference_tensor(trail)
+        return _inference_tensor(trail_of(error))
     return None
 
 
@@ -49,13 +50,13 @@ def plain_exception(error: BaseException) -> Finding:
     )
 
 
-def _roots(error: BaseException) -> list[Tensor]:
-    """Return the tensors from which the failed backward pass started."""
-    for frame, _ in frames_of(error):
+def _failed_pass(error: BaseException) -> tuple[list[Tensor], Trail]:
+    """Return the tensors and the line from which the failed backward pass started."""
+    for index, (frame, _) in enumerate(frames_of(error)):
         name = _ROOTS_IN.get(frame.f_code.co_name)
         if name and frame.f_globals is vars(torch.autograd):
-            return list(tensors_in([frame.f_locals[name]]))
-    return []
+            return list(tensors_in([frame.f_locals[name]])), trail_of(error, skip=index)
+    return [], trail_of(error)
 
 
 def _detached(roots: list[Tensor], backward: Trail, evidence: Evidence) -> Finding:

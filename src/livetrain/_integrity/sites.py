@@ -54,12 +54,12 @@ def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
     return list(traceback.walk_tb(error.__traceback__))[::-1]
 
 
-def trail_of(error: BaseException) -> Trail:
-    """Return the user's lines that led to an exception, caught here or further out."""
+def trail_of(error: BaseException, skip: int = 0) -> Trail:
+    """Return the user's lines that led to an exception, less its ``skip`` innermost frames."""
     frames = frames_of(error)
     if frames and (caller := frames[-1][0].f_back):
         frames += traceback.walk_stack(caller)
-    return _trail(frames)
+    return _trail(frames[skip:])
 
 
 def sites(**trails: Trail) -> tuple[Site, ...]:

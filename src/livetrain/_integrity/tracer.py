@@ -16,6 +16,7 @@ from torch._ops import OpOverload
 
 from livetrain._integrity import graph
 from livetrain._integrity.dispatch import ThreadMode, name_of, written_by
+from livetrain._integrity.regions import Region
 from livetrain._integrity.sites import Trail, trail_here
 from livetrain._integrity.tensors import has_nan, is_finite, storage_of, tensors_in
 
@@ -41,11 +42,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Write:
-    """A write to the bytes ``span`` of a storage."""
+    """A write to a region of a storage."""
 
     call: Call
-    span: range
-    shape: tuple[int, ...]
+    region: Region
     made_it: bool  # the op allocated the storage
     in_graph: bool  # autograd recorded the op
     in_function: bool  # inside the forward of an autograd.Function
@@ -100,14 +100,13 @@ class Tracer(ThreadMode):
     def writes_to(self, tensor: Tensor) -> list[Write]:
         """Return the latest writes to any part of a tensor, oldest first."""
         storage = storage_of(tensor)
-        if storage is None:
+        if storage is None or tensor.is_nested:
             return []
-        span = _span(tensor)
-        writes = self._writes.get(storage, ())
-        return [w for w in writes if w.span.start < span.stop and span.start < w.span.stop]
+        region = Region.of(tensor)
+        return [write for write in self._writes.get(storage, ()) if write.region.overlaps(region)]
 
     def last_write_of_shape(self, shape: tuple[int, ...]) -> Write | None:
-        writes = (w for ws in self._writes.values() for w in ws if w.shape == shape)
+        writes = (w for ws in self._writes.values() for w in ws if w.region.shape == shape)
         overwrites = (w for w in writes if not w.made_it and not w.call.in_backward)
         return max(overwrites, key=lambda write: write.call.index, default=None)
 
@@ -130,7 +129,7 @@ class Tracer(ThreadMode):
             return func(*args, **kwargs)
 
         written = list(written_by(func, args, kwargs))
-        overwritten = [] if call.op.startswith(("copy_", *_FILLS[:1])) else written
+        overwritten = [] if call.op.startswith(("copy_", "fill_")) else written
         was_bad = [tensor for tensor in overwritten if not is_finite(tensor)]
         result = func(*args, **kwargs)
         made = [] if written else list(tensors_in([result]))
@@ -162,7 +161,7 @@ class Tracer(ThreadMode):
         if storage is None or tensor.is_nested or (made_it and storage in self._writes):
             return
         in_function = not torch._C._is_fwd_grad_enabled()
-        write = Write(call, _span(tensor), tuple(tensor.shape), made_it, in_graph, in_function)
+        write = Write(call, Region.of(tensor), made_it, in_graph, in_function)
         self._writes.setdefault(storage, deque(maxlen=_KEPT_WRITES)).append(write)
 
     def _trace_values(
@@ -178,7 +177,7 @@ class Tracer(ThreadMode):
             if storage is None:
                 continue
             if is_finite(tensor):
-                if tensor.nbytes == storage.nbytes():
+                if tensor.is_sparse or tensor.nbytes == storage.nbytes():
                     self._origins.pop(storage, None)
                 continue
             if sources is None:
@@ -192,12 +191,6 @@ def _inherit(call: Call, is_nan: bool, sources: list[Origin]) -> Origin:
     if source is None or (is_nan and not source.is_nan):
         return Origin(call, is_nan, earlier=source)
     return source
-
-
-def _span(tensor: Tensor) -> range:
-    first = int(tensor.storage_offset())
-    last = first + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
-    return range(first * tensor.element_size(), (last + 1) * tensor.element_size())
 
 
 class _Eager:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import napari
+from qtpy.QtCore import QTimer
 
 from livetrain._imaging import load_sample
 
@@ -22,6 +23,7 @@ def open_demo(viewer: "napari.Viewer") -> Any:
     strokes.mode, strokes.brush_size = "paint", 5
     _, widget = viewer.window.add_plugin_dock_widget("livetrain", "Live training")
     widget.train()
+    QTimer.singleShot(0, viewer.reset_view)  # once the dock has taken its share of the window
     return widget
 
 

@@ -1,6 +1,7 @@
 """The dock."""
 
 import logging
+import threading
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _logger = logging.getLogger("livetrain")
 
 _POLL_MS = 50
+_MOST_THREADS = 4
 _NO_IMAGE = "Open an image first, or try File > Open Sample > livetrain."
 _NO_LABELS = "There is no Labels layer. Press New, then paint a few strokes on it."
 _READY = "Paint the background with label 1 and what you look for with label 2, then press Train."
@@ -213,4 +215,18 @@ def _build_worker(
     from livetrain import TrainingWorker
     from livetrain.segmentation import make_task
 
-    return TrainingWorker(make_task(examples, sparse=sparse), epochs, on_fault="pause")
+    worker = TrainingWorker(make_task(examples, sparse=sparse), epochs, on_fault="pause")
+    worker.submit(_leave_a_core_to_the_window)
+    return worker
+
+
+def _leave_a_core_to_the_window() -> None:
+    """Limit torch's threads for the calling thread. They spin while the window has their core."""
+    import torch
+
+    default = torch.get_num_threads()
+    torch.set_num_threads(min(max(1, default - 1), _MOST_THREADS))
+    # That also set the default for later threads, which belong to other plugins: set it back.
+    reset = threading.Thread(target=torch.set_num_threads, args=(default,))
+    reset.start()
+    reset.join()

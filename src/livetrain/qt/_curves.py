@@ -5,7 +5,7 @@ from html import escape
 
 import numpy as np
 import pyqtgraph as pg
-from qtpy.QtCore import QEvent, Qt
+from qtpy.QtCore import QEvent, QSize, Qt
 from qtpy.QtGui import QColor, QPalette
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
@@ -86,6 +86,9 @@ class Curves(QWidget):
             mark.setToolTip(finding.code)
             self._plot.addItem(mark)
             self._marks.append(mark)
+
+    def sizeHint(self) -> QSize:
+        return QSize(300, 220)  # pyqtgraph's own would make a dock 600 pixels wide
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)

@@ -13,7 +13,10 @@ from livetrain.qt._inbox import Inbox
 if TYPE_CHECKING:
     from livetrain import TrainingWorker
 
-_REFRESH_MS = 100  # a signal and a redraw at every step would slow training by more than half
+_TICK_MS = 50
+# Any repaint recomposes a window that holds an OpenGL canvas. In software that takes tens of
+# milliseconds from training, so with no event to show the panel redraws only this often.
+_TICKS_PER_REDRAW = 10
 _PROGRESS_STEPS = 1000
 _HEADLINES = {
     State.IDLE: "Idle",
@@ -52,10 +55,12 @@ class TrainingPanel(QWidget):
         super().__init__(parent)
         self._worker: TrainingWorker | None = None
         self._announced_finish = False
+        self._shown_state: State | None = None
+        self._ticks = 0
         self._inbox = inbox = Inbox()
         self.destroyed.connect(lambda: inbox.listen_to(None))
         self._timer = QTimer(self)
-        self._timer.setInterval(_REFRESH_MS)
+        self._timer.setInterval(_TICK_MS)
         self._timer.timeout.connect(self._tick)
 
         self._pause = _button("Pause", "Pause at the end of this epoch")
@@ -122,7 +127,11 @@ class TrainingPanel(QWidget):
 
     def _tick(self) -> None:
         worker, events = self._worker, self._inbox.take()
-        self._refresh()  # after taking the events, so that no signal is ahead of the display
+        self._ticks += 1
+        # After taking the events, so that no change of state is ahead of the display.
+        news = any(not isinstance(event, EpochResult) for event in events)
+        if news or self._ticks >= _TICKS_PER_REDRAW or self._state_changed():
+            self._refresh()
         for event in events:
             if self._worker is worker:  # a slot may have set the next worker
                 self._announce(event)
@@ -138,10 +147,14 @@ class TrainingPanel(QWidget):
             if event.state is State.FINISHED:
                 self.finished.emit(event)
 
+    def _state_changed(self) -> bool:
+        """Ask the worker itself, because a slow listener holds its events back."""
+        return self._worker is not None and self._worker.status.state is not self._shown_state
+
     def _refresh(self) -> None:
-        worker = self._worker
+        worker, self._ticks = self._worker, 0
         status = worker.status if worker else None
-        state = status.state if status else None
+        state = self._shown_state = status.state if status else None
         self._pause.setEnabled(state is State.RUNNING)
         self._resume.setEnabled(state in (State.PAUSING, State.PAUSED))
         self._stop.setEnabled(state in (State.RUNNING, State.PAUSING, State.PAUSED))

@@ -15,8 +15,12 @@ UNLABELLED = -100
 
 PATCH = 48
 BATCH = 8
-STEPS_PER_EPOCH = 64
+STEPS_PER_EPOCH = 48
 _ANCHORS = 4096  # for each class of each image
+
+
+Anchors = list[tuple[int, NDArray[np.intp]]]
+"""The images that have a class, each with some of its pixels of that class as flat indices."""
 
 
 class Patches:
@@ -45,12 +49,13 @@ class Patches:
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         for _ in range(len(self)):
-            images, targets = zip(*(self._patch() for _ in range(BATCH)), strict=True)
+            # Classes take turns: a batch of one class would throw BatchNorm's statistics off.
+            classes = np.resize(self._rng.permutation(len(self._anchors)), BATCH)
+            images, targets = zip(*(self._patch(self._anchors[c]) for c in classes), strict=True)
             yield torch.from_numpy(np.stack(images)), torch.from_numpy(np.stack(targets)).long()
 
-    def _patch(self) -> tuple[NDArray[np.float32], NDArray[np.int16]]:
+    def _patch(self, in_class: Anchors) -> tuple[NDArray[np.float32], NDArray[np.int16]]:
         rng = self._rng
-        in_class = self._anchors[rng.integers(len(self._anchors))]
         index, pixels = in_class[rng.integers(len(in_class))]
         target = self._targets[index]
         anchor = np.unravel_index(pixels[rng.integers(len(pixels))], target.shape)
@@ -93,8 +98,7 @@ def to_targets(labels: NDArray[np.integer[Any]], classes: Sequence[int]) -> NDAr
     return targets
 
 
-def _anchors(targets: Sequence[NDArray[np.int16]], index: int) -> list[tuple[int, NDArray[Any]]]:
-    """Return the images that have a class, each with pixels of it as flat indices."""
+def _anchors(targets: Sequence[NDArray[np.int16]], index: int) -> Anchors:
     anchors = []
     for image, target in enumerate(targets):
         pixels = np.flatnonzero(target == index)

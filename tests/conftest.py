@@ -1,0 +1,64 @@
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn.modules import module as torch_module
+from torch.optim import optimizer as torch_optimizer
+
+torch.set_num_threads(1)
+BACKWARD = torch.autograd.backward
+
+
+@pytest.fixture(autouse=True)
+def _leaves_nothing_behind():
+    """A test that leaks a worker's thread or a hook fails."""
+    torch.manual_seed(0)
+    yield
+    for thread in threading.enumerate():
+        if thread.name.startswith("livetrain"):
+            thread.join(30)
+            assert not thread.is_alive(), f"{thread.name} was left running"
+    assert not torch_module._has_any_global_hook()
+    assert not torch_optimizer._global_optimizer_pre_hooks
+    assert not torch_optimizer._global_optimizer_post_hooks
+    assert torch.autograd.backward is BACKWARD
+
+
+@pytest.fixture(scope="session")
+def display():
+    """On Linux, a virtual screen with software OpenGL. Without one, window tests fail."""
+    if sys.platform != "linux":
+        yield
+        return
+    if not shutil.which("Xvfb"):
+        pytest.fail("Window tests need Xvfb: `python3 scripts/dev.py test` sets it up.")
+    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1400x900x24", "-nolisten", "tcp"]
+    # -terminate ends the server with its last client. Ending it sooner would abort Qt.
+    server = subprocess.Popen(
+        [*command, "-terminate"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    )
+    with server.stdout:
+        os.environ["DISPLAY"] = f":{server.stdout.readline().strip()}"
+    os.environ["QT_QPA_PLATFORM"] = "xcb"
+    server.returncode = 0  # it outlives this process by a moment, on purpose
+    yield
+
+
+@pytest.fixture(scope="session")
+def qapp_args(display):
+    return ["livetrain-tests"]
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets that docs/development.md describes."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("LIVETRAIN_DATA", default))
+    if not (folder / "isbi2012").is_dir():
+        pytest.skip("The real data is absent: set LIVETRAIN_DATA to its folder.")
+    return folder

@@ -1,0 +1,159 @@
+"""Small models, and ways to force an ordering between threads."""
+
+import inspect
+import re
+import subprocess
+import sys
+import textwrap
+import threading
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import livetrain as lt
+
+ROOT = Path(__file__).parents[1]
+PATIENCE = 60  # only ever spent by a failing test
+
+
+def mlp():
+    return nn.Sequential(
+        nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.2), nn.Linear(8, 2)
+    )
+
+
+def batches(count=3):
+    generator = torch.Generator().manual_seed(1)
+    return [
+        (torch.randn(6, 4, generator=generator), torch.randn(6, 2, generator=generator))
+        for _ in range(count)
+    ]
+
+
+def make_task(model=None, before_step=None, data=None, **keywords):
+    """A regression task of three steps an epoch."""
+    model = mlp() if model is None else model
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+
+    def step(batch):
+        if before_step:
+            before_step()
+        optimizer.zero_grad()
+        loss = F.mse_loss(model(batch[0]), batch[1])
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return lt.Task(model, optimizer, batches() if data is None else data, step, **keywords)
+
+
+def run(task, epochs=2, **keywords):
+    """Train to the end, failed or not, and return the worker."""
+    with lt.TrainingWorker(task, epochs, **keywords) as worker:
+        worker.start()
+        try:
+            worker.wait(PATIENCE * 2)
+        except lt.TrainingFailed as failure:
+            worker.failure = failure
+    return worker
+
+
+def state_of(model):
+    return {name: value.clone() for name, value in model.state_dict().items()}
+
+
+def assert_same(a, b):
+    torch.testing.assert_close(a, b, rtol=0, atol=0)
+
+
+def codes(source):
+    return [finding.code for finding in source.findings]
+
+
+class Gate:
+    """Stops the thread that calls it, on its ``at``-th call, until it is opened."""
+
+    def __init__(self, at=1):
+        self._left = at
+        self._reached, self._opened = threading.Event(), threading.Event()
+
+    def __call__(self, *args):
+        self._left -= 1
+        if self._left == 0:
+            self._reached.set()
+            assert self._opened.wait(PATIENCE)
+
+    def wait(self):
+        assert self._reached.wait(PATIENCE)
+
+    def open(self):
+        self._opened.set()
+
+
+@contextmanager
+def gated(at=1, epochs=None, task=None, **keywords):
+    """Yield a worker that is stuck at the start of step ``at``, and the gate that holds it."""
+    gate = Gate(at)
+    with lt.TrainingWorker(make_task(before_step=gate, **task or {}), epochs, **keywords) as worker:
+        try:
+            worker.start()
+            gate.wait()
+            yield worker, gate
+        finally:
+            gate.open()
+
+
+def in_thread(function, *args, **keywords):
+    future = Future()
+
+    def call():
+        try:
+            future.set_result(function(*args, **keywords))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, name="other", daemon=True).start()
+    return future
+
+
+def until(worker, condition):
+    """Block until the barrier is in a given condition. It is tested at each of its changes."""
+    with worker._barrier._changed:
+        assert worker._barrier._changed.wait_for(condition, PATIENCE)
+
+
+def until_state(worker, state):
+    until(worker, lambda: worker.status.state == state)
+
+
+def marked_lines(function):
+    """Return {role: line} for the lines of a function that end in ``# <- role, role``."""
+    lines, first = inspect.getsourcelines(function)
+    return {
+        role: number
+        for number, line in enumerate(lines, first or 1)
+        if (match := re.search(r"# <- (.+)", line))
+        for role in match[1].split(", ")
+    }
+
+
+def lines_of(finding):
+    return {site.role: site.line for site in finding.sites}
+
+
+def python(*args, check=True, **keywords):
+    result = subprocess.run(
+        [sys.executable, *map(str, args)], capture_output=True, text=True, timeout=150, **keywords
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def script(source, **keywords):
+    """Run a script that can import these helpers."""
+    preamble = f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r})\n"
+    return python("-c", preamble + textwrap.dedent(source), **keywords)
