@@ -1,3 +1,4 @@
+import ctypes
 import os
 import shutil
 import subprocess
@@ -45,6 +46,7 @@ def display():
     with server.stdout:
         os.environ["DISPLAY"] = f":{server.stdout.readline().strip()}"
     os.environ["QT_QPA_PLATFORM"] = "xcb"
+    ctypes.CDLL("libxcb.so.1").xcb_connect(None, None)  # a client for as long as this process
     server.returncode = 0  # it outlives this process by a moment, on purpose
     yield
 
@@ -62,3 +64,9 @@ def real_data():
     if not (folder / "isbi2012").is_dir():
         pytest.skip("The real data is absent: set LIVETRAIN_DATA to its folder.")
     return folder
+
+
+@pytest.fixture
+def eventually(qtbot):
+    """Run the event loop until a condition holds."""
+    return lambda condition: qtbot.waitUntil(lambda: bool(condition()), timeout=90_000)

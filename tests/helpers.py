@@ -10,7 +10,9 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch
+from scipy import ndimage
 from torch import nn
 from torch.nn import functional as F
 
@@ -157,3 +159,31 @@ def script(source, **keywords):
     """Run a script that can import these helpers."""
     preamble = f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r})\n"
     return python("-c", preamble + textwrap.dedent(source), **keywords)
+
+
+def blobs(seed=0, shape=(96, 80)):
+    """Return a noisy image of dim and bright blobs, and its classes: 0, 1 and 2."""
+    rng = np.random.default_rng(seed)
+    field = ndimage.gaussian_filter(rng.normal(size=shape), 6)
+    truth = np.digitize(field, np.quantile(field, [0.45, 0.75])).astype(np.uint8)
+    return (truth + rng.normal(0, 0.3, shape)).astype(np.float32), truth
+
+
+def button(widget, text):
+    from qtpy.QtWidgets import QPushButton
+
+    return next(b for b in widget.findChildren(QPushButton) if b.text() == text)
+
+
+def press(qtbot, widget, text):
+    """Click a real button, once it is enabled."""
+    from qtpy.QtCore import Qt
+
+    qtbot.waitUntil(button(widget, text).isEnabled, timeout=PATIENCE * 1000)
+    qtbot.mouseClick(button(widget, text), Qt.MouseButton.LeftButton)
+
+
+def text_of(widget):
+    from qtpy.QtWidgets import QLabel
+
+    return "\n".join(label.text() for label in widget.findChildren(QLabel))

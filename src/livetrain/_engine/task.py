@@ -108,7 +108,7 @@ class Task:
                     f"Task.supervised needs (inputs, targets) batches, but got a "
                     f"{type(batch).__name__}{size}. For other batches, write a step for Task()."
                 )
-            inputs, targets = (to_device_of(model, part) for part in batch)
+            inputs, targets = to_device_of(model, *batch)
 
             def closure() -> Any:
                 for each in optimizers:
@@ -133,7 +133,7 @@ def default_predict(replica: nn.Module, x: Any) -> Any:
     """Run the replica on ``x``, as a tensor on its device."""
     if isinstance(x, np.ndarray):
         x = torch.tensor(x)
-    return replica(to_device_of(replica, x))
+    return replica(*to_device_of(replica, x))
 
 
 def _length(data: Iterable[Any]) -> int | None:

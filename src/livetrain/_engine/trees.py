@@ -48,12 +48,11 @@ def copy_arrays(tree: Any) -> Any:
     return map_leaves(copy_leaf, tree)
 
 
-def to_device_of(model: nn.Module, tree: Any) -> Any:
-    """Move the tensors to the device of the model's first parameter."""
-    parameter = next(model.parameters(), None)
-    if parameter is None:
-        return tree
-    device = parameter.device
-    if isinstance(tree, Tensor):
-        return tree.to(device)
-    return map_leaves(lambda leaf: leaf.to(device) if isinstance(leaf, Tensor) else leaf, tree)
+def to_device_of(model: nn.Module, *trees: Any) -> list[Any]:
+    """Move the tensors in each tree to the device of the model's first parameter."""
+    device = next((parameter.device for parameter in model.parameters()), None)
+
+    def move(leaf: Any) -> Any:
+        return leaf.to(device) if isinstance(leaf, Tensor) else leaf
+
+    return [move(tree) if isinstance(tree, Tensor) else map_leaves(move, tree) for tree in trees]

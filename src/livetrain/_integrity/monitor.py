@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -12,7 +12,7 @@ from torch.optim import LBFGS, Optimizer
 
 from livetrain._control import Finding, FindingLog, Severity
 from livetrain._integrity import graph, labels, nonfinite, overwrites, stale
-from livetrain._integrity.anatomy import gradients_of, parameters_of
+from livetrain._integrity.anatomy import Anatomy, gradients_of, parameters_of
 from livetrain._integrity.evidence import Evidence, Fault, Update
 from livetrain._integrity.hooks import Closure
 from livetrain._integrity.progress import Tally
@@ -79,11 +79,15 @@ class Monitor:
         for followed in self._optimizers.values():
             followed.applied, followed.without_gradient = None, -1
 
-    @contextmanager
-    def observing(self) -> Iterator[None]:
+    def observing(self) -> AbstractContextManager[None]:
         """Switch on what works through this thread's torch modes."""
+        screens = needs_label_screen(self._anatomy)
+        return self._in_modes(screens) if screens or self.evidence.tracer else nullcontext()
+
+    @contextmanager
+    def _in_modes(self, screens: bool) -> Iterator[None]:
         with ExitStack() as stack:
-            if needs_label_screen(self._anatomy.model):
+            if screens:
                 stack.enter_context(self._screen)
             if self.evidence.tracer:
                 stack.enter_context(self.evidence.tracer.tracing())
@@ -238,7 +242,7 @@ class Monitor:
             self.evidence.tracer.in_optimizer = inside
 
 
-def needs_label_screen(model: nn.Module) -> bool:
+def needs_label_screen(anatomy: Anatomy) -> bool:
     """Whether the model is on a device that does not check targets itself."""
-    parameter = next(model.parameters(), None)
+    parameter = next(iter(anatomy.parameters.values()), None)
     return parameter is not None and not parameter.is_cpu

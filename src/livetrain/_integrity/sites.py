@@ -7,7 +7,6 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 from functools import cache
-from itertools import islice
 from pathlib import Path
 from types import FrameType
 
@@ -39,14 +38,15 @@ def _is_users(path: str) -> bool:
     return not path.startswith(_STANDARD_LIBRARY) or "-packages" in path
 
 
-def _trail(frames: Iterable[tuple[FrameType, int]]) -> Trail:
-    lines = ((frame.f_code.co_filename, line) for frame, line in frames)
-    return tuple(islice((line for line in lines if _is_users(line[0])), _DEPTH))
-
-
 def trail_here(start: FrameType | None = None) -> Trail:
     """Return the user's lines that led to this call, or to the frame ``start``."""
-    return _trail(traceback.walk_stack(start or sys._getframe(1)))
+    trail: Trail = ()
+    frame: FrameType | None = start or sys._getframe(1)
+    while frame and len(trail) < _DEPTH:  # twice a step; `traceback.walk_stack` is much slower
+        if _is_users(path := frame.f_code.co_filename):
+            trail += ((path, frame.f_lineno),)
+        frame = frame.f_back
+    return trail
 
 
 def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
@@ -57,9 +57,11 @@ def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
 def trail_of(error: BaseException, skip: int = 0) -> Trail:
     """Return the user's lines that led to an exception, less its ``skip`` innermost frames."""
     frames = frames_of(error)
+    lines = ((frame.f_code.co_filename, line) for frame, line in frames[skip:])
+    trail = tuple(line for line in lines if _is_users(line[0]))
     if frames and (caller := frames[-1][0].f_back):
-        frames += traceback.walk_stack(caller)
-    return _trail(frames[skip:])
+        trail += trail_here(caller)
+    return trail[:_DEPTH]
 
 
 def sites(**trails: Trail) -> tuple[Site, ...]:

@@ -1,0 +1,150 @@
+import threading
+
+import pyqtgraph as pg
+import pytest
+from helpers import Gate, button, gated, make_task, press, run, script, text_of
+from qtpy.QtCore import QCoreApplication, QEvent
+from qtpy.QtGui import QColor, QPalette
+from qtpy.QtWidgets import QApplication, QPlainTextEdit, QProgressBar, QTreeWidget
+
+import livetrain as lt
+from livetrain.qt import TrainingPanel
+
+
+@pytest.fixture
+def panel(qtbot):
+    panel = TrainingPanel()
+    qtbot.addWidget(panel)
+    panel.show()
+    return panel
+
+
+def enabled(panel):
+    return [text for text in ("Pause", "Resume", "Stop") if button(panel, text).isEnabled()]
+
+
+def plot_of(panel):
+    return panel.findChild(pg.PlotWidget).getPlotItem()
+
+
+def curves(panel):
+    return {item.name(): tuple(item.yData) for item in plot_of(panel).listDataItems()}
+
+
+def test_the_buttons_steer_the_worker_and_never_wait_for_it(qtbot, panel, eventually):
+    assert enabled(panel) == []
+    with gated() as (worker, gate):
+        panel.set_worker(worker)
+        assert enabled(panel) == ["Pause", "Stop"]
+        press(qtbot, panel, "Pause")
+        assert (worker.status.state, enabled(panel)) == ("pausing", ["Resume", "Stop"])
+        gate.open()
+        eventually(lambda: "Paused · epoch 1 · step 3" in text_of(panel))
+        assert curves(panel) == {"loss": worker.history["loss"].values}
+        press(qtbot, panel, "Resume")
+        eventually(lambda: worker.status.epoch > 1)
+        with qtbot.waitSignal(panel.finished):
+            press(qtbot, panel, "Stop")
+    assert ("Stopped" in text_of(panel), enabled(panel)) == (True, [])
+
+
+def test_signals_arrive_in_order_on_the_gui_thread(qtbot, panel):
+    seen = []
+    for name in ("statusChanged", "epochFinished", "findingReported", "finished"):
+        getattr(panel, name).connect(lambda _, n=name: seen.append((n, threading.current_thread())))
+    task = make_task(on_epoch=lambda result: 1 / (2 - result.epoch))
+    worker = lt.TrainingWorker(task)
+    panel.set_worker(worker)
+    with qtbot.waitSignal(panel.finished):
+        worker.start()
+    names, threads = zip(*seen, strict=True)
+    assert names == (
+        "statusChanged",
+        "epochFinished",
+        "findingReported",
+        "statusChanged",
+        "finished",
+    )
+    assert set(threads) == {threading.main_thread()}
+
+
+def test_a_slow_listener_does_not_freeze_the_display(panel, eventually):
+    with lt.TrainingWorker(make_task(), 2) as worker:
+        worker.events.status_changed.connect(gate := Gate())
+        panel.set_worker(worker)
+        worker.start()
+        eventually(lambda: "Finished · epoch 2 of 2" in text_of(panel))
+        gate.open()
+    bar = panel.findChild(QProgressBar)
+    assert bar.value() == bar.maximum()
+
+
+def test_a_finding_is_one_row_with_a_count_a_mark_and_a_report(qtbot, panel, eventually):
+    def fail():
+        raise ValueError("<b>not bold</b>")
+
+    with lt.TrainingWorker(make_task(before_step=fail), on_fault="pause") as worker:
+        panel.set_worker(worker)
+        worker.start()
+        rows = panel.findChild(QTreeWidget)
+        eventually(lambda: worker.status.state == "paused" and rows.topLevelItemCount())
+        press(qtbot, panel, "Resume")
+        eventually(lambda: rows.topLevelItem(0).text(2) == "2")
+    assert rows.topLevelItemCount() == 1
+    assert rows.topLevelItem(0).text(0) == "error"
+    assert sum(isinstance(item, pg.InfiniteLine) for item in plot_of(panel).items) == 1
+    report = panel.findChild(QPlainTextEdit).toPlainText()
+    assert 'raise ValueError("<b>not bold</b>")' in report
+    press(qtbot, panel, "Copy report")
+    assert QApplication.clipboard().text() == report == str(worker.findings[0])
+
+
+def test_the_curve_drops_the_steps_that_a_fault_undid(panel, eventually):
+    faults = [0, 1, 1, 1, 1]
+    task = make_task(before_step=lambda: 1 / faults.pop() if faults else None)
+    with lt.TrainingWorker(task, 2, on_fault="pause") as worker:
+        panel.set_worker(worker)
+        worker.start()
+        eventually(lambda: "Paused" in text_of(panel))
+        task.data.reverse()
+        worker.resume()
+        eventually(lambda: "Finished" in text_of(panel))
+    assert curves(panel) == {"loss": worker.history["loss"].values}
+
+
+def test_it_shows_one_worker_after_another(qtbot, panel):
+    first = run(make_task(validate=lambda model: {"<i>": 1}))
+    with qtbot.waitSignal(panel.finished):
+        panel.set_worker(first)
+    assert set(curves(panel)) == {"loss", "val/&lt;i&gt;"}
+    panel.set_worker(second := run(make_task(), 1))
+    assert curves(panel) == {"loss": second.history["loss"].values}
+    panel.set_worker(None)
+    assert curves(panel) == {}
+
+
+def test_deleting_a_panel_leaves_its_worker_running(qapp):
+    with gated(epochs=2) as (worker, gate):
+        TrainingPanel(worker, parent=(owner := TrainingPanel()))
+        owner.deleteLater()
+        QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+        assert worker.events.epoch_finished._listeners == ()
+        gate.open()
+        assert worker.wait().outcome == "completed"
+
+
+def test_the_plot_follows_the_palette(panel):
+    palette = panel.palette()
+    palette.setColor(QPalette.ColorRole.WindowText, QColor("#123456"))
+    panel.setPalette(palette)
+    assert plot_of(panel).getAxis("left").textPen().color().name() == "#123456"
+
+
+def test_the_panel_needs_neither_torch_nor_napari(display):
+    script("""
+        from qtpy.QtWidgets import QApplication
+        from livetrain.qt import TrainingPanel
+        app = QApplication([])
+        TrainingPanel().show()
+        assert not {"torch", "napari"} & set(sys.modules)
+    """)

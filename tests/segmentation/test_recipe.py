@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import torch
+from helpers import assert_same, blobs, run, state_of
+
+import livetrain as lt
+from livetrain.segmentation import Example, _predicting, make_task, predict
+
+
+def predicted(worker, image):
+    return predict(worker.task.model.eval(), image)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_it_learns_three_classes_and_answers_in_the_users_values(sparse):
+    image, truth = blobs()
+    truth = np.array([7 if sparse else 0, 300, 70_000])[truth]
+    labels = truth.copy()
+    if sparse:
+        labels[np.arange(len(labels)) % 8 > 0] = 0
+    worker = run(make_task([Example.of(image, labels)], sparse=sparse), 3)
+    assert (predicted(worker, image) == truth).mean() > 0.93
+    assert [f for f in worker.findings if f.severity != "info"] == []
+
+
+def test_a_seed_fixes_the_model_and_the_global_rng_is_untouched():
+    examples, state = [Example.of(*blobs())], torch.get_rng_state()
+    first, again, other = (
+        state_of(run(make_task(examples, seed=s), 1).task.model) for s in (0, 0, 1)
+    )
+    assert_same(first, again)
+    assert not torch.equal(first["learner.head.weight"], other["learner.head.weight"])
+    assert_same(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        np.arange(15, dtype=">u2").reshape(3, 5),
+        np.eye(7, dtype=bool),
+        np.zeros((2, 1, 70), np.float16),
+        np.full((5, 9, 9), -1e30),
+    ],
+)
+def test_tiny_flat_and_oddly_typed_images_train(image):
+    labels = np.zeros(image.shape[-2:])
+    labels[0, :2] = 1, 2
+    worker = run(make_task([Example.of(image, labels)], sparse=True), 1)
+    assert worker.status.outcome == "completed"
+    assert predicted(worker, image).shape == labels.shape
+
+
+def test_tiles_leave_no_seam(monkeypatch):
+    worker = run(make_task([Example.of(*blobs())]), 1)
+    image = np.random.default_rng(0).normal(size=(150, 131))
+    whole = predicted(worker, image)
+    monkeypatch.setattr(_predicting, "TILE", 32)
+    assert len(np.unique(whole)) > 1
+    np.testing.assert_array_equal(predicted(worker, image), whole)
+
+
+def test_training_has_its_own_copy_of_the_arrays():
+    image, labels = blobs()
+    example = Example.of(image, labels)
+    assert not np.shares_memory(example.image, image)
+    assert not np.shares_memory(example.labels, labels)
+
+
+IMAGE = np.zeros((20, 20))
+
+
+@pytest.mark.parametrize(
+    ("pairs", "cause"),
+    [
+        ([], "nothing to train on"),
+        ([(IMAGE, IMAGE)], "no strokes"),
+        ([(IMAGE, np.eye(20))], "only one class, label 1"),
+        ([(IMAGE, np.eye(21))], "20 x 20, but its labels are 21 x 21"),
+        ([(np.where(np.eye(20), np.nan, 0), np.eye(20))], "20 NaN"),
+        ([(IMAGE, np.eye(20) / 2)], "not whole numbers"),
+        ([(IMAGE, np.arange(400).reshape(20, 20))], "399 values"),
+        ([(IMAGE.astype(complex), np.eye(20))], "complex128"),
+        ([(IMAGE[:0], IMAGE[:0])], "2D plane"),
+        ([(IMAGE, IMAGE + 1), (np.zeros((3, 20, 20)), IMAGE + 2)], "channels differ"),
+    ],
+)
+def test_bad_input_is_named(pairs, cause):
+    with pytest.raises(lt.BadInput, match=cause):
+        make_task([Example.of(*pair) for pair in pairs], sparse=True)
+
+
+def test_a_missing_device_and_a_wrong_channel_count_are_named():
+    examples = [Example.of(*blobs())]
+    with pytest.raises(lt.BadInput, match="'cuda:99' cannot be used"):
+        make_task(examples, device="cuda:99")
+    with pytest.raises(lt.BadInput, match="1 channels, but the image has 3"):
+        predict(make_task(examples).model, np.zeros((3, 8, 8)))
