@@ -187,3 +187,20 @@ def text_of(widget):
     from qtpy.QtWidgets import QLabel
 
     return "\n".join(label.text() for label in widget.findChildren(QLabel))
+
+
+def strokes_of(truth):
+    strokes = truth + 1
+    strokes[..., np.arange(truth.shape[-2]) % 8 > 0, :] = 0
+    return strokes
+
+
+def add_blobs(viewer, **geometry):
+    image, truth = blobs()
+    viewer.add_image(image, name="cells", **geometry)
+    viewer.add_labels(strokes_of(truth), name="strokes", **geometry)
+    return truth + 1
+
+
+def dock_state(widget):
+    return widget.worker and widget.worker.status.state

@@ -14,6 +14,8 @@ from livetrain._control import (
     PauseTimeout,
     PauseWithdrawn,
     Preview,
+    RunExists,
+    RunInUse,
     Series,
     Severity,
     Site,
@@ -28,6 +30,7 @@ from livetrain._control import (
 if TYPE_CHECKING:
     from livetrain._engine import Snapshot, Task, TrainingWorker
     from livetrain._integrity import watch
+    from livetrain._runs import Run, load_run
 
 __all__ = [
     "AccessRefused",
@@ -40,6 +43,9 @@ __all__ = [
     "PauseTimeout",
     "PauseWithdrawn",
     "Preview",
+    "Run",
+    "RunExists",
+    "RunInUse",
     "Series",
     "Severity",
     "Site",
@@ -52,6 +58,7 @@ __all__ = [
     "WaitTimeout",
     "WouldDeadlock",
     "WrongState",
+    "load_run",
     "watch",
 ]
 
@@ -61,6 +68,8 @@ _LAZY = {
     "Task": "_engine",
     "TrainingWorker": "_engine",
     "watch": "_integrity",
+    "Run": "_runs",
+    "load_run": "_runs",
 }
 
 

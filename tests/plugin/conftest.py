@@ -1,7 +1,16 @@
 from contextlib import suppress
 
 import napari
+import platformdirs
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def runs(tmp_path, monkeypatch):
+    """Keep the dock's runs out of the real data directory, also in subprocesses."""
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.setattr(platformdirs, "user_data_path", lambda name, **_: tmp_path / name)
+    return tmp_path / "livetrain" / "runs"
 
 
 @pytest.fixture

@@ -1,28 +1,11 @@
 import imageio.v3 as iio
 import numpy as np
 import pytest
-from helpers import Gate, blobs, button, press, script, text_of
+from helpers import Gate, add_blobs, blobs, button, dock_state, press, script, text_of
 from qtpy.QtWidgets import QCheckBox, QComboBox, QSpinBox
 
-from livetrain.plugin import _widget
+from livetrain.plugin import _launches
 from livetrain.plugin._sample import open_demo
-
-
-def strokes_of(truth):
-    strokes = truth + 1
-    strokes[..., np.arange(truth.shape[-2]) % 8 > 0, :] = 0
-    return strokes
-
-
-def add_blobs(viewer, **geometry):
-    image, truth = blobs()
-    viewer.add_image(image, name="cells", **geometry)
-    viewer.add_labels(strokes_of(truth), name="strokes", **geometry)
-    return truth + 1
-
-
-def state(widget):
-    return widget.worker and widget.worker.status.state
 
 
 def test_paint_train_pause_resume_and_stop_on_real_membranes(
@@ -38,7 +21,7 @@ def test_paint_train_pause_resume_and_stop_on_real_membranes(
     press(qtbot, widget, "Train")
     eventually(lambda: widget.worker and widget.worker.status.epoch >= 2)
     press(qtbot, widget, "Pause")
-    eventually(lambda: state(widget) == "paused")
+    eventually(lambda: dock_state(widget) == "paused")
     parked = widget.worker.status
     eventually(lambda: f"shows epoch {parked.epoch}." in text_of(widget))
     assert widget.worker.status == parked
@@ -63,7 +46,7 @@ def test_the_preview_lies_on_the_image_and_keeps_out_of_the_way(
     for _ in range(2):
         earlier = widget.worker
         press(qtbot, widget, "Train")
-        eventually(lambda w=earlier: widget.worker is not w and state(widget) == "finished")
+        eventually(lambda w=earlier: widget.worker is not w and dock_state(widget) == "finished")
         eventually(lambda: "shows epoch 3." in text_of(widget))
     image, preview, strokes = viewer.layers
     assert preview.name == "cells preview"
@@ -116,7 +99,7 @@ def test_bad_layers_are_named_and_the_dock_stays_usable(
     assert widget.worker is None
     image.data, strokes.data = good
     press(qtbot, widget, "Train")
-    eventually(lambda: state(widget) == "running")
+    eventually(lambda: dock_state(widget) == "running")
 
 
 def test_an_empty_viewer_leads_the_user_to_painting(qtbot, viewer, open_dock):
@@ -166,15 +149,15 @@ def test_closing_stops_the_worker(qtbot, viewer, open_dock, eventually, closer, 
 
 
 def test_closing_calls_off_a_run_that_is_getting_ready(qtbot, viewer, open_dock, monkeypatch):
-    gate, build = Gate(), _widget._build_worker
-    monkeypatch.setattr(_widget, "_build_worker", lambda *args: gate() or build(*args))
+    gate, build = Gate(), _launches.new_run
+    monkeypatch.setattr(_launches, "new_run", lambda *args: gate() or build(*args))
     add_blobs(viewer)
     widget = open_dock()
     press(qtbot, widget, "Train")
     gate.wait()
     widget.parent().destroyOnClose()
     gate.open()
-    widget._launcher._lane.drain()
+    widget._session._lane.drain()
     assert widget.worker is None
 
 

@@ -81,7 +81,7 @@ IMAGE = np.zeros((20, 20))
         ([(IMAGE, np.arange(400).reshape(20, 20))], "399 values"),
         ([(IMAGE.astype(complex), np.eye(20))], "complex128"),
         ([(IMAGE[:0], IMAGE[:0])], "2D plane"),
-        ([(IMAGE, IMAGE + 1), (np.zeros((3, 20, 20)), IMAGE + 2)], "channels differ"),
+        ([(IMAGE, IMAGE + 1), (np.zeros((2, 20, 20)), IMAGE + 2)], "channels differ"),
     ],
 )
 def test_bad_input_is_named(pairs, cause):
@@ -93,5 +93,5 @@ def test_a_missing_device_and_a_wrong_channel_count_are_named():
     examples = [Example.of(*blobs())]
     with pytest.raises(lt.BadInput, match="'cuda:99' cannot be used"):
         make_task(examples, device="cuda:99")
-    with pytest.raises(lt.BadInput, match="1 channels, but the image has 3"):
+    with pytest.raises(lt.BadInput, match="takes 1, but the image has 3"):
         predict(make_task(examples).model, np.zeros((3, 8, 8)))

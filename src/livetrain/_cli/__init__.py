@@ -1,11 +1,28 @@
 """The ``livetrain`` command. Heavy imports wait until a command runs, so help is quick."""
 
+import math
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from livetrain._control import BadInput, TrainingFailed
+from livetrain._control import BadInput, RunExists, TrainingFailed
+
+_DEFAULT_EPOCHS = 60
+
+Images = Annotated[Path, typer.Argument(help="An image file, or a folder of them.")]
+Labels = Annotated[Path, typer.Argument(help="A label file, or a folder; paired by name.")]
+RunDir = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: up to 4.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or mps. Default: the fastest here.")]
+
+
+class Kind(StrEnum):
+    """What the labels mean."""
+
+    SEMANTIC = "semantic"
+
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -29,11 +46,92 @@ def demo(
     run(headless=headless, epochs=epochs, out=out)
 
 
+@app.command()
+def train(
+    images: Images,
+    labels: Labels,
+    run: Annotated[Path, typer.Option(help="A new folder in which to keep the run.")],
+    task: Annotated[Kind, typer.Option(help="What the labels mean.")] = Kind.SEMANTIC,
+    sparse: Annotated[
+        bool, typer.Option("--sparse", help="Label 0 is unlabelled, as with strokes, not a class.")
+    ] = False,
+    epochs: Annotated[
+        int | None, typer.Option(min=0, help="Epochs of about a second each. Default: 60.")
+    ] = None,
+    seconds: Annotated[float | None, typer.Option(help="Train for this long instead.")] = None,
+    start_from: Annotated[
+        Path | None, typer.Option("--from", help="An earlier run to fine-tune.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="The same seed, the same model.")] = 0,
+    threads: Threads = None,
+    device: Device = None,
+) -> None:
+    """Train a network on images and their labels. Ctrl+C stops it so that it can be resumed."""
+    if epochs is not None and seconds is not None:
+        raise BadInput("Give --epochs or --seconds, not both.")
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise BadInput(f"--seconds {seconds} is no length of time. Give a number above 0.")
+    from livetrain._cli import training
+
+    training.train(
+        images,
+        labels,
+        run,
+        sparse=sparse,
+        epochs=_DEFAULT_EPOCHS if epochs is None and seconds is None else epochs,
+        seconds=seconds,
+        start_from=start_from,
+        seed=seed,
+        threads=threads,
+        device=device,
+    )
+
+
+@app.command()
+def resume(
+    run: RunDir,
+    epochs: Annotated[int | None, typer.Option(min=0, help="A new total of epochs.")] = None,
+    threads: Threads = None,
+    device: Device = None,
+) -> None:
+    """Go on with a run from its last checkpoint."""
+    from livetrain._cli import training
+
+    training.resume(run, epochs=epochs, threads=threads, device=device)
+
+
+@app.command()
+def predict(
+    run: RunDir,
+    images: Images,
+    out: Annotated[Path, typer.Option(help="The folder for one label TIFF for each image.")],
+    device: Device = None,
+) -> None:
+    """Segment images with a run's model."""
+    from livetrain._cli import applying
+
+    applying.predict(run, images, out, device)
+
+
+@app.command()
+def evaluate(
+    run: RunDir,
+    images: Images,
+    labels: Labels,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
+    device: Device = None,
+) -> None:
+    """Score a run's model against labels: the IoU of each class."""
+    from livetrain._cli import applying
+
+    applying.evaluate(run, images, labels, device, as_json=as_json)
+
+
 def main() -> None:
     """Run the command line. Bad input exits 2 and a failed run 1, both with no traceback."""
     try:
         app(prog_name="livetrain")
-    except BadInput as error:
+    except (BadInput, RunExists) as error:
         typer.echo(f"Error: {error}", err=True)
         raise SystemExit(2) from None
     except TrainingFailed:  # logging has already printed the report

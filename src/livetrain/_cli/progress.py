@@ -1,31 +1,74 @@
-"""Training in a terminal."""
+"""Progress bars, and training in a terminal."""
 
-from contextlib import suppress
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+import typer
+from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from livetrain import EpochResult, Status, TrainingWorker
+from livetrain import EpochResult, TrainingWorker
 
 
-def train_with_progress(worker: TrainingWorker) -> Status:
-    """Start a worker, and block behind a progress bar until it has finished."""
-    columns = (
-        TextColumn("epoch"),
+def note(text: str) -> None:
+    """Tell the user something, apart from the command's result."""
+    typer.echo(f"Note: {text}", err=True)
+
+
+def progress_bar(unit: str, *, stderr: bool = False) -> Progress:
+    return Progress(
         MofNCompleteColumn(),
+        TextColumn(unit),
         BarColumn(),
         TextColumn("{task.description}", markup=False),
         TimeRemainingColumn(),
+        console=Console(stderr=stderr),
     )
-    with Progress(*columns) as progress:
-        bar = progress.add_task("", total=worker.epochs)
+
+
+def train_with_progress(
+    worker: TrainingWorker, seconds: tuple[Callable[[], float], float] | None = None
+) -> bool:
+    """Start a worker and block until it has finished; return whether a signal stopped it.
+
+    ``seconds`` is the time spent and the budget, for a run that is not counted in epochs.
+    """
+    done: Callable[[], float] = seconds[0] if seconds else lambda: worker.status.epoch
+    total = seconds[1] if seconds else worker.epochs
+    with progress_bar("s" if seconds else "epochs") as progress, _stopping(worker) as signalled:
+        bar = progress.add_task("", total=total, completed=int(done()))
 
         @worker.events.epoch_finished.connect
         def show(result: EpochResult) -> None:
             text = "  ".join(f"{name} {value:.3f}" for name, value in result.metrics.items())
-            progress.update(bar, completed=result.epoch, description=text)
+            progress.update(bar, completed=done(), description=text)
+            if not progress.console.is_terminal:  # a job's log would stay empty until the end
+                progress.print(f"epoch {result.epoch}  {text}", markup=False, soft_wrap=True)
 
         worker.start()
-        with suppress(KeyboardInterrupt):
-            return worker.wait()
-        worker.stop()
-        return worker.wait()
+        worker.wait()
+    return bool(signalled)
+
+
+@contextmanager
+def _stopping(worker: TrainingWorker) -> Iterator[list[int]]:
+    """Make Ctrl+C and SIGTERM stop the worker. A second Ctrl+C acts as usual."""
+    signalled: list[int] = []
+    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def stop(number: int, frame: object) -> None:
+        signalled.append(number)
+        if number == signal.SIGINT:  # a scheduler may well send SIGTERM twice
+            signal.signal(number, usual[signal.SIGINT])
+        # Not from here: the signal may have come while this thread holds the worker's lock.
+        threading.Thread(target=worker.stop).start()
+
+    for number in usual:
+        signal.signal(number, stop)
+    try:
+        yield signalled
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)

@@ -1,5 +1,6 @@
 """States, the barrier, records and errors. Standard library only."""
 
+from livetrain._control import files
 from livetrain._control.barrier import Barrier, Boundary, Job
 from livetrain._control.errors import (
     AccessRefused,
@@ -8,6 +9,8 @@ from livetrain._control.errors import (
     ModelInUse,
     PauseTimeout,
     PauseWithdrawn,
+    RunExists,
+    RunInUse,
     TrainingFailed,
     WaitTimeout,
     WouldDeadlock,
@@ -38,6 +41,8 @@ __all__ = [
     "PauseTimeout",
     "PauseWithdrawn",
     "Preview",
+    "RunExists",
+    "RunInUse",
     "Series",
     "Severity",
     "Signal",
@@ -49,4 +54,5 @@ __all__ = [
     "WouldDeadlock",
     "WrongState",
     "at_exit",
+    "files",
 ]

@@ -200,6 +200,11 @@ class Barrier:
         with self._changed:
             self._epoch, self._step = epoch, step
 
+    def announce(self) -> None:
+        """Announce the status, after a change that is not one of state."""
+        with self._changed:
+            self._announce(self.status)
+
     def take_jobs(self, *, last: bool = False) -> list[Job]:
         with self._changed:
             jobs = list(self._jobs)

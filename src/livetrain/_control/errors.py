@@ -21,6 +21,14 @@ class ModelInUse(LivetrainError, RuntimeError):
     """An unfinished worker already trains one of these parameters."""
 
 
+class RunExists(LivetrainError, FileExistsError):
+    """The folder already holds a run, and ``resume=True`` was not given."""
+
+
+class RunInUse(RunExists):
+    """A live worker, in this process or another, is writing to the folder."""
+
+
 class WouldDeadlock(LivetrainError, RuntimeError):
     """The call could never return."""
 

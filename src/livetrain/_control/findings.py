@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -91,21 +91,33 @@ class FindingLog:
         self._announce = announce
         self._lock = threading.Lock()
         self._rows: dict[Hashable, Finding] = {}
+        self._announced: set[Hashable] = set()
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         with self._lock:
             return tuple(self._rows.values())
 
-    def report(self, finding: Finding, *, count: int = 1) -> Finding:
+    def restore(self, findings: Iterable[Finding]) -> None:
+        """Take over the rows of an earlier run as they are, and announce none."""
+        with self._lock:
+            self._rows.update((_cause(finding), finding) for finding in findings)
+
+    def report(
+        self, finding: Finding, *, count: int = 1, position: tuple[int, int] | None = None
+    ) -> Finding:
         """Add a row, or raise the count of the row with the same cause; return the row."""
         key = _cause(finding)
-        epoch, step = self._clock()
+        epoch, step = position or self._clock()
         with self._lock:
-            if known := self._rows.get(key):
+            known = self._rows.get(key)
+            if known:
                 row = self._rows[key] = replace(known, count=known.count + count)
+            else:
+                row = self._rows[key] = replace(finding, epoch=epoch, step=step)
+            if key in self._announced:
                 return row
-            row = self._rows[key] = replace(finding, epoch=epoch, step=step)
+            self._announced.add(key)
         _logger.log(_LEVELS[row.severity], "%s", row)
         if self._announce:
             self._announce(row)

@@ -2,7 +2,7 @@
 
 import threading
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -59,10 +59,29 @@ class History(Mapping[str, Series]):
     def _append(self, step: int, values: Mapping[str, float]) -> None:
         with self._lock:
             for name, value in values.items():
-                if name not in self._columns:
-                    self._columns[name] = array("q"), array("d")
-                self._columns[name][0].append(step)
-                self._columns[name][1].append(value)
+                steps, numbers = self._column(name)
+                steps.append(step)
+                numbers.append(value)
+
+    def _extend(self, curves: Mapping[str, Series]) -> None:
+        with self._lock:
+            for name, series in curves.items():
+                steps, numbers = self._column(name)
+                steps.extend(series.steps)
+                numbers.extend(series.values)
+
+    def _column(self, name: str) -> "tuple[array[int], array[float]]":
+        if name not in self._columns:
+            self._columns[name] = array("q"), array("d")
+        return self._columns[name]
+
+    def _between(self, first_step: int, last_step: int) -> dict[str, Series]:
+        with self._lock:
+            spans = {
+                name: (bisect_left(steps, first_step), bisect_right(steps, last_step))
+                for name, (steps, _) in self._columns.items()
+            }
+        return {name: self.tail(name, a, b) for name, (a, b) in spans.items() if a < b}
 
     def _truncate(self, last_step: int) -> None:
         with self._lock:

@@ -24,8 +24,9 @@ class Lane:
     work through its whole queue before the interpreter may exit.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, drops_at_exit: bool = True) -> None:
         self._name = name
+        self._drops_at_exit = drops_at_exit
         self._changed = threading.Condition()
         self._calls: deque[Callable[[], object]] = deque()
         self._thread: threading.Thread | None = None
@@ -98,8 +99,9 @@ class Lane:
 
     def _abandon(self) -> None:
         with self._changed:
-            self._unfinished -= len(self._calls)
-            self._calls.clear()
+            if self._drops_at_exit:
+                self._unfinished -= len(self._calls)
+                self._calls.clear()
         self.keep_warm(False)
         self.drain(EXIT_PATIENCE)
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from livetrain._control import BadInput
 from livetrain._engine.snapshot import Snapshot
-from livetrain._engine.stateful import get_global_rng, get_state, set_global_rng, set_state
+from livetrain._engine.stateful import get_global_rng, get_state, set_state
 from livetrain._engine.task import Task
-from livetrain._integrity import Weights, same_bits, weights_of
+from livetrain._engine.trees import ordinary_copy, size_of
+from livetrain._integrity import Weights, listing, same_bits, tensors_of
 
 Modes = Mapping[str, bool]
 
@@ -26,60 +28,127 @@ def set_modes(model: nn.Module, modes: Modes) -> None:
         module.training = modes.get(name, module.training)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """The model, the optimizers, ``Task.state`` and the global RNGs at one boundary."""
+    """The model, the optimizers, ``Task.state`` and the global RNGs at one boundary.
 
-    snapshot: Snapshot
-    modes: Modes
-    optimizers: Mapping[str, Any]
-    state: Mapping[str, Any]
-    rng: Mapping[str, Any]
+    ``entries`` is the model's state dict and ``rest`` all else, as a run folder holds them.
+    """
+
+    epoch: int
+    step: int
+    entries: Mapping[str, Any]
+    rest: Mapping[str, Any]
 
     @classmethod
     def take(cls, task: Task, snapshot: Snapshot) -> Self:
-        return cls(
-            snapshot,
-            modes_of(task.model),
-            {name: get_state(optimizer) for name, optimizer in task.optimizers.items()},
-            {name: get_state(thing) for name, thing in task.state.items()},
-            get_global_rng(),
-        )
+        weights, entries = snapshot._weights, snapshot._entries
+        outside = _outside_parameters(task)
+        parameters = dict(task.model.named_parameters()) | outside
+        rest = {
+            "names": list(weights),
+            "unlisted": {n: t for n, t in weights.items() if entries.get(n) is not t},
+            "outside": {name: ordinary_copy(parameter) for name, parameter in outside.items()},
+            # Gradients may be accumulating across the end of the epoch.
+            "gradients": {
+                n: ordinary_copy(p.grad) for n, p in parameters.items() if p.grad is not None
+            },
+            "modes": modes_of(task.model),
+            "layout": _layout(task),
+            "optimizers": {name: get_state(each) for name, each in task.optimizers.items()},
+            "state": {name: get_state(thing) for name, thing in _stateful(task).items()},
+            "rng": get_global_rng(),
+        }
+        return cls(snapshot.epoch, snapshot.step, entries, rest)
 
-    def restore(self, task: Task, *, rng: bool) -> None:
-        _load(task.model, self.snapshot._weights)
-        _load_extra_state(task.model, self.snapshot._entries)
-        set_modes(task.model, self.modes)
-        drop_gradients(task)
+    @property
+    def weights(self) -> Weights:
+        unlisted = self.rest["unlisted"]
+        return {n: unlisted[n] if n in unlisted else self.entries[n] for n in self.rest["names"]}
+
+    @property
+    def nbytes(self) -> int:
+        return size_of([dict(self.entries), *(self.rest[k] for k in ("gradients", "optimizers"))])
+
+    def check_fits(self, task: Task) -> None:
+        """Raise unless the task is built as it was at this checkpoint."""
+        saved, live = self.weights, tensors_of(task.model)
+        lazy = {name for name, tensor in live.items() if nn.parameter.is_lazy(tensor)}
+        odd = sorted((saved.keys() ^ live.keys()) - lazy) + [
+            f"{name} (shape {list(saved[name].shape)}, now {list(parameter.shape)})"
+            for name, parameter in task.model.named_parameters()
+            if name in saved and name not in lazy and saved[name].shape != parameter.shape
+        ]
+        odd += (f"state[{n!r}]" for n in self.rest["state"].keys() ^ _stateful(task).keys())
+        if self.rest["layout"] != _layout(task):
+            odd.append(f"the optimizers ({self.rest['layout']}, now {_layout(task)})")
+        if odd:
+            raise BadInput(
+                f"The checkpoint of epoch {self.epoch} does not fit the task; they differ in "
+                f"{listing(odd)}. Build the task as it was then, or start a new run."
+            )
+
+    def restore(self, task: Task) -> None:
+        """Put all back but the global RNGs. A layer added or resized since is left as it is."""
+        model, rest = task.model, self.rest
+        outside = _outside_parameters(task)
+        _load(tensors_of(model), self.weights)
+        _load(outside, rest["outside"])
+        for name, module in model.named_modules():
+            if (key := f"{name}._extra_state".lstrip(".")) in self.entries:
+                module.set_extra_state(copy.deepcopy(self.entries[key]))
+        for name, parameter in (dict(model.named_parameters()) | outside).items():
+            _set_gradient(parameter, rest["gradients"].get(name))
+        set_modes(model, rest["modes"])
+        layout = _layout(task)
         for name, optimizer in task.optimizers.items():
-            set_state(optimizer, self.optimizers[name])
-        for name, thing in task.state.items():
-            set_state(thing, self.state[name])
-        if rng:
-            set_global_rng(self.rng)
+            if layout[name] == rest["layout"][name]:
+                set_state(optimizer, rest["optimizers"][name])
+        for name, thing in _stateful(task).items():
+            if name in rest["state"]:
+                set_state(thing, rest["state"][name])
 
 
-def drop_gradients(task: Task) -> None:
-    task.model.zero_grad()
-    for optimizer in task.optimizers.values():
-        optimizer.zero_grad()
+def _stateful(task: Task) -> dict[str, Any]:
+    """Return ``Task.state``, and the generators that a DataLoader was given."""
+    holders = {"<data>": task.data, "<sampler>": getattr(task.data, "sampler", None)}
+    generators = {name: getattr(holder, "generator", None) for name, holder in holders.items()}
+    return {n: g for n, g in generators.items() if isinstance(g, torch.Generator)} | task.state
 
 
-def _load(model: nn.Module, weights: Weights) -> None:
-    """Write weights back by name. A layer that has been added or resized since is left."""
-    for name, tensor in weights_of(model).items():
-        weight = weights.get(name)
-        if weight is None or same_bits(tensor, weight):
+def _outside_parameters(task: Task) -> dict[str, Tensor]:
+    """Return what the optimizers train besides the model, such as a learned loss weight."""
+    inside = {id(parameter) for parameter in task.model.parameters()}
+    return {
+        f"<{name}, {number}, {index}>": parameter
+        for name, optimizer in task.optimizers.items()
+        for number, group in enumerate(optimizer.param_groups)
+        for index, parameter in enumerate(group["params"])
+        if id(parameter) not in inside
+    }
+
+
+def _layout(task: Task) -> dict[str, list[Any]]:
+    return {
+        name: [type(optimizer).__name__, *(len(g["params"]) for g in optimizer.param_groups)]
+        for name, optimizer in task.optimizers.items()
+    }
+
+
+def _load(slots: Weights, weights: Weights) -> None:
+    for name, slot in slots.items():
+        if (weight := weights.get(name)) is None:
             continue
-        if tensor.shape == weight.shape:
+        if nn.parameter.is_lazy(slot):
+            slot.materialize(weight.shape)
+        if slot.shape != weight.shape:
+            if not isinstance(slot, nn.Parameter):  # a buffer may grow, like a queue
+                slot.data = weight.to(slot.device, copy=True)
+        elif not same_bits(slot, weight):
             with torch.inference_mode():  # the only mode in which any tensor may be written
-                tensor.copy_(weight)
-        elif not isinstance(tensor, nn.Parameter):  # a buffer may grow, like a queue
-            tensor.data = weight.clone()
+                slot.copy_(weight)
 
 
-def _load_extra_state(model: nn.Module, entries: Mapping[str, Any]) -> None:
-    for name, module in model.named_modules():
-        key = f"{name}._extra_state".lstrip(".")
-        if key in entries:
-            module.set_extra_state(copy.deepcopy(entries[key]))
+def _set_gradient(parameter: Tensor, gradient: Tensor | None) -> None:
+    fits = gradient is not None and gradient.shape == parameter.shape
+    parameter.grad = gradient.to(parameter.device, parameter.dtype, copy=True) if fits else None  # type: ignore[union-attr]

@@ -1,6 +1,6 @@
-"""The keeper of the live model: its snapshots, its last good epoch, and visits to it."""
+"""The keeper of the live model: its snapshots, its checkpoints, and visits to it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
@@ -8,7 +8,9 @@ from livetrain._control import Barrier, State
 from livetrain._engine import ownership
 from livetrain._engine.checkpoint import Checkpoint, Modes, modes_of, set_modes
 from livetrain._engine.replica import Blueprint, Factory, ReplicaSource
+from livetrain._engine.shelf import Kept, Shelf
 from livetrain._engine.snapshot import Snapshot
+from livetrain._engine.stateful import set_global_rng
 from livetrain._engine.task import Task
 from livetrain._integrity import NoGuard, differing, is_finite, weights_of
 
@@ -18,18 +20,34 @@ class Keeper:
 
     Any thread may read `latest`. All else is for the thread that owns the model at the
     time: the training thread, or the one that has a hold.
+
+    Parameters
+    ----------
+    on_shelf_change : callable
+        Called after each change to the shelf.
     """
 
-    def __init__(self, task: Task, barrier: Barrier, guard: NoGuard) -> None:
+    def __init__(
+        self,
+        task: Task,
+        barrier: Barrier,
+        guard: NoGuard,
+        shelf: Shelf,
+        on_shelf_change: Callable[[], None],
+    ) -> None:
         self._task = task
         self._barrier = barrier
         self._guard = guard
+        self._shelf = shelf
+        self._on_shelf_change = on_shelf_change
         self._ids = count()
         self._source: ReplicaSource = (
             Factory(task.replica, task.model) if task.replica else Blueprint(task.model)
         )
         self._editors = 0
         self._modes_to_restore: list[Modes] = []
+        self._has_begun = False
+        self._shelved: Snapshot | None = None  # the snapshot of the shelf's last entry
         self.last_good: Checkpoint | None = None
         self.latest = self.take_snapshot(0, 0)
 
@@ -39,44 +57,65 @@ class Keeper:
         return Snapshot._take(model, self._source, next(self._ids), epoch, step)
 
     def publish(self) -> None:
-        status = self._barrier.status
-        self.latest = self.take_snapshot(status.epoch, status.step)
+        self.latest = self.take_snapshot(*self._barrier.position())
 
     def publish_if_stale(self) -> None:
         if self.latest.step != self._barrier.status.step:
             self.publish()
 
-    def publish_if_changed(self) -> None:
-        if self.latest.step != self._barrier.status.step or self._changed():
+    def begin(self) -> None:
+        """Take the model as it is before the first step."""
+        self._guard.accept("")
+        if self._changed():
             self.publish()
+        if self.last_good:  # resumed; whatever has drawn from the RNGs since must not count
+            self._restore_rng(self.last_good)
+        self._has_begun = True
+        if self.latest is self._shelved:
+            self.last_good = Checkpoint.take(self._task, self.latest)
+        else:
+            self.mark_good()
 
-    def mark_good(self) -> None:
-        """Make the latest snapshot the place to return to after a fault."""
+    def mark_good(self, score: float | None = None) -> None:
+        """Make the latest snapshot a checkpoint, and the place to return to after a fault."""
         self.last_good = Checkpoint.take(self._task, self.latest)
+        if self.latest is self._shelved:
+            score = self._shelf.entries[-1].score
+        if not self.latest._is_lazy:  # there is no way back to having no weights
+            self._shelved = self.latest
+            self._shelf.add(self.last_good, score)
+            self._on_shelf_change()
 
     def amend_last_good(self) -> None:
         """Keep a deliberate change through a later fault, if no step has run since the epoch."""
-        if self.last_good and self.last_good.snapshot.step == self._barrier.status.step:
+        if self.last_good and self.last_good.step == self._barrier.status.step:
             self.mark_good()
 
-    def roll_back(self, *, rng: bool) -> None:
-        assert self.last_good
-        good = self.last_good.snapshot
-        self._barrier.set_position(good.epoch, good.step)
+    def go_to(self, checkpoint: Checkpoint, reason: str) -> None:
+        """Put the task back to the shelf's last entry."""
+        self.last_good = checkpoint
         try:
-            self.last_good.restore(self._task, rng=rng)
+            checkpoint.restore(self._task)
+            if self._has_begun:
+                self._restore_rng(checkpoint)
         finally:
-            self._guard.accept("the run went back to its last good epoch")
-            self.publish()
+            self._barrier.set_position(checkpoint.epoch, checkpoint.step)
+            self._accept(reason)
+            self._shelved = self.latest if self._shelf.entries else None
+
+    def rewind(self, kept: Kept, checkpoint: Checkpoint) -> None:
+        checkpoint.check_fits(self._task)
+        self._shelf.cut_to(kept, checkpoint)
+        self.go_to(checkpoint, f"the run was rewound to epoch {kept.epoch}")
+        self._on_shelf_change()
 
     def check_untouched(self) -> None:
         """Report changes since the latest snapshot, which no edit has declared."""
-        if self._barrier.status.state in (State.IDLE, State.FINISHED) or not self.last_good:
-            return
-        changed = self._changed()
-        self._guard.check_untouched(changed)
-        if changed:
-            self.publish()
+        if self._is_live():
+            changed = self._changed()
+            self._guard.check_untouched(changed)
+            if changed:
+                self.publish()
 
     @contextmanager
     def visit(self, *, edit: bool) -> Iterator[None]:
@@ -93,26 +132,36 @@ class Keeper:
             self._editors -= edit
             modes = self._modes_to_restore.pop()
             if edit:
-                self._accept_edit()
+                self._accept("the model was edited")
+                self._keep_edit()
             else:
                 set_modes(model, modes)
                 if outermost:
                     self.check_untouched()
 
-    def _accept_edit(self) -> None:
+    def _accept(self, change: str) -> None:
         self._modes_to_restore[:] = [modes_of(self._task.model)] * len(self._modes_to_restore)
-        self._guard.accept("the model was edited")
+        self._guard.accept(change)
         ownership.renew(self._task.model)
         self.publish()
-        if not self.last_good or self._barrier.status.state is State.FINISHED:
+
+    def _keep_edit(self) -> None:
+        if not self._is_live() or not self.last_good:
             return
-        before, now = self.last_good.snapshot._weights, self.latest._weights
+        before, now = self.last_good.weights, self.latest._weights
         if any(not is_finite(now[n]) and (n not in before or is_finite(before[n])) for n in now):
             return  # the edit itself is the fault to come back from
         if {n: t.shape for n, t in before.items()} != {n: t.shape for n, t in now.items()}:
             self.mark_good()  # the old state no longer fits the model
         else:
             self.amend_last_good()
+
+    def _is_live(self) -> bool:
+        return self._has_begun and self._barrier.status.state is not State.FINISHED
+
+    def _restore_rng(self, checkpoint: Checkpoint) -> None:
+        if ownership.is_alone(self._task.model):
+            set_global_rng(checkpoint.rest["rng"])
 
     def _changed(self) -> list[str]:
         return differing(self.latest._weights, weights_of(self._task.model))

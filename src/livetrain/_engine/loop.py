@@ -1,59 +1,44 @@
 """What the training thread does."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from livetrain._control import (
     BadInput,
-    Barrier,
     Boundary,
     EpochResult,
-    Events,
     Finding,
-    FindingLog,
-    History,
     Outcome,
 )
 from livetrain._engine import numbers, ownership
-from livetrain._engine.checkpoint import drop_gradients, modes_of, set_modes
-from livetrain._engine.keeper import Keeper
+from livetrain._engine.assembly import Assembly
+from livetrain._engine.checkpoint import modes_of, set_modes
 from livetrain._engine.stateful import get_torch_rng, set_global_rng
-from livetrain._engine.task import Task
-from livetrain._integrity import NoGuard
 
 
 class _Stopped(BaseException):
     """Unwinds the loop from a boundary."""
 
 
-@dataclass
 class Loop:
     """Runs epochs, meets the barrier at each boundary, and recovers from faults."""
 
-    task: Task
-    epochs: int | None
-    parks_on_fault: bool
-    barrier: Barrier
-    keeper: Keeper
-    guard: NoGuard
-    history: History
-    log: FindingLog
-    events: Events
-    failure: tuple[Finding, BaseException] | None = None
-    _replay: Callable[[], None] | None = None
+    def __init__(self, parts: Assembly) -> None:
+        self.task, self.options = parts.task, parts.options
+        self.barrier, self.guard = parts.barrier, parts.guard
+        self.keeper, self.shelf = parts.keeper, parts.shelf
+        self.history, self.log, self.events = parts.history, parts.log, parts.events
+        self.failure: tuple[Finding, BaseException] | None = None
+        self._replay: Callable[[], None] | None = None
 
     def run(self) -> Outcome:
         """Train until the run ends. Never raises."""
         self.barrier.take_over()
         with self.guard.running():
             try:
-                self.guard.accept("")
-                self.keeper.publish_if_changed()
-                self.keeper.mark_good()
+                self.keeper.begin()
                 with suppress(_Stopped):
                     self._train()
             except BaseException as error:  # even the recovery failed
@@ -64,7 +49,7 @@ class Loop:
         return Outcome.COMPLETED if self._is_complete() else Outcome.STOPPED
 
     def _is_complete(self) -> bool:
-        return self.epochs is not None and self.barrier.status.epoch >= self.epochs
+        return self.options.epochs is not None and self.barrier.status.epoch >= self.options.epochs
 
     def _train(self) -> None:
         while not self.failure:
@@ -111,7 +96,7 @@ class Loop:
         start = self.barrier.status
         self.history._truncate(start.step)  # what a faulty epoch left stays on show until now
         logged: defaultdict[str, list[float]] = defaultdict(list)
-        step = start.step
+        step, cuts = start.step, self.shelf.cuts
         for number, batch in enumerate(self.task.data, 1):
             values = self._step(batch, number)
             step += 1
@@ -120,6 +105,8 @@ class Loop:
             for name, value in values.items():
                 logged[name].append(value)
             self._cross("step")
+            if self.shelf.cuts != cuts:
+                return  # a rewind has undone this epoch
         if step == start.step:
             raise BadInput(
                 f"data was empty in epoch {start.epoch + 1}. It must give at least one batch "
@@ -144,8 +131,8 @@ class Loop:
         return values
 
     def _run_again(self, batch: Any, number: int, rng: dict[str, Any]) -> None:
-        drop_gradients(self.task)
-        if ownership.is_alone(threading.current_thread()):
+        self.task.model.zero_grad()
+        if ownership.is_alone(self.task.model):
             set_global_rng(rng)
         self._run_step(batch, number)
 
@@ -159,10 +146,10 @@ class Loop:
             result = EpochResult(epoch=result.epoch, step=result.step, metrics=metrics)
             if self.task.on_epoch:
                 self.task.on_epoch(result)
-        good, snapshot = keeper.last_good.snapshot, keeper.take_snapshot(result.epoch, result.step)
-        self.guard.check_epoch(good._weights, snapshot._weights, result.step - good.step)
+        good, snapshot = keeper.last_good, keeper.take_snapshot(result.epoch, result.step)
+        self.guard.check_epoch(good.weights, snapshot._weights, result.step - good.step)
         keeper.latest = snapshot
-        keeper.mark_good()
+        keeper.mark_good(self.options.score(metrics))
         self.barrier.set_position(result.epoch, result.step)
         self.events.epoch_finished._emit(result)
 
@@ -181,8 +168,9 @@ class Loop:
     def _recover(self, error: BaseException) -> None:
         replay, self._replay = self._replay, None
         finding = self.log.report(self.guard.explain(error, replay))
-        self.keeper.roll_back(rng=ownership.is_alone(threading.current_thread()))
-        if self.parks_on_fault and not self.barrier.is_stopping:
+        assert self.keeper.last_good
+        self.keeper.go_to(self.keeper.last_good, "the run went back to its last good epoch")
+        if self.options.on_fault == "pause" and not self.barrier.is_stopping:
             self.barrier.request_pause("epoch")
         else:
             self.failure = finding, error

@@ -50,10 +50,10 @@ def release(trainer: threading.Thread) -> None:
         _leaving.add(trainer)
 
 
-def is_alone(trainer: threading.Thread | None = None) -> bool:
-    """Whether no worker but this one is live, so that it may set the global RNG."""
+def is_alone(model: nn.Module | None = None) -> bool:
+    """Whether no worker is live but that of this model, so that the global RNG may be set."""
     with _lock:
-        return all(thread is trainer for thread in _claims)
+        return all(each.model is model for each in _claims.values())
 
 
 def _join(threads: Iterable[threading.Thread]) -> None:

@@ -11,7 +11,7 @@ from livetrain._control import BadInput
 from livetrain._engine.cloning import clone_module, is_plain
 from livetrain._engine.ownership import is_alone
 from livetrain._engine.stateful import get_global_rng, set_global_rng
-from livetrain._integrity import Weights, listing
+from livetrain._integrity import Weights, listing, tensors_of
 
 _BY_VALUE = (type(None), bool, int, float, str, torch.dtype, torch.device)
 # The registries are described entry by entry; modes and load hooks do not matter to a preview.
@@ -71,7 +71,7 @@ class Factory:
 
     def build(self, weights: Weights) -> nn.Module:
         layers = list(self._replica.modules())
-        if layers != self._layers or _tensors(self._replica).keys() != weights.keys():
+        if layers != self._layers or tensors_of(self._replica).keys() != weights.keys():
             self._renew()
         return _fill(self._replica, weights)
 
@@ -80,8 +80,8 @@ class Factory:
             replica = self._make()
         if not isinstance(replica, nn.Module):
             raise BadInput(f"replica() must return an nn.Module, not {type(replica).__name__}.")
-        live = {id(tensor) for tensor in _tensors(self._model).values()}
-        if shared := [name for name, t in _tensors(replica).items() if id(t) in live]:
+        live = {id(tensor) for tensor in tensors_of(self._model).values()}
+        if shared := [name for name, t in tensors_of(replica).items() if id(t) in live]:
             raise BadInput(
                 f"replica() returned a model that shares {listing(shared)} with the live one. "
                 "Build a new model in it."
@@ -89,12 +89,8 @@ class Factory:
         self._replica, self._layers = replica, list(replica.modules())
 
 
-def _tensors(model: nn.Module) -> dict[str, Tensor]:
-    return dict(chain(model.named_parameters(), model.named_buffers()))
-
-
 def _fill(replica: nn.Module, weights: Weights) -> nn.Module:
-    slots = _tensors(replica)
+    slots = tensors_of(replica)
     if odd := sorted(slots.keys() ^ weights.keys()):
         raise BadInput(
             f"The replica and the model differ in {listing(odd)}. Make replica() build the same "
@@ -129,7 +125,7 @@ def _describe(model: nn.Module) -> list[Hashable]:
         for name, value in vars(module).items():
             if name not in _NOT_DESCRIBED:
                 description += name, _describe_value(value)
-    description.append(len(_tensors(model)))  # tying and untying
+    description.append(len(tensors_of(model)))  # tying and untying
     return description
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -46,6 +46,12 @@ def copy_arrays(tree: Any) -> Any:
         return leaf.copy() if in_memory else leaf
 
     return map_leaves(copy_leaf, tree)
+
+
+def size_of(tree: Any) -> int:
+    """Return about how many bytes the tensors take."""
+    tensors = (leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor))
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
 
 
 def to_device_of(model: nn.Module, *trees: Any) -> list[Any]:

@@ -1,12 +1,13 @@
 """The worker: a training thread, and the commands that steer it."""
 
+import os
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 from inspect import getattr_static
-from numbers import Integral
+from pathlib import Path
 from time import monotonic
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
@@ -17,13 +18,8 @@ from torch.optim import Optimizer
 
 from livetrain._control import (
     BadInput,
-    Barrier,
     Boundary,
-    Events,
     Finding,
-    FindingLog,
-    History,
-    Lane,
     Outcome,
     Preview,
     State,
@@ -33,13 +29,13 @@ from livetrain._control import (
     WrongState,
 )
 from livetrain._engine import ownership, rates
+from livetrain._engine.assembly import Assembly
 from livetrain._engine.futures import JobFuture, fulfil
-from livetrain._engine.keeper import Keeper
 from livetrain._engine.loop import Loop
-from livetrain._engine.previews import Previewer
+from livetrain._engine.options import Best, Options
+from livetrain._engine.shelf import KEEP
 from livetrain._engine.snapshot import Snapshot
 from livetrain._engine.task import Predict, Task, default_predict
-from livetrain._integrity import Guard, NoGuard
 
 T = TypeVar("T")
 
@@ -60,6 +56,18 @@ class TrainingWorker:
     on_fault : {"fail", "pause"}
         After a fault the model returns to its last good epoch. "pause" then parks there, so
         that the cause can be mended and the run resumed.
+    run_dir : path, optional
+        A folder in which to keep the run. It is locked from now until the run finishes.
+    resume : bool
+        Go on from the run in ``run_dir``, if there is one; ``epochs`` is then the total. The
+        task is put into the saved state now. Without this, such a folder raises `RunExists`.
+    best : (str, {"min", "max"}), optional
+        The metric by which an epoch is kept as the best. By default the lowest validation
+        loss, or else the lowest training loss.
+    keep : int
+        How many checkpoints to keep at most.
+    settings : dict, optional
+        JSON data of your own to record in the run folder.
 
     Attributes
     ----------
@@ -78,38 +86,24 @@ class TrainingWorker:
         *,
         guard: Literal["on", "off", "trace"] = "on",
         on_fault: Literal["fail", "pause"] = "fail",
+        run_dir: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        best: Best | None = None,
+        keep: int = KEEP,
+        settings: Mapping[str, Any] | None = None,
     ) -> None:
-        _check_arguments(task, epochs, guard, on_fault)
+        if not isinstance(task, Task):
+            raise BadInput(f"A worker takes a livetrain.Task, not {type(task).__name__}.")
         self.task = task
         self.epochs = epochs
-        self.history = History()
-        self._dispatcher = Lane("livetrain-events")
-        self.events = Events(self._dispatcher)
-        self._barrier = barrier = Barrier(self.events.status_changed._emit)
-        self._log = FindingLog(barrier.position, self.events.finding_reported._emit)
-        self._guard = NoGuard()
-        if guard != "off":
-            self._guard = Guard(
-                task.model,
-                task.optimizers,
-                self._log,
-                trace=guard == "trace",
-                is_training=barrier.is_training,
-                defined_at=task._defined_at,
-            )
-        self._keeper = Keeper(task, barrier, self._guard)
-        self._previewer = Previewer(self._guard)
-        self._loop = Loop(
-            task,
-            epochs,
-            on_fault == "pause",
-            barrier,
-            self._keeper,
-            self._guard,
-            self.history,
-            self._log,
-            self.events,
-        )
+        self._parts = parts = Assembly(task, Options(epochs, guard, on_fault, best, keep))
+        if run_dir is not None:
+            parts.open_folder(Path(run_dir).expanduser().absolute(), resume, settings or {})
+        elif resume:
+            raise BadInput("resume=True needs the run_dir to resume from.")
+        self.history, self.events = parts.history, parts.events
+        self._barrier, self._keeper = parts.barrier, parts.keeper
+        self._loop = Loop(parts)
         self._starting = threading.Lock()
         self._thread: threading.Thread | None = None
         self._failure_seen = False
@@ -126,7 +120,12 @@ class TrainingWorker:
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The findings so far, oldest first."""
-        return self._log.findings
+        return self._parts.log.findings
+
+    @property
+    def checkpoints(self) -> tuple[int, ...]:
+        """The epochs that `rewind` can go back to, oldest first."""
+        return tuple(kept.epoch for kept in self._parts.shelf.entries)
 
     def start(self) -> None:
         """Start training.
@@ -144,7 +143,7 @@ class TrainingWorker:
             self._barrier.check_idle()
             ownership.claim(thread, self.task.model, self.stop)
             self._thread = thread
-            self._keep_lanes_warm(True)
+            self._parts.keep_lanes_warm(True)
             self._barrier.start(thread)
 
     def pause(self, timeout: float | None = None, *, at: Boundary = "epoch") -> Status:
@@ -219,12 +218,30 @@ class TrainingWorker:
 
         def apply() -> None:
             rates.set_rate(self.task, groups, rate)
-            self._guard.note(f"the learning rate was set to {rate:g}")
+            self._parts.guard.note(f"the learning rate was set to {rate:g}")
             self._keeper.amend_last_good()
 
         with self._starting:
             if self.status.state is State.IDLE or not self._barrier.submit(apply):
                 rates.set_rate(self.task, groups, rate)
+
+    def rewind(self, epoch: int, timeout: float | None = None) -> None:
+        """Go back to one of `checkpoints`: weights, optimizers, state, RNGs and history.
+
+        It blocks for a hold at the next step. A running worker trains on from there, and a
+        paused one stays paused. Later checkpoints are dropped, also from the run folder
+        unless the run has finished.
+        """
+        shelf = self._parts.shelf
+        cuts, kept = shelf.cuts, shelf.find(epoch)
+        checkpoint = kept.load()  # now: training may thin it out before the hold is granted
+        with self._barrier.hold("step", timeout):
+            if shelf.cuts != cuts:  # another rewind came first
+                kept = shelf.find(epoch)
+                checkpoint = kept.load()
+            self._keeper.rewind(kept, checkpoint)
+            self.history._truncate(checkpoint.step)
+            self._barrier.announce()
 
     def snapshot(self) -> Snapshot:
         """Return the latest snapshot."""
@@ -253,7 +270,7 @@ class TrainingWorker:
             )
         if not isinstance(snapshot, Snapshot | None):
             raise BadInput(f"snapshot must come from snapshot(); got {type(snapshot).__name__}.")
-        return self._previewer.request(
+        return self._parts.previewer.request(
             x, snapshot or self.snapshot(), predict or default_predict, key
         )
 
@@ -262,6 +279,7 @@ class TrainingWorker:
         with self._starting:
             never_ran = self._barrier.stop()
         if never_ran:
+            self._parts.close_folder()
             for job in self._barrier.take_jobs(last=True):
                 job()
 
@@ -282,9 +300,9 @@ class TrainingWorker:
     def close(self) -> None:
         """Stop the run, cancel queued previews, and block until all threads have ended."""
         self.stop()
-        self._previewer.close()
+        self._parts.previewer.close()
         self._join(None)
-        self._previewer.lane.drain()
+        self._parts.drain_lanes()
 
     def __enter__(self) -> Self:
         return self
@@ -306,13 +324,10 @@ class TrainingWorker:
                 torch.cuda.set_stream(stream)
             outcome = self._loop.run()
         finally:
+            self._parts.close_folder()
             ownership.release(threading.current_thread())
-            self._keep_lanes_warm(False)
+            self._parts.keep_lanes_warm(False)
             self._barrier.finish(outcome)
-
-    def _keep_lanes_warm(self, warm: bool) -> None:
-        self._dispatcher.keep_warm(warm)
-        self._previewer.lane.keep_warm(warm)
 
     def _join(self, timeout: float | None) -> Status:
         began = monotonic()
@@ -321,7 +336,7 @@ class TrainingWorker:
             self._thread.join()
         left = None if timeout is None else max(0.0, timeout - (monotonic() - began))
         # A listener may be waiting for the hold that the caller has.
-        if not self._barrier.is_held_here and not self._dispatcher.drain(left):
+        if not self._barrier.is_held_here and not self._parts.dispatcher.drain(left):
             raise WaitTimeout(f"The run has finished, but after {timeout} s a listener is busy.")
         return status
 
@@ -330,15 +345,3 @@ class TrainingWorker:
             self._failure_seen = True
             finding, error = self._loop.failure
             raise TrainingFailed(str(finding), self.findings) from error
-
-
-def _check_arguments(task: object, epochs: object, guard: object, on_fault: object) -> None:
-    if not isinstance(task, Task):
-        raise BadInput(f"A worker takes a livetrain.Task, not {type(task).__name__}.")
-    whole = isinstance(epochs, Integral) and not isinstance(epochs, bool)
-    if epochs is not None and not (whole and epochs >= 0):  # type: ignore[operator]
-        raise BadInput(f"epochs={epochs!r} is no count. Use a whole number, or None for no end.")
-    if guard not in ("on", "off", "trace"):
-        raise BadInput(f"guard={guard!r} is unknown. Use 'on', 'off' or 'trace'.")
-    if on_fault not in ("fail", "pause"):
-        raise BadInput(f"on_fault={on_fault!r} is unknown. Use 'fail' or 'pause'.")

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from livetrain._control import BadInput
+from livetrain._imaging.normalising import Normaliser
 
 MAX_CLASSES = 256
 """More label values than this are objects, not classes."""
+_ANCHORS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,25 @@ class Example:
             )
         return cls(name, image.copy(), labels.copy())
 
+    @cached_property
+    def normaliser(self) -> Normaliser:
+        return Normaliser.fit(self.image)
+
+    @cached_property
+    def values(self) -> list[int]:
+        """The label values that occur."""
+        return np.unique(self.labels).tolist()
+
+    @cached_property
+    def anchors(self) -> dict[int, NDArray[np.intp]]:
+        """For each label value, the flat indices of an even spread of its pixels."""
+        anchors = {}
+        for value in self.values:
+            pixels = np.flatnonzero(self.labels == value)
+            spread = np.linspace(0, len(pixels) - 1, min(len(pixels), _ANCHORS))
+            anchors[value] = pixels[spread.astype(int)]
+        return anchors
+
 
 def as_image(image: ArrayLike, name: str = "the image") -> NDArray[Any]:
     """Return an image as (channels, Y, X), or say why it cannot be used."""
@@ -48,6 +70,22 @@ def as_image(image: ArrayLike, name: str = "the image") -> NDArray[Any]:
             "with numpy.nan_to_num."
         )
     return image[np.newaxis] if image.ndim == 2 else image
+
+
+def from_rgb(pixels: NDArray[Any]) -> NDArray[Any]:
+    """Turn (Y, X, RGB or RGBA) into (channels, Y, X); grey that was saved as colour has one."""
+    channels = np.moveaxis(pixels[..., :3], -1, 0)
+    return channels[:1] if (channels == channels[:1]).all() else channels
+
+
+def with_channels(image: NDArray[Any], count: int, name: str = "the image") -> NDArray[Any]:
+    """Return an image with the channels that a model takes. Grey passes for RGB."""
+    if len(image) != count and (len(image), count) != (1, 3):
+        raise BadInput(
+            f"The channels differ: the model takes {count}, but {name} has {len(image)}. Use "
+            "images with the same channels."
+        )
+    return np.broadcast_to(image, (count, *image.shape[1:]))
 
 
 def as_labels(labels: ArrayLike, name: str = "the image") -> NDArray[np.integer[Any]]:
@@ -67,7 +105,7 @@ def as_labels(labels: ArrayLike, name: str = "the image") -> NDArray[np.integer[
 
 def classes_of(examples: Sequence[Example], *, sparse: bool) -> list[int]:
     """Return the label values that are classes, in order. There must be two or more."""
-    values = {int(value) for example in examples for value in np.unique(example.labels)}
+    values = {value for example in examples for value in example.values}
     if not values - {0}:
         raise BadInput(
             "There are no strokes: the labels are empty. Paint a few strokes with label 1 on the "

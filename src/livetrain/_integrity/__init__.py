@@ -2,7 +2,14 @@
 
 from livetrain._integrity.guard import Guard, NoGuard
 from livetrain._integrity.sites import Trail, listing, trail_here
-from livetrain._integrity.tensors import Weights, differing, is_finite, same_bits, weights_of
+from livetrain._integrity.tensors import (
+    Weights,
+    differing,
+    is_finite,
+    same_bits,
+    tensors_of,
+    weights_of,
+)
 from livetrain._integrity.watching import watch
 
 __all__ = [
@@ -14,6 +21,7 @@ __all__ = [
     "is_finite",
     "listing",
     "same_bits",
+    "tensors_of",
     "trail_here",
     "watch",
     "weights_of",

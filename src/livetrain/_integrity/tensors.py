@@ -13,10 +13,14 @@ Weights = Mapping[str, Tensor]
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
+def tensors_of(model: nn.Module) -> dict[str, Tensor]:
+    """Return each parameter and buffer once."""
+    return dict(chain(model.named_parameters(), model.named_buffers()))
+
+
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
-    """Return each parameter and buffer once, but not those of a lazy module that never ran."""
-    named = chain(model.named_parameters(), model.named_buffers())
-    return {name: tensor for name, tensor in named if not nn.parameter.is_lazy(tensor)}
+    """Return the parameters and buffers, but not those of a lazy module that never ran."""
+    return {name: t for name, t in tensors_of(model).items() if not nn.parameter.is_lazy(t)}
 
 
 def storage_of(tensor: object) -> UntypedStorage | None:

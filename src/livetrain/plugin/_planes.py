@@ -9,7 +9,7 @@ from napari.layers import Image, Labels
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
-from livetrain._imaging import Example
+from livetrain._imaging import from_rgb
 
 Index = tuple[int, ...]
 
@@ -38,7 +38,7 @@ class Planes:
     def read(self, index: Index) -> NDArray[Any]:
         """Return a plane, with any colour channels first and without alpha."""
         plane = np.asarray(self.data[(*index, ...)])
-        return np.moveaxis(plane[..., :3], -1, 0) if self.rgb else plane
+        return from_rgb(plane) if self.rgb else plane
 
 
 def check_pair(image: Planes, labels: Planes) -> None:
@@ -53,18 +53,3 @@ def check_pair(image: Planes, labels: Planes) -> None:
             f"{image.name!r} is too large: a plane may have {MAX_PLANE_PIXELS:,} pixels. Train "
             "on a crop of it."
         )
-
-
-def read_examples(image: Planes, labels: Planes) -> list[Example]:
-    """Copy the planes that have labels, or the first if none has. Not for the GUI thread."""
-    indices = list(np.ndindex(labels.shape[:-2]))
-    labelled = [index for index in indices if labels.read(index).any()] or indices[:1]
-    return [
-        Example.of(image.read(index), labels.read(index), _plane_name(image, index))
-        for index in labelled
-    ]
-
-
-def _plane_name(image: Planes, index: Index) -> str:
-    where = f"slice {', '.join(map(str, index))} of " if index else ""
-    return f"{where}{image.name!r}"

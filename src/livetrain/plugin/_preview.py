@@ -34,7 +34,9 @@ class PreviewFollower:
     GUI thread only. One request is in flight at most, so previews never pile up.
     """
 
-    def __init__(self, viewer: Any, worker: "TrainingWorker", image: Image, labels: Labels) -> None:
+    def __init__(
+        self, viewer: Any, worker: "TrainingWorker", image: Image, labels: Labels | None
+    ) -> None:
         self._viewer = viewer
         self._worker = worker
         self._image = image
@@ -89,7 +91,7 @@ class PreviewFollower:
         for name in ("scale", "translate"):
             if not np.array_equal(getattr(layer, name), getattr(self._image, name)):
                 setattr(layer, name, getattr(self._image, name))
-        if layer.colormap is not self._labels.colormap:
+        if self._labels is not None and layer.colormap is not self._labels.colormap:
             layer.colormap = self._labels.colormap
         layer.data[index] = plane
         layer.refresh()

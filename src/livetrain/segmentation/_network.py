@@ -78,6 +78,28 @@ class Segmenter(nn.Module):
         self.register_buffer("values", torch.tensor(values, dtype=torch.int64))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    @property
+    def classes(self) -> list[int]:
+        return self.values.tolist()
+
+    @torch.no_grad()
+    def add_classes(self, values: Sequence[int]) -> None:
+        """Give the head an output for each value that it lacks, and change no prediction."""
+        new = [value for value in values if value not in self.classes]
+        if not new:
+            return
+        for head in (self.learner.head, self.average.head):
+            for name, offset in (("weight", 0.0), ("bias", -1.0)):
+                old = getattr(head, name)
+                # Just below the mean of the old scores, and so always below the highest.
+                added = (old.mean(dim=0) + offset).expand(len(new), *old.shape[1:])
+                grown = torch.cat([old, added])
+                if grown.ndim == 4:
+                    grown = grown.to(memory_format=torch.channels_last)
+                setattr(head, name, nn.Parameter(grown, old.requires_grad))
+            head.out_channels += len(new)
+        self.values = torch.cat([self.values, self.values.new_tensor(new)])
+
     def forward(self, x: Tensor) -> Tensor:
         return (self.learner if self.training else self.average)(x)
 

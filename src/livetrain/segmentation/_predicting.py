@@ -7,8 +7,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch.nn import functional
 
-from livetrain._control import BadInput
-from livetrain._imaging import Normaliser, as_image, tiles
+from livetrain._imaging import Normaliser, as_image, tiles, with_channels
 from livetrain.segmentation._network import REACH, STRIDE, Segmenter
 
 TILE = 512
@@ -20,12 +19,7 @@ def predict(model: Segmenter, image: ArrayLike) -> NDArray[np.integer[Any]]:
     The model must be in eval mode. This is the ``predict`` of the recipe's tasks, so
     ``worker.preview(image)`` calls it on a snapshot.
     """
-    image = as_image(image)
-    if len(image) != model.channels:
-        raise BadInput(
-            f"The model was trained on {model.channels} channels, but the image has {len(image)}. "
-            "Use an image with the same channels."
-        )
+    image = with_channels(as_image(image), model.channels)
     values = model.values.cpu().numpy()
     dtype = np.result_type(np.min_scalar_type(values.min()), np.min_scalar_type(values.max()))
     labels = np.empty(image.shape[1:], dtype)

@@ -1,28 +1,38 @@
 """The recipe's task: its loss, its optimizer and its device."""
 
+import copy
 from collections.abc import Sequence
+from functools import partial
+from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from livetrain import BadInput, Task
-from livetrain._imaging import Example, classes_of
+from livetrain._imaging import Example, classes_of, with_channels
 from livetrain.segmentation._network import Segmenter
 from livetrain.segmentation._predicting import predict
 from livetrain.segmentation._sampling import Patches
+from livetrain.segmentation._scores import Validation
 
 LEARNING_RATE = 1e-2
+_FINE_TUNING_RATE = 5e-3
 _AVERAGED_STEPS = 100
 _SMOOTHNESS = 1.0
 _EDGE = 0.1  # the difference between normalised neighbours from which they count as an edge
 
 
 def make_task(
-    examples: Sequence[Example], *, sparse: bool = False, seed: int = 0, device: str | None = None
+    examples: Sequence[Example],
+    *,
+    sparse: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    validation: Sequence[Example] = (),
+    start_from: Segmenter | None = None,
 ) -> Task:
-    """Make a task that trains a new network on the examples.
+    """Make a task that trains the recipe's network on the examples.
 
     Parameters
     ----------
@@ -32,18 +42,60 @@ def make_task(
         The recipe draws from its own generators only.
     device : str, optional
         By default CUDA, MPS or the CPU, whichever is there first.
+    validation : sequence of Example
+        Held-out examples, scored after each epoch as ``val/loss`` and ``val/iou``.
+    start_from : model, optional
+        A result of `load_model` to fine-tune a copy of. Its head grows by any new classes.
     """
     if not examples:
         raise BadInput("There is nothing to train on. Give at least one image with labels.")
-    channels = _channels(examples)
     classes = classes_of(examples, sparse=sparse)
-    target_device = choose_device(device)
-    model = Segmenter(channels, classes, torch.Generator().manual_seed(seed)).to(target_device)
+    if start_from is None:
+        channels = max(len(example.image) for example in examples)
+        model = Segmenter(channels, classes, torch.Generator().manual_seed(seed))
+    else:
+        model = copy.deepcopy(start_from).train()
+        model.learner.load_state_dict(model.average.state_dict())
+        model.add_classes(classes)
+    task = task_for(model, examples, validation, sparse=sparse, seed=seed, device=device)
+    if start_from is not None:
+        task.optimizers["0"].param_groups[0]["lr"] = _FINE_TUNING_RATE
+    return task
+
+
+def task_for(
+    model: Segmenter,
+    examples: Sequence[Example],
+    validation: Sequence[Example],
+    *,
+    sparse: bool,
+    seed: int,
+    device: str | None,
+) -> Task:
+    """Make the recipe's task around a model, as it is."""
+    for example in (*examples, *validation):
+        with_channels(example.image, model.channels, example.name)
+    model.to(choose_device(device)).train()
+    patches = partial(Patches, classes=model.classes, channels=model.channels, sparse=sparse)
+    data = patches(examples, seed=seed)
+    known = set(model.classes) - ({0} if sparse else set())
+    scorable = [example for example in validation if known.intersection(example.values)]
+    validate = Validation(patches(scorable, seed=0)) if scorable else None
     optimizer = torch.optim.AdamW(model.learner.parameters(), LEARNING_RATE, fused=True)
-    rng = np.random.default_rng(seed)
     step = _Step(model, optimizer, smoothness=_SMOOTHNESS if sparse else 0.0)
-    data = Patches(examples, classes, rng)
-    return Task(model, optimizer, data, step, predict=predict, state={"rng": rng, "step": step})
+    return Task(
+        model, optimizer, data, step, predict, validate, state={"rng": data.rng, "step": step}
+    )
+
+
+def add_classes(task: Task, classes: Sequence[int]) -> None:
+    """Grow the head of a task in training. Only inside an edit."""
+    model, optimizer = cast(Segmenter, task.model), task.optimizers["0"]
+    for parameter in model.learner.head.parameters():
+        optimizer.state.pop(parameter, None)
+    model.add_classes(classes)
+    optimizer.param_groups[0]["params"] = list(model.learner.parameters())
+    cast(Patches, task.data).classes = model.classes
 
 
 class _Step:
@@ -102,14 +154,3 @@ def choose_device(name: str | None) -> torch.device:
             f"The device {name!r} cannot be used here: {str(error).splitlines()[0][:200]}. "
             "Use 'cpu', or leave the choice to livetrain."
         ) from error
-
-
-def _channels(examples: Sequence[Example]) -> int:
-    first = examples[0]
-    for example in examples:
-        if len(example.image) != len(first.image):
-            raise BadInput(
-                f"The channels differ: {first.name} has {len(first.image)}, and {example.name} "
-                f"has {len(example.image)}. Train on images with the same channels."
-            )
-    return len(first.image)

@@ -1,0 +1,52 @@
+"""A worker's options, checked once."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal
+
+from livetrain._control import BadInput
+
+Best = tuple[str, Literal["min", "max"]]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options that a run folder records. `TrainingWorker` documents them."""
+
+    epochs: int | None
+    guard: str
+    on_fault: str
+    best: Best | None
+    keep: int
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None and not _is_count(self.epochs, 0):
+            raise BadInput(f"epochs={self.epochs!r} is no count. Use a whole number, or None.")
+        if self.guard not in ("on", "off", "trace"):
+            raise BadInput(f"guard={self.guard!r} is unknown. Use 'on', 'off' or 'trace'.")
+        if self.on_fault not in ("fail", "pause"):
+            raise BadInput(f"on_fault={self.on_fault!r} is unknown. Use 'fail' or 'pause'.")
+        if not _is_count(self.keep, 3):
+            raise BadInput(f"keep={self.keep!r} is too few checkpoints. Use 3 or more.")
+        match self.best:
+            case None | [str(), "min" | "max"]:
+                pass
+            case _:
+                raise BadInput(f"best={self.best!r} is no rule. Use a pair: ('val/iou', 'max').")
+
+    def as_settings(self) -> dict[str, Any]:
+        epochs = None if self.epochs is None else int(self.epochs)
+        return vars(self) | {"epochs": epochs, "keep": int(self.keep)}
+
+    def score(self, metrics: Mapping[str, float]) -> float | None:
+        """Rate an epoch so that the lowest is the best."""
+        losses = sorted((n for n in metrics if "loss" in n), key=lambda n: not n.startswith("val/"))
+        name, goal = self.best or (next(iter(losses), ""), "min")
+        value = metrics.get(name, math.nan)
+        return None if math.isnan(value) else value if goal == "min" else -value
+
+
+def _is_count(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least

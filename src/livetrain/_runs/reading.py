@@ -1,0 +1,129 @@
+"""Reading a run folder, also while it is being written."""
+
+import copy
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from livetrain._control import BadInput, Finding, History
+from livetrain._runs import journal, manifest
+from livetrain._runs.checkpoints import WEIGHTS, Damaged, Stored, damage_report
+
+T = TypeVar("T")
+
+_logger = logging.getLogger("livetrain")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SavedSnapshot:
+    """The weights of one checkpoint, in memory."""
+
+    epoch: int
+    step: int
+    _entries: dict[str, Any] = field(repr=False)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy, on the CPU, that ``model.load_state_dict`` takes."""
+        return copy.deepcopy(self._entries)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Run:
+    """A run folder as `load_run` found it.
+
+    Attributes
+    ----------
+    epoch, step : int
+        What was complete at the latest weights.
+    checkpoints : tuple of int
+        The epochs that are kept.
+    best_epoch : int or None
+    """
+
+    path: Path
+    settings: Mapping[str, Any]
+    versions: Mapping[str, str]
+    history: History = field(repr=False)
+    findings: tuple[Finding, ...]
+    epoch: int
+    step: int
+    checkpoints: tuple[int, ...]
+    best_epoch: int | None
+    _latest: SavedSnapshot | None = field(repr=False)
+
+    def snapshot(self, epoch: int | Literal["latest", "best"] = "latest") -> SavedSnapshot:
+        """Read the latest weights, the best, or those of one of `checkpoints`."""
+        if self._latest is None:
+            raise BadInput(f"{self.path} holds no weights yet. Let the run train first.")
+        if epoch == "latest" or (epoch == "best" and self.best_epoch is None):
+            return self._latest
+        wanted = self.best_epoch if epoch == "best" else epoch
+        kept = _by_epoch(Stored.all_in(self.path))
+        if wanted in kept:
+            return _read(kept[wanted])
+        if epoch == "best" and (now := load_run(self.path)).best_epoch != wanted:
+            return now.snapshot("best")  # the writer has found a better one meanwhile
+        raise BadInput(f"{self.path} has no checkpoint of epoch {epoch!r}; it has {list(kept)}.")
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Read a run folder's settings, history, findings and weights.
+
+    It takes no lock, writes nothing and runs no code from the folder, so it is safe on a run
+    that is still being written, and on someone else's. Any thread; blocks on the disk.
+    """
+    path = Path(path).expanduser()
+    description = manifest.read(path)
+    sound, latest, damage = _newest_sound(path)
+    history, lost = journal.read_history(path, latest.step if latest else 0)
+    if damage and sound:
+        lost.append(damage_report(damage, sound[-1]))
+    elif damage:
+        raise BadInput(f"Every checkpoint is damaged. {damage[0]} Restore {path} from a backup.")
+    for finding in lost:
+        _logger.warning("%s", finding)
+    kept = _by_epoch(sound)
+    return Run(
+        path=path,
+        settings=description["settings"],
+        versions=description["versions"],
+        history=history,
+        findings=(*journal.read_findings(path), *lost),
+        epoch=latest.epoch if latest else 0,
+        step=latest.step if latest else 0,
+        checkpoints=tuple(kept),
+        best_epoch=best_of((epoch, stored.score()) for epoch, stored in kept.items()),
+        _latest=latest,
+    )
+
+
+def best_of(scored: Iterable[tuple[T, float | None]]) -> T | None:
+    """Return the item with the lowest score; among equals, the last."""
+    candidates = [(item, score) for item, score in scored if score is not None]
+    return min(reversed(candidates), key=lambda pair: pair[1])[0] if candidates else None
+
+
+def _newest_sound(path: Path) -> tuple[list[Stored], SavedSnapshot | None, list[Damaged]]:
+    """Return the checkpoints up to the newest sound one, its weights, and the damage above it."""
+    listed, damage = Stored.all_in(path), list[Damaged]()
+    while listed:
+        try:
+            listed[-1].verify()
+            return listed, _read(listed[-1]), damage
+        except Damaged as error:
+            if listed.pop().path.exists():
+                damage.append(error)
+            else:  # the writer has moved on
+                listed, damage = Stored.all_in(path), []
+    return [], None, damage
+
+
+def _by_epoch(listed: Iterable[Stored]) -> dict[int, Stored]:
+    return {stored.epoch: stored for stored in listed if stored.resumable}
+
+
+def _read(stored: Stored) -> SavedSnapshot:
+    return SavedSnapshot(epoch=stored.epoch, step=stored.step, _entries=stored.read(WEIGHTS))

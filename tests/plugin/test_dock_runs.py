@@ -1,0 +1,154 @@
+"""The dock's run folders, and painting while it trains."""
+
+import shutil
+
+import numpy as np
+import tifffile
+from helpers import add_blobs, blobs, button, dock_state, press, python, script, text_of
+from qtpy.QtWidgets import QSpinBox, QTreeWidget
+
+import livetrain as lt
+
+
+def saved_strokes(widget):
+    return tifffile.imread(widget.run_dir / "labels" / "plane.tif")
+
+
+def train_and_stop(qtbot, widget, eventually):
+    press(qtbot, widget, "Train")
+    eventually(lambda: widget.worker and widget.worker.status.epoch >= 2)
+    press(qtbot, widget, "Stop")
+    eventually(button(widget, "Continue").isEnabled)
+
+
+def test_painting_undo_and_new_data_are_saved_also_after_the_run(
+    qtbot, viewer, open_dock, eventually, runs
+):
+    add_blobs(viewer)
+    widget, strokes = open_dock(), viewer.layers["strokes"]
+    train_and_stop(qtbot, widget, eventually)
+    assert widget.run_dir.parent == runs
+    for change in (
+        lambda: strokes.paint((20, 20), 4),
+        strokes.undo,
+        strokes.redo,
+        lambda: setattr(strokes, "data", strokes.data[::-1].copy()),
+    ):
+        change()
+        assert not np.array_equal(saved_strokes(widget), strokes.data)
+        eventually(lambda: np.array_equal(saved_strokes(widget), strokes.data))
+
+    strokes.paint((60, 60), 5)
+    widget.parent().destroyOnClose()
+    widget._session._lane.drain()
+    assert saved_strokes(widget)[60, 60] == 5
+
+
+def test_a_label_painted_in_mid_run_is_learned(qtbot, viewer, open_dock, eventually):
+    truth = add_blobs(viewer)
+    widget, strokes = open_dock(), viewer.layers["strokes"]
+    every_class = strokes.data
+    strokes.data = np.where(every_class == 3, 0, every_class)
+    press(qtbot, widget, "Train")
+    eventually(lambda: "cells preview" in viewer.layers)
+    strokes.data = every_class
+    eventually(lambda: (viewer.layers["cells preview"].data == truth).mean() > 0.9)
+    assert [f for f in widget.worker.findings if f.severity != "info"] == []
+
+
+def test_the_command_line_predicts_what_the_dock_shows(
+    qtbot, viewer, open_dock, eventually, tmp_path
+):
+    add_blobs(viewer)
+    widget = open_dock()
+    train_and_stop(qtbot, widget, eventually)
+    last = widget.worker.preview(viewer.layers["cells"].data).result().output
+    eventually(lambda: np.array_equal(viewer.layers["cells preview"].data, last))
+    tifffile.imwrite(tmp_path / "cells.tif", viewer.layers["cells"].data)
+    python("-m", "livetrain", "predict", widget.run_dir, tmp_path, "--out", tmp_path / "out")
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out" / "cells.tif"), last)
+
+
+def test_continue_trains_the_same_network_further(qtbot, viewer, open_dock, eventually):
+    add_blobs(viewer)
+    widget = open_dock()
+    widget.findChild(QSpinBox).setValue(1)
+    press(qtbot, widget, "Train")
+    eventually(lambda: dock_state(widget) == "finished")
+    first, folder = widget.worker.history["loss"], widget.run_dir
+    press(qtbot, widget, "Continue")
+    eventually(lambda: "Finished · epoch 2 of 2" in text_of(widget))
+    assert widget.run_dir == folder
+    assert lt.load_run(folder).history["loss"].values[: len(first)] == first.values
+
+
+def test_a_killed_dock_comes_back_with_strokes_curves_findings_and_model(
+    qtbot, viewer, open_dock, eventually, runs
+):
+    script(
+        """
+        import os, napari, numpy as np, tifffile, livetrain as lt
+        from qtpy.QtWidgets import QApplication
+        from helpers import blobs, strokes_of
+
+        def until(condition):
+            while not condition():
+                QApplication.processEvents()
+
+        viewer = napari.Viewer()
+        images, truths = (np.stack(part) for part in zip(*map(blobs, range(3))))
+        viewer.add_image(images, name="stack", scale=(3, 2, 2))
+        strokes = viewer.add_labels(strokes_of(truths) * np.uint8([0, 1, 0])[:, None, None])
+        _, widget = viewer.window.add_plugin_dock_widget("livetrain", "Live training")
+        widget.train()
+        until(lambda: widget.worker)
+        widget.worker.submit(lambda: widget.worker.task.model.learner.head.bias.data.add_(1))
+        strokes.data_setitem((np.array([2]), np.array([5]), np.array([6])), 9)
+        until((widget.run_dir / "labels/plane-2.tif").exists)
+        until(lambda: (run := lt.load_run(widget.run_dir)).epoch >= 2 and run.findings)
+        os.kill(os.getpid(), 9)
+        """,
+        check=False,
+    )
+    (folder,) = runs.iterdir()
+    saved, widget = lt.load_run(folder), open_dock()
+    widget.open_run(folder)
+    eventually(lambda: "stack preview" in viewer.layers and dock_state(widget) == "paused")
+
+    image, _, strokes = viewer.layers
+    np.testing.assert_array_equal(image.data[1], blobs(1)[0])
+    assert (strokes.data[2, 5, 6], list(strokes.scale)) == (9, [3, 2, 2])
+    assert widget.worker.history["loss"] == saved.history["loss"]
+    assert "weights-changed" in widget.findChild(QTreeWidget).topLevelItem(0).text(1)
+    assert widget.worker.snapshot().state_dict()["values"].tolist() == [1, 2, 3, 9]
+    press(qtbot, widget, "Resume")
+    eventually(lambda: lt.load_run(folder).epoch > saved.epoch)
+
+
+def test_reopening_uses_the_open_image_and_spares_the_open_strokes(
+    qtbot, viewer, open_dock, eventually, tmp_path
+):
+    add_blobs(viewer)
+    widget = open_dock()
+    train_and_stop(qtbot, widget, eventually)
+    widget.open_run(tmp_path)
+    eventually(lambda: "is no run folder" in text_of(widget))
+    widget.open_run(shutil.copytree(widget.run_dir, tmp_path / "moved"))
+    eventually(lambda: dock_state(widget) == "paused" and len(viewer.layers) == 4)
+    assert [layer.name for layer in viewer.layers] == [
+        "cells",
+        "cells preview",
+        "strokes",
+        "strokes [1]",
+    ]
+
+
+def test_with_nowhere_to_save_the_dock_says_so_and_trains(
+    qtbot, viewer, open_dock, eventually, runs
+):
+    runs.parent.write_text("a file is in the way")
+    add_blobs(viewer)
+    widget = open_dock()
+    press(qtbot, widget, "Train")
+    eventually(lambda: "cells preview" in viewer.layers)
+    assert "not being saved" in text_of(widget)
