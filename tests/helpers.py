@@ -204,3 +204,21 @@ def add_blobs(viewer, **geometry):
 
 def dock_state(widget):
     return widget.worker and widget.worker.status.state
+
+
+def assert_same_run(a, b):
+    assert_same(state_of(a.task.model), state_of(b.task.model))
+    assert (dict(a.history), a.status.step) == (dict(b.history), b.status.step)
+
+
+def calling_at(task, step, call):
+    """Make a task call something at the start of its n-th step."""
+    original, gate = task.step, iter(range(1, step + 1))
+
+    def wrapped(batch):
+        if next(gate, None) == step:
+            call()
+        return original(batch)
+
+    task.step = wrapped
+    return task

@@ -1,10 +1,14 @@
 """What the faulty and the healthy programs are built from."""
 
+import random
 from contextlib import nullcontext
 
+import numpy as np
 import torch
 from helpers import batches, mlp
+from torch import nn
 from torch.nn import functional as F
+from torch.utils.data import DataLoader, TensorDataset
 
 import livetrain as lt
 
@@ -70,3 +74,38 @@ def registry():
         return add
 
     return programs, register
+
+
+def intricate_task(seed=0):
+    """A task whose every part has state: to resume it exactly, nothing may be forgotten."""
+    torch.manual_seed(seed), random.seed(seed), np.random.seed(seed)
+    model = nn.Sequential(
+        nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.Dropout(0.2), nn.Flatten(), nn.LazyLinear(2)
+    )
+    model[0].to(memory_format=torch.channels_last)
+    model.register_buffer("seen", torch.zeros(()), persistent=False)
+    temperature = nn.Parameter(torch.ones(()))
+    optimizer = torch.optim.AdamW([*model.parameters(), temperature], 0.01, fused=True)
+    schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [2, 5, 9], 0.7)
+    own = torch.Generator().manual_seed(7)
+    samples = TensorDataset(
+        torch.randn(12, 2, 5, 5, generator=own), torch.randn(12, 2, generator=own)
+    )
+    data = DataLoader(samples, 4, shuffle=True, generator=own)
+    noise = np.random.default_rng(3)
+
+    def step(batch):
+        model.seen += 1
+        x = batch[0] + random.random() + np.random.rand() + noise.random()
+        loss = F.mse_loss(model(x) * temperature, batch[1])
+        loss.backward()
+        if model.seen % 2 == 0:  # three steps an epoch, so gradients cross its end
+            optimizer.step()
+            optimizer.zero_grad()
+        return loss
+
+    def validate(model):
+        return {"loss": F.mse_loss(model(samples.tensors[0]), samples.tensors[1])}
+
+    state = {"schedule": schedule, "noise": noise}
+    return lt.Task(model, optimizer, data, step, None, validate, lambda _: schedule.step(), state)

@@ -95,6 +95,25 @@ def test_a_layer_resized_in_mid_epoch_survives_a_fault():
     assert_same(state_of(task.model), edited)
 
 
+def test_parameters_and_groups_outside_the_model_go_back_too():
+    def step(batch):
+        optimizer.zero_grad()
+        (task.model(batch[0]).square().mean() * temperature).backward()
+        optimizer.step()
+        if worker.status.step == 4:
+            optimizer.add_param_group({"params": [nn.Parameter(torch.ones(1))]})
+            raise KeyError
+
+    good, temperature = [], nn.Parameter(torch.ones(()))
+    task = make_task(on_epoch=lambda _: good.append(temperature.item()))
+    task.step, optimizer = step, task.optimizers["0"]
+    optimizer.add_param_group({"params": [temperature]})
+    with lt.TrainingWorker(task, on_fault="pause") as worker:
+        worker.start()
+        until_state(worker, "paused")
+    assert ([temperature.item()], len(optimizer.param_groups)) == (good, 2)
+
+
 def test_the_global_rng_is_left_alone_while_another_worker_lives():
     drawn = []
 

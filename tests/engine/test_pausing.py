@@ -203,8 +203,9 @@ def test_blocking_on_the_training_thread_raises(call):
 
 def test_waiting_when_idle_or_inside_a_hold_raises():
     with lt.TrainingWorker(make_task()) as worker:
-        with pytest.raises(lt.WouldDeadlock, match=r"start\(\)"):
-            worker.wait()
+        for call in (worker.wait, worker.submit(lambda: None).result):
+            with pytest.raises(lt.WouldDeadlock, match=r"start\(\)"):
+                call()
         worker.start()
         with worker.paused():
             for call in (worker.wait, worker.submit(lambda: None).result):
@@ -231,6 +232,19 @@ def test_no_pause_or_hold_is_granted_while_a_job_runs():
             worker.pause(timeout=0)
         with pytest.raises(lt.PauseTimeout), worker.paused(timeout=0):
             pass
+        gate.open()
+
+
+def test_no_pause_is_granted_while_the_thread_is_getting_ready():
+    gate = Gate()
+    slow = type("Slow", (), {"state_dict": gate, "load_state_dict": print})()
+    with lt.TrainingWorker(make_task(state={"slow": slow})) as worker:
+        worker.request_pause()
+        with worker.paused():
+            worker.start()
+            until_state(worker, "paused")
+        with pytest.raises(lt.PauseTimeout):
+            worker.pause(timeout=0)
         gate.open()
 
 

@@ -1,6 +1,7 @@
 import copy
 import threading
 import warnings
+from collections import UserDict
 from concurrent.futures import CancelledError, wait
 from dataclasses import dataclass
 
@@ -113,7 +114,7 @@ class Boxed:
 
 def test_outputs_are_ordinary_tensors_wherever_they_sit():
     with lt.TrainingWorker(make_task()) as worker:
-        output = worker.preview(X, predict=lambda m, x: {"a": [Boxed(m(x))]}).result().output
+        output = worker.preview(X, predict=lambda m, x: UserDict(a=[Boxed(m(x))])).result().output
     assert not output["a"][0].tensor.is_inference()
 
 
@@ -163,6 +164,8 @@ def vandalise(replica, _):
     replica[4].bias.detach().numpy()[:] = 9
     replica.double().train()
     replica[2] = nn.Tanh()
+    replica[1].eps = 5
+    replica.register_forward_hook(lambda *_: 0)
     raise KeyError("in predict")
 
 

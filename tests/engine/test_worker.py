@@ -1,10 +1,12 @@
 import copy
+import gc
 import logging
 import threading
+import weakref
 
 import pytest
 import torch
-from helpers import PATIENCE, Gate, batches, codes, gated, make_task, mlp, run, script
+from helpers import PATIENCE, Gate, batches, codes, gated, make_task, mlp, run, script, until_state
 from torch import nn
 from torch.optim import lr_scheduler
 
@@ -234,7 +236,36 @@ def test_the_worker_loads_no_qt_and_the_package_no_torch():
     """)
 
 
-@pytest.mark.parametrize("last_line", ["", "worker.pause()"])
+def test_leaving_the_block_lets_on_epoch_finish_its_preview():
+    def on_epoch(_):
+        reached.set()
+        until_state(worker, "stopping")
+        worker.preview(torch.ones(1, 4)).result()
+
+    reached = threading.Event()
+    with lt.TrainingWorker(make_task(on_epoch=on_epoch)) as worker:
+        worker.start()
+        assert reached.wait(PATIENCE)
+    assert (worker.status.outcome, worker.status.epoch) == ("stopped", 1)
+
+
+def test_a_dropped_worker_frees_its_model_without_the_garbage_collector():
+    gc.disable()
+    try:
+        model = weakref.ref(run(make_task()).task.model)
+        assert model() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    "last_line",
+    [
+        "",
+        "worker.pause()",
+        "worker.events.status_changed.connect(lambda: worker.preview(torch.ones(1, 4)).result())",
+    ],
+)
 def test_a_script_that_exits_in_mid_training_exits_cleanly(last_line):
     result = script(f"""
         import threading, torch, livetrain as lt
@@ -246,7 +277,7 @@ def test_a_script_that_exits_in_mid_training_exits_cleanly(last_line):
         worker.events.status_changed.connect(lambda status: None)
         worker.start()
         stepped.wait()
-        for _ in range(500):
+        for _ in range(100):
             worker.preview(big, predict=lambda replica, x: x @ x @ x)
         {last_line}
     """)

@@ -13,6 +13,7 @@ from helpers import assert_same, lines_of, marked_lines, mlp, run, state_of
 from programs import Rig, as_script, registry
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from livetrain._integrity import monitor
 
@@ -422,6 +423,51 @@ def nan_inside_a_closure(rig):
 
     rig.optimizer = torch.optim.LBFGS(rig.model.parameters())
     return lambda batch: rig.optimizer.step(closure)
+
+
+@faulty("non-finite", "torch refused", "log at")
+def nan_reaches_binary_cross_entropy(rig):
+    def step(batch):
+        logs = rig.model(batch[0]).log()  # <- made
+        return rig.update(F.binary_cross_entropy(logs.sigmoid(), torch.ones(6, 2)))
+
+    return step
+
+
+@faulty("inplace-write", "0.weight", "recomputed")
+def stepped_before_a_checkpointed_forward_is_recomputed(rig):
+    def step(batch):
+        out = checkpoint(rig.model, batch[0], use_reentrant=False)
+        rig.optimizer.zero_grad()
+        out[:, 0].sum().backward(retain_graph=True)
+        rig.optimizer.step()  # <- overwritten
+        out[:, 1].sum().backward()  # <- backward
+
+    return step
+
+
+@faulty("stale-gradient", "never cleared")
+def zero_grad_forgotten_with_create_graph(rig):
+    def step(batch):
+        with warnings.catch_warnings(action="ignore"):
+            rig.model(batch[0]).sum().backward(create_graph=True)
+        rig.optimizer.step()  # <- step
+
+    rig.use(nn.Linear(4, 2))
+    return step
+
+
+@faulty("no-update", "optimizer 'head'", script=False, epochs=9, severity="info")
+def one_of_two_optimizers_never_steps(rig):
+    body = torch.optim.Adam(rig.model[:4].parameters())
+    rig.optimizer = {"body": body, "head": torch.optim.SGD(rig.model[4].parameters())}
+
+    def step(batch):
+        rig.model.zero_grad()
+        rig.loss(batch).backward()
+        body.step()
+
+    return step
 
 
 @faulty("label-range", "hold 2, 5", "2 classes", "6 outputs")

@@ -521,6 +521,62 @@ def data_that_runs_the_model(rig):
 
 
 @healthy()
+def data_that_sets_up_each_epoch(rig):
+    batches = rig.data
+
+    class Episodes:
+        def __iter__(self):
+            nn.init.zeros_(rig.model.train()[4].bias)
+            return iter(batches)
+
+    rig.data, rig.keywords["on_epoch"] = Episodes(), lambda _: rig.model.eval()
+    return plain(rig)
+
+
+@healthy()
+def forward_mode_derivatives(rig):
+    net = rig.use(nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 2)))
+    return lambda batch: rig.update(torch.func.jvp(net, batch[:1], batch[:1])[1].square().mean())
+
+
+@healthy()
+def actor_that_waits_for_two_steps_of_its_critic(rig):
+    actor, critic = rig.use(nn.ModuleList([nn.Linear(4, 2), nn.Linear(4, 2)]))
+    rig.optimizer = for_actor, for_critic = [torch.optim.SGD(n.parameters()) for n in rig.model]
+    returns = []
+
+    def step(batch):
+        returns.append(actor(batch[0]).tanh().sum())
+        for_critic.zero_grad()
+        F.mse_loss(critic(batch[0]), batch[1]).backward(retain_graph=True)
+        for_critic.step()
+        if len(returns) == 2:
+            for_actor.zero_grad()
+            (returns.pop() + returns.pop()).backward()
+            for_actor.step()
+
+    return step
+
+
+@healthy()
+def mask_applied_through_data_at_each_forward(rig):
+    layer, mask = rig.use(nn.Linear(4, 4)), torch.ones(4, 4).tril()
+
+    def masked(x):
+        layer.weight.data *= mask
+        return layer(x)
+
+    return lambda batch: rig.update(masked(masked(masked(batch[0]))).square().mean())
+
+
+@healthy()
+def statistic_in_a_buffer_that_is_nan_at_times(rig):
+    rig.model.register_buffer("mean_of_nothing", torch.zeros(()), persistent=False)
+    rig.keywords["on_epoch"] = lambda _: rig.model.mean_of_nothing.fill_(torch.nan)
+    return plain(rig)
+
+
+@healthy()
 def data_loader_workers(rig):
     rig.data = DataLoader(rig.data, batch_size=None, shuffle=True, num_workers=1)
     return plain(rig)
@@ -548,6 +604,7 @@ def warnings_among(findings):
     return [str(finding) for finding in findings if finding.severity != "info"]
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 @pytest.mark.filterwarnings("ignore:The .grad attribute")  # torch.compile's own doing
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_no_warning_and_the_same_bits(name):

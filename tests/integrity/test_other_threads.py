@@ -289,6 +289,14 @@ def test_watched_threads_that_take_turns_are_healthy():
     assert (codes(guard), hooks_on(model)) == ([], [])
 
 
+def test_a_pool_job_that_ended_without_a_step_owns_nothing():
+    task = make_task()
+    with lt.watch(task.model) as guard, ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: task.model(X).sum().backward()).result()
+        task.step(batches()[0])
+    assert codes(guard) == []
+
+
 def test_a_watched_model_refuses_a_load_only_until_its_owner_has_stepped():
     task = make_task()
     with lt.watch(task.model) as guard:

@@ -21,6 +21,7 @@ from livetrain._control.findings import Finding, FindingLog, Severity, Site
 from livetrain._control.history import History, Series
 from livetrain._control.lane import EXIT_PATIENCE, Lane, at_exit
 from livetrain._control.records import EpochResult, Outcome, Preview, State, Status
+from livetrain._control.weak import weakly
 
 __all__ = [
     "EXIT_PATIENCE",
@@ -55,4 +56,5 @@ __all__ = [
     "WrongState",
     "at_exit",
     "files",
+    "weakly",
 ]

@@ -177,8 +177,6 @@ class Barrier:
 
     def wait(self, timeout: float | None) -> Status:
         with self._changed:
-            if self._state is State.IDLE:
-                raise WouldDeadlock("wait() on a worker that is idle. Call start() first.")
             if self._state is not State.FINISHED:
                 self.refuse_blocking("Waiting for the end of the run")
             if not self._changed.wait_for(lambda: self._state is State.FINISHED, timeout):
@@ -190,6 +188,8 @@ class Barrier:
     def refuse_blocking(self, what: str) -> None:
         """Raise if the training thread cannot go on while the caller waits for it."""
         self._refuse_on_trainer(what, "Do it from another thread; stop() is safe here.")
+        if self._state is State.IDLE:
+            raise WouldDeadlock(f"{what} while the worker is idle would hang. Call start() first.")
         if self.is_held_here:
             raise WouldDeadlock(
                 f"{what} inside paused() would never return, because the hold keeps the "
@@ -221,10 +221,10 @@ class Barrier:
     def take_over(self) -> None:
         """Wait out a hold that was granted while the worker was idle."""
         with self._changed:
+            self._busy = True  # with getting ready, until it first parks
             if self._holder is not None and self._state is State.PAUSING:
                 self._move_to(State.PAUSED)
             self._changed.wait_for(lambda: self._holder is None)
-            self._busy = True
 
     def is_wanted_at(self, boundary: Boundary) -> bool:
         """Whether some request asks the training thread to park at such a boundary."""

@@ -21,7 +21,7 @@ class ModelInUse(LivetrainError, RuntimeError):
     """An unfinished worker already trains one of these parameters."""
 
 
-class RunExists(LivetrainError, FileExistsError):
+class RunExists(LivetrainError):
     """The folder already holds a run, and ``resume=True`` was not given."""
 
 

@@ -4,6 +4,7 @@ import inspect
 import logging
 import threading
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -53,6 +54,8 @@ class Signal(Generic[T]):
         for listener, takes_argument in self._listeners:
             try:
                 listener(event) if takes_argument else listener()
+            except CancelledError:
+                pass  # it waited for a preview, which a newer one or the exit has cancelled
             except BaseException:
                 _logger.exception("The listener %r raised; training goes on", listener)
 

@@ -8,6 +8,8 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 
+Call = Callable[[], object]
+
 EXIT_PATIENCE = 30.0
 """Seconds that the interpreter waits at exit for a thread to leave the user's code."""
 
@@ -28,7 +30,7 @@ class Lane:
         self._name = name
         self._drops_at_exit = drops_at_exit
         self._changed = threading.Condition()
-        self._calls: deque[Callable[[], object]] = deque()
+        self._calls: deque[tuple[Call, Call]] = deque()
         self._thread: threading.Thread | None = None
         self._unfinished = 0
         self._serving = False
@@ -40,18 +42,15 @@ class Lane:
         """Whether the caller runs on this lane."""
         return threading.current_thread() is self._thread
 
-    def post(self, call: Callable[[], object]) -> None:
-        """Queue a call. Never blocks."""
+    def post(self, call: Call, if_dropped: Call = lambda: None) -> None:
+        """Queue a call. Never blocks. At exit, ``if_dropped`` may be called in its place."""
         with self._changed:
-            if _exiting.is_set():
+            if not _exiting.is_set() and self._ensure_thread():
+                self._calls.append((call, if_dropped))
+                self._unfinished += 1
+                self._changed.notify_all()
                 return
-            self._calls.append(call)
-            self._unfinished += 1
-            self._changed.notify_all()
-            if not self._serving:
-                self._serving = True
-                self._thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
-                self._thread.start()
+        if_dropped()
 
     def keep_warm(self, warm: bool) -> None:
         """Say whether the thread should outlive an empty queue, because more calls will come."""
@@ -74,6 +73,18 @@ class Lane:
             leaving.join()
         return True
 
+    def _ensure_thread(self) -> bool:
+        if not self._serving:
+            thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # from Python 3.12, no thread starts during exit
+                if threading.main_thread().is_alive():
+                    raise
+                return False
+            self._thread, self._serving = thread, True
+        return True
+
     def _is_drained(self) -> bool:
         return not self._unfinished and (self._warm or not self._serving)
 
@@ -90,32 +101,37 @@ class Lane:
                 self._serving = False
                 self._changed.notify_all()
                 return False
-            call = self._calls.popleft()
+            call, _ = self._calls.popleft()
         try:
             call()
         except BaseException:
             _logger.exception("A call on thread %r raised", self._name)
         return True
 
-    def _abandon(self) -> None:
+    def _wind_down(self) -> None:
         with self._changed:
-            if self._drops_at_exit:
-                self._unfinished -= len(self._calls)
+            dropped = list(self._calls) if self._drops_at_exit else []
+            self._unfinished -= len(dropped)
+            if dropped:
                 self._calls.clear()
         self.keep_warm(False)
-        self.drain(EXIT_PATIENCE)
+        for _, if_dropped in dropped:
+            if_dropped()
 
 
 def at_exit(step: Callable[[], None]) -> None:
-    """Run ``step`` at exit, once the lanes take no more calls and before they are drained."""
+    """Run ``step`` at exit, while the lanes still serve."""
     _exit_steps.append(step)
 
 
 @atexit.register
 def _finish() -> None:
     # A daemon thread that is busy in native code at exit aborts the process.
-    _exiting.set()
     for step in _exit_steps:
         step()
-    for lane in list(_lanes):
-        lane._abandon()
+    _exiting.set()
+    lanes = list(_lanes)
+    for lane in lanes:
+        lane._wind_down()
+    for lane in lanes:
+        lane.drain(EXIT_PATIENCE)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from livetrain._control import Barrier, Events, Finding, FindingLog, History, Lane
+from livetrain._control import Barrier, Events, Finding, FindingLog, History, Lane, weakly
 from livetrain._engine.archive import Archive
 from livetrain._engine.checkpoint import Checkpoint
 from livetrain._engine.keeper import Keeper
@@ -26,7 +26,7 @@ class Assembly:
         self.dispatcher = Lane("livetrain-events")
         self.events = Events(self.dispatcher)
         self.barrier = Barrier(self.events.status_changed._emit)
-        self.log = FindingLog(self.barrier.position, self._on_finding)
+        self.log = FindingLog(self.barrier.position, weakly(self._on_finding))
         self.guard = NoGuard()
         if options.guard != "off":
             self.guard = Guard(
@@ -38,7 +38,7 @@ class Assembly:
                 defined_at=task._defined_at,
             )
         self.shelf = Shelf(options.keep)
-        self.keeper = Keeper(task, self.barrier, self.guard, self.shelf, self._save_soon)
+        self.keeper = Keeper(task, self.barrier, self.guard, self.shelf, weakly(self._save_soon))
         self.previewer = Previewer(self.guard)
         self._archive: Archive | None = None
 

@@ -70,8 +70,8 @@ class Checkpoint:
     def nbytes(self) -> int:
         return size_of([dict(self.entries), *(self.rest[k] for k in ("gradients", "optimizers"))])
 
-    def check_fits(self, task: Task) -> None:
-        """Raise unless the task is built as it was at this checkpoint."""
+    def misfits(self, task: Task) -> list[str]:
+        """Name the parts in which the task is not built as it was at this checkpoint."""
         saved, live = self.weights, tensors_of(task.model)
         lazy = {name for name, tensor in live.items() if nn.parameter.is_lazy(tensor)}
         odd = sorted((saved.keys() ^ live.keys()) - lazy) + [
@@ -82,7 +82,10 @@ class Checkpoint:
         odd += (f"state[{n!r}]" for n in self.rest["state"].keys() ^ _stateful(task).keys())
         if self.rest["layout"] != _layout(task):
             odd.append(f"the optimizers ({self.rest['layout']}, now {_layout(task)})")
-        if odd:
+        return odd
+
+    def check_fits(self, task: Task) -> None:
+        if odd := self.misfits(task):
             raise BadInput(
                 f"The checkpoint of epoch {self.epoch} does not fit the task; they differ in "
                 f"{listing(odd)}. Build the task as it was then, or start a new run."
@@ -100,6 +103,8 @@ class Checkpoint:
         for name, parameter in (dict(model.named_parameters()) | outside).items():
             _set_gradient(parameter, rest["gradients"].get(name))
         set_modes(model, rest["modes"])
+        for name, optimizer in task.optimizers.items():  # drop the groups added since
+            del optimizer.param_groups[len(rest["layout"][name]) - 1 :]
         layout = _layout(task)
         for name, optimizer in task.optimizers.items():
             if layout[name] == rest["layout"][name]:

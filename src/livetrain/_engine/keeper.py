@@ -151,8 +151,8 @@ class Keeper:
         before, now = self.last_good.weights, self.latest._weights
         if any(not is_finite(now[n]) and (n not in before or is_finite(before[n])) for n in now):
             return  # the edit itself is the fault to come back from
-        if {n: t.shape for n, t in before.items()} != {n: t.shape for n, t in now.items()}:
-            self.mark_good()  # the old state no longer fits the model
+        if self.last_good.misfits(self._task):
+            self.mark_good()  # the old state no longer fits the task
         else:
             self.amend_last_good()
 

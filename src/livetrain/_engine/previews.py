@@ -44,7 +44,7 @@ class Previewer:
             if key is not None:
                 self._keyed[key] = future
             self._queued[future] = request
-            self.lane.post(partial(self._run, future, key))
+        self.lane.post(partial(self._run, future, key), if_dropped=future.cancel)
         if superseded:
             cancel(superseded)
         return future

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from livetrain._control import BadInput
 from livetrain._engine.cloning import clone_module, is_plain
@@ -55,12 +56,14 @@ class Factory:
     """The user's ``replica()``.
 
     Building a module draws from the global RNG. So it is called once, before training, and
-    again only if the replica no longer fits: after a ``predict`` or an edit changed layers.
+    again only after an edit has changed the model's layers. What a ``predict`` did to the
+    replica is undone by putting its modules' attributes back.
     """
 
     def __init__(self, make: Callable[[], nn.Module], model: nn.Module) -> None:
         self._make = make
         self._model = model
+        self._pristine: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
         rng = get_global_rng()
         self._renew()
         if is_alone():
@@ -70,10 +73,17 @@ class Factory:
         return self
 
     def build(self, weights: Weights) -> nn.Module:
-        layers = list(self._replica.modules())
-        if layers != self._layers or tensors_of(self._replica).keys() != weights.keys():
+        for table, content in self._pristine:
+            table.clear()
+            table.update(content)
+        if tensors_of(self._replica).keys() != weights.keys():
             self._renew()
-        return _fill(self._replica, weights)
+        replica = _fill(self._replica, weights)
+        if any(isinstance(module, LazyModuleMixin) for module in replica.modules()):
+            self._pristine = []  # lazy modules rebuild themselves in their first forward
+        elif not self._pristine:
+            self._pristine = _attribute_tables(replica)
+        return replica
 
     def _renew(self) -> None:
         with torch.inference_mode(False):
@@ -86,7 +96,15 @@ class Factory:
                 f"replica() returned a model that shares {listing(shared)} with the live one. "
                 "Build a new model in it."
             )
-        self._replica, self._layers = replica, list(replica.modules())
+        self._replica = replica
+        self._pristine = []
+
+
+def _attribute_tables(model: nn.Module) -> list[tuple[dict[Any, Any], dict[Any, Any]]]:
+    """Pair each module's attributes, hooks and registries with a copy of them."""
+    attributes = [vars(module) for module in model.modules()]
+    nested = [value for table in attributes for value in table.values() if isinstance(value, dict)]
+    return [(table, dict(table)) for table in attributes + nested]
 
 
 def _fill(replica: nn.Module, weights: Weights) -> nn.Module:

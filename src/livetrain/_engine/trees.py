@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections import UserDict
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +19,11 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     def visit(leaf: Any) -> Any:
         if isinstance(leaf, SimpleNamespace):
             return SimpleNamespace(**map_leaves(function, vars(leaf)))
+        if isinstance(leaf, dict | UserDict):  # a subclass, which torch takes for a leaf
+            mapping = copy.copy(leaf)
+            for key, value in leaf.items():
+                mapping[key] = map_leaves(function, value)
+            return mapping
         if not dataclasses.is_dataclass(leaf) or isinstance(leaf, type):
             return function(leaf)
         rebuilt = copy.copy(leaf)

@@ -150,6 +150,7 @@ class TrainingWorker:
         """Block until the training thread is parked, or the run has finished.
 
         On an idle worker it returns at once, and the run will park before its first step.
+        A run that is already paused in mid-epoch stays there.
 
         Raises
         ------
@@ -300,8 +301,8 @@ class TrainingWorker:
     def close(self) -> None:
         """Stop the run, cancel queued previews, and block until all threads have ended."""
         self.stop()
+        self._join(None)  # first, because `on_epoch` and listeners may still ask for previews
         self._parts.previewer.close()
-        self._join(None)
         self._parts.drain_lanes()
 
     def __enter__(self) -> Self:

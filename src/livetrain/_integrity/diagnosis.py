@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from livetrain._control import Finding, LivetrainError, Severity
-from livetrain._integrity import labels, overwrites
+from livetrain._integrity import labels, nonfinite, overwrites
 from livetrain._integrity.evidence import Evidence, Fault
 from livetrain._integrity.sites import Trail, at, frames_of, sites, trail_of
-from livetrain._integrity.tensors import tensors_in
+from livetrain._integrity.tensors import is_finite, tensors_in
 
 _ROOTS_IN = {"backward": "tensors", "grad": "outputs"}
+# How binary cross-entropy, distributions, multinomial and gradient clipping meet a NaN.
+_REFUSALS = ("should be between 0 and 1", "satisfy the constraint", "`nan`", "is non-finite")
 
 
 def diagnose(error: BaseException, evidence: Evidence) -> Finding | None:
@@ -20,9 +22,12 @@ def diagnose(error: BaseException, evidence: Evidence) -> Finding | None:
         return error.explain(evidence)
     if targets := labels.bad_targets_in(error):
         return targets.explain(evidence)
-    if not isinstance(error, RuntimeError):
+    if not isinstance(error, RuntimeError | ValueError):
         return None
     text = str(error)
+    if any(words in text for words in _REFUSALS) and (culprits := _non_finite_arguments(error)):
+        subject = f"torch refused a tensor with NaN or infinity{at(trail_of(error))}"
+        return nonfinite.fault(subject, culprits, trail_of(error)).explain(evidence)
     roots, backward = _failed_pass(error)
     if "modified by an inplace operation" in text:
         return overwrites.explain_overwrite(text, roots, backward, evidence)
@@ -48,6 +53,13 @@ def plain_exception(error: BaseException) -> Finding:
         hint="Mend the cause and train again. The model is back at its last good epoch.",
         sites=sites(raised=trail),
     )
+
+
+def _non_finite_arguments(error: BaseException) -> list[Tensor]:
+    """Return the non-finite tensors in the function that raised."""
+    frames = frames_of(error)
+    values = frames[0][0].f_locals.values() if frames else ()
+    return [tensor for tensor in tensors_in(values) if not is_finite(tensor)]
 
 
 def _failed_pass(error: BaseException) -> tuple[list[Tensor], Trail]:

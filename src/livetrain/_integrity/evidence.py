@@ -83,5 +83,10 @@ class Fault(LivetrainError):
         super().__init__(summary)
         self.explain = explain
 
+    @classmethod
+    def of(cls, finding: Finding) -> "Fault":
+        """Make the fault for a finding that no replay could add to."""
+        return cls(finding.message, lambda evidence: finding)
+
     def __reduce__(self) -> tuple[type[LivetrainError], Sequence[Any]]:
         return LivetrainError, self.args

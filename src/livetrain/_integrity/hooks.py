@@ -32,6 +32,8 @@ class Listener(Protocol):
 
     def on_forward(self, module: nn.Module) -> None: ...
 
+    def on_recompute(self, module: nn.Module) -> None: ...
+
     def around_backward(
         self, roots: list[Tensor], retains: bool
     ) -> AbstractContextManager[None] | None: ...
@@ -80,11 +82,11 @@ def _in_backward() -> bool:
 
 
 def _on_forward(module: nn.Module, args: object) -> None:
-    if torch.compiler.is_dynamo_compiling() or _in_backward():
+    if torch.compiler.is_dynamo_compiling():
         return
     module = module.__dict__.get("_orig_mod", module)  # all that is seen of a compiled module
     for listener in _listeners:
-        listener.on_forward(module)
+        listener.on_recompute(module) if _in_backward() else listener.on_forward(module)
 
 
 def _before_step(

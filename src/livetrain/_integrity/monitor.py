@@ -63,6 +63,14 @@ class Monitor:
             text = f"the {kind} optimizer" + (f" {name!r}" if len(optimizers) > 1 else "")
             self._optimizers.setdefault(optimizer, _Followed(text))
 
+    def never_stepped(self) -> list[str]:
+        """Name the optimizers that have not stepped once, though they have gradients."""
+        return [
+            followed.name
+            for optimizer, followed in self._optimizers.items()
+            if optimizer not in self.evidence.updates and gradients_of(parameters_of(optimizer))
+        ]
+
     def follows(self, optimizer: Optimizer) -> bool:
         return optimizer in self._optimizers or self._anatomy.is_trained_by(optimizer)
 
@@ -98,23 +106,30 @@ class Monitor:
         if torch.is_grad_enabled():
             self._modes_run.add(module.training)
 
+    def on_recompute(self, module: nn.Module) -> None:
+        if fault := overwrites.check_recomputed(module, self.tally.last_backward, self.evidence):
+            self._on_fault(fault)
+
     @contextmanager
     def around_backward(self, roots: list[Tensor], retains: bool) -> Iterator[None]:
         evidence, tally = self.evidence, self.tally
         tally.backwards += 1
         tally.last_backward = trail = trail_here()
         self._loss = [root.detach() for root in roots if root.numel() == 1]
-        for followed in self._optimizers.values():
-            if followed.applied:
-                followed.applied.before_backward()
+        if not tally.forwards:  # the forward hook sees nothing of a compiled model
+            self._modes_run.add(self._anatomy.model.training)
+        applied = [f.applied for f in self._optimizers.values() if f.applied]
+        for gradients in applied:
+            gradients.before_backward()
         # Only a graph that was retained can be used again without torch raising.
         if self._retained and overwrites.reaches_earlier_step(roots, evidence):
-            finding = overwrites.explain_reuse(roots, trail, evidence)
-            self._on_fault(Fault(finding.message, lambda _: finding))
+            self._on_fault(Fault.of(overwrites.explain_reuse(roots, trail, evidence)))
         self._retained |= retains
         if evidence.tracer:
             overwrites.trap_hidden_writes(roots, evidence.tracer)
         yield
+        for gradients in applied:
+            gradients.after_backward()
         if not tally.computed_any:
             tally.computed_any = any(p.grad is not None for p in self._anatomy.parameters.values())
 

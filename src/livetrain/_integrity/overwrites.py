@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
 from livetrain._control import Finding, Severity
@@ -87,7 +88,8 @@ def _overwrites(write: Write, saved: Saved, creator: Call) -> bool:
     if write.made_it:  # `weight.data = other` swaps the memory under a saved parameter
         return isinstance(saved.tensor, nn.Parameter)
     by_the_node_itself = write.call.next_node == saved.number + 1 and write.in_graph
-    return not by_the_node_itself and (not write.in_function or bool(saved.objection()))
+    is_harmless = write.in_function or write.is_idle  # unless torch itself objects
+    return not by_the_node_itself and (not is_harmless or bool(saved.objection()))
 
 
 def _report(saved: Saved, write: Write | None, backward: Trail, evidence: Evidence) -> Finding:
@@ -98,8 +100,8 @@ def _report(saved: Saved, write: Write | None, backward: Trail, evidence: Eviden
         stepped, written_at = write.call.in_optimizer, write.call.trail
         writer = "optimizer.step()" if stepped else ".data =" if write.made_it else write.call.op
     else:
-        written_at = _step_since(saved, evidence)
-        stepped = bool(written_at)
+        step = _step_since(saved.number, saved.tensor, evidence)
+        stepped, written_at = step is not None, step or ()
         writer = "optimizer.step()" if stepped else "an in-place write"
 
     subject = name or f"A tensor of shape {list(saved.tensor.shape)}"
@@ -115,24 +117,46 @@ def _report(saved: Saved, write: Write | None, backward: Trail, evidence: Eviden
     )
 
 
-def _step_since(saved: Saved, evidence: Evidence) -> Trail:
-    """Return the line of an optimizer step that has written this tensor since it was saved."""
-    storage = storage_of(saved.tensor)
+def _step_since(node_number: int, tensor: Tensor, evidence: Evidence) -> Trail | None:
+    """Return the line of an optimizer step that has written a tensor since a node was made."""
+    storage = storage_of(tensor)
     for update in evidence.updates.values():
-        holds_it = any(storage_of(parameter) is storage for parameter in update.parameters)
-        if holds_it and update.next_node > saved.number:
+        if update.next_node > node_number and any(
+            storage_of(p) is storage for p in update.parameters
+        ):
             return update.trail
-    return ()
+    return None
+
+
+def check_recomputed(module: nn.Module, backward: Trail, evidence: Evidence) -> Fault | None:
+    """Check a module that activation checkpointing runs again, which torch does not."""
+    node = torch._C._current_autograd_node()
+    if node is None:
+        return None
+    number = node._sequence_nr()
+    for parameter in module.parameters(recurse=False):
+        if (step := _step_since(number, parameter, evidence)) is not None:
+            finding = Finding(
+                code="inplace-write",
+                severity=Severity.ERROR,
+                message=f"{evidence.anatomy.name_of(parameter)} was overwritten by optimizer.step()"
+                f"{at(step)}, before the backward{at(backward)} recomputed its forward.",
+                hint=_STEPPED_EARLY,
+                sites=sites(overwritten=step, backward=backward),
+            )
+            return Fault.of(finding)
+    return None
 
 
 def reaches_earlier_step(roots: Sequence[Tensor], evidence: Evidence) -> bool:
-    """Whether backward would reach the model's parameters through an earlier step's graph."""
+    """Whether backward would reach, through an earlier step's graph, a weight stepped since."""
     return any(
-        hasattr(child, "variable") and evidence.anatomy.has(child.variable)
+        evidence.anatomy.has(child.variable)
+        and _step_since(node._sequence_nr(), child.variable, evidence) is not None
         for node in nodes_behind(roots)
         if node._sequence_nr() in evidence.earlier_nodes
         for child, _ in node.next_functions
-        if child
+        if child and hasattr(child, "variable")
     )
 
 

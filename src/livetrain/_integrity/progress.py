@@ -94,6 +94,15 @@ class Tally:
         )
 
 
+def idle_optimizer(name: str, steps: int) -> Finding:
+    return Finding(
+        code="no-update",
+        severity=Severity.INFO,
+        message=f"In {steps} steps {name} has not stepped once, though it has gradients.",
+        hint=f"Unless it is meant to start later, call step() on {name}.",
+    )
+
+
 class SpikeDetector:
     """Notices one loss jumping far above its recent range."""
 

@@ -26,7 +26,9 @@ class AppliedGradients:
         self._kept = [(p, weakref.ref(p.grad)) for p in parameters if p.grad is not None]
         self._was_nonzero: list[Tensor] = []
         self._saw_backward = False
-        probe = min(gradients_of(p for p, _ in self._kept), key=torch.numel, default=None)
+        # The gradient of a lone bias may well repeat, as it does under an L1 loss.
+        gradients = gradients_of(p for p, _ in self._kept)
+        probe = min(gradients, key=lambda g: (g.numel() < 8, g.numel()), default=None)
         self._probe = (weakref.ref(probe), probe.detach().clone()) if probe is not None else None
 
     def before_backward(self) -> None:
@@ -35,6 +37,10 @@ class AppliedGradients:
             probes = sorted(gradients_of(survivors), key=torch.numel)[:_PROBES]
             # Left on the device: most often a later zero_grad() makes the answer moot.
             self._was_nonzero.append(torch.stack([_is_nonzero(g, probes[0]) for g in probes]).any())
+
+    def after_backward(self) -> None:
+        """Follow a gradient that backward added to out of place, as with ``create_graph``."""
+        self._kept = [(p, weakref.ref(p.grad)) for p, _ in self._kept if p.grad is not None]
 
     def uncleared(self) -> list[Tensor]:
         """Return the parameters whose gradients still hold what was applied."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage, nn
+from torch._subclasses.fake_tensor import is_fake
 
 Weights = Mapping[str, Tensor]
 
@@ -58,6 +59,8 @@ def is_finite(tensor: Tensor) -> bool:
         return True
     if tensor.is_meta or tensor.is_nested or tensor.element_size() == 1:
         return True  # no values, or a kind that torch cannot sum
+    if tensor._is_zerotensor() or is_fake(tensor):
+        return True  # no memory: forward-mode AD and torch.export make these
     values = dense_values(tensor)
     return math.isfinite(values.sum().item()) or bool(values.isfinite().all())
 

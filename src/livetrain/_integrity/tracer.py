@@ -18,7 +18,7 @@ from livetrain._integrity import graph
 from livetrain._integrity.dispatch import ThreadMode, name_of, written_by
 from livetrain._integrity.regions import Region
 from livetrain._integrity.sites import Trail, trail_here
-from livetrain._integrity.tensors import has_nan, is_finite, storage_of, tensors_in
+from livetrain._integrity.tensors import has_nan, is_finite, same_bits, storage_of, tensors_in
 
 _KEPT_CALLS = 100_000
 _KEPT_WRITES = 16
@@ -49,6 +49,7 @@ class Write:
     made_it: bool  # the op allocated the storage
     in_graph: bool  # autograd recorded the op
     in_function: bool  # inside the forward of an autograd.Function
+    is_idle: bool  # it changed no bit, like a mask applied once more
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ class Tracer(ThreadMode):
         self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if not isinstance(func, OpOverload):
+        if not isinstance(func, OpOverload) or torch.compiler.is_exporting():
             return func(*args, **kwargs)
         call = self._record_call(func)
         inputs = list(tensors_in([args, list(kwargs.values())]))
@@ -131,12 +132,15 @@ class Tracer(ThreadMode):
         written = list(written_by(func, args, kwargs))
         overwritten = [] if call.op.startswith(("copy_", "fill_")) else written
         was_bad = [tensor for tensor in overwritten if not is_finite(tensor)]
+        in_graph = uses_graph and torch.is_grad_enabled()
+        may_hide = not (uses_graph or call.in_backward or call.in_optimizer)
+        before = [tensor.clone() for tensor in written] if may_hide else []
         result = func(*args, **kwargs)
         made = [] if written else list(tensors_in([result]))
 
-        in_graph = uses_graph and torch.is_grad_enabled()
+        is_idle = bool(before) and all(map(same_bits, before, written))
         for tensor in written + made:
-            self._record_write(tensor, call, made_it=not written, in_graph=in_graph)
+            self._record_write(tensor, call, not written, in_graph, is_idle)
         if call.op == "_local_scalar_dense":
             self.last_bad_number = self.origin_of(inputs[0]) or self.last_bad_number
         elif not call.op.startswith(_UNINITIALISED):
@@ -156,12 +160,14 @@ class Tracer(ThreadMode):
         self._forward.append(call)
         return call
 
-    def _record_write(self, tensor: Tensor, call: Call, *, made_it: bool, in_graph: bool) -> None:
+    def _record_write(
+        self, tensor: Tensor, call: Call, made_it: bool, in_graph: bool, is_idle: bool
+    ) -> None:
         storage = storage_of(tensor)
         if storage is None or tensor.is_nested or (made_it and storage in self._writes):
             return
         in_function = not torch._C._is_fwd_grad_enabled()
-        write = Write(call, Region.of(tensor), made_it, in_graph, in_function)
+        write = Write(call, Region.of(tensor), made_it, in_graph, in_function, is_idle)
         self._writes.setdefault(storage, deque(maxlen=_KEPT_WRITES)).append(write)
 
     def _trace_values(

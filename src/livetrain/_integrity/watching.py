@@ -1,5 +1,6 @@
 """The guard for a plain script, which has no worker."""
 
+import sys
 import threading
 import weakref
 from collections.abc import Iterator
@@ -14,12 +15,13 @@ from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves
 
 from livetrain._control import BadInput, Finding, FindingLog, WrongState
-from livetrain._integrity import access, graph, hooks
-from livetrain._integrity.anatomy import Anatomy, parameters_of
+from livetrain._integrity import access, graph, hooks, nonfinite
+from livetrain._integrity.anatomy import Anatomy, gradients_of, parameters_of
 from livetrain._integrity.diagnosis import diagnose
 from livetrain._integrity.evidence import Evidence, Fault
 from livetrain._integrity.monitor import Monitor
-from livetrain._integrity.tensors import tensors_in
+from livetrain._integrity.sites import trail_here
+from livetrain._integrity.tensors import is_finite, tensors_in
 from livetrain._integrity.tracer import Tracer
 
 _ONE_EACH = (
@@ -35,18 +37,21 @@ class _Graph:
 class _Claim:
     """A thread's ownership of the model, from a forward with gradients to its step."""
 
-    def __init__(self) -> None:
+    def __init__(self, anatomy: Anatomy) -> None:
+        self._anatomy = anatomy
         self.thread = threading.current_thread()
         self.graphs: weakref.WeakSet[_Graph] = weakref.WeakSet()
         self.open_forwards = 0
-        self.has_gradients = False
+        self.ran_backward = False
 
     @property
     def stands(self) -> bool:
         """False once no step can follow, as after an evaluation that forgot ``no_grad``."""
-        return self.thread.is_alive() and bool(
-            self.open_forwards or self.has_gradients or self.graphs
-        )
+        frame = sys._current_frames().get(self.thread.ident or 0)
+        if frame is None or not trail_here(frame):  # it has ended, or is idle in its pool
+            return False
+        has_gradients = self.ran_backward and gradients_of(self._anatomy.parameters.values())
+        return bool(self.open_forwards or has_gradients or self.graphs)
 
 
 class Watch:
@@ -101,6 +106,11 @@ class Watch:
         ):
             self._log.report(finding)
         self._monitor.check_labels()
+        # With no optimizer there has been no step at which to look at the loss.
+        if not held and (bad := [t for t in self._monitor.forget_loss() if not is_finite(t)]):
+            self._on_fault(
+                nonfinite.fault(f"The loss is {bad[0].item()}", bad, tally.last_backward)
+            )
 
     def _explain(self, error: BaseException) -> None:
         if getattr(error, "_livetrain_explained_by", None) == id(self):
@@ -138,12 +148,16 @@ class Watch:
         with self._lock:
             rival = self._rival()
             if not rival and torch.is_grad_enabled():
-                self._claim = claim = self._own_claim() or _Claim()
+                self._claim = claim = self._own_claim() or _Claim(self._anatomy)
                 claim.open_forwards += 1
                 self._start_step()
                 self._monitor.on_forward(module)
         if rival:
             access.report_foreign_forward(self._log, self._anatomy, rival.thread.name, _ONE_EACH)
+
+    def on_recompute(self, module: nn.Module) -> None:
+        if id(module) in self._anatomy.stateful:
+            self._monitor.on_recompute(module)
 
     def _start_step(self) -> None:
         """Move the line between this step's graph and earlier ones.
@@ -189,7 +203,9 @@ class Watch:
                 self._claim = None
             raise
         if claim := self._own_claim():
-            claim.has_gradients = True
+            claim.ran_backward = True
+            if not retains:
+                claim.graphs.clear()
 
     def around_backward(
         self, roots: list[Tensor], retains: bool

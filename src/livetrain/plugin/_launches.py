@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import platformdirs
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, State
 from livetrain._imaging import Example, classes_of, pair, read_example
 from livetrain.plugin._planes import Planes
 from livetrain.plugin._reopening import Reopened
@@ -39,6 +39,10 @@ class Launch:
     folder: Path | None
     strokes: Strokes | None
     news: list[News] = field(default_factory=list)
+
+    @property
+    def is_live(self) -> bool:
+        return self.worker.status.state is not State.FINISHED
 
 
 def runs_folder() -> Path:

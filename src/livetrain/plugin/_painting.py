@@ -4,6 +4,7 @@ import time
 
 from napari.layers import Image, Labels
 
+from livetrain.plugin._launches import Launch
 from livetrain.plugin._planes import Planes
 from livetrain.plugin._session import Session
 
@@ -17,8 +18,9 @@ class PaintWatcher:
     So an event only marks the layers, and the session finds out what has changed.
     """
 
-    def __init__(self, session: Session, image: Image, labels: Labels) -> None:
+    def __init__(self, session: Session, launch: Launch, image: Image, labels: Labels) -> None:
         self._session = session
+        self._launch = launch
         self._layers = image, labels
         self._is_marked = True  # there may be strokes from while the run was getting ready
         self._last = 0.0
@@ -37,7 +39,7 @@ class PaintWatcher:
         if was_marked:
             self._last = time.monotonic()
             image, labels = map(Planes.of, self._layers)
-            self._session.painted((image, labels))
+            self._session.painted(self._launch, (image, labels))
         return was_marked
 
     def close(self) -> None:

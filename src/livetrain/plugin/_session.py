@@ -5,15 +5,11 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from livetrain._control import Lane, State
+from livetrain._control import Lane
 from livetrain.plugin import _launches as launches
 from livetrain.plugin._launches import Launch, News, Pair
-from livetrain.plugin._strokes import Strokes
-
-if TYPE_CHECKING:
-    from livetrain import TrainingWorker
 
 
 class Session:
@@ -24,19 +20,16 @@ class Session:
     """
 
     def __init__(self) -> None:
-        self.worker: TrainingWorker | None = None
-        self.folder: Path | None = None
+        self.current: Launch | None = None
         self._lane = Lane("livetrain-dock", drops_at_exit=False)  # it may hold the last strokes
         self._lock = threading.Lock()
         self._ticket: object | None = None  # of the launch that is wanted
         self._news: deque[News] = deque()
-        self._strokes: Strokes | None = None
         self._is_reading = False
 
     @property
     def is_busy(self) -> bool:
-        launching, worker = self._ticket is not None, self.worker
-        return launching or (worker is not None and worker.status.state is not State.FINISHED)
+        return self._ticket is not None or (self.current is not None and self.current.is_live)
 
     def take_news(self) -> list[News]:
         return [self._news.popleft() for _ in range(len(self._news))]
@@ -49,8 +42,11 @@ class Session:
 
     def go_on(self, epochs: int | None) -> None:
         """Train the finished run further."""
-        assert self.folder
-        self._launch(partial(launches.continued_run, self.folder, self._strokes, epochs))
+        assert self.current
+        assert self.current.folder
+        self._launch(
+            partial(launches.continued_run, self.current.folder, self.current.strokes, epochs)
+        )
 
     def reopen(self, folder: Path) -> None:
         """Bring a run back, paused."""
@@ -61,17 +57,17 @@ class Session:
         """Whether the last call of `painted` is still at work."""
         return self._is_reading
 
-    def painted(self, layers: Pair) -> None:
-        """Save the layers' strokes, and hand them to the worker."""
+    def painted(self, launch: Launch, layers: Pair) -> None:
+        """Save the strokes of a run's layers, and hand them to its worker."""
         self._is_reading = True
-        self._lane.post(partial(self._reporting, partial(self._follow, layers, self._strokes)))
+        self._lane.post(partial(self._reporting, partial(self._follow, launch, layers)))
 
     def stop(self) -> None:
         """Stop the worker, and call off a launch."""
         with self._lock:
             self._ticket = None
-            if self.worker:
-                self.worker.stop()
+            if self.current:
+                self.current.worker.stop()
 
     def _launch(self, build: Callable[[], Launch]) -> None:
         self._ticket = ticket = object()
@@ -93,21 +89,19 @@ class Session:
             if wanted := self._ticket is ticket:
                 worker.start()
                 self._news.extend(launch.news)
-                self.worker, self.folder, self._strokes = worker, launch.folder, launch.strokes
+                self.current = launch
         if not wanted:
             worker.stop()
 
-    def _follow(self, layers: Pair, strokes: Strokes | None) -> None:
-        try:
-            if strokes is None or strokes is not self._strokes:  # they belong to an earlier run
-                return
-            changed = strokes.read(*layers)
-            self._reporting(partial(launches.save_strokes, strokes, self.folder))
-            if changed and self.worker and self.worker.status.state is not State.FINISHED:
-                from livetrain.segmentation._training import teach
+    def _follow(self, launch: Launch, layers: Pair) -> None:
+        from livetrain.segmentation._training import teach
 
-                if new := teach(self.worker, strokes.examples):
-                    self._news.append(f"Now also learning label {', '.join(map(str, new))}.")
+        try:
+            assert launch.strokes
+            launch.strokes.read(*layers)
+            self._reporting(partial(launches.save_strokes, launch.strokes, launch.folder))
+            if launch.is_live and (new := teach(launch.worker, launch.strokes.examples)):
+                self._news.append(f"Now also learning label {', '.join(map(str, new))}.")
         finally:
             self._is_reading = False
 

@@ -33,8 +33,8 @@ class Strokes:
         """The planes in the order of their files, as the command line would read them."""
         return [self.planes[index] for index in sorted(self.planes, key=_file_name)]
 
-    def read(self, image: Planes, labels: Planes) -> bool:
-        """Copy the planes that have changed in the layers; return whether any has."""
+    def read(self, image: Planes, labels: Planes) -> None:
+        """Copy the planes that have changed in the layers."""
         check_pair(image, labels)
         same_image = self._image_data is None or self._image_data is image.data
         indices = list(np.ndindex(labels.shape[:-2]))
@@ -46,9 +46,7 @@ class Strokes:
             else:
                 where = f"slice {', '.join(map(str, index))} of " if index else ""
                 planes[index] = Example.of(image.read(index), plane, f"{where}{image.name!r}")
-        changed = planes != self.planes
         self.planes, self._image_data = planes, image.data
-        return changed
 
     def save(self, run: Path) -> None:
         """Bring the run folder's copies up to date."""

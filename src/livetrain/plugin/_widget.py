@@ -14,7 +14,7 @@ from qtpy.QtWidgets import QFileDialog, QSizePolicy, QVBoxLayout, QWidget
 
 from livetrain._control import BadInput, LivetrainError
 from livetrain.plugin._form import Form
-from livetrain.plugin._launches import runs_folder
+from livetrain.plugin._launches import Launch, runs_folder
 from livetrain.plugin._painting import PaintWatcher
 from livetrain.plugin._planes import Planes, check_pair
 from livetrain.plugin._preview import PreviewFollower, geometry_of
@@ -75,12 +75,12 @@ class LiveTraining(QWidget):
     @property
     def worker(self) -> "TrainingWorker | None":
         """The current or last run's worker. It appears a moment after Train is pressed."""
-        return self._session.worker
+        return self._session.current.worker if self._session.current else None
 
     @property
     def run_dir(self) -> Path | None:
         """The folder of the current or last run."""
-        return self._session.folder
+        return self._session.current.folder if self._session.current else None
 
     def train(self) -> None:
         """Do what the Train button does."""
@@ -155,7 +155,7 @@ class LiveTraining(QWidget):
         self._timer.start()
 
     def _poll(self) -> None:
-        worker = self.worker  # before the news, which comes with it
+        launch = self._session.current  # before the news, which comes with it
         for news in self._session.take_news():
             if isinstance(news, Reopened):
                 self._show_reopened(news)
@@ -164,8 +164,8 @@ class LiveTraining(QWidget):
                 self._guide()
             else:
                 self._form.say(news)
-        if worker and worker is not self._panel.worker:
-            self._show(worker)
+        if launch and launch.worker is not self._panel.worker:
+            self._show(launch)
         if self._watcher and self._watcher.poll() and self.run_dir:
             self._form.complain("")  # the session says so again if the problem is still there
         try:
@@ -181,15 +181,15 @@ class LiveTraining(QWidget):
         if labels is not None:
             self._form.labels.pick(labels)
 
-    def _show(self, worker: "TrainingWorker") -> None:
+    def _show(self, launch: Launch) -> None:
         assert self._next_layers
         self._untie()
         image, labels = self._layers = self._next_layers
-        self._panel.set_worker(worker)
-        self._follower = PreviewFollower(self._viewer, worker, image, labels)
+        self._panel.set_worker(launch.worker)
+        self._follower = PreviewFollower(self._viewer, launch.worker, image, labels)
         self._ties.callback(self._follower.cancel)
         if labels is not None:
-            self._watcher = PaintWatcher(self._session, image, labels)
+            self._watcher = PaintWatcher(self._session, launch, image, labels)
             self._ties.callback(self._watcher.close)
         self._form.say("The first preview comes after one epoch.")
 

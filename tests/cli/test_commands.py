@@ -1,0 +1,149 @@
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from helpers import assert_same, blobs, python, script
+from PIL import Image
+
+import livetrain as lt
+from livetrain._cli import main
+from livetrain.segmentation import load_model, predict
+
+VALUES = np.array([0, 40, 255], np.uint8)
+
+
+@pytest.fixture
+def livetrain(monkeypatch, capsys):
+    """Run a command in this process; return its exit status and its output."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["livetrain", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def data(tmp_path):
+    folders = images, masks = tmp_path / "my images", tmp_path / "masks"
+    for folder in folders:
+        folder.mkdir()
+    for seed in range(9):
+        image, truth = blobs(seed)
+        tifffile.imwrite(images / f"[é] {seed}.tif", image)
+        if seed < 8:
+            Image.fromarray(VALUES[truth]).save(masks / f"[é] {seed}_mask.png")
+    return folders
+
+
+def test_train_predict_and_evaluate(livetrain, data, tmp_path):
+    run, out = tmp_path / "run", tmp_path / "out"
+    status, printed, notes = livetrain("train", *data, "--run", run, "--epochs", 3)
+    assert status == 0
+    assert "7 images and validating on 1" in printed
+    assert "left out: [é] 8.tif" in notes
+    saved = lt.load_run(run)
+    assert saved.best_epoch == 1 + np.argmax(saved.history["val/iou"].values)
+    assert_same(load_model(run).state_dict(), saved.snapshot("best").state_dict())
+
+    (data[0] / "broken.png").write_text("not a picture")
+    status, _, notes = livetrain("predict", run, data[0], "--out", out)
+    assert (status, "broken.png cannot be read" in notes, len(list(out.iterdir()))) == (2, True, 9)
+    assert (tifffile.imread(out / "[é] 8.tif") == VALUES[blobs(8)[1]]).mean() > 0.9
+
+    scores = json.loads(livetrain("evaluate", run, *data, "--json")[1])
+    pairs = [(tifffile.imread(out / f"[é] {s}.tif") == 40, blobs(s)[1] == 1) for s in range(8)]
+    iou = np.mean([(a & b).sum() / (a | b).sum() for a, b in pairs])
+    assert (scores["images"], scores["iou"]["40"]) == (8, pytest.approx(iou))
+
+    status, _, notes = livetrain("predict", run, data[0], "--out", data[0])
+    assert (status, "would overwrite" in notes) == (2, True)
+    status, _, notes = livetrain("train", *data, "--run", run)
+    assert (status, "livetrain resume" in notes) == (2, True)
+
+
+def test_fine_tuning_grows_the_head_and_keeps_what_it_knew(livetrain, tmp_path):
+    image, truth = blobs()
+    for name, pixels in {"image": image, "two": np.minimum(truth, 1), "three": truth}.items():
+        tifffile.imwrite(tmp_path / f"{name}.tif", pixels)
+
+    def train(labels, run, *more):
+        return livetrain("train", tmp_path / "image.tif", tmp_path / labels, "--run", run, *more)
+
+    old, grown, tuned = (tmp_path / name for name in ("old", "grown", "tuned"))
+    train("two.tif", old, "--epochs", 2)
+    assert "new classes: [2]" in train("three.tif", grown, "--epochs", 0, "--from", old)[2]
+    assert load_model(grown).classes == [0, 1, 2]
+    np.testing.assert_array_equal(
+        predict(load_model(grown), image), predict(load_model(old), image)
+    )
+    train("three.tif", tuned, "--epochs", 3, "--from", old)
+    assert (predict(load_model(tuned), image) == truth).mean() > 0.9
+
+
+def test_a_budget_in_seconds_ends_the_run_and_stays_spent(livetrain, data, tmp_path):
+    assert livetrain("train", *data, "--run", tmp_path / "run", "--seconds", 1e-3)[0] == 0
+    assert livetrain("resume", tmp_path / "run")[0] == 0
+    assert lt.load_run(tmp_path / "run").step == 48
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signalled_run_resumes_to_the_same_model(livetrain, data, tmp_path, number):
+    command = ["train", *data, "--threads", 1, "--seed", 5, "--run"]
+    arguments = [sys.executable, "-m", "livetrain", *map(str, command), tmp_path / "a"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        assert any(line.startswith(b"epoch 1") for line in process.stdout)
+        process.send_signal(number)
+        rest = process.stdout.read().decode()
+    if number != signal.SIGKILL:
+        assert (process.returncode, "livetrain resume" in rest) == (0, True), rest
+    epochs = lt.load_run(tmp_path / "a").epoch + 1
+    assert livetrain("resume", tmp_path / "a", "--epochs", epochs)[0] == 0
+    livetrain(*command, tmp_path / "b", "--epochs", epochs)
+    a, b = lt.load_run(tmp_path / "a"), lt.load_run(tmp_path / "b")
+    assert_same(a.snapshot().state_dict(), b.snapshot().state_dict())
+    assert dict(a.history) == dict(b.history)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("train nowhere masks --run run", "nowhere does not exist"),
+        ("train masks . --run run", "holds no TIFF"),
+        ("train IMAGES masks --run run --epochs 1 --seconds 1", "not both"),
+        ("train IMAGES masks --run run --seconds nan", "no length of time"),
+        ("train IMAGES masks --run run --device abacus", "'abacus' cannot be used"),
+        ("train IMAGES masks --run run --from masks", "no run folder"),
+        ("train IMAGES IMAGES --run run", "No file in"),
+        ("resume masks", "no run folder"),
+        ("predict run IMAGES --out out", "no run folder"),
+    ],
+)
+def test_bad_input_exits_2_and_leaves_nothing(
+    livetrain, data, tmp_path, monkeypatch, arguments, cause
+):
+    monkeypatch.chdir(tmp_path)
+    status, _, notes = livetrain(
+        *(data[0] if word == "IMAGES" else word for word in arguments.split())
+    )
+    assert (status, cause in notes) == (2, True), notes
+    assert set(tmp_path.iterdir()) == set(data)
+
+
+def test_a_run_of_another_program_is_no_recipe(livetrain, tmp_path):
+    model = torch.nn.Linear(1, 1)
+    task = lt.Task(model, torch.optim.SGD(model.parameters()), [1], print)
+    lt.TrainingWorker(task, run_dir=tmp_path).close()
+    assert "own recipe" in livetrain("resume", tmp_path)[2]
+
+
+def test_help_imports_nothing_heavy():
+    assert "--sparse" in python("-m", "livetrain", "train", "--help").stdout
+    script("import livetrain._cli; assert not {'numpy', 'torch'} & set(sys.modules)")

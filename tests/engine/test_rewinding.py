@@ -1,0 +1,115 @@
+import threading
+
+import pytest
+from helpers import (
+    assert_same,
+    assert_same_run,
+    calling_at,
+    codes,
+    make_task,
+    run,
+    state_of,
+    until_state,
+)
+from programs import intricate_task
+from torch import nn
+
+import livetrain as lt
+from livetrain._engine import shelf
+
+
+@pytest.fixture(params=["in memory", "in a folder"])
+def run_dir(request, tmp_path):
+    return tmp_path if request.param == "in a folder" else None
+
+
+@pytest.mark.parametrize("at", ["epoch", "step"])
+def test_a_rewound_run_ends_like_one_that_never_was(run_dir, at):
+    straight = run(intricate_task(), 7)
+    task = calling_at(intricate_task(), 17, lambda: worker.request_pause(at=at))
+    with lt.TrainingWorker(task, 7, run_dir=run_dir) as worker:
+        worker.start()
+        until_state(worker, "paused")
+        worker._parts.drain_lanes()
+        worker.rewind(3)
+        assert worker.status == lt.Status(state="paused", epoch=3, step=9)
+        assert (worker.checkpoints, worker.snapshot().step) == ((1, 2, 3), 9)
+        assert worker.history["val/loss"].steps == (3, 6, 9)
+        worker.resume()
+        worker.wait()
+    assert_same_run(worker, straight)
+    assert codes(worker) == []
+    assert not run_dir or dict(lt.load_run(run_dir).history) == dict(straight.history)
+
+
+def test_a_running_worker_trains_on_after_a_rewind(run_dir):
+    epochs, reached = [], threading.Semaphore(0)
+    task = make_task(on_epoch=lambda result: (epochs.append(result.epoch), reached.release()))
+    with lt.TrainingWorker(task, run_dir=run_dir) as worker:
+        worker.start()
+        reached.acquire()
+        worker.rewind(0)
+        worker.pause()
+    assert epochs.count(1) == 2
+
+
+def test_a_rewind_is_what_a_later_resume_finds(tmp_path):
+    with lt.TrainingWorker(
+        make_task(on_epoch=lambda r: r.epoch == 5 and worker.request_pause()), run_dir=tmp_path
+    ) as worker:
+        worker.start()
+        until_state(worker, "paused")
+        worker._parts.drain_lanes()
+        worker.rewind(2)
+    saved = lt.load_run(tmp_path)
+    assert (saved.checkpoints, len(saved.history["loss"])) == ((0, 1, 2), 6)
+
+
+def test_a_finished_worker_can_go_back_to_its_best_epoch(run_dir):
+    weights, scores = [], iter([1, 9, *[2] * 58])
+    task = make_task(
+        validate=lambda model: weights.append(state_of(model)) or {"iou": next(scores)}
+    )
+    worker = run(task, 60, run_dir=run_dir, best=("val/iou", "max"))
+    worker.rewind(2)
+    assert_same(state_of(task.model), weights[1])
+    if run_dir:
+        assert (lt.load_run(run_dir).epoch, lt.load_run(run_dir).best_epoch) == (60, 2)
+        assert_same(lt.load_run(run_dir).snapshot("best").state_dict(), weights[1])
+
+
+def test_a_rewind_that_cannot_work_changes_nothing():
+    worker = run(make_task(), 2)
+    with pytest.raises(lt.BadInput, match=r"\[0, 1, 2\]"):
+        worker.rewind(7)
+    with worker.paused(edit=True):
+        worker.task.model[4] = nn.Linear(8, 3)
+    with pytest.raises(lt.BadInput, match=r"4\.weight"):
+        worker.rewind(1)
+    assert (worker.checkpoints, worker.status.epoch) == ((0, 1, 2), 2)
+
+
+class Stub:
+    nbytes = 1
+
+    def __init__(self, epoch):
+        self.epoch = self.step = epoch
+
+
+def test_a_hundred_thousand_epochs_leave_the_best_the_latest_and_a_thinning_trail():
+    kept = shelf.Shelf(shelf.KEEP)
+    for epoch in range(100_001):
+        kept.add(Stub(epoch), score=abs(epoch - 777))
+    epochs = [entry.epoch for entry in kept.entries]
+    assert len(epochs) == shelf.KEEP
+    assert {0, 777, 99_998, 99_999, 100_000} < set(epochs)
+    ages = [100_000 - epoch for epoch in epochs]
+    for low, high in [(3, 100), (100, 3000), (3000, 90_000)]:
+        assert any(low <= age < high for age in ages), ages
+
+
+def test_with_no_folder_large_models_keep_fewer_checkpoints(monkeypatch):
+    monkeypatch.setattr(shelf, "MEMORY_BUDGET", 1)
+    losses = iter([3, 1, 2, 2])
+    worker = run(make_task(validate=lambda _: {"loss": next(losses)}), 4)
+    assert worker.checkpoints == (2, 4)

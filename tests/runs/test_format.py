@@ -1,0 +1,92 @@
+"""The codec, and the run folders that every release must open."""
+
+import json
+import shutil
+from collections import Counter, OrderedDict, deque
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from helpers import blobs, python, run
+from programs import intricate_task
+from safetensors.torch import save_file
+
+import livetrain as lt
+from livetrain._runs import codec
+from livetrain.segmentation import load_model, predict
+
+FIXTURES = Path(__file__).parent / "format-1"
+
+
+def round_trip(tree, tmp_path):
+    codec.save(tree, tmp_path / "tree")
+    return codec.load(tmp_path / "tree")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {1: (2, [3.5, None]), (4, "a"): {True}, "big": 2**100, "inf": float("-inf")},
+        ["tensor", "looks like a tag", []],
+        Counter({30: 2}),
+        OrderedDict(b=1, a=2),
+        deque([1, 2], 5),
+        np.float32(1.5),
+        np.bool_(True),
+        b"\x00\xff",
+        Path("a/b"),
+        torch.bfloat16,
+        torch.Size([2, 3]),
+    ],
+    ids=repr,
+)
+def test_plain_values_come_back_with_their_types(value, tmp_path):
+    assert repr(round_trip(value, tmp_path)) == repr(value)
+
+
+def test_arrays_come_back_with_their_layout(tmp_path):
+    tied = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    tree = {
+        "a.b": tied,
+        "a": {"b": tied[0], "c": (plain := torch.ones(3)), "d": plain},
+        "others": [
+            torch.ones(2, dtype=torch.complex128),
+            torch.eye(3).to_sparse(),
+            torch.zeros(0, 2),
+            torch.tensor(True),
+            np.arange(6, dtype=np.uint32).reshape(2, 3).T,
+        ],
+    }
+    again = round_trip(tree, tmp_path)
+    torch.testing.assert_close(again, tree, rtol=0, atol=0)
+    assert again["a.b"].stride() == tied.stride()
+
+
+@pytest.mark.parametrize("node", [["dtype", "load"], ["numpy", "x", "O", None], ["eval", "1"]])
+def test_a_file_can_name_nothing_but_data(node, tmp_path):
+    path = tmp_path / "tree"
+    save_file({"x": torch.zeros(8, dtype=torch.uint8)}, path, {"livetrain": json.dumps(node)})
+    with pytest.raises(ValueError, match=r"unknown entry|OBJECT"):
+        codec.load(path)
+
+
+def test_a_workers_run_of_format_1_opens_and_resumes(tmp_path):
+    folder = shutil.copytree(FIXTURES / "worker", tmp_path / "run")
+    saved = lt.load_run(folder)
+    assert (saved.epoch, saved.step, saved.checkpoints) == (3, 10, (1, 2, 3))
+    assert (saved.settings["note"], saved.best_epoch) == ("a fixture", 3)
+    assert [(f.code, f.sites[0].line) for f in saved.findings] == [("exception", 1)]
+    assert saved.history["val/loss"].steps == (3, 6, 9)
+    resumed = run(intricate_task(seed=99), 4, run_dir=folder, resume=True)
+    # The tenth step was saved too. Other processors round differently, hence "approx".
+    assert resumed.history["loss"].values[:10] == pytest.approx(saved.history["loss"].values, 1e-4)
+
+
+def test_a_docks_run_of_format_1_predicts_and_resumes(tmp_path):
+    folder = shutil.copytree(FIXTURES / "dock", tmp_path / "run")
+    predicted = predict(load_model(folder), tifffile.imread(folder / "images/plane.tif"))
+    assert (predicted == blobs(shape=(40, 40))[1] + 1).mean() > 0.8
+    python("-m", "livetrain", "resume", folder, "--epochs", 3)
+    assert lt.load_run(folder).history["loss"].steps == tuple(range(1, 145))

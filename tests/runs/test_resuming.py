@@ -1,0 +1,225 @@
+import json
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import (
+    PATIENCE,
+    Gate,
+    assert_same,
+    assert_same_run,
+    calling_at,
+    codes,
+    gated,
+    make_task,
+    mlp,
+    run,
+    state_of,
+    until_state,
+)
+from programs import intricate_task
+from safetensors.torch import load_file
+from torch import nn
+
+import livetrain as lt
+from livetrain._runs import codec
+
+
+def resume(folder, epochs=6):
+    """Resume with another seed, so that nothing is right by luck."""
+    return run(intricate_task(seed=99), epochs, run_dir=folder, resume=True)
+
+
+@pytest.mark.parametrize("first", [1, 2, 3])
+def test_a_resumed_run_ends_like_an_uninterrupted_one(tmp_path, first):
+    run(intricate_task(), first, run_dir=tmp_path / "new", resume=True)
+    assert_same_run(resume(tmp_path / "new"), run(intricate_task(), 6))
+
+
+@pytest.mark.parametrize("step", [7, 9])
+def test_a_run_stopped_in_mid_epoch_keeps_its_weights_and_resumes_exactly(tmp_path, step):
+    task = calling_at(intricate_task(), step, lambda: worker.stop())
+    with lt.TrainingWorker(task, 6, run_dir=tmp_path) as worker:
+        worker.start()
+        worker.wait()
+    saved = lt.load_run(tmp_path)
+    assert (saved.epoch, saved.step, dict(saved.history)) == (2, step, dict(worker.history))
+    assert_same(saved.snapshot().state_dict(), state_of(task.model))
+    resumed = resume(tmp_path)
+    assert_same_run(resumed, run(intricate_task(), 6))
+    assert dict(lt.load_run(tmp_path).history) == dict(resumed.history)
+
+
+def test_an_edit_and_a_learning_rate_set_in_a_pause_are_saved(tmp_path):
+    with lt.TrainingWorker(make_task(), run_dir=tmp_path) as worker:
+        worker.start()
+        worker.pause()
+        with worker.paused(edit=True):
+            nn.init.constant_(worker.task.model[0].bias, 7)
+        worker.set_learning_rate(0.25)
+    with lt.TrainingWorker(make_task(), run_dir=tmp_path, resume=True) as again:
+        assert again.task.model[0].bias[0] == 7
+        assert again.task.optimizers["0"].param_groups[0]["lr"] == 0.25
+
+
+def test_a_folder_tells_all_about_its_run(tmp_path):
+    task = calling_at(make_task(), 8, lambda: 1 / 0)
+    worker = run(task, 5, run_dir=tmp_path, settings={"note": "é"})
+    saved = lt.load_run(tmp_path)
+    assert (saved.settings["note"], saved.settings["epochs"]) == ("é", 5)
+    assert saved.versions["torch"] == torch.__version__
+    assert (saved.findings, saved.checkpoints) == (worker.findings, (0, 1, 2))
+    (weights,) = tmp_path.glob("checkpoints/epoch-000002-*/weights.safetensors")
+    mlp().load_state_dict(load_file(weights))
+    assert weights.stat().st_mode == (tmp_path / "run.json").stat().st_mode
+    again = run(make_task(), 5, run_dir=tmp_path, resume=True)
+    assert (again.findings, again.status.outcome) == (worker.findings, "completed")
+    assert lt.load_run(tmp_path).settings["note"] == "é"
+
+
+def test_a_run_can_be_read_while_it_is_written_and_stays_small(tmp_path):
+    with lt.TrainingWorker(make_task(), run_dir=tmp_path, keep=3) as worker:
+        worker.start()
+        epochs = set()
+        while len(epochs) < 25:
+            saved = lt.load_run(tmp_path)
+            if saved.epoch:
+                assert len(saved.history["loss"]) == saved.step == saved.snapshot().step
+                assert "run-damaged" not in codes(saved)
+                epochs.add(saved.epoch)
+    assert len(list((tmp_path / "checkpoints").iterdir())) <= 4
+    assert sum(kept.checkpoint is not None for kept in worker._parts.shelf.entries) == 1
+
+
+def test_training_does_not_wait_for_the_disk(tmp_path, monkeypatch):
+    gate, save, threads = Gate(), codec.save, set()
+
+    def slow_save(*args):
+        threads.add(threading.current_thread().name)
+        gate()
+        save(*args)
+
+    monkeypatch.setattr(codec, "save", slow_save)
+    task = make_task(on_epoch=lambda result: result.epoch == 40 and worker.request_pause())
+    with lt.TrainingWorker(task, run_dir=tmp_path) as worker:
+        worker.start()
+        until_state(worker, "paused")
+        gate.open()
+        worker._parts.drain_lanes()
+        assert (lt.load_run(tmp_path).epoch, threads) == (40, {"livetrain-saver"})
+
+
+def test_a_folder_that_holds_a_run_needs_resume_and_has_one_writer(tmp_path):
+    with gated(at=5, run_dir=tmp_path), pytest.raises(lt.RunInUse):
+        lt.TrainingWorker(make_task(), run_dir=tmp_path, resume=True)
+    with pytest.raises(lt.RunExists, match="resume=True"):
+        lt.TrainingWorker(make_task(), run_dir=tmp_path)
+    assert run(make_task(), 3, run_dir=tmp_path, resume=True).status.epoch == 3
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("other", "difference"),
+    [
+        (lambda: make_task(nn.Linear(4, 2)), "0.bias"),
+        (lambda: make_task(nn.Sequential(*mlp()[:4], nn.Linear(8, 3))), r"shape \[2, 8\], now"),
+        (lambda: make_task(state={"extra": torch.Generator()}), r"state\['extra'\]"),
+        (lambda: lt.Task(m := mlp(), torch.optim.SGD(m.parameters()), [1], print), "SGD"),
+    ],
+)
+def test_another_task_is_refused_and_harms_nothing(tmp_path, other, difference):
+    run(make_task(), run_dir=tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(lt.BadInput, match=difference):
+        lt.TrainingWorker(other(), run_dir=tmp_path, resume=True)
+    assert contents(tmp_path) == before
+    run(make_task(), run_dir=tmp_path, resume=True)
+
+
+def test_a_newer_format_is_refused_untouched(tmp_path):
+    (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
+    for attempt in (lt.load_run, lambda p: lt.TrainingWorker(make_task(), run_dir=p, resume=True)):
+        with pytest.raises(lt.BadInput, match=r"format 2.*Upgrade"):
+            attempt(tmp_path)
+    assert list(contents(tmp_path)) == [tmp_path / "run.json"]
+
+
+@pytest.mark.parametrize("name", ["run.json", "history.jsonl"])
+def test_someone_elses_files_are_not_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(lt.BadInput, match="another folder"):
+        lt.TrainingWorker(make_task(), run_dir=tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_state_that_would_need_pickle_is_refused_at_once(tmp_path):
+    odd = type("Odd", (), {"state_dict": lambda _: {"x": object()}, "load_state_dict": print})()
+    with pytest.raises(lt.BadInput, match=r"state\.odd\.x is a object"):
+        lt.TrainingWorker(make_task(state={"odd": odd}), run_dir=tmp_path)
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[-3] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("damage", [cut_short, flip_a_bit, Path.unlink])
+@pytest.mark.parametrize("name", ["weights.safetensors", "state.safetensors", "checkpoint.json"])
+def test_a_damaged_newest_checkpoint_falls_back_and_says_so(tmp_path, damage, name):
+    run(intricate_task(), 4, run_dir=tmp_path)
+    damage(next(tmp_path.glob(f"checkpoints/epoch-000004-*/{name}")))
+    assert (lt.load_run(tmp_path).epoch, codes(lt.load_run(tmp_path))) == (3, ["run-damaged"])
+    resumed = resume(tmp_path)
+    assert "falls back to epoch 3" in resumed.findings[0].message
+    assert_same_run(resumed, run(intricate_task(), 6))
+
+
+def test_with_every_checkpoint_damaged_nothing_starts_afresh(tmp_path):
+    run(make_task(), run_dir=tmp_path)
+    for path in tmp_path.glob("checkpoints/*/weights.safetensors"):
+        cut_short(path)
+    with pytest.raises(lt.BadInput, match="Every checkpoint"):
+        lt.TrainingWorker(make_task(), run_dir=tmp_path, resume=True)
+
+
+@pytest.mark.parametrize("name", ["history.jsonl", "findings.json"])
+def test_a_damaged_journal_is_reported_and_costs_no_training(tmp_path, name):
+    run(intricate_task(), 4, run_dir=tmp_path)
+    (tmp_path / name).write_text('{"from": 0, "cur')
+    resumed = resume(tmp_path)
+    assert codes(resumed) == ["run-damaged"]
+    assert_same(state_of(resumed.task.model), state_of(run(intricate_task(), 6).task.model))
+
+
+def test_a_vanished_folder_is_reported_and_caught_up_when_it_is_back(tmp_path):
+    folder, reported = tmp_path / "run", threading.Event()
+    with gated(at=7, run_dir=folder) as (worker, gate):
+        worker.events.finding_reported.connect(reported.set)
+        worker._parts.drain_lanes()
+        folder.rename(tmp_path / "away")
+        gate.open()
+        assert reported.wait(PATIENCE)
+        epoch = worker.pause().epoch
+        assert (codes(worker)[0], folder.exists()) == ("save-failed", False)
+        (tmp_path / "away").rename(folder)
+    assert lt.load_run(folder).epoch == epoch
+    assert dict(lt.load_run(folder).history) == dict(worker.history)
+
+
+def test_a_run_that_took_the_folders_place_is_left_alone(tmp_path):
+    with gated(at=7, run_dir=tmp_path / "run") as (worker, _):
+        worker._parts.drain_lanes()
+        shutil.rmtree(tmp_path / "run")
+        run(make_task(), 1, run_dir=tmp_path / "run")
+        before = contents(tmp_path)
+    assert (contents(tmp_path), codes(worker)) == (before, ["save-failed"])
