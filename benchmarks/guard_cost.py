@@ -1,18 +1,19 @@
 """What the guard costs, as ratios to a bare loop in the same run.
 
-    .venv/bin/python benchmarks/guard_cost.py [--rounds N]
+    .venv/bin/python benchmarks/guard_cost.py [--pairs N]
 
-Every variant runs on a thread of its own, with one torch thread. The variants take turns in
-short rounds, and each ratio is the median over the rounds, so that drift cancels out.
+Every variant runs on a thread of its own, with one torch thread. A worker's time includes
+the snapshot and the checkpoint at the end of its short epoch.
 """
 
 import argparse
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 
 import torch
+from paired import ratio
 from torch import nn
 
 import livetrain as lt
@@ -21,13 +22,13 @@ from livetrain.segmentation._network import UNet
 
 def unet():
     model = UNet(1, 3).to(memory_format=torch.channels_last)
-    return model, [(torch.randn(8, 1, 64, 64), torch.randint(3, (8, 64, 64)))] * 20
+    return model, [(torch.randn(8, 1, 64, 64), torch.randint(3, (8, 64, 64)))] * 16
 
 
 def mlp():
     hidden = (layer for _ in range(3) for layer in (nn.Linear(256, 256), nn.ReLU()))
     model = nn.Sequential(*hidden, nn.Linear(256, 10))
-    return model, [(torch.randn(128, 256), torch.randint(10, (128,)))] * 100
+    return model, [(torch.randn(64, 256), torch.randint(10, (64,)))] * 64
 
 
 def in_a_loop(context):
@@ -53,38 +54,37 @@ def in_a_worker(guard):
             worker.pause()
             began = time.perf_counter()
             worker.resume()
-            worker.pause()  # so the time includes the epoch's snapshot and checkpoint
+            worker.pause()
             return time.perf_counter() - began
 
     return epoch
 
 
+bare_loop = in_a_loop(lambda task: nullcontext())
+# Each with its share of the pairs: a large ratio needs few.
 VARIANTS = {
-    "bare loop": in_a_loop(lambda task: nullcontext()),
-    'worker, guard="off"': in_a_worker("off"),
-    'worker, guard="on"': in_a_worker("on"),
-    "lt.watch": in_a_loop(lambda task: lt.watch(task.model)),
-    "detect_anomaly": in_a_loop(lambda task: torch.autograd.set_detect_anomaly(True)),
-    'worker, guard="trace"': in_a_worker("trace"),
+    'worker, guard="on"': (in_a_worker("on"), 1),
+    "lt.watch": (in_a_loop(lambda task: lt.watch(task.model)), 0.5),
+    "detect_anomaly": (in_a_loop(lambda task: torch.autograd.set_detect_anomaly(True)), 0.1),
+    'worker, guard="trace"': (in_a_worker("trace"), 0.1),
 }
 
 
-def measure(make, rounds):
+def measure(make, pairs):
     model, data = make()
-    # A tiny rate keeps the loss, and so the arithmetic, the same from round to round.
+    # A tiny rate keeps the loss, and so the arithmetic, the same from pair to pair.
     optimizer = torch.optim.Adam(model.parameters(), 1e-7)
     task = lt.Task.supervised(model, optimizer, data, nn.CrossEntropyLoss())
-    times = [{name: epoch(task) for name, epoch in VARIANTS.items()} for _ in range(rounds + 1)][1:]
-    step = statistics.median(t["bare loop"] for t in times) / len(data)
-    print(f"\n{make.__name__}: a bare step takes {step * 1000:.1f} ms")
-    for name in VARIANTS:
-        low, median, high = statistics.quantiles(t[name] / t["bare loop"] for t in times)
-        print(f"  {name:24}{median:6.3f}   (quartiles {low:.3f} to {high:.3f})")
+    step = sorted(bare_loop(task) for _ in range(5))[2] / len(data)
+    print(f"{make.__name__}: a bare step takes {step * 1000:.1f} ms")
+    for name, (variant, share) in VARIANTS.items():
+        result = ratio(partial(variant, task), partial(bare_loop, task), max(3, int(pairs * share)))
+        print(f"  {name:24}{result}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--pairs", type=int, default=100)
     torch.set_num_threads(1)
     for make in (unet, mlp):
-        measure(make, parser.parse_args().rounds)
+        measure(make, parser.parse_args().pairs)

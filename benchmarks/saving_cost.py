@@ -1,0 +1,62 @@
+"""What a run folder costs: the time of a one-second epoch with one, as a ratio to without.
+
+    .venv/bin/python benchmarks/saving_cost.py [--pairs N]
+
+Each timed epoch starts as the previous epoch's save does, as in a real run.
+"""
+
+import argparse
+import tempfile
+import time
+from contextlib import ExitStack
+
+import torch
+from paired import ratio
+from torch import nn
+
+import livetrain as lt
+
+
+def make_task(width):
+    model = nn.Sequential(*(nn.Linear(width, width) for _ in range(4)))
+    optimizer = torch.optim.Adam(model.parameters(), 1e-7, fused=True)
+    return lt.Task.supervised(model, optimizer, [(torch.randn(32, width),) * 2], nn.MSELoss())
+
+
+def steps_in_a_second(task):
+    steps, end = 0, time.perf_counter() + 1
+    while time.perf_counter() < end:
+        task.step(task.data[0])
+        steps += 1
+    return steps
+
+
+def timer(stack, task, run_dir):
+    worker = stack.enter_context(lt.TrainingWorker(task, run_dir=run_dir))
+    worker.request_pause()
+    worker.start()
+
+    def epoch():
+        with worker.paused(edit=True):  # leaving it makes a checkpoint, and starts its save
+            worker._parts.drain_lanes()
+        began = time.perf_counter()
+        worker.resume()
+        worker.pause()
+        elapsed = time.perf_counter() - began
+        worker._parts.drain_lanes()  # so that this save does not slow the other worker
+        return elapsed
+
+    return epoch
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pairs", type=int, default=40)
+    torch.set_num_threads(1)
+    for width in (256, 1600):
+        with tempfile.TemporaryDirectory(dir=".") as folder, ExitStack() as stack:
+            saved, unsaved = make_task(width), make_task(width)
+            saved.data = unsaved.data = saved.data * steps_in_a_second(saved)
+            timers = timer(stack, saved, folder), timer(stack, unsaved, None)
+            result = ratio(*timers, parser.parse_args().pairs)
+        print(f"{4 * width**2 / 1e6:5.1f}M weights and Adam{result}", flush=True)
