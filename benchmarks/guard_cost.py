@@ -1,72 +1,79 @@
-"""What the guard costs, as ratios to a bare loop in the same run.
+"""What the guard costs: the time from step to step, as a ratio to a bare loop in the same run.
 
     .venv/bin/python benchmarks/guard_cost.py [--pairs N]
 
-Every variant runs on a thread of its own, with one torch thread. A worker's time includes
-the snapshot and the checkpoint at the end of its short epoch.
+Every variant runs on a thread of its own, with one torch thread. A worker also spends a fixed
+time at each epoch's end, on the snapshot, the checkpoint and the epoch's checks; that is
+printed apart.
 """
 
 import argparse
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 
 import torch
-from paired import ratio
+from paired import compare
 from torch import nn
 
 import livetrain as lt
 from livetrain.segmentation._network import UNet
 
 
+class TimedBatches:
+    """Short epochs, so that the two sides of a pair run under the same conditions."""
+
+    def __init__(self, batch, steps):
+        self.batch, self.steps, self.gaps, self.ended = batch, steps, [], None
+
+    def __iter__(self):
+        if self.ended:
+            self.gaps.append(time.perf_counter() - self.ended)
+        yield self.batch  # a new thread's first step is slow
+        began = time.perf_counter()
+        yield from [self.batch] * self.steps
+        self.ended = time.perf_counter()
+        self.step_time = (self.ended - began) / self.steps
+
+
 def unet():
     model = UNet(1, 3).to(memory_format=torch.channels_last)
-    return model, [(torch.randn(8, 1, 64, 64), torch.randint(3, (8, 64, 64)))] * 16
+    return model, TimedBatches((torch.randn(8, 1, 64, 64), torch.randint(3, (8, 64, 64))), 3)
 
 
 def mlp():
     hidden = (layer for _ in range(3) for layer in (nn.Linear(256, 256), nn.ReLU()))
     model = nn.Sequential(*hidden, nn.Linear(256, 10))
-    return model, [(torch.randn(64, 256), torch.randint(10, (64,)))] * 64
+    return model, TimedBatches((torch.randn(32, 256), torch.randint(10, (32,))), 20)
 
 
-def in_a_loop(context):
-    def epoch(task):
-        def loop():
-            with context(task):
-                began = time.perf_counter()
-                for batch in task.data:
-                    task.step(batch).item()
-                return time.perf_counter() - began
+def in_a_loop(context, task):
+    def loop():
+        with context(task):
+            for batch in task.data:
+                task.step(batch).item()
 
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(loop).result()
-
-    return epoch
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(loop).result()
+    return task.data.step_time
 
 
-def in_a_worker(guard):
-    def epoch(task):
-        with lt.TrainingWorker(task, 1, guard=guard) as worker:
-            worker.request_pause()
-            worker.start()
-            worker.pause()
-            began = time.perf_counter()
-            worker.resume()
-            worker.pause()
-            return time.perf_counter() - began
-
-    return epoch
+def in_a_worker(guard, task, epochs=1):
+    with lt.TrainingWorker(task, epochs, guard=guard) as worker:
+        worker.start()
+        worker.wait()
+    return task.data.step_time
 
 
-bare_loop = in_a_loop(lambda task: nullcontext())
+bare_loop = partial(in_a_loop, lambda task: nullcontext())
 # Each with its share of the pairs: a large ratio needs few.
 VARIANTS = {
-    'worker, guard="on"': (in_a_worker("on"), 1),
-    "lt.watch": (in_a_loop(lambda task: lt.watch(task.model)), 0.5),
-    "detect_anomaly": (in_a_loop(lambda task: torch.autograd.set_detect_anomaly(True)), 0.1),
-    'worker, guard="trace"': (in_a_worker("trace"), 0.1),
+    'worker, guard="on"': (partial(in_a_worker, "on"), 1),
+    "lt.watch": (partial(in_a_loop, lambda task: lt.watch(task.model)), 0.5),
+    "detect_anomaly": (partial(in_a_loop, lambda _: torch.autograd.set_detect_anomaly(True)), 0.05),
+    'worker, guard="trace"': (partial(in_a_worker, "trace"), 0.05),
 }
 
 
@@ -75,16 +82,20 @@ def measure(make, pairs):
     # A tiny rate keeps the loss, and so the arithmetic, the same from pair to pair.
     optimizer = torch.optim.Adam(model.parameters(), 1e-7)
     task = lt.Task.supervised(model, optimizer, data, nn.CrossEntropyLoss())
-    step = sorted(bare_loop(task) for _ in range(5))[2] / len(data)
-    print(f"{make.__name__}: a bare step takes {step * 1000:.1f} ms")
+    step = statistics.median(bare_loop(task) for _ in range(21))
+    in_a_worker("on", task, epochs=22)
+    gap = statistics.median(data.gaps[-21:])
+    print(f"{make.__name__}: a bare step takes {step * 1e3:.1f} ms, an epoch's end {gap * 1e3:.1f}")
     for name, (variant, share) in VARIANTS.items():
-        result = ratio(partial(variant, task), partial(bare_loop, task), max(3, int(pairs * share)))
-        print(f"  {name:24}{result}", flush=True)
+        ratio = compare(
+            partial(variant, task), partial(bare_loop, task), max(3, int(pairs * share))
+        )
+        print(f"  {name:24}{ratio}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=100)
+    parser.add_argument("--pairs", type=int, default=300)
     torch.set_num_threads(1)
     for make in (unet, mlp):
         measure(make, parser.parse_args().pairs)

@@ -1,8 +1,9 @@
-"""What a run folder costs: the time of a one-second epoch with one, as a ratio to without.
+"""What a run folder costs: the time that training loses to one save, in percent of a second.
 
     .venv/bin/python benchmarks/saving_cost.py [--pairs N]
 
-Each timed epoch starts as the previous epoch's save does, as in a real run.
+Each timed epoch starts as the previous epoch's save does, as in a real run, and lasts a
+little longer than that save.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import time
 from contextlib import ExitStack
 
 import torch
-from paired import ratio
+from paired import compare
 from torch import nn
 
 import livetrain as lt
@@ -23,8 +24,8 @@ def make_task(width):
     return lt.Task.supervised(model, optimizer, [(torch.randn(32, width),) * 2], nn.MSELoss())
 
 
-def steps_in_a_second(task):
-    steps, end = 0, time.perf_counter() + 1
+def steps_in(seconds, task):
+    steps, end = 0, time.perf_counter() + seconds
     while time.perf_counter() < end:
         task.step(task.data[0])
         steps += 1
@@ -51,12 +52,12 @@ def timer(stack, task, run_dir):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=40)
+    parser.add_argument("--pairs", type=int, default=80)
     torch.set_num_threads(1)
-    for width in (256, 1600):
+    for width, seconds in ((256, 0.1), (1600, 0.6)):
         with tempfile.TemporaryDirectory(dir=".") as folder, ExitStack() as stack:
             saved, unsaved = make_task(width), make_task(width)
-            saved.data = unsaved.data = saved.data * steps_in_a_second(saved)
+            saved.data = unsaved.data = saved.data * steps_in(seconds, saved)
             timers = timer(stack, saved, folder), timer(stack, unsaved, None)
-            result = ratio(*timers, parser.parse_args().pairs)
-        print(f"{4 * width**2 / 1e6:5.1f}M weights and Adam{result}", flush=True)
+            result = compare(*timers, parser.parse_args().pairs, lambda a, b: 100 * (a - b))
+        print(f"{4 * width**2 / 1e6:5.1f}M weights and Adam, in %{result}", flush=True)

@@ -218,6 +218,11 @@ class Barrier:
     def is_stopping(self) -> bool:
         return self._state is State.STOPPING
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether nobody wants anything. Read without the lock: any request is met next time."""
+        return self._state is State.RUNNING and not self._jobs
+
     def take_over(self) -> None:
         """Wait out a hold that was granted while the worker was idle."""
         with self._changed:

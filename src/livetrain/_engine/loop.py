@@ -76,6 +76,8 @@ class Loop:
     def _cross(self, boundary: Boundary) -> None:
         """Run the jobs that are due, park if asked to, and unwind if stopped."""
         barrier = self.barrier
+        if barrier.is_quiet:
+            return
         self._run_jobs()
         if barrier.is_wanted_at(boundary) and not barrier.is_stopping:
             self.guard.leave_alone()
@@ -124,10 +126,10 @@ class Loop:
         return values
 
     def _run_step(self, batch: Any, number: int) -> dict[str, float]:
-        with self.guard.stepping(batch, number):
+        with self.guard.begin_step(batch, number):
             returned = numbers.named(self.task.step(batch))
             values = numbers.as_numbers(returned, "step")
-            self.guard.check_losses(numbers.losses_among(returned, values))
+        self.guard.end_step(numbers.losses_among(returned, values))
         return values
 
     def _run_again(self, batch: Any, number: int, rng: dict[str, Any]) -> None:

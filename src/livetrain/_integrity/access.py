@@ -4,12 +4,14 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterable
+from operator import attrgetter
 from types import FrameType
 
 from livetrain._control import AccessRefused, Finding, FindingLog, Severity
 from livetrain._integrity.anatomy import Anatomy
 from livetrain._integrity.sites import Trail, at, listing, sites, trail_here
 
+_version_of, _mode_of = attrgetter("_version"), attrgetter("training")
 _EDIT = "Change the model inside `with worker.paused(edit=True):`, or with submit(fn, edit=True)."
 
 
@@ -84,12 +86,12 @@ class Seal:
 
     def _read_versions(self) -> list[int]:
         try:
-            return [parameter._version for parameter in self._parameters.values()]
+            return list(map(_version_of, self._parameters.values()))
         except RuntimeError:  # inference tensors have no version; the step will name them
             return [0] * len(self._parameters)
 
     def _read_modes(self) -> list[int]:
-        return [module.training for module in self._modules.values()]
+        return list(map(_mode_of, self._modules.values()))
 
 
 def _changed(names: Iterable[str], before: list[int], now: list[int]) -> list[str]:

@@ -35,9 +35,12 @@ class NoGuard:
         """Span the run, on the training thread."""
         return nullcontext()
 
-    def stepping(self, batch: Any, number: int) -> AbstractContextManager[None]:
-        """Span one step, from the user's code to `check_losses`."""
+    def begin_step(self, batch: Any, number: int) -> AbstractContextManager[None]:
+        """Get ready for the epoch's n-th step, and return the context to run it in."""
         return nullcontext()
+
+    def end_step(self, losses: Mapping[str, float]) -> None:
+        """Check a step that has returned these losses."""
 
     def calling_back(self) -> AbstractContextManager[None]:
         """Span the user's code at the end of an epoch."""
@@ -46,9 +49,6 @@ class NoGuard:
     def previewing(self, replica: nn.Module, weights: Weights) -> AbstractContextManager[None]:
         """Span one call of ``predict``, on the preview thread."""
         return nullcontext()
-
-    def check_losses(self, losses: Mapping[str, float]) -> None:
-        """Check the losses that a step returned."""
 
     def check_epoch(self, before: Weights, now: Weights, steps: int) -> None:
         """Check an epoch before it counts as good."""
@@ -105,27 +105,25 @@ class Guard(NoGuard):
         with self._sentry.guarding():
             yield
 
-    @contextmanager
-    def stepping(self, batch: Any, number: int) -> Iterator[None]:
+    def begin_step(self, batch: Any, number: int) -> AbstractContextManager[None]:
         evidence = self._evidence
         evidence.batch, evidence.batch_number = batch, number
         # With accumulation a graph may span steps; it is stale once an optimizer has stepped.
-        if updates := list(evidence.updates.values()):
-            last = max(update.next_node for update in updates)
-            evidence.earlier_nodes = range(evidence.earlier_nodes.start, last)
-        # Starting an epoch, the data may well set modes or copy weights itself.
-        if number == 1:
+        if update := self._monitor.last_update:
+            evidence.earlier_nodes = range(evidence.earlier_nodes.start, update.next_node)
+        if number == 1:  # starting an epoch, the data may well set modes or copy weights itself
             self._sentry.seal()
         self._sentry.check_seal()
         self._swallowed = None
-        with self._monitor.observing():
-            yield
+        return self._monitor.observing()
+
+    def end_step(self, losses: Mapping[str, float]) -> None:
         if self._swallowed:
             raise self._swallowed
         self._monitor.check_labels()
+        self._review.check_losses(losses)
         self._monitor.forget_loss()
-        self._review.count_step()
-        evidence.batch = evidence.batch_number = None
+        self._evidence.batch = self._evidence.batch_number = None
         self._sentry.close_span()
 
     @contextmanager
@@ -139,9 +137,6 @@ class Guard(NoGuard):
 
     def previewing(self, replica: nn.Module, weights: Weights) -> AbstractContextManager[None]:
         return self._sentry.previewing(replica, weights)
-
-    def check_losses(self, losses: Mapping[str, float]) -> None:
-        self._review.check_losses(losses)
 
     def check_epoch(self, before: Weights, now: Weights, steps: int) -> None:
         self._review.check_epoch(before, now, steps)

@@ -9,12 +9,13 @@ import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from functools import wraps
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim import Optimizer
 from torch.optim.optimizer import (
@@ -34,9 +35,9 @@ class Listener(Protocol):
 
     def on_recompute(self, module: nn.Module) -> None: ...
 
-    def around_backward(
-        self, roots: list[Tensor], retains: bool
-    ) -> AbstractContextManager[None] | None: ...
+    def before_backward(self, roots: list[Tensor], retains: bool) -> None: ...
+
+    def after_backward(self, error: Exception | None) -> None: ...
 
     def before_step(self, optimizer: Optimizer, closure: Closure | None) -> Closure | None: ...
 
@@ -76,17 +77,16 @@ def _install() -> None:
     torch.autograd.backward = eager(_observed(torch.autograd.backward))
 
 
-def _in_backward() -> bool:
-    """Activation checkpointing runs forwards and backwards in here, on a GPU's own thread."""
-    return torch._C._current_graph_task_id() != -1
+# Not -1 inside a backward pass, where activation checkpointing runs forwards and backwards.
+_backward_pass = torch._C._current_graph_task_id
 
 
 def _on_forward(module: nn.Module, args: object) -> None:
-    if torch.compiler.is_dynamo_compiling():
+    if is_dynamo_compiling():
         return
     module = module.__dict__.get("_orig_mod", module)  # all that is seen of a compiled module
     for listener in _listeners:
-        listener.on_recompute(module) if _in_backward() else listener.on_forward(module)
+        listener.on_forward(module) if _backward_pass() == -1 else listener.on_recompute(module)
 
 
 def _before_step(
@@ -118,13 +118,18 @@ def _observed(backward: Callable[..., None]) -> Callable[..., None]:
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        with ExitStack() as stack:
-            if not _in_backward():
-                roots = list(tensors_in([tensors]))
-                for listener in _listeners:
-                    if context := listener.around_backward(roots, retain_graph or create_graph):
-                        stack.enter_context(context)
+        listeners = _listeners if _backward_pass() == -1 else ()
+        roots = [tensors] if isinstance(tensors, Tensor) else list(tensors_in([tensors]))
+        for listener in listeners:
+            listener.before_backward(roots, retain_graph or create_graph)
+        try:
             backward(tensors, grad_tensors, retain_graph, create_graph, *args, **kwargs)
+        except Exception as error:
+            for listener in listeners:
+                listener.after_backward(error)
+            raise
+        for listener in listeners:
+            listener.after_backward(None)
 
     return observed
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import torch
@@ -17,17 +17,18 @@ from livetrain._integrity.evidence import Evidence, Fault, Update
 from livetrain._integrity.hooks import Closure
 from livetrain._integrity.progress import Tally
 from livetrain._integrity.sites import at, listing, sites, trail_here
-from livetrain._integrity.tensors import is_finite, sums_are_finite
+from livetrain._integrity.tensors import is_finite, norms_are_finite
 
 _MODE_DEPENDENT = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Followed:
     """What is known about one optimizer."""
 
     name: str
-    applied: stale.AppliedGradients | None = None
+    stepping: list[Tensor] = field(default_factory=list)
+    backwards: int = 0  # the monitor's count at its last step
     without_gradient: int = -1
     version: int = 0  # of its first parameter with a gradient, before the step
 
@@ -51,6 +52,9 @@ class Monitor:
         self._on_fault = on_fault
         self._optimizers: WeakKeyDictionary[Optimizer, _Followed] = WeakKeyDictionary()
         self._screen = labels.LabelScreen()
+        self._backwards = 0
+        self._applied: dict[_Followed, stale.AppliedGradients] = {}
+        self.last_update: Update | None = None
         self.reset()
 
     @property
@@ -61,7 +65,9 @@ class Monitor:
         for name, optimizer in optimizers.items():
             kind = type(optimizer).__name__
             text = f"the {kind} optimizer" + (f" {name!r}" if len(optimizers) > 1 else "")
-            self._optimizers.setdefault(optimizer, _Followed(text))
+            self._optimizers[optimizer] = _Followed(text)
+        live = set(self._optimizers.values())  # a script may make a new optimizer in each round
+        self._applied = {key: each for key, each in self._applied.items() if key in live}
 
     def never_stepped(self) -> list[str]:
         """Name the optimizers that have not stepped once, though they have gradients."""
@@ -84,8 +90,9 @@ class Monitor:
         self._loss: list[Tensor] = []
         self._retained = False
         self._screen.take()
+        self._applied = {}
         for followed in self._optimizers.values():
-            followed.applied, followed.without_gradient = None, -1
+            followed.without_gradient = -1
 
     def observing(self) -> AbstractContextManager[None]:
         """Switch on what works through this thread's torch modes."""
@@ -110,28 +117,30 @@ class Monitor:
         if fault := overwrites.check_recomputed(module, self.tally.last_backward, self.evidence):
             self._on_fault(fault)
 
-    @contextmanager
-    def around_backward(self, roots: list[Tensor], retains: bool) -> Iterator[None]:
+    def before_backward(self, roots: list[Tensor], retains: bool) -> None:
         evidence, tally = self.evidence, self.tally
         tally.backwards += 1
+        self._backwards += 1
         tally.last_backward = trail = trail_here()
         self._loss = [root.detach() for root in roots if root.numel() == 1]
         if not tally.forwards:  # the forward hook sees nothing of a compiled model
             self._modes_run.add(self._anatomy.model.training)
-        applied = [f.applied for f in self._optimizers.values() if f.applied]
-        for gradients in applied:
-            gradients.before_backward()
+        for applied in self._applied.values():
+            applied.before_backward()
         # Only a graph that was retained can be used again without torch raising.
         if self._retained and overwrites.reaches_earlier_step(roots, evidence):
             self._on_fault(Fault.of(overwrites.explain_reuse(roots, trail, evidence)))
         self._retained |= retains
         if evidence.tracer:
             overwrites.trap_hidden_writes(roots, evidence.tracer)
-        yield
-        for gradients in applied:
-            gradients.after_backward()
-        if not tally.computed_any:
-            tally.computed_any = any(p.grad is not None for p in self._anatomy.parameters.values())
+
+    def after_backward(self) -> None:
+        for applied in self._applied.values():
+            applied.after_backward()
+        if not self.tally.computed_any:
+            self.tally.computed_any = any(
+                p.grad is not None for p in self._anatomy.parameters.values()
+            )
 
     def before_step(self, optimizer: Optimizer, closure: Closure | None) -> Closure | None:
         if optimizer not in self._optimizers:
@@ -160,12 +169,13 @@ class Monitor:
         followed = self._optimizers.get(optimizer)
         if followed is None:  # the watch began in mid-step
             return
-        stepped = [p for p in parameters_of(optimizer) if p.grad is not None]
+        stepped = followed.stepping
         if stepped and stepped[0]._version == followed.version and not isinstance(optimizer, LBFGS):
             # Fused optimizers, and those that write to `.data`, hide from torch's version check.
             torch.autograd.graph.increment_version(stepped)
-        followed.applied = stale.AppliedGradients(stepped)
-        self.evidence.updates[optimizer] = Update(
+        ran_backward, followed.backwards = followed.backwards != self._backwards, self._backwards
+        self._applied[followed] = stale.AppliedGradients(stepped, came_from_backward=ran_backward)
+        self.last_update = self.evidence.updates[optimizer] = Update(
             self.tally.last_update, threading.get_ident(), graph.next_number(), stepped
         )
         self._loss = []
@@ -173,7 +183,7 @@ class Monitor:
     def check_labels(self) -> None:
         """Check the targets that no optimizer step has."""
         seen = self._screen.take()
-        if seen and not sums_are_finite([labels.alarm(targets) for targets in seen]):
+        if seen and not norms_are_finite([labels.alarm(targets) for targets in seen]):
             labels.check(seen)
 
     def forget_loss(self) -> list[Tensor]:
@@ -184,7 +194,7 @@ class Monitor:
     def _check_step(self, optimizer: Optimizer) -> None:
         followed = self._optimizers[optimizer]
         held = parameters_of(optimizer)
-        stepping = [p for p in held if p.grad is not None]
+        followed.stepping = stepping = [p for p in held if p.grad is not None]
         followed.version = stepping[0]._version if stepping else 0
         self.tally.applied.update(map(id, stepping))
         trail = self.tally.last_update
@@ -193,11 +203,12 @@ class Monitor:
             # Replacing a layer leaves its parameters without gradients; so look only then.
             followed.without_gradient = len(held) - len(stepping)
             self.check_optimizer(optimizer)
-        if followed.applied and (uncleared := followed.applied.uncleared()):
+        # Taken out, because a subclass's step calls its parent's, and so comes here again.
+        applied = self._applied.pop(followed, None)
+        if applied and (uncleared := applied.uncleared()):
             names = [self._anatomy.name_of(p) for p in uncleared if self._anatomy.has(p)]
             if names:
                 self._log.report(stale.stale_gradient(followed.name, map(str, names), trail))
-        followed.applied = None  # a subclass's step calls its parent's, and so this, again
         self._check_modes()
         self._check_finite(optimizer, stepping)
         self._set_in_optimizer(True)
@@ -213,7 +224,7 @@ class Monitor:
     def _check_finite(self, optimizer: Optimizer, stepping: list[Tensor]) -> None:
         seen = self._screen.take()
         gradients = gradients_of(stepping)
-        if sums_are_finite([*gradients, *self._loss, *map(labels.alarm, seen)]):
+        if norms_are_finite([*gradients, *self._loss, *map(labels.alarm, seen)]):
             return
         labels.check(seen)
         # A GradScaler calls a fused optimizer even for a step that it skips.

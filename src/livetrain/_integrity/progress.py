@@ -1,7 +1,7 @@
 """Checks that a run learns at all: ``no-gradient``, ``no-update`` and ``loss-spike``."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from torch import Tensor
 from torch.optim import Optimizer
@@ -114,7 +114,7 @@ class SpikeDetector:
         self._recent: deque[float] = deque(maxlen=self._WINDOW)
         self._scale = 0.0
 
-    def add(self, value: float, just_before: str) -> Finding | None:
+    def add(self, value: float, just_before: Callable[[], str]) -> Finding | None:
         recent, finding = self._recent, None
         if len(recent) < self._LEAST:
             self._scale = max(self._scale, abs(value))
@@ -126,7 +126,7 @@ class SpikeDetector:
                     code="loss-spike",
                     severity=Severity.INFO,
                     message=f"{self._name!r} jumped to {value:.3g}; it had been between "
-                    f"{min(recent):.3g} and {high:.3g}. Just before, {just_before}.",
+                    f"{min(recent):.3g} and {high:.3g}. Just before, {just_before()}.",
                     hint="If it does not come down again, undo that change, lower the learning "
                     "rate or look at the batch.",
                 )

@@ -32,9 +32,6 @@ class Review:
     def note(self, event: str) -> None:
         self._event, self._steps_since_event = event, 0
 
-    def count_step(self) -> None:
-        self._steps_since_event += 1
-
     def check_losses(self, losses: Mapping[str, float]) -> None:
         for name, value in losses.items():
             if not math.isfinite(value):
@@ -43,8 +40,9 @@ class Review:
                 raise nonfinite.fault(subject, self._monitor.forget_loss(), backward)
             if name not in self._spikes:
                 self._spikes[name] = SpikeDetector(name)
-            if spike := self._spikes[name].add(value, self._just_before()):
+            if spike := self._spikes[name].add(value, self._just_before):
                 self._log.report(spike)
+        self._steps_since_event += 1
 
     def check_epoch(self, before: Weights, now: Weights, steps: int) -> None:
         monitor, anatomy = self._monitor, self._anatomy

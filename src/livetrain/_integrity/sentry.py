@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from threading import get_ident
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -42,17 +43,23 @@ class Sentry:
         self._log = log
         self._is_training = is_training
         self._note = note
-        self._trainer: threading.Thread | None = None
+        self._trainer: int | None = None
+        self._owner = ""
         self._preview: tuple[threading.Thread, PreviewWatch] | None = None
         self._load_hook = hooks.LoadHook(weakly(self._on_load))
         self._arming = threading.Lock()
         self._armed = 0
         self.seal()
 
-    def guarding(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
         """Span the run, on the training thread."""
-        self._trainer = threading.current_thread()
-        return self._listening()
+        self._trainer, self._owner = get_ident(), threading.current_thread().name
+        try:
+            with self._listening():
+                yield
+        finally:
+            self._trainer = None  # a later thread may get the same number
 
     @contextmanager
     def previewing(self, replica: nn.Module, weights: Weights) -> Iterator[None]:
@@ -137,29 +144,30 @@ class Sentry:
     def on_forward(self, module: nn.Module) -> None:
         if id(module) not in self._anatomy.stateful:
             return
-        if threading.current_thread() is self._trainer:
+        if get_ident() == self._trainer:
             self._ran_since_seal = True
             self._monitor.on_forward(module)
         elif not self._watch_here() and self._is_training():
-            access.report_foreign_forward(self._log, self._anatomy, self._owner(), _LOOK)
+            access.report_foreign_forward(self._log, self._anatomy, self._owner, _LOOK)
 
     def on_recompute(self, module: nn.Module) -> None:
         if id(module) in self._anatomy.stateful:
             self._monitor.on_recompute(module)
 
-    def around_backward(
-        self, roots: list[Tensor], retains: bool
-    ) -> AbstractContextManager[None] | None:
-        if threading.current_thread() is not self._trainer:
-            return None
-        return self._monitor.around_backward(roots, retains)
+    def before_backward(self, roots: list[Tensor], retains: bool) -> None:
+        if get_ident() == self._trainer:
+            self._monitor.before_backward(roots, retains)
+
+    def after_backward(self, error: Exception | None) -> None:
+        if get_ident() == self._trainer and error is None:
+            self._monitor.after_backward()
 
     def before_step(
         self, optimizer: Optimizer, closure: hooks.Closure | None
     ) -> hooks.Closure | None:
         if not self._monitor.follows(optimizer):
             return closure
-        if threading.current_thread() is not self._trainer:
+        if get_ident() != self._trainer:
             self._on_write("step an optimizer of")
             return closure
         if self._evidence.tracer:
@@ -167,13 +175,13 @@ class Sentry:
         return self._monitor.before_step(optimizer, closure)
 
     def after_step(self, optimizer: Optimizer) -> None:
-        if threading.current_thread() is self._trainer:
+        if get_ident() == self._trainer:
             self._monitor.after_step(optimizer)
             if self._evidence.tracer:
                 self.seal()
 
     def _on_load(self) -> None:
-        if threading.current_thread() is self._trainer:
+        if get_ident() == self._trainer:
             self._loaded_at, self._ran_since_seal = trail_here(), True
             self._note("load_state_dict replaced the weights")
         else:
@@ -183,12 +191,9 @@ class Sentry:
         if watch := self._watch_here():
             raise watch.refuse(f"{action} the live model")
         if self._is_training():
-            raise access.refuse(self._log, f"tried to {action}", self._owner(), _WRITE)
+            raise access.refuse(self._log, f"tried to {action}", self._owner, _WRITE)
         self._loaded_at = trail_here()
 
     def _watch_here(self) -> PreviewWatch | None:
         preview = self._preview
         return preview[1] if preview and preview[0] is threading.current_thread() else None
-
-    def _owner(self) -> str:
-        return self._trainer.name if self._trainer else "livetrain-training"

@@ -9,30 +9,26 @@ from torch import Tensor
 from livetrain._control import Finding, Severity
 from livetrain._integrity.anatomy import Anatomy, gradients_of
 from livetrain._integrity.sites import Trail, at, listing, sites
-from livetrain._integrity.tensors import dense_values, same_bits
+from livetrain._integrity.tensors import dense_values
 
+_FOLLOWED = 8
 _PROBES = 2
 
 
 class AppliedGradients:
     """The gradients of an optimizer's last step, followed until they are cleared.
 
-    A gradient is cleared if at some moment it is gone, replaced or zero. Its version says
-    nothing: clipping and accumulating raise it as zeroing does, and ``.data.zero_()`` does
-    not. To keep this cheap, only a few small gradients are tested for zero.
+    A gradient is cleared if at some moment it is gone, replaced or zero. Its version does not
+    tell: clipping and accumulating raise it as zeroing does, and ``.data.zero_()`` does not.
+    To keep this cheap, a spread of them is followed, and the smallest are tested for zero.
     """
 
-    def __init__(self, parameters: Iterable[Tensor]) -> None:
-        self._kept = [(p, weakref.ref(p.grad)) for p in parameters if p.grad is not None]
+    def __init__(self, parameters: list[Tensor], *, came_from_backward: bool) -> None:
+        self._follow(parameters[:: len(parameters) // _FOLLOWED + 1])
+        self._came_from_backward = came_from_backward
         self._was_nonzero: list[Tensor] = []
-        self._saw_backward = False
-        # The gradient of a lone bias may well repeat, as it does under an L1 loss.
-        gradients = gradients_of(p for p, _ in self._kept)
-        probe = min(gradients, key=lambda g: (g.numel() < 8, g.numel()), default=None)
-        self._probe = (weakref.ref(probe), probe.detach().clone()) if probe is not None else None
 
     def before_backward(self) -> None:
-        self._saw_backward = True
         if survivors := self._survivors():
             probes = sorted(gradients_of(survivors), key=torch.numel)[:_PROBES]
             # Left on the device: most often a later zero_grad() makes the answer moot.
@@ -40,21 +36,30 @@ class AppliedGradients:
 
     def after_backward(self) -> None:
         """Follow a gradient that backward added to out of place, as with ``create_graph``."""
-        self._kept = [(p, weakref.ref(p.grad)) for p, _ in self._kept if p.grad is not None]
+        if self._kept:
+            self._follow([parameter for parameter, _, _ in self._kept])
 
     def uncleared(self) -> list[Tensor]:
         """Return the parameters whose gradients still hold what was applied."""
         survivors = self._survivors()
-        if not survivors or self._probe is None:
-            return []
-        if self._saw_backward:
-            return survivors if all(self._was_nonzero) else []
-        now, then = self._probe[0](), self._probe[1]  # gradients may have been written by hand
-        return survivors if now is not None and same_bits(now, then) and then.any() else []
+        if not survivors or self._was_nonzero:
+            return survivors if survivors and all(self._was_nonzero) else []
+        # No backward has run since. Gradients that are written by hand are the user's affair.
+        gradients = gradients_of(survivors)
+        versions = [version for _, _, version in self._kept]
+        untouched = self._came_from_backward and versions == [g._version for g in gradients]
+        return survivors if untouched and any(_is_nonzero(g, g) for g in gradients) else []
+
+    def _follow(self, parameters: list[Tensor]) -> None:
+        self._kept = [
+            (p, weakref.ref(gradient), gradient._version)
+            for p in parameters
+            if (gradient := p.grad) is not None
+        ]
 
     def _survivors(self) -> list[Tensor]:
-        self._kept = [(p, ref) for p, ref in self._kept if p.grad is not None and p.grad is ref()]
-        return [parameter for parameter, _ in self._kept]
+        self._kept = [k for k in self._kept if (now := k[1]()) is not None and now is k[0].grad]
+        return [parameter for parameter, _, _ in self._kept]
 
 
 def _is_nonzero(gradient: Tensor, beside: Tensor) -> Tensor:

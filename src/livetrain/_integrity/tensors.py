@@ -1,7 +1,7 @@
 """Questions about tensors that hold for every dtype, layout and device."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -70,23 +70,15 @@ def has_nan(tensor: Tensor) -> bool:
     return bool(dense_values(tensor).isnan().any())
 
 
-def sums_are_finite(tensors: Sequence[Tensor]) -> bool:
-    """Test many tensors quickly, with one synchronisation for each accelerator.
+def norms_are_finite(tensors: list[Tensor]) -> bool:
+    """Test many tensors in one go, with one synchronisation.
 
-    True means that all are finite. False may also come from an overflow in the sum.
+    True means that all are finite. False may also come from an overflow in a norm.
     """
-    total = 0.0
-    remote: dict[torch.device, list[Tensor]] = {}
-    for tensor in tensors:
-        if tensor.requires_grad or tensor.layout is not torch.strided or tensor.is_complex():
-            tensor = dense_values(tensor)
-        if tensor.is_cpu:
-            total += tensor.sum().item()
-        else:
-            remote.setdefault(tensor.device, []).append(tensor)
-    for group in remote.values():
-        total += torch.stack(torch._foreach_norm(group)).sum().item()
-    return math.isfinite(total)
+    try:
+        return math.isfinite(torch.stack(torch._foreach_norm(tensors)).sum().item())
+    except (RuntimeError, TypeError):  # none at all, sparse ones, or several devices
+        return all(map(is_finite, tensors))
 
 
 def same_bits(a: Tensor, b: Tensor) -> bool:

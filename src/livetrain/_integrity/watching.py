@@ -3,8 +3,7 @@
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack
 from types import TracebackType
 from typing import Any, Self
 
@@ -145,12 +144,17 @@ class Watch:
     def on_forward(self, module: nn.Module) -> None:
         if id(module) not in self._anatomy.stateful:
             return
+        if (claim := self._own_claim()) and claim.open_forwards and torch.is_grad_enabled():
+            claim.open_forwards += 1  # a layer within a call that has been dealt with
+            self._monitor.on_forward(module)
+            return
         with self._lock:
             rival = self._rival()
-            if not rival and torch.is_grad_enabled():
+            if torch.is_grad_enabled():
+                self._start_step()
+            if torch.is_grad_enabled() and not rival:
                 self._claim = claim = self._own_claim() or _Claim(self._anatomy)
                 claim.open_forwards += 1
-                self._start_step()
                 self._monitor.on_forward(module)
         if rival:
             access.report_foreign_forward(self._log, self._anatomy, rival.thread.name, _ONE_EACH)
@@ -184,34 +188,35 @@ class Watch:
         module = module.__dict__.get("_orig_mod", module)
         claim = self._own_claim()
         if claim and claim.open_forwards and id(module) in self._anatomy.stateful:
-            for tensor in tensors_in(tree_leaves(output)):
-                if tensor.grad_fn:
-                    metadata: Any = tensor.grad_fn.metadata
-                    claim.graphs.add(metadata.setdefault(id(self), _Graph()))
+            if claim.open_forwards == 1:  # the outermost call's result holds the whole graph
+                for tensor in tensors_in(tree_leaves(output)):
+                    if tensor.grad_fn:
+                        metadata: Any = tensor.grad_fn.metadata
+                        claim.graphs.add(metadata.setdefault(id(self), _Graph()))
             claim.open_forwards -= torch.is_grad_enabled()
 
-    @contextmanager
-    def _backward(self, roots: list[Tensor], retains: bool) -> Iterator[None]:
-        self._scene()
-        try:
-            with self._monitor.around_backward(roots, retains):
-                yield
-        except Exception as error:
-            # Here, because a thread pool keeps the exception from ever reaching `__exit__`.
+    def before_backward(self, roots: list[Tensor], retains: bool) -> None:
+        if self._has_run_the_model():
+            self._local.retains = retains
+            self._scene()
+            self._monitor.before_backward(roots, retains)
+
+    def after_backward(self, error: Exception | None) -> None:
+        if not self._has_run_the_model():
+            return
+        claim = self._own_claim()
+        if error:  # here, because a thread pool keeps it from ever reaching `__exit__`
             self._explain(error)
-            if self._own_claim():
-                self._claim = None
-            raise
-        if claim := self._own_claim():
+            self._claim = None if claim else self._claim
+            return
+        self._monitor.after_backward()
+        if claim:
             claim.ran_backward = True
-            if not retains:
+            if not self._local.retains:
                 claim.graphs.clear()
 
-    def around_backward(
-        self, roots: list[Tensor], retains: bool
-    ) -> AbstractContextManager[None] | None:
-        has_run_the_model = hasattr(self._local, "earlier_nodes")
-        return self._backward(roots, retains) if has_run_the_model or self._rival() else None
+    def _has_run_the_model(self) -> bool:
+        return hasattr(self._local, "earlier_nodes")
 
     def before_step(
         self, optimizer: Optimizer, closure: hooks.Closure | None
