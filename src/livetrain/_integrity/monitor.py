@@ -17,7 +17,7 @@ from livetrain._integrity.evidence import Evidence, Fault, Update
 from livetrain._integrity.hooks import Closure
 from livetrain._integrity.progress import Tally
 from livetrain._integrity.sites import at, listing, sites, trail_here
-from livetrain._integrity.tensors import is_finite, norms_are_finite
+from livetrain._integrity.tensors import is_finite, sums_are_finite
 
 _MODE_DEPENDENT = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
 
@@ -183,7 +183,7 @@ class Monitor:
     def check_labels(self) -> None:
         """Check the targets that no optimizer step has."""
         seen = self._screen.take()
-        if seen and not norms_are_finite([labels.alarm(targets) for targets in seen]):
+        if seen and not sums_are_finite([labels.alarm(targets) for targets in seen]):
             labels.check(seen)
 
     def forget_loss(self) -> list[Tensor]:
@@ -224,7 +224,7 @@ class Monitor:
     def _check_finite(self, optimizer: Optimizer, stepping: list[Tensor]) -> None:
         seen = self._screen.take()
         gradients = gradients_of(stepping)
-        if norms_are_finite([*gradients, *self._loss, *map(labels.alarm, seen)]):
+        if sums_are_finite([*gradients, *self._loss, *map(labels.alarm, seen)]):
             return
         labels.check(seen)
         # A GradScaler calls a fused optimizer even for a step that it skips.

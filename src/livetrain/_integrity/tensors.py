@@ -70,14 +70,20 @@ def has_nan(tensor: Tensor) -> bool:
     return bool(dense_values(tensor).isnan().any())
 
 
-def norms_are_finite(tensors: list[Tensor]) -> bool:
-    """Test many tensors in one go, with one synchronisation.
+def sums_are_finite(tensors: list[Tensor]) -> bool:
+    """Test many tensors in one go, with one synchronisation on an accelerator.
 
-    True means that all are finite. False may also come from an overflow in a norm.
+    True means that all are finite. False may also come from an overflow in a sum.
     """
     try:
-        return math.isfinite(torch.stack(torch._foreach_norm(tensors)).sum().item())
-    except (RuntimeError, TypeError):  # none at all, sparse ones, or several devices
+        if tensors and not tensors[0].is_cpu:
+            return math.isfinite(torch.stack(torch._foreach_norm(tensors)).sum().item())
+        # For a short vector, such as a bias, calling an op costs more than Python's own sum.
+        totals = (
+            sum(t.tolist()) if t.ndim == 1 and t.numel() <= 64 else t.sum().item() for t in tensors
+        )
+        return math.isfinite(sum(totals))
+    except (RuntimeError, TypeError):  # sparse or complex ones, or several devices
         return all(map(is_finite, tensors))
 
 
