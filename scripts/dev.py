@@ -95,7 +95,13 @@ def test(arguments):
     run(BIN / "ruff", "format", "--check")
     run(BIN / "mypy")
     run(BIN / "lint-imports")
-    run(BIN / "python", "-m", "pytest", *arguments)
+    run(BIN / "python", "-m", "pytest", *arguments, env=with_qt("pyqt5"))
+    if not arguments:
+        run(BIN / "python", "-m", "pytest", "tests/qt", "tests/plugin", env=with_qt("pyqt6"))
+
+
+def with_qt(binding):
+    return os.environ | {"QT_API": binding, "PYTEST_QT_API": binding}
 
 
 if __name__ == "__main__":

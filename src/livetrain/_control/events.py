@@ -71,6 +71,9 @@ class Events:
 
 def _takes_argument(listener: Callable[..., Any]) -> bool:
     try:
-        return bool(inspect.signature(listener).parameters)
+        inspect.signature(listener).bind(None)
+    except TypeError:
+        return False
     except ValueError:  # some builtins have no signature
-        return True
+        pass
+    return True

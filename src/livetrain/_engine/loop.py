@@ -18,12 +18,14 @@ from livetrain._engine.checkpoint import modes_of, set_modes
 from livetrain._engine.stateful import get_torch_rng, set_global_rng
 
 
-class _Stopped(BaseException):
+class Stopped(BaseException):
     """Unwinds the loop from a boundary."""
 
 
 class Loop:
     """Runs epochs, meets the barrier at each boundary, and recovers from faults."""
+
+    can_rewind = True
 
     def __init__(self, parts: Assembly) -> None:
         self.task, self.options = parts.task, parts.options
@@ -32,6 +34,7 @@ class Loop:
         self.history, self.log, self.events = parts.history, parts.log, parts.events
         self.failure: tuple[Finding, BaseException] | None = None
         self._replay: Callable[[], None] | None = None
+        self._logged: defaultdict[str, list[float]] = defaultdict(list)  # in this epoch
 
     def run(self) -> Outcome:
         """Train until the run ends. Never raises."""
@@ -39,7 +42,7 @@ class Loop:
         with self.guard.running():
             try:
                 self.keeper.begin()
-                with suppress(_Stopped):
+                with suppress(Stopped):
                     self._train()
             except BaseException as error:  # even the recovery failed
                 self.failure = self.log.report(self.guard.explain(error, None)), error
@@ -58,7 +61,7 @@ class Loop:
                 return
             try:
                 self._run_epoch()
-            except _Stopped:
+            except Stopped:
                 raise
             except BaseException as error:
                 self._recover(error)
@@ -87,7 +90,7 @@ class Loop:
             self.keeper.check_untouched()
             self._run_jobs()
         if barrier.is_stopping:
-            raise _Stopped
+            raise Stopped
 
     def _run_jobs(self) -> None:
         for job in self.barrier.take_jobs():
@@ -95,27 +98,27 @@ class Loop:
             job()
 
     def _run_epoch(self) -> None:
-        start = self.barrier.status
+        start, cuts = self.barrier.status, self.shelf.cuts
         self.history._truncate(start.step)  # what a faulty epoch left stays on show until now
-        logged: defaultdict[str, list[float]] = defaultdict(list)
-        step, cuts = start.step, self.shelf.cuts
+        self._logged.clear()
         for number, batch in enumerate(self.task.data, 1):
-            values = self._step(batch, number)
-            step += 1
-            self.history._append(step, values)
-            self.barrier.set_position(start.epoch, step)
-            for name, value in values.items():
-                logged[name].append(value)
+            self._count_step(self._step(batch, number))
             self._cross("step")
             if self.shelf.cuts != cuts:
                 return  # a rewind has undone this epoch
-        if step == start.step:
+        if self.barrier.status.step == start.step:
             raise BadInput(
                 f"data was empty in epoch {start.epoch + 1}. It must give at least one batch "
                 "each time it is iterated; a generator that __iter__ hands out twice does not."
             )
-        means = {name: sum(values) / len(values) for name, values in logged.items()}
-        self._end_epoch(EpochResult(epoch=start.epoch + 1, step=step, metrics=means))
+        self._end_epoch(self._validate)
+
+    def _count_step(self, values: dict[str, float]) -> None:
+        epoch, step = self.barrier.position()
+        self.history._append(step + 1, values)
+        self.barrier.set_position(epoch, step + 1)
+        for name, value in values.items():
+            self._logged[name].append(value)
 
     def _step(self, batch: Any, number: int) -> dict[str, float]:
         if self.task.replay:
@@ -138,14 +141,16 @@ class Loop:
             set_global_rng(rng)
         self._run_step(batch, number)
 
-    def _end_epoch(self, result: EpochResult) -> None:
-        keeper = self.keeper
+    def _end_epoch(self, validate: Callable[[], dict[str, float]]) -> None:
+        keeper, (epoch, step) = self.keeper, self.barrier.position()
+        means = {name: sum(values) / len(values) for name, values in self._logged.items()}
+        self._logged.clear()
         assert keeper.last_good
         with self.guard.calling_back():
-            scores = self._validate()
-            self.history._append(result.step, scores)
-            metrics = {**result.metrics, **scores}
-            result = EpochResult(epoch=result.epoch, step=result.step, metrics=metrics)
+            scores = {f"val/{name}": score for name, score in validate().items()}
+            self.history._append(step, scores)
+            metrics = means | scores
+            result = EpochResult(epoch=epoch + 1, step=step, metrics=metrics)
             if self.task.on_epoch:
                 self.task.on_epoch(result)
         good, snapshot = keeper.last_good, keeper.take_snapshot(result.epoch, result.step)
@@ -162,10 +167,9 @@ class Loop:
         modes = modes_of(model)
         try:
             model.eval()
-            scores = numbers.as_numbers(numbers.named(self.task.validate(model)), "validate")
+            return numbers.as_numbers(numbers.named(self.task.validate(model)), "validate")
         finally:
             set_modes(model, modes)
-        return {f"val/{name}": score for name, score in scores.items()}
 
     def _recover(self, error: BaseException) -> None:
         replay, self._replay = self._replay, None

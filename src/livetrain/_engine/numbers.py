@@ -25,7 +25,7 @@ def as_numbers(values: Mapping[Any, Any], source: str) -> dict[str, float]:
         except (TypeError, ValueError, RuntimeError):
             shape = f" of shape {list(value.shape)}" if hasattr(value, "shape") else ""
             raise BadInput(
-                f"{source} returned a {type(value).__name__}{shape} for {name!r}. Return one "
+                f"{source} gave a {type(value).__name__}{shape} for {name!r}. Give one "
                 "number, {name: number} or None; reduce a tensor with .mean()."
             ) from None
     return numbers

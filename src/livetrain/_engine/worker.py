@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
-from inspect import getattr_static
+from inspect import getattr_static, isgeneratorfunction
 from pathlib import Path
 from time import monotonic
 from types import TracebackType
@@ -33,9 +33,10 @@ from livetrain._engine.assembly import Assembly
 from livetrain._engine.futures import JobFuture, fulfil
 from livetrain._engine.loop import Loop
 from livetrain._engine.options import Best, Options
+from livetrain._engine.own_loop import LoopRun, OwnLoop
 from livetrain._engine.shelf import KEEP
 from livetrain._engine.snapshot import Snapshot
-from livetrain._engine.task import Predict, Task, default_predict
+from livetrain._engine.task import Optimizers, Predict, Task, default_predict
 
 T = TypeVar("T")
 
@@ -108,6 +109,38 @@ class TrainingWorker:
         self._thread: threading.Thread | None = None
         self._failure_seen = False
 
+    @classmethod
+    def from_loop(
+        cls,
+        train: Callable[[LoopRun], object],
+        model: nn.Module,
+        optimizer: Optimizers,
+        *,
+        predict: Predict | None = None,
+        state: Mapping[str, Any] | None = None,
+        replica: Callable[[], nn.Module] | None = None,
+        **options: Any,
+    ) -> Self:
+        """Make a worker for a loop that already exists, and is to keep its shape.
+
+        ``train(run)`` calls ``run.end_epoch()`` after each epoch, and may call
+        ``run.end_step(loss=loss)`` after each step. A stop unwinds it with a BaseException. It
+        cannot be rewound or replayed. The other arguments are those of `Task` and of this class.
+        """
+        if not callable(train) or isgeneratorfunction(train):
+            raise BadInput("train must be a plain function: put run.end_epoch() in place of yield.")
+        if options.get("on_fault", "fail") != "fail" or "epochs" in options:
+            raise BadInput(
+                "A loop of your own counts its epochs itself, and cannot be rewound after a "
+                "fault. Leave out epochs and on_fault, or write it as a Task."
+            )
+        # The loop has the data and the step; the task only describes what it trains.
+        task = Task(model, optimizer, [None], train, predict, state=state, replica=replica)
+        task._steps_per_epoch = None
+        worker = cls(task, **options)
+        worker._loop = OwnLoop(worker._parts, train)
+        return worker
+
     def __repr__(self) -> str:
         status = self.status
         return f"<TrainingWorker {status.state}, epoch {status.epoch}, step {status.step}>"
@@ -125,7 +158,7 @@ class TrainingWorker:
     @property
     def checkpoints(self) -> tuple[int, ...]:
         """The epochs that `rewind` can go back to, oldest first."""
-        return tuple(kept.epoch for kept in self._parts.shelf.entries)
+        return tuple(kept.epoch for kept in self._parts.shelf.entries if self._loop.can_rewind)
 
     def start(self) -> None:
         """Start training.
@@ -233,6 +266,11 @@ class TrainingWorker:
         paused one stays paused. Later checkpoints are dropped, also from the run folder
         unless the run has finished.
         """
+        if not self._loop.can_rewind:
+            raise WrongState(
+                "A loop of your own cannot be rewound, because it keeps its own place. Write it "
+                "as a Task, or load an earlier snapshot inside paused(edit=True)."
+            )
         shelf = self._parts.shelf
         cuts, kept = shelf.cuts, shelf.find(epoch)
         checkpoint = kept.load()  # now: training may thin it out before the hold is granted

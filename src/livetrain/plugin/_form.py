@@ -38,7 +38,7 @@ class Form(QWidget):
         self._folder = QLineEdit()
         self._folder.setReadOnly(True)
         self._folder.setPlaceholderText("None yet")
-        self._status, self._problem = _text_label(), _text_label()
+        self._status, self._problem = text_label(), text_label()
         self._problem.setStyleSheet("color: #E5484D")
         self._problem.hide()
         for widget, tooltip in {
@@ -89,7 +89,8 @@ def _row(wide: QWidget, narrow: QWidget) -> QHBoxLayout:
     return row
 
 
-def _text_label() -> QLabel:
+def text_label() -> QLabel:
+    """Make a label for messages, which may hold the user's own text."""
     label = QLabel()
     label.setTextFormat(Qt.TextFormat.PlainText)
     label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)

@@ -28,6 +28,29 @@ def geometry_of(layer: Layer) -> dict[str, Any]:
     return {name: getattr(layer, name) for name in _GEOMETRY}
 
 
+def visible_index(viewer: Any, image: Image) -> Index:
+    """Return which plane of an image is on show."""
+    position = image.world_to_data(viewer.dims.point)
+    sizes = Planes.of(image).shape[:-2]
+    return tuple(min(max(0, round(at)), n - 1) for at, n in zip(position, sizes, strict=False))
+
+
+def add_preview(viewer: Any, image: Image, kind: type[Layer], data: Any, **options: Any) -> Layer:
+    """Add a preview just above an image, and so under the strokes."""
+    layer = kind(
+        data,
+        name=f"{image.name} preview",
+        opacity=0.45 if kind is Labels else 1.0,
+        metadata={_SOURCE: weakref.ref(image)},
+        **geometry_of(image) | options,
+    )
+    layers = viewer.layers
+    selected = list(layers.selection)
+    layers.insert(layers.index(image) + 1, layer)
+    layers.selection = selected  # the user may be painting
+    return layer
+
+
 class PreviewFollower:
     """Previews the image's visible plane whenever it or the snapshot has changed.
 
@@ -64,7 +87,7 @@ class PreviewFollower:
             self._pending.cancel()
 
     def _request(self, planes: Planes) -> None:
-        snapshot, index = self._worker.snapshot(), self._visible_index(planes)
+        snapshot, index = self._worker.snapshot(), visible_index(self._viewer, self._image)
         wanted = snapshot.id, index, id(planes.data)
         predict = self._worker.task.predict
         if wanted != self._asked and snapshot.step and predict:
@@ -75,17 +98,10 @@ class PreviewFollower:
                 predict=lambda replica, index: predict(replica, planes.read(index)),
             )
 
-    def _visible_index(self, planes: Planes) -> Index:
-        position = self._image.world_to_data(self._viewer.dims.point)
-        return tuple(
-            min(max(0, round(at)), size - 1)
-            for at, size in zip(position, planes.shape[:-2], strict=False)
-        )
-
     def _show(self, plane: NDArray[Any], shape: tuple[int, ...], index: Index) -> None:
         layer = self._existing_layer()
         if layer is None:
-            layer = self._add_layer(np.zeros(shape, plane.dtype))
+            layer = add_preview(self._viewer, self._image, Labels, np.zeros(shape, plane.dtype))
         elif layer.data.shape != shape or layer.data.dtype != plane.dtype:
             layer.data = np.zeros(shape, plane.dtype)
         for name in ("scale", "translate"):
@@ -97,19 +113,9 @@ class PreviewFollower:
         layer.refresh()
 
     def _existing_layer(self) -> Labels | None:
-        previews = (layer for layer in self._viewer.layers if is_preview(layer))
-        return next((p for p in previews if p.metadata[_SOURCE]() is self._image), None)
-
-    def _add_layer(self, data: NDArray[Any]) -> Labels:
-        layer = Labels(
-            data,
-            name=f"{self._image.name} preview",
-            opacity=0.45,
-            metadata={_SOURCE: weakref.ref(self._image)},
-            **geometry_of(self._image),
+        previews = (
+            layer
+            for layer in self._viewer.layers
+            if isinstance(layer, Labels) and is_preview(layer)
         )
-        layers = self._viewer.layers
-        selected = list(layers.selection)
-        layers.insert(layers.index(self._image) + 1, layer)  # under the strokes
-        layers.selection = selected  # the user may be painting
-        return layer
+        return next((p for p in previews if p.metadata[_SOURCE]() is self._image), None)

@@ -1,0 +1,98 @@
+"""Running a training loop that the user wrote, as it is."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from livetrain._control import Boundary, WrongState
+from livetrain._engine import numbers
+from livetrain._engine.assembly import Assembly
+from livetrain._engine.loop import Loop, Stopped
+
+
+class LoopRun:
+    """What a loop is handed by `TrainingWorker.from_loop`. For that loop's thread only."""
+
+    def __init__(self, loop: "OwnLoop") -> None:
+        self._loop = loop
+
+    @property
+    def epoch(self) -> int:
+        """The epochs that are complete; after a resume, the loop should start from here."""
+        return self._loop.barrier.status.epoch
+
+    @property
+    def step(self) -> int:
+        """The calls of `end_step` so far."""
+        return self._loop.barrier.status.step
+
+    def end_step(self, **values: Any) -> None:
+        """Log a step's numbers. It blocks in a pause with ``at="step"``, and unwinds on a stop."""
+        self._loop.reach("step", values)
+
+    def end_epoch(self, **scores: Any) -> None:
+        """End an epoch, and log any scores as ``val/name``. It blocks and unwinds likewise."""
+        self._loop.reach("epoch", scores)
+
+
+class OwnLoop(Loop):
+    """Turns the loop inside out: the user's code runs, and calls in at each boundary.
+
+    For the guard, all of that code between two boundaries is one step.
+    """
+
+    can_rewind = False
+
+    def __init__(self, parts: Assembly, train: Callable[[LoopRun], object]) -> None:
+        super().__init__(parts)
+        self._function = train
+        self._thread: threading.Thread | None = None
+        self._span = ExitStack()
+        self._number = 0
+        self._unwinding: BaseException | None = None
+        self._has_returned = False
+
+    def reach(self, boundary: Boundary, given: Mapping[str, Any]) -> None:
+        if threading.current_thread() is not self._thread:
+            raise WrongState(f"Call end_{boundary}() on the thread that runs the loop.")
+        if self._unwinding:  # the loop has caught it and gone on
+            raise self._unwinding
+        try:
+            self._span.close()
+            values = numbers.as_numbers(given, f"The loop's end_{boundary}()")
+            if boundary == "step":
+                self.guard.end_step(numbers.losses_among(given, values))
+                self._count_step(values)
+            else:
+                self.guard.end_step({})
+                self._end_epoch(lambda: values)
+                self._number = 0
+            self._cross(boundary)
+        except BaseException as error:
+            self._unwinding = error
+            raise
+        self._begin_step()
+
+    def _begin_step(self) -> None:
+        self._number += 1
+        self._span.enter_context(self.guard.begin_step(None, self._number))
+
+    def _is_complete(self) -> bool:
+        return self._has_returned
+
+    def _train(self) -> None:
+        self._thread = threading.current_thread()
+        self._cross("epoch")
+        try:
+            with self._span:
+                self._begin_step()
+                self._function(LoopRun(self))
+            if self._unwinding:
+                raise self._unwinding
+            self.guard.end_step({})
+            self._has_returned = True
+        except Stopped:
+            raise
+        except BaseException as error:
+            self._recover(error)

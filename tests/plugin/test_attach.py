@@ -1,0 +1,70 @@
+import runpy
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, make_task, press, text_of
+from skimage import data
+from torch import nn
+
+import livetrain as lt
+from livetrain.plugin import attach
+from livetrain.plugin._outputs import as_plane
+
+
+def test_the_example_denoises_inside_a_rectangle_that_moves(viewer, eventually):
+    with runpy.run_path(ROOT / "examples/own_loop_in_napari.py")["open_in"](viewer, 3) as worker:
+        panel = viewer.window.dock_widgets["Training"]
+        eventually(lambda: "shows epoch 3" in text_of(panel))
+        preview = viewer.layers["noisy preview"]
+        viewer.layers["Shapes"].data = [np.array([[400, 10], [600, 110]])]
+        eventually(lambda: list(preview.translate) == [400, 10])
+    assert np.std(preview.data - data.camera()[400:, 10:110] / 255) < 0.1
+    assert viewer.layers.selection.active.name == "Shapes"
+    assert [f for f in worker.findings if f.severity != "info"] == []
+
+
+def test_labels_come_every_n_epochs_on_the_visible_slice(qtbot, viewer, eventually):
+    def predict(replica, x):
+        seen.append(worker.snapshot().epoch)
+        return x[0, 0].long()
+
+    seen, stack = [], np.arange(3 * 20 * 30).reshape(3, 20, 30)
+    image = viewer.add_image(stack, name="s", scale=(5, 2, 2), translate=(0, 100, 0))
+    region = viewer.add_shapes([[104, 10], [120, 30]])
+    viewer.dims.set_current_step(0, 2)
+    with lt.TrainingWorker(make_task(predict=predict)) as worker:
+        worker.start()
+        panel = attach(viewer, worker, image=image, region=region, every=10**9)
+        eventually(lambda: "s preview" in viewer.layers and worker.status.epoch > seen[0] + 50)
+        assert len(seen) == 1
+        press(qtbot, panel, "Pause")
+        eventually(lambda: len(seen) == 2)
+        panel.parent().destroyOnClose()
+        assert worker.status.state == "paused"
+    np.testing.assert_array_equal(viewer.layers["s preview"].data[0], stack[2, 2:10, 5:15])
+    assert list(viewer.layers["s preview"].translate) == [10, 104, 10]
+
+
+def test_a_failing_preview_is_shown_and_training_goes_on(viewer, eventually):
+    image = viewer.add_image(np.zeros((8, 8)))
+    with lt.TrainingWorker(make_task(nn.Linear(4, 2)), 2) as worker:
+        panel = attach(viewer, worker, image=image, prepare=lambda crop: torch.ones(1, 4))
+        worker.start()
+        eventually(lambda: "shape (1, 2) for a crop of (8, 8)" in text_of(panel))
+        assert worker.wait().outcome == "completed"
+    with pytest.raises(lt.BadInput, match="Image layer"):
+        attach(viewer, worker, image=image.data)
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ([[[[0.1, 0.9]], [[0.5, 0.2]]]], [1, 0]),
+        ([[0.4, 0.6]], [0, 1]),
+        ([[-2.5, 0.3]], [0, 1]),
+        ([[7.0, 0.0]], [7, 0]),
+    ],
+)
+def test_scores_probabilities_logits_and_ids_all_become_labels(output, expected):
+    assert as_plane(torch.tensor(output), (1, 2), labels=True).tolist() == [expected]
