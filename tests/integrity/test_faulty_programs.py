@@ -303,6 +303,16 @@ def overflow_in_exp(rig):
     return step
 
 
+@faulty("non-finite", "exp at", "batch_norm at")
+def overflow_that_poisons_batch_norm(rig):
+    def step(batch):
+        big = (batch[0] * 200).exp()  # <- made
+        out = rig.model[1](big.repeat(1, 2))  # <- became NaN
+        return rig.update(out.mean())
+
+    return step
+
+
 @faulty("non-finite", "averaged over nothing")
 def patch_with_no_labelled_pixel(rig):
     def step(batch):

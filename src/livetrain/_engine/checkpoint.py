@@ -13,7 +13,7 @@ from livetrain._engine.snapshot import Snapshot
 from livetrain._engine.stateful import get_global_rng, get_state, set_state
 from livetrain._engine.task import Task
 from livetrain._engine.trees import ordinary_copy, size_of
-from livetrain._integrity import Weights, listing, same_bits, tensors_of
+from livetrain._integrity import Weights, is_finite, listing, same_bits, tensors_of
 
 Modes = Mapping[str, bool]
 
@@ -90,6 +90,11 @@ class Checkpoint:
                 f"The checkpoint of epoch {self.epoch} does not fit the task; they differ in "
                 f"{listing(odd)}. Build the task as it was then, or start a new run."
             )
+
+    def mend_buffers(self, model: nn.Module) -> None:
+        """Put back the statistics that a failed step has poisoned, lest a replay blame them."""
+        buffers = ((n, b) for n, b in model.named_buffers() if not nn.parameter.is_lazy(b))
+        _load({name: buffer for name, buffer in buffers if not is_finite(buffer)}, self.weights)
 
     def restore(self, task: Task) -> None:
         """Put all back but the global RNGs. A layer added or resized since is left as it is."""

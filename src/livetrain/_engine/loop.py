@@ -136,6 +136,8 @@ class Loop:
         return values
 
     def _run_again(self, batch: Any, number: int, rng: dict[str, Any]) -> None:
+        assert self.keeper.last_good
+        self.keeper.last_good.mend_buffers(self.task.model)
         self.task.model.zero_grad()
         if ownership.is_alone(self.task.model):
             set_global_rng(rng)

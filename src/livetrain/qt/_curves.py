@@ -43,6 +43,7 @@ class Curves(QWidget):
         self._view = pg.PlotWidget(background=None, enableMenu=False)
         self._view.setStyleSheet("background: transparent; border: none")
         self._plot = self._view.getPlotItem()
+        self._plot.layout.setContentsMargins(1, 8, 8, 1)  # room for the outermost tick labels
         self._plot.setDownsampling(auto=True, mode="peak")
         self._plot.getAxis("left").enableAutoSIPrefix(False)
         self._plot.getAxis("bottom").enableAutoSIPrefix(False)
