@@ -313,6 +313,19 @@ def overflow_that_poisons_batch_norm(rig):
     return step
 
 
+@faulty("non-finite", "log at")
+def nan_that_poisons_a_running_average(rig):
+    rig.model.register_buffer("centre", torch.zeros(()))
+
+    def step(batch):
+        centred = rig.model(batch[0]) - rig.model.centre
+        logs = centred.log()  # <- made
+        rig.model.centre.lerp_(logs.detach().mean(), 0.1)
+        return rig.update(logs.mean())
+
+    return step
+
+
 @faulty("non-finite", "averaged over nothing")
 def patch_with_no_labelled_pixel(rig):
     def step(batch):

@@ -115,7 +115,7 @@ def classes_of(examples: Sequence[Example], *, sparse: bool) -> list[int]:
     if len(classes) == 1:
         remedy = "Paint the background too, with another label"
         if sparse:
-            remedy += "; or, if these are full masks in which 0 is background, do not take 0 as unlabelled"
+            remedy += "; or, for full masks where 0 is background, do not take 0 as unlabelled"
         raise BadInput(f"There is only one class, label {classes[0]}, and it takes two. {remedy}.")
     if len(classes) > MAX_CLASSES:
         raise BadInput(

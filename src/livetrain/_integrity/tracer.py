@@ -15,7 +15,7 @@ from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
 
 from livetrain._integrity import graph
-from livetrain._integrity.dispatch import ThreadMode, name_of, written_by
+from livetrain._integrity.dispatch import ThreadMode, arguments, name_of, written_by
 from livetrain._integrity.regions import Region
 from livetrain._integrity.sites import Trail, trail_here
 from livetrain._integrity.tensors import has_nan, is_finite, same_bits, storage_of, tensors_in
@@ -144,7 +144,8 @@ class Tracer(ThreadMode):
         if call.op == "_local_scalar_dense":
             self.last_bad_number = self.origin_of(inputs[0]) or self.last_bad_number
         elif not call.op.startswith(_UNINITIALISED):
-            read = [t for t in inputs if not any(t is w for w in written)]
+            unread = written + _updated_statistics(func, args, kwargs)
+            read = [t for t in inputs if not any(t is other for other in unread)]
             self._trace_values(call, read, was_bad, written + made)
         return result
 
@@ -190,6 +191,15 @@ class Tracer(ThreadMode):
                 bad = was_bad + [t for t in read if not is_finite(t)]
                 sources = [self.origin_of(t) or Origin(call, has_nan(t), t.detach()) for t in bad]
             self._origins[storage] = _inherit(call, has_nan(tensor), sources)
+
+
+def _updated_statistics(op: OpOverload, args: tuple[Any, ...], kwargs: Any) -> list[Tensor]:
+    """Return the running statistics of a batch norm in training, whose schema hides the write."""
+    if "batch_norm" not in op.name():
+        return []
+    given = arguments(op, args, kwargs)
+    statistics = [given.get("running_mean"), given.get("running_var")]
+    return list(tensors_in(statistics)) if given.get("training") or given.get("train") else []
 
 
 def _inherit(call: Call, is_nan: bool, sources: list[Origin]) -> Origin:
