@@ -77,7 +77,10 @@ def registry():
 
 
 def intricate_task(seed=0):
-    """A task whose every part has state: to resume it exactly, nothing may be forgotten."""
+    """A task whose every part has state: to resume it exactly, nothing may be forgotten.
+
+    The run in ``runs/format-1/worker`` was made with it, so its structure must not change.
+    """
     torch.manual_seed(seed), random.seed(seed), np.random.seed(seed)
     model = nn.Sequential(
         nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.Dropout(0.2), nn.Flatten(), nn.LazyLinear(2)

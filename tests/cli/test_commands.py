@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -84,8 +85,31 @@ def test_fine_tuning_grows_the_head_and_keeps_what_it_knew(livetrain, tmp_path):
     np.testing.assert_array_equal(
         predict(load_model(grown), image), predict(load_model(old), image)
     )
+    shutil.rmtree(grown / "checkpoints")  # as if killed before its first save
+    livetrain("resume", grown)
+    assert (predict(load_model(grown), image) == predict(load_model(old), image)).all()
     train("three.tif", tuned, "--epochs", 3, "--from", old)
     assert (predict(load_model(tuned), image) == truth).mean() > 0.9
+
+
+def test_after_the_head_grows_on_resume_the_old_best_is_no_rival(livetrain, data, tmp_path):
+    masks = {path: np.asarray(Image.open(path)) for path in data[1].iterdir()}
+    for path, mask in masks.items():
+        Image.fromarray(np.minimum(mask, 40)).save(path)
+    livetrain("train", *data, "--run", tmp_path / "run", "--epochs", 1)
+    for path, mask in masks.items():
+        Image.fromarray(mask).save(path)
+    assert "new classes: [255]" in livetrain("resume", tmp_path / "run", "--epochs", 3)[2]
+    assert load_model(tmp_path / "run").classes == [0, 40, 255]
+
+
+def test_predictions_overwrite_only_earlier_predictions(livetrain, data, tmp_path):
+    livetrain("train", *data, "--run", tmp_path / "run", "--epochs", 0)
+    command = "predict", tmp_path / "run", data[0] / "[é] 0.tif", "--out", tmp_path
+    assert [livetrain(*command)[0] for _ in range(2)] == [0, 0]
+    tifffile.imwrite(tmp_path / "[é] 0.tif", blobs()[1])
+    assert livetrain(*command)[0] == 2
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "[é] 0.tif"), blobs()[1])
 
 
 def test_a_budget_in_seconds_ends_the_run_and_stays_spent(livetrain, data, tmp_path):
@@ -122,6 +146,7 @@ def test_a_signalled_run_resumes_to_the_same_model(livetrain, data, tmp_path, nu
         ("train IMAGES masks --run run --device abacus", "'abacus' cannot be used"),
         ("train IMAGES masks --run run --from masks", "no run folder"),
         ("train IMAGES IMAGES --run run", "No file in"),
+        ("train IMAGES masks --run run --device meta", "'meta' cannot be used"),
         ("resume masks", "no run folder"),
         ("predict run IMAGES --out out", "no run folder"),
     ],

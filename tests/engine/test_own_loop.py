@@ -56,6 +56,7 @@ def test_a_paused_and_previewed_loop_has_the_bits_of_a_task(steps, guard):
     assert_same(state_of(worker.task.model), state_of(expected.task.model))
     assert worker.history.get("loss") == (expected.history["loss"] if steps else None)
     assert worker.history["val/score"].values == (0.5,) * 4
+    assert worker.status.step == (12 if steps else 4)
 
 
 def test_a_stop_unwinds_the_loop_past_except_exception():

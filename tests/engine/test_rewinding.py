@@ -16,6 +16,7 @@ from torch import nn
 
 import livetrain as lt
 from livetrain._engine import shelf
+from livetrain._runs import Score
 
 
 @pytest.fixture(params=["in memory", "in a folder"])
@@ -89,6 +90,37 @@ def test_a_rewind_that_cannot_work_changes_nothing():
     assert (worker.checkpoints, worker.status.epoch) == ((0, 1, 2), 2)
 
 
+def test_only_like_scores_compete(tmp_path):
+    scores = iter([None, 50, None, 40, None, 60, *[None] * 30])
+    task = make_task(validate=lambda _: {"loss": next(scores)})
+    run(task, 30, run_dir=tmp_path)
+    assert lt.load_run(tmp_path).best_epoch == 4
+    worker = lt.TrainingWorker(task, 32, run_dir=tmp_path, resume=True, best=("loss", "max"))
+    worker.submit(lambda: None, edit=True)
+    worker.start()
+    worker.wait()
+    assert lt.load_run(tmp_path).best_epoch in (31, 32)
+
+
+def test_an_edit_that_changes_no_weight_keeps_the_score_and_is_undone_by_a_rewind(tmp_path):
+    def on_epoch(result):
+        if result.epoch == 2:
+            worker.submit(lambda: task.model[0].requires_grad_(False), edit=True)
+
+    scores = iter([5, 1, 3])
+    task = make_task(validate=lambda _: {"loss": next(scores)}, on_epoch=on_epoch)
+    with lt.TrainingWorker(task, 3, run_dir=tmp_path) as worker:
+        worker.start()
+        worker.wait()
+        worker.rewind(1)
+    assert (lt.load_run(tmp_path).best_epoch, task.model[0].bias.requires_grad) == (2, True)
+
+
+def test_a_best_that_is_never_logged_is_mentioned(caplog):
+    run(make_task(), best=("iou", "max"))
+    assert "names 'iou', but the run logged ['loss']" in caplog.text
+
+
 class Stub:
     nbytes = 1
 
@@ -99,7 +131,7 @@ class Stub:
 def test_a_hundred_thousand_epochs_leave_the_best_the_latest_and_a_thinning_trail():
     kept = shelf.Shelf(shelf.KEEP)
     for epoch in range(100_001):
-        kept.add(Stub(epoch), score=abs(epoch - 777))
+        kept.add(Stub(epoch), Score("rule", abs(epoch - 777)))
     epochs = [entry.epoch for entry in kept.entries]
     assert len(epochs) == shelf.KEEP
     assert {0, 777, 99_998, 99_999, 100_000} < set(epochs)

@@ -10,6 +10,7 @@ from helpers import (
     Gate,
     assert_same,
     assert_same_run,
+    batches,
     calling_at,
     codes,
     gated,
@@ -22,6 +23,7 @@ from helpers import (
 from programs import intricate_task
 from safetensors.torch import load_file
 from torch import nn
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 import livetrain as lt
 from livetrain._runs import codec
@@ -182,6 +184,34 @@ def test_a_damaged_newest_checkpoint_falls_back_and_says_so(tmp_path, damage, na
     resumed = resume(tmp_path)
     assert "falls back to epoch 3" in resumed.findings[0].message
     assert_same_run(resumed, run(intricate_task(), 6))
+
+
+def test_a_dangling_checkpoint_and_a_damaged_best_fall_back(tmp_path, caplog):
+    scores = iter([1, 2, 3])
+    run(make_task(validate=lambda _: {"loss": next(scores)}), 3, run_dir=tmp_path)
+    (tmp_path / "checkpoints/epoch-4-step-12-9").mkdir()
+    cut_short(next(tmp_path.glob("checkpoints/epoch-000001-*/weights.safetensors")))
+    saved = lt.load_run(tmp_path)
+    assert (codes(saved), saved.best_epoch, saved.snapshot("best").epoch) == (["run-damaged"], 1, 3)
+    assert "in place of the best" in caplog.text
+
+
+def test_a_batch_samplers_generator_is_saved(tmp_path):
+    def task():
+        torch.manual_seed(0)
+        sampler = RandomSampler(range(3), generator=torch.Generator().manual_seed(1))
+        loader = DataLoader(
+            batches(), batch_sampler=BatchSampler(sampler, 1, False), collate_fn=max
+        )
+        return make_task(data=loader)
+
+    run(task(), 2, run_dir=tmp_path)
+    assert_same_run(run(task(), 6, run_dir=tmp_path, resume=True), run(task(), 6))
+
+
+def test_settings_may_not_take_the_workers_own_names(tmp_path):
+    with pytest.raises(lt.BadInput, match="keep"):
+        lt.TrainingWorker(make_task(), run_dir=tmp_path, settings={"keep": "mine"})
 
 
 def test_with_every_checkpoint_damaged_nothing_starts_afresh(tmp_path):

@@ -11,10 +11,19 @@ import typer
 from livetrain import BadInput, load_run, segmentation
 from livetrain._cli.progress import note, progress_bar
 from livetrain._cli.training import paired
-from livetrain._imaging import find_images, read_example, read_image, with_channels, write_tiff
+from livetrain._imaging import (
+    find_images,
+    read_example,
+    read_image,
+    software_of,
+    with_channels,
+    write_tiff,
+)
 from livetrain.segmentation._recipe import choose_device
 from livetrain.segmentation._saved import Recipe, model_of
 from livetrain.segmentation._scores import class_ious, mean_by_class
+
+_SIGNATURE = "livetrain predict"  # only files that bear it are overwritten
 
 
 def predict(run: Path, images: Path, out: Path, device: str | None) -> None:
@@ -29,7 +38,9 @@ def predict(run: Path, images: Path, out: Path, device: str | None) -> None:
             for file in progress.track(files, description=""):
                 try:
                     image = with_channels(read_image(file), model.channels, str(file))
-                    write_tiff(out / f"{file.stem}.tif", segmentation.predict(model, image))
+                    write_tiff(
+                        out / f"{file.stem}.tif", segmentation.predict(model, image), _SIGNATURE
+                    )
                 except BadInput as problem:
                     problems.append(str(problem))
     except OSError as error:
@@ -76,5 +87,5 @@ def _check_targets(files: list[Path], out: Path) -> None:
         raise BadInput(f"{uses} images are named {stem}, and would share one result. Rename them.")
     for file in files:
         target = out / f"{file.stem}.tif"
-        if target.exists() and target.samefile(file):
-            raise BadInput(f"The result would overwrite {file}. Give --out another folder.")
+        if target.exists() and (target.samefile(file) or software_of(target) != _SIGNATURE):
+            raise BadInput(f"The result would overwrite {target}. Give --out another folder.")

@@ -44,21 +44,17 @@ def train(
         validation=_hold_out(examples, sparse),
         seed=seed,
         seconds=seconds,
+        start_from=str(start_from.resolve()) if start_from else None,
         threads=_use_threads(threads),
     )
-    with open_worker(
-        recipe, examples, run, epochs=epochs, device=device, start_from=earlier
-    ) as worker:
+    with open_worker(recipe, examples, run, epochs=epochs, device=device) as worker:
         held_out = len(recipe.validation)
         typer.echo(
             f"Training on {len(examples) - held_out} images and validating on {held_out}; "
             f"the classes are {classes}."
         )
-        if earlier and (new := [value for value in classes if value not in earlier.classes]):
-            note(
-                f"The labels have new classes: {new}. The model's head grows by them, and keeps "
-                f"what it knew of {earlier.classes}."
-            )
+        if earlier:
+            _note_growth(earlier.classes, classes)
         _run(worker, recipe, run)
 
 
@@ -74,6 +70,8 @@ def resume(run: Path, *, epochs: int | None, threads: int | None, device: str | 
     examples = [read_example(*files) for files in paired(run / recipe.images, run / recipe.labels)]
     with open_worker(recipe, examples, run, epochs=epochs, device=device, resumed=saved) as worker:
         typer.echo(f"Resuming from epoch {worker.status.epoch}.")
+        known = worker.snapshot().state_dict()["values"].tolist()
+        _note_growth(known, classes_of(examples, sparse=recipe.sparse))
         if epochs is None and recipe.seconds is None:
             note("This run has no end. Stop it with Ctrl+C, or give --epochs.")
         elif epochs is not None and worker.status.epoch >= epochs:
@@ -88,6 +86,14 @@ def paired(images: Path, labels: Path) -> list[tuple[Path, Path]]:
         shown = ", ".join(left_out[:5]) + (", …" if len(left_out) > 5 else "")
         note(f"{len(left_out)} images have no labels and are left out: {shown}")
     return pairs.matched
+
+
+def _note_growth(known: list[int], classes: list[int]) -> None:
+    if new := [value for value in classes if value not in known]:
+        note(
+            f"The labels have new classes: {new}. The model's head grows by them, and keeps "
+            f"what it knew of {known}."
+        )
 
 
 def _hold_out(examples: list[Example], sparse: bool) -> list[str]:
@@ -125,5 +131,4 @@ def _run(worker: TrainingWorker, recipe: Recipe, run: Path) -> None:
         return
     typer.echo(f"Trained for {status.epoch} epochs; the run is in {run}.")
     if recipe.validation and saved.best_epoch:
-        score = max(saved.history["val/iou"].values)
-        typer.echo(f"Predictions use the best epoch, {saved.best_epoch} (val/iou {score:.3f}).")
+        typer.echo(f"Predictions use the best epoch, {saved.best_epoch}.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from livetrain._control import Barrier, Events, Finding, FindingLog, History, Lane, weakly
+from livetrain._control import BadInput, Barrier, Events, Finding, FindingLog, History, Lane, weakly
 from livetrain._engine.archive import Archive
 from livetrain._engine.checkpoint import Checkpoint
 from livetrain._engine.keeper import Keeper
@@ -44,6 +44,9 @@ class Assembly:
 
     def open_folder(self, path: Path, resume: bool, settings: Mapping[str, Any]) -> None:
         """Keep the run in a folder from now on, and take over the run that it holds."""
+        own = self.options.as_settings()
+        if taken := [key for key in own if settings.get(key, own[key]) != own[key]]:
+            raise BadInput(f"The worker records its own {taken} in settings. Use other names.")
         sample = Checkpoint.take(self.task, self.keeper.latest)
         check_storable({"model": sample.entries, **sample.rest})
         folder = RunFolder(path, resume=resume)
@@ -51,7 +54,7 @@ class Assembly:
             archive = Archive(folder, self.shelf, self.history, self.log)
             if checkpoint := archive.recover():
                 checkpoint.check_fits(self.task)
-            folder.begin({**settings, **self.options.as_settings()})
+            folder.begin({**settings, **own})
             if checkpoint:
                 self.keeper.go_to(checkpoint, "")
         except BaseException:

@@ -54,6 +54,7 @@ class Checkpoint:
                 n: ordinary_copy(p.grad) for n, p in parameters.items() if p.grad is not None
             },
             "modes": modes_of(task.model),
+            "frozen": [name for name, p in parameters.items() if not p.requires_grad],
             "layout": _layout(task),
             "optimizers": {name: get_state(each) for name, each in task.optimizers.items()},
             "state": {name: get_state(thing) for name, thing in _stateful(task).items()},
@@ -69,6 +70,13 @@ class Checkpoint:
     @property
     def nbytes(self) -> int:
         return size_of([dict(self.entries), *(self.rest[k] for k in ("gradients", "optimizers"))])
+
+    def has_weights(self, weights: Weights) -> bool:
+        """Whether these are its weights, on whichever device: from disk, its own are on the CPU."""
+        own = self.weights
+        return own.keys() == weights.keys() and all(
+            same_bits(own[name].to(weight.device), weight) for name, weight in weights.items()
+        )
 
     def misfits(self, task: Task) -> list[str]:
         """Name the parts in which the task is not built as it was at this checkpoint."""
@@ -106,6 +114,8 @@ class Checkpoint:
             if (key := f"{name}._extra_state".lstrip(".")) in self.entries:
                 module.set_extra_state(copy.deepcopy(self.entries[key]))
         for name, parameter in (dict(model.named_parameters()) | outside).items():
+            if name in rest["names"] or name in rest["outside"]:
+                parameter.requires_grad = name not in rest["frozen"]
             _set_gradient(parameter, rest["gradients"].get(name))
         set_modes(model, rest["modes"])
         for name, optimizer in task.optimizers.items():  # drop the groups added since
@@ -121,7 +131,9 @@ class Checkpoint:
 
 def _stateful(task: Task) -> dict[str, Any]:
     """Return ``Task.state``, and the generators that a DataLoader was given."""
-    holders = {"<data>": task.data, "<sampler>": getattr(task.data, "sampler", None)}
+    batcher = getattr(task.data, "batch_sampler", None)
+    sampler = getattr(task.data if batcher is None else batcher, "sampler", batcher)
+    holders = {"<data>": task.data, "<sampler>": sampler}
     generators = {name: getattr(holder, "generator", None) for name, holder in holders.items()}
     return {n: g for n, g in generators.items() if isinstance(g, torch.Generator)} | task.state
 

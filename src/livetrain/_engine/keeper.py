@@ -13,6 +13,7 @@ from livetrain._engine.snapshot import Snapshot
 from livetrain._engine.stateful import set_global_rng
 from livetrain._engine.task import Task
 from livetrain._integrity import NoGuard, differing, is_finite, weights_of
+from livetrain._runs import Score
 
 
 class Keeper:
@@ -47,7 +48,6 @@ class Keeper:
         self._editors = 0
         self._modes_to_restore: list[Modes] = []
         self._has_begun = False
-        self._shelved: Snapshot | None = None  # the snapshot of the shelf's last entry
         self.last_good: Checkpoint | None = None
         self.latest = self.take_snapshot(0, 0)
 
@@ -71,18 +71,15 @@ class Keeper:
         if self.last_good:  # resumed; whatever has drawn from the RNGs since must not count
             self._restore_rng(self.last_good)
         self._has_begun = True
-        if self.latest is self._shelved:
-            self.last_good = Checkpoint.take(self._task, self.latest)
-        else:
-            self.mark_good()
+        self.mark_good()
 
-    def mark_good(self, score: float | None = None) -> None:
+    def mark_good(self, score: Score | None = None) -> None:
         """Make the latest snapshot a checkpoint, and the place to return to after a fault."""
-        self.last_good = Checkpoint.take(self._task, self.latest)
-        if self.latest is self._shelved:
+        before, self.last_good = self.last_good, Checkpoint.take(self._task, self.latest)
+        replaces = before and before.epoch == self.latest.epoch and self._shelf.entries
+        if before and replaces and before.has_weights(self.latest._weights):
             score = self._shelf.entries[-1].score
         if not self.latest._is_lazy:  # there is no way back to having no weights
-            self._shelved = self.latest
             self._shelf.add(self.last_good, score)
             self._on_shelf_change()
 
@@ -101,7 +98,6 @@ class Keeper:
         finally:
             self._barrier.set_position(checkpoint.epoch, checkpoint.step)
             self._accept(reason)
-            self._shelved = self.latest if self._shelf.entries else None
 
     def rewind(self, kept: Kept, checkpoint: Checkpoint) -> None:
         checkpoint.check_fits(self._task)

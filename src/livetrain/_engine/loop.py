@@ -1,5 +1,6 @@
 """What the training thread does."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +17,8 @@ from livetrain._engine import numbers, ownership
 from livetrain._engine.assembly import Assembly
 from livetrain._engine.checkpoint import modes_of, set_modes
 from livetrain._engine.stateful import get_torch_rng, set_global_rng
+
+_logger = logging.getLogger("livetrain")
 
 
 class Stopped(BaseException):
@@ -73,6 +76,9 @@ class Loop:
             for job in jobs:
                 job()
             self.keeper.publish()
+            best = self.options.best
+            if best and self.history and best[0] not in self.history:
+                _logger.warning("best= names %r, but the run logged %s.", best[0], [*self.history])
         except BaseException as error:
             self.failure = self.failure or (self.log.report(self.guard.explain(error, None)), error)
 
@@ -158,7 +164,8 @@ class Loop:
         good, snapshot = keeper.last_good, keeper.take_snapshot(result.epoch, result.step)
         self.guard.check_epoch(good.weights, snapshot._weights, result.step - good.step)
         keeper.latest = snapshot
-        keeper.mark_good(self.options.score(metrics))
+        size = sum(parameter.numel() for parameter in self.task.model.parameters())
+        keeper.mark_good(self.options.score(metrics, self.history, size))
         self.barrier.set_position(result.epoch, result.step)
         self.events.epoch_finished._emit(result)
 

@@ -1,12 +1,13 @@
 """A worker's options, checked once."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal
 
 from livetrain._control import BadInput
+from livetrain._runs import Score
 
 Best = tuple[str, Literal["min", "max"]]
 
@@ -40,12 +41,16 @@ class Options:
         epochs = None if self.epochs is None else int(self.epochs)
         return vars(self) | {"epochs": epochs, "keep": int(self.keep)}
 
-    def score(self, metrics: Mapping[str, float]) -> float | None:
-        """Rate an epoch so that the lowest is the best."""
-        losses = sorted((n for n in metrics if "loss" in n), key=lambda n: not n.startswith("val/"))
+    def score(self, metrics: Mapping[str, float], logged: Iterable[str], size: int) -> Score | None:
+        """Rate an epoch. ``logged`` names all curves so far, and ``size`` counts the weights.
+
+        The size is part of the rule: a model from before its head grew is no rival.
+        """
+        losses = sorted((n for n in logged if "loss" in n), key=lambda n: not n.startswith("val/"))
         name, goal = self.best or (next(iter(losses), ""), "min")
         value = metrics.get(name, math.nan)
-        return None if math.isnan(value) else value if goal == "min" else -value
+        rule = f"{goal} {name}, {size} weights"
+        return None if math.isnan(value) else Score(rule, value if goal == "min" else -value)
 
 
 def _is_count(value: Any, least: int) -> bool:

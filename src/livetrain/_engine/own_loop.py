@@ -24,7 +24,7 @@ class LoopRun:
 
     @property
     def step(self) -> int:
-        """The calls of `end_step` so far."""
+        """The calls of `end_step` so far. An epoch with none counts as one step."""
         return self._loop.barrier.status.step
 
     def end_step(self, **values: Any) -> None:
@@ -66,6 +66,8 @@ class OwnLoop(Loop):
                 self._count_step(values)
             else:
                 self.guard.end_step({})
+                if self._number == 1:  # curves and checkpoints are ordered by their steps
+                    self._count_step({})
                 self._end_epoch(lambda: values)
                 self._number = 0
             self._cross(boundary)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from livetrain._control import BadInput
 from livetrain._engine.checkpoint import Checkpoint
-from livetrain._runs import STATE, WEIGHTS, Stored, best_of
+from livetrain._runs import STATE, WEIGHTS, Score, Stored, best_of
 
 KEEP = 12
 MEMORY_BUDGET = 1 << 30
@@ -16,11 +16,11 @@ _RECENT = 3
 
 @dataclass(eq=False)
 class Kept:
-    """A checkpoint that is in memory, on disk, or both. The lowest ``score`` is the best."""
+    """A checkpoint that is in memory, on disk, or both."""
 
     epoch: int
     step: int
-    score: float | None
+    score: Score | None
     checkpoint: Checkpoint | None = None
     stored: Stored | None = None
 
@@ -62,7 +62,7 @@ class Shelf:
             f"{[kept.epoch for kept in entries]}."
         )
 
-    def add(self, checkpoint: Checkpoint, score: float | None) -> None:
+    def add(self, checkpoint: Checkpoint, score: Score | None) -> None:
         """Put a checkpoint last, in place of any of the same epoch."""
         keep = self._keep
         if self.in_memory:

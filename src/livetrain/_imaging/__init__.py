@@ -3,7 +3,7 @@
 from livetrain._imaging.examples import Example, as_image, classes_of, from_rgb, with_channels
 from livetrain._imaging.normalising import Normaliser
 from livetrain._imaging.pairing import Pairs, find_images, pair
-from livetrain._imaging.reading import read_example, read_image, write_tiff
+from livetrain._imaging.reading import read_example, read_image, software_of, write_tiff
 from livetrain._imaging.sample import load_sample
 from livetrain._imaging.tiles import tiles
 
@@ -19,6 +19,7 @@ __all__ = [
     "pair",
     "read_example",
     "read_image",
+    "software_of",
     "tiles",
     "with_channels",
     "write_tiff",

@@ -1,7 +1,7 @@
 """Image and label files. What cannot be read for certain is refused, never guessed."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +36,24 @@ def read_example(image: Path, labels: Path) -> Example:
     return Example.of(read_image(image), planes[0], str(image))
 
 
-def write_tiff(path: Path, pixels: NDArray[Any]) -> None:
+def write_tiff(path: Path, pixels: NDArray[Any], software: str = "livetrain") -> None:
     """Write (Y, X) or (channels, Y, X), whole or not at all."""
     with files.replacing(path) as partial:
-        axes = {"axes": "CYX"[-pixels.ndim :]}
         tifffile.imwrite(
-            partial, pixels, photometric="minisblack", compression="zlib", metadata=axes
+            partial,
+            pixels,
+            photometric="minisblack",
+            compression="zlib",
+            software=software,
+            metadata={"axes": "CYX"[-pixels.ndim :]},
         )
+
+
+def software_of(path: Path) -> str:
+    """Return which program a TIFF says it was written by, or nothing."""
+    with suppress(BadInput), _reading(path), tifffile.TiffFile(path) as file:
+        return file.pages.first.software
+    return ""
 
 
 @contextmanager

@@ -3,13 +3,15 @@
 from livetrain._runs.checkpoints import STATE, WEIGHTS, Stored
 from livetrain._runs.codec import check_storable
 from livetrain._runs.folder import RunFolder
-from livetrain._runs.reading import Run, best_of, load_run
+from livetrain._runs.reading import Run, load_run
+from livetrain._runs.scores import Score, best_of
 
 __all__ = [
     "STATE",
     "WEIGHTS",
     "Run",
     "RunFolder",
+    "Score",
     "Stored",
     "best_of",
     "check_storable",

@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 
 from livetrain._control import BadInput, Finding, Severity, files
 from livetrain._runs import codec
+from livetrain._runs.scores import Score
 
 FOLDER = "checkpoints"
 WEIGHTS = "weights.safetensors"
@@ -57,7 +58,7 @@ class Stored:
         kind = "epoch" if self.resumable else "stopped"
         return self.run / FOLDER / f"{kind}-{self.epoch:06}-step-{self.step}-{self.serial}"
 
-    def write(self, trees: dict[str, Any], score: float | None) -> None:
+    def write(self, trees: dict[str, Any], score: Score | None) -> None:
         """Write ``{file name: tree}``. Whatever fails, no half checkpoint is left."""
         partial = self._transient_path()
         self.path.parent.mkdir(exist_ok=True)
@@ -77,10 +78,11 @@ class Stored:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
-    def score(self) -> float | None:
-        """Return the score, of which the lowest is best; None if there is none to read."""
+    def score(self) -> Score | None:
+        """Return the score, or None if there is none to read."""
         with suppress(OSError, ValueError, LookupError, TypeError):
-            return float(json.loads((self.path / _INDEX).read_bytes())["score"])
+            rule, value = json.loads((self.path / _INDEX).read_bytes())["score"]
+            return Score(str(rule), float(value))
         return None
 
     def verify(self) -> None:

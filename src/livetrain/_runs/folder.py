@@ -11,6 +11,7 @@ from livetrain._control import BadInput, Finding, History, RunExists, Series, fi
 from livetrain._runs import checkpoints, journal, manifest
 from livetrain._runs.checkpoints import STATE, WEIGHTS, Damaged, Stored, damage_report
 from livetrain._runs.lock import FolderLock
+from livetrain._runs.scores import Score
 
 
 class RunFolder:
@@ -96,7 +97,7 @@ class RunFolder:
         journal.write_findings(self.path, findings)
 
     def write_checkpoint(
-        self, epoch: int, step: int, weights: Any, state: Any, score: float | None
+        self, epoch: int, step: int, weights: Any, state: Any, score: Score | None
     ) -> Stored:
         """Write a checkpoint; without ``state``, one that cannot be resumed."""
         self._serial += 1

@@ -6,13 +6,12 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from livetrain._control import BadInput, Finding, History
 from livetrain._runs import journal, manifest
 from livetrain._runs.checkpoints import WEIGHTS, Damaged, Stored, damage_report
-
-T = TypeVar("T")
+from livetrain._runs.scores import best_of
 
 _logger = logging.getLogger("livetrain")
 
@@ -63,7 +62,13 @@ class Run:
         wanted = self.best_epoch if epoch == "best" else epoch
         kept = _by_epoch(Stored.all_in(self.path))
         if wanted in kept:
-            return _read(kept[wanted])
+            try:
+                return _read(kept[wanted])
+            except Damaged as error:
+                if epoch != "best":
+                    raise
+                _logger.warning("%s The latest weights are used in place of the best.", error)
+                return self._latest
         if epoch == "best" and (now := load_run(self.path)).best_epoch != wanted:
             return now.snapshot("best")  # the writer has found a better one meanwhile
         raise BadInput(f"{self.path} has no checkpoint of epoch {epoch!r}; it has {list(kept)}.")
@@ -100,12 +105,6 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     )
 
 
-def best_of(scored: Iterable[tuple[T, float | None]]) -> T | None:
-    """Return the item with the lowest score; among equals, the last."""
-    candidates = [(item, score) for item, score in scored if score is not None]
-    return min(reversed(candidates), key=lambda pair: pair[1])[0] if candidates else None
-
-
 def _newest_sound(path: Path) -> tuple[list[Stored], SavedSnapshot | None, list[Damaged]]:
     """Return the checkpoints up to the newest sound one, its weights, and the damage above it."""
     listed, damage = Stored.all_in(path), list[Damaged]()
@@ -114,10 +113,11 @@ def _newest_sound(path: Path) -> tuple[list[Stored], SavedSnapshot | None, list[
             listed[-1].verify()
             return listed, _read(listed[-1]), damage
         except Damaged as error:
-            if listed.pop().path.exists():
+            if (now := Stored.all_in(path)) and listed[-1] not in now:  # the writer has moved on
+                listed, damage = now, []
+            else:
+                listed.pop()
                 damage.append(error)
-            else:  # the writer has moved on
-                listed, damage = Stored.all_in(path), []
     return [], None, damage
 
 

@@ -76,11 +76,11 @@ def task_for(
     for example in (*examples, *validation):
         with_channels(example.image, model.channels, example.name)
     model.to(choose_device(device)).train()
-    patches = partial(Patches, classes=model.classes, channels=model.channels, sparse=sparse)
-    data = patches(examples, seed=seed)
+    patches = partial(Patches, channels=model.channels, sparse=sparse)
+    data = patches(examples, model.classes, seed=seed)
     known = set(model.classes) - ({0} if sparse else set())
     scorable = [example for example in validation if known.intersection(example.values)]
-    validate = Validation(patches(scorable, seed=0)) if scorable else None
+    validate = Validation(partial(patches, scorable, seed=0)) if scorable else None
     optimizer = torch.optim.AdamW(model.learner.parameters(), LEARNING_RATE, fused=True)
     step = _Step(model, optimizer, smoothness=_SMOOTHNESS if sparse else 0.0)
     return Task(
@@ -148,7 +148,9 @@ def choose_device(name: str | None) -> torch.device:
         found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
         return torch.device(next((name for name, there in found.items() if there), "cpu"))
     try:
-        return torch.zeros(1, device=name).device
+        probe = torch.zeros(1, device=name)
+        probe.cpu()
+        return probe.device
     except (AssertionError, ImportError, RuntimeError) as error:
         raise BadInput(
             f"The device {name!r} cannot be used here: {str(error).splitlines()[0][:200]}. "

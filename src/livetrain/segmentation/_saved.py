@@ -22,6 +22,8 @@ class Recipe:
         Files or folders; relative ones lie in the run folder.
     validation : list of str
         The names of the image files that are held out.
+    start_from : str, optional
+        The run that is fine-tuned.
     """
 
     sparse: bool
@@ -31,6 +33,7 @@ class Recipe:
     seed: int = 0
     seconds: float | None = None
     threads: int | None = None
+    start_from: str | None = None
     network: str = _NAME
 
     @classmethod

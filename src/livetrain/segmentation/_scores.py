@@ -1,6 +1,6 @@
 """How well predictions match labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -34,11 +34,15 @@ def mean_by_class(per_image: Sequence[dict[int, float]]) -> dict[int, float]:
 class Validation:
     """A task's ``validate``: the loss and the mean IoU on fixed patches of held-out images."""
 
-    def __init__(self, patches: Patches) -> None:
-        self._images, self._targets = patches.batch(_PATCHES, _SIZE)
+    def __init__(self, patches: Callable[[list[int]], Patches]) -> None:
+        self._patches = patches
+        self._classes: list[int] = []
 
     @torch.no_grad()
     def __call__(self, model: Segmenter) -> dict[str, Tensor | float]:
+        if self._classes != model.classes:  # at first, and after the head has grown
+            self._classes = model.classes
+            self._images, self._targets = self._patches(self._classes).batch(_PATCHES, _SIZE)
         images = self._images.to(model.values.device, memory_format=torch.channels_last)
         scores = model(images).cpu()
         known = self._targets != UNLABELLED

@@ -12,7 +12,7 @@ from livetrain._imaging import Example, classes_of, with_channels
 from livetrain.segmentation._network import Segmenter
 from livetrain.segmentation._recipe import add_classes, make_task, task_for
 from livetrain.segmentation._sampling import Patches
-from livetrain.segmentation._saved import Recipe, model_of
+from livetrain.segmentation._saved import Recipe, load_model, model_of
 
 
 def open_worker(
@@ -22,7 +22,6 @@ def open_worker(
     *,
     epochs: int | None,
     device: str | None = None,
-    start_from: Segmenter | None = None,
     resumed: Run | None = None,
     on_fault: Literal["fail", "pause"] = "fail",
     settings: Mapping[str, Any] | None = None,
@@ -35,6 +34,7 @@ def open_worker(
         # With the checkpoint's classes, so that it fits; `teach` adds any that are new.
         task = task_for(model_of(resumed, resumed.checkpoints[-1]), training, held_out, **options)
     else:
+        start_from = load_model(recipe.start_from) if recipe.start_from else None
         task = make_task(training, validation=held_out, start_from=start_from, **options)
     classes_of(training, sparse=recipe.sparse)  # refuse bad labels before the folder is locked
     clock = task.state["clock"] = _Clock(recipe.seconds or math.inf)
