@@ -2,6 +2,7 @@ import threading
 
 import pytest
 from helpers import (
+    PATIENCE,
     assert_same,
     assert_same_run,
     calling_at,
@@ -44,14 +45,13 @@ def test_a_rewound_run_ends_like_one_that_never_was(run_dir, at):
 
 
 def test_a_running_worker_trains_on_after_a_rewind(run_dir):
-    epochs, reached = [], threading.Semaphore(0)
-    task = make_task(on_epoch=lambda result: (epochs.append(result.epoch), reached.release()))
+    first_epochs = threading.Semaphore(0)
+    task = make_task(on_epoch=lambda result: result.epoch == 1 and first_epochs.release())
     with lt.TrainingWorker(task, run_dir=run_dir) as worker:
         worker.start()
-        reached.acquire()
+        assert first_epochs.acquire(timeout=PATIENCE)
         worker.rewind(0)
-        worker.pause()
-    assert epochs.count(1) == 2
+        assert first_epochs.acquire(timeout=PATIENCE)
 
 
 def test_a_rewind_is_what_a_later_resume_finds(tmp_path):

@@ -34,8 +34,9 @@ def test_painting_undo_and_new_data_are_saved_also_after_the_run(
         strokes.redo,
         lambda: setattr(strokes, "data", strokes.data[::-1].copy()),
     ):
+        before = strokes.data.copy()
         change()
-        assert not np.array_equal(saved_strokes(widget), strokes.data)
+        assert not np.array_equal(before, strokes.data)
         eventually(lambda: np.array_equal(saved_strokes(widget), strokes.data))
 
     strokes.paint((60, 60), 5)

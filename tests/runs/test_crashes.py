@@ -145,7 +145,9 @@ def test_a_job_killed_again_and_again_from_outside_resumes_exactly(tmp_path):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen([sys.executable, "-c", JOB, tmp_path], **pipes) as job:
             try:
-                for _ in range(rng.randrange(10, 30)):
+                assert job.stdout.readline()
+                target = lt.load_run(tmp_path).epoch + rng.randrange(5, 20)
+                while lt.load_run(tmp_path).epoch < target:
                     assert job.stdout.readline()
                 with pytest.raises(lt.RunInUse):
                     lt.TrainingWorker(intricate_task(), run_dir=tmp_path, resume=True)
