@@ -13,11 +13,10 @@ from livetrain._cli.progress import note, train_with_progress
 from livetrain._imaging import Example, classes_of, pair, read_example
 from livetrain.segmentation import load_model
 from livetrain.segmentation._saved import Recipe
-from livetrain.segmentation._training import open_worker, seconds_trained
+from livetrain.segmentation._training import MOST_THREADS, open_worker, seconds_trained
 
 _LEAST_FOR_VALIDATION = 8
 _MOST_HELD_OUT = 16
-_MOST_THREADS = 4  # the network is too small to keep more of them busy
 
 
 def train(
@@ -113,7 +112,7 @@ def _hold_out(examples: list[Example], sparse: bool) -> list[str]:
 
 
 def _use_threads(threads: int | None) -> int:
-    threads = threads or min(torch.get_num_threads(), _MOST_THREADS)
+    threads = threads or min(torch.get_num_threads(), MOST_THREADS)
     torch.set_num_threads(threads)
     return threads
 

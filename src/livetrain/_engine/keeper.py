@@ -78,7 +78,7 @@ class Keeper:
         before, self.last_good = self.last_good, Checkpoint.take(self._task, self.latest)
         replaces = before and before.epoch == self.latest.epoch and self._shelf.entries
         if before and replaces and before.has_weights(self.latest._weights):
-            score = self._shelf.entries[-1].score
+            score = self._shelf.entries[-1].score  # the same weights keep their rating
         if not self.latest._is_lazy:  # there is no way back to having no weights
             self._shelf.add(self.last_good, score)
             self._on_shelf_change()

@@ -142,7 +142,7 @@ class Guard(NoGuard):
         self._review.check_epoch(before, now, steps)
 
     def leave_alone(self) -> None:
-        self._sentry.leave_alone()
+        self._sentry.check_seal()
 
     def check_untouched(self, changed: list[str]) -> None:
         self._sentry.check_untouched(changed)

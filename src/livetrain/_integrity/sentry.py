@@ -71,9 +71,6 @@ class Sentry:
         finally:
             self._preview = None
 
-    def leave_alone(self) -> None:
-        self.check_seal()
-
     def check_untouched(self, changed: list[str]) -> None:
         if changed:
             self._log.report(access.weights_changed(changed, "during a pause", self._loaded_at))

@@ -152,10 +152,10 @@ class Watch:
             rival = self._rival()
             if torch.is_grad_enabled():
                 self._start_step()
-            if torch.is_grad_enabled() and not rival:
-                self._claim = claim = self._own_claim() or _Claim(self._anatomy)
-                claim.open_forwards += 1
-                self._monitor.on_forward(module)
+                if not rival:
+                    self._claim = claim = self._own_claim() or _Claim(self._anatomy)
+                    claim.open_forwards += 1
+                    self._monitor.on_forward(module)
         if rival:
             access.report_foreign_forward(self._log, self._anatomy, rival.thread.name, _ONE_EACH)
 

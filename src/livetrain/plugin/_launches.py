@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 Pair = tuple[Planes, Planes]
 News = Exception | Reopened | str
 
-_MOST_THREADS = 4  # the network is too small to keep more of them busy
-
 
 @dataclass
 class Launch:
@@ -122,10 +120,10 @@ def _open(
 ) -> "TrainingWorker":
     import torch
 
-    from livetrain.segmentation._training import open_worker
+    from livetrain.segmentation._training import MOST_THREADS, open_worker
 
     # torch's threads spin while the window has their core, so one core is left to it.
-    threads = min(max(1, torch.get_num_threads() - 1), _MOST_THREADS)
+    threads = min(max(1, torch.get_num_threads() - 1), MOST_THREADS)
     recipe = replace(recipe, threads=threads)
     worker = open_worker(recipe, examples, folder, epochs=epochs, on_fault="pause", **more)
     worker.submit(lambda: _use_threads_here(threads))

@@ -14,6 +14,8 @@ from livetrain.segmentation._recipe import add_classes, make_task, task_for
 from livetrain.segmentation._sampling import Patches
 from livetrain.segmentation._saved import Recipe, load_model, model_of
 
+MOST_THREADS = 4  # the network is too small to keep more of them busy
+
 
 def open_worker(
     recipe: Recipe,
