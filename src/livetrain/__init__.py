@@ -28,7 +28,7 @@ from livetrain._control import (
 )
 
 if TYPE_CHECKING:
-    from livetrain._engine import Snapshot, Task, TrainingWorker
+    from livetrain._engine import Rank, Snapshot, Task, TrainingWorker, process_group
     from livetrain._integrity import watch
     from livetrain._runs import Run, load_run
 
@@ -43,6 +43,7 @@ __all__ = [
     "PauseTimeout",
     "PauseWithdrawn",
     "Preview",
+    "Rank",
     "Run",
     "RunExists",
     "RunInUse",
@@ -59,14 +60,17 @@ __all__ = [
     "WouldDeadlock",
     "WrongState",
     "load_run",
+    "process_group",
     "watch",
 ]
 
 # These names import torch, which takes seconds: the dock and `--help` must not wait for it.
 _LAZY = {
+    "Rank": "_engine",
     "Snapshot": "_engine",
     "Task": "_engine",
     "TrainingWorker": "_engine",
+    "process_group": "_engine",
     "watch": "_integrity",
     "Run": "_runs",
     "load_run": "_runs",

@@ -43,12 +43,16 @@ class _Request:
         if self.at not in get_args(Boundary):
             raise BadInput(f"at={self.at!r} is no boundary. Use 'epoch' or 'step'.")
 
+    def applies_at(self, boundary: Boundary) -> bool:
+        return boundary == "epoch" or self.at == "step"
+
 
 class Barrier:
     """Decides when the training thread may touch the model, and when others may.
 
     Two things keep the training thread parked. *Tokens* come from pause requests, and
     ``resume`` removes them all. A *hold* belongs to one thread, and only that thread ends it.
+    In a distributed run, the training thread also enters the other ranks' requests here.
 
     Parameters
     ----------
@@ -66,6 +70,8 @@ class Barrier:
         self._trainer: threading.Thread | None = None
         self._tokens: list[_Request] = []
         self._hold_queue: list[_Request] = []
+        self._for_peers: list[_Request] = []
+        self._has_resumed = False
         self._holder: threading.Thread | None = None
         self._parked_at: Boundary = "epoch"
         self._busy = False  # the state is paused, but the training thread is running a job
@@ -104,7 +110,8 @@ class Barrier:
 
     def start(self, trainer: threading.Thread) -> None:
         with self._changed:
-            trainer.start()
+            if trainer is not threading.current_thread():
+                trainer.start()
             self._trainer = trainer
             self._move_to(self._awake_state())
 
@@ -132,6 +139,8 @@ class Barrier:
 
     def resume(self) -> None:
         with self._changed:
+            if self._tokens and self._state is State.PAUSED:
+                self._for_peers, self._has_resumed = [], True
             self._tokens.clear()
             self._settle()
 
@@ -234,14 +243,39 @@ class Barrier:
     def is_wanted_at(self, boundary: Boundary) -> bool:
         """Whether some request asks the training thread to park at such a boundary."""
         with self._changed:
-            requests = self._tokens + self._hold_queue
-            return any(boundary == "epoch" or r.at == "step" for r in requests)
+            requests = self._tokens + self._hold_queue + self._for_peers
+            return any(r.applies_at(boundary) for r in requests)
 
-    def park(self, boundary: Boundary) -> Job | None:
+    @property
+    def is_kept_by_own_request(self) -> bool:
+        """Whether the thread is parked, and would be even if no other rank asked for it."""
+        with self._changed:
+            wanted = any(r.applies_at(self._parked_at) for r in self._tokens + self._hold_queue)
+            return self._state is State.PAUSED and (wanted or self._holder is not None)
+
+    def request_for_peers(self, at: Boundary) -> bool:
+        """Enter the other ranks' request, unless this rank has ended a pause of its own here.
+
+        Its next pause is then one at the next boundary. Otherwise ranks that all pause and
+        resume in a loop would keep each other parked for good.
+        """
+        with self._changed:
+            if not self._has_resumed:
+                self._for_peers = [_Request(at)]
+                self._settle()
+            return not self._has_resumed
+
+    def withdraw_for_peers(self) -> None:
+        with self._changed:
+            self._for_peers, self._has_resumed = [], False
+            self._settle()
+
+    def park(self, boundary: Boundary, timeout: float | None = None) -> Job | None:
         """Block while a request wants it. Return a job to run before parking again, or None.
 
         Once released, the thread goes on to the next boundary even if a new request is
-        already there, so a stream of pauses cannot starve training.
+        already there, so a stream of pauses cannot starve training. After a time-out it
+        still counts as parked, and must not touch the model.
         """
         with self._changed:
             self._busy = False
@@ -249,10 +283,11 @@ class Barrier:
             if self._state is State.PAUSING and self.is_wanted_at(boundary):
                 self._move_to(State.PAUSED)
             self._changed.notify_all()
-            self._changed.wait_for(
-                lambda: self._holder is None and (self._state is not State.PAUSED or self._jobs)
+            is_woken = self._changed.wait_for(
+                lambda: self._holder is None and (self._state is not State.PAUSED or self._jobs),
+                timeout,
             )
-            if self._state is not State.PAUSED:
+            if not is_woken or self._state is not State.PAUSED:
                 return None
             self._busy = True
             return self._jobs.popleft()
@@ -274,7 +309,7 @@ class Barrier:
         self._changed.notify_all()
 
     def _awake_state(self) -> State:
-        return State.PAUSING if self._tokens or self._hold_queue else State.RUNNING
+        return State.PAUSING if self.is_wanted_at("epoch") else State.RUNNING
 
     def _settle(self) -> None:
         """Bring the state in line with the requests. Only ``park`` moves to paused."""
@@ -298,7 +333,7 @@ class Barrier:
         if self._jobs and self._holder is None:
             return False
         # A step token keeps the thread from ever reaching the end of the epoch.
-        pinned = any(token.at == "step" for token in self._tokens)
+        pinned = any(token.at == "step" for token in self._tokens + self._for_peers)
         return self._parked_at == "epoch" or request.at == "step" or pinned
 
     def _await(self, condition: Callable[[], bool], timeout: float | None) -> None:

@@ -4,13 +4,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from livetrain._control import BadInput, Barrier, Events, Finding, FindingLog, History, Lane, weakly
+from livetrain._control import (
+    BadInput,
+    Barrier,
+    Events,
+    Finding,
+    FindingLog,
+    History,
+    Lane,
+    Series,
+    weakly,
+)
 from livetrain._engine.archive import Archive
 from livetrain._engine.checkpoint import Checkpoint
+from livetrain._engine.distributed import group_of
 from livetrain._engine.keeper import Keeper
 from livetrain._engine.options import Options
 from livetrain._engine.previews import Previewer
 from livetrain._engine.shelf import Shelf
+from livetrain._engine.solo import Solo
 from livetrain._engine.task import Task
 from livetrain._integrity import Guard, NoGuard
 from livetrain._runs import RunFolder, check_storable
@@ -20,6 +32,12 @@ class Assembly:
     """What the worker's commands and the training loop share."""
 
     def __init__(self, task: Task, options: Options) -> None:
+        group = group_of(task.model, options.distributed)
+        if group and options.on_fault != "fail":
+            raise BadInput(
+                "A distributed run cannot pause after a fault, which may break its process "
+                "group. Leave out on_fault, and go on from run_dir with resume=True."
+            )
         self.task = task
         self.options = options
         self.history = History()
@@ -37,13 +55,30 @@ class Assembly:
                 is_training=self.barrier.is_training,
                 defined_at=task._defined_at,
             )
-        self.shelf = Shelf(options.keep)
+        self.shelf = Shelf(1 if group and group.rank() else options.keep)  # rank 0 saves
         self.keeper = Keeper(task, self.barrier, self.guard, self.shelf, weakly(self._save_soon))
+        shared = task, self.barrier, self.guard, self.keeper, self.log
+        self.team = Solo(*shared)
+        if group:
+            from livetrain._engine.distributed.team import Team
+
+            self.team = Team(group, *shared)
         self.previewer = Previewer(self.guard)
         self._archive: Archive | None = None
 
     def open_folder(self, path: Path, resume: bool, settings: Mapping[str, Any]) -> None:
         """Keep the run in a folder from now on, and take over the run that it holds."""
+        saved = self.team.on_first(lambda: self._open_here(path, resume, settings))
+        if saved and self.team.rank:
+            checkpoint, curves = saved
+            checkpoint = checkpoint.for_rank(self.team.rank, self.task)
+            checkpoint.check_fits(self.task)
+            self.history._extend(curves)
+            self.keeper.go_to(checkpoint, "")
+
+    def _open_here(
+        self, path: Path, resume: bool, settings: Mapping[str, Any]
+    ) -> tuple[Checkpoint, dict[str, Series]] | None:
         own = self.options.as_settings()
         if taken := [key for key in own if settings.get(key, own[key]) != own[key]]:
             raise BadInput(f"The worker records its own {taken} in settings. Use other names.")
@@ -62,6 +97,7 @@ class Assembly:
             raise
         self.shelf.in_memory = False
         self._archive = archive
+        return (checkpoint, dict(self.history)) if checkpoint else None
 
     def close_folder(self) -> None:
         """Save what is left to save, and release the folder. Blocks on the disk."""

@@ -1,8 +1,9 @@
 """All that training needs in order to go on from a boundary, and the way back to it."""
 
 import copy
+import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -10,12 +11,14 @@ from torch import Tensor, nn
 
 from livetrain._control import BadInput
 from livetrain._engine.snapshot import Snapshot
-from livetrain._engine.stateful import get_global_rng, get_state, set_state
+from livetrain._engine.stateful import GENERATORS, get_global_rng, get_state, set_state
 from livetrain._engine.task import Task
 from livetrain._engine.trees import ordinary_copy, size_of
 from livetrain._integrity import Weights, is_finite, listing, same_bits, tensors_of
 
 Modes = Mapping[str, bool]
+
+_logger = logging.getLogger("livetrain")
 
 
 def modes_of(model: nn.Module) -> Modes:
@@ -33,6 +36,7 @@ class Checkpoint:
     """The model, the optimizers, ``Task.state`` and the global RNGs at one boundary.
 
     ``entries`` is the model's state dict and ``rest`` all else, as a run folder holds them.
+    On rank 0 of a distributed run, ``rest["ranks"]`` has each other rank's `own_part`.
     """
 
     epoch: int
@@ -71,6 +75,30 @@ class Checkpoint:
     def nbytes(self) -> int:
         return size_of([dict(self.entries), *(self.rest[k] for k in ("gradients", "optimizers"))])
 
+    def own_part(self, model: nn.Module) -> dict[str, Any]:
+        """Return what may differ between the ranks of a distributed run."""
+        weights = self.weights
+        buffers = {name: weights[name] for name, _ in model.named_buffers() if name in weights}
+        return {"buffers": buffers, "state": self.rest["state"], "rng": self.rest["rng"]}
+
+    def with_ranks(self, ranks: list[Any]) -> Self:
+        return replace(self, rest={**self.rest, "ranks": ranks}) if ranks else self
+
+    def for_rank(self, rank: int, task: Task) -> Self:
+        """Turn rank 0's checkpoint into that of another rank."""
+        rest = dict(self.rest)
+        ranks = rest.pop("ranks", [])
+        if rank <= len(ranks):
+            own = ranks[rank - 1]
+        else:  # with rank 0's generators it would draw rank 0's batches
+            _logger.warning("The run had no rank %d; it keeps its own random generators.", rank)
+            fresh = {
+                n: get_state(g) for n, g in _stateful(task).items() if isinstance(g, GENERATORS)
+            }
+            own = {"buffers": {}, "state": rest["state"] | fresh, "rng": get_global_rng()}
+        rest |= {"unlisted": rest["unlisted"] | own["buffers"], "state": own["state"]}
+        return replace(self, rest=rest | {"rng": own["rng"]})
+
     def has_weights(self, weights: Weights) -> bool:
         """Whether these are its weights, on whichever device: from disk, its own are on the CPU."""
         own = self.weights
@@ -102,14 +130,16 @@ class Checkpoint:
     def mend_buffers(self, model: nn.Module) -> None:
         """Put back the statistics that a failed step has poisoned, lest a replay blame them."""
         buffers = ((n, b) for n, b in model.named_buffers() if not nn.parameter.is_lazy(b))
-        _load({name: buffer for name, buffer in buffers if not is_finite(buffer)}, self.weights)
+        load_weights(
+            {name: buffer for name, buffer in buffers if not is_finite(buffer)}, self.weights
+        )
 
     def restore(self, task: Task) -> None:
         """Put all back but the global RNGs. A layer added or resized since is left as it is."""
         model, rest = task.model, self.rest
         outside = _outside_parameters(task)
-        _load(tensors_of(model), self.weights)
-        _load(outside, rest["outside"])
+        load_weights(tensors_of(model), self.weights)
+        load_weights(outside, rest["outside"])
         for name, module in model.named_modules():
             if (key := f"{name}._extra_state".lstrip(".")) in self.entries:
                 module.set_extra_state(copy.deepcopy(self.entries[key]))
@@ -157,7 +187,7 @@ def _layout(task: Task) -> dict[str, list[Any]]:
     }
 
 
-def _load(slots: Weights, weights: Weights) -> None:
+def load_weights(slots: Weights, weights: Weights) -> None:
     for name, slot in slots.items():
         if (weight := weights.get(name)) is None:
             continue

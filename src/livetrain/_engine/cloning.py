@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from livetrain._engine.trees import ordinary_copy
+from livetrain._engine.unwrapping import LocalWrapper, wrappers_in
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, type, torch.dtype, torch.device)
 _LOCKS: dict[type, Callable[[], object]] = {
@@ -68,8 +69,13 @@ class _Cloner:
         if hollow:
             for tensor in filter(is_plain, (*self._model.parameters(), *self._model.buffers())):
                 self._memo[id(tensor)] = _hollow(tensor)
-        self._visit(self._model)
+        wrappers = wrappers_in(self._model).values()
+        self._memo.update((id(wrapper), LocalWrapper()) for wrapper in wrappers)
+        for root in (self._model, *(wrapper.module for wrapper in wrappers)):
+            self._visit(root)
         clone = copy.deepcopy(self._model, self._memo)
+        for wrapper in wrappers:
+            self._memo[id(wrapper)].module = copy.deepcopy(wrapper.module, self._memo)
         for old, new in self._cells:
             new.cell_contents = copy.deepcopy(old.cell_contents, self._memo)
         for module in clone.modules():

@@ -1,19 +1,23 @@
 """The keeper of the live model: its snapshots, its checkpoints, and visits to it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
+from typing import Any
 
-from livetrain._control import Barrier, State
+from livetrain._control import BadInput, Barrier, State
 from livetrain._engine import ownership
-from livetrain._engine.checkpoint import Checkpoint, Modes, modes_of, set_modes
+from livetrain._engine.checkpoint import Checkpoint, Modes, load_weights, modes_of, set_modes
 from livetrain._engine.replica import Blueprint, Factory, ReplicaSource
 from livetrain._engine.shelf import Kept, Shelf
 from livetrain._engine.snapshot import Snapshot
 from livetrain._engine.stateful import set_global_rng
 from livetrain._engine.task import Task
-from livetrain._integrity import NoGuard, differing, is_finite, weights_of
+from livetrain._integrity import NoGuard, Weights, differing, is_finite, listing, weights_of
 from livetrain._runs import Score
+
+Gather = Callable[[Mapping[str, Any]], list[Any]]
+"""Takes this rank's own part of a checkpoint, and on rank 0 returns those of the others."""
 
 
 class Keeper:
@@ -26,6 +30,11 @@ class Keeper:
     ----------
     on_shelf_change : callable
         Called after each change to the shelf.
+
+    Attributes
+    ----------
+    is_edited : bool
+        Set when something other than training changes the weights.
     """
 
     def __init__(
@@ -48,6 +57,7 @@ class Keeper:
         self._editors = 0
         self._modes_to_restore: list[Modes] = []
         self._has_begun = False
+        self.is_edited = False
         self.last_good: Checkpoint | None = None
         self.latest = self.take_snapshot(0, 0)
 
@@ -73,9 +83,14 @@ class Keeper:
         self._has_begun = True
         self.mark_good()
 
-    def mark_good(self, score: Score | None = None) -> None:
+    def mark_good(self, score: Score | None = None, gather: Gather | None = None) -> None:
         """Make the latest snapshot a checkpoint, and the place to return to after a fault."""
-        before, self.last_good = self.last_good, Checkpoint.take(self._task, self.latest)
+        before, taken = self.last_good, Checkpoint.take(self._task, self.latest)
+        if gather:
+            taken = taken.with_ranks(gather(taken.own_part(self._task.model)))
+        elif before:
+            taken = taken.with_ranks(before.rest.get("ranks", []))
+        self.last_good = taken
         replaces = before and before.epoch == self.latest.epoch and self._shelf.entries
         if before and replaces and before.has_weights(self.latest._weights):
             score = self._shelf.entries[-1].score  # the same weights keep their rating
@@ -83,10 +98,10 @@ class Keeper:
             self._shelf.add(self.last_good, score)
             self._on_shelf_change()
 
-    def amend_last_good(self) -> None:
+    def amend_last_good(self, gather: Gather | None = None) -> None:
         """Keep a deliberate change through a later fault, if no step has run since the epoch."""
         if self.last_good and self.last_good.step == self._barrier.status.step:
-            self.mark_good()
+            self.mark_good(gather=gather)
 
     def go_to(self, checkpoint: Checkpoint, reason: str) -> None:
         """Put the task back to the shelf's last entry."""
@@ -105,12 +120,25 @@ class Keeper:
         self.go_to(checkpoint, f"the run was rewound to epoch {kept.epoch}")
         self._on_shelf_change()
 
+    def adopt(self, weights: Weights, source: str) -> None:
+        """Take over the weights that an edit has made elsewhere."""
+        live = weights_of(self._task.model)
+        shapes = ({(name, t.shape) for name, t in side.items()} for side in (live, weights))
+        if odd := sorted({name for name, _ in set.symmetric_difference(*shapes)}):
+            raise BadInput(
+                f"An edit on {source} has added, removed or resized {listing(odd)}. Stop the "
+                "run, change the layers on every rank, and train on with a new worker."
+            )
+        load_weights(live, weights)
+        self._accept(f"the model was edited on {source}")
+
     def check_untouched(self) -> None:
         """Report changes since the latest snapshot, which no edit has declared."""
         if self._is_live():
             changed = self._changed()
             self._guard.check_untouched(changed)
             if changed:
+                self.is_edited = True
                 self.publish()
 
     @contextmanager
@@ -128,6 +156,7 @@ class Keeper:
             self._editors -= edit
             modes = self._modes_to_restore.pop()
             if edit:
+                self.is_edited |= bool(self._changed())
                 self._accept("the model was edited")
                 self._keep_edit()
             else:

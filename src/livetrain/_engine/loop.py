@@ -2,8 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from livetrain._control import (
@@ -28,28 +28,39 @@ class Stopped(BaseException):
 class Loop:
     """Runs epochs, meets the barrier at each boundary, and recovers from faults."""
 
-    can_rewind = True
+    cannot_rewind = ""
+    """Why not, and what to do instead; empty if the run can be rewound."""
 
     def __init__(self, parts: Assembly) -> None:
         self.task, self.options = parts.task, parts.options
         self.barrier, self.guard = parts.barrier, parts.guard
-        self.keeper, self.shelf = parts.keeper, parts.shelf
+        self.keeper, self.shelf, self.team = parts.keeper, parts.shelf, parts.team
         self.history, self.log, self.events = parts.history, parts.log, parts.events
         self.failure: tuple[Finding, BaseException] | None = None
         self._replay: Callable[[], None] | None = None
         self._logged: defaultdict[str, list[float]] = defaultdict(list)  # in this epoch
+        if self.team.size > 1:
+            self.cannot_rewind = (
+                "A distributed run cannot be rewound. Load an earlier snapshot inside "
+                "paused(edit=True) on one rank, and all ranks get its weights."
+            )
 
-    def run(self) -> Outcome:
-        """Train until the run ends. Never raises."""
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Span the run, on the training thread. What is raised inside becomes its `failure`."""
         self.barrier.take_over()
         with self.guard.running():
             try:
-                self.keeper.begin()
                 with suppress(Stopped):
-                    self._train()
-            except BaseException as error:  # even the recovery failed
-                self.failure = self.log.report(self.guard.explain(error, None)), error
+                    yield
+                if not self.failure:
+                    self.team.end()
+            except BaseException as error:  # outside any step, or even the recovery failed
+                self.failure = self.team.report(error, None), error
             self._wind_up()
+
+    @property
+    def outcome(self) -> Outcome:
         if self.failure:
             return Outcome.FAILED
         return Outcome.COMPLETED if self._is_complete() else Outcome.STOPPED
@@ -57,7 +68,8 @@ class Loop:
     def _is_complete(self) -> bool:
         return self.options.epochs is not None and self.barrier.status.epoch >= self.options.epochs
 
-    def _train(self) -> None:
+    def train(self) -> None:
+        self.team.begin()
         while not self.failure:
             self._cross("epoch")
             if self._is_complete():
@@ -84,30 +96,14 @@ class Loop:
 
     def _cross(self, boundary: Boundary) -> None:
         """Run the jobs that are due, park if asked to, and unwind if stopped."""
-        barrier = self.barrier
-        if barrier.is_quiet:
-            return
-        self._run_jobs()
-        if barrier.is_wanted_at(boundary) and not barrier.is_stopping:
-            self.guard.leave_alone()
-            self.keeper.publish_if_stale()
-            while job := barrier.park(boundary):
-                job()
-            self.keeper.check_untouched()
-            self._run_jobs()
-        if barrier.is_stopping:
+        if not self.team.cross(boundary):
             raise Stopped
-
-    def _run_jobs(self) -> None:
-        for job in self.barrier.take_jobs():
-            self.guard.leave_alone()
-            job()
 
     def _run_epoch(self) -> None:
         start, cuts = self.barrier.status, self.shelf.cuts
         self.history._truncate(start.step)  # what a faulty epoch left stays on show until now
         self._logged.clear()
-        for number, batch in enumerate(self.task.data, 1):
+        for number, batch in enumerate(self.team.batches(start.epoch), 1):
             self._count_step(self._step(batch, number))
             self._cross("step")
             if self.shelf.cuts != cuts:
@@ -120,6 +116,7 @@ class Loop:
         self._end_epoch(self._validate)
 
     def _count_step(self, values: dict[str, float]) -> None:
+        values = self.team.average(values, "step")
         epoch, step = self.barrier.position()
         self.history._append(step + 1, values)
         self.barrier.set_position(epoch, step + 1)
@@ -155,7 +152,7 @@ class Loop:
         self._logged.clear()
         assert keeper.last_good
         with self.guard.calling_back():
-            scores = {f"val/{name}": score for name, score in validate().items()}
+            scores = {f"val/{n}": x for n, x in self.team.average(validate(), "epoch").items()}
             self.history._append(step, scores)
             metrics = means | scores
             result = EpochResult(epoch=epoch + 1, step=step, metrics=metrics)
@@ -165,7 +162,7 @@ class Loop:
         self.guard.check_epoch(good.weights, snapshot._weights, result.step - good.step)
         keeper.latest = snapshot
         size = sum(parameter.numel() for parameter in self.task.model.parameters())
-        keeper.mark_good(self.options.score(metrics, self.history, size))
+        self.team.mark_good(self.options.score(metrics, self.history, size))
         self.barrier.set_position(result.epoch, result.step)
         self.events.epoch_finished._emit(result)
 
@@ -182,7 +179,7 @@ class Loop:
 
     def _recover(self, error: BaseException) -> None:
         replay, self._replay = self._replay, None
-        finding = self.log.report(self.guard.explain(error, replay))
+        finding = self.team.report(error, replay)
         assert self.keeper.last_good
         self.keeper.go_to(self.keeper.last_good, "the run went back to its last good epoch")
         if self.options.on_fault == "pause" and not self.barrier.is_stopping:

@@ -14,13 +14,14 @@ Best = tuple[str, Literal["min", "max"]]
 
 @dataclass(frozen=True)
 class Options:
-    """The options that a run folder records. `TrainingWorker` documents them."""
+    """How a worker runs its task. `TrainingWorker` documents them."""
 
     epochs: int | None
     guard: str
     on_fault: str
     best: Best | None
     keep: int
+    distributed: bool | None = None
 
     def __post_init__(self) -> None:
         if self.epochs is not None and not _is_count(self.epochs, 0):
@@ -31,6 +32,8 @@ class Options:
             raise BadInput(f"on_fault={self.on_fault!r} is unknown. Use 'fail' or 'pause'.")
         if not _is_count(self.keep, 3):
             raise BadInput(f"keep={self.keep!r} is too few checkpoints. Use 3 or more.")
+        if not isinstance(self.distributed, bool | None):
+            raise BadInput(f"distributed={self.distributed!r} is unknown. Use True, False or None.")
         match self.best:
             case None | [str(), "min" | "max"]:
                 pass
@@ -39,7 +42,8 @@ class Options:
 
     def as_settings(self) -> dict[str, Any]:
         epochs = None if self.epochs is None else int(self.epochs)
-        return vars(self) | {"epochs": epochs, "keep": int(self.keep)}
+        rules = {"guard": self.guard, "on_fault": self.on_fault, "best": self.best}
+        return {"epochs": epochs, **rules, "keep": int(self.keep)}
 
     def score(self, metrics: Mapping[str, float], logged: Iterable[str], size: int) -> Score | None:
         """Rate an epoch. ``logged`` names all curves so far, and ``size`` counts the weights.

@@ -1,8 +1,8 @@
 """Running a training loop that the user wrote, as it is."""
 
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from livetrain._control import Boundary, WrongState
@@ -42,7 +42,10 @@ class OwnLoop(Loop):
     For the guard, all of that code between two boundaries is one step.
     """
 
-    can_rewind = False
+    cannot_rewind = (
+        "A loop of your own cannot be rewound, because it keeps its own place. Write it as a "
+        "Task, or load an earlier snapshot inside paused(edit=True)."
+    )
 
     def __init__(self, parts: Assembly, train: Callable[[LoopRun], object]) -> None:
         super().__init__(parts)
@@ -83,13 +86,24 @@ class OwnLoop(Loop):
     def _is_complete(self) -> bool:
         return self._has_returned
 
-    def _train(self) -> None:
+    def train(self) -> None:
+        self.begin()
+        with self.stepping() as run:
+            self._function(run)
+
+    def begin(self) -> None:
+        """Cross the boundary before the first step."""
         self._thread = threading.current_thread()
+        self.team.begin()
         self._cross("epoch")
+
+    @contextmanager
+    def stepping(self) -> Iterator[LoopRun]:
+        """Span the user's loop, and recover from what it raises."""
         try:
             with self._span:
                 self._begin_step()
-                self._function(LoopRun(self))
+                yield LoopRun(self)
             if self._unwinding:
                 raise self._unwinding
             self.guard.end_step({})

@@ -12,6 +12,7 @@ from livetrain._control import BadInput
 from livetrain._engine.cloning import clone_module, is_plain
 from livetrain._engine.ownership import is_alone
 from livetrain._engine.stateful import get_global_rng, set_global_rng
+from livetrain._engine.unwrapping import wrap_like
 from livetrain._integrity import Weights, listing, tensors_of
 
 _BY_VALUE = (type(None), bool, int, float, str, torch.dtype, torch.device)
@@ -96,7 +97,7 @@ class Factory:
                 f"replica() returned a model that shares {listing(shared)} with the live one. "
                 "Build a new model in it."
             )
-        self._replica = replica
+        self._replica = wrap_like(replica, self._model)
         self._pristine = []
 
 

@@ -12,13 +12,13 @@ from torch import Tensor
 from livetrain._control import BadInput
 from livetrain._engine.trees import map_leaves, ordinary_copy
 
-_GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 
 def check_stateful(state: Mapping[str, Any]) -> None:
     for name, thing in state.items():
         has_state_dict = hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict")
-        if not (has_state_dict or isinstance(thing, _GENERATORS)):
+        if not (has_state_dict or isinstance(thing, GENERATORS)):
             raise BadInput(
                 f"state[{name!r}] is a {type(thing).__name__}, whose state cannot be read. Give "
                 "it state_dict() and load_state_dict() methods, or leave it out."

@@ -69,6 +69,10 @@ class TrainingWorker:
         How many checkpoints to keep at most.
     settings : dict, optional
         JSON data of your own to record in the run folder.
+    distributed : bool, optional
+        Whether the workers on all ranks of the process group act as one. By default they do if
+        the model is or holds a DistributedDataParallel. Each rank's constructor then blocks
+        until all are called. Pass True for a task that averages its gradients by hand.
 
     Attributes
     ----------
@@ -92,12 +96,14 @@ class TrainingWorker:
         best: Best | None = None,
         keep: int = KEEP,
         settings: Mapping[str, Any] | None = None,
+        distributed: bool | None = None,
     ) -> None:
         if not isinstance(task, Task):
             raise BadInput(f"A worker takes a livetrain.Task, not {type(task).__name__}.")
         self.task = task
         self.epochs = epochs
-        self._parts = parts = Assembly(task, Options(epochs, guard, on_fault, best, keep))
+        options = Options(epochs, guard, on_fault, best, keep, distributed)
+        self._parts = parts = Assembly(task, options)
         if run_dir is not None:
             parts.open_folder(Path(run_dir).expanduser().absolute(), resume, settings or {})
         elif resume:
@@ -158,7 +164,7 @@ class TrainingWorker:
     @property
     def checkpoints(self) -> tuple[int, ...]:
         """The epochs that `rewind` can go back to, oldest first."""
-        return tuple(kept.epoch for kept in self._parts.shelf.entries if self._loop.can_rewind)
+        return () if self._loop.cannot_rewind else tuple(k.epoch for k in self._parts.shelf.entries)
 
     def start(self) -> None:
         """Start training.
@@ -172,12 +178,7 @@ class TrainingWorker:
         thread = threading.Thread(
             target=self._run, args=(stream,), name="livetrain-training", daemon=True
         )
-        with self._starting:
-            self._barrier.check_idle()
-            ownership.claim(thread, self.task.model, self.stop)
-            self._thread = thread
-            self._parts.keep_lanes_warm(True)
-            self._barrier.start(thread)
+        self._hand_over_to(thread)
 
     def pause(self, timeout: float | None = None, *, at: Boundary = "epoch") -> Status:
         """Block until the training thread is parked, or the run has finished.
@@ -251,13 +252,13 @@ class TrainingWorker:
         groups = rates.choose_groups(self.task, optimizer, group)
 
         def apply() -> None:
-            rates.set_rate(self.task, groups, rate)
+            self._parts.team.set_rate(groups, rate)
             self._parts.guard.note(f"the learning rate was set to {rate:g}")
             self._keeper.amend_last_good()
 
         with self._starting:
             if self.status.state is State.IDLE or not self._barrier.submit(apply):
-                rates.set_rate(self.task, groups, rate)
+                self._parts.team.set_rate(groups, rate)
 
     def rewind(self, epoch: int, timeout: float | None = None) -> None:
         """Go back to one of `checkpoints`: weights, optimizers, state, RNGs and history.
@@ -266,11 +267,8 @@ class TrainingWorker:
         paused one stays paused. Later checkpoints are dropped, also from the run folder
         unless the run has finished.
         """
-        if not self._loop.can_rewind:
-            raise WrongState(
-                "A loop of your own cannot be rewound, because it keeps its own place. Write it "
-                "as a Task, or load an earlier snapshot inside paused(edit=True)."
-            )
+        if self._loop.cannot_rewind:
+            raise WrongState(self._loop.cannot_rewind)
         shelf = self._parts.shelf
         cuts, kept = shelf.cuts, shelf.find(epoch)
         checkpoint = kept.load()  # now: training may thin it out before the hold is granted
@@ -319,6 +317,7 @@ class TrainingWorker:
             never_ran = self._barrier.stop()
         if never_ran:
             self._parts.close_folder()
+            self._parts.team.leave(started=False)
             for job in self._barrier.take_jobs(last=True):
                 job()
 
@@ -356,14 +355,30 @@ class TrainingWorker:
         if error is None and not self._failure_seen:
             self._raise_failure()
 
+    def _hand_over_to(self, thread: threading.Thread) -> None:
+        with self._starting:
+            self._barrier.check_idle()
+            ownership.claim(thread, self.task.model, self.stop)
+            self._thread = thread
+            self._parts.keep_lanes_warm(True)
+            self._barrier.start(thread)
+
     def _run(self, stream: "torch.cuda.Stream | None") -> None:
-        outcome = Outcome.FAILED
-        try:
+        with self._running():
             if stream is not None:  # the current device and stream belong to a thread
                 torch.cuda.set_stream(stream)
-            outcome = self._loop.run()
+            self._loop.train()
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        outcome = Outcome.FAILED
+        try:
+            with self._loop.running():
+                yield
+            outcome = self._loop.outcome
         finally:
             self._parts.close_folder()
+            self._parts.team.leave(started=True)
             ownership.release(threading.current_thread())
             self._parts.keep_lanes_warm(False)
             self._barrier.finish(outcome)

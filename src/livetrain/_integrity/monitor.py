@@ -235,7 +235,7 @@ class Monitor:
         elif bad := [gradient for gradient in reversed(gradients) if not is_finite(gradient)]:
             spoiled = [p for p in stepping if any(p.grad is gradient for gradient in bad)]
             names = (self._anatomy.name_of(p) or f"shape {list(p.shape)}" for p in spoiled)
-            subject = f"NaN or infinity is in the gradients of {listing(names)}"
+            subject = f"{nonfinite.IN_GRADIENTS} of {listing(names)}"
         else:
             return
         self._on_fault(nonfinite.fault(subject, bad, self.tally.last_backward))

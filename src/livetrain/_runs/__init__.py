@@ -1,7 +1,7 @@
 """The run folder: its format, writing and reading. docs/runs.md describes the format."""
 
 from livetrain._runs.checkpoints import STATE, WEIGHTS, Stored
-from livetrain._runs.codec import check_storable
+from livetrain._runs.codec import as_stored, check_storable
 from livetrain._runs.folder import RunFolder
 from livetrain._runs.reading import Run, load_run
 from livetrain._runs.scores import Score, best_of
@@ -13,6 +13,7 @@ __all__ = [
     "RunFolder",
     "Score",
     "Stored",
+    "as_stored",
     "best_of",
     "check_storable",
     "load_run",

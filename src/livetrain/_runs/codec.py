@@ -48,6 +48,13 @@ def check_storable(tree: Any) -> None:
     _Encoder().encode(tree, ())
 
 
+def as_stored(tree: Any) -> Any:
+    """Return a tree as `load` would after `save`: on the CPU, and without its functions."""
+    encoder = _Encoder()
+    encoded = json.dumps(encoder.encode(tree, ()))
+    return _decode(json.loads(encoded), lambda name: encoder.tensors[name].cpu())
+
+
 class _Encoder:
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}

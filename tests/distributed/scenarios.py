@@ -1,0 +1,333 @@
+"""What each of two ranks does under torchrun. Each scenario gets a process group of its own."""
+
+import os
+import sys
+import threading
+import time
+import traceback
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from helpers import (
+    PATIENCE,
+    assert_same,
+    assert_same_run,
+    calling_at,
+    codes,
+    lines_of,
+    make_task,
+    marked_lines,
+    mlp,
+    run,
+    state_of,
+    until_state,
+)
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+import livetrain as lt
+
+RANK = int(os.environ.get("RANK", 0))
+SHORT_TIMEOUT = 5
+SCENARIOS = {}
+
+
+def scenario(function):
+    SCENARIOS[function.__name__] = function
+    return function
+
+
+def dataset():
+    x = torch.randn(36, 4, generator=torch.Generator().manual_seed(1))
+    return TensorDataset(x, x[:, :2])
+
+
+def ddp_task(model=None, **keywords):
+    """Three steps an epoch, with dropout that differs by rank."""
+    torch.manual_seed(RANK)
+    loader = DataLoader(data := dataset(), 6, sampler=DistributedSampler(data))
+    return make_task(model or DDP(mlp()), **{"data": loader} | keywords)
+
+
+def by_hand_task(**keywords):
+    """No DDP: each rank has its own first weights, noise and batch-norm statistics."""
+    torch.manual_seed(RANK)
+    model, noise = mlp(), torch.Generator().manual_seed(RANK)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+
+    def step(_):
+        x = torch.randn(6, 4, generator=noise)
+        optimizer.zero_grad()
+        loss = model(x).square().mean() + step.extra(model(x))
+        loss.backward()
+        for parameter in model.parameters():
+            dist.all_reduce(parameter.grad.div_(2))
+        optimizer.step()
+        return loss
+
+    step.extra = lambda output: 0
+    return lt.Task(model, optimizer, range(3), step, state={"noise": noise}, **keywords)
+
+
+def of_both(value):
+    values = [None, None]
+    dist.all_gather_object(values, value)
+    return values
+
+
+def assert_in_step(worker):
+    mine = worker.status, dict(worker.history), [p.tolist() for p in worker.task.model.parameters()]
+    assert of_both(mine) == [mine, mine]
+
+
+def on_rank(rank, call):
+    return call if rank == RANK else lambda *args: None
+
+
+def pausing_task(make, rank, **keywords):
+    """Return a worker that ``rank`` pauses after the first of its three epochs."""
+    pause = on_rank(rank, lambda result: result.epoch == 1 and worker.request_pause())
+    worker = lt.TrainingWorker(make(on_epoch=pause), 3, **keywords)
+    return worker
+
+
+@scenario
+def data_is_sharded_and_reshuffled_and_numbers_are_averaged(folder):
+    task, seen, results = ddp_task(validate=lambda model: {"rank": RANK}), [], []
+    step, task.on_epoch = task.step, results.append
+    task.step = lambda batch: (seen.extend(batch[0][:, 0].tolist()), step(batch))[1]
+    worker = run(task)
+    assert (worker.status.outcome, worker.status.step, codes(worker)) == ("completed", 6, [])
+    assert_in_step(worker)
+    first, second = of_both(seen[:18])
+    assert len({*first, *second}) == 36
+    assert seen[:18] != seen[18:]
+    assert results[0].metrics["val/rank"] == 0.5
+
+
+@scenario
+def unsharded_data_is_reported(folder):
+    for shuffle in (False, True):
+        worker = run(ddp_task(data=DataLoader(dataset(), 12, shuffle=shuffle)))
+        assert (worker.status.outcome, codes(worker)) == ("completed", ["unsharded-data"])
+
+
+@scenario
+def a_hold_on_one_rank_outlasts_the_timeout_and_changes_nothing(folder):
+    with pausing_task(ddp_task, 1) as worker:
+        worker.start()
+        until_state(worker, "paused")
+        assert of_both(worker.status.step) == [3, 3]
+        if RANK == 0:
+            with worker.paused():
+                dist.barrier()
+                time.sleep(SHORT_TIMEOUT + 1)
+                assert (worker.status.state, worker.status.step) == ("paused", 3)
+        else:
+            dist.barrier()
+            worker.resume()
+        worker.wait(PATIENCE)
+    assert_same_run(worker, run(ddp_task(), 3))
+
+
+@scenario
+def a_step_pause_parks_both_and_the_other_rank_can_stop_it(folder):
+    task = calling_at(ddp_task(), 5, on_rank(0, lambda: worker.request_pause(at="step")))
+    with lt.TrainingWorker(task) as worker:
+        worker.start()
+        until_state(worker, "paused")
+        assert of_both(worker.submit(lambda: worker.snapshot().step).result()) == [5, 5]
+        on_rank(1, worker.stop)()
+        assert worker.wait(PATIENCE).outcome == "stopped"
+    assert_in_step(worker)
+
+
+@scenario
+def a_storm_of_pauses_from_both_ranks_changes_nothing(folder):
+    with lt.TrainingWorker(ddp_task(), 15) as worker:
+        worker.start()
+        while (status := worker.pause(PATIENCE, at="step")).state != "finished":
+            worker.preview(torch.ones(2, 4)).result()
+            assert worker.status.step == status.step
+            worker.resume()
+            with worker.paused(PATIENCE, at=("step", "epoch")[RANK]) as held:
+                assert worker.snapshot().step == held.step
+    assert_same_run(worker, run(ddp_task(), 15))
+
+
+@scenario
+def a_rate_and_an_edit_on_one_rank_reach_the_other(folder):
+    with pausing_task(ddp_task, 1) as worker:
+        worker.start()
+        if RANK == 1:
+            until_state(worker, "paused")
+            worker.set_learning_rate(0)
+            with worker.paused(edit=True), torch.no_grad():
+                worker.task.model.module[0].bias.fill_(7)
+            worker.resume()
+        worker.wait(PATIENCE)
+    assert worker.task.model.module[0].bias.tolist() == [7] * 8
+    assert_in_step(worker)
+
+
+@scenario
+def previews_use_no_collective(folder):
+    x = torch.ones(2, 4)
+    nested = {"predict": lambda replica, x: replica["net"].module(x)}
+    tasks = [
+        ddp_task(),
+        ddp_task(replica=mlp),
+        ddp_task(nn.ModuleDict({"net": DDP(mlp())}), **nested),
+    ]
+    for task in tasks:
+        with lt.TrainingWorker(task) as worker:
+            if RANK == 0:
+                (wrapper,) = (m for m in task.model.modules() if isinstance(m, DDP))
+                assert_same(worker.preview(x).result(PATIENCE).output, wrapper.module.eval()(x))
+                task.model.load_state_dict(worker.snapshot().state_dict())
+
+
+@scenario
+def resuming_is_exact_on_each_rank(folder):
+    for make, keywords in ((ddp_task, {}), (by_hand_task, {"distributed": True})):
+        whole = run(make(), 4, **keywords)
+        keywords["run_dir"] = path = folder / make.__name__ / str(RANK)
+        run(make(), 2, **keywords)
+        with pytest.raises(lt.RunExists):
+            lt.TrainingWorker(make(), **keywords)
+        resumed = run(make(), 4, resume=True, **keywords)
+        assert_same_run(resumed, whole)
+        assert_in_step(resumed)
+        assert path.exists() == (RANK == 0)
+        assert lt.load_run(path.with_name("0")).epoch == 4
+
+
+@scenario
+def a_run_moves_between_one_rank_and_two(folder):
+    for epochs, distributed in ((1, False), (2, True), (3, False)):
+        if distributed or RANK == 0:
+            torch.manual_seed(RANK)
+            own = torch.Generator().manual_seed(RANK)
+            task = make_task(state={"own": own})
+            worker = run(task, epochs, run_dir=folder, resume=True, distributed=distributed)
+            assert (len(worker.history["loss"]), own.initial_seed()) == (3 * epochs, RANK)
+        dist.barrier()
+
+
+@scenario
+def on_epoch_may_stop_one_rank(folder):
+    stop = on_rank(1, lambda result: result.epoch == 2 and worker.stop())
+    with lt.TrainingWorker(by_hand_task(on_epoch=stop), distributed=True) as worker:
+        worker.start()
+        status = worker.wait(PATIENCE)
+    assert (status.outcome, status.epoch, status.step) == ("stopped", 2, 6)
+    assert_in_step(worker)
+
+
+@scenario
+def a_rank_that_never_starts_stops_the_other(folder):
+    with lt.TrainingWorker(ddp_task()) as worker:
+        (worker.start, worker.stop)[RANK]()
+        assert worker.wait(PATIENCE).outcome == "stopped"
+
+
+@scenario
+def a_loop_of_your_own_parks_and_stops_as_one(folder):
+    task = ddp_task()
+
+    def train(run):
+        while True:
+            task.data.sampler.set_epoch(run.epoch)
+            for batch in task.data:
+                run.end_step(loss=task.step(batch))
+            if (RANK, run.epoch) == (1, 1):
+                worker.request_pause()
+            run.end_epoch()
+
+    with lt.TrainingWorker.from_loop(train, task.model, task.optimizers) as worker:
+        worker.start()
+        until_state(worker, "paused")
+        dist.barrier()
+        on_rank(0, worker.stop)()
+        assert worker.wait(PATIENCE).epoch == 2
+    assert_in_step(worker)
+
+
+@scenario
+def what_cannot_work_is_refused(folder):
+    with pytest.raises(lt.BadInput, match="resume=True"):
+        lt.TrainingWorker(ddp_task(), on_fault="pause")
+    with pytest.raises(lt.WrongState, match="edit=True"):
+        run(ddp_task()).rewind(1)
+    uneven = run(ddp_task(data=list(ddp_task().data)[RANK:]))
+    assert "rank 0 at the start of batch 3; rank 1 at the end of an epoch" in str(uneven.failure)
+
+
+@scenario
+def a_fault_frees_the_rank_that_waits_in_the_all_reduce(folder):
+    def fail():
+        raise ValueError("a bad batch")  # <- raised
+
+    good = state_of(run(ddp_task(), 1).task.model)
+    worker = run(calling_at(ddp_task(), 5, on_rank(1, fail)), run_dir=folder)
+    (finding,) = worker.findings
+    assert finding.message == "On rank 1: ValueError: a bad batch"
+    assert lines_of(finding) == marked_lines(fail)
+    assert_same(state_of(worker.task.model), good)
+    assert (worker.status.outcome, lt.load_run(folder).findings) == ("failed", (finding,))
+
+
+@scenario
+def a_nan_is_traced_to_the_rank_and_line_that_made_it(folder):
+    def spoil(output):
+        return (output - 1000).sqrt().sum() if RANK == 1 else output.sum()  # <- made
+
+    by_hand, wrapped = by_hand_task(), ddp_task()
+    by_hand.step.extra = spoil
+    wrapped.model.module.register_forward_hook(lambda module, x, output: output + spoil(output))
+    for task in (by_hand, wrapped):
+        worker = run(task, distributed=True)
+        first = worker.findings[0]
+        assert (first.code, str(worker.failure)) == ("non-finite", str(first))
+        assert first.message.startswith("On rank 1: The loss is nan")
+        assert marked_lines(spoil)["made"] in lines_of(first).values()
+        assert of_both(RANK) == [0, 1]  # nobody was stuck, so the group is whole
+
+
+@scenario
+def a_killed_rank_does_not_hang_the_other(folder):
+    def die():
+        (folder / "rank-1").write_text("passed")
+        os._exit(0)  # with any other status, torchrun would end the survivor
+
+    worker = run(calling_at(ddp_task(), 5, on_rank(1, die)), run_dir=folder / "run")
+    assert (codes(worker), worker.status.epoch) == (["rank-lost"], 1)
+    assert codes(lt.load_run(folder / "run")) == ["rank-lost"]
+
+
+def main(root, *names):
+    torch.set_num_threads(1)
+    store, _, size = next(dist.rendezvous("env://"))
+    for name in names or SCENARIOS:
+        (folder := Path(root, name)).mkdir(exist_ok=True)
+        store.set(f"{name}/{RANK}", "")
+        store.wait([f"{name}/{1 - RANK}"])
+        timeout = timedelta(seconds=SHORT_TIMEOUT if "timeout" in name else 10 * PATIENCE)
+        own = dist.PrefixStore(name, store)
+        dist.init_process_group("gloo", store=own, rank=RANK, world_size=size, timeout=timeout)
+        try:
+            SCENARIOS[name](folder)
+            assert "livetrain-alarm" not in [thread.name for thread in threading.enumerate()]
+        except BaseException:
+            (folder / f"rank-{RANK}").write_text(traceback.format_exc())
+            raise
+        (folder / f"rank-{RANK}").write_text("passed")
+        dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
