@@ -12,8 +12,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
+FASTAI_VENV = ROOT / ".venv-fastai"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 VERSIONS = ROOT / "scripts" / "tested-versions.txt"
+FRAMEWORK_VERSIONS = ROOT / "scripts" / "framework-versions.txt"
+FASTAI_VERSIONS = ROOT / "scripts" / "fastai-versions.txt"
+IN_PARALLEL = ["-n", "2", "--dist", "worksteal"]
 
 # What Qt and OpenGL load at run time, by Debian package.
 LIBRARIES = {
@@ -69,35 +73,43 @@ def install_display_packages(xvfb):
     run(*install, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"})
 
 
-def make_venv():
-    """Install the tested versions, unless .venv already has them."""
-    wanted = VERSIONS.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)
-    stamp, digest = VENV / "installed.sha256", hashlib.sha256(wanted).hexdigest()
-    if stamp.exists() and stamp.read_text() == digest:
-        return
-    run(sys.executable, "-m", "venv", VENV)
-    run(BIN / "python", "-m", "pip", "install", "--quiet", "-r", VERSIONS, "-e", ".[gui]")
-    stamp.write_text(digest)
+def make_venv(venv, project, *lists):
+    """Install the project and the listed versions, unless the environment already has them."""
+    common = (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)
+    digests = {hashlib.sha256(path.read_bytes() + common).hexdigest() for path in lists}
+    stamp, python = venv / "installed.sha256", venv / BIN.name / "python"
+    if not (stamp.exists() and digests <= set(stamp.read_text().split())):
+        run(sys.executable, "-m", "venv", venv)
+        requirements = [word for path in lists for word in ("-r", path)]
+        run(python, "-m", "pip", "install", "--quiet", *requirements, "-e", project)
+        stamp.write_text("\n".join(digests))
+    return python
 
 
 def demo(arguments):
     has_display = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
     if has_display and "--headless" not in arguments:
         install_display_packages(xvfb=False)
-    make_venv()
+    make_venv(VENV, ".[gui]", VERSIONS)
     run(BIN / "livetrain", "demo", *arguments, cwd=Path.cwd())
 
 
 def test(arguments):
     install_display_packages(xvfb=True)
-    make_venv()
+    pytest = [make_venv(VENV, ".[gui]", VERSIONS, FRAMEWORK_VERSIONS), "-m", "pytest"]
     run(BIN / "ruff", "check")
     run(BIN / "ruff", "format", "--check")
     run(BIN / "mypy")
     run(BIN / "lint-imports")
-    run(BIN / "python", "-m", "pytest", *arguments, env=with_qt("pyqt5"))
+    run(*pytest, *(arguments or IN_PARALLEL), env=with_qt("pyqt5"))
     if not arguments:
-        run(BIN / "python", "-m", "pytest", "tests/qt", "tests/plugin", env=with_qt("pyqt6"))
+        run(*pytest, *IN_PARALLEL, "tests/qt", "tests/plugin", env=with_qt("pyqt6"))
+
+
+def test_fastai(arguments):
+    """Apart from the rest, because fastai needs torchvision and with it some 6 GB."""
+    python = make_venv(FASTAI_VENV, ".", FASTAI_VERSIONS)
+    run(python, "-m", "pytest", "tests/frameworks/test_fastai.py", *arguments)
 
 
 def with_qt(binding):
@@ -105,10 +117,11 @@ def with_qt(binding):
 
 
 if __name__ == "__main__":
+    commands = {"demo": demo, "test": test, "test-fastai": test_fastai}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("command", choices=["demo", "test"])
+    parser.add_argument("command", choices=commands)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the demo, or for pytest")
     options = parser.parse_args()
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"livetrain needs Python 3.11 or newer; this is {sys.version.split()[0]}.")
-    {"demo": demo, "test": test}[options.command](options.arguments)
+    commands[options.command](options.arguments)

@@ -101,6 +101,10 @@ class Barrier:
     def is_held_here(self) -> bool:
         return self._holder is threading.current_thread()
 
+    @property
+    def is_trainer_here(self) -> bool:
+        return self._trainer is threading.current_thread()
+
     def check_idle(self) -> None:
         if self._state is not State.IDLE:
             raise WrongState(
@@ -296,7 +300,7 @@ class Barrier:
         with self._changed:
             if self._state is State.PAUSED:  # the thread failed between two calls of park
                 self._move_to(State.STOPPING)
-            self._outcome = outcome
+            self._outcome, self._trainer = outcome, None
             self._move_to(State.FINISHED)
 
     # Under the lock
@@ -348,5 +352,5 @@ class Barrier:
             )
 
     def _refuse_on_trainer(self, what: str, remedy: str) -> None:
-        if threading.current_thread() is self._trainer:
+        if self.is_trainer_here:
             raise WouldDeadlock(f"{what} on the training thread would never return. {remedy}")

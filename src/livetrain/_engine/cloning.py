@@ -165,6 +165,10 @@ def _children(thing: Any) -> list[Any]:
         return [thing.__self__]
     if isinstance(thing, functools.partial):
         return [thing.func, *thing.args, *thing.keywords.values()]
+    if isinstance(thing, nn.Module):  # it may leave things out, as Lightning does its Trainer
+        with suppress(RuntimeError):  # a parametrized module can be copied, but has no state
+            if isinstance(state := thing.__getstate__(), dict):
+                return list(state.values())
     return list(getattr(thing, "__dict__", {}).values())
 
 

@@ -43,11 +43,13 @@ def renew(model: nn.Module) -> None:
                 each.parameters = list(model.parameters())
 
 
-def release(trainer: threading.Thread) -> None:
+def release(trainer: threading.Thread, *, ends: bool) -> None:
+    """Give up a claim. If the thread now ``ends``, the process waits for that at exit."""
     with _lock:
         del _claims[trainer]
         _leaving.difference_update([thread for thread in _leaving if not thread.is_alive()])
-        _leaving.add(trainer)
+        if ends:
+            _leaving.add(trainer)
 
 
 def is_alone(model: nn.Module | None = None) -> bool:
@@ -58,7 +60,7 @@ def is_alone(model: nn.Module | None = None) -> bool:
 
 def _join(threads: Iterable[threading.Thread]) -> None:
     for thread in threads:
-        if thread.is_alive():
+        if thread.is_alive() and thread is not threading.current_thread():
             thread.join(EXIT_PATIENCE)
 
 

@@ -113,6 +113,7 @@ class TrainingWorker:
         self._loop = Loop(parts)
         self._starting = threading.Lock()
         self._thread: threading.Thread | None = None
+        self._is_borrowed = False  # the thread is the caller's, and lives on after the run
         self._failure_seen = False
 
     @classmethod
@@ -224,7 +225,7 @@ class TrainingWorker:
             raise BadInput(f"submit() takes a function, not {type(fn).__name__}.")
 
         def call() -> T:
-            if threading.current_thread() is not self._thread:  # there is no training thread
+            if not self._barrier.is_trainer_here:  # there is no training thread
                 raise WrongState("The run has finished. Use `with worker.paused():` instead.")
             self._keeper.publish_if_stale()
             with self._keeper.visit(edit=edit):
@@ -359,7 +360,7 @@ class TrainingWorker:
         with self._starting:
             self._barrier.check_idle()
             ownership.claim(thread, self.task.model, self.stop)
-            self._thread = thread
+            self._thread, self._is_borrowed = thread, thread is threading.current_thread()
             self._parts.keep_lanes_warm(True)
             self._barrier.start(thread)
 
@@ -379,14 +380,14 @@ class TrainingWorker:
         finally:
             self._parts.close_folder()
             self._parts.team.leave(started=True)
-            ownership.release(threading.current_thread())
+            ownership.release(threading.current_thread(), ends=not self._is_borrowed)
             self._parts.keep_lanes_warm(False)
             self._barrier.finish(outcome)
 
     def _join(self, timeout: float | None) -> Status:
         began = monotonic()
         status = self._barrier.wait(timeout)
-        if self._thread:
+        if self._thread and not self._is_borrowed:
             self._thread.join()
         left = None if timeout is None else max(0.0, timeout - (monotonic() - began))
         # A listener may be waiting for the hold that the caller has.

@@ -27,6 +27,10 @@ _LIBRARIES = tuple(
         Path(__file__).parents[1],
     )
 )
+# Their loops stand between the user's lines, as ours does.
+_FRAMEWORKS = tuple(
+    f"-packages{os.sep}{name}{os.sep}" for name in ("lightning", "fastai", "fastcore")
+)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _GENERATED = ("<frozen ", "<eval_with_key>")
 
@@ -34,6 +38,8 @@ _GENERATED = ("<frozen ", "<eval_with_key>")
 @cache
 def _is_users(path: str) -> bool:
     if path.startswith(_LIBRARIES + _GENERATED) or "torchinductor_" in path:
+        return False
+    if any(folder in path for folder in _FRAMEWORKS):
         return False
     return not path.startswith(_STANDARD_LIBRARY) or "-packages" in path
 

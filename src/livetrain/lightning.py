@@ -1,0 +1,96 @@
+"""A callback that gives Lightning's ``Trainer.fit`` the barrier, previews, curves and guard."""
+
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from livetrain._control import BadInput
+from livetrain._engine import Guest, TrainingWorker
+
+__all__ = ["LiveCallback"]
+
+
+class LiveCallback(Callback):
+    """Makes ``Trainer.fit`` a `TrainingWorker`, whose training thread is the one that calls it.
+
+    Parameters
+    ----------
+    module : LightningModule
+        The one that will be fitted.
+    **options
+        ``predict``, ``replica``, ``guard``, ``run_dir``, ``best``, ``keep`` and ``settings``, as
+        for `TrainingWorker.from_loop`.
+    """
+
+    def __init__(self, module: LightningModule, **options: Any) -> None:
+        self._guest = Guest(module, options)
+        self._stages: dict[str, str] = {}  # where each metric first appeared
+
+    @property
+    def worker(self) -> TrainingWorker:
+        """The worker of the coming or the latest fit. Any thread."""
+        return self._guest.worker
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Hand the calling thread to the worker."""
+        if trainer.world_size > 1:
+            raise BadInput(
+                "LiveCallback trains on one device: pass devices=1 to the Trainer. For several, "
+                "give a DistributedDataParallel model to a TrainingWorker."
+            )
+        limit = trainer.max_epochs
+        epochs = limit - trainer.current_epoch if limit and limit > 0 else None
+        configs = enumerate(trainer.lr_scheduler_configs)
+        schedulers = {f"scheduler {index}": config.scheduler for index, config in configs}
+        if not self._guest.enter(pl_module, trainer.optimizers, epochs, schedulers):
+            _stop(trainer)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Set aside what was logged between the epochs."""
+        self._metrics(trainer, "epoch")
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        """End a step."""
+        values = self._metrics(trainer, "step")
+        if (loss := (outputs or {}).get("loss")) is not None:
+            # Lightning has divided it by the number of batches that it accumulates.
+            values["loss"] = loss * trainer.accumulate_grad_batches
+        if not self._guest.reach("step", values):
+            _stop(trainer)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Note which metrics come from validation."""
+        self._metrics(trainer, "validation")
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """End an epoch."""
+        logged = self._metrics(trainer, "validation", new="epoch")
+        scores = {n.removeprefix("val_").removeprefix("val/"): x for n, x in logged.items()}
+        if not self._guest.reach("epoch", scores):
+            _stop(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Finish the worker."""
+        self._guest.leave()
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        """Explain a fault, and put the model back to its last good epoch."""
+        self._guest.leave(exception)
+
+    def _metrics(self, trainer: Trainer, stage: str, new: str | None = None) -> dict[str, Any]:
+        """Return a stage's metrics. Lightning keeps those of all stages in one table."""
+        table = trainer.callback_metrics
+        for name in table:
+            self._stages.setdefault(name, new or stage)
+        # A metric that is logged for both steps and epochs also appears under two suffixes.
+        twins = {f"{name}_{suffix}" for name in table for suffix in ("step", "epoch")}
+        return {n: x for n, x in table.items() if self._stages[n] == stage and n not in twins}
+
+
+def _stop(trainer: Trainer) -> None:
+    trainer.should_stop = True
+    trainer.fit_loop.min_epochs = trainer.fit_loop.epoch_loop.min_steps = None  # they would veto it

@@ -1,0 +1,154 @@
+import runpy
+
+import lightning as L
+import pytest
+import torch
+from helpers import (
+    PATIENCE,
+    ROOT,
+    Gate,
+    assert_same,
+    batches,
+    codes,
+    in_thread,
+    lines_of,
+    marked_lines,
+    mlp,
+    state_of,
+    until_state,
+)
+from torch.nn import functional as F
+
+import livetrain as lt
+from livetrain.lightning import LiveCallback
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+
+
+class Net(L.LightningModule):
+    def __init__(self, before_step=lambda: None):
+        torch.manual_seed(0)
+        super().__init__()
+        self.net, self.before_step = mlp(), lambda: before_step()
+
+    def forward(self, x):
+        return self.net(x)
+
+    def training_step(self, batch):
+        self.before_step()
+        loss = F.mse_loss(self(batch[0]), batch[1])
+        self.log("error", loss, on_step=True, on_epoch=True)
+        return loss
+
+    def validation_step(self, batch):
+        self.log("val_loss", F.mse_loss(self(batch[0]), batch[1]))
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.Adam(self.parameters(), 0.01)
+        return [optimizer], [torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: 0.5**n)]
+
+
+def fit(module, *callbacks, **keywords):
+    off = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+    keywords = {"max_epochs": 3, "accelerator": "cpu", "enable_model_summary": False} | keywords
+    trainer = L.Trainer(callbacks=list(callbacks), **off, **keywords)
+    data = torch.utils.data.DataLoader(batches(), batch_size=None)
+    trainer.fit(module, data, data)
+    return trainer
+
+
+@pytest.mark.parametrize("keywords", [{}, {"accumulate_grad_batches": 2}])
+def test_a_paused_and_previewed_fit_ends_as_a_plain_one(keywords, tmp_path):
+    fit(plain := Net(), **keywords)
+    module, x = Net(gate := Gate(4)), torch.ones(2, 4)
+    worker = (live := LiveCallback(module, run_dir=tmp_path)).worker
+    fitting = in_thread(fit, module, live, **keywords)
+    gate.wait()
+    assert worker.preview(x).result().epoch == 1
+    worker.request_pause()
+    gate.open()
+    with worker.paused(PATIENCE) as status:
+        assert (status.epoch, status.step, worker.epochs) == (2, 6, 3)
+        assert_same(worker.preview(x).result().output, module.eval()(x))
+    worker.resume()
+    fitting.result(PATIENCE)
+    assert (worker.wait().outcome, codes(worker)) == ("completed", [])
+    assert_same(state_of(module), state_of(plain))
+    assert_same(lt.load_run(tmp_path).snapshot().state_dict(), state_of(plain))
+    lengths = {name: len(series) for name, series in worker.history.items()}
+    assert lengths == {"loss": 9, "error": 9, "val/loss": 3}
+    assert worker.history["loss"] == worker.history["error"]
+
+
+def test_a_stop_ends_the_fit_whatever_its_minimum():
+    module = Net(gate := Gate(5))
+    live = LiveCallback(module)
+    fitting = in_thread(fit, module, live, min_epochs=3, min_steps=9)
+    gate.wait()
+    live.worker.stop()
+    gate.open()
+    assert fitting.result(PATIENCE).global_step == 5
+    assert (live.worker.wait().outcome, live.worker.status.step) == ("stopped", 5)
+
+
+@pytest.mark.parametrize("parked", [False, True])
+def test_a_stop_before_the_first_step_trains_nothing(parked):
+    live = LiveCallback(module := Net())
+    (live.worker.request_pause if parked else live.worker.stop)()
+    fitting = in_thread(fit, module, live)
+    if parked:
+        until_state(live.worker, "paused")
+        live.worker.stop()
+    assert fitting.result(PATIENCE).global_step == 0
+    assert live.worker.wait().outcome == "stopped"
+
+
+def test_a_learning_rate_survives_the_scheduler():
+    live = LiveCallback(module := Net())
+    live.worker.request_pause()
+    fitting = in_thread(fit, module, live, max_epochs=2)
+    until_state(live.worker, "paused")
+    live.worker.set_learning_rate(1e-4)
+    live.worker.resume()
+    assert fitting.result(PATIENCE).optimizers[0].param_groups[0]["lr"] == pytest.approx(0.25e-4)
+
+
+def test_a_fault_names_the_users_line_and_restores_the_last_good_epoch():
+    class Faulty(Net):
+        def training_step(self, batch):
+            loss = super().training_step(batch)
+            return (loss - 1e9 * self.current_epoch).log()  # <- made
+
+    fit(good := Faulty(), max_epochs=1)
+    live = LiveCallback(module := Faulty(), guard="trace")
+    with pytest.raises(Exception, match=r"error \[non-finite\]"):
+        fit(module, live)
+    (finding,) = live.worker.findings
+    assert marked_lines(Faulty.training_step)["made"] in lines_of(finding).values()
+    assert not any("lightning/" in site.path for site in finding.sites)
+    assert live.worker.status.outcome == "failed"
+    assert_same(state_of(module), state_of(good))
+
+
+def test_the_thread_that_fitted_may_use_the_worker_and_fit_again():
+    live = LiveCallback(module := Net())
+    fit(module, live)
+    with live.worker as first, first.paused(edit=True):
+        module.net[0].reset_parameters()
+    fit(module, live, max_epochs=1)
+    assert (first.wait().epoch, live.worker.wait().epoch) == (3, 1)
+
+
+def test_what_cannot_work_is_refused():
+    with pytest.raises(lt.BadInput, match="in charge of"):
+        LiveCallback(Net(), resume=True)
+    live = LiveCallback(Net())
+    with pytest.raises(lt.WrongState, match="fit"):
+        live.worker.start()
+    with pytest.raises(lt.BadInput, match="another model"):
+        fit(Net(), live)
+
+
+def test_the_example(capsys):
+    runpy.run_path(ROOT / "examples/with_lightning.py")
+    assert "completed: 1 + 1 + 1 + 1 = 4.00" in capsys.readouterr().out
