@@ -1,8 +1,11 @@
+import runpy
 import threading
+from contextlib import ExitStack
 
 import pyqtgraph as pg
 import pytest
-from helpers import Gate, button, gated, make_task, press, run, script, text_of
+import torch
+from helpers import ROOT, Gate, button, gated, make_task, press, run, script, text_of
 from qtpy.QtCore import QCoreApplication, QEvent
 from qtpy.QtGui import QColor, QPalette
 from qtpy.QtWidgets import QApplication, QPlainTextEdit, QProgressBar, QTreeWidget
@@ -131,6 +134,41 @@ def test_deleting_a_panel_leaves_its_worker_running(qapp):
         assert worker.events.epoch_finished._listeners == ()
         gate.open()
         assert worker.wait().outcome == "completed"
+
+
+def test_two_panels_show_and_steer_one_worker(qtbot, panel, eventually):
+    with gated() as (worker, gate):
+        panel.set_worker(worker)
+        qtbot.addWidget(other := TrainingPanel(worker))
+        other.show()
+        press(qtbot, panel, "Pause")
+        gate.open()
+        eventually(lambda: all("Paused · epoch 1" in text_of(each) for each in (panel, other)))
+        assert curves(panel) == curves(other) == {"loss": worker.history["loss"].values}
+        with qtbot.waitSignals([panel.finished, other.finished], timeout=60_000):
+            press(qtbot, other, "Stop")
+
+
+def test_the_plain_application_plots_every_loss_of_its_two_tasks(qtbot, monkeypatch):
+    def train(text, losses):
+        with qtbot.waitSignal(window.panel.finished, timeout=60_000):
+            press(qtbot, window, text)
+        worker = window.panel.worker
+        assert curves(window.panel) == {name: worker.history[name].values for name in losses}
+        assert [finding for finding in worker.findings if finding.severity != "info"] == []
+        return worker
+
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    with ExitStack() as workers:
+        window = runpy.run_path(ROOT / "examples/qt_app.py")["Window"](workers, epochs=12)
+        window.show()
+        gan = train("Train a GAN", ["critic loss", "generator loss"])
+        assert gan.preview(torch.randn(1000, 4)).result().output.mean() == pytest.approx(3, abs=0.7)
+        pair = train("Train two autoencoders", ["left loss", "right loss", "coupling loss"])
+        views = pair.task.data[0]
+        assert (pair.preview(views["left"]).result().output - views["right"]).abs().mean() < 0.1
+    window.deleteLater()
+    QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
 
 def test_the_plot_follows_the_palette(panel):
