@@ -219,6 +219,15 @@ def a_run_moves_between_one_rank_and_two(folder):
 
 
 @scenario
+def the_folder_of_rank_0_gets_the_warnings_of_rank_1(folder):
+    task = ddp_task()
+    calling_at(task, 2, on_rank(1, task.model.eval))
+    run(task, run_dir=None if RANK else folder)
+    (finding,) = lt.load_run(folder).findings
+    assert (finding.code, finding.message[:10]) == ("mode-changed", "On rank 1:")
+
+
+@scenario
 def on_epoch_may_stop_one_rank(folder):
     stop = on_rank(1, lambda result: result.epoch == 2 and worker.stop())
     with lt.TrainingWorker(by_hand_task(on_epoch=stop), distributed=True) as worker:

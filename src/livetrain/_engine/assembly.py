@@ -66,8 +66,12 @@ class Assembly:
         self.previewer = Previewer(self.guard)
         self._archive: Archive | None = None
 
-    def open_folder(self, path: Path, resume: bool, settings: Mapping[str, Any]) -> None:
-        """Keep the run in a folder from now on, and take over the run that it holds."""
+    def open_folder(self, path: Path | None, resume: bool, settings: Mapping[str, Any]) -> None:
+        """Keep the run in a folder from now on, and take over the run that it holds.
+
+        In a distributed run only the arguments of rank 0 count.
+        """
+        self.team.is_saved = self.team.on_first(lambda: path is not None)
         saved = self.team.on_first(lambda: self._open_here(path, resume, settings))
         if saved and self.team.rank:
             checkpoint, curves = saved
@@ -77,8 +81,12 @@ class Assembly:
             self.keeper.go_to(checkpoint, "")
 
     def _open_here(
-        self, path: Path, resume: bool, settings: Mapping[str, Any]
+        self, path: Path | None, resume: bool, settings: Mapping[str, Any]
     ) -> tuple[Checkpoint, dict[str, Series]] | None:
+        if path is None:
+            if resume:
+                raise BadInput("resume=True needs the run_dir to resume from.")
+            return None
         own = self.options.as_settings()
         if taken := [key for key in own if settings.get(key, own[key]) != own[key]]:
             raise BadInput(f"The worker records its own {taken} in settings. Use other names.")

@@ -31,6 +31,7 @@ class Solo:
         self._guard = guard
         self._keeper = keeper
         self._log = log
+        self.is_saved = False  # whether rank 0 has a run folder
 
     def on_first(self, function: Callable[[], T]) -> T:
         """Call a function on rank 0, and return or raise its result on all. Before the start."""

@@ -104,10 +104,8 @@ class TrainingWorker:
         self.epochs = epochs
         options = Options(epochs, guard, on_fault, best, keep, distributed)
         self._parts = parts = Assembly(task, options)
-        if run_dir is not None:
-            parts.open_folder(Path(run_dir).expanduser().absolute(), resume, settings or {})
-        elif resume:
-            raise BadInput("resume=True needs the run_dir to resume from.")
+        path = None if run_dir is None else Path(run_dir).expanduser().absolute()
+        parts.open_folder(path, resume, settings or {})
         self.history, self.events = parts.history, parts.events
         self._barrier, self._keeper = parts.barrier, parts.keeper
         self._loop = Loop(parts)

@@ -34,11 +34,9 @@ class Team(Solo):
         self._rates: list[tuple[str, int, float]] = []  # set here, and not yet on the others
         self._all_quiet = False
         self._told = 0  # how many of this rank's findings rank 0 has
-        self._is_saved = False
         self._verdict: Finding | None = None
 
     def on_first(self, function: Callable[[], T]) -> T:
-        self._is_saved = True  # the only use is to open the run folder
         result = error = None
         if self.rank == 0:
             try:
@@ -46,7 +44,7 @@ class Team(Solo):
             except Exception as raised:
                 error = raised
         try:
-            result, error = self._link.broadcast("the opening of run_dir", (result, error), 0)
+            result, error = self._link.broadcast("the making of the worker", (result, error), 0)
         except PeerLost as lost:
             raise BadInput(str(rank_lost(lost))) from None
         if error:
@@ -137,7 +135,7 @@ class Team(Solo):
         findings = self._log.findings
         news = [each for each in findings[self._told :] if each.severity is Severity.WARNING]
         self._told = len(findings)
-        state = as_stored(own) if self._is_saved and self.rank else None
+        state = as_stored(own) if self.is_saved and self.rank else None
         others = self._link.gather("a checkpoint", (state, news))[1:]
         for rank, (_, warnings) in enumerate(others, 1):
             for finding in warnings:
