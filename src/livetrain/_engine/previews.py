@@ -13,6 +13,7 @@ from livetrain._control import Lane, Preview, WrongState
 from livetrain._engine.futures import cancel, fulfil
 from livetrain._engine.snapshot import Snapshot
 from livetrain._engine.task import Predict
+from livetrain._engine.threads import keep_to_thread_limit
 from livetrain._engine.trees import copy_arrays, map_leaves, ordinary_copy
 from livetrain._integrity import NoGuard
 
@@ -66,6 +67,7 @@ class Previewer:
             fulfil(future, partial(self._preview, *request))
 
     def _preview(self, snapshot: Snapshot, predict: Predict, x: Any) -> Preview:
+        keep_to_thread_limit()
         replica = snapshot._replica()
         with torch.inference_mode(), self._guard.previewing(replica, snapshot._weights):
             output = predict(replica, x)

@@ -37,6 +37,7 @@ from livetrain._engine.own_loop import LoopRun, OwnLoop
 from livetrain._engine.shelf import KEEP
 from livetrain._engine.snapshot import Snapshot
 from livetrain._engine.task import Optimizers, Predict, Task, default_predict
+from livetrain._engine.threads import keep_to_thread_limit
 
 T = TypeVar("T")
 
@@ -363,6 +364,7 @@ class TrainingWorker:
             self._barrier.start(thread)
 
     def _run(self, stream: "torch.cuda.Stream | None") -> None:
+        keep_to_thread_limit()
         with self._running():
             if stream is not None:  # the current device and stream belong to a thread
                 torch.cuda.set_stream(stream)
