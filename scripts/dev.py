@@ -15,7 +15,8 @@ VENV = ROOT / ".venv"
 FASTAI_VENV = ROOT / ".venv-fastai"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 VERSIONS = ROOT / "scripts" / "tested-versions.txt"
-FRAMEWORK_VERSIONS = ROOT / "scripts" / "framework-versions.txt"
+LIGHTNING_VERSIONS = ROOT / "scripts" / "lightning-versions.txt"
+CELLPOSE_VERSIONS = ROOT / "scripts" / "cellpose-versions.txt"
 FASTAI_VERSIONS = ROOT / "scripts" / "fastai-versions.txt"
 IN_PARALLEL = ["-n", "2", "--dist", "worksteal"]
 
@@ -96,7 +97,7 @@ def demo(arguments):
 
 def test(arguments):
     install_display_packages(xvfb=True)
-    pytest = [make_venv(VENV, ".[gui]", VERSIONS, FRAMEWORK_VERSIONS), "-m", "pytest"]
+    pytest = [make_venv(VENV, ".[gui]", VERSIONS, LIGHTNING_VERSIONS), "-m", "pytest"]
     run(BIN / "ruff", "check")
     run(BIN / "ruff", "format", "--check")
     run(BIN / "mypy")
@@ -104,6 +105,19 @@ def test(arguments):
     run(*pytest, *(arguments or IN_PARALLEL), env=with_qt("pyqt5"))
     if not arguments:
         run(*pytest, *IN_PARALLEL, "tests/qt", "tests/plugin", env=with_qt("pyqt6"))
+        test_cellpose([])
+
+
+def test_cellpose(arguments):
+    """Apart from the rest: napari would use Cellpose's numba, which resets torch's thread limit."""
+    install_display_packages(xvfb=True)
+    python = make_venv(VENV, ".[gui]", VERSIONS)
+    overlay = VENV / f"cellpose-{hashlib.sha256(CELLPOSE_VERSIONS.read_bytes()).hexdigest()[:8]}"
+    if not overlay.exists():
+        install = ["install", "--quiet", "--no-deps", "--target", overlay, "-r", CELLPOSE_VERSIONS]
+        run(python, "-m", "pip", *install)
+    env = with_qt("pyqt5") | {"PYTHONPATH": str(overlay)}
+    run(python, "-m", "pytest", "tests/frameworks/test_cellpose.py", *arguments, env=env)
 
 
 def test_fastai(arguments):
@@ -117,7 +131,12 @@ def with_qt(binding):
 
 
 if __name__ == "__main__":
-    commands = {"demo": demo, "test": test, "test-fastai": test_fastai}
+    commands = {
+        "demo": demo,
+        "test": test,
+        "test-cellpose": test_cellpose,
+        "test-fastai": test_fastai,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=commands)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the demo, or for pytest")

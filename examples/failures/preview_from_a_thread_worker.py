@@ -33,7 +33,7 @@ def fine_tuning():
 
 def with_thread_worker():
     """Return each epoch's last loss. ``napari.qt.thread_worker`` is built on this worker."""
-    from qtpy.QtCore import QCoreApplication, QEventLoop
+    from qtpy.QtCore import QCoreApplication, QEventLoop, QThreadPool
     from superqt.utils import thread_worker
 
     task, careless_predict, x = fine_tuning()
@@ -56,6 +56,7 @@ def with_thread_worker():
     worker.finished.connect(loop.quit)
     worker.start()
     loop.exec()
+    QThreadPool.globalInstance().waitForDone()  # its thread still uses the worker after `finished`
     return losses
 
 

@@ -1,5 +1,6 @@
 import runpy
 from contextlib import closing
+from importlib.util import find_spec
 from itertools import pairwise
 
 import napari
@@ -7,13 +8,16 @@ import numpy as np
 import pytest
 from helpers import ROOT, codes, text_of
 
-pytestmark = pytest.mark.filterwarnings("ignore:::cellpose")
+pytestmark = [
+    pytest.mark.skipif(not find_spec("cellpose"), reason="run `scripts/dev.py test-cellpose`"),
+    pytest.mark.filterwarnings("ignore:::cellpose"),
+]
 
 
 def test_the_preview_is_the_snapshots_output_and_improves_with_no_loss_jump(
     qapp, eventually, tmp_path
 ):
-    from cellpose.metrics import average_precision  # not at collection: it takes seconds
+    from cellpose.metrics import average_precision
 
     example = runpy.run_path(ROOT / "examples/cellpose_in_napari.py")
     image, truth = example["cells"](2, rings=True)

@@ -364,7 +364,6 @@ class TrainingWorker:
             self._barrier.start(thread)
 
     def _run(self, stream: "torch.cuda.Stream | None") -> None:
-        keep_to_thread_limit()
         with self._running():
             if stream is not None:  # the current device and stream belong to a thread
                 torch.cuda.set_stream(stream)
@@ -372,6 +371,7 @@ class TrainingWorker:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
+        keep_to_thread_limit()
         outcome = Outcome.FAILED
         try:
             with self._loop.running():
