@@ -1,96 +1,197 @@
+"""Image files, as programs write them."""
+
+import json
+from itertools import product
+
 import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from PIL import Image
 
 import livetrain as lt
-from livetrain._imaging import pair, read_example, read_image, write_tiff
+from livetrain._imaging import writing
+from livetrain._imaging.axes import Hints
+from livetrain._imaging.formats import tiff
+from livetrain._imaging.opening import open_images
+from livetrain._imaging.stack import Stack
 
 PIXELS = np.random.default_rng(0).integers(0, 60_000, (4, 6, 7)).astype(np.uint16)
+GREY = {"photometric": "minisblack"}
 
 
 def last(pixels):
     return np.ascontiguousarray(np.moveaxis(pixels, 0, -1))
 
 
+def one(path, **hints):
+    (stack,) = open_images(path, Hints(**hints))
+    return stack
+
+
+def write_zarr(path, pixels, axes, version):
+    group = zarr.open_group(path, mode="w", zarr_format=version)
+    group.create_array("0", data=pixels, chunks=tuple(max(1, n // 2) for n in pixels.shape))
+    transform = {"type": "scale", "scale": [0.5 if axis == "Z" else 0.25 for axis in axes]}
+    multiscale = {
+        "axes": [{"name": axis.lower(), "unit": "micrometer"} for axis in axes],
+        "datasets": [{"path": "0", "coordinateTransformations": [transform]}],
+    }
+    described = {"multiscales": [multiscale]}
+    group.attrs.update({"ome": described} if version == 3 else described)
+
+
+@pytest.mark.parametrize("by_window", [False, True])
+@pytest.mark.parametrize("kind", ["imagej", "ome", "described", "bare", "zarr2", "zarr3"])
+def test_any_array_reads_as_it_was_written(tmp_path, monkeypatch, kind, by_window):
+    if by_window:
+        monkeypatch.setattr(tiff, "READ_WHOLE_BYTES", 0)
+    rng = np.random.default_rng(len(kind))
+    for trial in range(20):
+        lead = "TZC" if kind == "imagej" else rng.permutation(list("TZC"))
+        axes = "".join(axis for axis in lead if rng.random() < 0.6) + "YX"
+        if kind in ("bare", "zarr3"):
+            axes = "".join(rng.permutation(list(axes)))
+        types = "u1 u2 f4" if kind == "imagej" else "u1 i1 u2 i2 u4 i4 f4 f8"
+        sizes = {axis: int(rng.integers(2, 40 if axis in "YX" else 6)) for axis in axes}
+        pixels = rng.uniform(0, 120, list(sizes.values())).astype(rng.choice(types.split()))
+        path = tmp_path / f"{trial}.{'zarr' if 'zarr' in kind else 'tif'}"
+        if "zarr" in kind:
+            write_zarr(path, pixels, axes, int(kind[-1]))
+        else:
+            options = {
+                "compression": [None, "lzw", "zlib", "zstd", "packbits"][trial % 5],
+                "byteorder": rng.choice(["<", ">"]),
+                "metadata": {} if kind == "bare" else {"axes": axes},
+                **({kind: True} if kind in ("imagej", "ome") else {"bigtiff": trial % 2 == 0}),
+                **({"tile": (16, 16)} if kind != "imagej" and trial % 3 == 0 else {}),
+            }
+            tifffile.imwrite(path, pixels, **GREY, **options)
+        stack = one(path, given=axes if kind == "bare" else None)
+        assert dict(zip(stack.axes, stack.pixels.shape, strict=True)) == sizes
+        expected = np.einsum(f"{axes}->{'C' * ('C' in axes)}{stack.order}", pixels)
+        expected = expected.reshape(-1, *stack.extent)
+        box = tuple(slice(int(rng.integers(n)), n) for n in stack.extent)
+        np.testing.assert_array_equal(stack.read(), expected)
+        np.testing.assert_array_equal(stack.read(box), expected[:, *box])
+
+
 WRITERS = {
-    "lzw.TIF": (1, lambda p: tifffile.imwrite(p, PIXELS[0], compression="lzw", byteorder=">")),
-    "imagej.tif": (
-        2,
-        lambda p: tifffile.imwrite(p, PIXELS[:2], imagej=True, metadata={"axes": "CYX"}),
-    ),
-    "rgb.tif": (3, lambda p: tifffile.imwrite(p, last(PIXELS[:3]), photometric="rgb")),
+    "rgb.TIF": (3, lambda p: tifffile.imwrite(p, last(PIXELS[:3]), photometric="rgb")),
     "four channels.tif": (4, lambda p: tifffile.imwrite(p, last(PIXELS), photometric="rgb")),
-    "ours.tif": (3, lambda p: write_tiff(p, PIXELS[:3])),
+    "padded.tif": (1, lambda p: tifffile.imwrite(p, PIXELS[:1, None, :, :, None])),
     "grey.png": (1, lambda p: Image.fromarray(PIXELS[0]).save(p)),
+    "a png.jpg": (1, lambda p: Image.fromarray(PIXELS[0]).save(p, "png")),
     "16-bit rgba.png": (3, lambda p: p.write_bytes(imagecodecs.png_encode(last(PIXELS)))),
-    "grey as rgb.png": (
-        1,
-        lambda p: p.write_bytes(imagecodecs.png_encode(last(PIXELS[[0, 0, 0]]))),
-    ),
+    "grey as rgb.png": (1, lambda p: p.write_bytes(imagecodecs.png_encode(last(PIXELS[[0] * 3])))),
 }
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_an_image_reads_as_it_was_written(tmp_path, name):
+def test_colours_are_channels_unless_they_say_nothing(tmp_path, name):
     channels, write = WRITERS[name]
     write(tmp_path / name)
-    np.testing.assert_array_equal(read_image(tmp_path / name), PIXELS[:channels])
+    np.testing.assert_array_equal(one(tmp_path / name).read(), PIXELS[:channels])
 
 
-def test_palette_labels_are_their_indices_and_colour_labels_are_refused(tmp_path):
-    image, labels = tmp_path / "image.tif", tmp_path / "labels.png"
-    write_tiff(image, PIXELS[0])
-    picture = Image.fromarray((PIXELS[0] % 3).astype(np.uint8))
-    picture.putpalette([9, 9, 200, 255, 0, 0, 0, 255, 0])
-    picture.save(labels)
-    np.testing.assert_array_equal(read_example(image, labels).labels, PIXELS[0] % 3)
-    picture.convert("RGB").save(labels)
-    with pytest.raises(lt.BadInput, match=r"labels\.png has 3 channels"):
-        read_example(image, labels)
+def test_a_palette_image_is_its_colours_and_a_jpeg_is_close(tmp_path):
+    picture = Image.fromarray(np.uint8([[0, 1]] * 16).repeat(16, axis=1))
+    picture.putpalette([9, 9, 200, 255, 0, 0])
+    colours = np.moveaxis(np.asarray(picture.convert("RGB")), -1, 0)
+    picture.save(tmp_path / "a.png")
+    picture.convert("RGB").save(tmp_path / "a.jpeg", quality=100, subsampling=0)
+    np.testing.assert_array_equal(one(tmp_path / "a.png").read(), colours)
+    np.testing.assert_allclose(one(tmp_path / "a.jpeg").read(), colours, atol=3)
 
 
-def test_a_stack_and_a_truncated_file_are_refused_by_name(tmp_path):
+def test_unnamed_axes_are_refused_or_come_with_a_note(tmp_path):
     path = tmp_path / "stack.tif"
-    tifffile.imwrite(path, PIXELS[:3], imagej=True, metadata={"axes": "ZYX"})
-    with pytest.raises(lt.BadInput, match=r"stack\.tif has the axes ZYX"):
-        read_image(path)
-    write_tiff(path, PIXELS[0])
-    path.write_bytes(path.read_bytes()[:-20])
-    with pytest.raises(lt.BadInput, match=r"stack\.tif cannot be read"):
-        read_image(path)
+    for shape in [(5, 20, 20), (20, 20, 5), (12, 12, 20, 20)]:
+        tifffile.imwrite(path, np.zeros(shape, np.uint8), **GREY)
+        with pytest.raises(lt.BadInput, match=r"stack\.tif are ambiguous.*--axes"):
+            one(path)
+    with pytest.raises(lt.BadInput, match="--axes ZYX does not fit"):
+        one(path, given="ZYX")
+    with tifffile.TiffWriter(path) as file:
+        for plane in np.zeros((12, 20, 30), np.uint8):
+            file.write(plane)
+    assert (one(path).axes, "--axes" in one(path).notes[0]) == ("ZYX", True)
+    assert one(path, labels_shape=(20, 30)).axes == "CYX"
+    assert (one(path, likely="TYX").axes, one(path, given="TYX").notes) == ("TYX", ())
 
 
-def folder_of(path, *names):
-    path.mkdir()
-    for name in names:
-        (path / name).touch()
-    return path
+def test_given_axes_overrule_metadata_and_likely_ones_do_not(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", PIXELS, imagej=True, metadata={"axes": "ZYX"})
+    assert one(tmp_path / "a.tif", given="TYX").axes == "TYX"
+    assert one(tmp_path / "a.tif", likely="TYX").axes == "ZYX"
+    assert one(tmp_path / "a.tif", given="ZCYX").axes == "ZYX"
 
 
-def names(pairs):
-    return {image.name: labels.name for image, labels in pairs.matched}
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "metadata": {"axes": "ZYX"}},
+        {"ome": True, "metadata": {"axes": "ZYX"}},
+        {"metadata": None},
+        {"metadata": None, "compression": "lzw"},
+        {"compression": "zlib", "tile": (16, 16)},
+        None,
+    ],
+)
+def test_a_file_cut_anywhere_is_refused_or_whole(tmp_path, options):
+    pixels = np.random.default_rng(0).integers(1, 255, (12, 20, 20), np.uint8)
+    path = tmp_path / ("cut.tif" if options else "cut.png")
+    if options:
+        tifffile.imwrite(path, pixels, **GREY, **options)
+    else:
+        Image.fromarray(pixels.reshape(-1, 20)).save(path)
+    content, refusals = path.read_bytes(), []
+    for length in range(0, len(content), 53):
+        path.write_bytes(content[:length])
+        try:
+            assert one(path).read().tobytes() == pixels.tobytes(), length
+        except lt.BadInput as error:
+            refusals.append(str(error))
+    assert len(refusals) > 50
+    assert all(path.name in refusal for refusal in refusals)
 
 
-def test_files_pair_by_name_and_never_by_order(tmp_path):
-    images = folder_of(tmp_path / "i", "a.ome.tif", "B.png", "caf\u00e9.jpg", "d.tif", "._a.tif")
-    labels = folder_of(tmp_path / "l", "a_mask.png", "b.TIFF", "cafe\u0301_GT.tif", "Thumbs.db")
-    pairs = pair(images, labels)
-    expected = {"a.ome.tif": "a_mask.png", "B.png": "b.TIFF", "caf\u00e9.jpg": "cafe\u0301_GT.tif"}
-    assert (names(pairs), pairs.unlabelled) == (expected, [images / "d.tif"])
-    assert names(pair(images / "d.tif", labels / "b.TIFF")) == {"d.tif": "b.TIFF"}
+def test_what_is_past_a_limit_is_refused_unread(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", shape=(10**6, 10**6), chunks=(512, 512), dtype="u1")
+    with pytest.raises(lt.BadInput, match=r"a\.zarr is too large"):
+        one(tmp_path / "a.zarr")
+    zarr.create_array(tmp_path / "b.zarr", shape=(10**5, 10**5), chunks=(10**5,) * 2, dtype="u1")
+    with pytest.raises(lt.BadInput, match="limit is 4 GiB"):
+        one(tmp_path / "b.zarr")
 
 
-def test_images_and_labels_may_share_a_folder(tmp_path):
-    both = folder_of(tmp_path / "both", "a.tif", "a_masks.tif", "b.tif")
-    assert names(pair(both, both)) == names(pair(both / "a.tif", both)) == {"a.tif": "a_masks.tif"}
+@pytest.mark.parametrize(("dtype", "axes"), list(product(["u1", "u2", "u4"], ["YX", "TZYX"])))
+def test_results_keep_their_calibration(tmp_path, dtype, axes):
+    labels = np.random.default_rng(0).integers(0, 200, (2, 3, 530, 20)[-len(axes) :]).astype(dtype)
+    spacing = dict(list({"T": 30, "Z": 2, "Y": 0.25, "X": 0.5}.items())[-len(axes) :])
+    image = Stack("image", labels, axes, spacing, "µm")
+    writing.write_labels(tmp_path / "a.tif", [(image, labels)])
+    back = one(tmp_path / "a.tif")
+    assert (back.axes, back.spacing, back.unit) == (axes, pytest.approx(spacing), "µm")
+    np.testing.assert_array_equal(back.read()[0], labels)
 
 
-def test_two_candidates_are_refused(tmp_path):
-    images, labels = (
-        folder_of(tmp_path / "i", "a.tif"),
-        folder_of(tmp_path / "l", "a.png", "a_seg.tif"),
-    )
-    with pytest.raises(lt.BadInput, match="same name"):
-        pair(images, labels)
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    {
+        "files/imagej_zcyx_16bit.tif": '["ZCYX", [17, 2, 88, 89]]',
+        "files/imagej_cyx_16bit.tif": '["CYX", [3, 350, 350]]',
+        "files/imagej_tyx.tif": '["TYX", [3, 313, 313]]',
+        "files/imagej_rgb.tif": '["YXC", [257, 280, 3]]',
+        "files/lzw.tiff": '["YX", [1344, 1024]]',
+        "files/multiseries.ome.tiff": '["CYX", [4, 5, 5]]' * 6,
+        "files/grey_as_rgba.png": '["YX", [256, 256]]',
+        "files/tubhiswt4D_sub.zarr": '["TCZYX", [3, 1, 2, 512, 512]]',
+        "plant3d/train/images/1135.tif": '["ZYX", [100, 100, 100]]',
+    }.items(),
+)
+def test_other_programs_files(real_data, name, expected):
+    stacks = open_images(real_data / name)
+    assert "".join(json.dumps([s.axes, s.pixels.shape]) for s in stacks) == expected
+    assert all(stack.read().any() for stack in stacks)

@@ -1,35 +1,62 @@
 """Bringing any image to the same range."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-_PERCENTILES = (1.0, 99.8)
-_SAMPLED_PIXELS = 250_000
-_LIMIT = 8.0  # keeps a hot pixel from swamping a whole batch's statistics
+from livetrain._imaging.regions import Box, box_at, padded, whole
+
+PERCENTILES = (1.0, 99.8)
+LIMIT = 8.0
+"""Keeps a hot pixel from swamping a whole batch's statistics."""
+
+_MEASURED_WHOLE = 2048**2
+_WINDOWS, _WINDOW = 48, 128
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Normaliser:
-    """Maps each channel of one image, and any crop of it, to about -1 to 1."""
+    """Maps each channel's ``low`` to -1 and its ``high`` to 1, in any crop of one image."""
 
-    centre: NDArray[np.float64]
-    half_range: NDArray[np.float64]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
 
     @classmethod
-    def fit(cls, image: NDArray[Any]) -> Self:
-        """Measure a (channels, Y, X) image."""
-        stride = max(1, math.isqrt(image[0].size // _SAMPLED_PIXELS))
-        pixels = image[:, ::stride, ::stride].astype(np.float64)
-        low, high = np.percentile(pixels, _PERCENTILES, axis=(1, 2), keepdims=True)
-        # In an almost empty image the percentiles coincide, and the few bright pixels count.
-        flat = high <= low
-        low = np.where(flat, pixels.min(axis=(1, 2), keepdims=True), low)
-        high = np.where(flat, pixels.max(axis=(1, 2), keepdims=True), high)
-        return cls((low + high) / 2, np.where(high > low, (high - low) / 2, 1.0))
+    def fit(cls, crops: Iterable[NDArray[Any]]) -> Self:
+        """Measure crops that have their channels first."""
+        pixels = np.concatenate([crop.reshape(len(crop), -1) for crop in crops], axis=1)
+        return cls(*zip(*map(_range, pixels), strict=True))
 
     def __call__(self, crop: NDArray[Any]) -> NDArray[np.float32]:
-        return ((crop - self.centre) / self.half_range).clip(-_LIMIT, _LIMIT).astype(np.float32)
+        working = np.result_type(crop.dtype, np.float32)  # wider where float32 would lose digits
+        low, high = np.reshape([self.low, self.high], (2, -1) + (1,) * (crop.ndim - 1))
+        half = np.where(high > low, high / 2 - low / 2, 1.0)
+        scaled = np.subtract(crop, (low / 2 + high / 2).astype(working), dtype=working)
+        scaled /= half.astype(working)
+        return scaled.clip(-LIMIT, LIMIT, out=scaled).astype(np.float32, copy=False)
+
+
+def windows_to_measure(extent: Sequence[int]) -> list[Box]:
+    """Return all of a small image, or windows spread evenly over a large one.
+
+    They depend on the shape alone, so that the same pixels give the same result in any format.
+    """
+    if math.prod(extent) <= _MEASURED_WHOLE:
+        return [whole(extent)]
+    size = np.minimum(padded((_WINDOW, _WINDOW), len(extent), 1), extent)
+    # Multiples of irrational numbers spread evenly, and fall on no grid of wells or tiles.
+    steps = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29])[: len(extent)]
+    fractions = (0.5 + np.outer(range(_WINDOWS), steps)) % 1
+    starts = (fractions * (np.array(extent) - size + 1)).astype(int)
+    return [box_at(start, size.tolist()) for start in sorted(starts.tolist())]
+
+
+def _range(pixels: NDArray[Any]) -> tuple[float, float]:
+    low, high = np.percentile(pixels.astype(np.float64), PERCENTILES, overwrite_input=True)
+    if high <= low:  # in an almost empty image, the few bright pixels count
+        low, high = pixels.min(), pixels.max()
+    return float(low), float(high)

@@ -7,57 +7,80 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from livetrain._control import BadInput
-from livetrain._imaging.reading import SUFFIXES
+from livetrain._imaging.formats import rois
+from livetrain._imaging.formats.ome_zarr import is_zarr
+from livetrain._imaging.opening import SUFFIXES
 
-_LABEL_SUFFIX = re.compile(r"[_\- .](masks?|labels?|seg|gt)$")
+_LABEL_SUFFIX = re.compile(r"[_\- .](cp_masks|masks?|labels?|seg|segmentation|gt|rois?|roiset)$")
+_IMAGE_SUFFIX = re.compile(r"[_\- .](img|image|raw)$")
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Images with their label files, and the images that have none."""
+    """Images with their label files, and the files of either kind that are left over."""
 
     matched: list[tuple[Path, Path]]
     unlabelled: list[Path]
+    unused: list[Path]
 
 
-def find_images(path: Path) -> list[Path]:
+def find_images(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
     """Return the file itself, or a folder's image files by name. Hidden files are left out."""
-    if path.is_file():
+    if _is_single(path):
         return [path]
     if not path.is_dir():
         raise BadInput(f"{path} does not exist. Give an image file, or a folder of them.")
     found = sorted(
         file
         for file in path.iterdir()
-        if file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and file.is_file()
+        if not file.name.startswith((".", "~$"))
+        and (is_zarr(file) if file.is_dir() else file.suffix.lower() in suffixes)
     )
     if not found:
-        raise BadInput(f"{path} holds no TIFF, PNG or JPEG file. Give the folder that does.")
+        raise BadInput(f"{path} holds no TIFF, PNG, JPEG or Zarr. Give the folder that does.")
     return found
 
 
 def pair(images: Path, labels: Path) -> Pairs:
     """Match by name, whatever the extension, letter case or usual suffix, such as ``_mask``."""
-    if images.is_file() and labels.is_file():
-        return Pairs([(images, labels)], [])
-    image_files, label_files = find_images(images), find_images(labels)
+    if _is_single(images) and _is_single(labels):
+        return Pairs([(images, labels)], [], [])
+    image_files, label_files = find_images(images), find_images(labels, SUFFIXES + rois.SUFFIXES)
     if shared := {f.resolve() for f in image_files} & {f.resolve() for f in label_files}:
-        marked = {f for f in label_files if _LABEL_SUFFIX.search(_key(f))}
-        unmarked = shared - {f.resolve() for f in marked}
-        image_files = [f for f in image_files if f.resolve() in unmarked]
-        label_files = sorted(marked)
+        label_files = [f for f in label_files if _is_marked(f) or _is_single(labels)]
+        shared &= {f.resolve() for f in label_files}
+        image_files = [f for f in image_files if f.resolve() not in shared]
 
     by_key = _unique((_key(file), file) for file in image_files)
-    keys = ((_key(file), file) for file in label_files)
-    named = ((key if key in by_key else _LABEL_SUFFIX.sub("", key), file) for key, file in keys)
-    label_of = _unique((key, file) for key, file in named if key in by_key)
+    aliases = {_IMAGE_SUFFIX.sub("", key): key for key in by_key} | {key: key for key in by_key}
+    owners = ((_owner(file, aliases), file) for file in label_files)
+    label_of = _unique((key, file) for key, file in owners if key is not None)
     if not label_of:
         raise BadInput(
             f"No file in {labels} has the name of an image in {images}. Name the labels of "
             "cell1.tif cell1.png or cell1_mask.tif, for example."
         )
-    matched = [(file, label_of[key]) for key, file in by_key.items() if key in label_of]
-    return Pairs(matched, [file for key, file in by_key.items() if key not in label_of])
+    used = set(label_of.values())
+    return Pairs(
+        [(file, label_of[key]) for key, file in by_key.items() if key in label_of],
+        [file for key, file in by_key.items() if key not in label_of],
+        [] if _is_single(images) else [file for file in label_files if file not in used],
+    )
+
+
+def _is_single(path: Path) -> bool:
+    return path.is_file() or is_zarr(path)
+
+
+def _is_marked(file: Path) -> bool:
+    return bool(_LABEL_SUFFIX.search(_key(file))) or file.suffix.lower() in rois.SUFFIXES
+
+
+def _owner(file: Path, aliases: dict[str, str]) -> str | None:
+    key = _key(file)
+    bare = _LABEL_SUFFIX.sub("", key)
+    names = (key, bare, _key(Path(bare)) if Path(bare).suffix in SUFFIXES else bare)  # a.tif.zip
+    return next((aliases[name] for name in names if name in aliases), None)
 
 
 def _key(file: Path) -> str:

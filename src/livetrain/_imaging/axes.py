@@ -1,0 +1,98 @@
+"""Naming a file's axes: from the user, from its metadata, or else only where it is safe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from livetrain._control import BadInput
+
+UNKNOWN = "?"
+COLOUR = "S"
+"""Channels that a file calls red, green, blue and alpha."""
+
+_MOST_LIKELY_CHANNELS = 8
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known of a file's axes from outside it.
+
+    Attributes
+    ----------
+    given : str, optional
+        The user's word, which overrules the metadata.
+    likely : str, optional
+        For files without metadata: what such files had in training.
+    labels_shape : tuple of int, optional
+        Labels have no channels, so the one axis that they lack is C.
+    """
+
+    given: str | None = None
+    likely: str | None = None
+    labels_shape: tuple[int, ...] | None = None
+
+
+def parse_axes(text: str | None) -> str | None:
+    """Check the value of ``--axes``."""
+    if text is None:
+        return None
+    axes = text.strip().upper().replace(COLOUR, "C")
+    if len(set(axes)) != len(axes) or not {"Y", "X"} <= set(axes) <= set("TCZYX"):
+        raise BadInput(
+            f"--axes {text} is not understood. Give one letter for each axis, in the file's "
+            "order: Y and X, and any of T, Z and C. For example, --axes ZCYX."
+        )
+    return axes
+
+
+def resolve(name: str, found: str, shape: Sequence[int], hints: Hints) -> tuple[str, list[str]]:
+    """Return a letter for each axis, and notes on what was assumed.
+
+    ``found`` is what the metadata says. An axis of length 1 may stay `UNKNOWN`.
+    """
+    long = [index for index, length in enumerate(shape) if length > 1 or found[index] in "YX"]
+    unknown = [index for index in long if found[index] == UNKNOWN]
+    if hints.given:
+        if fitted := _fit(hints.given, found, long):
+            return fitted, []
+        if unknown or not set(found) <= set(hints.given + COLOUR + UNKNOWN):
+            raise BadInput(
+                f"--axes {hints.given} does not fit {name}, whose shape is {tuple(shape)}. Give "
+                "one letter for each of its axes."
+            )
+    if not unknown:
+        return found, []
+    if hints.likely and (fitted := _fit(hints.likely, found, long)):
+        return fitted, []
+    lengths = [shape[index] for index in long]
+    if guess := _guess(lengths, hints.labels_shape):
+        note = f"does not say what its axes are, and is read as {guess}. If not, give --axes."
+        return _fit(guess, found, long) or found, [note]
+    example = {3: "ZYX, CYX, TYX or YXC", 4: "ZCYX, CZYX or TZYX"}.get(len(long), "TZCYX")
+    raise BadInput(
+        f"The axes of {name} are ambiguous: its shape is {tuple(shape)}, and it does not say "
+        f"which are slices, channels or time. Name them with --axes, such as {example}."
+    )
+
+
+def _fit(axes: str, found: str, long: list[int]) -> str | None:
+    """Lay the letters over all axes, or over those that are longer than 1."""
+    for indices in (range(len(found)), long):
+        if len(indices) == len(axes):
+            named = dict(zip(indices, axes, strict=True))
+            return "".join(
+                COLOUR if (named.get(i), old) == ("C", COLOUR) else named.get(i, UNKNOWN)
+                for i, old in enumerate(found)
+            )
+    return None
+
+
+def _guess(shape: list[int], labels: tuple[int, ...] | None) -> str | None:
+    if len(shape) not in (3, 4):
+        return None
+    lacking = [i for i in range(len(shape)) if (*shape[:i], *shape[i + 1 :]) == labels]
+    if len(lacking) == 1:
+        space = "ZYX"[4 - len(shape) :]
+        return f"{space[: lacking[0]]}C{space[lacking[0] :]}"
+    if len(shape) == 3 and (tuple(shape) == labels or min(shape) > _MOST_LIKELY_CHANNELS):
+        return "ZYX"
+    return None

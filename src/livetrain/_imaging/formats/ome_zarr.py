@@ -1,0 +1,63 @@
+"""OME-Zarr, versions 0.1 to 0.5, and bare Zarr arrays. The finest level is read."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from livetrain._control import BadInput
+from livetrain._imaging.axes import UNKNOWN
+from livetrain._imaging.formats.stored import Stored, calibration
+from livetrain._imaging.stack import check_decodable
+
+_MARKERS = (".zgroup", ".zarray", "zarr.json")
+_BY_TYPE = {"time": "T", "channel": "C"}
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / marker).is_file() for marker in _MARKERS)
+
+
+def read(path: Path) -> list[Stored]:
+    """Return an image, or the images of a group: the series of a conversion, or a plate."""
+    import zarr  # slow to import
+
+    node = zarr.open(path, mode="r")
+    if isinstance(node, zarr.Array):
+        names = getattr(node.metadata, "dimension_names", None)
+        return [_stored(path, node, names or node.attrs.get("_ARRAY_DIMENSIONS") or [])]
+    if multiscales := node.attrs.get("ome", node.attrs).get("multiscales"):
+        return [_finest(path, node, multiscales[0])]
+    children = sorted((c for c in path.iterdir() if is_zarr(c)), key=lambda c: (len(c.name), c))
+    found = [image for child in children if child.name != "OME" for image in read(child)]
+    if not found:
+        raise ValueError("it holds no image")
+    if path.name == "labels" and len(found) > 1:
+        raise BadInput(f"{path} holds several label images. Give one, such as {children[0]}.")
+    return found
+
+
+def _finest(path: Path, group: Any, multiscale: dict[str, Any]) -> Stored:
+    finest = multiscale["datasets"][0]
+    array = group[finest["path"]]
+    scale = np.ones(array.ndim)
+    for level in (finest, multiscale):
+        for transform in level.get("coordinateTransformations", ()):
+            scale = scale * transform.get("scale", 1)
+    return _stored(path, array, multiscale.get("axes", "tczyx"), scale.tolist())
+
+
+def _stored(path: Path, array: Any, described: Any, scale: list[float] | None = None) -> Stored:
+    check_decodable(path, array.chunks, array.dtype.itemsize)
+    entries = [axis if isinstance(axis, dict) else {"name": axis or ""} for axis in described]
+    axes = "".join(map(_letter, entries))
+    if len(axes) != array.ndim or not {"Y", "X"} <= set(axes):
+        return Stored(array, UNKNOWN * (array.ndim - 2) + "YX")
+    units = (entry.get("unit") for entry in entries)
+    steps = dict(zip(axes, zip(scale or (), units, strict=False), strict=False))
+    return Stored(array, axes, *calibration(steps))
+
+
+def _letter(axis: dict[str, str]) -> str:
+    name = axis["name"].upper()
+    return _BY_TYPE.get(axis.get("type", ""), name if name in list("TCZYX") else UNKNOWN)

@@ -1,0 +1,180 @@
+"""TIFF: plain, BigTIFF, ImageJ hyperstacks and OME."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from livetrain._imaging.axes import COLOUR, UNKNOWN
+from livetrain._imaging.formats.stored import Stored, calibration
+from livetrain._imaging.normalising import Normaliser
+from livetrain._imaging.stack import Deferred, Pixels, check_decodable
+
+SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
+READ_WHOLE_BYTES = 2**26
+
+_SIDE_IMAGES = ("thumbnail", "label", "macro", "overview")  # that slide scanners add
+_SIGNS_OF_DAMAGE = ("corrupt", "invalid page offset", "invalid offset", "missing", "failed to")
+_RESOLUTION_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
+
+
+def read(path: Path) -> list[Stored]:
+    """Return each series of a file."""
+    with _opened(path) as file:
+        # Written page by page, a stack looks like many images.
+        alike = len({(series.shape, series.dtype) for series in file.series}) == 1
+        if not (file.is_shaped and len(file.series) > 1 and alike and file.series[0].ndim == 2):
+            return _series_of(path, file, {})
+    with _opened(path, is_shaped=False) as file:
+        return _series_of(path, file, {"is_shaped": False})
+
+
+def software_of(path: Path) -> str:
+    """Return which program a TIFF says it was written by, or nothing."""
+    with suppress(Exception), _opened(path) as file:
+        return file.pages.first.software
+    return ""
+
+
+def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, bool]) -> list[Stored]:
+    found = []
+    for index, series in enumerate(file.series):
+        if index and not file.is_shaped and series.name.lower() in _SIDE_IMAGES:
+            continue
+        _check_complete(series)
+        page, own = series.keyframe, _own_metadata(file, index)
+        check_decodable(path, page.chunks, series.dtype.itemsize)
+        pixels: Pixels
+        if series.nbytes <= READ_WHOLE_BYTES:
+            pixels = Deferred(partial(_decode, path, index, flags))
+        else:
+            pixels = _Windows(path, index, flags, series)
+        is_bare = series.kind == "shaped" and "axes" not in own
+        axes = _axes(series)
+        has_palette = page.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej
+        found.append(
+            Stored(
+                pixels,
+                axes,
+                *calibration(_steps(file, series, index)),
+                palette=page.colormap.T if has_palette and page.colormap is not None else None,
+                known_range=Normaliser(*map(tuple, own["range"])) if "range" in own else None,
+                is_doubtful=is_bare and axes.endswith(f"{COLOUR}YX"),
+            )
+        )
+    if not found:
+        raise ValueError("it holds no image")
+    return found
+
+
+def _axes(series: tifffile.TiffPageSeries) -> str:
+    axes = "".join(axis if axis in "TCZYXS" else UNKNOWN for axis in series.axes.upper())
+    if series.keyframe.photometric not in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR):
+        return axes.replace(COLOUR, UNKNOWN if "C" in axes else "C")
+    return axes
+
+
+def _own_metadata(file: tifffile.TiffFile, index: int) -> dict[str, Any]:
+    described = file.shaped_metadata or ()
+    return described[index] if index < len(described) else {}
+
+
+def _steps(file: tifffile.TiffFile, series: Any, index: int) -> dict[str, tuple[Any, str | None]]:
+    if series.kind == "ome":
+        images = tifffile.xml2dict(file.ome_metadata or "")["OME"]["Image"]
+        pixels = (images[index] if isinstance(images, list) else images)["Pixels"]
+        steps = {
+            axis: (pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
+            for axis in "ZYX"
+        }
+        return steps | {"T": (pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit"))}
+    page, said = series.keyframe, file.imagej_metadata or _own_metadata(file, index)
+    unit = said.get("unit") or _RESOLUTION_UNITS.get(page.resolutionunit)
+    steps = {"T": (said.get("finterval"), said.get("tunit"))}
+    if said.get("unit") or said.get("spacing") or page.resolution != (1, 1):
+        depth = said.get("spacing", 1 if said.get("unit") else None)  # ImageJ leaves a 1 out
+        steps["Z"] = depth, said.get("zunit", unit)
+        steps |= {
+            a: (1 / r if r else None, unit) for a, r in zip("XY", page.resolution, strict=True)
+        }
+    return steps
+
+
+def _check_complete(series: tifffile.TiffPageSeries) -> None:
+    ends: list[tuple[int, Any]]
+    if series.dataoffset is not None:
+        ends = [(series.dataoffset + series.nbytes, series.keyframe)]
+    else:
+        pages = [page for page in series if page is not None]
+        if len(pages) < len(series):
+            raise EOFError("some of its planes are missing")
+        ends = [(np.add(p.dataoffsets, p.databytecounts).max(), p) for p in pages]
+    if any(end > page.parent.filehandle.size for end, page in ends):
+        raise EOFError("the file ends before its pixels do")
+
+
+def _decode(path: Path, index: int, flags: dict[str, bool]) -> NDArray[Any]:
+    with _opened(path, **flags) as file:
+        return file.series[index].asarray()
+
+
+class _Windows:
+    """A large series, read by the box. It keeps no file open: there may be thousands."""
+
+    def __init__(self, path: Path, index: int, flags: dict[str, bool], series: Any) -> None:
+        self.shape, self.dtype = series.shape, series.dtype
+        self._path, self._index, self._flags = path, index, flags
+        self._offset = None if series.is_multifile else series.dataoffset
+        self._stored_type = series.dtype.newbyteorder(series.parent.byteorder)
+        self._across = None if series.keyframe.is_tiled else series.axes.index("X")
+
+    def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
+        if self._offset is not None:  # mapped anew each time, so that no page stays resident
+            mapped = np.memmap(self._path, self._stored_type, "r", self._offset, self.shape)
+            return np.array(mapped[box], self.dtype)
+        if (across := self._across) is None:
+            return self._decode(box)
+        # A strip is as wide as the image. Keep the band, for the tiles beside this one.
+        global _band
+        wanted = self, (*box[:across], slice(None), *box[across + 1 :])
+        band = _band if _band and _band[0] == wanted else (wanted, self._decode(wanted[1]))
+        _band = band
+        return band[1][(slice(None),) * across + (box[across],)]
+
+    def _decode(self, box: tuple[slice, ...]) -> NDArray[Any]:
+        import zarr  # slow to import, and only large files need it
+
+        with _opened(self._path, **self._flags) as file:
+            store = file.series[self._index].aszarr(level=0)
+            return zarr.open(store, mode="r")[box]
+
+
+_band: tuple[object, NDArray[Any]] | None = None
+
+
+@contextmanager
+def _opened(path: Path, **flags: Any) -> Iterator[tifffile.TiffFile]:
+    """Open a file, and raise where tifffile would log damage and go on with fewer planes."""
+    thread, damage = threading.get_ident(), list[str]()
+
+    def intercept(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        if record.thread == thread and any(sign in message for sign in _SIGNS_OF_DAMAGE):
+            damage.append(message)
+        return record.thread != thread
+
+    tifffile.logger().addFilter(intercept)
+    try:
+        with tifffile.TiffFile(path, **flags) as file:
+            yield file
+    finally:
+        tifffile.logger().removeFilter(intercept)
+    if damage:
+        raise ValueError(damage[0])

@@ -1,0 +1,150 @@
+"""From a file to labels that lie on an image's grid."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetrain._control import BadInput
+from livetrain._imaging.axes import COLOUR, UNKNOWN
+from livetrain._imaging.formats import rois
+from livetrain._imaging.formats.stored import Stored
+from livetrain._imaging.normalising import windows_to_measure
+from livetrain._imaging.opening import is_grey, without_unknown
+from livetrain._imaging.regions import Box, whole
+from livetrain._imaging.stack import Stack, describe, reading
+
+WHITE = 0xFFFFFF
+
+
+@dataclass(frozen=True, eq=False)
+class LabelImage:
+    """Whole numbers with an image's ``extent``, read by the box.
+
+    Attributes
+    ----------
+    kind : {"numbers", "colours", "grey", "rois"}
+        A colour's value is 0xRRGGBB, unless the file has only greys. ROIs are numbered from 1.
+    is_on_white : bool
+        Whether black and white swap their values, so that a white background is 0.
+    is_binary : bool
+        Whether all values but 0 are read as 1.
+    """
+
+    stack: Stack
+    kind: Literal["numbers", "colours", "grey", "rois"] = "numbers"
+    is_on_white: bool = False
+    is_binary: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stack.extent
+
+    def __getitem__(self, box: Box) -> NDArray[np.integer[Any]]:
+        planes = self.stack.read(box)
+        if self.kind != "colours":
+            values = whole_numbers(planes[0], self.stack.name)
+            return (values != 0).astype(np.uint8) if self.is_binary else values
+        bytes_ = planes[:3] >> 8 * (planes.dtype.itemsize - 1)
+        red, green, blue = bytes_.astype(np.uint32)
+        values = red << 16 | green << 8 | blue
+        if self.is_on_white:
+            values[(values == 0) | (values == WHITE)] ^= WHITE
+        return values
+
+    def read(self) -> NDArray[np.integer[Any]]:
+        return self[whole(self.shape)]
+
+
+def from_rois(path: Path, image: Stack) -> LabelImage:
+    with reading(path):
+        return LabelImage(Stack(str(path), rois.Rois(path, image), image.order), "rois")
+
+
+def plain_shape(stored: Stored) -> tuple[int, ...]:
+    """Return the lengths above 1, less any colours."""
+    pairs = zip(stored.axes, stored.pixels.shape, strict=True)
+    return tuple(length for axis, length in pairs if length > 1 and not _is_colour(stored, axis))
+
+
+def as_labels(name: str, stored: Stored, image: Stack) -> LabelImage:
+    """Lay a file's labels on an image. Of a palette file, the labels are the indices."""
+    if stored.is_lossy:
+        raise BadInput(
+            f"{name} is a JPEG, which blurs label values into each other. Save the labels as PNG "
+            "or TIFF, from their source or after a threshold."
+        )
+    pixels, axes = without_unknown(stored.pixels, _axes_on(image, name, stored))
+    stack = Stack(name, pixels, axes, is_volume="Z" in image.order)
+    if stack.order != image.order:  # the image has frames, but only one
+        stack = replace(stack, pixels=_OneFrame(stack), axes="C" + image.order)
+    if "C" not in axes:
+        return LabelImage(stack)
+    if stack.channels not in (3, 4) or pixels.dtype.kind != "u":
+        raise BadInput(
+            f"{name} has {stack.channels} channels of {pixels.dtype}, but labels are one number "
+            "or one colour for each pixel. Save them as a grey, palette or RGB image."
+        )
+    if is_grey(stack):
+        return LabelImage(stack, "grey")
+    labels = LabelImage(stack, "colours")
+    sample = np.concatenate([labels[box].ravel() for box in windows_to_measure(stack.extent)])
+    return replace(labels, is_on_white=bool((sample == WHITE).sum() > (sample == 0).sum()))
+
+
+def whole_numbers(labels: NDArray[Any], name: str) -> NDArray[np.integer[Any]]:
+    """Return labels as integers, or say why they cannot be used."""
+    if labels.dtype.kind == "b":
+        return labels.astype(np.uint8)
+    if labels.dtype.kind == "f" and not (labels == labels.round()).all():
+        raise BadInput(
+            f"The labels in {name} are not whole numbers. If they are probabilities, threshold "
+            "them; if they were resized, use nearest-neighbour interpolation."
+        )
+    if labels.dtype.kind == "f" or labels.dtype.itemsize == 8:
+        if max(labels.max().item(), -labels.min().item()) >= 2**63:
+            raise BadInput(f"The labels in {name} go beyond 2**63. Number them again from 1.")
+        return labels.astype(np.int64, copy=False)
+    return labels.astype(labels.dtype.newbyteorder("="), copy=False)
+
+
+def _is_colour(stored: Stored, axis: str) -> bool:
+    return axis == COLOUR and not stored.is_doubtful
+
+
+def _axes_on(image: Stack, name: str, stored: Stored) -> str:
+    """Give the labels' axes the image's letters: by name if they have the same, else in order.
+
+    ImageJ calls any plain stack Z, so labels seldom say the same as a time series does.
+    """
+    shape = stored.pixels.shape
+    long = [i for i, n in enumerate(shape) if n > 1 and not _is_colour(stored, stored.axes[i])]
+    own = "".join(stored.axes[index] for index in long)
+    wanted = "".join(axis for axis in image.axes if axis != "C" and image.size(axis) > 1)
+    by_name = own if sorted(own) == sorted(wanted) else None
+    is_plain = own[:-2] == UNKNOWN * len(own[:-2]) and not wanted.endswith("YX")
+    for letters in (wanted if is_plain else by_name, wanted, by_name):
+        if letters is not None and tuple(map(image.size, letters)) == plain_shape(stored):
+            named = dict(zip(long, letters, strict=True))
+            return "".join(
+                named.get(i) or ("C" if n > 1 else a if a in set("YX") - set(letters) else UNKNOWN)
+                for i, (a, n) in enumerate(zip(stored.axes, shape, strict=True))
+            )
+    raise BadInput(
+        f"The shapes differ: {image.name} is {describe([image.size(a) for a in wanted])} "
+        f"({wanted}), but {name} is {describe(plain_shape(stored))}. Use labels that were made "
+        "on this image, or check --axes."
+    )
+
+
+class _OneFrame:
+    """A stack with a further axis of length 1 after its channels."""
+
+    def __init__(self, stack: Stack) -> None:
+        self._stack = stack
+        self.shape, self.dtype = (stack.channels, 1, *stack.extent), stack.pixels.dtype
+
+    def __getitem__(self, box: Box) -> NDArray[Any]:
+        return self._stack.read(box[2:])[:, np.newaxis]

@@ -1,0 +1,112 @@
+"""From a file to its images. What cannot be read for certain is refused, or comes with a note."""
+
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetrain._control import BadInput
+from livetrain._imaging.axes import COLOUR, UNKNOWN, Hints, resolve
+from livetrain._imaging.formats import ome_zarr, picture, tiff
+from livetrain._imaging.formats.stored import Stored
+from livetrain._imaging.normalising import windows_to_measure
+from livetrain._imaging.regions import cover, whole
+from livetrain._imaging.stack import Deferred, Pixels, Stack, reading
+
+SUFFIXES = (*tiff.SUFFIXES, *picture.SUFFIXES)
+
+
+def open_images(path: Path, hints: Hints | None = None) -> list[Stack]:
+    """Return a file's image, or several where it has several series."""
+    return [as_image(name, stored, hints or Hints()) for name, stored in contents(path).items()]
+
+
+def contents(path: Path) -> dict[str, Stored]:
+    """Return what a file holds, by the name that messages give each image."""
+    is_tiff = path.suffix.lower() not in picture.SUFFIXES
+    with reading(path):
+        found = (ome_zarr if path.is_dir() else tiff if is_tiff else picture).read(path)
+    if len(found) == 1:
+        return {str(path): found[0]}
+    return {f"{path}, series {number}": each for number, each in enumerate(found, 1)}
+
+
+def as_image(name: str, stored: Stored, hints: Hints) -> Stack:
+    pixels, found = stored.pixels, stored.axes
+    if (palette := stored.palette) is not None:
+        pixels, found = Deferred(lambda: palette[stored.pixels[...]]), found + COLOUR
+    axes, notes = resolve(name, found, pixels.shape, hints)
+    if stored.is_doubtful and not hints.given and not notes:
+        notes = ["is read as having channels first. If they are slices or time, give --axes."]
+    pixels, axes = without_unknown(pixels, axes)
+    if len(set(axes.replace(COLOUR, "C"))) < len(axes) or not {"Y", "X"} <= set(axes):
+        raise BadInput(
+            f"{name} has the axes {axes} {pixels.shape}, which is no image that livetrain reads. "
+            "Save it with Y and X, and at most one axis each for T, Z and channels."
+        )
+    if COLOUR in axes:
+        pixels, axes = without_empty_colours(name, pixels, axes.replace(COLOUR, "C"))
+    return Stack(
+        name,
+        pixels,
+        axes,
+        {axis: step for axis, step in stored.spacing.items() if axis in axes},
+        stored.unit,
+        notes=tuple(notes),
+        known_range=stored.known_range,
+    )
+
+
+def without_unknown(pixels: Pixels, axes: str) -> tuple[Pixels, str]:
+    """Drop the unnamed axes, which have length 1."""
+    if UNKNOWN not in axes:
+        return pixels, axes
+    index = tuple(0 if axis == UNKNOWN else slice(None) for axis in axes)
+    return _Part(pixels, index), axes.replace(UNKNOWN, "")
+
+
+def without_empty_colours(name: str, pixels: Pixels, axes: str) -> tuple[Pixels, str]:
+    """Drop an alpha that says nothing, and the copies in grey that was saved as colour."""
+    stack = Stack(name, pixels, axes)
+    if stack.channels not in (3, 4):
+        return pixels, axes
+    alpha = np.concatenate([stack.read(b)[3:].ravel() for b in windows_to_measure(stack.extent)])
+    if (alpha != alpha[:1]).any():  # arrays of four channels are saved as RGBA too
+        return pixels, axes
+    kept = 0 if is_grey(stack) else slice(0, 3)
+    part = _Part(pixels, tuple(kept if axis == "C" else slice(None) for axis in axes))
+    return part, axes if kept else axes.replace("C", "")
+
+
+def is_grey(stack: Stack) -> bool:
+    """Whether red, green and blue agree. A sample can show that they do not; no more."""
+    boxes = chain(windows_to_measure(stack.extent), cover(whole(stack.extent), (2048, 2048)))
+    return all((crop[1:3] == crop[0]).all() for crop in map(stack.read, boxes))
+
+
+@dataclass
+class _Part:
+    """``pixels[index]``, not yet read. A slice in the index starts at 0."""
+
+    pixels: Pixels
+    index: tuple[int | slice, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        pairs = zip(self.index, self.pixels.shape, strict=True)
+        return tuple(len(range(n)[at]) for at, n in pairs if isinstance(at, slice))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.pixels.dtype
+
+    def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
+        spans = (slice(*span.indices(n)[:2]) for span, n in zip(box, self.shape, strict=True))
+        full = tuple(
+            next(spans) if isinstance(at, slice) else slice(at, at + 1) for at in self.index
+        )
+        dropped = tuple(axis for axis, at in enumerate(self.index) if isinstance(at, int))
+        return np.asarray(self.pixels[full]).squeeze(dropped)

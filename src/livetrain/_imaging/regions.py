@@ -1,0 +1,70 @@
+"""Boxes in an array, and covering an array with them, so that memory does not grow with it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from operator import index
+from typing import NamedTuple, SupportsIndex
+
+Box = tuple[slice, ...]
+"""A slice with a start and a stop for each axis."""
+
+
+class Tile(NamedTuple):
+    """``result[core] = function(image[source])[inner]``."""
+
+    source: Box
+    inner: Box
+    core: Box
+
+
+def whole(shape: Sequence[int]) -> Box:
+    return tuple(slice(0, length) for length in shape)
+
+
+def shape_of(box: Box) -> tuple[int, ...]:
+    return tuple(span.stop - span.start for span in box)
+
+
+def start_of(box: Box) -> tuple[int, ...]:
+    return tuple(span.start for span in box)
+
+
+def box_at(start: Iterable[SupportsIndex], shape: Iterable[SupportsIndex]) -> Box:
+    pairs = zip(map(index, start), map(index, shape), strict=True)
+    return tuple(slice(first, first + n) for first, n in pairs)
+
+
+def within(box: Box, outer: Box) -> Box:
+    """Return a box in the coordinates of one that holds it."""
+    start = [a - b for a, b in zip(start_of(box), start_of(outer), strict=True)]
+    return box_at(start, shape_of(box))
+
+
+def holds(outer: Box, box: Box) -> bool:
+    return all(a.start <= b.start and b.stop <= a.stop for a, b in zip(outer, box, strict=True))
+
+
+def padded(values: Sequence[int], ndim: int, filler: int) -> tuple[int, ...]:
+    """Extend values for the last axes to all axes."""
+    return (filler,) * (ndim - len(values)) + tuple(values)
+
+
+def around(
+    core: Box, shape: Sequence[int], margin: Sequence[int], grid: Sequence[int] = ()
+) -> Tile:
+    """Give a box a margin along its last axes, and start it at a multiple of ``grid``."""
+    margin, grid = padded(margin, len(shape), 0), padded(grid, len(shape), 1)
+    source = tuple(
+        slice(max(0, span.start - extra) // step * step, min(span.stop + extra, length))
+        for span, length, extra, step in zip(core, shape, margin, grid, strict=True)
+    )
+    return Tile(source, within(core, source), core)
+
+
+def cover(box: Box, size: Sequence[int]) -> Iterator[Box]:
+    """Cut a box into boxes of ``size`` along its last axes, and of 1 along the others."""
+    spans = (
+        [slice(first, min(first + step, span.stop)) for first in range(span.start, span.stop, step)]
+        for span, step in zip(box, padded(size, len(box), 1), strict=True)
+    )
+    return product(*spans)

@@ -1,0 +1,191 @@
+"""An image of any size with named axes, read by the box."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from livetrain._control import BadInput
+from livetrain._imaging.normalising import Normaliser, windows_to_measure
+from livetrain._imaging.regions import Box, shape_of, whole
+
+MAX_PIXELS = 2**38
+"""Of one image. A whole slide of 200,000 x 100,000 in colour has a fifth of that."""
+MAX_CHANNELS = 4096
+MAX_DECODED_BYTES = 2**32
+"""Of what can only be decoded whole: a PNG, a JPEG, or one strip or chunk."""
+
+
+class Pixels(Protocol):
+    """An array from numpy, zarr or dask, or anything else that can be sliced."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __getitem__(self, box: Any, /) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """An image or a label image, in memory or not.
+
+    Attributes
+    ----------
+    axes : str
+        A letter for each axis of ``pixels``. C is channels; all but Z, Y and X count frames.
+    spacing : mapping
+        The step along each calibrated axis: in ``unit`` for Z, Y and X, in seconds for T.
+    picked : tuple of int, optional
+        The channels that are in use, if not all.
+    notes : tuple of str
+        What was assumed in reading it, which the user should hear of.
+    """
+
+    name: str
+    pixels: Pixels
+    axes: str
+    spacing: Mapping[str, float] = field(default_factory=dict)
+    unit: str | None = None
+    picked: tuple[int, ...] | None = None
+    notes: tuple[str, ...] = ()
+    known_range: Normaliser | None = None
+    is_volume: bool = False
+
+    def __post_init__(self) -> None:
+        shape = self.pixels.shape
+        if self.pixels.dtype.kind not in "buif":
+            raise BadInput(
+                f"The pixels of {self.name} are {self.pixels.dtype}. Convert them to real numbers."
+            )
+        if not math.prod(shape):
+            raise BadInput(f"{self.name} has the shape {shape}, and so no pixels. Leave it out.")
+        if math.prod(shape) > MAX_PIXELS or self.size("C") > MAX_CHANNELS:
+            raise BadInput(
+                f"{self.name} is too large, at {self.axes} {shape}: the limits are "
+                f"{MAX_PIXELS:,} values and {MAX_CHANNELS} channels. Check its axes, or crop it."
+            )
+        if any(not 0 <= channel < self.size("C") for channel in self.picked or ()):
+            raise BadInput(
+                f"{self.name} has {self.size('C')} channels, but channel "
+                f"{max(self.picked or ()) + 1} is asked for. Use images with the same channels."
+            )
+
+    @classmethod
+    def of(cls, image: ArrayLike, ndim: int, name: str = "the image") -> Self:
+        """Wrap a plane or a volume, as ``ndim`` says, with any channels first."""
+        pixels: Any = image if _is_lazy(image) else np.asarray(image)
+        if ndim not in (2, 3) or len(pixels.shape) - ndim not in (0, 1):
+            raise BadInput(
+                f"The shape of {name} is {tuple(pixels.shape)}. Give one "
+                f"{'volume' if ndim == 3 else '2D plane'}, with any channels first."
+            )
+        return cls(name, pixels, "C" * (len(pixels.shape) - ndim) + "ZYX"[-ndim:])
+
+    def size(self, axis: str) -> int:
+        return int(self.pixels.shape[self.axes.index(axis)]) if axis in self.axes else 1
+
+    @cached_property
+    def order(self) -> str:
+        """The axes of a `Box`: frames, then Z, Y and X. With ``is_volume`` there is always a Z."""
+        frames = "".join(axis for axis in self.axes if axis not in "CZYX")
+        return frames + ("ZYX" if self.is_volume or "Z" in self.axes else "YX")
+
+    @cached_property
+    def extent(self) -> tuple[int, ...]:
+        """The shape in `order`."""
+        return tuple(map(self.size, self.order))
+
+    @property
+    def channels(self) -> int:
+        return len(self.picked) if self.picked else self.size("C")
+
+    @property
+    def anisotropy(self) -> float | None:
+        """How many pixels' widths apart the slices are, if that is known."""
+        known = "Z" in self.spacing and "X" in self.spacing
+        return abs(self.spacing["Z"] / self.spacing["X"]) if known else None
+
+    @cached_property
+    def normaliser(self) -> Normaliser:
+        """One for the whole image. The first call reads a sample of it."""
+        return self.known_range or Normaliser.fit(map(self.read, windows_to_measure(self.extent)))
+
+    def read(self, box: Box | None = None) -> NDArray[Any]:
+        """Return a box as (channels, *order), maybe as a view. NaN and infinity are refused."""
+        box = box or whole(self.extent)
+        spans = dict(zip(self.order, box, strict=True))
+        with reading(self.name):
+            crop = np.asarray(self.pixels[tuple(spans.get(a, slice(None)) for a in self.axes)])
+        crop = crop.transpose([self.axes.index(a) for a in "C" + self.order if a in self.axes])
+        crop = crop.reshape(self.size("C"), *shape_of(box))
+        if self.picked:
+            crop = crop[list(self.picked)]
+        if crop.dtype.kind == "f" and (bad := crop.size - np.count_nonzero(np.isfinite(crop))):
+            raise BadInput(
+                f"There are {bad} NaN or infinite pixels in {self.name}. Replace them first, for "
+                "example with numpy.nan_to_num."
+            )
+        return crop
+
+    def check_channels(self, count: int) -> None:
+        """Refuse an image that a model with this many channels cannot take. Grey passes for RGB."""
+        if self.channels != count and (self.channels, count) != (1, 3):
+            raise BadInput(
+                f"The channels differ: the model takes {count}, but {self.name} has "
+                f"{self.channels}. Use images with the same channels."
+            )
+
+
+class Deferred:
+    """Pixels that can only be decoded whole. The last two are kept: an image and its labels."""
+
+    def __init__(self, decode: Callable[[], NDArray[Any]]) -> None:
+        self.decode = decode
+        first = _decoded(self)
+        self.shape, self.dtype = first.shape, first.dtype
+
+    def __getitem__(self, box: Any) -> NDArray[Any]:
+        return _decoded(self)[box]
+
+
+@lru_cache(maxsize=2)
+def _decoded(pixels: Deferred) -> NDArray[Any]:
+    return pixels.decode()
+
+
+def check_decodable(name: object, shape: Sequence[int], itemsize: int) -> None:
+    if math.prod(shape) * itemsize > MAX_DECODED_BYTES:
+        raise BadInput(
+            f"{name} would have to be decoded in parts of {describe(shape)}, and the limit is "
+            f"{MAX_DECODED_BYTES >> 30} GiB at once. Save it as a tiled TIFF or as OME-Zarr."
+        )
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Turn a decoder's error into one that names the file."""
+    try:
+        yield
+    except BadInput:
+        raise
+    except Exception as error:  # each decoder has errors of its own
+        raise BadInput(
+            f"{name} cannot be read ({type(error).__name__}: {error}). If it is damaged or was "
+            "copied only in part, replace it or leave it out."
+        ) from error
+
+
+def describe(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))
+
+
+def _is_lazy(image: object) -> bool:
+    return isinstance(getattr(image, "dtype", None), np.dtype) and hasattr(image, "chunks")
