@@ -1,6 +1,7 @@
 import threading
 
 import pytest
+import torch
 from helpers import (
     PATIENCE,
     assert_same,
@@ -10,6 +11,7 @@ from helpers import (
     make_task,
     run,
     state_of,
+    until,
     until_state,
 )
 from programs import intricate_task
@@ -42,6 +44,31 @@ def test_a_rewound_run_ends_like_one_that_never_was(run_dir, at):
     assert_same_run(worker, straight)
     assert codes(worker) == []
     assert not run_dir or dict(lt.load_run(run_dir).history) == dict(straight.history)
+
+
+def test_a_kept_epoch_can_be_previewed_and_rewound_to_after_it_is_thinned_out(tmp_path):
+    x, seen = torch.ones(2, 4), {}
+
+    def on_epoch(result):
+        if result.epoch in (2, 3, 30):
+            worker.request_pause()
+
+    with lt.TrainingWorker(make_task(on_epoch=on_epoch), keep=3, run_dir=tmp_path) as worker:
+        worker.start()
+        for epoch in (2, 3, 30):
+            until(
+                worker, lambda e=epoch: (worker.status.state, worker.status.epoch) == ("paused", e)
+            )
+            seen[epoch] = worker.preview(x).result().output
+            if epoch == 3:
+                past = worker.snapshot(2)
+            if epoch < 30:
+                worker.resume()
+        assert 2 not in worker.checkpoints
+        assert_same(worker.preview(x, snapshot=past).result().output, seen[2])
+        worker.rewind(past)
+        assert_same(worker.preview(x).result().output, seen[2])
+    assert lt.load_run(tmp_path).epoch == 2
 
 
 def test_a_running_worker_trains_on_after_a_rewind(run_dir):

@@ -18,7 +18,7 @@ from livetrain._control.errors import (
 )
 from livetrain._control.events import Events, Signal
 from livetrain._control.findings import Finding, FindingLog, Severity, Site
-from livetrain._control.history import History, Series
+from livetrain._control.history import History, Mark, Series
 from livetrain._control.lane import EXIT_PATIENCE, Lane, at_exit
 from livetrain._control.records import EpochResult, Outcome, Preview, State, Status
 from livetrain._control.weak import weakly
@@ -37,6 +37,7 @@ __all__ = [
     "Job",
     "Lane",
     "LivetrainError",
+    "Mark",
     "ModelInUse",
     "Outcome",
     "PauseTimeout",

@@ -5,6 +5,9 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
+
+_MOST_MARKS = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +19,14 @@ class Series:
 
     def __len__(self) -> int:
         return len(self.steps)
+
+
+class Mark(NamedTuple):
+    """Something that the user did at a step, for a panel to show. It is not saved."""
+
+    step: int
+    kind: str
+    text: str = ""
 
 
 class History(Mapping[str, Series]):
@@ -31,6 +42,7 @@ class History(Mapping[str, Series]):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._columns: dict[str, tuple[array[int], array[float]]] = {}
+        self._marks: tuple[Mark, ...] = ()
         self.generation = 0
 
     def __getitem__(self, name: str) -> Series:
@@ -50,11 +62,20 @@ class History(Mapping[str, Series]):
 
     def tail(self, name: str, start: int, stop: int | None = None) -> Series:
         """Return a curve's points from index ``start`` on, at the cost of those alone."""
+        steps, values = self._arrays(name, start, stop)
+        return Series(steps=tuple(steps), values=tuple(values))
+
+    def _arrays(
+        self, name: str, start: int, stop: int | None = None
+    ) -> "tuple[array[int], array[float]]":
         with self._lock:
-            if name not in self._columns:
-                return Series(steps=(), values=())
-            steps, values = (column[start:stop] for column in self._columns[name])
-        return Series(steps=tuple(map(int, steps)), values=tuple(values))
+            steps, values = self._columns.get(name, (array("q"), array("d")))
+            return steps[start:stop], values[start:stop]
+
+    def _mark(self, step: int, kind: str, text: str = "") -> None:
+        with self._lock:
+            if (mark := Mark(step, kind, text)) not in self._marks[-1:]:
+                self._marks = (*self._marks[1 - _MOST_MARKS :], mark)
 
     def _append(self, step: int, values: Mapping[str, float]) -> None:
         with self._lock:
@@ -85,6 +106,8 @@ class History(Mapping[str, Series]):
 
     def _truncate(self, last_step: int) -> None:
         with self._lock:
+            if self._marks and self._marks[-1].step > last_step:
+                self._marks = tuple(mark for mark in self._marks if mark.step <= last_step)
             for name, (steps, values) in list(self._columns.items()):
                 keep = bisect_right(steps, last_step)
                 self.generation += keep < len(steps)

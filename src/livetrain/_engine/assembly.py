@@ -1,6 +1,7 @@
 """The parts of one worker, and how they are wired."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from livetrain._control import (
     History,
     Lane,
     Series,
+    State,
+    Status,
     weakly,
 )
 from livetrain._engine.archive import Archive
@@ -43,7 +46,7 @@ class Assembly:
         self.history = History()
         self.dispatcher = Lane("livetrain-events")
         self.events = Events(self.dispatcher)
-        self.barrier = Barrier(self.events.status_changed._emit)
+        self.barrier = Barrier(partial(_announce, self.events, self.history))
         self.log = FindingLog(self.barrier.position, weakly(self._on_finding))
         self.guard = NoGuard()
         if options.guard != "off":
@@ -130,3 +133,9 @@ class Assembly:
     def _save_soon(self) -> None:
         if self._archive:
             self._archive.save_soon()
+
+
+def _announce(events: Events, history: History, status: Status) -> None:
+    if status.state is State.PAUSED:
+        history._mark(status.step, "pause")
+    events.status_changed._emit(status)

@@ -1,7 +1,9 @@
 """The keeper of the live model: its snapshots, its checkpoints, and visits to it."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -23,8 +25,8 @@ Gather = Callable[[Mapping[str, Any]], list[Any]]
 class Keeper:
     """Publishes snapshots, and accounts for what happens to the model between steps.
 
-    Any thread may read `latest`. All else is for the thread that owns the model at the
-    time: the training thread, or the one that has a hold.
+    Any thread may read `latest` and call `snapshot_of`. All else is for the thread that owns
+    the model at the time: the training thread, or the one that has a hold.
 
     Parameters
     ----------
@@ -65,6 +67,22 @@ class Keeper:
         model = self._task.model
         self._source = self._source.update(model)
         return Snapshot._take(model, self._source, next(self._ids), epoch, step)
+
+    def snapshot_of(self, checkpoint: Checkpoint) -> Snapshot:
+        """Return a checkpoint's weights as a snapshot, on the model's devices. Any thread."""
+        latest = self.latest
+        weights = {
+            name: weight.to(latest._weights.get(name, weight).device)
+            for name, weight in checkpoint.weights.items()
+        }
+        return replace(
+            latest,
+            id=next(self._ids),
+            epoch=checkpoint.epoch,
+            step=checkpoint.step,
+            _weights=weights,
+            _entries=OrderedDict(checkpoint.entries),
+        )
 
     def publish(self) -> None:
         self.latest = self.take_snapshot(*self._barrier.position())

@@ -37,6 +37,7 @@ class Loop:
         self.keeper, self.shelf, self.team = parts.keeper, parts.shelf, parts.team
         self.history, self.log, self.events = parts.history, parts.log, parts.events
         self.failure: tuple[Finding, BaseException] | None = None
+        self.is_at_fault = False  # whether it has come back from a fault, and not gone on since
         self._replay: Callable[[], None] | None = None
         self._logged: defaultdict[str, list[float]] = defaultdict(list)  # in this epoch
         if self.team.size > 1:
@@ -103,6 +104,7 @@ class Loop:
         start, cuts = self.barrier.status, self.shelf.cuts
         self.history._truncate(start.step)  # what a faulty epoch left stays on show until now
         self._logged.clear()
+        self.is_at_fault = False
         for number, batch in enumerate(self.team.batches(start.epoch), 1):
             self._count_step(self._step(batch, number))
             self._cross("step")
@@ -161,7 +163,7 @@ class Loop:
         good, snapshot = keeper.last_good, keeper.take_snapshot(result.epoch, result.step)
         self.guard.check_epoch(good.weights, snapshot._weights, result.step - good.step)
         keeper.latest = snapshot
-        size = sum(parameter.numel() for parameter in self.task.model.parameters())
+        size = sum(weight.numel() for weight in snapshot._weights.values())
         self.team.mark_good(self.options.score(metrics, self.history, size))
         self.barrier.set_position(result.epoch, result.step)
         self.events.epoch_finished._emit(result)
@@ -183,6 +185,7 @@ class Loop:
         assert self.keeper.last_good
         self.keeper.go_to(self.keeper.last_good, "the run went back to its last good epoch")
         if self.options.on_fault == "pause" and not self.barrier.is_stopping:
+            self.is_at_fault = True
             self.barrier.request_pause("epoch")
         else:
             self.failure = finding, error

@@ -34,6 +34,7 @@ from livetrain._engine.futures import JobFuture, fulfil
 from livetrain._engine.loop import Loop
 from livetrain._engine.options import Best, Options
 from livetrain._engine.own_loop import LoopRun, OwnLoop
+from livetrain._engine.past import Past
 from livetrain._engine.shelf import KEEP
 from livetrain._engine.snapshot import Snapshot
 from livetrain._engine.task import Optimizers, Predict, Task, default_predict
@@ -109,7 +110,7 @@ class TrainingWorker:
         parts.open_folder(path, resume, settings or {})
         self.history, self.events = parts.history, parts.events
         self._barrier, self._keeper = parts.barrier, parts.keeper
-        self._loop = Loop(parts)
+        self._loop, self._past = Loop(parts), Past(parts)
         self._starting = threading.Lock()
         self._thread: threading.Thread | None = None
         self._is_borrowed = False  # the thread is the caller's, and lives on after the run
@@ -164,7 +165,16 @@ class TrainingWorker:
     @property
     def checkpoints(self) -> tuple[int, ...]:
         """The epochs that `rewind` can go back to, oldest first."""
-        return () if self._loop.cannot_rewind else tuple(k.epoch for k in self._parts.shelf.entries)
+        return tuple(self._checkpoint_steps)
+
+    @property
+    def _checkpoint_steps(self) -> dict[int, int]:
+        entries = () if self._loop.cannot_rewind else self._parts.shelf.entries
+        return {kept.epoch: kept.step for kept in entries}
+
+    @property
+    def _is_at_fault(self) -> bool:
+        return self._loop.is_at_fault
 
     def start(self) -> None:
         """Start training.
@@ -254,35 +264,28 @@ class TrainingWorker:
         def apply() -> None:
             self._parts.team.set_rate(groups, rate)
             self._parts.guard.note(f"the learning rate was set to {rate:g}")
+            self.history._mark(self.status.step, "rate", f"learning rate {rate:g}")
             self._keeper.amend_last_good()
 
         with self._starting:
             if self.status.state is State.IDLE or not self._barrier.submit(apply):
                 self._parts.team.set_rate(groups, rate)
 
-    def rewind(self, epoch: int, timeout: float | None = None) -> None:
+    def rewind(self, epoch: int | Snapshot, timeout: float | None = None) -> None:
         """Go back to one of `checkpoints`: weights, optimizers, state, RNGs and history.
 
         It blocks for a hold at the next step. A running worker trains on from there, and a
         paused one stays paused. Later checkpoints are dropped, also from the run folder
-        unless the run has finished.
+        unless the run has finished. A result of ``snapshot(epoch)`` stands for its epoch, even
+        if that has been thinned out since.
         """
         if self._loop.cannot_rewind:
             raise WrongState(self._loop.cannot_rewind)
-        shelf = self._parts.shelf
-        cuts, kept = shelf.cuts, shelf.find(epoch)
-        checkpoint = kept.load()  # now: training may thin it out before the hold is granted
-        with self._barrier.hold("step", timeout):
-            if shelf.cuts != cuts:  # another rewind came first
-                kept = shelf.find(epoch)
-                checkpoint = kept.load()
-            self._keeper.rewind(kept, checkpoint)
-            self.history._truncate(checkpoint.step)
-            self._barrier.announce()
+        self._past.rewind(epoch, timeout)
 
-    def snapshot(self) -> Snapshot:
-        """Return the latest snapshot."""
-        return self._keeper.latest
+    def snapshot(self, epoch: int | None = None) -> Snapshot:
+        """Return the latest snapshot, or one of a kept epoch; only that may block, on the disk."""
+        return self._keeper.latest if epoch is None else self._past.snapshot(epoch)
 
     def preview(
         self,

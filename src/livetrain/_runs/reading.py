@@ -52,6 +52,7 @@ class Run:
     checkpoints: tuple[int, ...]
     best_epoch: int | None
     _latest: SavedSnapshot | None = field(repr=False)
+    _checkpoint_steps: Mapping[int, int] = field(repr=False)
 
     def snapshot(self, epoch: int | Literal["latest", "best"] = "latest") -> SavedSnapshot:
         """Read the latest weights, the best, or those of one of `checkpoints`."""
@@ -102,6 +103,7 @@ def load_run(path: str | os.PathLike[str]) -> Run:
         checkpoints=tuple(kept),
         best_epoch=best_of((epoch, stored.score()) for epoch, stored in kept.items()),
         _latest=latest,
+        _checkpoint_steps={epoch: stored.step for epoch, stored in kept.items()},
     )
 
 
