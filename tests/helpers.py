@@ -65,7 +65,7 @@ def run(task, epochs=2, **keywords):
 
 
 def state_of(model):
-    return {name: value.clone() for name, value in model.state_dict().items()}
+    return {n: v.clone() for n, v in model.state_dict().items() if isinstance(v, torch.Tensor)}
 
 
 def assert_same(a, b):
@@ -167,6 +167,29 @@ def blobs(seed=0, shape=(96, 80)):
     field = ndimage.gaussian_filter(rng.normal(size=shape), 6)
     truth = np.digitize(field, np.quantile(field, [0.45, 0.75])).astype(np.uint8)
     return (truth + rng.normal(0, 0.3, shape)).astype(np.float32), truth
+
+
+def cells(seed=0, shape=(96, 96), gap=-2):
+    """Return a noisy image of round cells, many of which touch, and their masks."""
+    rng, centres = np.random.default_rng(seed), []
+    for centre in rng.uniform(0, shape, (np.prod(shape) // 8 ** len(shape), len(shape))):
+        if all(np.linalg.norm(centre - other) > 16 + gap for other in centres):
+            centres.append(centre)
+    seeds = np.zeros(shape, np.uint16)
+    seeds[*np.int_(centres).T] = np.arange(len(centres)) + 1
+    distance, nearest = ndimage.distance_transform_edt(seeds == 0, return_indices=True)
+    truth = seeds[*nearest] * (distance < 8)
+    image = (truth > 0) * (1.3 - (distance / 10) ** 2) + rng.normal(0, 0.1, shape)
+    return image.astype(np.float32), truth
+
+
+def trained(examples, epochs, **keywords):
+    """Return the recipe's model, ready to predict. Its training must raise no warning."""
+    from livetrain.segmentation import make_task
+
+    worker = run(make_task(examples, **keywords), epochs)
+    assert [f for f in worker.findings if f.severity != "info"] == []
+    return worker.task.model.eval()
 
 
 def button(widget, text):

@@ -8,27 +8,14 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from helpers import assert_same, blobs, python, script
+from helpers import assert_same, blobs, python, script, state_of
 from PIL import Image
 
 import livetrain as lt
-from livetrain._cli import main
 from livetrain.segmentation import load_model, predict
+from livetrain.segmentation._saved import model_from
 
 VALUES = np.array([0, 40, 255], np.uint8)
-
-
-@pytest.fixture
-def livetrain(monkeypatch, capsys):
-    """Run a command in this process; return its exit status and its output."""
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["livetrain", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return call
 
 
 @pytest.fixture
@@ -52,7 +39,7 @@ def test_train_predict_and_evaluate(livetrain, data, tmp_path):
     assert "left out: [é] 8.tif" in notes
     saved = lt.load_run(run)
     assert saved.best_epoch == 1 + np.argmax(saved.history["val/iou"].values)
-    assert_same(load_model(run).state_dict(), saved.snapshot("best").state_dict())
+    assert_same(load_model(run).average.head, saved.snapshot("best").state_dict()["average.head"])
 
     (data[0] / "broken.png").write_text("not a picture")
     status, _, notes = livetrain("predict", run, data[0], "--out", out)
@@ -115,7 +102,7 @@ def test_predictions_overwrite_only_earlier_predictions(livetrain, data, tmp_pat
 def test_a_budget_in_seconds_ends_the_run_and_stays_spent(livetrain, data, tmp_path):
     assert livetrain("train", *data, "--run", tmp_path / "run", "--seconds", 1e-3)[0] == 0
     assert livetrain("resume", tmp_path / "run")[0] == 0
-    assert lt.load_run(tmp_path / "run").step == 48
+    assert lt.load_run(tmp_path / "run").epoch == 1
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -132,7 +119,7 @@ def test_a_signalled_run_resumes_to_the_same_model(livetrain, data, tmp_path, nu
     assert livetrain("resume", tmp_path / "a", "--epochs", epochs)[0] == 0
     livetrain(*command, tmp_path / "b", "--epochs", epochs)
     a, b = lt.load_run(tmp_path / "a"), lt.load_run(tmp_path / "b")
-    assert_same(a.snapshot().state_dict(), b.snapshot().state_dict())
+    assert_same(*(state_of(model_from(run.snapshot().state_dict())) for run in (a, b)))
     assert dict(a.history) == dict(b.history)
 
 

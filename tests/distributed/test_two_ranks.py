@@ -4,11 +4,14 @@ import os
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tifffile
 import torch
-from helpers import ROOT, make_task, python
+from helpers import ROOT, blobs, make_task, python
 
 import livetrain as lt
+from livetrain.segmentation import load_model, predict
 
 PROGRAM = Path(__file__).with_name("scenarios.py")
 
@@ -33,6 +36,20 @@ def test_the_example_trains_and_saves(tmp_path):
     output = torchrun(ROOT / "examples/distributed.py", tmp_path).stdout
     assert output == "completed after 160 steps: 1 + 1 + 1 + 1 = 4.00\n"
     assert lt.load_run(tmp_path).epoch == 10
+
+
+def test_the_command_line_shares_out_its_images_and_resumes(tmp_path):
+    for seed, lowest in enumerate([1, 0]):  # each rank's image lacks a class
+        image, truth = blobs(seed)
+        tifffile.imwrite(tmp_path / f"{seed}.tif", image)
+        tifffile.imwrite(tmp_path / f"{seed}_mask.tif", np.where(truth == 2 * lowest, 0, truth + 1))
+    command, run = ("-m", "livetrain"), tmp_path / "run"
+    options = "train", tmp_path, tmp_path, "--sparse", "--run-dir", run, "--epochs", 1
+    assert torchrun(*command, *options).stdout.count("with 2 processes") == 1
+    assert "Trained for 3 epochs" in torchrun(*command, "resume", run, "--epochs", 3).stdout
+    assert lt.load_run(run).findings == ()
+    image, truth = blobs(5)
+    assert (predict(load_model(run), image) == truth + 1).mean() > 0.9
 
 
 def test_outside_torchrun_there_is_one_rank_and_no_group():

@@ -86,7 +86,7 @@ def test_a_workers_run_of_format_1_opens_and_resumes(tmp_path):
 
 def test_a_docks_run_of_format_1_predicts_and_resumes(tmp_path):
     folder = shutil.copytree(FIXTURES / "dock", tmp_path / "run")
-    predicted = predict(load_model(folder), tifffile.imread(folder / "images/plane.tif"))
+    predicted = predict(load_model(folder), tifffile.imread(folder / "images/pair0_at_0_0.tif"))
     assert (predicted == blobs(shape=(40, 40))[1] + 1).mean() > 0.8
     python("-m", "livetrain", "resume", folder, "--epochs", 3)
-    assert lt.load_run(folder).history["loss"].steps == tuple(range(1, 145))
+    assert lt.load_run(folder).history["loss"].steps == tuple(range(1, 193))

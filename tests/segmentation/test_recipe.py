@@ -4,7 +4,7 @@ import torch
 from helpers import assert_same, blobs, run, state_of
 
 import livetrain as lt
-from livetrain.segmentation import Example, _predicting, make_task, predict
+from livetrain.segmentation import Example, make_task, predict
 
 
 def predicted(worker, image):
@@ -29,7 +29,7 @@ def test_a_seed_fixes_the_model_and_the_global_rng_is_untouched():
         state_of(run(make_task(examples, seed=s), 1).task.model) for s in (0, 0, 1)
     )
     assert_same(first, again)
-    assert not torch.equal(first["learner.head.weight"], other["learner.head.weight"])
+    assert not torch.equal(first["learner.head"], other["learner.head"])
     assert_same(torch.get_rng_state(), state)
 
 
@@ -50,20 +50,11 @@ def test_tiny_flat_and_oddly_typed_images_train(image):
     assert predicted(worker, image).shape == labels.shape
 
 
-def test_tiles_leave_no_seam(monkeypatch):
-    worker = run(make_task([Example.of(*blobs())]), 1)
-    image = np.random.default_rng(0).normal(size=(150, 131))
-    whole = predicted(worker, image)
-    monkeypatch.setattr(_predicting, "TILE", 32)
-    assert len(np.unique(whole)) > 1
-    np.testing.assert_array_equal(predicted(worker, image), whole)
-
-
 def test_training_has_its_own_copy_of_the_arrays():
     image, labels = blobs()
     example = Example.of(image, labels)
-    assert not np.shares_memory(example.image, image)
-    assert not np.shares_memory(example.labels, labels)
+    assert not np.shares_memory(example.read_image(), image)
+    assert not np.shares_memory(example.read_labels(), labels)
 
 
 IMAGE = np.zeros((20, 20))
@@ -80,7 +71,7 @@ IMAGE = np.zeros((20, 20))
         ([(IMAGE, np.eye(20) / 2)], "not whole numbers"),
         ([(IMAGE, np.arange(400).reshape(20, 20))], "399 values"),
         ([(IMAGE.astype(complex), np.eye(20))], "complex128"),
-        ([(IMAGE[:0], IMAGE[:0])], "2D plane"),
+        ([(IMAGE[:0], IMAGE[:0])], "no pixels"),
         ([(IMAGE, IMAGE + 1), (np.zeros((2, 20, 20)), IMAGE + 2)], "channels differ"),
     ],
 )

@@ -1,13 +1,13 @@
 """The ``livetrain`` command. Heavy imports wait until a command runs, so help is quick."""
 
 import math
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from livetrain._control import BadInput, RunExists, TrainingFailed
+from livetrain._imaging.axes import parse_axes
 
 _DEFAULT_EPOCHS = 60
 
@@ -16,13 +16,10 @@ Labels = Annotated[Path, typer.Argument(help="A label file, or a folder; paired 
 RunDir = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: up to 4.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or mps. Default: the fastest here.")]
-
-
-class Kind(StrEnum):
-    """What the labels mean."""
-
-    SEMANTIC = "semantic"
-
+Axes = Annotated[
+    str | None, typer.Option(help="The images' axes, such as ZCYX. Default: their metadata.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -50,8 +47,11 @@ def demo(
 def train(
     images: Images,
     labels: Labels,
-    run: Annotated[Path, typer.Option(help="A new folder in which to keep the run.")],
-    task: Annotated[Kind, typer.Option(help="What the labels mean.")] = Kind.SEMANTIC,
+    # torchrun takes --run for an abbreviation of its own --run-path, and refuses it.
+    run: Annotated[Path, typer.Option("--run", "--run-dir", help="A new folder for the run.")],
+    task: Annotated[
+        Literal["semantic", "instance"], typer.Option(help="Learn classes, or separate objects.")
+    ] = "semantic",
     sparse: Annotated[
         bool, typer.Option("--sparse", help="Label 0 is unlabelled, as with strokes, not a class.")
     ] = False,
@@ -59,6 +59,16 @@ def train(
         int | None, typer.Option(min=0, help="Epochs of about a second each. Default: 60.")
     ] = None,
     seconds: Annotated[float | None, typer.Option(help="Train for this long instead.")] = None,
+    axes: Axes = None,
+    slicewise: Annotated[
+        bool, typer.Option("--slicewise", help="Take stacks slice by slice, with a 2D network.")
+    ] = False,
+    channel: Annotated[
+        list[int] | None, typer.Option(min=1, help="Use only this channel, from 1. Repeatable.")
+    ] = None,
+    size: Annotated[
+        Literal["small", "medium", "large"], typer.Option(help="Larger sees further, more slowly.")
+    ] = "small",
     start_from: Annotated[
         Path | None, typer.Option("--from", help="An earlier run to fine-tune.")
     ] = None,
@@ -74,13 +84,18 @@ def train(
     from livetrain._cli import training
 
     training.train(
-        images,
-        labels,
         run,
+        images=str(images.resolve()),
+        labels=str(labels.resolve()),
+        kind=task,
         sparse=sparse,
+        axes=parse_axes(axes),
+        ndim=2 if slicewise else None,
+        channels=[number - 1 for number in channel] if channel else None,
+        size=size,
         epochs=_DEFAULT_EPOCHS if epochs is None and seconds is None else epochs,
         seconds=seconds,
-        start_from=start_from,
+        start_from=str(start_from.resolve()) if start_from else None,
         seed=seed,
         threads=threads,
         device=device,
@@ -105,12 +120,13 @@ def predict(
     run: RunDir,
     images: Images,
     out: Annotated[Path, typer.Option(help="The folder for one label TIFF for each image.")],
+    axes: Axes = None,
     device: Device = None,
 ) -> None:
     """Segment images with a run's model."""
     from livetrain._cli import applying
 
-    applying.predict(run, images, out, device)
+    applying.predict(run, images, out, parse_axes(axes), device)
 
 
 @app.command()
@@ -118,13 +134,39 @@ def evaluate(
     run: RunDir,
     images: Images,
     labels: Labels,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
+    as_json: AsJson = False,
+    axes: Axes = None,
     device: Device = None,
 ) -> None:
-    """Score a run's model against labels: the IoU of each class."""
+    """Score a run's model against labels: IoU for classes, AP and F1 for objects."""
     from livetrain._cli import applying
 
-    applying.evaluate(run, images, labels, device, as_json=as_json)
+    applying.evaluate(run, images, labels, parse_axes(axes), device, as_json=as_json)
+
+
+@app.command()
+def inspect(
+    images: Images,
+    labels: Annotated[Path | None, typer.Argument(help="A label file, or a folder.")] = None,
+    as_json: AsJson = False,
+    axes: Axes = None,
+) -> None:
+    """Show how files are read and paired: axes, shapes, calibration and label values."""
+    from livetrain._cli import inspecting
+
+    inspecting.inspect(images, labels, parse_axes(axes), as_json=as_json)
+
+
+@app.command()
+def export(
+    run: RunDir,
+    kind: Annotated[Literal["bioimageio", "onnx"], typer.Option("--format", help="For whom.")],
+    out: Annotated[Path, typer.Option(help="The .zip or .onnx file to write.")],
+) -> None:
+    """Write a run's model for other programs, with its normalisation."""
+    from livetrain._cli import applying
+
+    applying.export(run, kind, out)
 
 
 def main() -> None:

@@ -4,20 +4,33 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from livetrain import EpochResult, TrainingWorker
+from livetrain._control import EpochResult
+
+if TYPE_CHECKING:
+    from livetrain import TrainingWorker
 
 
-def note(text: str) -> None:
+def note(*texts: str) -> None:
     """Tell the user something, apart from the command's result."""
-    typer.echo(f"Note: {text}", err=True)
+    for text in texts:
+        typer.echo(f"Note: {text}", err=True)
 
 
-def progress_bar(unit: str, *, stderr: bool = False) -> Progress:
+@contextmanager
+def counting(unit: str, total: int) -> Iterator[Callable[[float], None]]:
+    """Show a progress bar, and yield the function that says how much is done."""
+    with _progress_bar(unit, stderr=True) as progress:
+        bar = progress.add_task("", total=total)
+        yield lambda done: progress.update(bar, completed=done)
+
+
+def _progress_bar(unit: str, *, stderr: bool = False) -> Progress:
     return Progress(
         MofNCompleteColumn(),
         TextColumn(unit),
@@ -29,7 +42,7 @@ def progress_bar(unit: str, *, stderr: bool = False) -> Progress:
 
 
 def train_with_progress(
-    worker: TrainingWorker, seconds: tuple[Callable[[], float], float] | None = None
+    worker: "TrainingWorker", seconds: tuple[Callable[[], float], float] | None = None
 ) -> bool:
     """Start a worker and block until it has finished; return whether a signal stopped it.
 
@@ -37,7 +50,7 @@ def train_with_progress(
     """
     done: Callable[[], float] = seconds[0] if seconds else lambda: worker.status.epoch
     total = seconds[1] if seconds else worker.epochs
-    with progress_bar("s" if seconds else "epochs") as progress, _stopping(worker) as signalled:
+    with _progress_bar("s" if seconds else "epochs") as progress, _stopping(worker) as signalled:
         bar = progress.add_task("", total=total, completed=int(done()))
 
         @worker.events.epoch_finished.connect
@@ -53,7 +66,7 @@ def train_with_progress(
 
 
 @contextmanager
-def _stopping(worker: TrainingWorker) -> Iterator[list[int]]:
+def _stopping(worker: "TrainingWorker") -> Iterator[list[int]]:
     """Make Ctrl+C and SIGTERM stop the worker. A second Ctrl+C acts as usual."""
     signalled: list[int] = []
     usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}

@@ -1,125 +1,125 @@
-"""``livetrain train`` and ``livetrain resume``."""
+"""``livetrain train`` and ``livetrain resume``, in one process or under torchrun."""
 
+import os
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple, cast
 
-import numpy as np
 import torch
 import typer
 
-from livetrain import TrainingWorker, load_run
+from livetrain import Rank, TrainingWorker, load_run, process_group
 from livetrain._cli.progress import note, train_with_progress
-from livetrain._imaging import Example, classes_of, pair, read_example
 from livetrain.segmentation import load_model
+from livetrain.segmentation._data import Data, read_data, with_validation
+from livetrain.segmentation._design import classes_of
+from livetrain.segmentation._devices import MOST_THREADS
+from livetrain.segmentation._network import Segmenter
 from livetrain.segmentation._saved import Recipe
-from livetrain.segmentation._training import MOST_THREADS, open_worker, seconds_trained
-
-_LEAST_FOR_VALIDATION = 8
-_MOST_HELD_OUT = 16
+from livetrain.segmentation._training import new_classes, open_worker, seconds_trained
 
 
-def train(
-    images: Path,
-    labels: Path,
-    run: Path,
-    *,
-    sparse: bool,
-    epochs: int | None,
-    seconds: float | None,
-    start_from: Path | None,
-    seed: int,
-    threads: int | None,
-    device: str | None,
-) -> None:
-    """Start a run."""
-    examples = [read_example(*files) for files in paired(images, labels)]
-    classes = classes_of(examples, sparse=sparse)
-    earlier = load_model(start_from) if start_from else None
-    recipe = Recipe(
-        sparse=sparse,
-        images=str(images.resolve()),
-        labels=str(labels.resolve()),
-        validation=_hold_out(examples, sparse),
-        seed=seed,
-        seconds=seconds,
-        start_from=str(start_from.resolve()) if start_from else None,
-        threads=_use_threads(threads),
-    )
-    with open_worker(recipe, examples, run, epochs=epochs, device=device) as worker:
-        held_out = len(recipe.validation)
-        typer.echo(
-            f"Training on {len(examples) - held_out} images and validating on {held_out}; "
-            f"the classes are {classes}."
-        )
-        if earlier:
-            _note_growth(earlier.classes, classes)
-        _run(worker, recipe, run)
+class _Place(NamedTuple):
+    """Where this process trains. ``rank`` is None outside torchrun."""
+
+    device: str | None
+    rank: Rank | None = None
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank is None or self.rank.index == 0
+
+
+def train(run: Path, *, epochs: int | None, device: str | None, **settings: Any) -> None:
+    """Start a run. ``settings`` are those of a `Recipe`."""
+    recipe = Recipe(**settings)
+    earlier = load_model(recipe.start_from) if recipe.start_from else None
+    ndim = recipe.ndim or (earlier.design.ndim if earlier else None)
+    data = with_validation(read_data(replace(recipe, ndim=ndim, threads=_use(recipe.threads))))
+    with _placed(device) as place, _open(data, run, place, epochs=epochs) as worker:
+        typer.echo(_summary(data, place))
+        _run(worker, data.recipe, run, place, data.notes + _notes_on_growth(earlier, data))
 
 
 def resume(run: Path, *, epochs: int | None, threads: int | None, device: str | None) -> None:
     """Go on with a run, on the data and with the settings that it records."""
     saved = load_run(run)
     recipe = Recipe.of(saved)
-    recipe = replace(recipe, threads=_use_threads(threads or recipe.threads))
+    recipe = replace(recipe, threads=_use(threads or recipe.threads))
     if epochs is None:
         epochs = saved.settings["epochs"]
     else:
         recipe = replace(recipe, seconds=None)
-    examples = [read_example(*files) for files in paired(run / recipe.images, run / recipe.labels)]
-    with open_worker(recipe, examples, run, epochs=epochs, device=device, resumed=saved) as worker:
+    data = read_data(recipe, run)
+    with _placed(device) as place, _open(data, run, place, epochs=epochs, resumed=saved) as worker:
         typer.echo(f"Resuming from epoch {worker.status.epoch}.")
-        known = worker.snapshot().state_dict()["values"].tolist()
-        _note_growth(known, classes_of(examples, sparse=recipe.sparse))
+        notes = data.notes + _notes_on_growth(cast(Segmenter, worker.task.model), data)
         if epochs is None and recipe.seconds is None:
-            note("This run has no end. Stop it with Ctrl+C, or give --epochs.")
+            notes.append("This run has no end. Stop it with Ctrl+C, or give --epochs.")
         elif epochs is not None and worker.status.epoch >= epochs:
-            note("The run is complete. To train further, give a higher total with --epochs.")
-        _run(worker, recipe, run)
+            notes.append(
+                "The run is complete. To train further, give a higher total with --epochs."
+            )
+        _run(worker, recipe, run, place, notes)
 
 
-def paired(images: Path, labels: Path) -> list[tuple[Path, Path]]:
-    """Pair the files, and tell the user of the images that are left out."""
-    pairs = pair(images, labels)
-    if left_out := [file.name for file in pairs.unlabelled]:
-        shown = ", ".join(left_out[:5]) + (", …" if len(left_out) > 5 else "")
-        note(f"{len(left_out)} images have no labels and are left out: {shown}")
-    return pairs.matched
+@contextmanager
+def _placed(device: str | None) -> Iterator[_Place]:
+    """Under torchrun, join the other ranks, and let only the first one speak."""
+    if "WORLD_SIZE" not in os.environ:
+        yield _Place(device)
+        return
+    with (
+        process_group(device) as rank,
+        Path(os.devnull).open("w", encoding="utf-8") as nowhere,
+        redirect_stdout(nowhere) if rank.index else nullcontext(),
+    ):
+        yield _Place(str(rank.device), rank)
 
 
-def _note_growth(known: list[int], classes: list[int]) -> None:
-    if new := [value for value in classes if value not in known]:
-        note(
-            f"The labels have new classes: {new}. The model's head grows by them, and keeps "
-            f"what it knew of {known}."
-        )
+def _open(data: Data, run: Path, place: _Place, **options: Any) -> TrainingWorker:
+    options |= place._asdict()
+    return open_worker(data.recipe, data.training, data.validation, run, **options)
 
 
-def _hold_out(examples: list[Example], sparse: bool) -> list[str]:
-    """Choose about a seventh of the images for validation, but never a class's last one."""
-    training = [example for example in examples if not sparse or any(example.values)]
-    if len(training) < _LEAST_FOR_VALIDATION:
+def _summary(data: Data, place: _Place) -> str:
+    recipe, held_out = data.recipe, len(data.recipe.validation)
+    classes = classes_of(data.training, recipe.kind, recipe.sparse)
+    goal = f"the classes are {classes}" if recipe.kind == "semantic" else "it learns objects"
+    ranks = f" with {place.rank.size} processes" if place.rank else ""
+    return (
+        f"Training in {recipe.ndim}D{ranks} on {len(data.by_file) - held_out} images and "
+        f"validating on {held_out}; {goal}."
+    )
+
+
+def _notes_on_growth(model: Segmenter | None, data: Data) -> list[str]:
+    if model is None or not (new := new_classes(model, data.training, data.recipe.sparse)):
         return []
-    wanted, held_out = min(round(len(training) / 7), _MOST_HELD_OUT), list[str]()
-    for candidate in [training[i] for i in np.random.default_rng(0).permutation(len(training))]:
-        others = {value for other in training if other is not candidate for value in other.values}
-        if others.issuperset(candidate.values):
-            training.remove(candidate)
-            held_out.append(Path(candidate.name).name)
-        if len(held_out) == wanted:
-            break
-    return sorted(held_out)
+    return [
+        f"The labels have new classes: {new}. The model's head grows by them, and keeps what it "
+        f"knew of {model.classes}."
+    ]
 
 
-def _use_threads(threads: int | None) -> int:
+def _use(threads: int | None) -> int:
     threads = threads or min(torch.get_num_threads(), MOST_THREADS)
     torch.set_num_threads(threads)
     return threads
 
 
-def _run(worker: TrainingWorker, recipe: Recipe, run: Path) -> None:
+def _run(
+    worker: TrainingWorker, recipe: Recipe, run: Path, place: _Place, notes: list[str]
+) -> None:
+    if place.is_first:
+        note(*notes)
     budget = (lambda: seconds_trained(worker.task), recipe.seconds) if recipe.seconds else None
     interrupted = train_with_progress(worker, budget)
+    if not place.is_first:
+        return
     saved, status = load_run(run), worker.status
     if saved.step < status.step:
         typer.echo(f"Error: {run} holds epoch {saved.epoch} only; later saves failed.", err=True)

@@ -1,23 +1,34 @@
 """Batches of augmented patches, cut near the labels."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from livetrain._imaging import Example, with_channels
+from livetrain import Rank
+from livetrain._imaging.examples import Example
+from livetrain.segmentation._augmenting import cut, random_turn, relit, turned_directions
+from livetrain.segmentation._lessons import FRESH_STEPS, Lesson
+from livetrain.segmentation._network import Segmenter
 
 UNLABELLED = -100
 """The target of a pixel that has no label; cross-entropy ignores it."""
 
-PATCH = 48
-BATCH = 8
-STEPS_PER_EPOCH = 48
+# By the number of dimensions. An epoch takes about a second on a CPU.
+_SIDE = {2: 48, 3: 24}
+_BATCH = 8
+_STEPS = {2: 64, 3: 16}
 
-Patch = tuple[NDArray[np.float32], NDArray[np.int64]]
+
+class Batch(NamedTuple):
+    """``classes`` are those that the targets count in: the model's, and then any new ones."""
+
+    images: Tensor
+    targets: Tensor
+    classes: list[int]
 
 
 class Patches:
@@ -25,90 +36,115 @@ class Patches:
 
     Attributes
     ----------
-    examples : sequence of Example
-        Any thread may replace them; the next batch is cut from the new ones.
-    classes : list of int
-        The label value of each of the network's outputs.
-    rng : numpy.random.Generator
-        The only source of randomness, so that it is all there is to save.
+    age : int
+        The steps since the start, or since new strokes came.
     """
 
     def __init__(
         self,
+        model: Segmenter,
         examples: Sequence[Example],
-        classes: Sequence[int],
-        channels: int,
-        *,
-        sparse: bool,
         seed: int,
+        rank: Rank | None = None,
+        *,
+        augments: bool = True,
     ) -> None:
-        self.examples = examples
-        self.classes = list(classes)
-        self.sparse = sparse
-        self.rng = np.random.default_rng(seed)
-        self._channels = channels
-        self._grouped: tuple[object, int] | None = None
-        self._by_class: list[tuple[int, list[Example]]] = []
+        self.age = 0
+        self._model = model
+        self._design = model.design
+        self._rng = np.random.default_rng([seed, rank.index if rank else 0])
+        self._augments = augments
+        self._steps = 0
+        self._known: list[int] = []
+        share = slice(rank.index, None, rank.size) if rank else slice(None)
+        self._taught = self._source = self._lesson = Lesson(model.design, share=share)
+        self.teach(examples)
+
+    def teach(self, examples: Sequence[Example]) -> None:
+        """Cut the next batch from these examples. Any one thread; blocks to prepare them."""
+        taught = self._taught.revised(examples, self._steps // len(self), self._steps)
+        for example in examples:
+            if example not in taught.prepared and example not in self._taught.examples:
+                example.read_image()  # a damaged file should not wait for its turn to be refused
+        self._taught = taught
 
     def __len__(self) -> int:
-        return STEPS_PER_EPOCH
+        return _STEPS[self._design.ndim]
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def __iter__(self) -> Iterator[Batch]:
         for _ in range(len(self)):
-            yield _stacked([self._augment(*patch) for patch in self.cut(BATCH, PATCH)])
+            yield self.batch(_BATCH, _SIDE[self._design.ndim])
+            self._steps += 1
+            self.age += 1
 
-    def batch(self, count: int, size: int) -> tuple[Tensor, Tensor]:
-        """Return plain patches, as for validation."""
-        return _stacked(list(self.cut(count, size)))
+    def state_dict(self) -> dict[str, Any]:
+        return {"rng": self._rng.bit_generator.state, "steps": self._steps, "age": self.age}
 
-    def cut(self, count: int, size: int) -> Iterator[Patch]:
-        by_class = self._group()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rng.bit_generator.state = state["rng"]
+        self._steps, self.age = state["steps"], state["age"]
+
+    def batch(self, count: int, side: int) -> Batch:
+        if self._source is not self._taught or not self._steps % len(self):
+            self._catch_up()
+        lesson, rng, shape = self._lesson, self._rng, self._shape(side)
+        if len(self._known) != len(self._model.values):  # it has grown, or been rewound
+            self._known = self._model.classes
+        values = list(lesson.by_value)
+        self._classes = self._known + [value for value in values if value not in self._known]
         # In turn, because a batch of one class would throw BatchNorm's statistics off.
-        for index in np.resize(self.rng.permutation(len(by_class)), count):
-            value, examples = by_class[index]
-            yield self._patch(examples[self.rng.integers(len(examples))], value, size)
-
-    def _group(self) -> list[tuple[int, list[Example]]]:
-        """Return each class that the network has and the labels use, with its examples."""
-        examples = self.examples
-        if self._grouped != (examples, len(self.classes)):
-            self._grouped = examples, len(self.classes)
-            groups = ((v, [e for e in examples if v in e.anchors]) for v in self._labelled())
-            # New examples may hold only classes that the network is about to get.
-            self._by_class = [group for group in groups if group[1]] or self._by_class
-        return self._by_class
-
-    def _labelled(self) -> list[int]:
-        return [value for value in self.classes if value or not self.sparse]
-
-    def _patch(self, example: Example, value: int, size: int) -> Patch:
-        pixels, shape = example.anchors[value], example.labels.shape
-        anchor = np.unravel_index(pixels[self.rng.integers(len(pixels))], shape)
-        starts = (
-            min(max(0, at - self.rng.integers(size)), max(0, length - size))
-            for at, length in zip(anchor, shape, strict=True)
+        turns = (
+            [0] + [1] * (count - 1) if self._design.learns_masks else rng.permutation(len(values))
         )
-        window = tuple(slice(start, start + size) for start in starts)
-        image = with_channels(example.normaliser(example.image[:, *window]), self._channels)
-        labels = example.labels[window]
-        target: NDArray[np.int64] = np.full_like(labels, UNLABELLED, np.int64)
-        for known in self._labelled():
-            target[labels == known] = self.classes.index(known)
-        if target.shape == (size, size):
-            return image, target
-        padding = [(0, size - length) for length in target.shape]
-        return np.pad(image, [(0, 0), *padding], "symmetric"), np.pad(target, padding, "symmetric")
+        wanted = []
+        for value in (values[turn] for turn in np.resize(turns, count)):
+            example = self._any(lesson.by_value[value])
+            wanted.append((example, lesson.prepared[example].anchors.get(value)))
+        if fresh := [each for each in lesson.fresh if 0 <= self._steps - each.step < FRESH_STEPS]:
+            by_name = {example.name: example for example in lesson.prepared}
+            for place in range(count // 2):
+                name, pixels, _ = self._any(fresh)
+                wanted[place] = (by_name[name], pixels) if name in by_name else wanted[place]
+        patches = [self._patch(example, pixels, shape) for example, pixels in wanted]
+        images, targets = map(np.stack, zip(*patches, strict=True))
+        images = relit(images, rng) if self._augments else images
+        classes = [] if self._design.learns_masks else self._classes
+        return Batch(torch.from_numpy(images), torch.from_numpy(targets), classes)
 
-    def _augment(self, image: NDArray[np.float32], target: NDArray[np.int64]) -> Patch:
-        flip_y, flip_x, transpose = self.rng.integers(2, size=3)
-        flips: Any = ..., slice(None, None, 1 - 2 * flip_y), slice(None, None, 1 - 2 * flip_x)
-        image, target = image[flips], target[flips]
-        if transpose:
-            image, target = image.swapaxes(-1, -2), target.T
-        gain, offset = np.exp(self.rng.uniform(-0.3, 0.3)), self.rng.uniform(-0.15, 0.15)
-        return ((image + 1) * gain - 1 + offset).astype(np.float32), target
+    def _catch_up(self) -> None:
+        taught = self._taught
+        if self._source is not taught:
+            if taught.fresh and all(taught.fresh[-1] is not old for old in self._source.fresh):
+                self.age = 0
+            self._source = self._lesson = taught
+        self._lesson = self._lesson.at(self._steps // len(self))
+        shapes = [prepared.image.shape[1:] for prepared in self._lesson.prepared.values()]
+        self._largest = np.max(shapes, axis=0)
 
+    def _shape(self, side: int) -> list[int]:
+        """Return a patch's shape: no larger than the images, and half as deep as it is wide."""
+        grid = np.array(self._model.learner.grid)
+        wanted = np.full(len(grid), max(side, 3 * grid[-1])) / self._design.voxel
+        wanted[:-2] /= 2
+        largest = np.maximum(self._largest, [0, *[self._largest[-2:].max()] * 2][-len(grid) :])
+        return (np.ceil(np.minimum(wanted, largest) / grid) * grid).astype(int).tolist()
 
-def _stacked(patches: Sequence[Patch]) -> tuple[Tensor, Tensor]:
-    images, targets = (np.ascontiguousarray(np.stack(part)) for part in zip(*patches, strict=True))
-    return torch.from_numpy(images), torch.from_numpy(targets)
+    def _any(self, things: Any) -> Any:
+        return things[self._rng.integers(len(things))]
+
+    def _patch(
+        self, example: Example, pixels: NDArray[np.intp] | None, shape: list[int]
+    ) -> tuple[NDArray[np.float32], NDArray[Any]]:
+        prepared, design = self._lesson.prepared[example], self._design
+        pixel = self._any(range(prepared.image[0].size) if pixels is None else pixels)
+        turn = random_turn(self._rng, design.ndim) if self._augments else np.eye(design.ndim)
+        image, targets, is_inside = cut(
+            prepared, pixel, self._rng.integers(shape).tolist(), shape, turn
+        )
+        image = np.broadcast_to(image, (design.channels, *shape))  # grey among colour images
+        if design.learns_masks:
+            weight, depth, *inward = targets.astype(np.float32)
+            return image, np.stack([weight * is_inside, depth, *turned_directions(inward, turn)])
+        index = {value: number for number, value in enumerate(self._classes)}
+        classes = np.array([index.get(value, UNLABELLED) for value in example.values])
+        return image, np.where(is_inside, classes[targets[0]], UNLABELLED)

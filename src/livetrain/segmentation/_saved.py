@@ -1,15 +1,17 @@
 """The recipe in a run folder: its settings there, and the model that a run holds."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import torch
 
 from livetrain import BadInput, Run, load_run
+from livetrain.segmentation._design import Design, Kind, Size
 from livetrain.segmentation._network import Segmenter
 
-_NAME = "unet2d-8-16-32"
+_VERSION = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,34 +22,48 @@ class Recipe:
     ----------
     images, labels : str
         Files or folders; relative ones lie in the run folder.
+    axes : str, optional
+        As the user gave them.
+    likely_axes : str, optional
+        Those of the first image, for images that do not name theirs.
+    ndim : int, optional
+        2 takes stacks slice by slice. By default 3 if the images have a Z.
+    channels : list of int, optional
+        The channels that the model takes from an image, counted from 0, if not all.
     validation : list of str
         The names of the image files that are held out.
     start_from : str, optional
         The run that is fine-tuned.
     """
 
+    kind: Kind = "semantic"
     sparse: bool
     images: str
     labels: str
+    axes: str | None = None
+    likely_axes: str | None = None
+    ndim: int | None = None
+    channels: list[int] | None = None
+    size: Size = "small"
     validation: list[str] = field(default_factory=list)
     seed: int = 0
     seconds: float | None = None
     threads: int | None = None
     start_from: str | None = None
-    network: str = _NAME
+    version: int = _VERSION
 
     @classmethod
     def of(cls, run: Run) -> Self:
+        settings = run.settings.get("recipe")
+        if isinstance(settings, dict) and settings.get("version", 0) > _VERSION:
+            raise BadInput(f"{run.path} was trained with a newer recipe. Upgrade livetrain.")
         try:
-            recipe = cls(**run.settings["recipe"])
-        except (KeyError, TypeError):
+            return cls(**settings)  # type: ignore[arg-type]
+        except TypeError:
             raise BadInput(
                 f"{run.path} was not trained with livetrain's own recipe. Use the program that "
                 "made it, or read it with livetrain.load_run."
             ) from None
-        if recipe.network != _NAME:
-            raise BadInput(f"{run.path} has the network {recipe.network!r}. Upgrade livetrain.")
-        return recipe
 
     def as_settings(self) -> dict[str, Any]:
         return {"recipe": asdict(self)}
@@ -59,10 +75,13 @@ def load_model(run_dir: str | os.PathLike[str]) -> Segmenter:
 
 
 def model_of(run: Run, epoch: int | None = None) -> Segmenter:
-    """Build the model of a run, in eval mode on the CPU."""
     default = "best" if Recipe.of(run).validation else "latest"
-    weights = run.snapshot(default if epoch is None else epoch).state_dict()  # type: ignore[arg-type]
-    channels = weights["learner.down.0.0.0.weight"].shape[1]
-    model = Segmenter(channels, weights["values"].tolist(), torch.Generator())
+    return model_from(run.snapshot(default if epoch is None else epoch).state_dict())  # type: ignore[arg-type]
+
+
+def model_from(weights: Mapping[str, Any]) -> Segmenter:
+    """Build the model that a state dict is of, in eval mode on the CPU."""
+    design = Design(**weights["_extra_state"])
+    model = Segmenter(design, weights["values"].tolist(), torch.Generator())
     model.load_state_dict(weights)
     return model.eval()

@@ -1,54 +1,62 @@
 """How well predictions match labels."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional
 
-from livetrain.segmentation._network import Segmenter
-from livetrain.segmentation._sampling import UNLABELLED, Patches
+THRESHOLDS = (0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 
-_PATCHES, _SIZE = 16, 112  # a fixed cost of a few percent of an epoch, however large the data
+Overlaps = Counter[tuple[int, int]]
+"""The pixels with each (predicted, labelled) pair of values. Those of tiles add up."""
 
 
-def class_ious(predicted: NDArray[Any], labels: NDArray[Any]) -> dict[int, float]:
+def overlaps(predicted: NDArray[Any], labels: NDArray[Any]) -> Overlaps:
+    ours, theirs = predicted.ravel(), labels.ravel()
+    if not ours.size:
+        return Counter()
+    # By the run, which is many times faster than sorting pixels.
+    starts = np.flatnonzero(np.append(True, (ours[1:] != ours[:-1]) | (theirs[1:] != theirs[:-1])))
+    (a, in_a), (b, in_b) = (np.unique(x[starts], return_inverse=True) for x in (ours, theirs))
+    pairs, in_pairs = np.unique(in_a * len(b) + in_b, return_inverse=True)
+    counts = np.bincount(in_pairs, np.diff(starts, append=ours.size)).astype(int).tolist()
+    keys = zip(a[pairs // len(b)].tolist(), b[pairs % len(b)].tolist(), strict=True)
+    return Counter(dict(zip(keys, counts, strict=True)))
+
+
+def class_ious(counts: Overlaps) -> dict[int, float]:
     """Return the intersection over union of each value that either side has."""
-    ious: dict[int, float] = {}
-    for value in np.union1d(predicted, labels).tolist():
-        ours, theirs = predicted == value, labels == value
-        ious[value] = float(np.count_nonzero(ours & theirs) / np.count_nonzero(ours | theirs))
-    return ious
+    ours, theirs = _areas(counts)
+    return {v: counts[v, v] / (ours[v] + theirs[v] - counts[v, v]) for v in sorted(ours | theirs)}
 
 
-def mean_by_class(per_image: Sequence[dict[int, float]]) -> dict[int, float]:
-    """Average each class over the images in which it is labelled or predicted."""
-    values = sorted({value for ious in per_image for value in ious})
-    return {value: fmean(ious[value] for ious in per_image if value in ious) for value in values}
+def object_scores(counts: Overlaps) -> tuple[dict[float, float], dict[float, float]]:
+    """Return AP, as TP / (TP + FP + FN), and F1 at each IoU threshold. 0 is background."""
+    ours, theirs = _areas(counts)
+    matches = [(n / (ours[a] + theirs[b] - n), a, b) for (a, b), n in counts.items() if a and b]
+    total = len(ours.keys() - {0}) + len(theirs.keys() - {0})
+    ap, f1 = {}, {}
+    for threshold in THRESHOLDS:
+        # From 0.5 on an object has one match at most, unless it is cut into exact halves.
+        good = [(a, b) for iou, a, b in matches if iou >= threshold]
+        hits = min(len({a for a, _ in good}), len({b for _, b in good}))
+        ap[threshold] = hits / (total - hits) if total else 1.0
+        f1[threshold] = 2 * hits / total if total else 1.0
+    return ap, f1
 
 
-class Validation:
-    """A task's ``validate``: the loss and the mean IoU on fixed patches of held-out images."""
+def mean_by_key(per_image: Sequence[dict[Any, float]]) -> dict[Any, float]:
+    """Average each score over the images that have it."""
+    keys = sorted({key for scores in per_image for key in scores})
+    return {key: fmean(scores[key] for scores in per_image if key in scores) for key in keys}
 
-    def __init__(self, patches: Callable[[list[int]], Patches]) -> None:
-        self._patches = patches
-        self._classes: list[int] = []
 
-    @torch.no_grad()
-    def __call__(self, model: Segmenter) -> dict[str, Tensor | float]:
-        if self._classes != model.classes:  # at first, and after the head has grown
-            self._classes = model.classes
-            self._images, self._targets = self._patches(self._classes).batch(_PATCHES, _SIZE)
-        images = self._images.to(model.values.device, memory_format=torch.channels_last)
-        scores = model(images).cpu()
-        known = self._targets != UNLABELLED
-        predicted = scores.permute(0, 2, 3, 1).argmax(dim=-1)
-        ious = class_ious(predicted[known].numpy(), self._targets[known].numpy())
-        return {
-            "loss": functional.cross_entropy(scores, self._targets),
-            "iou": fmean(ious.values()),
-        }
+def _areas(counts: Overlaps) -> tuple[Counter[int], Counter[int]]:
+    ours, theirs = Counter[int](), Counter[int]()
+    for (a, b), count in counts.items():
+        ours[a] += count
+        theirs[b] += count
+    return ours, theirs

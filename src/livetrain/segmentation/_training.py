@@ -3,71 +3,83 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from livetrain import EpochResult, Run, Task, TrainingWorker
-from livetrain._imaging import Example, classes_of, with_channels
+from livetrain import EpochResult, Rank, Run, Task, TrainingWorker
+from livetrain._imaging.examples import Example
+from livetrain.segmentation._design import check_class_count, classes_of
 from livetrain.segmentation._network import Segmenter
-from livetrain.segmentation._recipe import add_classes, make_task, task_for
+from livetrain.segmentation._recipe import check_fit, make_task, task_for
 from livetrain.segmentation._sampling import Patches
 from livetrain.segmentation._saved import Recipe, load_model, model_of
-
-MOST_THREADS = 4  # the network is too small to keep more of them busy
 
 
 def open_worker(
     recipe: Recipe,
-    examples: Sequence[Example],
+    training: Sequence[Example],
+    validation: Sequence[Example],
     run_dir: Path | None,
     *,
     epochs: int | None,
     device: str | None = None,
+    rank: Rank | None = None,
     resumed: Run | None = None,
     on_fault: Literal["fail", "pause"] = "fail",
     settings: Mapping[str, Any] | None = None,
 ) -> TrainingWorker:
     """Return a worker, not yet started, for a new run or for one that is ``resumed``."""
-    held_out = [example for example in examples if Path(example.name).name in recipe.validation]
-    training = [example for example in examples if example not in held_out]
-    options: dict[str, Any] = {"sparse": recipe.sparse, "seed": recipe.seed, "device": device}
     if resumed and resumed.checkpoints:
-        # With the checkpoint's classes, so that it fits; `teach` adds any that are new.
-        task = task_for(model_of(resumed, resumed.checkpoints[-1]), training, held_out, **options)
+        model = model_of(resumed, resumed.checkpoints[-1])
+        new_classes(
+            model, training, recipe.sparse
+        )  # refuses bad labels before the folder is locked
+        task = task_for(model, training, validation, seed=recipe.seed, device=device, rank=rank)
     else:
-        start_from = load_model(recipe.start_from) if recipe.start_from else None
-        task = make_task(training, validation=held_out, start_from=start_from, **options)
-    classes_of(training, sparse=recipe.sparse)  # refuse bad labels before the folder is locked
+        task = make_task(
+            training,
+            kind=recipe.kind,
+            sparse=recipe.sparse,
+            size=recipe.size,
+            seed=recipe.seed,
+            device=device,
+            rank=rank,
+            validation=validation,
+            start_from=load_model(recipe.start_from) if recipe.start_from else None,
+        )
     clock = task.state["clock"] = _Clock(recipe.seconds or math.inf)
+    by_loss = cast(Segmenter, task.model).design.learns_masks  # its IoU is blind to merged objects
     worker = TrainingWorker(
         task,
         epochs,
         on_fault=on_fault,
         run_dir=run_dir,
         resume=resumed is not None,
-        best=("val/iou", "max") if held_out else None,
+        best=("val/iou", "max") if task.validate and not by_loss else None,
+        distributed=rank is not None and rank.size > 1,
         settings={**(settings or {}), **recipe.as_settings()},
     )
     clock.stops(worker)
-    teach(worker, training)
     return worker
 
 
-def teach(worker: TrainingWorker, examples: Sequence[Example]) -> list[int]:
+def teach(task: Task, examples: Sequence[Example]) -> list[int]:
     """Train on these examples from the next step on; return the classes that are new.
 
-    Any thread but the GUI's: it reads the labels through.
+    Any one thread but the GUI's: it reads the examples that have changed.
     """
-    task = worker.task
-    patches, model = cast(Patches, task.data), cast(Segmenter, task.model)
-    classes = classes_of(examples, sparse=patches.sparse)
-    for example in examples:
-        with_channels(example.image, model.channels, example.name)
-        example.anchors, example.normaliser  # noqa: B018  Here, and not on the training thread.
-    if new := [value for value in classes if value not in patches.classes]:
-        worker.submit(partial(add_classes, task, new), edit=True)
-    patches.examples = examples
+    model = cast(Segmenter, task.model)
+    new = new_classes(model, examples, model.design.sparse)
+    check_fit(model, examples)
+    cast(Patches, task.data).teach(examples)
+    return new
+
+
+def new_classes(model: Segmenter, examples: Sequence[Example], sparse: bool) -> list[int]:
+    """Return the classes by which a model's head is about to grow."""
+    known = model.classes
+    new = [v for v in classes_of(examples, model.design.kind, sparse) if v not in known]
+    check_class_count(len(known) + len(new))
     return new
 
 

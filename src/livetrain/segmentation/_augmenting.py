@@ -1,0 +1,71 @@
+"""Cutting a patch that is turned, mirrored and zoomed, and changing its brightness."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetrain.segmentation._targets import Prepared
+
+_WARPED = 0.5  # the other patches keep the image's own pixels, and so the look of its noise
+_ZOOM, _GAMMA, _GAIN, _OFFSET = 0.3, 0.15, 0.4, 0.15
+
+
+def random_turn(rng: np.random.Generator, ndim: int) -> NDArray[np.float32]:
+    """Return a matrix from a patch's axes to its image's. Z is only ever mirrored."""
+    if rng.random() < _WARPED:
+        angle, zoom = rng.uniform(0, 2 * np.pi), np.exp(rng.uniform(-_ZOOM, _ZOOM))
+        cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
+    else:
+        cos, sin = [(1, 0), (0, 1)][rng.integers(2)]
+    turn = np.eye(ndim, dtype=np.float32)
+    turn[-2:, -2:] = (cos, -sin), (sin, cos)
+    return turn * np.float32(1 - 2 * rng.integers(2, size=ndim))
+
+
+def cut(
+    prepared: Prepared, pixel: int, place: Sequence[int], shape: Sequence[int], turn: NDArray[Any]
+) -> tuple[NDArray[np.float32], NDArray[Any], NDArray[np.bool_]]:
+    """Return a patch's image and targets, and which of its pixels lie in the image.
+
+    The pixel with this flat index lands on ``place``, unless the patch has to move to fit.
+    """
+    extent = np.array(prepared.image.shape[1:])
+    middle = (np.array(shape) - 1) / 2
+    centre = np.unravel_index(pixel, extent) + turn @ (middle - place)
+    half = middle * np.linalg.norm(turn, axis=1)
+    centre = np.maximum(np.minimum(centre, extent - 1 - half), half)
+    points = turn @ np.indices(shape, np.float32).reshape(len(shape), -1)
+    points += (centre - turn @ middle).astype(np.float32)[:, None]
+    kept = points.clip(0, (extent - 1).astype(np.float32)[:, None])
+    is_inside = (np.abs(points - kept) <= 0.5).all(axis=0)
+
+    def read(planes: NDArray[Any], at: NDArray[Any]) -> NDArray[Any]:
+        flat = np.ravel_multi_index(at.astype(np.intp), extent, mode="clip")
+        return planes.reshape(len(planes), -1).take(flat, axis=1)
+
+    image, (down, right) = read(prepared.image, kept), (kept - np.floor(kept))[-2:]
+    if down.any() or right.any():
+        y, x = np.eye(len(shape), dtype=np.float32)[-2:, :, None]
+        beside, below, across = (read(prepared.image, kept + step) for step in (x, y, x + y))
+        image += right * (beside - image)
+        image += down * (below + right * (across - below) - image)
+    targets = read(prepared.targets, kept + 0.5)
+    return image.reshape(-1, *shape), targets.reshape(-1, *shape), is_inside.reshape(shape)
+
+
+def turned_directions(
+    directions: Sequence[NDArray[Any]], turn: NDArray[Any]
+) -> NDArray[np.float32]:
+    """Express directions in the image along the axes of a patch."""
+    return np.tensordot(np.float32(turn / np.linalg.norm(turn, axis=0)).T, directions, 1)
+
+
+def relit(images: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
+    """Give each patch of a batch its own gamma, gain and offset."""
+    spreads = np.reshape([_GAMMA, _GAIN, _OFFSET], (3, *[1] * images.ndim))
+    draws = rng.uniform(-1, 1, (3, len(images), *[1] * (images.ndim - 1)))
+    gamma, gain, offset = (spreads * draws).astype(np.float32)
+    light = (images + 1) / 2
+    return 2 * np.exp(gain) * np.sign(light) * np.abs(light) ** np.exp(gamma) - 1 + offset

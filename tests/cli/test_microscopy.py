@@ -1,0 +1,111 @@
+"""The commands on stacks, objects and a lab's own files."""
+
+import json
+
+import numpy as np
+import pytest
+import tifffile
+from helpers import blobs, cells, script, strokes_of
+
+from livetrain._imaging.opening import open_images
+from livetrain.segmentation import load_model
+
+
+def write(path, pixels, axes=None, **metadata):
+    path.parent.mkdir(exist_ok=True)
+    described = {"imagej": True, "metadata": {"axes": axes, **metadata}} if axes else {}
+    tifffile.imwrite(path, pixels, photometric="minisblack", resolution=(4, 4), **described)
+    return path
+
+
+def test_a_binary_mask_trains_and_scores_as_objects(livetrain, tmp_path):
+    image, truth = cells(0, gap=3)
+    files = write(tmp_path / "a.tif", image), write(tmp_path / "b.tif", np.uint8(truth > 0) * 255)
+    run = tmp_path / "run"
+    status, _, notes = livetrain("train", *files, "--run", run, "--task", "instance", "--epochs", 3)
+    assert (status, "connected components" in notes) == (0, True)
+    scores = json.loads(livetrain("evaluate", run, *files, "--json")[1])
+    assert 0.85 < scores["ap"]["0.5"] <= scores["f1"]["0.5"]
+    assert scores["ap"]["0.95"] <= scores["mean_ap"] <= scores["ap"]["0.5"]
+    assert "AP" in livetrain("evaluate", run, *files)[1]
+    status, _, notes = livetrain("train", *files, "--run", tmp_path / "other", "--from", run)
+    assert (status, "instance task from full masks" in notes) == (2, True)
+
+
+def test_strokes_on_a_few_slices_teach_a_volume_and_results_keep_its_calibration(
+    livetrain, tmp_path
+):
+    image, truth = (part[::2] for part in blobs(0, (40, 48, 48)))
+    strokes = np.zeros_like(truth)
+    strokes[3::6] = strokes_of(truth[3::6])
+    channels = np.stack([image * 0, image], axis=1)
+    files = write(tmp_path / "a.tif", channels, "ZCYX", spacing=0.5, unit="um"), tmp_path / "b.tif"
+    write(files[1], strokes)
+    options = "--sparse", "--epochs", 8, "--channel", 2
+    assert "in 3D" in livetrain("train", *files, "--run", tmp_path / "run", *options)[1]
+    design = load_model(tmp_path / "run").design
+    assert (design.anisotropy, design.channels) == (2, 1)
+    assert livetrain("predict", tmp_path / "run", files[0], "--out", tmp_path / "out")[0] == 0
+    (result,) = open_images(tmp_path / "out/a.tif")
+    assert (result.axes, result.spacing, result.unit) == (
+        "ZYX",
+        {"Z": 0.5, "Y": 0.25, "X": 0.25},
+        "µm",
+    )
+    assert (result.read() == truth + 1).mean() > 0.8
+
+
+@pytest.mark.parametrize(("axes", "option"), [("TYX", "--sparse"), ("ZYX", "--slicewise")])
+def test_time_series_and_stacks_on_request_go_slice_by_slice(livetrain, tmp_path, axes, option):
+    image, truth = (np.stack(part) for part in zip(*map(blobs, range(4)), strict=True))
+    files = write(tmp_path / "a.tif", image), write(tmp_path / "b.tif", truth + 1)
+    run = tmp_path / "run"
+    printed = livetrain("train", *files, "--run", run, "--axes", axes, option, "--epochs", 2)[1]
+    assert "in 2D" in printed
+    assert livetrain("predict", run, files[0], "--out", tmp_path / "out")[0] == 0  # the same axes
+    (result,) = open_images(tmp_path / "out/a.tif")
+    assert (result.axes, (result.read() == truth + 1).mean() > 0.9) == (axes, True)
+
+
+def test_each_series_of_a_file_is_an_image(livetrain, tmp_path):
+    for name, part in {"a.ome.tif": 0, "a_gt.ome.tif": 1}.items():
+        with tifffile.TiffWriter(tmp_path / name, ome=True) as file:
+            for seed in range(2):
+                file.write(blobs(seed, (30 + seed, 40))[part])
+    rows = json.loads(livetrain("inspect", tmp_path, tmp_path, "--json")[1])
+    assert [(row["shape"], row["values"]) for row in rows] == [
+        ([n, 40], [0, 1, 2]) for n in (30, 31)
+    ]
+    livetrain("train", tmp_path, tmp_path, "--run", tmp_path / "run", "--epochs", 0)
+    livetrain("predict", tmp_path / "run", tmp_path / "a.ome.tif", "--out", tmp_path / "out")
+    assert [s.extent for s in open_images(tmp_path / "out/a.ome.tif")] == [(30, 40), (31, 40)]
+    status, printed, _ = livetrain(
+        "export", tmp_path / "run", "--format", "bioimageio", "--out", tmp_path / "m.zip"
+    )
+    assert (status, "label_2" in printed) == (0, True)
+
+
+def test_inspect_says_what_it_understood_and_lists_what_it_did_not(livetrain, tmp_path):
+    write(tmp_path / "good.tif", np.zeros((2, 3, 8, 9), ">u2"), "ZCYX", spacing=2, unit="um")
+    write(tmp_path / "vague.tif", np.zeros((5, 20, 20), np.uint8))
+    status, printed, notes = livetrain("inspect", tmp_path)
+    assert "ZCYX  2 x 3 x 8 x 9  uint16  Z 2 µm" in printed
+    assert (status, "vague.tif are ambiguous" in notes, "--axes" in notes) == (2, True, True)
+    assert "not understood" in livetrain("inspect", tmp_path, "--axes", "ZZX")[2]
+    script("import livetrain._cli.inspecting; assert 'torch' not in sys.modules")
+
+
+@pytest.mark.parametrize("cause", ["cannot be read", "shapes differ", "not whole numbers", "NaN"])
+def test_one_bad_file_is_named_before_training(livetrain, tmp_path, cause):
+    image, truth = blobs()
+    for name in ("a.tif", "bad.tif"):
+        write(tmp_path / "i" / name, image), write(tmp_path / "l" / name, truth)
+    if cause == "cannot be read":
+        (tmp_path / "i/bad.tif").write_bytes((tmp_path / "i/bad.tif").read_bytes()[:9000])
+    elif cause == "NaN":
+        write(tmp_path / "i/bad.tif", np.where(truth, image, np.nan))
+    else:
+        write(tmp_path / "l/bad.tif", truth[1:] if "shapes" in cause else truth / 2)
+    status, _, notes = livetrain("train", tmp_path / "i", tmp_path / "l", "--run", tmp_path / "run")
+    assert (status, cause in notes, "bad.tif" in notes) == (2, True, True), notes
+    assert not (tmp_path / "run").exists()

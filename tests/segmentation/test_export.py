@@ -1,0 +1,72 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from helpers import blobs, python, trained
+
+import livetrain as lt
+from livetrain._imaging.stack import Stack
+from livetrain.segmentation import Example, predict
+from livetrain.segmentation._design import Design
+from livetrain.segmentation._export import export
+from livetrain.segmentation._network import Segmenter
+from livetrain.segmentation._predicting import _maps_around
+
+
+@pytest.fixture(scope="module")
+def classes():
+    image, truth = blobs()
+    return trained([Example.of(np.stack([image, -900 * image]), truth * 7)], 1)
+
+
+def onnx_session(model, folder):
+    export(model, "onnx", folder / "model.onnx", "a run")
+    return onnxruntime.InferenceSession(folder / "model.onnx")
+
+
+def test_onnx_gives_the_same_classes_from_raw_pixels_of_any_size(classes, tmp_path):
+    session = onnx_session(classes, tmp_path)
+    names = json.loads(session.get_modelmeta().custom_metadata_map["channels"])
+    assert names == ["label_0", "label_7", "label_14"]
+    for shape in [(96, 80), (37, 201), (3, 2)]:
+        image = blobs(1, shape)[0] * 50 + 1000
+        image = np.stack([image, -image if shape[0] > 40 else (image == image.max())], dtype="f4")
+        (maps,) = session.run(None, {"image": image[None]})
+        assert (maps[0].argmax(axis=0) * 7 == predict(classes, image)).mean() > 0.999
+    assert b"_network.py" not in (tmp_path / "model.onnx").read_bytes()
+
+
+def test_onnx_matches_torch_for_binned_objects_in_3d(tmp_path):
+    design = Design(channels=1, ndim=3, kind="instance", anisotropy=3, binning=2)
+    model = Segmenter(design, [], torch.Generator()).eval()
+    torch.nn.init.normal_(model.average.head)
+    image = np.random.default_rng(0).normal(size=(5, 37, 50)).astype(np.float32)
+    (maps,) = onnx_session(model, tmp_path).run(None, {"image": image[None, None]})
+    _, expected = _maps_around(model, Stack.of(image, 3), np.s_[0:5, 0:37, 0:50], hasty=False)
+    expected[0].sigmoid_()
+    np.testing.assert_allclose(maps[0], expected, atol=1e-4 * expected.abs().max().item())
+
+
+def test_the_package_passes_the_test_of_bioimageio_core_and_predicts_the_same(classes, tmp_path):
+    export(classes, "bioimageio", tmp_path / "model.zip", "[é] my/run")
+    image = blobs(1, (160, 120))[0]
+    np.save(tmp_path / "image.npy", image := np.stack([image, -image]))
+    program = """if True:
+        import numpy as np
+        from bioimageio.core import predict, test_model
+        summary = test_model("model.zip")
+        assert summary.status == "passed", summary.format()
+        sample = predict(model="model.zip", inputs={"image": np.load("image.npy")[None]})
+        np.save("maps.npy", sample.members["maps"].data)
+    """
+    python("-c", program, cwd=tmp_path)
+    found = np.load(tmp_path / "maps.npy")[0].argmax(axis=0) * 7
+    assert (found == predict(classes, image))[40:-40, 40:-40].mean() > 0.999  # it pads the edge
+
+
+def test_an_export_overwrites_no_other_kind_of_file(classes, tmp_path):
+    (tmp_path / "cells.tif").write_text("precious")
+    with pytest.raises(lt.BadInput, match="Choose another name"):
+        export(classes, "onnx", tmp_path / "cells.tif", "")

@@ -1,0 +1,95 @@
+"""Instance segmentation, in planes and volumes."""
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+from helpers import cells, trained
+from scipy import ndimage
+from skimage import draw, segmentation
+
+from livetrain.segmentation import Example, _predicting, predict
+from livetrain.segmentation._objects import renumbered
+from livetrain.segmentation._scores import class_ious, object_scores, overlaps
+
+
+def ap(predicted, truth):
+    return object_scores(overlaps(predicted, truth))[0][0.5]
+
+
+@pytest.fixture(scope="module")
+def from_masks():
+    return trained([Example.of(*cells(seed)) for seed in range(3)], 4, kind="instance")
+
+
+def test_touching_cells_come_apart(from_masks):
+    image, truth = cells(9)
+    assert ap(ndimage.label(truth > 0)[0], truth) < 0.6  # a perfect threshold
+    assert ap(predict(from_masks, image), truth) > 0.85
+
+
+def test_strokes_on_background_inside_and_borders_suffice():
+    image, truth = cells(0, (160, 160))
+    strokes = np.where(segmentation.find_boundaries(truth, mode="inner"), 3, 1 + (truth > 0))
+    strokes[np.arange(160) % 6 > 0] = 0
+    model = trained([Example.of(image, strokes)], 6, kind="instance", sparse=True)
+    image, truth = cells(9)
+    assert ap(predict(model, image), truth) > 0.75
+
+
+def test_objects_keep_one_number_across_tiles(from_masks, monkeypatch):
+    image, _ = cells(5, (200, 170))
+    whole = predict(from_masks, image)
+    monkeypatch.setitem(_predicting.TILE, 2, (40, 56))
+    monkeypatch.setattr("livetrain._imaging.components.IN_MEMORY_PIXELS", 0)
+    tiled = predict(from_masks, image)
+    assert tiled.max() == whole.max() == len(np.unique(tiled)) - 1 > 30
+    assert (renumbered(tiled, whole) == whole).mean() > 0.9995
+
+
+def test_large_objects_are_learnt_at_a_smaller_scale():
+    def enlarged(seed):
+        image, truth = (part.repeat(6, axis=0).repeat(6, axis=1)[:-3, :-1] for part in cells(seed))
+        return image, truth
+
+    model = trained([Example.of(*enlarged(seed)) for seed in range(3)], 4, kind="instance")
+    image, truth = enlarged(9)
+    assert model.design.binning > 1
+    assert ap(predict(model, image), truth) > 0.75
+
+
+def test_fibres_stay_whole():
+    truth = np.zeros((128, 128), np.uint8)
+    for number, radius in enumerate(range(15, 120, 14), 1):
+        truth[draw.circle_perimeter(0, 0, radius, "andres", truth.shape)] = number
+    truth = segmentation.expand_labels(truth, 3)
+    image = (truth > 0) + np.random.default_rng(0).normal(0, 0.2, truth.shape)
+    model = trained([Example.of(image, truth)], 3, kind="instance")
+    assert ap(predict(model, image), truth) > 0.85
+
+
+def test_objects_in_an_anisotropic_volume():
+    def volume(seed):
+        return (part[::3] for part in cells(seed, (48, 56, 56)))
+
+    examples = [Example.of(*volume(seed), anisotropy=3) for seed in range(2)]
+    model = trained(examples, 12, kind="instance")
+    assert model.learner.strides[0] == (1, 2, 2)
+    image, truth = volume(9)
+    assert ap(predict(model, image), truth) > ap(ndimage.label(truth > 0)[0], truth) + 0.2
+
+
+def test_real_nuclei_beat_a_threshold(real_data):
+    folder = real_data / "nuclei/train"
+    names = sorted(path.name for path in (folder / "images").iterdir())
+    pairs = [[iio.imread(folder / kind / name) for kind in ("images", "masks")] for name in names]
+    model = trained([Example.of(*pair) for pair in pairs[::2]], 6, kind="instance")
+    assert np.mean([ap(predict(model, image), masks) for image, masks in pairs[1::2]]) > 0.73
+
+
+def test_scores_by_hand():
+    truth = np.array([[1, 1, 1, 1, 0, 7, 7, 0, 9, 9]])
+    predicted = np.array([[5, 5, 5, 0, 0, 2, 2, 0, 0, 0]])
+    aps, f1s = object_scores(overlaps(predicted, truth))
+    assert (aps[0.75], aps[0.8], f1s[0.5]) == (2 / 3, 1 / 4, 4 / 5)
+    assert object_scores(overlaps(truth * 0, truth * 0))[0][0.5] == 1
+    assert class_ious(overlaps(predicted > 0, truth > 0)) == {0: 2 / 5, 1: 5 / 8}
