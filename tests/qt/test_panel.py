@@ -8,7 +8,7 @@ import torch
 from helpers import ROOT, Gate, button, gated, make_task, press, run, script, text_of
 from qtpy.QtCore import QCoreApplication, QEvent
 from qtpy.QtGui import QColor, QPalette
-from qtpy.QtWidgets import QApplication, QPlainTextEdit, QProgressBar, QTreeWidget
+from qtpy.QtWidgets import QApplication, QPlainTextEdit, QProgressBar, QSlider, QTreeWidget
 
 import livetrain as lt
 from livetrain.qt import TrainingPanel
@@ -31,6 +31,7 @@ def plot_of(panel):
 
 
 def curves(panel):
+    panel.findChild(QSlider).setValue(0)
     return {item.name(): tuple(item.yData) for item in plot_of(panel).listDataItems()}
 
 

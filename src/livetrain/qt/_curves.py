@@ -1,100 +1,196 @@
 """The live curves."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from html import escape
 
 import numpy as np
 import pyqtgraph as pg
-from qtpy.QtCore import QEvent, QSize, Qt
+from qtpy.QtCore import QEvent, QObject, QPointF, QSize, Qt, Signal
 from qtpy.QtGui import QColor, QPalette
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QCheckBox,
+    QHBoxLayout,
+    QLabel,
+    QPushButton,
+    QSlider,
+    QVBoxLayout,
+    QWidget,
+)
 
-from livetrain._control import Finding, History, Series
-from livetrain.qt._findings import COLOURS
+from livetrain._control import Finding, History
+from livetrain.qt._marks import Marks
+from livetrain.qt._points import Line, Points
 
 # Okabe and Ito's colours: apart for colour-blind eyes, and legible on light and dark.
 _PENS = ("#56B4E9", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#0072B2", "#B8A800")
-_POINTS_PER_READ = 50_000  # catching up with a long run must not hold the GUI thread
+_POINTS_PER_READ = 200_000  # catching up with a long run must not hold the GUI thread
+_NEAR_PIXELS = 4
 
 
+@dataclass
 class _Curve:
-    """A plotted series, in arrays that grow by doubling."""
-
-    def __init__(self, item: pg.PlotDataItem) -> None:
-        self.item = item
-        self.length = 0
-        self._points = np.empty((2, 1024))
-
-    def extend(self, series: Series) -> None:
-        end = self.length + len(series)
-        if end > self._points.shape[1]:
-            self._points = np.pad(self._points, ((0, 0), (0, end)))
-        self._points[:, self.length : end] = series.steps, series.values
-        self.length = end
-        steps, values = self._points[:, :end]
-        self.item.setData(steps, values, connect="finite", symbol="o" if end == 1 else None)
+    line: pg.PlotDataItem
+    spread: pg.PlotCurveItem
+    points: Points = field(default_factory=Points)
 
 
 class Curves(QWidget):
-    """Plots a history against the step, with a mark for each finding."""
+    """Plots a history against the step, with its marks, its controls and a read-out.
+
+    Attributes
+    ----------
+    stepClicked : Signal(float)
+    """
+
+    stepClicked = Signal(float)
 
     def __init__(self, parent: QWidget | None = None) -> None:
         super().__init__(parent)
-        self._view = pg.PlotWidget(background=None, enableMenu=False)
-        self._view.setStyleSheet("background: transparent; border: none")
-        self._plot = self._view.getPlotItem()
-        self._plot.layout.setContentsMargins(1, 8, 8, 1)  # room for the outermost tick labels
-        self._plot.setDownsampling(auto=True, mode="peak")
-        self._plot.getAxis("left").enableAutoSIPrefix(False)
-        self._plot.getAxis("bottom").enableAutoSIPrefix(False)
-        self._legend = self._plot.addLegend(offset=(-4, 4))
+        self.view = pg.PlotWidget(background=None, enableMenu=False)
+        self.view.setStyleSheet("background: transparent; border: none")
+        self.view.setMinimumHeight(120)
+        self.view.setToolTip("By the step. Click to look at a kept epoch; scroll to zoom.")
+        self.view.viewport().installEventFilter(self)
+        self._plot = plot = self.view.getPlotItem()
+        plot.layout.setContentsMargins(1, 8, 8, 1)  # room for the outermost tick labels
+        plot.setMouseEnabled(y=False)
+        for side in ("left", "bottom"):
+            plot.getAxis(side).enableAutoSIPrefix(False)
+        self._legend = plot.addLegend(offset=(-4, 10), verSpacing=-6)
+        self.marks = Marks(plot)
         self._curves: dict[str, _Curve] = {}
-        self._marks: list[pg.InfiniteLine] = []
         self._generation = 0
+        self._is_pointed_at = False
 
+        self._readout = QLabel()
+        self._readout.setTextFormat(Qt.TextFormat.RichText)
+        self._readout.setMinimumWidth(1)
+        self._smoothing = QSlider(Qt.Orientation.Horizontal)
+        self._smoothing.setRange(0, 100)
+        self._smoothing.setValue(60)
+        self._smoothing.setToolTip("How much the curves are averaged; their extremes stay behind")
+        self._log = QCheckBox("Log")
+        self._log.setToolTip("A logarithmic scale, which leaves out values of 0 and less")
+        self.save = QPushButton("Save…")
+        self.save.setToolTip("Save the curves as a CSV table or as a picture")
+        controls = QHBoxLayout()
+        for widget in (QLabel("Smooth"), self._smoothing, self._log, self.save):
+            controls.addWidget(widget)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self._view)
-        self.setMinimumHeight(150)
+        layout.setSpacing(2)
+        layout.addWidget(self.view, stretch=1)
+        layout.addWidget(self._readout)
+        layout.addLayout(controls)
+
+        self._smoothing.valueChanged.connect(self._draw)
+        self._log.toggled.connect(self._set_log)
+        plot.vb.sigRangeChangedManually.connect(self._draw)
+        plot.autoBtn.clicked.connect(self._draw)
+        plot.scene().sigMouseMoved.connect(self._read_out)
+        plot.scene().sigMouseClicked.connect(self._click)
         self._follow_palette()
 
     def clear(self) -> None:
         """Remove all curves and marks."""
-        self._plot.clear()
-        self._curves.clear()
-        self._marks.clear()
+        self._remove_curves()
+        self.marks.show((), {}, ())
+        self._readout.clear()
         self._plot.enableAutoRange()
 
-    def read(self, history: History) -> None:
-        """Add the points that are new in the history."""
-        if history.generation != self._generation:
-            self._generation = history.generation
-            self.clear()
+    def read(self, history: History, kept: Mapping[int, int], findings: Sequence[Finding]) -> bool:
+        """Add the points that are new in the history; return whether more are waiting."""
+        if not self._is_start_of(history):
+            self._remove_curves()
+        self._generation, most = history.generation, 0
         for name in history:
-            if name not in self._curves:
-                colour = _PENS[len(self._curves) % len(_PENS)]
-                item = self._plot.plot(name=escape(name), pen=colour, symbolBrush=colour)
-                self._curves[name] = _Curve(item)
-            curve = self._curves[name]
-            if new := history.tail(name, curve.length, curve.length + _POINTS_PER_READ):
-                curve.extend(new)
-
-    def mark(self, findings: Sequence[Finding]) -> None:
-        """Mark the findings that have no mark yet."""
-        for finding in findings[len(self._marks) :]:
-            pen = pg.mkPen(COLOURS[finding.severity], style=Qt.PenStyle.DashLine)
-            mark = pg.InfiniteLine(finding.step, pen=pen)
-            mark.setToolTip(finding.code)
-            self._plot.addItem(mark)
-            self._marks.append(mark)
+            points = (self._curves.get(name) or self._add_curve(name)).points
+            steps, values = history._arrays(name, len(points), len(points) + _POINTS_PER_READ)
+            points.extend(steps, values)
+            most = max(most, len(steps))
+        if most:
+            self._draw()
+        self.marks.show(history._marks, kept, findings)
+        if not self._is_pointed_at:
+            self._readout.setText(self.marks.key)
+        return most == _POINTS_PER_READ
 
     def sizeHint(self) -> QSize:
-        return QSize(300, 220)  # pyqtgraph's own would make a dock 600 pixels wide
+        return QSize(300, 240)  # pyqtgraph's own would make a dock 600 pixels wide
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
         if event.type() in (QEvent.Type.PaletteChange, QEvent.Type.StyleChange):
             self._follow_palette()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Leave:
+            self._is_pointed_at = False
+            self._readout.setText(self.marks.key)
+        return False
+
+    def _is_start_of(self, history: History) -> bool:
+        """Whether the points so far are still in a history, which may be a later read of a run."""
+        for name, curve in self._curves.items():
+            step, value = curve.points.near(math.inf) if curve.points else (0, 0.0)
+            last = history.tail(name, len(curve.points) - 1, len(curve.points))
+            if last.steps != (step,) or not np.array_equal(last.values, [value], equal_nan=True):
+                return False
+        return history.generation == self._generation
+
+    def _add_curve(self, name: str) -> _Curve:
+        colour = _PENS[len(self._curves) % len(_PENS)]
+        line = self._plot.plot(name=escape(name), pen=colour, symbolBrush=colour, antialias=True)
+        spread = pg.PlotCurveItem(pen=colour + "40")
+        self._plot.vb.addItem(spread, ignoreBounds=True)
+        return self._curves.setdefault(name, _Curve(line, spread))
+
+    def _remove_curves(self) -> None:
+        for curve in self._curves.values():
+            self._plot.removeItem(curve.line)
+            self._plot.vb.removeItem(curve.spread)
+        self._curves.clear()
+
+    def _draw(self) -> None:
+        box = self._plot.vb
+        first, last = (-math.inf, math.inf) if box.autoRangeEnabled()[0] else box.viewRange()[0]
+        for curve in self._curves.values():
+            line, spread = curve.points.drawing(first, last, self._smoothing.value() / 100)
+            symbol = "o" if len(line[0]) == 1 else None
+            curve.line.setData(*self._scaled(line), connect="finite", symbol=symbol)
+            curve.spread.setData(*self._scaled(spread or (np.empty(0),) * 2), connect="finite")
+
+    def _scaled(self, line: Line) -> Line:
+        steps, values = line
+        is_log = self._log.isChecked()
+        return steps, np.log10(np.where(values > 0, values, np.nan)) if is_log else values
+
+    def _set_log(self, is_log: bool) -> None:
+        self._plot.getAxis("left").setLogMode(is_log)
+        self._draw()
+
+    def _read_out(self, position: QPointF) -> None:
+        box = self._plot.vb
+        drawn = {name: curve.points for name, curve in self._curves.items() if curve.points}
+        self._is_pointed_at = bool(drawn) and box.sceneBoundingRect().contains(position)
+        if self._is_pointed_at:
+            at = box.mapSceneToView(position).x()
+            near = {name: points.near(at) for name, points in drawn.items()}
+            step = min((step for step, _ in near.values()), key=lambda step: abs(step - at))
+            marked = self.marks.around(at, _NEAR_PIXELS * box.viewPixelSize()[0])
+            values = (f"{name} {value:.3g}" for name, (_, value) in near.items())
+            self._readout.setText(escape(" · ".join([f"step {step}", *marked, *values])))
+
+    def _click(self, event: "pg.GraphicsScene.mouseEvents.MouseClickEvent") -> None:
+        box, is_left = self._plot.vb, event.button() == Qt.MouseButton.LeftButton
+        if (
+            is_left
+            and not event.isAccepted()
+            and box.sceneBoundingRect().contains(event.scenePos())
+        ):
+            self.stepClicked.emit(box.mapSceneToView(event.scenePos()).x())
 
     def _follow_palette(self) -> None:
         text = self.palette().color(QPalette.ColorRole.WindowText)
@@ -103,7 +199,6 @@ class Curves(QWidget):
         for side in ("left", "bottom"):
             self._plot.getAxis(side).setPen(faint)
             self._plot.getAxis(side).setTextPen(text)
-        self._plot.setLabel("bottom", "step", color=text.name())
         self._legend.setLabelTextColor(text)
         for _, label in self._legend.items:
             label.setText(label.text)

@@ -33,6 +33,7 @@ class FindingsView(QWidget):
         self._rows.setHeaderLabels(["Severity", "Finding", "Count"])
         self._rows.setRootIsDecorated(False)
         self._rows.setMaximumHeight(110)
+        self._rows.setSizeAdjustPolicy(QTreeWidget.SizeAdjustPolicy.AdjustToContents)
         self._rows.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         header = self._rows.header()
         header.setStretchLastSection(False)
@@ -40,8 +41,10 @@ class FindingsView(QWidget):
         header.setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
         self._report = QPlainTextEdit()
         self._report.setReadOnly(True)
+        self._report.setMinimumHeight(120)
         self._report.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
         self._copy = QPushButton("Copy report")
+        self._copy.setToolTip("Put this report on the clipboard, to send to whoever can help")
 
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -61,6 +64,8 @@ class FindingsView(QWidget):
         """Show these findings, of which those shown so far are the first."""
         if findings == self._findings:
             return
+        if len(findings) < len(self._findings):  # a run folder's note of damage may pass
+            self.clear()
         self._findings = findings
         for index, finding in enumerate(findings):
             row = self._rows.topLevelItem(index) or self._add_row(finding)

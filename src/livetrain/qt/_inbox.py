@@ -1,11 +1,12 @@
 """The crossing from a worker's dispatcher thread to the GUI thread."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from livetrain._control import EpochResult, Events, Finding, Signal, Status
 
-Event = Status | EpochResult | Finding
+Event = Status | EpochResult | Finding | Exception
 
 
 class Inbox:
@@ -26,8 +27,18 @@ class Inbox:
         for signal in _signals(events):
             signal.connect(self._queue.append)
 
+    def close(self) -> None:
+        self.listen_to(None)
+
     def put(self, event: Event) -> None:
         self._queue.append(event)
+
+    def put_failure_of(self, call: Callable[[], object]) -> None:
+        """Call something, on any thread, and collect what it raises."""
+        try:
+            call()
+        except Exception as error:
+            self.put(error)
 
     def take(self) -> list[Event]:
         return [self._queue.popleft() for _ in range(len(self._queue))]

@@ -1,0 +1,69 @@
+"""A curve's points, thinned to what a screen can show."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Line = tuple[NDArray[np.float64], NDArray[np.float64]]
+
+_BUCKETS = 300
+_WIDEST = 0.05  # of the points in view, to each side, at full smoothing
+
+
+class Drawing(NamedTuple):
+    """The line to draw, and the extremes behind it if it has been averaged."""
+
+    line: Line
+    spread: Line | None
+
+
+class Points:
+    """Steps and values, in arrays that grow by doubling."""
+
+    def __init__(self) -> None:
+        self._length = 0
+        self._points = np.empty((2, 1024))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def extend(self, steps: ArrayLike, values: ArrayLike) -> None:
+        start, end = self._length, self._length + np.size(steps)
+        if end > self._points.shape[1]:
+            self._points, old = np.empty((2, 2 * end)), self._points
+            self._points[:, :start] = old[:, :start]
+        self._points[0, start:end], self._points[1, start:end] = steps, values
+        self._length = end
+
+    def near(self, step: float) -> tuple[int, float]:
+        """Return the point that is nearest to a step."""
+        steps, values = self._points[:, : self._length]
+        after = int(np.searchsorted(steps, step))
+        beside = max(after - 1, 0), min(after, self._length - 1)
+        index = min(beside, key=lambda index: abs(steps[index] - step))
+        return int(steps[index]), float(values[index])
+
+    def drawing(self, first: float, last: float, smoothing: float) -> Drawing:
+        """Reduce the points between two steps to a few hundred. ``smoothing`` is from 0 to 1."""
+        steps, values = self._points[:, : self._length]
+        start, stop = np.searchsorted(steps, [first, last])
+        window = slice(max(0, start - 1), stop + 1)
+        steps, values = steps[window], values[window]
+        count = min(len(steps), _BUCKETS)
+        reach = int(smoothing**2 * _WIDEST * count)
+        if len(steps) <= 4 * _BUCKETS and not reach:
+            return Drawing((steps, values), None)
+        edges = np.linspace(0, len(steps), count + 1).astype(int)
+        starts, middles = edges[:-1], (steps[edges[:-1]] + steps[edges[1:] - 1]) / 2
+        extremes = [pick.reduceat(values, starts) for pick in (np.fmin, np.fmax)]
+        spread = middles.repeat(2), np.stack(extremes, axis=1).ravel()
+        if not smoothing:
+            return Drawing(spread, None)
+        with np.errstate(invalid="ignore", over="ignore"):
+            sums, sizes = np.add.reduceat(values, starts), np.diff(edges)
+            is_finite, weights = np.isfinite(sums), np.bartlett(2 * reach + 3)[1:-1]
+            total, weight = (
+                np.convolve(np.where(is_finite, x, 0), weights, "same") for x in (sums, sizes)
+            )
+            return Drawing((middles, np.where(is_finite, total / weight, np.nan)), spread)
