@@ -11,6 +11,13 @@ contributions:
     - id: livetrain.sample
       title: Open glands with starter strokes
       python_name: livetrain.plugin._sample:sample_layers
+    - id: livetrain.get_reader
+      title: Open a livetrain run
+      python_name: livetrain.plugin._reader:get_reader
+  readers:
+    - command: livetrain.get_reader
+      accepts_directories: true
+      filename_patterns: ["*run.json"]
   widgets:
     - command: livetrain.live_training
       display_name: Live training

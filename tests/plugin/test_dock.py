@@ -2,7 +2,6 @@ import imageio.v3 as iio
 import numpy as np
 import pytest
 from helpers import Gate, add_blobs, blobs, button, dock_state, press, script, text_of
-from qtpy.QtWidgets import QCheckBox, QComboBox, QSpinBox
 
 from livetrain.plugin import _launches
 from livetrain.plugin._sample import open_demo
@@ -42,7 +41,7 @@ def test_the_preview_lies_on_the_image_and_keeps_out_of_the_way(
 ):
     widget = open_dock()
     truth = add_blobs(viewer, scale=(2, 0.5), translate=(10, -3))
-    widget.findChild(QSpinBox).setValue(3)
+    widget._form.settings.epochs.setValue(3)
     for _ in range(2):
         earlier = widget.worker
         press(qtbot, widget, "Train")
@@ -53,9 +52,9 @@ def test_the_preview_lies_on_the_image_and_keeps_out_of_the_way(
     assert (list(preview.scale), list(preview.translate)) == ([2, 0.5], [10, -3])
     assert (preview.data == truth).mean() > 0.9
     assert viewer.layers.selection.active is strokes
-    assert [box.count() for box in widget.findChildren(QComboBox)] == [1, 1]
+    assert (widget._form.image.count(), widget._form.labels.count()) == (1, 1)
     image.name = "<b>renamed</b>"
-    assert widget.findChild(QComboBox).currentText() == "<b>renamed</b>"
+    assert widget._form.image.currentText() == "<b>renamed</b>"
 
 
 def test_a_stack_is_previewed_on_the_visible_slice(qtbot, viewer, open_dock, eventually):
@@ -64,8 +63,8 @@ def test_a_stack_is_previewed_on_the_visible_slice(qtbot, viewer, open_dock, eve
     viewer.add_image(images, name="stack", rgb=False)
     viewer.add_labels(masks)
     widget = open_dock()
-    widget.findChild(QCheckBox).setChecked(False)
-    widget.findChild(QSpinBox).setValue(3)
+    widget._form.settings.sparse.setCurrentText("Full masks")
+    widget._form.settings.epochs.setValue(3)
     press(qtbot, widget, "Train")
     eventually(lambda: "shows epoch 3." in text_of(widget))
     viewer.dims.set_current_step(0, 2)

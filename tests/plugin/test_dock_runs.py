@@ -5,13 +5,13 @@ import shutil
 import numpy as np
 import tifffile
 from helpers import add_blobs, blobs, button, dock_state, press, python, script, text_of
-from qtpy.QtWidgets import QSpinBox, QTreeWidget
+from qtpy.QtWidgets import QTreeWidget
 
 import livetrain as lt
 
 
 def saved_strokes(widget):
-    return tifffile.imread(widget.run_dir / "labels" / "plane.tif")
+    return tifffile.imread(widget.run_dir / "labels" / "pair0_at_0_0.tif")
 
 
 def train_and_stop(qtbot, widget, eventually):
@@ -73,7 +73,7 @@ def test_the_command_line_predicts_what_the_dock_shows(
 def test_continue_trains_the_same_network_further(qtbot, viewer, open_dock, eventually):
     add_blobs(viewer)
     widget = open_dock()
-    widget.findChild(QSpinBox).setValue(1)
+    widget._form.settings.epochs.setValue(1)
     press(qtbot, widget, "Train")
     eventually(lambda: dock_state(widget) == "finished")
     first, folder = widget.worker.history["loss"], widget.run_dir
@@ -103,9 +103,9 @@ def test_a_killed_dock_comes_back_with_strokes_curves_findings_and_model(
         _, widget = viewer.window.add_plugin_dock_widget("livetrain", "Live training")
         widget.train()
         until(lambda: widget.worker)
-        widget.worker.submit(lambda: widget.worker.task.model.learner.head.bias.data.add_(1))
+        widget.worker.submit(lambda: widget.worker.task.model.learner.bias.data.add_(1))
         strokes.data_setitem((np.array([2]), np.array([5]), np.array([6])), 9)
-        until((widget.run_dir / "labels/plane-2.tif").exists)
+        until((widget.run_dir / "labels/pair0_at_2_0_0.tif").exists)
         until(lambda: (run := lt.load_run(widget.run_dir)).epoch >= 2 and run.findings)
         os.kill(os.getpid(), 9)
         """,
@@ -118,12 +118,13 @@ def test_a_killed_dock_comes_back_with_strokes_curves_findings_and_model(
 
     image, _, strokes = viewer.layers
     np.testing.assert_array_equal(image.data[1], blobs(1)[0])
+    assert (viewer.layers["stack preview"].data[1] == blobs(1)[1] + 1).mean() > 0.8
     assert (strokes.data[2, 5, 6], list(strokes.scale)) == (9, [3, 2, 2])
     assert widget.worker.history["loss"] == saved.history["loss"]
     assert "weights-changed" in widget.findChild(QTreeWidget).topLevelItem(0).text(1)
-    assert widget.worker.snapshot().state_dict()["values"].tolist() == [1, 2, 3, 9]
     press(qtbot, widget, "Resume")
     eventually(lambda: lt.load_run(folder).epoch > saved.epoch)
+    assert widget.worker.snapshot().state_dict()["values"].tolist() == [1, 2, 3, 9]
 
 
 def test_reopening_uses_the_open_image_and_spares_the_open_strokes(

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from napari.layers import Image, Labels, Layer, Shapes
+from napari.layers import Image, Labels, Shapes
 from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
 
 from livetrain._control import BadInput, Preview, State
-from livetrain.plugin._form import text_label
+from livetrain._imaging.regions import Box, shape_of, start_of, whole
+from livetrain.plugin._controls import text_label
+from livetrain.plugin._layers import Source, finest
 from livetrain.plugin._outputs import as_batch, as_plane
-from livetrain.plugin._planes import Index, Planes
-from livetrain.plugin._preview import add_preview, visible_index
+from livetrain.plugin._overlays import Overlay
+from livetrain.plugin._view import middle_of, rectangle_box
 from livetrain.qt import TrainingPanel
 
 if TYPE_CHECKING:
@@ -82,69 +83,62 @@ def attach(
     return panel
 
 
-@dataclass(frozen=True)
-class _Crop:
-    index: Index
-    start: tuple[int, int]
-    shape: tuple[int, int]
-
-
-@dataclass
 class _Previews:
     """Keeps one request in flight, for the latest due snapshot and the present crop."""
 
-    viewer: Any
-    worker: "TrainingWorker"
-    image: Image
-    region: Shapes | None
-    every: int
-    prepare: Callable[[NDArray[Any]], Any]
-    as_labels: bool
-    _asked: object = None
-    _pending: tuple[Future[Preview], _Crop] | None = None
-    _layer: Layer | None = None
+    def __init__(
+        self,
+        viewer: Any,
+        worker: "TrainingWorker",
+        image: Image,
+        region: Shapes | None,
+        every: int,
+        prepare: Callable[[NDArray[Any]], Any],
+        as_labels: bool,
+    ) -> None:
+        self._viewer, self._worker, self._source = viewer, worker, Source([image])
+        self._region, self._every, self._prepare = region, every, prepare
+        self._as_labels = as_labels
+        self._overlay: Overlay | None = None
+        self._asked: object = None
+        self._pending: tuple[Future[Preview], Box] | None = None
 
     def poll(self) -> Preview | None:
-        if self.image not in self.viewer.layers or (self._pending and not self._pending[0].done()):
+        image, worker = self._source.layer, self._worker
+        if image not in self._viewer.layers or (self._pending and not self._pending[0].done()):
             return None
         done, self._pending = self._pending, None
         if done:
-            preview = done[0].result()
-            self._show(as_plane(preview.output, done[1].shape, labels=self.as_labels), done[1])
+            preview, box = done[0].result(), done[1]
+            self._show(as_plane(preview.output, shape_of(box)[-2:], labels=self._as_labels), box)
             return preview
-        snapshot, crop = self.worker.snapshot(), self._crop()
-        is_moving = self.worker.status.state in (State.RUNNING, State.PAUSING)
-        wanted = (snapshot.epoch // self.every, None if is_moving else snapshot.id), crop
+        snapshot, box = worker.snapshot(), self._box()
+        is_moving = worker.status.state in (State.RUNNING, State.PAUSING)
+        wanted = (snapshot.epoch // self._every, None if is_moving else snapshot.id), box
         if wanted != self._asked:
             self._asked = wanted
-            window = (slice(a, a + n) for a, n in zip(crop.start, crop.shape, strict=True))
-            pixels = np.array(Planes.of(self.image).data[(*crop.index, *window)])
-            if not pixels.size:
-                raise BadInput("The region lies outside the image. Drag it back.")
-            self._pending = self.worker.preview(self.prepare(pixels), snapshot=snapshot), crop
+            pixels = np.array(finest(image)[(*start_of(box)[:-2], *box[-2:])])
+            self._pending = worker.preview(self._prepare(pixels), snapshot=snapshot), box
         return None
 
-    def _crop(self) -> _Crop:
-        size = np.array(Planes.of(self.image).shape[-2:])
-        low, high = np.zeros(2), size
-        if self.region is not None and len(self.region.data):
-            world = (self.region.data_to_world(corner) for corner in self.region.data[-1])
-            lead = tuple(self.viewer.dims.point[:-2])
-            corners = np.array([self.image.world_to_data((*lead, *w[-2:]))[-2:] for w in world])
-            low, high = (np.clip(c.round(), 0, size) for c in (corners.min(0), corners.max(0)))
-        (top, left), (height, width) = np.array([low, high - low], int).tolist()
-        return _Crop(visible_index(self.viewer, self.image), (top, left), (height, width))
+    def _box(self) -> Box:
+        """Return the region in one plane along the last two axes, whichever are on show."""
+        box = rectangle_box(self._viewer, self._source, self._region)
+        has_region = self._region is not None and len(self._region.data)
+        plane = box[-2:] if has_region else whole(self._source.shape[-2:])
+        return *middle_of(box[:-2], (1,) * len(box[:-2])), *plane
 
-    def _show(self, plane: NDArray[Any], crop: _Crop) -> None:
-        image, layer = self.image, self._layer
-        data = plane.reshape(*(1 for _ in crop.index), *plane.shape)
-        translate = image.translate + image.rotate @ (image.scale * (*crop.index, *crop.start))
-        if layer is not None and layer in self.viewer.layers:
-            layer.data, layer.translate = data, translate
-            if not self.as_labels:
-                layer.reset_contrast_limits()
-        elif self.as_labels:
-            self._layer = add_preview(self.viewer, image, Labels, data, translate=translate)
-        else:
-            options = {"translate": translate, "rgb": plane.ndim == 3}
-            self._layer = add_preview(self.viewer, image, Image, data, **options)
+    def _show(self, plane: NDArray[Any], box: Box) -> None:
+        if self._overlay is None:
+            kind, looks = (
+                (Labels, {"opacity": 0.45})
+                if self._as_labels
+                else (Image, {"rgb": plane.ndim == 3})
+            )
+            self._overlay = Overlay(
+                self._viewer, self._source, f"preview {id(self)}", kind, **looks
+            )
+            self._overlay.name = "preview"
+        layer = self._overlay.show(box, plane.reshape(*shape_of(box), *plane.shape[2:]), keep=False)
+        if not self._as_labels:
+            layer.reset_contrast_limits()

@@ -1,11 +1,11 @@
 """Building the dock's worker: for a new run, a finished one, or one from the disk.
 
-These functions block, and import torch only once the input has proved usable.
+These functions block, and import torch.
 """
 
 import re
-import threading
-from collections.abc import Mapping
+import shutil
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -16,27 +16,38 @@ from typing import TYPE_CHECKING, Any
 import platformdirs
 
 from livetrain._control import BadInput, State
-from livetrain._imaging import Example, classes_of, pair, read_example
-from livetrain.plugin._planes import Planes
-from livetrain.plugin._reopening import Reopened
+from livetrain._imaging.examples import Example
+from livetrain.plugin._layers import Held
+from livetrain.plugin._models import use_threads_here
+from livetrain.plugin._reopening import FileImage, SavedPair
+from livetrain.plugin._settings import Settings
 from livetrain.plugin._strokes import IMAGES, LABELS, Strokes
 
 if TYPE_CHECKING:
     from livetrain import Run, TrainingWorker
     from livetrain.segmentation._saved import Recipe
 
-Pair = tuple[Planes, Planes]
-News = Exception | Reopened | str
+Layers = Sequence[SavedPair | FileImage]
 
 
 @dataclass
 class Launch:
-    """A worker that is ready to start. ``strokes`` is None if its labels are not the dock's."""
+    """A worker that is ready to start.
+
+    Attributes
+    ----------
+    strokes : Strokes or None
+        None if it trains on files.
+    layers : sequence
+        What the viewer should show for it, where the run did not come from the viewer.
+    """
 
     worker: "TrainingWorker"
+    recipe: "Recipe"
     folder: Path | None
     strokes: Strokes | None
-    news: list[News] = field(default_factory=list)
+    layers: Layers = ()
+    news: list[Exception | str] = field(default_factory=list)
 
     @property
     def is_live(self) -> bool:
@@ -49,96 +60,129 @@ def runs_folder() -> Path:
 
 
 def new_run(
-    layers: Pair, description: Mapping[str, Any], sparse: bool, epochs: int | None
+    settings: Settings, layers: Sequence[Held], described: list[Mapping[str, Any]]
 ) -> Launch:
-    strokes, news = Strokes(), list[News]()
-    strokes.read(*layers)
-    classes_of(strokes.examples, sparse=sparse)
+    """Make a run on layers, or on the folders that the settings name."""
+    from livetrain.segmentation._data import read_data, with_validation
+    from livetrain.segmentation._design import classes_of
+
+    recipe, strokes, news = _recipe(settings), None, list[Exception | str]()
+    if settings.folders:
+        data = with_validation(read_data(recipe))
+        recipe, examples, name = (
+            data.recipe,
+            (data.training, data.validation),
+            Path(recipe.images).name,
+        )
+        news += data.notes
+    else:
+        strokes = Strokes(settings.ndim)
+        strokes.read(layers)
+        examples, name = (strokes.examples, []), described[0]["images"][0]
+    classes_of(examples[0], recipe.kind, recipe.sparse)
     folder: Path | None
     try:
-        folder = _new_folder(layers[0].name)
-        strokes.save(folder)
+        folder = _new_folder(name)
+        if strokes:
+            strokes.save(folder)
     except OSError as error:
         folder = None
         news.append(BadInput(f"This run is not being saved: {error}."))
+    more = {"settings": {"dock": described} if strokes else {}, "device": settings.device}
+    try:
+        worker = _open(recipe, examples, folder, settings.epochs, **more)
+    except BadInput:
+        if folder:
+            shutil.rmtree(folder)  # it holds only copies of what is still in the viewer
+        raise
+    if settings.rate:
+        worker.set_learning_rate(settings.rate)
+    shown = [] if strokes else [FileImage.of(examples[0][0].image)]
+    return Launch(worker, recipe, folder, strokes, shown, news)
 
+
+def continued_run(last: Launch, epochs: int | None, device: str | None) -> Launch:
+    """Train a finished run for ``epochs`` more."""
+    from livetrain import load_run
+
+    assert last.folder
+    run = load_run(last.folder)
+    examples = _examples(run, last.recipe, last.strokes)
+    total = epochs and run.epoch + epochs
+    worker = _open(last.recipe, examples, run.path, total, resumed=run, device=device)
+    return Launch(worker, last.recipe, run.path, last.strokes)
+
+
+def reopened_run(run: "Run", device: str | None) -> Launch:
+    """Bring a run back, to park before its next step."""
     from livetrain.segmentation._saved import Recipe
 
-    recipe = Recipe(sparse=sparse, images=IMAGES, labels=LABELS)
-    worker = _open(recipe, strokes.examples, folder, epochs, settings={"dock": description})
-    return Launch(worker, folder, strokes, news)
-
-
-def continued_run(folder: Path, strokes: Strokes | None, epochs: int | None) -> Launch:
-    """Train a finished run for ``epochs`` more."""
-    run, recipe = _load(folder)
-    examples = strokes.examples if strokes else _read_examples(folder, recipe)
-    total = epochs and run.epoch + epochs
-    return Launch(_open(recipe, examples, folder, total, resumed=run), folder, strokes)
-
-
-def reopened_run(folder: Path) -> Launch:
-    """Bring a run back, to park before its next step."""
-    run, recipe = _load(folder)
-    description = run.settings.get("dock")
-    strokes = Strokes.load(folder) if description else None
-    examples = strokes.examples if strokes else _read_examples(folder, recipe)
-    reopened = Reopened(dict(strokes.planes) if strokes else {(): examples[0]}, description)
+    recipe = replace(Recipe.of(run), seconds=None)
+    strokes = saved_strokes(run, recipe)
+    examples = _examples(run, recipe, strokes)
     planned = run.settings["epochs"]
     epochs = planned if planned and planned > run.epoch else None
-    worker = _open(recipe, examples, folder, epochs, resumed=run)
+    layers = saved_pairs(run, strokes) if strokes else [FileImage.of(examples[0][0].image)]
+    worker = _open(recipe, examples, run.path, epochs, resumed=run, device=device)
     worker.request_pause()
-    return Launch(worker, folder, strokes, [reopened])
+    return Launch(worker, recipe, run.path, strokes, layers)
 
 
-def save_strokes(strokes: Strokes, folder: Path | None) -> None:
-    try:
-        if folder:
-            strokes.save(folder)
-    except OSError as error:
-        raise BadInput(
-            f"The strokes could not be saved: {error}. Free some space, or save the Labels layer "
-            "elsewhere with File > Save Selected Layers."
-        ) from error
+def saved_strokes(run: "Run", recipe: "Recipe") -> Strokes | None:
+    return Strokes.load(run.path, recipe.ndim or 2) if "dock" in run.settings else None
 
 
-def _load(folder: Path) -> tuple["Run", "Recipe"]:
-    from livetrain import load_run
+def saved_pairs(run: "Run", strokes: Strokes) -> Layers:
+    return [
+        SavedPair(described, {p: e for p, e in strokes.pieces.items() if p.pair == number})
+        for number, described in enumerate(run.settings["dock"])
+    ]
+
+
+def _recipe(settings: Settings) -> "Recipe":
     from livetrain.segmentation._saved import Recipe
 
-    run = load_run(folder)
-    return run, replace(Recipe.of(run), seconds=None)
+    images, labels = map(str, settings.folders or (IMAGES, LABELS))
+    return Recipe(
+        kind=settings.kind,
+        sparse=settings.sparse,
+        images=images,
+        labels=labels,
+        ndim=settings.ndim,
+        size=settings.size,
+        start_from=str(settings.start_from) if settings.start_from else None,
+    )
 
 
-def _read_examples(folder: Path, recipe: "Recipe") -> list[Example]:
-    pairs = pair(folder / recipe.images, folder / recipe.labels)
-    return [read_example(*files) for files in pairs.matched]
+def _examples(
+    run: "Run", recipe: "Recipe", strokes: Strokes | None
+) -> tuple[list[Example], list[Example]]:
+    from livetrain.segmentation._data import read_data
+
+    if strokes:
+        return strokes.examples, []
+    data = read_data(recipe, run.path)
+    return data.training, data.validation
 
 
 def _open(
-    recipe: "Recipe", examples: list[Example], folder: Path | None, epochs: int | None, **more: Any
+    recipe: "Recipe",
+    examples: tuple[list[Example], list[Example]],
+    folder: Path | None,
+    epochs: int | None,
+    **more: Any,
 ) -> "TrainingWorker":
     import torch
 
-    from livetrain.segmentation._training import MOST_THREADS, open_worker
+    from livetrain.segmentation._devices import MOST_THREADS
+    from livetrain.segmentation._training import open_worker
 
     # torch's threads spin while the window has their core, so one core is left to it.
     threads = min(max(1, torch.get_num_threads() - 1), MOST_THREADS)
     recipe = replace(recipe, threads=threads)
-    worker = open_worker(recipe, examples, folder, epochs=epochs, on_fault="pause", **more)
-    worker.submit(lambda: _use_threads_here(threads))
+    worker = open_worker(recipe, *examples, folder, epochs=epochs, on_fault="pause", **more)
+    worker.submit(lambda: use_threads_here(threads))
     return worker
-
-
-def _use_threads_here(threads: int) -> None:
-    import torch
-
-    default = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    # That also set the default for later threads, which belong to other plugins: set it back.
-    reset = threading.Thread(target=torch.set_num_threads, args=(default,))
-    reset.start()
-    reset.join()
 
 
 def _new_folder(name: str) -> Path:

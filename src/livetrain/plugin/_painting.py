@@ -1,46 +1,43 @@
 """Noticing that the user has painted."""
 
-import time
+from collections.abc import Sequence
 
-from napari.layers import Image, Labels
-
+from livetrain._control import BadInput
 from livetrain.plugin._launches import Launch
-from livetrain.plugin._planes import Planes
+from livetrain.plugin._layers import Pair
 from livetrain.plugin._session import Session
-
-_INTERVAL = 0.3
 
 
 class PaintWatcher:
-    """Hands a layer pair to the session soon after each change. GUI thread only.
+    """Hands layer pairs to the session after each change. GUI thread only.
 
     napari paints in place, and no one event covers painting, undo, redo and new data.
     So an event only marks the layers, and the session finds out what has changed.
     """
 
-    def __init__(self, session: Session, launch: Launch, image: Image, labels: Labels) -> None:
+    def __init__(self, session: Session, launch: Launch, pairs: Sequence[Pair]) -> None:
         self._session = session
         self._launch = launch
-        self._layers = image, labels
+        self._pairs = pairs
         self._is_marked = True  # there may be strokes from while the run was getting ready
-        self._last = 0.0
-        events = labels.events
-        self._emitters = events.paint, events.set_data, events.data, events.labels_update
+        self._emitters = [layer.events.data for pair in pairs for layer in pair.source.layers]
+        for events in (pair.labels.events for pair in pairs if pair.labels is not None):
+            self._emitters += events.paint, events.set_data, events.data, events.labels_update
         for emitter in self._emitters:
             emitter.connect(self._mark)
 
-    def poll(self) -> bool:
-        """Hand over any changes, at a modest rate; return whether there were some."""
-        is_due = time.monotonic() - self._last > _INTERVAL and not self._session.is_reading
-        return is_due and self.flush()
+    def poll(self) -> None:
+        """Hand over any changes, unless the session is still busy with the last."""
+        if self._session.wants_strokes:
+            self.flush()
 
-    def flush(self) -> bool:
-        was_marked, self._is_marked = self._is_marked, False
-        if was_marked:
-            self._last = time.monotonic()
-            image, labels = map(Planes.of, self._layers)
-            self._session.painted(self._launch, (image, labels))
-        return was_marked
+    def flush(self) -> None:
+        if self._is_marked:
+            self._is_marked = False
+            try:
+                self._session.painted(self._launch, [pair.now() for pair in self._pairs])
+            except BadInput as problem:
+                self._session.report(problem)
 
     def close(self) -> None:
         self.flush()

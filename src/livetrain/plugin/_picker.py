@@ -6,7 +6,8 @@ from napari.layers import Layer
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QWidget
 
-from livetrain.plugin._preview import is_preview
+from livetrain.plugin._controls import narrow
+from livetrain.plugin._overlays import is_overlay
 
 
 class LayerPicker(QComboBox):
@@ -19,8 +20,7 @@ class LayerPicker(QComboBox):
         self._viewer = viewer
         self._kind = kind
         self._layers: list[Layer] = []
-        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        self.setMinimumContentsLength(8)
+        narrow(self)
         self.currentIndexChanged.connect(self.changed)
         events = viewer.layers.events
         for event in (events.inserted, events.removed, events.moved, events.renamed):
@@ -40,7 +40,7 @@ class LayerPicker(QComboBox):
         self._layers = [
             layer
             for layer in self._viewer.layers
-            if isinstance(layer, self._kind) and not is_preview(layer)
+            if isinstance(layer, self._kind) and not is_overlay(layer)
         ]
         self.blockSignals(True)
         self.clear()

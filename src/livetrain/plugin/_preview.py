@@ -1,121 +1,171 @@
-"""The preview layer, and keeping it at the worker's latest snapshot."""
+"""Keeping a preview layer at the latest weights, and at what the user is looking at."""
 
-import weakref
+import math
+import time
 from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from napari.layers import Image, Labels, Layer
+from napari.layers import Image
+from napari.utils import Colormap
 from numpy.typing import NDArray
 
 from livetrain._control import Preview
-from livetrain.plugin._planes import Index, Planes
+from livetrain._imaging.regions import Box, box_at, holds, padded, shape_of, start_of, whole
+from livetrain.plugin._layers import Pair, Picture
+from livetrain.plugin._models import Model, use_threads_here
+from livetrain.plugin._overlays import Overlay, is_small, is_user_dragging
+from livetrain.plugin._view import middle_of
 
 if TYPE_CHECKING:
-    from livetrain import TrainingWorker
+    from livetrain.segmentation._network import Segmenter
+    from livetrain.segmentation._saved import Recipe
 
-_SOURCE = "livetrain_preview_of"
-_GEOMETRY = ("scale", "translate", "rotate", "shear", "affine", "units")
-
-
-def is_preview(layer: Layer) -> bool:
-    """Whether livetrain made this layer to show predictions."""
-    return _SOURCE in layer.metadata
+_FIRST = {2: (96, 1024, 1024), 3: (96, 384, 384)}  # the most that the user has to wait for
+_SLAB = 48
+_REST = 2.0  # times a preview's own length, before the next one for newer weights alone
 
 
-def geometry_of(layer: Layer) -> dict[str, Any]:
-    """Return the arguments that put a new layer exactly on top of this one."""
-    return {name: getattr(layer, name) for name in _GEOMETRY}
+@dataclass(frozen=True)
+class Wish:
+    """What to preview: ``first`` as soon as can be, and then ``all`` of this."""
+
+    first: Box
+    all: Box
+    with_doubt: bool = False
 
 
-def visible_index(viewer: Any, image: Image) -> Index:
-    """Return which plane of an image is on show."""
-    position = image.world_to_data(viewer.dims.point)
-    sizes = Planes.of(image).shape[:-2]
-    return tuple(min(max(0, round(at)), n - 1) for at, n in zip(position, sizes, strict=False))
+@dataclass(frozen=True)
+class _Request:
+    future: Future[Preview]
+    box: Box
+    picture: Picture
+    began: float
 
 
-def add_preview(viewer: Any, image: Image, kind: type[Layer], data: Any, **options: Any) -> Layer:
-    """Add a preview just above an image, and so under the strokes."""
-    layer = kind(
-        data,
-        name=f"{image.name} preview",
-        opacity=0.45 if kind is Labels else 1.0,
-        metadata={_SOURCE: weakref.ref(image)},
-        **geometry_of(image) | options,
-    )
-    layers = viewer.layers
-    selected = list(layers.selection)
-    layers.insert(layers.index(image) + 1, layer)
-    layers.selection = selected  # the user may be painting
-    return layer
+class Previews:
+    """Previews one image. GUI thread only.
 
+    One request is in flight at most, and the next is chosen only when that is done. So none
+    piles up, and none is made for a view that the user has already left.
 
-class PreviewFollower:
-    """Previews the image's visible plane whenever it or the snapshot has changed.
-
-    GUI thread only. One request is in flight at most, so previews never pile up.
+    Attributes
+    ----------
+    epoch : int or None
+        The epoch that the layer shows where the user is looking.
+    is_partial : bool
+        Whether only the middle of what was wished for is shown.
     """
 
-    def __init__(
-        self, viewer: Any, worker: "TrainingWorker", image: Image, labels: Labels | None
-    ) -> None:
+    def __init__(self, viewer: Any, pair: Pair, recipe: "Recipe", overlay: Overlay) -> None:
+        self.epoch: int | None = None
+        self.is_partial = False
+        self.overlay = overlay
         self._viewer = viewer
-        self._worker = worker
-        self._image = image
-        self._labels = labels
-        self._pending: Future[Preview] | None = None
-        self._asked: tuple[int, Index, int] | None = None
+        self._pair = pair
+        self._recipe = recipe
+        glow = Colormap([[1, 1, 0, 0], [1, 1, 0, 1]], name="uncertainty")
+        looks = {"colormap": glow, "contrast_limits": (0, 255)}
+        self._doubt = Overlay(viewer, pair.source, "uncertainty", Image, **looks)
+        self._request: _Request | None = None
+        self._basis: tuple[Model, Picture, bool] | None = None
+        self._current: list[Box] = []  # where the layer shows that basis
+        self._all: Box = ()
+        self._turn = self._turns_left = 0
+        self._owes_turn = False
+        self._rested_at = 0.0
 
-    def poll(self) -> Preview | None:
-        """Show a preview that has arrived, and ask for the next. Raises what ``predict`` did."""
-        if self._pending and not self._pending.done():
-            return None
-        done, self._pending = self._pending, None
-        if self._image not in self._viewer.layers:
-            return None
-        planes = Planes.of(self._image)
-        preview = None
-        if done and not done.cancelled() and self._asked and self._asked[2] == id(planes.data):
-            preview = done.result()
-            self._show(preview.output, planes.shape, self._asked[1])
-        self._request(planes)
-        return preview
+    def poll(self, model: Model, wish: Wish) -> None:
+        """Show a preview that has arrived, and ask for the next. Raises what predicting did."""
+        source, request = self._pair.source, self._request
+        if request and not request.future.done():
+            return
+        if request and self.overlay.layer is None and is_user_dragging():
+            return
+        self._request, picture = None, source.now()
+        if request and not request.future.cancelled() and request.picture is picture:
+            self._show(request)
+            return  # the next poll asks again: one redraw is enough for this turn of the GUI
+        if self._basis and self._basis[2] and not wish.with_doubt:
+            self._doubt.remove()
+        if box := self._next(model, picture, wish):
+            self._current = [*self._current[-7:], box] if is_small(source.shape) else [box]
+            layer = self.overlay.layer if self._recipe.kind == "instance" else None
+            fits = layer is not None and layer.data.shape == source.shape
+            before = layer.data[box].copy() if layer is not None and fits else None
+            work = partial(_predict, picture, self._recipe, box, before, wish.with_doubt)
+            self._request = _Request(model.run(work), box, picture, time.monotonic())
 
     def cancel(self) -> None:
-        if self._pending:
-            self._pending.cancel()
+        if self._request:
+            self._request.future.cancel()
 
-    def _request(self, planes: Planes) -> None:
-        snapshot, index = self._worker.snapshot(), visible_index(self._viewer, self._image)
-        wanted = snapshot.id, index, id(planes.data)
-        predict = self._worker.task.predict
-        if wanted != self._asked and snapshot.step and predict:
-            self._asked = wanted
-            self._pending = self._worker.preview(
-                index,  # the plane is read on the preview thread: it may be lazy, or large
-                snapshot=snapshot,
-                predict=lambda replica, index: predict(replica, planes.read(index)),
-            )
+    def _next(self, model: Model, picture: Picture, wish: Wish) -> Box | None:
+        shape, ndim = self._pair.source.shape, self._recipe.ndim or 2
+        first = middle_of(wish.first, _FIRST[ndim])
+        self.is_partial = first != wish.first and not is_small(shape)
+        part = np.minimum(padded((_SLAB, *shape[-2:])[-ndim:], len(shape), 1), shape_of(wish.all))
+        grid = -(-np.array(shape_of(wish.all)) // part)
+        turns = int(grid.prod()) if is_small(shape) and first != wish.all else 0
+        if turns == 1 and 2 * math.prod(shape_of(first)) > math.prod(shape_of(wish.all)):
+            first, turns = wish.all, 0
 
-    def _show(self, plane: NDArray[Any], shape: tuple[int, ...], index: Index) -> None:
-        layer = self._existing_layer()
-        if layer is None:
-            layer = add_preview(self._viewer, self._image, Labels, np.zeros(shape, plane.dtype))
-        elif layer.data.shape != shape or layer.data.dtype != plane.dtype:
-            layer.data = np.zeros(shape, plane.dtype)
-        for name in ("scale", "translate"):
-            if not np.array_equal(getattr(layer, name), getattr(self._image, name)):
-                setattr(layer, name, getattr(self._image, name))
-        if self._labels is not None and layer.colormap is not self._labels.colormap:
-            layer.colormap = self._labels.colormap
-        layer.data[index] = plane
-        layer.refresh()
+        is_seen = any(holds(box, first) for box in self._current)
+        basis = model, picture, wish.with_doubt
+        if basis != self._basis:
+            only_newer = is_seen and self._basis is not None and basis[1:] == self._basis[1:]
+            if only_newer and time.monotonic() < self._rested_at:
+                return None
+            self._basis, self._current, self._all = basis, [], ()
+            # Or else quick epochs would keep the rest of the image from ever having its turn.
+            is_seen = only_newer and self._owes_turn and turns > 0
+        if wish.all != self._all:
+            self._all, self._turns_left = wish.all, turns
+        if not is_seen:
+            self._owes_turn = True
+            return first
+        if not self._turns_left:
+            return None
+        self._turn, self._turns_left, self._owes_turn = self._turn + 1, self._turns_left - 1, False
+        start = part * np.unravel_index(self._turn % grid.prod(), grid)
+        size = np.minimum(part, shape_of(wish.all) - start)
+        return box_at(start + start_of(wish.all), size)
 
-    def _existing_layer(self) -> Labels | None:
-        previews = (
-            layer
-            for layer in self._viewer.layers
-            if isinstance(layer, Labels) and is_preview(layer)
-        )
-        return next((p for p in previews if p.metadata[_SOURCE]() is self._image), None)
+    def _show(self, request: _Request) -> None:
+        preview, keep = request.future.result(), is_small(self._pair.source.shape)
+        labels, doubt = preview.output
+        layer, strokes = self.overlay.show(request.box, labels, keep=keep), self._pair.labels
+        is_classes = self._recipe.kind == "semantic"
+        if is_classes and strokes is not None and layer.colormap is not strokes.colormap:
+            layer.colormap = strokes.colormap
+        if doubt is not None:
+            self._doubt.show(request.box, doubt, keep=keep)
+        if self._owes_turn or self.epoch is None or request.box == self._all:
+            self.epoch = preview.epoch
+        now = time.monotonic()
+        self._rested_at = now + _REST * (now - request.began)
+
+
+def _predict(
+    picture: Picture,
+    recipe: "Recipe",
+    box: Box,
+    before: NDArray[Any] | None,
+    with_doubt: bool,
+    model: "Segmenter",
+) -> tuple[NDArray[Any], NDArray[np.uint8] | None]:
+    from livetrain.segmentation._data import picked
+    from livetrain.segmentation._objects import renumbered
+    from livetrain.segmentation._predicting import fitted, segmented
+
+    use_threads_here(1)  # the other cores are training's and the window's
+    image = fitted(model, picked(picture.stack, recipe))
+    region = whole((1,) * (len(image.extent) - len(box))) + box
+    doubt = np.zeros(shape_of(region), np.uint8) if with_doubt else None
+    with segmented(model, image, region, doubt=doubt, hasty=True) as found:
+        labels = found[whole(found.shape)].reshape(shape_of(box))
+    if model.design.kind == "instance":
+        labels = renumbered(labels, before)
+    return labels, None if doubt is None else doubt.reshape(labels.shape)

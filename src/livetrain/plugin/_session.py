@@ -1,15 +1,28 @@
 """The dock's run: its worker, its folder and its strokes, managed away from the GUI thread."""
 
+import math
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from livetrain._control import Lane
+from livetrain._control import BadInput, Lane, RunInUse
 from livetrain.plugin import _launches as launches
-from livetrain.plugin._launches import Launch, News, Pair
+from livetrain.plugin._following import Followed, follow
+from livetrain.plugin._jobs import Job
+from livetrain.plugin._launches import Launch
+from livetrain.plugin._layers import Held
+from livetrain.plugin._models import Model, Snapped
+from livetrain.plugin._settings import Settings
+
+News = Exception | str
+"""An empty text withdraws the last problem."""
+
+_LONGEST_REST = 0.5  # strokes are to be saved within two seconds
 
 
 class Session:
@@ -17,62 +30,104 @@ class Session:
 
     Its methods never block: importing torch, reading layers and writing files all happen
     on a lane, in order. What the user should hear of comes back through `take_news`.
+
+    Attributes
+    ----------
+    past : Model or None
+        The earlier epoch that the user has chosen to look at.
     """
 
     def __init__(self) -> None:
-        self.current: Launch | None = None
+        self.current: Launch | Followed | None = None
+        self.past: Model | None = None
+        self.job: Job | None = None
         self._lane = Lane("livetrain-dock", drops_at_exit=False)  # it may hold the last strokes
         self._lock = threading.Lock()
         self._ticket: object | None = None  # of the launch that is wanted
         self._news: deque[News] = deque()
-        self._is_reading = False
+        self._rested_at = 0.0
+        self._are_strokes_due = False
+
+    @property
+    def launch(self) -> Launch | None:
+        current = self.current
+        return current if isinstance(current, Launch) else None
+
+    @property
+    def is_starting(self) -> bool:
+        return self._ticket is not None
 
     @property
     def is_busy(self) -> bool:
-        return self._ticket is not None or (self.current is not None and self.current.is_live)
+        return self.is_starting or (self.launch is not None and self.launch.is_live)
+
+    @property
+    def wants_strokes(self) -> bool:
+        """Whether it has had a rest since it last looked for strokes, which a pan also asks for."""
+        return time.monotonic() >= self._rested_at
+
+    def report(self, news: News) -> None:
+        self._news.append(news)
 
     def take_news(self) -> list[News]:
         return [self._news.popleft() for _ in range(len(self._news))]
 
     def train(
-        self, layers: Pair, description: Mapping[str, Any], *, sparse: bool, epochs: int | None
+        self, settings: Settings, layers: Sequence[Held], described: list[Mapping[str, Any]]
     ) -> None:
         """Start a new run in a new folder."""
-        self._launch(partial(launches.new_run, layers, description, sparse, epochs))
+        self._start(partial(launches.new_run, settings, layers, described))
 
-    def go_on(self, epochs: int | None) -> None:
-        """Train the finished run further."""
-        assert self.current
-        assert self.current.folder
-        self._launch(
-            partial(launches.continued_run, self.current.folder, self.current.strokes, epochs)
-        )
+    def go_on(self, epochs: int | None, device: str | None) -> None:
+        """Train the finished run further, or the followed one if it is free by now."""
+        if self.launch:
+            self._start(partial(launches.continued_run, self.launch, epochs, device))
+        elif self.current and self.current.folder:
+            self.reopen(self.current.folder, device)
 
-    def reopen(self, folder: Path) -> None:
-        """Bring a run back, paused."""
-        self._launch(partial(launches.reopened_run, folder))
+    def reopen(self, folder: Path, device: str | None) -> None:
+        """Bring a run back, paused; or follow it, if it cannot be trained here."""
+        self._start(partial(_reopened, folder, device))
 
-    @property
-    def is_reading(self) -> bool:
-        """Whether the last call of `painted` is still at work."""
-        return self._is_reading
-
-    def painted(self, launch: Launch, layers: Pair) -> None:
+    def painted(self, launch: Launch, layers: Sequence[Held]) -> None:
         """Save the strokes of a run's layers, and hand them to its worker."""
-        self._is_reading = True
-        self._lane.post(partial(self._reporting, partial(self._follow, launch, layers)))
+        self._rested_at = math.inf
+        self._post(partial(self._take_strokes, launch, layers))
+
+    def refresh(self) -> None:
+        """Read a followed run again, if that is due."""
+        if isinstance(followed := self.current, Followed) and time.monotonic() >= followed.due_at:
+            followed.due_at = math.inf
+            self._post(followed.refresh)
+
+    def look_back(self, epoch: int | None) -> None:
+        """Make a kept epoch the `past`, or none."""
+        self._post(partial(self._load_past, self.current, epoch))
+
+    def rewind(self, device: str | None) -> None:
+        """Go back to the `past`. A finished run is opened again for that, paused."""
+        if self.launch and self.launch.folder and not self.is_busy:
+            self._start(partial(self._rewound, self.launch, device))
+        else:
+            self._post(self._rewind)
+
+    def cancel_job(self) -> None:
+        if self.job:
+            self.job.is_cancelled = True
 
     def stop(self) -> None:
         """Stop the worker, and call off a launch."""
         with self._lock:
             self._ticket = None
-            if self.current:
-                self.current.worker.stop()
+            if self.launch:
+                self.launch.worker.stop()
 
-    def _launch(self, build: Callable[[], Launch]) -> None:
+    # On the lane
+
+    def _start(self, build: Callable[[], Launch | Followed]) -> None:
         self._ticket = ticket = object()
 
-        def launch() -> None:
+        def start() -> None:
             try:
                 if self._ticket is ticket:
                     self._install(build(), ticket)
@@ -81,32 +136,92 @@ class Session:
                     if self._ticket is ticket:
                         self._ticket = None
 
-        self._lane.post(partial(self._reporting, launch))
+        self._post(start)
 
-    def _install(self, launch: Launch, ticket: object) -> None:
-        worker = launch.worker
+    def _install(self, built: Launch | Followed, ticket: object) -> None:
         with self._lock:
             if wanted := self._ticket is ticket:
-                worker.start()
-                self._news.extend(launch.news)
-                self.current = launch
-        if not wanted:
-            worker.stop()
+                if isinstance(built, Launch):
+                    built.worker.start()
+                    self._news.extend(built.news)
+                self.current, self.past = built, None
+        if not wanted and isinstance(built, Launch):
+            built.worker.stop()
 
-    def _follow(self, launch: Launch, layers: Pair) -> None:
+    def _take_strokes(self, launch: Launch, layers: Sequence[Held]) -> None:
         from livetrain.segmentation._training import teach
 
+        strokes, worker, began = launch.strokes, launch.worker, time.monotonic()
+        assert strokes
         try:
-            assert launch.strokes
-            launch.strokes.read(*layers)
-            self._reporting(partial(launches.save_strokes, launch.strokes, launch.folder))
-            if launch.is_live and (new := teach(launch.worker, launch.strokes.examples)):
-                self._news.append(f"Now also learning label {', '.join(map(str, new))}.")
+            was_due, self._are_strokes_due = self._are_strokes_due, True
+            if (changed := strokes.read(layers)) or was_due:
+                self.report("")
+                try:
+                    if launch.is_live and (new := teach(worker.task, strokes.examples)):
+                        self.report(f"Now also learning label {', '.join(map(str, new))}.")
+                    if changed and launch.is_live:
+                        worker.history._mark(worker.status.step, "strokes")
+                finally:
+                    _save(launch)
+            self._are_strokes_due = False
         finally:
-            self._is_reading = False
+            now = time.monotonic()
+            self._rested_at = now + min(2 * (now - began), _LONGEST_REST)
 
-    def _reporting(self, call: Callable[[], object]) -> None:
+    def _load_past(self, current: Launch | Followed | None, epoch: int | None) -> None:
+        self.past = None
+        if epoch is not None and isinstance(current, Launch):
+            self.past = Snapped(current.worker, current.worker.snapshot(epoch))
+        elif epoch is not None and isinstance(current, Followed) and current.recipe:
+            self.past = current.model_at(epoch)
+
+    def _rewind(self) -> None:
+        past, self.past = self.past, None
+        if isinstance(past, Snapped):
+            past.worker.rewind(past.snapshot)
+
+    def _rewound(self, last: Launch, device: str | None) -> Launch:
+        past, launch = self.past, launches.continued_run(last, None, device)
+        launch.worker.request_pause()
         try:
-            call()
-        except Exception as error:
-            self._news.append(error)
+            if past:
+                launch.worker.rewind(past.epoch)
+        except BadInput as problem:
+            launch.news.append(problem)
+        return launch
+
+    def _post(self, call: Callable[[], object]) -> None:
+        def reporting() -> None:
+            try:
+                call()
+            except Exception as error:
+                self.report(error)
+
+        self._lane.post(reporting)
+
+
+def _reopened(folder: Path, device: str | None) -> Launch | Followed:
+    from livetrain import load_run
+    from livetrain._runs.lock import FolderLock
+
+    run = load_run(folder)
+    try:
+        with suppress(OSError):  # opening it says what is wrong
+            FolderLock(folder).release()  # before reading all its data for nothing
+        return launches.reopened_run(run, device)
+    except RunInUse:
+        return follow(run, "Another process is training this run.")
+    except BadInput as problem:
+        return follow(run, f"This run cannot be trained here: {problem}")
+
+
+def _save(launch: Launch) -> None:
+    try:
+        if launch.strokes and launch.folder:
+            launch.strokes.save(launch.folder)
+    except OSError as error:
+        raise BadInput(
+            f"The strokes could not be saved: {error}. Free some space, or save the Labels layer "
+            "elsewhere with File > Save Selected Layers."
+        ) from error

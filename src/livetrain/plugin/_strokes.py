@@ -1,73 +1,115 @@
-"""The labelled planes of a layer pair: copied for training, and kept in the run folder."""
+"""The labelled pieces of layers: copied for training, and kept in the run folder."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from livetrain._imaging import Example, pair, read_example, write_tiff
-from livetrain.plugin._planes import Index, Planes, check_pair
+from livetrain._imaging.axes import Hints
+from livetrain._imaging.datasets import open_pair
+from livetrain._imaging.examples import Example, pieces, values_in
+from livetrain._imaging.labels import LabelImage
+from livetrain._imaging.pairing import pair
+from livetrain._imaging.regions import Box, shape_of, start_of, whole
+from livetrain._imaging.stack import Stack
+from livetrain._imaging.writing import write_piece
+from livetrain.plugin._layers import Held, Picture
 
 IMAGES, LABELS = "images", "labels"
 
 
-class Strokes:
-    """Copies of the planes that have labels. Not for the GUI thread; one thread at a time."""
+class Place(NamedTuple):
+    """Which layer pair a piece is from, and where in it the piece starts."""
 
-    def __init__(self) -> None:
-        self.planes: dict[Index, Example] = {}
-        self._saved: dict[Index, Example] = {}
-        self._image_data: object = None
+    pair: int
+    start: tuple[int, ...]
+
+    @property
+    def file_name(self) -> str:
+        return f"pair{self.pair}_at_{'_'.join(map(str, self.start))}.tif"
 
     @classmethod
-    def load(cls, run: Path) -> Self:
-        strokes = cls()
-        for image, labels in pair(run / IMAGES, run / LABELS).matched:
-            index = tuple(map(int, image.stem.split("-")[1:]))
-            strokes.planes[index] = read_example(image, labels)
-        strokes._saved = dict(strokes.planes)
+    def of(cls, file: Path) -> Self:
+        number, _, *start = file.stem.removeprefix("pair").split("_")
+        return cls(int(number), tuple(map(int, start)))
+
+
+class Strokes:
+    """Copies of the pieces that have labels. Not for the GUI thread; one thread at a time.
+
+    An image that is lazy or huge is read only there.
+    """
+
+    def __init__(self, ndim: int) -> None:
+        self.pieces: dict[Place, Example] = {}
+        self._ndim = ndim
+        self._saved: dict[Place, Example] = {}
+        self._pictures: dict[int, Picture] = {}
+
+    @classmethod
+    def load(cls, run: Path, ndim: int) -> Self:
+        strokes = cls(ndim)
+        for files in pair(run / IMAGES, run / LABELS).matched:
+            (found,), place = open_pair(*files, Hints()), Place.of(files[0])
+            box = whole(found.image.extent)
+            image = strokes._copy(place, found.image, box)
+            strokes.pieces[place] = strokes._example(image, found.labels[box])
+        strokes._saved = dict(strokes.pieces)
         return strokes
 
     @property
     def examples(self) -> list[Example]:
-        """The planes in the order of their files, as the command line would read them."""
-        return [self.planes[index] for index in sorted(self.planes, key=_file_name)]
+        """The pieces in the order of their files, as the command line would read them."""
+        return [self.pieces[place] for place in sorted(self.pieces, key=lambda p: p.file_name)]
 
-    def read(self, image: Planes, labels: Planes) -> None:
-        """Copy the planes that have changed in the layers."""
-        check_pair(image, labels)
-        same_image = self._image_data is None or self._image_data is image.data
-        indices = list(np.ndindex(labels.shape[:-2]))
-        planes = {}
-        for index in [index for index in indices if labels.read(index).any()] or indices[:1]:
-            known, plane = self.planes.get(index), labels.read(index)
-            if known and same_image and np.array_equal(known.labels, plane):
-                planes[index] = known
-            else:
-                where = f"slice {', '.join(map(str, index))} of " if index else ""
-                planes[index] = Example.of(image.read(index), plane, f"{where}{image.name!r}")
-        self.planes, self._image_data = planes, image.data
+    def read(self, layers: Sequence[Held]) -> bool:
+        """Copy the pieces that have changed in the layers; return whether any has."""
+        found = {p: e for number, held in enumerate(layers) for p, e in self._read(number, held)}
+        self._pictures = {number: held.picture for number, held in enumerate(layers)}
+        changed, self.pieces = found != self.pieces, found
+        return changed
 
     def save(self, run: Path) -> None:
         """Bring the run folder's copies up to date."""
         for folder in (IMAGES, LABELS):
             (run / folder).mkdir(exist_ok=True)
-        for index, example in self.planes.items():
-            saved = self._saved.get(index)
-            if saved is None or (saved is not example and _differ(saved, example)):
-                write_tiff(run / IMAGES / _file_name(index), example.image)
+        for place, example in self.pieces.items():
+            saved = self._saved.get(place)
+            if saved is None or saved.image is not example.image:
+                write_piece(run / IMAGES / place.file_name, example.image, with_range=True)
             if saved is not example:
-                write_tiff(run / LABELS / _file_name(index), example.labels)
-                self._saved[index] = example
-        for index in self._saved.keys() - self.planes.keys():
+                write_piece(run / LABELS / place.file_name, example.labels.stack, with_range=False)
+                self._saved[place] = example
+        # The last piece stays: with none, the run could not be opened again.
+        for place in self._saved.keys() - self.pieces.keys() if self.pieces else ():
             for folder in (LABELS, IMAGES):
-                (run / folder / _file_name(index)).unlink(missing_ok=True)
-            del self._saved[index]
+                (run / folder / place.file_name).unlink(missing_ok=True)
+            del self._saved[place]
 
+    def _read(self, number: int, held: Held) -> Iterator[tuple[Place, Example]]:
+        is_same_image = self._pictures.get(number, held.picture) is held.picture
+        for box, _, _ in pieces(held.labels.shape, self._ndim):
+            if not (labels := held.labels[box]).any():
+                continue
+            place, labels = (
+                Place(number, start_of(box)),
+                labels.reshape(labels.shape[-self._ndim :]),
+            )
+            known = self.pieces.get(place) if is_same_image else None
+            if known and np.array_equal(known.read_labels(), labels):
+                yield place, known
+            else:
+                image = known.image if known else self._copy(place, held.picture.stack, box)
+                yield place, self._example(image, labels)
 
-def _differ(a: Example, b: Example) -> bool:
-    return not np.array_equal(a.image, b.image)
+    def _copy(self, place: Place, image: Stack, box: Box) -> Stack:
+        pixels = np.array(image.read(box)).reshape(-1, *shape_of(box)[-self._ndim :])
+        axes = "C" + "ZYX"[-self._ndim :]
+        spacing = {"Z": image.anisotropy or 1.0, "X": 1.0} if self._ndim == 3 else {}
+        return Stack(place.file_name, pixels, axes, spacing, known_range=image.normaliser)
 
-
-def _file_name(index: Index) -> str:
-    return "-".join(["plane", *map(str, index)]) + ".tif"
+    def _example(self, image: Stack, labels: np.ndarray) -> Example:
+        labels = labels.copy()  # first, because the user may be painting on
+        held = LabelImage(Stack.of(labels, self._ndim, image.name))
+        return Example(image, held, whole(labels.shape), self._ndim, values_in(labels))
