@@ -8,18 +8,20 @@ printed apart.
 """
 
 import argparse
+import logging
 import statistics
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 
 import torch
 from paired import compare
+from peers import PlainUNet
 from torch import nn
 
 import livetrain as lt
-from livetrain.segmentation._network import UNet
 
 
 class TimedBatches:
@@ -39,7 +41,7 @@ class TimedBatches:
 
 
 def unet():
-    model = UNet(1, 3).to(memory_format=torch.channels_last)
+    model = PlainUNet((8, 16, 32)).to(memory_format=torch.channels_last)
     return model, TimedBatches((torch.randn(8, 1, 64, 64), torch.randint(3, (8, 64, 64))), 3)
 
 
@@ -67,10 +69,30 @@ def in_a_worker(guard, task, epochs=1):
     return task.data.step_time
 
 
+def in_lightning(task):
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def training_step(self, batch):
+            return nn.functional.cross_entropy(self.model(batch[0]), batch[1])
+
+        def configure_optimizers(self):
+            return task.optimizers["0"]
+
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    module = Module()
+    module.model = task.model
+    trainer = lightning.Trainer(max_epochs=1, accelerator="cpu", barebones=True)
+    with ThreadPoolExecutor(1) as pool, warnings.catch_warnings(action="ignore"):
+        pool.submit(trainer.fit, module, task.data).result()
+    return task.data.step_time
+
+
 bare_loop = partial(in_a_loop, lambda task: nullcontext())
 # Each with its share of the pairs: a large ratio needs few.
 VARIANTS = {
     'worker, guard="on"': (partial(in_a_worker, "on"), 1),
+    "Lightning, bare bones": (in_lightning, 0.3),
     "lt.watch": (partial(in_a_loop, lambda task: lt.watch(task.model)), 0.5),
     "detect_anomaly": (partial(in_a_loop, lambda _: torch.autograd.set_detect_anomaly(True)), 0.05),
     'worker, guard="trace"': (partial(in_a_worker, "trace"), 0.05),

@@ -1,0 +1,195 @@
+"""The dock in a real viewer: throughput, a smooth window, corrections and huge images.
+
+xvfb-run .venv/bin/python benchmarks/dock.py [--minutes N]
+"""
+
+import argparse
+import os
+import time
+from collections import defaultdict
+from functools import wraps
+from tempfile import TemporaryDirectory
+
+import dask.array
+import napari
+import numpy as np
+import torch
+from paired import compare
+from qtpy.QtCore import QEventLoop, Qt, QTimer
+
+import livetrain as lt
+from livetrain._imaging.sample import load_sample
+from livetrain.plugin import LiveTraining
+from livetrain.qt import TrainingPanel
+from livetrain.segmentation import Example, make_task
+
+held = defaultdict(list)
+
+
+def note_time(owner, name):
+    """Record for how long each call of one of the two timer slots holds the GUI thread."""
+    method = getattr(owner, name)
+
+    @wraps(method)
+    def timed(self):
+        began = time.perf_counter()
+        method(self)
+        held[name].append(time.perf_counter() - began)
+
+    setattr(owner, name, timed)
+
+
+def until(condition, limit=120):
+    """Run the event loop as napari does, asleep between events; return the seconds it took."""
+    began, loop, timer = time.perf_counter(), QEventLoop(), QTimer()
+    timer.timeout.connect(
+        lambda: (condition() or time.perf_counter() > began + limit) and loop.quit()
+    )
+    timer.start(20)
+    loop.exec()
+    timer.stop()
+    return time.perf_counter() - began
+
+
+def wait(seconds):
+    until(lambda: False, seconds)
+
+
+def steps_per_second(worker):
+    worker.resume()
+    wait(0.5)
+    step, began = worker.status.step, time.perf_counter()
+    wait(3)
+    rate = (worker.status.step - step) / (time.perf_counter() - began)
+    worker.request_pause(at="step")
+    wait(0.6)
+    return rate
+
+
+def throughput(widget, image, strokes):
+    torch.set_num_threads(widget._session.launch.recipe.threads)
+    task = make_task([Example.of(np.moveaxis(image, -1, 0), strokes)], sparse=True)
+    with TemporaryDirectory() as folder, lt.TrainingWorker(task, run_dir=folder) as headless:
+        headless.request_pause()
+        headless.start()
+        for name, every in {"off": 0, "on": 1}.items():
+            widget._form.preview.every.setValue(every)
+            ratio = compare(
+                lambda: steps_per_second(widget.worker), lambda: steps_per_second(headless), 5
+            )
+            print(f"throughput in the dock / headless, previews {name:4}{ratio}", flush=True)
+    widget.worker.resume()
+
+
+def smoothness(seconds):
+    ticks, timer = [], QTimer()
+    timer.setTimerType(Qt.TimerType.PreciseTimer)
+    timer.timeout.connect(lambda: ticks.append(time.perf_counter()))
+    timer.start(16)
+    held.clear()
+    wait(seconds)
+    timer.stop()
+    ours = np.concatenate(list(held.values())) * 1e3
+    print(f"a 16 ms timer's p99 is {np.percentile(np.diff(ticks), 99) * 1e3:.0f} ms")
+    print(
+        f"livetrain's slots take {np.percentile(ours, 99):.1f} ms at p99, at most {ours.max():.1f}"
+    )
+
+
+def corrections(viewer, places, when):
+    """Paint a dab against the preview, and wait until most of it shows there."""
+    strokes, preview = viewer.layers["strokes"], viewer.layers["glands preview"]
+    strokes.brush_size, times = 11, defaultdict(list)
+    for number, place in enumerate(places):
+        is_new, before = number % 2, strokes.data.copy()
+        label = int(before.max() + 1 if is_new else preview.data[place] % 3 + 1)
+        strokes.paint(place, label)
+        dab = strokes.data != before
+        seconds = until(lambda dab=dab, label=label: (preview.data[dab] == label).mean() > 0.8, 30)
+        times["a new class" if is_new else "a correction"].append(seconds)
+        wait(2)
+    print(
+        when, "; ".join(f"{name} shows after {np.round(each, 1)} s" for name, each in times.items())
+    )
+
+
+def view_change(viewer, widget, name, places):
+    """Return the median time from a jump of the camera to the preview of the new view."""
+    until(lambda: f"{name} preview" in viewer.layers)
+    widget.worker.pause()
+    viewer.scene.camera.zoom, times = 1.5, []
+    layer = viewer.layers[f"{name} preview"]
+    for y, x in places:
+        wait(0.7)
+        viewer.scene.camera.center = 0, y, x
+        times.append(until(lambda at=(y, x): layer.get_value(at, world=True), 20))
+    return np.median(times)
+
+
+def huge(viewer, widget, image, strokes):
+    for side in (2560, 20_480):
+        widget.worker.stop()
+        until(lambda: not widget._session.is_busy)
+        viewer.layers.clear()
+        finest = dask.array.tile(dask.array.from_array(image), (side // 512, side // 512, 1))
+        coarse = np.tile(image[::32, ::32], (side // 512, side // 512, 1))
+        viewer.add_image([finest, coarse], name="huge", rgb=True)
+        labels = np.zeros((side, side), np.uint8)
+        labels[:512, :512] = strokes
+        viewer.add_labels([labels, labels[::32, ::32]], visible=False)
+        widget.train()
+        places = [(400, 400), (2000, 2000), (400, 2000), (2000, 400), (1200, 1200)]
+        seconds = view_change(viewer, widget, "huge", places)
+        print(f"a new view of a lazy image of {side} x {side} is previewed in {seconds:.2f} s")
+
+
+def long_curves():
+    worker = lt.TrainingWorker(make_task([Example.of(np.eye(8), np.eye(8))]))
+    steps, values = range(1, 1_000_001), np.random.default_rng(0).random(1_000_000)
+    worker.history._extend({"loss": lt.Series(steps=steps, values=values)})
+    panel = TrainingPanel(worker)
+    panel.show()
+    wait(1)
+    times = []
+    for step in range(50):
+        worker.history._append(1_000_001 + step, {"loss": 0.5})
+        began = time.perf_counter()
+        panel._refresh()
+        panel.repaint()
+        times.append(time.perf_counter() - began)
+    print(f"redrawing a million steps takes {np.median(times) * 1e3:.1f} ms")
+    panel.close()
+
+
+def main(minutes, only):
+    note_time(LiveTraining, "_poll")
+    note_time(TrainingPanel, "_tick")
+    viewer, (image, strokes) = napari.Viewer(), load_sample()
+    viewer.window.resize(1280, 800)
+    viewer.add_image(image, name="glands", rgb=True)
+    viewer.add_labels(strokes.copy(), name="strokes")
+    _, widget = viewer.window.add_plugin_dock_widget("livetrain", "Live training")
+    widget.train()
+    until(lambda: "glands preview" in viewer.layers and widget.worker.status.epoch >= 5)
+    places = [tuple(place) for place in np.random.default_rng(0).integers(30, 480, (12, 2))]
+    if "corrections" in only:
+        corrections(viewer, places[:6], "at first:")
+    if "smoothness" in only:
+        smoothness(30)
+    if "throughput" in only:
+        throughput(widget, image, strokes)
+    if "corrections" in only:
+        wait(minutes * 60)
+        corrections(viewer, places[6:], f"after {widget.worker.status.epoch} epochs:")
+    if "huge" in only:
+        huge(viewer, widget, image, strokes)
+    viewer.close()
+    long_curves()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=10, help="before the late corrections")
+    parser.add_argument("--only", default="corrections smoothness throughput huge")
+    with TemporaryDirectory() as os.environ["XDG_DATA_HOME"]:
+        main(**vars(parser.parse_args()))
