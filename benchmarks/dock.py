@@ -67,7 +67,7 @@ def steps_per_second(worker):
 
 
 def throughput(widget, image, strokes):
-    torch.set_num_threads(widget._session.launch.recipe.threads)
+    torch.set_num_threads(widget.worker.submit(torch.get_num_threads).result())
     task = make_task([Example.of(np.moveaxis(image, -1, 0), strokes)], sparse=True)
     with TemporaryDirectory() as folder, lt.TrainingWorker(task, run_dir=folder) as headless:
         headless.request_pause()
