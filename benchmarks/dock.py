@@ -18,7 +18,6 @@ from paired import compare
 from qtpy.QtCore import QEventLoop, Qt, QTimer
 
 import livetrain as lt
-from livetrain._imaging.sample import load_sample
 from livetrain.plugin import LiveTraining
 from livetrain.qt import TrainingPanel
 from livetrain.segmentation import Example, make_task
@@ -96,21 +95,31 @@ def smoothness(seconds):
     )
 
 
-def corrections(viewer, places, when):
-    """Paint a dab against the preview, and wait until most of it shows there."""
-    strokes, preview = viewer.layers["strokes"], viewer.layers["glands preview"]
-    strokes.brush_size, times = 11, defaultdict(list)
-    for number, place in enumerate(places):
-        is_new, before = number % 2, strokes.data.copy()
-        label = int(before.max() + 1 if is_new else preview.data[place] % 3 + 1)
-        strokes.paint(place, label)
-        dab = strokes.data != before
-        seconds = until(lambda dab=dab, label=label: (preview.data[dab] == label).mean() > 0.8, 30)
+def textures(side=512, count=12):
+    """Return patches of noisy stripes, each kind with its own colour, and which kind is where."""
+    rng = np.random.default_rng(0)
+    kinds = rng.permutation(np.arange(64) % count).reshape(8, 8).repeat(64, 0).repeat(64, 1)
+    stripes = np.sin(np.arange(side) * 2 * np.pi / rng.uniform(4, 12, count)[kinds])
+    tints = rng.uniform(60, 200, (count, 3))[kinds]
+    image = tints + 20 * stripes[..., None] + rng.normal(0, 15, tints.shape)
+    return image.clip(0, 255).astype(np.uint8), kinds
+
+
+def corrections(viewer, kinds, chosen, when):
+    """Paint a stroke against the preview, and wait until 80% of that kind of patch has followed."""
+    strokes, preview = viewer.layers["strokes"], viewer.layers["sample preview"]
+    times = defaultdict(list)
+    for kind in chosen:
+        region, is_new = kinds == kind, kind % 2
+        shown = np.bincount(preview.data[region]).argmax()
+        label = int(strokes.data.max() + 1 if is_new else 1 + (shown == 1))
+        y, x = np.argwhere(region)[0]
+        strokes.data_setitem(tuple(np.mgrid[y + 30 : y + 35, x + 8 : x + 56].reshape(2, -1)), label)
+        seconds = until(lambda at=region, label=label: (preview.data[at] == label).mean() > 0.8, 30)
         times["a new class" if is_new else "a correction"].append(seconds)
         wait(2)
-    print(
-        when, "; ".join(f"{name} shows after {np.round(each, 1)} s" for name, each in times.items())
-    )
+    for name, each in times.items():
+        print(f"{when}, {name} shows after {np.round(each, 1)} s", flush=True)
 
 
 def view_change(viewer, widget, name, places):
@@ -164,23 +173,22 @@ def long_curves():
 def main(minutes, only):
     note_time(LiveTraining, "_poll")
     note_time(TrainingPanel, "_tick")
-    viewer, (image, strokes) = napari.Viewer(), load_sample()
+    viewer, (image, kinds) = napari.Viewer(), textures()
+    strokes = np.uint8((kinds + 1) * (kinds < 2) * (np.arange(512) % 32 < 3))
     viewer.window.resize(1280, 800)
-    viewer.add_image(image, name="glands", rgb=True)
+    viewer.add_image(image, name="sample", rgb=True)
     viewer.add_labels(strokes.copy(), name="strokes")
     _, widget = viewer.window.add_plugin_dock_widget("livetrain", "Live training")
     widget.train()
-    until(lambda: "glands preview" in viewer.layers and widget.worker.status.epoch >= 5)
-    places = [tuple(place) for place in np.random.default_rng(0).integers(30, 480, (12, 2))]
-    if "corrections" in only:
-        corrections(viewer, places[:6], "at first:")
+    until(lambda: "sample preview" in viewer.layers and widget.worker.status.epoch >= 3)
     if "smoothness" in only:
         smoothness(30)
     if "throughput" in only:
         throughput(widget, image, strokes)
     if "corrections" in only:
+        corrections(viewer, kinds, range(2, 6), "at first")
         wait(minutes * 60)
-        corrections(viewer, places[6:], f"after {widget.worker.status.epoch} epochs:")
+        corrections(viewer, kinds, range(6, 12), f"after {widget.worker.status.epoch} epochs")
     if "huge" in only:
         huge(viewer, widget, image, strokes)
     viewer.close()

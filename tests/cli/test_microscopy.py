@@ -109,3 +109,34 @@ def test_one_bad_file_is_named_before_training(livetrain, tmp_path, cause):
     status, _, notes = livetrain("train", tmp_path / "i", tmp_path / "l", "--run", tmp_path / "run")
     assert (status, cause in notes, "bad.tif" in notes) == (2, True, True), notes
     assert not (tmp_path / "run").exists()
+
+
+def test_predict_reads_files_as_training_was_told_to(livetrain, tmp_path):
+    image, truth = blobs()
+    files = write(tmp_path / "a.tif", np.stack([image] * 3), "ZYX"), tmp_path / "b.tif"
+    write(files[1], np.array([-1, 70_000, 2**40])[truth])
+    livetrain("train", *files, "--run", tmp_path / "run", "--axes", "cyx", "--epochs", 2)
+    notes = livetrain("predict", tmp_path / "run", files[0], "--out", tmp_path / "out")[2]
+    assert "as in training" in notes
+    assert (tifffile.imread(tmp_path / "out/a.tif") == tifffile.imread(files[1])).mean() > 0.9
+
+
+def test_colours_keep_the_values_that_they_had_in_training(livetrain, tmp_path):
+    colours = np.uint8(
+        [[(255, 255, 255), (255, 0, 0), (255, 0, 0)], [(0, 0, 0), (255, 0, 0), (255, 255, 255)]]
+    )
+    for seed in range(2):
+        image, truth = blobs(seed)
+        write(tmp_path / f"{seed}.tif", image)
+        tifffile.imwrite(tmp_path / f"{seed}_mask.tif", colours[seed][truth], photometric="rgb")
+    livetrain("train", tmp_path, tmp_path, "--run", tmp_path / "run", "--epochs", 0)
+    notes = livetrain("evaluate", tmp_path / "run", tmp_path / "0.tif", tmp_path / "0_mask.tif")[2]
+    assert f"The labels use {[0xFF0000, 0xFFFFFF]}" in notes
+
+
+def test_binary_masks_that_disagree_are_refused(livetrain, tmp_path):
+    image, truth = blobs()
+    for name, mask in {"a": truth > 0, "b": np.uint8(truth > 0) * 255}.items():
+        write(tmp_path / f"{name}.tif", image), write(tmp_path / f"{name}_mask.tif", mask)
+    status, _, notes = livetrain("train", tmp_path, tmp_path, "--run", tmp_path / "run")
+    assert (status, "b_mask.tif uses 255" in notes) == (2, True)

@@ -121,6 +121,75 @@ def test_unnamed_axes_are_refused_or_come_with_a_note(tmp_path):
     assert (one(path, likely="TYX").axes, one(path, given="TYX").notes) == ("TYX", ())
 
 
+@pytest.mark.parametrize("fourth", [0, 65_535])
+def test_a_flat_fourth_channel_is_alpha_only_if_it_is_opaque_and_last(tmp_path, fourth):
+    pixels = np.concatenate([PIXELS[:3], np.full_like(PIXELS[:1], fourth)])
+    tifffile.imwrite(tmp_path / "last.tif", last(pixels), photometric="rgb")
+    tifffile.imwrite(tmp_path / "first.tif", pixels, photometric="rgb", planarconfig="separate")
+    assert (one(tmp_path / "last.tif").channels, one(tmp_path / "first.tif").channels) == (
+        4 - bool(fourth),
+        4,
+    )
+    assert one(tmp_path / "first.tif", labels_shape=pixels.shape).axes == "ZYX"
+
+
+def test_a_tint_is_one_channel(tmp_path):
+    picture = Image.fromarray(grey := np.uint8(PIXELS[0] >> 8))
+    picture.putpalette([part for level in range(256) for part in (0, level, 0)])
+    picture.save(tmp_path / "green.png")
+    np.testing.assert_array_equal(one(tmp_path / "green.png").read(), [grey])
+
+
+@pytest.mark.parametrize(
+    ("kind", "metadata", "spacing", "unit"),
+    [
+        ("ome", {"TimeIncrement": 2, "TimeIncrementUnit": "h"}, {"T": 7200}, "µm"),
+        (
+            "ome",
+            {"PhysicalSizeX": 5, "PhysicalSizeXUnit": "Å", "PhysicalSizeZ": 1},
+            {"Z": 1000, "X": 0.5},
+            "nm",
+        ),
+        ("ome", {"PhysicalSizeX": 1e-10, "PhysicalSizeXUnit": "m"}, {"X": 1e-4}, "µm"),
+        (
+            "imagej",
+            {"unit": "microns", "yunit": "nm", "spacing": -2},
+            {"Z": 2, "Y": 1e-3, "X": 1},
+            "µm",
+        ),
+        ("imagej", {"finterval": 3, "tunit": "fortnight"}, {}, None),
+        ("bigtiff", {"spacing": [1, 2, 3], "range": [0, 9]}, {"Y": 1, "X": 1}, None),
+    ],
+)
+def test_calibration_is_converted_or_left_out(tmp_path, kind, metadata, spacing, unit):
+    options = {kind: True, "metadata": {"axes": "TZYX", **metadata}}
+    tifffile.imwrite(tmp_path / "a.tif", PIXELS.reshape(2, 2, 6, 7), **GREY, **options)
+    stack = one(tmp_path / "a.tif")
+    assert (stack.spacing, stack.unit) == (pytest.approx(spacing), unit)
+
+
+def test_each_file_of_an_ome_set_is_its_own_position(tmp_path):
+    images = "".join(
+        f'<Image ID="Image:{n}"><Pixels ID="Pixels:{n}" DimensionOrder="XYCZT" Type="uint16" '
+        f'SizeX="7" SizeY="6" SizeC="1" SizeZ="1" SizeT="1"><Channel ID="Channel:{n}:0"/>'
+        f'<TiffData PlaneCount="1"><UUID FileName="{n}.ome.tif">urn:uuid:{n}</UUID></TiffData>'
+        "</Pixels></Image>"
+        for n in range(3)
+    )
+    for n in range(2):  # the third is missing
+        xml = f'<?xml version="1.0"?><OME UUID="urn:uuid:{n}">{images}</OME>'
+        tifffile.imwrite(tmp_path / f"{n}.ome.tif", PIXELS[n], description=xml, metadata=None)
+    for n in range(2):
+        np.testing.assert_array_equal(one(tmp_path / f"{n}.ome.tif").read()[0], PIXELS[n])
+
+
+def test_a_zarr_with_missing_chunks_comes_with_a_note(tmp_path):
+    write_zarr(tmp_path / "a.zarr", PIXELS, "ZYX", 2)
+    assert one(tmp_path / "a.zarr").notes == ()
+    (tmp_path / "a.zarr/0/1.0.0").unlink()
+    assert "lacks some chunks" in one(tmp_path / "a.zarr").notes[0]
+
+
 def test_given_axes_overrule_metadata_and_likely_ones_do_not(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", PIXELS, imagej=True, metadata={"axes": "ZYX"})
     assert one(tmp_path / "a.tif", given="TYX").axes == "TYX"
@@ -166,7 +235,7 @@ def test_what_is_past_a_limit_is_refused_unread(tmp_path):
         one(tmp_path / "b.zarr")
 
 
-@pytest.mark.parametrize(("dtype", "axes"), list(product(["u1", "u2", "u4"], ["YX", "TZYX"])))
+@pytest.mark.parametrize(("dtype", "axes"), list(product(["u1", "u2", "i4"], ["YX", "TZYX"])))
 def test_results_keep_their_calibration(tmp_path, dtype, axes):
     labels = np.random.default_rng(0).integers(0, 200, (2, 3, 530, 20)[-len(axes) :]).astype(dtype)
     spacing = dict(list({"T": 30, "Z": 2, "Y": 0.25, "X": 0.5}.items())[-len(axes) :])

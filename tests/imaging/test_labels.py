@@ -8,7 +8,7 @@ from skimage import measure
 import livetrain as lt
 from livetrain._imaging.axes import Hints
 from livetrain._imaging.components import Components
-from livetrain._imaging.datasets import as_classes, open_pair
+from livetrain._imaging.datasets import agreed, background_of, open_pair
 
 LABELS = np.random.default_rng(0).integers(0, 3, (6, 7)).astype(np.uint8)
 
@@ -46,9 +46,25 @@ def test_a_palette_gives_its_indices_and_colours_agree_between_files(tmp_path, o
         np.testing.assert_array_equal(opened(name).labels.read(), LABELS)
     picture.convert("RGBA").save(tmp_path / "colours.png")
     Image.new("RGB", (7, 6), "white").save(tmp_path / "empty.png")
-    colours, empty = as_classes([opened("colours.png"), opened("empty.png")])
-    np.testing.assert_array_equal(colours.labels.read(), np.array([0, 0xFF0000, 0xFF])[LABELS])
-    assert not empty.labels.read().any()
+    found = [opened("colours.png"), opened("empty.png")]
+    for as_objects in (False, True):
+        colours, empty = agreed(found, background_of(found), as_objects=as_objects)
+        np.testing.assert_array_equal(colours.labels.read(), np.array([0, 0xFF0000, 0xFF])[LABELS])
+        assert not empty.labels.read().any()
+
+
+def test_paint_on_a_transparent_layer(tmp_path, opened):
+    paints = np.uint8([(255, 0, 0, 0), (0, 0, 0, 255), (255, 0, 0, 128)])
+    Image.fromarray(paints[LABELS]).save(tmp_path / "l.png")
+    np.testing.assert_array_equal(opened("l.png").labels.read(), np.array([0, 1, 0xFF0000])[LABELS])
+
+
+def test_one_hot_and_lossy_tiffs_are_refused(tmp_path, opened):
+    tifffile.imwrite(tmp_path / "hot.tif", np.eye(3, dtype=np.uint16)[LABELS], photometric="rgb")
+    tifffile.imwrite(tmp_path / "lossy.tif", LABELS, compression="jpeg")
+    for name, cause in {"hot.tif": "argmax", "lossy.tif": "JPEG"}.items():
+        with pytest.raises(lt.BadInput, match=cause):
+            opened(name)
 
 
 def test_labels_follow_their_image_by_name_or_else_by_order(tmp_path, opened):
@@ -58,6 +74,8 @@ def test_labels_follow_their_image_by_name_or_else_by_order(tmp_path, opened):
     np.testing.assert_array_equal(read, labels.swapaxes(0, 1))
     tifffile.imwrite(tmp_path / "l.tif", labels[0], imagej=True, metadata={"axes": "ZYX"})
     np.testing.assert_array_equal(opened("l.tif", (2, 6, 7), "TYX").labels.read(), labels[0])
+    tifffile.imwrite(tmp_path / "l.tif", labels[0, 0, :, :6], imagej=True)
+    np.testing.assert_array_equal(opened("l.tif", (6, 6), "XY").labels.read(), labels[0, 0, :, :6])
     tifffile.imwrite(tmp_path / "l.tif", labels[0, 0])
     read = opened("l.tif", (1, 1, 6, 7), "TZYX").labels.read()
     np.testing.assert_array_equal(read, labels[:1, :1])
@@ -97,8 +115,9 @@ def test_rois_are_drawn_as_imagej_draws_them(tmp_path, opened):
     for roi, position in zip(rois, (2, 2, 5), strict=True):
         roi.position = position
     roiwrite(tmp_path / "stack.zip", rois)
-    drawn = opened("stack.zip", (5, 25, 40), "ZYX").labels.read()
-    assert drawn.max(axis=(1, 2)).tolist() == [0, 2, 0, 0, 3]
+    for shape, axes in [((5, 25, 40), "ZYX"), ((5, 25, 40, 3), "ZYXC")]:
+        drawn = opened("stack.zip", shape, axes).labels.read()
+        assert drawn.max(axis=(1, 2)).tolist() == [0, 2, 0, 0, 3]
 
 
 @pytest.mark.parametrize(("shape", "tile"), [((50, 41), (8, 16)), ((2, 9, 20, 20), (4, 8, 8))])

@@ -1,4 +1,5 @@
 import json
+import zipfile
 
 import numpy as np
 import onnxruntime
@@ -10,7 +11,7 @@ import livetrain as lt
 from livetrain._imaging.stack import Stack
 from livetrain.segmentation import Example, predict
 from livetrain.segmentation._design import Design
-from livetrain.segmentation._export import export
+from livetrain.segmentation._export import _is_an_export, export
 from livetrain.segmentation._network import Segmenter
 from livetrain.segmentation._predicting import _maps_around
 
@@ -35,6 +36,7 @@ def test_onnx_gives_the_same_classes_from_raw_pixels_of_any_size(classes, tmp_pa
         image = np.stack([image, -image if shape[0] > 40 else (image == image.max())], dtype="f4")
         (maps,) = session.run(None, {"image": image[None]})
         assert (maps[0].argmax(axis=0) * 7 == predict(classes, image)).mean() > 0.999
+    assert _is_an_export(tmp_path / "model.onnx")
     assert b"_network.py" not in (tmp_path / "model.onnx").read_bytes()
 
 
@@ -67,6 +69,8 @@ def test_the_package_passes_the_test_of_bioimageio_core_and_predicts_the_same(cl
 
 
 def test_an_export_overwrites_no_other_kind_of_file(classes, tmp_path):
-    (tmp_path / "cells.tif").write_text("precious")
+    for _ in range(2):
+        export(classes, "bioimageio", tmp_path / "a.zip", "")
+    zipfile.ZipFile(tmp_path / "a.zip", "w").close()  # as a set of ROIs would be
     with pytest.raises(lt.BadInput, match="Choose another name"):
-        export(classes, "onnx", tmp_path / "cells.tif", "")
+        export(classes, "bioimageio", tmp_path / "a.zip", "")

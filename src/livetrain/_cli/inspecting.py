@@ -10,7 +10,7 @@ import typer
 from livetrain._cli.progress import note
 from livetrain._control import BadInput
 from livetrain._imaging.axes import Hints
-from livetrain._imaging.datasets import Labelled, as_classes, notes_on, open_pair
+from livetrain._imaging.datasets import Labelled, agreed, background_of, notes_on, open_pair
 from livetrain._imaging.examples import pieces, values_in
 from livetrain._imaging.opening import open_images
 from livetrain._imaging.pairing import find_images, pair
@@ -33,9 +33,10 @@ def inspect(images: Path, labels: Path | None, axes: str | None, *, as_json: boo
             labelled += found
         except BadInput as problem:
             problems.append(str(problem))
-    for row, own, agreed in zip(rows, labelled, as_classes(labelled), strict=False):
-        if agreed.labels.kind == "colours" and vars(agreed.labels) != vars(own.labels):
-            row["values"] = _values(agreed)
+    together = agreed(labelled, background_of(labelled), as_objects=False)
+    for row, alone, each in zip(rows, labelled, together, strict=False):
+        if each.labels.kind == "colours" and vars(each.labels) != vars(alone.labels):
+            row["values"] = _values(each)
     typer.echo(json.dumps(rows) if as_json else "\n".join(map(_as_text, rows)))
     note(*notes_on(opened, pairs))
     if problems:

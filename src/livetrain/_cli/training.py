@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import torch
 import typer
 
-from livetrain import Rank, TrainingWorker, load_run, process_group
+from livetrain import BadInput, Rank, TrainingWorker, load_run, process_group
 from livetrain._cli.progress import note, train_with_progress
 from livetrain.segmentation import load_model
 from livetrain.segmentation._data import Data, read_data, with_validation
@@ -37,10 +37,9 @@ def train(run: Path, *, epochs: int | None, device: str | None, **settings: Any)
     """Start a run. ``settings`` are those of a `Recipe`."""
     recipe = Recipe(**settings)
     earlier = load_model(recipe.start_from) if recipe.start_from else None
-    ndim = recipe.ndim or (earlier.design.ndim if earlier else None)
-    data = with_validation(read_data(replace(recipe, ndim=ndim, threads=_use(recipe.threads))))
+    data = with_validation(read_data(replace(recipe, threads=_use(recipe.threads))))
     with _placed(device) as place, _open(data, run, place, epochs=epochs) as worker:
-        typer.echo(_summary(data, place))
+        typer.echo(_summary(data, place, cast(Segmenter, worker.task.model)))
         _run(worker, data.recipe, run, place, data.notes + _notes_on_growth(earlier, data))
 
 
@@ -53,6 +52,11 @@ def resume(run: Path, *, epochs: int | None, threads: int | None, device: str | 
         epochs = saved.settings["epochs"]
     else:
         recipe = replace(recipe, seconds=None)
+    if lost := [path for path in (recipe.images, recipe.labels) if not (run / path).exists()]:
+        raise BadInput(
+            f"The run's data is no longer at {lost[0]}. Put it back, or start a new run from "
+            f"this one: livetrain train IMAGES LABELS --from {shlex.quote(str(run))}"
+        )
     data = read_data(recipe, run)
     with _placed(device) as place, _open(data, run, place, epochs=epochs, resumed=saved) as worker:
         typer.echo(f"Resuming from epoch {worker.status.epoch}.")
@@ -85,11 +89,13 @@ def _open(data: Data, run: Path, place: _Place, **options: Any) -> TrainingWorke
     return open_worker(data.recipe, data.training, data.validation, run, **options)
 
 
-def _summary(data: Data, place: _Place) -> str:
+def _summary(data: Data, place: _Place, model: Segmenter) -> str:
     recipe, held_out = data.recipe, len(data.recipe.validation)
     classes = classes_of(data.training, recipe.kind, recipe.sparse)
     goal = f"the classes are {classes}" if recipe.kind == "semantic" else "it learns objects"
     ranks = f" with {place.rank.size} processes" if place.rank else ""
+    if recipe.ndim == 3:
+        goal += f", and slices are taken to be {model.design.anisotropy:.2g} pixels apart"
     return (
         f"Training in {recipe.ndim}D{ranks} on {len(data.by_file) - held_out} images and "
         f"validating on {held_out}; {goal}."

@@ -21,13 +21,16 @@ class Hints:
     given : str, optional
         The user's word, which overrules the metadata.
     likely : str, optional
-        For files without metadata: what such files had in training.
+        For files without metadata: what the files had in training.
+    overruled : str, optional
+        Metadata that the user overruled in training, and that stands for ``likely`` too.
     labels_shape : tuple of int, optional
         Labels have no channels, so the one axis that they lack is C.
     """
 
     given: str | None = None
     likely: str | None = None
+    overruled: str | None = None
     labels_shape: tuple[int, ...] | None = None
 
 
@@ -59,10 +62,12 @@ def resolve(name: str, found: str, shape: Sequence[int], hints: Hints) -> tuple[
                 f"--axes {hints.given} does not fit {name}, whose shape is {tuple(shape)}. Give "
                 "one letter for each of its axes."
             )
+    if (unknown or found == hints.overruled) and (fitted := _fit(hints.likely or "", found, long)):
+        plane = min(shape[fitted.index(axis)] for axis in "YX")
+        if plane > _MOST_LIKELY_CHANNELS or plane >= max(shape):
+            return fitted, [f"is read as {hints.likely}, as in training. If not, give --axes."]
     if not unknown:
         return found, []
-    if hints.likely and (fitted := _fit(hints.likely, found, long)):
-        return fitted, []
     lengths = [shape[index] for index in long]
     if guess := _guess(lengths, hints.labels_shape):
         note = f"does not say what its axes are, and is read as {guess}. If not, give --axes."

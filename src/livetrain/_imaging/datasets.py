@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import Hints
@@ -13,8 +14,10 @@ from livetrain._imaging.opening import as_image, contents, open_images
 from livetrain._imaging.pairing import Pairs
 from livetrain._imaging.stack import Stack
 
+Background = Literal["black", "white"] | None
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Labelled:
     """One image of a file, and its labels."""
 
@@ -39,15 +42,24 @@ def open_pair(path: Path, labels_path: Path, hints: Hints) -> list[Labelled]:
     return found
 
 
-def as_classes(found: list[Labelled]) -> list[Labelled]:
-    """Read labels so that a value means the same in each file, as classes must."""
-    swaps = {each.labels.is_on_white for each in found if each.labels.kind == "colours"}
+def background_of(found: list[Labelled]) -> Background:
+    """Return what is 0 in a set of colour masks, or None if it has none."""
+    on_white = {each.labels.is_on_white for each in found if each.labels.kind == "colours"}
+    return None if not on_white else "white" if all(on_white) else "black"
 
-    def agreed(labels: LabelImage) -> LabelImage:
-        kind = "colours" if swaps and labels.kind == "grey" else labels.kind
-        return replace(labels, kind=kind, is_on_white=swaps == {True}, is_binary=kind == "rois")
 
-    return [replace(each, labels=agreed(each.labels)) for each in found]
+def agreed(found: list[Labelled], background: Background, *, as_objects: bool) -> list[Labelled]:
+    """Read labels so that a value means the same in each file. Objects need only the same 0."""
+
+    def agree(labels: LabelImage) -> LabelImage:
+        if as_objects and labels.kind != "grey":
+            return labels
+        kind = "colours" if background and labels.kind == "grey" else labels.kind
+        return replace(
+            labels, kind=kind, is_on_white=background == "white", is_binary=kind == "rois"
+        )
+
+    return [replace(each, labels=agree(each.labels)) for each in found]
 
 
 def notes_on(images: Iterable[Stack], pairs: Pairs | None = None) -> list[str]:

@@ -12,7 +12,7 @@ from livetrain._imaging.axes import COLOUR, UNKNOWN
 from livetrain._imaging.formats import rois
 from livetrain._imaging.formats.stored import Stored
 from livetrain._imaging.normalising import windows_to_measure
-from livetrain._imaging.opening import is_grey, without_unknown
+from livetrain._imaging.opening import is_grey, is_opaque, without_unknown
 from livetrain._imaging.regions import Box, whole
 from livetrain._imaging.stack import Stack, describe, reading
 
@@ -29,6 +29,8 @@ class LabelImage:
         A colour's value is 0xRRGGBB, unless the file has only greys. ROIs are numbered from 1.
     is_on_white : bool
         Whether black and white swap their values, so that a white background is 0.
+    is_on_glass : bool
+        Whether the background is transparent. Black paint on it is read as 1.
     is_binary : bool
         Whether all values but 0 are read as 1.
     """
@@ -36,6 +38,7 @@ class LabelImage:
     stack: Stack
     kind: Literal["numbers", "colours", "grey", "rois"] = "numbers"
     is_on_white: bool = False
+    is_on_glass: bool = False
     is_binary: bool = False
 
     @property
@@ -50,6 +53,8 @@ class LabelImage:
         bytes_ = planes[:3] >> 8 * (planes.dtype.itemsize - 1)
         red, green, blue = bytes_.astype(np.uint32)
         values = red << 16 | green << 8 | blue
+        if self.is_on_glass:
+            return np.maximum(values, 1) * (planes[3] > 0)
         if self.is_on_white:
             values[(values == 0) | (values == WHITE)] ^= WHITE
         return values
@@ -87,10 +92,18 @@ def as_labels(name: str, stored: Stored, image: Stack) -> LabelImage:
             f"{name} has {stack.channels} channels of {pixels.dtype}, but labels are one number "
             "or one colour for each pixel. Save them as a grey, palette or RGB image."
         )
-    if is_grey(stack):
+    boxes = windows_to_measure(stack.extent)
+    # Some programs leave the alpha of a whole picture at 0.
+    is_on_glass = not is_opaque(stack) and any(stack.read(box)[3].any() for box in boxes)
+    if not is_on_glass and is_grey(stack):
         return LabelImage(stack, "grey")
-    labels = LabelImage(stack, "colours")
-    sample = np.concatenate([labels[box].ravel() for box in windows_to_measure(stack.extent)])
+    labels = LabelImage(stack, "colours", is_on_glass=is_on_glass)
+    sample = np.concatenate([labels[box].ravel() for box in boxes])
+    if pixels.dtype.itemsize > 1 and stack.read(boxes[0])[:3].any() and not sample.any():
+        raise BadInput(
+            f"{name} has {stack.channels} channels of small numbers, which are no colours. Save "
+            "one number for each pixel; of one-hot channels, their argmax."
+        )
     return replace(labels, is_on_white=bool((sample == WHITE).sum() > (sample == 0).sum()))
 
 
@@ -124,8 +137,7 @@ def _axes_on(image: Stack, name: str, stored: Stored) -> str:
     own = "".join(stored.axes[index] for index in long)
     wanted = "".join(axis for axis in image.axes if axis != "C" and image.size(axis) > 1)
     by_name = own if sorted(own) == sorted(wanted) else None
-    is_plain = own[:-2] == UNKNOWN * len(own[:-2]) and not wanted.endswith("YX")
-    for letters in (wanted if is_plain else by_name, wanted, by_name):
+    for letters in (by_name if stored.is_tagged else wanted, wanted, by_name):
         if letters is not None and tuple(map(image.size, letters)) == plain_shape(stored):
             named = dict(zip(long, letters, strict=True))
             return "".join(

@@ -1,5 +1,6 @@
 """From a file to its images. What cannot be read for certain is refused, or comes with a note."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -14,7 +15,7 @@ from livetrain._imaging.formats import ome_zarr, picture, tiff
 from livetrain._imaging.formats.stored import Stored
 from livetrain._imaging.normalising import windows_to_measure
 from livetrain._imaging.regions import cover, whole
-from livetrain._imaging.stack import Deferred, Pixels, Stack, reading
+from livetrain._imaging.stack import Pixels, Stack, reading
 
 SUFFIXES = (*tiff.SUFFIXES, *picture.SUFFIXES)
 
@@ -26,9 +27,15 @@ def open_images(path: Path, hints: Hints | None = None) -> list[Stack]:
 
 def contents(path: Path) -> dict[str, Stored]:
     """Return what a file holds, by the name that messages give each image."""
-    is_tiff = path.suffix.lower() not in picture.SUFFIXES
+    suffix = path.suffix.lower()
+    if path.is_file() and suffix not in SUFFIXES and not tiff.is_tiff(path):
+        raise BadInput(
+            f"{path} is no TIFF, PNG, JPEG or Zarr. Convert it to OME-TIFF, with Fiji for example."
+        )
     with reading(path):
-        found = (ome_zarr if path.is_dir() else tiff if is_tiff else picture).read(path)
+        found = (
+            ome_zarr if path.is_dir() else picture if suffix in picture.SUFFIXES else tiff
+        ).read(path)
     if len(found) == 1:
         return {str(path): found[0]}
     return {f"{path}, series {number}": each for number, each in enumerate(found, 1)}
@@ -36,11 +43,16 @@ def contents(path: Path) -> dict[str, Stored]:
 
 def as_image(name: str, stored: Stored, hints: Hints) -> Stack:
     pixels, found = stored.pixels, stored.axes
-    if (palette := stored.palette) is not None:
-        pixels, found = Deferred(lambda: palette[stored.pixels[...]]), found + COLOUR
+    if stored.palette is not None and (np.diff(stored.palette.astype(int), axis=0) < 0).any():
+        pixels, found = _Coloured(pixels, stored.palette), found + COLOUR  # else it is a tint
+    fits_whole = tuple(n for n in pixels.shape if n > 1) == hints.labels_shape
+    if stored.is_doubtful and (fits_whole or hints.likely):
+        found = found.replace(COLOUR, UNKNOWN)
     axes, notes = resolve(name, found, pixels.shape, hints)
-    if stored.is_doubtful and not hints.given and not notes:
-        notes = ["is read as having channels first. If they are slices or time, give --axes."]
+    if stored.is_doubtful and COLOUR in axes:
+        axes = axes.replace(COLOUR, "C")
+        if not hints.given and not notes:
+            notes = ["is read as having channels first. If they are slices or time, give --axes."]
     pixels, axes = without_unknown(pixels, axes)
     if len(set(axes.replace(COLOUR, "C"))) < len(axes) or not {"Y", "X"} <= set(axes):
         raise BadInput(
@@ -48,14 +60,17 @@ def as_image(name: str, stored: Stored, hints: Hints) -> Stack:
             "Save it with Y and X, and at most one axis each for T, Z and channels."
         )
     if COLOUR in axes:
-        pixels, axes = without_empty_colours(name, pixels, axes.replace(COLOUR, "C"))
+        pixels, axes = without_empty_colours(
+            name, pixels, axes.replace(COLOUR, "C"), has_alpha=stored.has_alpha
+        )
     return Stack(
         name,
         pixels,
         axes,
         {axis: step for axis, step in stored.spacing.items() if axis in axes},
         stored.unit,
-        notes=tuple(notes),
+        said=found,
+        notes=(*stored.notes, *notes),
         known_range=stored.known_range,
     )
 
@@ -68,13 +83,13 @@ def without_unknown(pixels: Pixels, axes: str) -> tuple[Pixels, str]:
     return _Part(pixels, index), axes.replace(UNKNOWN, "")
 
 
-def without_empty_colours(name: str, pixels: Pixels, axes: str) -> tuple[Pixels, str]:
-    """Drop an alpha that says nothing, and the copies in grey that was saved as colour."""
+def without_empty_colours(
+    name: str, pixels: Pixels, axes: str, *, has_alpha: bool
+) -> tuple[Pixels, str]:
+    """Drop transparency, and the copies in grey that was saved as colour."""
     stack = Stack(name, pixels, axes)
-    if stack.channels not in (3, 4):
-        return pixels, axes
-    alpha = np.concatenate([stack.read(b)[3:].ravel() for b in windows_to_measure(stack.extent)])
-    if (alpha != alpha[:1]).any():  # arrays of four channels are saved as RGBA too
+    # Arrays of four channels are saved as RGBA too.
+    if not (stack.channels == 3 or (stack.channels == 4 and (has_alpha or is_opaque(stack)))):
         return pixels, axes
     kept = 0 if is_grey(stack) else slice(0, 3)
     part = _Part(pixels, tuple(kept if axis == "C" else slice(None) for axis in axes))
@@ -82,9 +97,30 @@ def without_empty_colours(name: str, pixels: Pixels, axes: str) -> tuple[Pixels,
 
 
 def is_grey(stack: Stack) -> bool:
-    """Whether red, green and blue agree. A sample can show that they do not; no more."""
+    return all((crop[1:3] == crop[0]).all() for crop in _crops(stack))
+
+
+def is_opaque(stack: Stack) -> bool:
+    dtype = stack.pixels.dtype
+    full = np.iinfo(dtype).max if dtype.kind in "ui" else 1
+    return all((crop[3:] == full).all() for crop in _crops(stack))
+
+
+def _crops(stack: Stack) -> Iterator[NDArray[Any]]:
+    """Yield a sample, which is quick to show that something is not so, and then all."""
     boxes = chain(windows_to_measure(stack.extent), cover(whole(stack.extent), (2048, 2048)))
-    return all((crop[1:3] == crop[0]).all() for crop in map(stack.read, boxes))
+    return map(stack.read, boxes)
+
+
+class _Coloured:
+    """The colours of a palette image, as a last axis."""
+
+    def __init__(self, indices: Pixels, palette: NDArray[Any]) -> None:
+        self._indices, self._palette = indices, palette
+        self.shape, self.dtype = (*indices.shape, 3), palette.dtype
+
+    def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
+        return self._palette.take(self._indices[box[:-1]], axis=0, mode="clip")[..., box[-1]]
 
 
 @dataclass

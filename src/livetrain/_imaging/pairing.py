@@ -43,16 +43,22 @@ def find_images(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
 
 def pair(images: Path, labels: Path) -> Pairs:
     """Match by name, whatever the extension, letter case or usual suffix, such as ``_mask``."""
-    if _is_single(images) and _is_single(labels):
+    if _is_single(images) and _is_single(labels) and not _has_own_labels(images, labels):
         return Pairs([(images, labels)], [], [])
     image_files, label_files = find_images(images), find_images(labels, SUFFIXES + rois.SUFFIXES)
+    if images.resolve() == labels.resolve() and any(is_zarr(f / "labels") for f in image_files):
+        inside = [(file, file / "labels") for file in image_files if is_zarr(file / "labels")]
+        return Pairs(inside, [file for file in image_files if file not in dict(inside)], [])
     if shared := {f.resolve() for f in image_files} & {f.resolve() for f in label_files}:
         label_files = [f for f in label_files if _is_marked(f) or _is_single(labels)]
         shared &= {f.resolve() for f in label_files}
         image_files = [f for f in image_files if f.resolve() not in shared]
 
     by_key = _unique((_key(file), file) for file in image_files)
-    aliases = {_IMAGE_SUFFIX.sub("", key): key for key in by_key} | {key: key for key in by_key}
+    bare = _unique(
+        (_IMAGE_SUFFIX.sub("", k), f) for k, f in by_key.items() if _IMAGE_SUFFIX.search(k)
+    )
+    aliases = {alias: _key(file) for alias, file in bare.items()} | {key: key for key in by_key}
     owners = ((_owner(file, aliases), file) for file in label_files)
     label_of = _unique((key, file) for key, file in owners if key is not None)
     if not label_of:
@@ -72,13 +78,17 @@ def _is_single(path: Path) -> bool:
     return path.is_file() or is_zarr(path)
 
 
+def _has_own_labels(images: Path, labels: Path) -> bool:
+    return images.resolve() == labels.resolve() and is_zarr(images / "labels")
+
+
 def _is_marked(file: Path) -> bool:
     return bool(_LABEL_SUFFIX.search(_key(file))) or file.suffix.lower() in rois.SUFFIXES
 
 
 def _owner(file: Path, aliases: dict[str, str]) -> str | None:
     key = _key(file)
-    bare = _LABEL_SUFFIX.sub("", key)
+    bare = _LABEL_SUFFIX.sub("", key).removesuffix(".ome")
     names = (key, bare, _key(Path(bare)) if Path(bare).suffix in SUFFIXES else bare)  # a.tif.zip
     return next((aliases[name] for name in names if name in aliases), None)
 

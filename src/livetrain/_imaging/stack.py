@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Protocol, Self
 
@@ -45,6 +45,8 @@ class Stack:
         The step along each calibrated axis: in ``unit`` for Z, Y and X, in seconds for T.
     picked : tuple of int, optional
         The channels that are in use, if not all.
+    said : str
+        The axes as its file has them.
     notes : tuple of str
         What was assumed in reading it, which the user should hear of.
     """
@@ -55,6 +57,7 @@ class Stack:
     spacing: Mapping[str, float] = field(default_factory=dict)
     unit: str | None = None
     picked: tuple[int, ...] | None = None
+    said: str = ""
     notes: tuple[str, ...] = ()
     known_range: Normaliser | None = None
     is_volume: bool = False
@@ -140,8 +143,20 @@ class Stack:
         if self.channels != count and (self.channels, count) != (1, 3):
             raise BadInput(
                 f"The channels differ: the model takes {count}, but {self.name} has "
-                f"{self.channels}. Use images with the same channels."
+                f"{self.channels}. Use images with the same channels, or check --axes."
             )
+
+
+def as_volume(image: Stack) -> Stack:
+    """Return an image for a 3D network. A lone plane is a volume of one slice."""
+    if "Z" in image.order:
+        return image
+    if len(image.extent) > 2:
+        raise BadInput(
+            f"The network is 3D, but {image.name} has the axes {image.axes}, with no Z. If its "
+            "frames are slices, say so with --axes."
+        )
+    return replace(image, is_volume=True)
 
 
 class Deferred:

@@ -18,16 +18,16 @@ SIGNATURE = "livetrain predict"
 """Only files that bear it are ever overwritten by results."""
 
 _TILE = 512
+_OME_UNITS = ("nm", "µm", "mm", "cm", "in")
 _TAG_UNITS = {"in": "INCH", "cm": "CENTIMETER"}
 
 
 def write_piece(path: Path, stack: Stack, *, with_range: bool) -> None:
     """Write a small image; ``with_range`` makes it normalise as the one that it is cut from."""
-    metadata: dict[str, Any] = {"axes": "C" + stack.order}
-    if stack.anisotropy:
-        metadata["spacing"] = stack.anisotropy
+    own: dict[str, Any] = {"steps": {axis: (step, None) for axis, step in stack.spacing.items()}}
     if with_range:
-        metadata["range"] = stack.normaliser.low, stack.normaliser.high
+        own["range"] = stack.normaliser.low, stack.normaliser.high
+    metadata = {"axes": "C" + stack.order, "livetrain": own}
     pixels = stack.read()
     if len(pixels) == 1:
         pixels, metadata["axes"] = pixels[0], stack.order
@@ -46,6 +46,8 @@ def write_labels(path: Path, results: Iterable[tuple[Stack, Any]], *, series: in
     nbytes = math.prod(labels.shape) * labels.dtype.itemsize
     is_ome = series > 1 or nbytes > READ_WHOLE_BYTES or labels.dtype not in (np.uint8, np.uint16)
     kind: dict[str, Any] = {"ome": True, "bigtiff": nbytes * series > 2**31} if is_ome else {}
+    if labels.dtype.itemsize == 8:  # neither kind has such numbers
+        kind["ome"] = False
     with (
         files.replacing(path) as partial,
         tifffile.TiffWriter(partial, imagej=not kind, **kind) as file,
@@ -59,14 +61,21 @@ def _write(file: tifffile.TiffWriter, image: Stack, labels: Any, *, is_ome: bool
     axes = "".join(axis for axis in image.order if axis in image.axes)
     shape, spacing = tuple(map(image.size, axes)), image.spacing
     options: dict[str, Any] = {"compression": "zlib", "software": SIGNATURE}
-    if "X" in spacing and "Y" in spacing:
+    if all(1e-9 < spacing.get(axis, 0) < 1e9 for axis in "YX"):  # the tags hold fractions
         options["resolution"] = 1 / spacing["X"], 1 / spacing["Y"]
         options["resolutionunit"] = _TAG_UNITS.get(image.unit or "", "NONE")
     if is_ome:
         metadata: dict[str, Any] = {"axes": axes}
         for axis, step in spacing.items():
             key = "TimeIncrement" if axis == "T" else f"PhysicalSize{axis}"
-            metadata |= {key: step, f"{key}Unit": "s" if axis == "T" else image.unit or "pixel"}
+            metadata |= {
+                key: step,
+                f"{key}Unit": "s"
+                if axis == "T"
+                else image.unit
+                if image.unit in _OME_UNITS
+                else "pixel",
+            }
         options |= {"shape": shape, "dtype": labels.dtype, "tile": (_TILE, _TILE)}
         file.write(_tiles(labels), photometric="minisblack", metadata=metadata, **options)
         return

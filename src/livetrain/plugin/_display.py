@@ -15,7 +15,7 @@ from livetrain.plugin._models import Model, Snapped
 from livetrain.plugin._overlays import Overlay
 from livetrain.plugin._preview import Previews, Wish
 from livetrain.plugin._settings import PreviewSettings
-from livetrain.plugin._view import middle_of, rectangle_box, slice_box, visible_box
+from livetrain.plugin._view import middle_of, rectangle_box, slice_box, visible_part
 
 _REGION = "preview region"
 
@@ -109,8 +109,9 @@ class Display:
         if region == "rectangle":
             first = rest = rectangle_box(viewer, source, _region_layer(viewer))
         else:
-            first = visible_box(viewer, source)
-            rest = whole(source.shape) if region == "whole" else slice_box(viewer, source)
+            plane = slice_box(viewer, source)
+            first = visible_part(plane, source)
+            rest = whole(source.shape) if region == "whole" else plane
         return Wish(first, rest, self._settings.doubt.isChecked())
 
     def _poll_past(self, previews: Previews, past: Model, wish: Wish) -> None:
@@ -129,7 +130,7 @@ class Display:
 def offer_rectangle(viewer: Any, source: Source) -> None:
     """Add a rectangle in the middle of the view, ready to be dragged, unless there is one."""
     if _region_layer(viewer) is None:
-        view = visible_box(viewer, source)[-2:]
+        view = visible_part(slice_box(viewer, source), source)[-2:]
         box = middle_of(view, [min(512, max(1, side // 2)) for side in shape_of(view)])
         corners = np.array([start_of(box), np.add(start_of(box), shape_of(box))])
         geometry = {key: source.geometry[key][-2:] for key in ("scale", "translate")}

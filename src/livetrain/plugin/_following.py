@@ -69,7 +69,6 @@ class Followed:
 
 def follow(run: "Run", reason: str) -> Followed:
     """Start to follow a run, with whatever of its images can be reached from here. Blocks."""
-    from livetrain._imaging.axes import Hints
     from livetrain._imaging.opening import open_images
     from livetrain._imaging.pairing import pair
     from livetrain.segmentation._saved import Recipe
@@ -81,7 +80,7 @@ def follow(run: "Run", reason: str) -> Followed:
             followed.layers = saved_pairs(run, strokes)
         else:
             (file, _), *_ = pair(run.path / recipe.images, run.path / recipe.labels).matched
-            image, *_ = open_images(file, Hints(recipe.axes, recipe.likely_axes))
+            image, *_ = open_images(file, recipe.hints(recipe.axes))
             followed.layers = [FileImage.of(image)]
     followed.refresh()
     return followed

@@ -43,7 +43,7 @@ class Picture:
         if len(self.arrays) > 1:
             pixels, axes = _Channels(self.arrays), "C" + axes
         elif axes.endswith("C"):
-            pixels, axes = without_empty_colours(self.name, pixels, axes)
+            pixels, axes = without_empty_colours(self.name, pixels, axes, has_alpha=True)
         spacing = dict(zip("XYZ", self.scale[::-1], strict=False))
         return Stack(self.name, pixels, axes, spacing, known_range=self.known_range)
 

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox, QPushButton, QSpinBox, QWi
 
 from livetrain.plugin._controls import FolderField, choice, form_layout
 
-_DEFAULT_RATE = 0.01
+_DEFAULT_RATE = 0.005  # only shown: a run that is not told otherwise takes the recipe's own
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,8 @@ from livetrain.plugin._layers import Source, shape_of_layer
 def slice_box(viewer: Any, source: Source) -> Box:
     """Return all of the slice on show; in the 3D view, of the volume."""
     layer = source.layer
+    if layer.ndim == 2:
+        return whole(source.shape)
     shape, shown = shape_of_layer(layer), _displayed(viewer, source)
     point = np.clip(np.round(layer.world_to_data(viewer.dims.point)), 0, np.subtract(shape, 1))
     spans = zip(whole(shape), point.astype(int).tolist(), strict=True)
@@ -21,21 +23,20 @@ def slice_box(viewer: Any, source: Source) -> Box:
     return box[source.channels_first :]
 
 
-def visible_box(viewer: Any, source: Source) -> Box:
-    """Return the part of that slice that is on the canvas."""
-    layer, box = source.layer, slice_box(viewer, source)
-    if viewer.dims.ndisplay == 3:
-        return box
-    low, high = layer.corner_pixels * layer.downsample_factors[layer.data_level]
-    high = high + layer.downsample_factors[layer.data_level]
-    shown = _displayed(viewer, source)
-    if (high - low)[shown].min() <= 1:  # not drawn yet, or out of sight
-        return box
-    first = int(source.channels_first)
-    return tuple(
-        slice(int(low[n]), min(int(high[n]), span.stop)) if n in shown else span
-        for n, span in enumerate(box, first)
+def visible_part(box: Box, source: Source) -> Box:
+    """Return the part of a `slice_box` that is on the canvas."""
+    layer, first = source.layer, int(source.channels_first)
+    factors = layer.downsample_factors[layer.data_level] if layer.multiscale else 1
+    low, high = (
+        ((layer.corner_pixels + np.array([[0], [1]])) * factors).astype(int)[:, first:].tolist()
     )
+    is_shown = [span.stop - span.start > 1 for span in box]
+    seen = [slice(a, min(b, span.stop)) for a, b, span in zip(low, high, box, strict=True)]
+    if any(
+        shown and span.stop - span.start <= 1 for shown, span in zip(is_shown, seen, strict=True)
+    ):
+        return box  # it has not been drawn yet, or is out of sight
+    return tuple(a if shown else b for a, b, shown in zip(seen, box, is_shown, strict=True))
 
 
 def rectangle_box(viewer: Any, source: Source, shapes: Shapes | None) -> Box:
@@ -62,6 +63,6 @@ def middle_of(box: Box, most: Sequence[int]) -> Box:
 
 
 def _displayed(viewer: Any, source: Source) -> list[int]:
-    lacking = viewer.dims.ndim - source.layer.ndim
-    axes = [axis - lacking for axis in viewer.dims.order if axis >= lacking]
-    return axes[-viewer.dims.ndisplay :]
+    dims = viewer.dims
+    lacking = dims.ndim - source.layer.ndim
+    return [axis - lacking for axis in dims.order if axis >= lacking][-dims.ndisplay :]

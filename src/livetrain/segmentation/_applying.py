@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from livetrain._control import BadInput
-from livetrain._imaging.axes import Hints
 from livetrain._imaging.components import Components, scratch
 from livetrain._imaging.datasets import Labelled, notes_on
 from livetrain._imaging.formats.tiff import software_of
@@ -30,6 +29,8 @@ from livetrain.segmentation._scores import (
     object_scores,
     overlaps,
 )
+
+_ON_MASKS = "Objects are scored against full masks, in which each value is one object; not strokes."
 
 
 def predict_files(
@@ -56,7 +57,7 @@ def predict_files(
         out.mkdir(parents=True, exist_ok=True)
         for done, file in enumerate(files):
             try:
-                images = open_images(file, Hints(axes, recipe.likely_axes))
+                images = open_images(file, recipe.hints(axes))
                 images = [fitted(model, picked(image, recipe)) for image in images]
                 write_labels(_target(file, out), results(images, done), series=len(images))
                 opened += (image for image in images if image.notes)
@@ -79,7 +80,9 @@ def evaluate(
     scores: dict[str, Any] = {"images": len(counts)}
     if model.design.kind == "instance":
         ap, f1 = map(mean_by_key, zip(*map(object_scores, counts), strict=True))
-        return scores | {"ap": ap, "f1": f1, "mean_ap": fmean(ap.values())}, []
+        return scores | {"ap": ap, "f1": f1, "mean_ap": fmean(ap.values())}, [
+            _ON_MASKS
+        ] * model.design.sparse
     if model.design.sparse:
         counts = [Counter({pair: n for pair, n in each.items() if pair[1]}) for each in counts]
     values = sorted({value for each in counts for _, value in each})
@@ -128,7 +131,7 @@ def _shares_values(labels: LabelImage, tiles: Iterator[Any], ndim: int) -> bool:
 
 
 def _target(file: Path, out: Path) -> Path:
-    return out / f"{file.stem}.tif"
+    return out / f"{file.stem or file.resolve().stem}.tif"
 
 
 def _check_targets(files: Sequence[Path], out: Path) -> None:

@@ -1,6 +1,7 @@
 """Cutting a patch that is turned, mirrored and zoomed, and changing its brightness."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -36,23 +37,29 @@ def cut(
     centre = np.unravel_index(pixel, extent) + turn @ (middle - place)
     half = middle * np.linalg.norm(turn, axis=1)
     centre = np.maximum(np.minimum(centre, extent - 1 - half), half)
-    points = turn @ np.indices(shape, np.float32).reshape(len(shape), -1)
-    points += (centre - turn @ middle).astype(np.float32)[:, None]
-    kept = points.clip(0, (extent - 1).astype(np.float32)[:, None])
+    points = turn @ _grid(tuple(shape)) + (centre - turn @ middle).astype(np.float32)[:, None]
+    kept = np.minimum(np.maximum(points, 0), (extent - 1).astype(np.float32)[:, None])
     is_inside = (np.abs(points - kept) <= 0.5).all(axis=0)
+    corner = np.floor(kept)
+    first = np.cumprod([1, *extent[:0:-1]])[::-1] @ corner.astype(np.intp)
+    (down, right), width = (kept - corner)[-2:], extent[-1]
 
-    def read(planes: NDArray[Any], at: NDArray[Any]) -> NDArray[Any]:
-        flat = np.ravel_multi_index(at.astype(np.intp), extent, mode="clip")
-        return planes.reshape(len(planes), -1).take(flat, axis=1)
+    def read(planes: NDArray[Any], offset: Any) -> NDArray[Any]:
+        return planes.reshape(len(planes), -1).take(first + offset, axis=1, mode="clip")
 
-    image, (down, right) = read(prepared.image, kept), (kept - np.floor(kept))[-2:]
+    image, nearest = read(prepared.image, 0), 0
     if down.any() or right.any():
-        y, x = np.eye(len(shape), dtype=np.float32)[-2:, :, None]
-        beside, below, across = (read(prepared.image, kept + step) for step in (x, y, x + y))
+        beside, below, across = (read(prepared.image, step) for step in (1, width, width + 1))
         image += right * (beside - image)
         image += down * (below + right * (across - below) - image)
-    targets = read(prepared.targets, kept + 0.5)
+        nearest = (down > 0.5) * width + (right > 0.5)
+    targets = read(prepared.targets, nearest)
     return image.reshape(-1, *shape), targets.reshape(-1, *shape), is_inside.reshape(shape)
+
+
+@cache
+def _grid(shape: tuple[int, ...]) -> NDArray[np.float32]:
+    return np.indices(shape, np.float32).reshape(len(shape), -1)
 
 
 def turned_directions(

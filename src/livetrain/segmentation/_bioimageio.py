@@ -14,6 +14,8 @@ import torch
 from livetrain._imaging.normalising import LIMIT, PERCENTILES
 from livetrain.segmentation._network import Segmenter
 
+SIGNATURE = "livetrain export"
+
 # Written by hand, because bioimageio.spec writes only its own, latest format version, which
 # the programs that load such packages take months to catch up with.
 _FORMAT_VERSION = "0.5.7"
@@ -48,6 +50,7 @@ def write_package(
     }
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as package:
         package.writestr("rdf.yaml", json.dumps(description, indent=2))  # JSON is YAML
+        package.comment = SIGNATURE.encode()
         package.writestr("README.md", readme)
         for member, content in files.items():
             package.writestr(member, content)

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from livetrain._imaging.axes import Hints
-from livetrain._imaging.datasets import Labelled, as_classes, notes_on, open_pair
+from livetrain import BadInput, load_run
+from livetrain._imaging.datasets import Labelled, agreed, background_of, notes_on, open_pair
 from livetrain._imaging.examples import Example, examples_in
 from livetrain._imaging.pairing import pair
-from livetrain._imaging.stack import Stack
+from livetrain._imaging.stack import Stack, as_volume
 from livetrain.segmentation._saved import Recipe
 
+_INHERITED = ("ndim", "channels", "background")  # from the run that is fine-tuned
 _LEAST_SLICES = 4  # fewer are no volume
 _LEAST_FOR_VALIDATION = 8
 _MOST_HELD_OUT = 16
@@ -39,32 +40,40 @@ class Data:
 
 def read_data(recipe: Recipe, run: Path = Path()) -> Data:
     """Open a recipe's files, and check their labels. Blocks."""
+    if recipe.start_from and not recipe.likely_axes:
+        earlier = Recipe.of(load_run(recipe.start_from))
+        inherited = {key: getattr(recipe, key) or getattr(earlier, key) for key in _INHERITED}
+        recipe = replace(recipe, **inherited)
     found, notes = open_pairs(run / recipe.images, run / recipe.labels, recipe, recipe.axes)
-    images = [each.image for each in found]
-    ndim = recipe.ndim or (3 if all(i.size("Z") >= _LEAST_SLICES for i in images) else 2)
-    if not recipe.ndim and ndim == 2 and any(image.size("Z") > 1 for image in images):
-        notes.append("Not all images are volumes, so stacks are taken slice by slice.")
+    ndim, remarks = _dimensions(found, recipe)
     by_file = defaultdict[str, list[Example]](list)
     for each in found:
         image, labels = picked(each.image, recipe), each.labels
         if ndim == 3:
-            image = replace(image, is_volume=True)
-            labels = replace(labels, stack=replace(labels.stack, is_volume=True))
+            image = as_volume(image)
+            labels = replace(labels, stack=as_volume(labels.stack))
         by_file[each.path.name] += examples_in(image, labels, ndim, sparse=recipe.sparse)
-    if recipe.kind == "instance" and not recipe.sparse:
-        notes += _notes_on_objects(found, by_file)
-    likely = recipe.likely_axes or images[0].axes
-    return Data(dict(by_file), replace(recipe, ndim=ndim, likely_axes=likely), notes)
+    remarks += _check_values(found, by_file, recipe)
+    first = found[0].image
+    settled = replace(
+        recipe,
+        ndim=ndim,
+        likely_axes=recipe.likely_axes or first.axes,
+        overruled_axes=first.said if recipe.axes else None,
+        background=recipe.background or background_of(found),
+    )
+    return Data(dict(by_file), settled, notes + remarks)
 
 
 def open_pairs(
     images: Path, labels: Path, recipe: Recipe, axes: str | None
 ) -> tuple[list[Labelled], list[str]]:
     """Pair and open files; return them, and what the user should hear of."""
-    pairs, hints = pair(images, labels), Hints(axes, recipe.likely_axes)
-    found = [each for files in pairs.matched for each in open_pair(*files, hints)]
+    pairs = pair(images, labels)
+    found = [each for files in pairs.matched for each in open_pair(*files, recipe.hints(axes))]
+    background, as_objects = recipe.background or background_of(found), recipe.learns_objects
     notes = notes_on((each.image for each in found), pairs)
-    return (found if recipe.kind == "instance" else as_classes(found)), notes
+    return agreed(found, background, as_objects=as_objects), notes
 
 
 def picked(image: Stack, recipe: Recipe) -> Stack:
@@ -76,7 +85,7 @@ def picked(image: Stack, recipe: Recipe) -> Stack:
 
 def with_validation(data: Data) -> Data:
     """Hold out about a seventh of the files, but never a class's last one."""
-    is_objects = data.recipe.kind == "instance" and not data.recipe.sparse
+    is_objects = data.recipe.learns_objects
     values = {
         name: {min(v, 1) if is_objects else v for example in found for v in example.values}
         for name, found in data.by_file.items()
@@ -91,14 +100,36 @@ def with_validation(data: Data) -> Data:
     return replace(data, recipe=replace(data.recipe, validation=sorted(held_out)))
 
 
-def _notes_on_objects(found: Sequence[Labelled], by_file: dict[str, list[Example]]) -> list[str]:
-    def is_binary(each: Labelled) -> bool:
-        return len({v for example in by_file[each.path.name] for v in example.values if v}) == 1
+def _dimensions(found: Sequence[Labelled], recipe: Recipe) -> tuple[int, list[str]]:
+    depths = [each.image.size("Z") for each in found]
+    if recipe.ndim or max(depths) == 1:
+        return recipe.ndim or 2, []
+    if min(depths) < _LEAST_SLICES:
+        return 2, ["Not all images are volumes, so stacks are taken slice by slice."]
+    if recipe.learns_objects and any(each.labels.kind == "rois" for each in found):
+        return 2, ["A ROI outlines an object on one slice, so stacks are taken slice by slice."]
+    return 3, []
 
-    shared = [e.labels_path.name for e in found if e.labels.kind == "colours" or is_binary(e)]
-    if not shared:
-        return []
-    return [
-        f"{len(shared)} of the masks, such as {shared[0]}, are binary or in colours. They are "
-        "split into connected components, so objects that touch and share a value count as one."
-    ]
+
+def _check_values(
+    found: Sequence[Labelled], by_file: dict[str, list[Example]], recipe: Recipe
+) -> list[str]:
+    values = {
+        e: {v for example in by_file[e.path.name] for v in example.values if v} for e in found
+    }
+    if recipe.learns_objects:
+        shared = [e for e in found if e.labels.kind == "colours" or len(values[e]) == 1]
+        return [
+            f"{len(shared)} of the masks, such as {shared[0].labels_path.name}, are binary or in "
+            "colours. They are split into connected components, so objects that touch and share "
+            "a value count as one."
+            for _ in shared[:1]
+        ]
+    named = {frozenset(own): each.labels_path for each, own in values.items() if own}
+    if len(named) > 1 and all(own in ({1}, {255}, {65_535}) for own in named):
+        listed = ", but ".join(f"{path} uses {min(own)}" for own, path in named.items())
+        raise BadInput(
+            f"The binary masks disagree on their foreground: {listed}. That would be learnt as "
+            "different classes. Save all with the same value."
+        )
+    return []

@@ -4,9 +4,10 @@ import copy
 import io
 import json
 import logging
+import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
@@ -19,20 +20,18 @@ from torch.nn import functional
 
 from livetrain._control import BadInput, files
 from livetrain._imaging.normalising import LIMIT, PERCENTILES
-from livetrain.segmentation._bioimageio import write_package
+from livetrain.segmentation._bioimageio import SIGNATURE, write_package
 from livetrain.segmentation._network import Segmenter
 
 Format = Literal["bioimageio", "onnx"]
-
-_SUFFIXES = {"bioimageio": ".zip", "onnx": ".onnx"}
 
 
 def export(model: Segmenter, kind: Format, out: Path, name: str) -> None:
     """Write a model that takes raw pixels, and gives the maps of `map_names`. Blocks."""
     if kind == "onnx" and not find_spec("onnxscript"):
         raise BadInput("This needs livetrain's `onnx` extra: pip install onnx onnxscript")
-    if out.is_dir() or (out.exists() and out.suffix.lower() != _SUFFIXES[kind]):
-        raise BadInput(f"{out} exists, and is no {_SUFFIXES[kind]} file. Choose another name.")
+    if out.exists() and not _is_an_export(out):
+        raise BadInput(f"{out} exists, and is no earlier export. Choose another name.")
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -40,6 +39,14 @@ def export(model: Segmenter, kind: Format, out: Path, name: str) -> None:
             _write_onnx(model, partial) if kind == "onnx" else _write_package(model, partial, name)
     except OSError as error:
         raise BadInput(f"Cannot write {out}: {error}. Choose another place.") from error
+
+
+def _is_an_export(path: Path) -> bool:
+    """Both kinds end with the signature: as a zip's comment, or as ONNX's last metadata."""
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(-len(SIGNATURE), os.SEEK_END)
+        return file.read() == SIGNATURE.encode()
+    return False
 
 
 def map_names(model: Segmenter) -> list[str]:
@@ -112,6 +119,7 @@ def _write_onnx(model: Segmenter, path: Path) -> None:
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.model.metadata_props["channels"] = json.dumps(map_names(model))
+    program.model.metadata_props["made by"] = SIGNATURE
     path.write_bytes(program.model_proto.SerializeToString())
 
 

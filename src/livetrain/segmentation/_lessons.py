@@ -13,7 +13,7 @@ from livetrain.segmentation._targets import Prepared, bytes_of
 
 MEMORY_BUDGET = 1 << 30
 """Bytes of prepared examples. Of more than that, a window moves on with each epoch."""
-FRESH_STEPS = 100
+FRESH_STEPS = 2000
 _NEW_PER_EPOCH = 2
 
 

@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from livetrain.segmentation._design import Design
 
+_A_DAB = 64  # pixels
 _SMOOTHNESS = 8.0
 _EVENNESS = 6.0
 _YIELDING = 8.0
@@ -17,8 +18,11 @@ def loss_of(design: Design, maps: Tensor, targets: Tensor) -> Tensor:
     """Return how far the maps are from the labels: the loss that is plotted."""
     if design.learns_masks:
         return _shape_loss(maps, targets)
-    # Not the mean, which is NaN for a batch with no labelled pixel.
-    return functional.cross_entropy(maps, targets, reduction="sum") / (targets >= 0).sum().clamp(1)
+    # Patch by patch, so that a dab of correction counts beside a filled area.
+    labelled = (targets >= 0).flatten(1).sum(1)
+    sums = functional.cross_entropy(maps, targets, reduction="none").flatten(1).sum(1)
+    weights = labelled.clamp(max=_A_DAB)
+    return (weights * sums / labelled.clamp(1)).sum() / weights.sum().clamp(1)
 
 
 def with_priors(
@@ -67,7 +71,13 @@ def _unevenness(chances: Tensor, images: Tensor, targets: Tensor) -> Tensor:
     """
     pixels, chances = images.flatten(2), chances.flatten(2)
     with torch.no_grad():
-        misfits = _misfits(pixels, chances) / (pixels.var(dim=2).sum(1)[:, None, None] + _FLOOR)
+        variance = (
+            (pixels - pixels.mean(2, keepdim=True))
+            .square()
+            .mean(2, keepdim=True)
+            .sum(1, keepdim=True)
+        )
+        misfits = _misfits(pixels, chances) / (variance + _FLOOR)
         classes = torch.arange(chances.shape[1], device=chances.device)
         strokes = (targets.flatten() == classes[:, None]).float()[None]
         together, labelled = pixels.transpose(0, 1).flatten(1)[None], strokes.sum(1, keepdim=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,9 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from livetrain._control import BadInput
 from livetrain._imaging.components import Components, scratch
 from livetrain._imaging.regions import Box, around, cover, shape_of, whole, within
-from livetrain._imaging.stack import Stack
+from livetrain._imaging.stack import Stack, as_volume
 from livetrain.segmentation._network import Segmenter
 from livetrain.segmentation._objects import flooded, relief_of
 from livetrain.segmentation._targets import binned
@@ -41,14 +39,7 @@ def predict(model: Segmenter, image: ArrayLike) -> NDArray[np.integer[Any]]:
 def fitted(model: Segmenter, image: Stack) -> Stack:
     """Return an image as a model takes it, or say why it cannot."""
     image.check_channels(model.design.channels)
-    if model.design.ndim == 2 or "Z" in image.order:
-        return image
-    if len(image.extent) > 2:
-        raise BadInput(
-            f"The model is 3D, but {image.name} has the axes {image.axes}, with no Z. If its "
-            "frames are slices, say so with --axes."
-        )
-    return replace(image, is_volume=True)
+    return as_volume(image) if model.design.ndim == 3 else image
 
 
 @contextmanager
@@ -142,5 +133,5 @@ def _doubt(model: Segmenter, maps: Tensor) -> NDArray[np.uint8]:
 
 
 def _type_for(values: Sequence[int]) -> np.dtype[Any]:
-    dtype = np.result_type(np.min_scalar_type(min(values)), np.min_scalar_type(max(values)))
-    return dtype if dtype.kind in "ui" else np.dtype(np.int64)
+    types = (np.iinfo(code) for code in ("u1", "u2", "i2", "u4", "i4", "i8"))
+    return next(kind.dtype for kind in types if kind.min <= min(values) and max(values) <= kind.max)

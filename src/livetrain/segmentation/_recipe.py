@@ -17,8 +17,8 @@ from livetrain.segmentation._predicting import predict
 from livetrain.segmentation._sampling import Batch, Patches
 from livetrain.segmentation._validation import Validation
 
-LEARNING_RATE = 1e-2
-_FINE_TUNING_RATE = 5e-3
+LEARNING_RATE = 5e-3
+_FINE_TUNING_RATE = 3e-3
 _AVERAGED_STEPS = 100
 
 

@@ -20,6 +20,7 @@ UNLABELLED = -100
 # By the number of dimensions. An epoch takes about a second on a CPU.
 _SIDE = {2: 48, 3: 24}
 _BATCH = 8
+_LATEST_STEPS = 128
 _STEPS = {2: 64, 3: 16}
 
 
@@ -100,16 +101,24 @@ class Patches:
         for value in (values[turn] for turn in np.resize(turns, count)):
             example = self._any(lesson.by_value[value])
             wanted.append((example, lesson.prepared[example].anchors.get(value)))
-        if fresh := [each for each in lesson.fresh if 0 <= self._steps - each.step < FRESH_STEPS]:
-            by_name = {example.name: example for example in lesson.prepared}
-            for place in range(count // 2):
-                name, pixels, _ = self._any(fresh)
-                wanted[place] = (by_name[name], pixels) if name in by_name else wanted[place]
+        for place, (example, pixels) in enumerate(self._fresh(count // 2)):
+            wanted[place] = example, pixels
         patches = [self._patch(example, pixels, shape) for example, pixels in wanted]
         images, targets = map(np.stack, zip(*patches, strict=True))
         images = relit(images, rng) if self._augments else images
         classes = [] if self._design.learns_masks else self._classes
         return Batch(torch.from_numpy(images), torch.from_numpy(targets), classes)
+
+    def _fresh(self, most: int) -> list[tuple[Example, NDArray[np.intp]]]:
+        """Pick new strokes: ``most`` patches of the very latest, or else one, lest they fade."""
+        lesson = self._lesson
+        by_name = {example.name: example for example in lesson.prepared} if lesson.fresh else {}
+        aged = [(self._steps - each.step, each) for each in lesson.fresh if each.name in by_name]
+        latest = [each for age, each in aged if 0 <= age < _LATEST_STEPS]
+        recent = [each for age, each in aged if 0 <= age < FRESH_STEPS]
+        chosen = [self._any(latest) for _ in range(most - 1) if latest]
+        chosen += [self._any(recent)] if recent else []
+        return [(by_name[each.name], each.pixels) for each in chosen]
 
     def _catch_up(self) -> None:
         taught = self._taught
@@ -137,7 +146,11 @@ class Patches:
     ) -> tuple[NDArray[np.float32], NDArray[Any]]:
         prepared, design = self._lesson.prepared[example], self._design
         pixel = self._any(range(prepared.image[0].size) if pixels is None else pixels)
-        turn = random_turn(self._rng, design.ndim) if self._augments else np.eye(design.ndim)
+        turn = (
+            random_turn(self._rng, design.ndim)
+            if self._augments
+            else np.eye(design.ndim, dtype=np.float32)
+        )
         image, targets, is_inside = cut(
             prepared, pixel, self._rng.integers(shape).tolist(), shape, turn
         )

@@ -8,6 +8,8 @@ from typing import Any, Self
 import torch
 
 from livetrain import BadInput, Run, load_run
+from livetrain._imaging.axes import Hints
+from livetrain._imaging.datasets import Background
 from livetrain.segmentation._design import Design, Kind, Size
 from livetrain.segmentation._network import Segmenter
 
@@ -24,8 +26,11 @@ class Recipe:
         Files or folders; relative ones lie in the run folder.
     axes : str, optional
         As the user gave them.
-    likely_axes : str, optional
-        Those of the first image, for images that do not name theirs.
+    likely_axes, overruled_axes : str, optional
+        Those of the first image, for images that do not name theirs; and what its file said
+        instead, for images that say the same.
+    background : {"black", "white"}, optional
+        The colour that is 0, if the labels are in colours.
     ndim : int, optional
         2 takes stacks slice by slice. By default 3 if the images have a Z.
     channels : list of int, optional
@@ -42,6 +47,8 @@ class Recipe:
     labels: str
     axes: str | None = None
     likely_axes: str | None = None
+    overruled_axes: str | None = None
+    background: Background = None
     ndim: int | None = None
     channels: list[int] | None = None
     size: Size = "small"
@@ -64,6 +71,15 @@ class Recipe:
                 f"{run.path} was not trained with livetrain's own recipe. Use the program that "
                 "made it, or read it with livetrain.load_run."
             ) from None
+
+    @property
+    def learns_objects(self) -> bool:
+        """Whether each label value is one object."""
+        return self.kind == "instance" and not self.sparse
+
+    def hints(self, axes: str | None) -> Hints:
+        """Return how to read further images; ``axes`` is the user's word on them."""
+        return Hints(axes, self.likely_axes, self.overruled_axes)
 
     def as_settings(self) -> dict[str, Any]:
         return {"recipe": asdict(self)}

@@ -12,7 +12,7 @@ from scipy import ndimage
 from livetrain._imaging.examples import Example
 from livetrain.segmentation._design import Design, objects_in
 
-_ANCHORS = 4096
+_ANCHORS, _CELL = 4096, 32
 _ANCHORS_PER_OBJECT = 8
 
 
@@ -36,6 +36,7 @@ class Prepared:
     @classmethod
     def of(cls, example: Example, design: Design) -> Self:
         image, labels = example.image.normaliser(example.read_image()), example.read_labels()
+        image, labels = np.ascontiguousarray(image), np.ascontiguousarray(labels)
         if design.learns_masks:
             centres = tuple(
                 np.minimum(np.arange(n // 2, length + n // 2, n), length - 1)
@@ -44,7 +45,7 @@ class Prepared:
             return cls(binned(image, design.bins), *_shapes(labels[np.ix_(*centres)], design))
         indices = np.searchsorted(example.values, labels).astype(np.int16)
         wanted = (value for value in example.values if value or not design.sparse)
-        anchors = {value: _spread(np.flatnonzero(labels == value), _ANCHORS) for value in wanted}
+        anchors = {value: _spread(labels == value) for value in wanted}
         return cls(image, indices[np.newaxis], anchors)
 
 
@@ -87,5 +88,14 @@ def _shapes(
     return targets, {1: np.concatenate(anchors)} if anchors else {}
 
 
-def _spread(pixels: NDArray[np.intp], most: int) -> NDArray[np.intp]:
-    return pixels[np.linspace(0, len(pixels) - 1, min(len(pixels), most)).astype(int)]
+def _spread(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Pick as many pixels in each cell of a grid, so that a dab counts beside a filled area."""
+    pixels = np.flatnonzero(mask)
+    pixels = pixels[:: max(1, len(pixels) // (16 * _ANCHORS))]
+    places = np.array(np.unravel_index(pixels, mask.shape)) // _CELL
+    cells = np.asarray(np.ravel_multi_index(places, mask.shape))
+    order = np.argsort(cells, kind="stable")
+    _, starts, counts = np.unique(cells[order], return_index=True, return_counts=True)
+    each = int(np.clip(_ANCHORS // len(starts), 1, 16))
+    picks = starts[:, None] + counts[:, None] * (np.arange(each) + 0.5) / each
+    return pixels[order[picks.astype(int).ravel()]]

@@ -11,6 +11,7 @@ from livetrain._imaging.formats.stored import Stored, calibration
 from livetrain._imaging.stack import check_decodable
 
 _MARKERS = (".zgroup", ".zarray", "zarr.json")
+_COUNTED_CHUNKS = 100_000
 _BY_TYPE = {"time": "T", "channel": "C"}
 
 
@@ -51,11 +52,14 @@ def _stored(path: Path, array: Any, described: Any, scale: list[float] | None = 
     check_decodable(path, array.chunks, array.dtype.itemsize)
     entries = [axis if isinstance(axis, dict) else {"name": axis or ""} for axis in described]
     axes = "".join(map(_letter, entries))
+    notes: tuple[str, ...] = ()
+    if array.nchunks <= _COUNTED_CHUNKS and array.nchunks_initialized < array.nchunks:
+        notes = ("lacks some chunks, which are read as empty. If it was copied, copy it again.",)
     if len(axes) != array.ndim or not {"Y", "X"} <= set(axes):
-        return Stored(array, UNKNOWN * (array.ndim - 2) + "YX")
+        return Stored(array, UNKNOWN * (array.ndim - 2) + "YX", notes=notes)
     units = (entry.get("unit") for entry in entries)
     steps = dict(zip(axes, zip(scale or (), units, strict=False), strict=False))
-    return Stored(array, axes, *calibration(steps))
+    return Stored(array, axes, *calibration(steps), notes=notes, is_tagged=True)
 
 
 def _letter(axis: dict[str, str]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ImageFile, JpegImagePlugin, PngImagePlugin
+from PIL import ExifTags, ImageFile, JpegImagePlugin, PngImagePlugin
 
 from livetrain._imaging.axes import COLOUR
 from livetrain._imaging.formats.stored import Stored, calibration
@@ -25,9 +25,20 @@ def read(path: Path) -> list[Stored]:
         dpi = file.info.get("dpi", ())
         steps = {axis: (1 / dots, "in") for axis, dots in zip("XY", dpi, strict=False) if dots}
         is_lossy = file.format == "JPEG"
+        is_turned = is_lossy and file.getexif().get(ExifTags.Base.Orientation, 1) != 1
     pixels = Deferred(partial(_decode, path))
-    axes = f"YX{COLOUR}"[: len(pixels.shape)]
-    return [Stored(pixels, axes, *calibration(steps), palette=palette, is_lossy=is_lossy)]
+    return [
+        Stored(
+            pixels,
+            f"YX{COLOUR}"[: len(pixels.shape)],
+            *calibration(steps),
+            palette=palette,
+            notes=("is read as stored, though some viewers would turn it.",) * is_turned,
+            is_tagged=True,
+            has_alpha=True,
+            is_lossy=is_lossy,
+        )
+    ]
 
 
 def _open(path: Path) -> ImageFile.ImageFile:
@@ -43,6 +54,4 @@ def _decode(path: Path) -> NDArray[Any]:
             pixels = imagecodecs.png_decode(path.read_bytes())  # Pillow cuts 16 bits to 8
         else:
             pixels = np.asarray(file.convert("RGB") if file.mode == "CMYK" else file)
-    if pixels.ndim == 3:
-        return pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., 0]  # less any alpha
-    return pixels
+    return pixels[..., [0, 0, 0, 1]] if pixels.shape[2:] == (2,) else pixels  # grey with alpha

@@ -88,7 +88,7 @@ def _frame(path: Path, roi: ImagejRoi, image: Stack) -> NDArray[np.int_]:
     axes = image.order[:-2]
     places = {"Z": roi.z_position, "T": roi.t_position}
     if len(long := [axis for axis in axes if image.size(axis) > 1]) == 1:  # a plain stack
-        plain = -(-roi.position // image.size("C"))
+        plain = -(-roi.position // (1 if image.axes.endswith("C") else image.size("C")))  # not RGB
         places[long[0]] = places.get(long[0]) or max(plain, roi.z_position, roi.t_position)
     if any(not 1 <= places.get(axis, 0) <= image.size(axis) for axis in long):
         raise BadInput(

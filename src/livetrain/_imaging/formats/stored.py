@@ -1,7 +1,9 @@
 """What a format's reader hands over."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 from numpy.typing import NDArray
@@ -9,12 +11,35 @@ from numpy.typing import NDArray
 from livetrain._imaging.normalising import Normaliser
 from livetrain._imaging.stack import Pixels
 
-_SECONDS = {"ms": 1e-3, "msec": 1e-3, "millisecond": 1e-3, "min": 60, "minute": 60, "hour": 3600}
-_UNITS = {
-    **dict.fromkeys(["um", "\u03bcm", "\\u00b5m", "micron", "micrometer", "micrometre"], "µm"),
-    **{"nanometer": "nm", "millimeter": "mm", "centimeter": "cm", "meter": "m", "inch": "in"},
+_SECONDS = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86_400.0}
+_MICRONS = {
+    "pm": 1e-6,
+    "Å": 1e-4,
+    "nm": 1e-3,
+    "µm": 1.0,
+    "mm": 1e3,
+    "cm": 1e4,
+    "m": 1e6,
+    "in": 25_400.0,
 }
-_MICRONS = {"nm": 1e-3, "µm": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6, "in": 25_400.0}
+_SPELLINGS = {
+    "ns": "nanosecond",
+    "µs": "us usec microsecond",
+    "ms": "msec millisecond",
+    "s": "sec second",
+    "min": "minute",
+    "h": "hr hour",
+    "d": "day",
+    "pm": "picometer",
+    "Å": "å a angstrom",
+    "nm": "nanometer",
+    "µm": "um micron micrometer",
+    "mm": "millimeter",
+    "cm": "centimeter",
+    "m": "meter",
+    "in": "inch",
+}
+_UNITS = {word: unit for unit, words in _SPELLINGS.items() for word in (unit, *words.split())}
 
 
 @dataclass(frozen=True)
@@ -25,6 +50,10 @@ class Stored:
     ----------
     palette : array, optional
         The colour of each pixel value, where those are only indices.
+    is_tagged : bool
+        Whether the file names its axes, as opposed to having only rows and columns.
+    has_alpha : bool
+        Whether a fourth colour is certain to be transparency.
     is_doubtful : bool
         Whether the axes may be the writing library's guess, and not its user's word.
     """
@@ -35,28 +64,34 @@ class Stored:
     unit: str | None = None
     palette: NDArray[Any] | None = None
     known_range: Normaliser | None = None
+    notes: tuple[str, ...] = ()
+    is_tagged: bool = False
+    has_alpha: bool = False
     is_doubtful: bool = False
     is_lossy: bool = False
 
 
-def calibration(steps: Mapping[str, tuple[Any, str | None]]) -> tuple[dict[str, float], str | None]:
-    """Bring each axis's (step, unit) to the unit of X, and time to seconds."""
+def calibration(steps: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, float], str | None]:
+    """Bring each axis's (step, unit) to one unit, and time to seconds. Drop what is unclear."""
     unit = _spelled(steps.get("X", (None, None))[1])
+    unit = {"m": "µm", "pm": "nm", "Å": "nm"}.get(unit or "", unit)  # as TIFF tags can hold them
     spacing = {}
-    for axis, (step, own) in steps.items():
-        if step is None or not 0 < float(step) < float("inf"):
-            continue
+    for axis, (step, written) in steps.items():
+        own = _spelled(written)
         if axis == "T":
-            spacing[axis] = float(step) * _SECONDS.get(_singular(own or ""), 1)
-        elif axis in "ZYX":
-            ratio = _MICRONS.get(_spelled(own) or "", 0) / _MICRONS.get(unit or "", float("inf"))
-            spacing[axis] = float(step) * (ratio or 1)
+            factor = _SECONDS.get(own or "s", 0)
+        else:
+            factor = (
+                1 if own == unit else _MICRONS.get(own or "", 0) / _MICRONS.get(unit or "", inf)
+            )
+        if axis in "TZYX" and isinstance(step, int | float) and 0 < abs(step) * factor < inf:
+            spacing[axis] = abs(step) * float(factor)
     return spacing, unit
 
 
-def _spelled(unit: str | None) -> str | None:
-    return _UNITS.get(_singular(unit), unit) if unit and _singular(unit) != "pixel" else None
-
-
-def _singular(unit: str) -> str:
-    return unit.lower().removesuffix("s") if len(unit) > 3 else unit.lower()
+def _spelled(unit: Any) -> str | None:
+    if not isinstance(unit, str) or unit.lower() in ("", "pixel", "pixels"):
+        return None
+    unit = re.sub(r"\\u([0-9A-Fa-f]{4})", lambda code: chr(int(code[1], 16)), unit)  # from ImageJ
+    word = unit.lower().replace("\u03bc", "µ").replace("metre", "meter")
+    return _UNITS.get(word) or _UNITS.get(word.removesuffix("s"), unit)

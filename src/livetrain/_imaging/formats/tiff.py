@@ -1,6 +1,7 @@
 """TIFF: plain, BigTIFF, ImageJ hyperstacks and OME."""
 
 import logging
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,7 +22,7 @@ SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 READ_WHOLE_BYTES = 2**26
 
 _SIDE_IMAGES = ("thumbnail", "label", "macro", "overview")  # that slide scanners add
-_SIGNS_OF_DAMAGE = ("corrupt", "invalid page offset", "invalid offset", "missing", "failed to")
+_SIGNS_OF_DAMAGE = re.compile("corrupt|invalid (page )?offset|missing|failed to")
 _RESOLUTION_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
 
 
@@ -36,6 +37,13 @@ def read(path: Path) -> list[Stored]:
         return _series_of(path, file, {"is_shaped": False})
 
 
+def is_tiff(path: Path) -> bool:
+    """Whether a file with another name, such as a slide scanner's, is a TIFF inside."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(2) in (b"II", b"MM")
+    return False
+
+
 def software_of(path: Path) -> str:
     """Return which program a TIFF says it was written by, or nothing."""
     with suppress(Exception), _opened(path) as file:
@@ -46,27 +54,32 @@ def software_of(path: Path) -> str:
 def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, bool]) -> list[Stored]:
     found = []
     for index, series in enumerate(file.series):
-        if index and not file.is_shaped and series.name.lower() in _SIDE_IMAGES:
+        is_side_image = index and not file.is_shaped and series.name.lower() in _SIDE_IMAGES
+        # The metadata of an OME file may list the positions in the other files of its set.
+        if is_side_image or (file.is_ome and all(not p or p.parent is not file for p in series)):
             continue
         _check_complete(series)
-        page, own = series.keyframe, _own_metadata(file, index)
+        page, said = series.keyframe, _shaped_metadata(file, index)
         check_decodable(path, page.chunks, series.dtype.itemsize)
         pixels: Pixels
         if series.nbytes <= READ_WHOLE_BYTES:
             pixels = Deferred(partial(_decode, path, index, flags))
         else:
-            pixels = _Windows(path, index, flags, series)
-        is_bare = series.kind == "shaped" and "axes" not in own
-        axes = _axes(series)
+            pixels = _Windows(path, series)
+        axes, is_tagged = _axes(series), series.kind in ("imagej", "ome") or "axes" in said
         has_palette = page.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej
+        own = said.get("livetrain", {})
         found.append(
             Stored(
                 pixels,
                 axes,
-                *calibration(_steps(file, series, index)),
+                *calibration(own.get("steps") or _steps(file, series, index)),
                 palette=page.colormap.T if has_palette and page.colormap is not None else None,
                 known_range=Normaliser(*map(tuple, own["range"])) if "range" in own else None,
-                is_doubtful=is_bare and axes.endswith(f"{COLOUR}YX"),
+                is_tagged=is_tagged,
+                is_doubtful=series.kind == "shaped" and not is_tagged and axes.endswith("SYX"),
+                is_lossy=page.compression
+                in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
             )
         )
     if not found:
@@ -81,7 +94,7 @@ def _axes(series: tifffile.TiffPageSeries) -> str:
     return axes
 
 
-def _own_metadata(file: tifffile.TiffFile, index: int) -> dict[str, Any]:
+def _shaped_metadata(file: tifffile.TiffFile, index: int) -> dict[str, Any]:
     described = file.shaped_metadata or ()
     return described[index] if index < len(described) else {}
 
@@ -95,15 +108,16 @@ def _steps(file: tifffile.TiffFile, series: Any, index: int) -> dict[str, tuple[
             for axis in "ZYX"
         }
         return steps | {"T": (pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit"))}
-    page, said = series.keyframe, file.imagej_metadata or _own_metadata(file, index)
-    unit = said.get("unit") or _RESOLUTION_UNITS.get(page.resolutionunit)
+    page, said = series.keyframe, file.imagej_metadata or _shaped_metadata(file, index)
+    named = said.get("unit")
+    unit = named or _RESOLUTION_UNITS.get(page.resolutionunit)
     steps = {"T": (said.get("finterval"), said.get("tunit"))}
-    if said.get("unit") or said.get("spacing") or page.resolution != (1, 1):
-        depth = said.get("spacing", 1 if said.get("unit") else None)  # ImageJ leaves a 1 out
-        steps["Z"] = depth, said.get("zunit", unit)
-        steps |= {
-            a: (1 / r if r else None, unit) for a, r in zip("XY", page.resolution, strict=True)
-        }
+    if named or "spacing" in said or page.resolution != (1, 1):
+        across, down = (1 / dots if dots else None for dots in page.resolution)
+        # ImageJ leaves a spacing of 1 out.
+        steps["Z"] = said.get("spacing", 1 if named else None), said.get("zunit", named)
+        unit = None if page.resolution == (1, 1) and not named else unit
+        steps |= {"Y": (down, said.get("yunit", unit)), "X": (across, unit)}
     return steps
 
 
@@ -128,12 +142,13 @@ def _decode(path: Path, index: int, flags: dict[str, bool]) -> NDArray[Any]:
 class _Windows:
     """A large series, read by the box. It keeps no file open: there may be thousands."""
 
-    def __init__(self, path: Path, index: int, flags: dict[str, bool], series: Any) -> None:
+    def __init__(self, path: Path, series: Any) -> None:
         self.shape, self.dtype = series.shape, series.dtype
-        self._path, self._index, self._flags = path, index, flags
+        self._path = path
         self._offset = None if series.is_multifile else series.dataoffset
         self._stored_type = series.dtype.newbyteorder(series.parent.byteorder)
         self._across = None if series.keyframe.is_tiled else series.axes.index("X")
+        self._store: Any = series.aszarr(level=0) if self._offset is None else None
 
     def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
         if self._offset is not None:  # mapped anew each time, so that no page stays resident
@@ -151,11 +166,11 @@ class _Windows:
     def _decode(self, box: tuple[slice, ...]) -> NDArray[Any]:
         import zarr  # slow to import, and only large files need it
 
-        with _opened(self._path, **self._flags) as file:
-            store = file.series[self._index].aszarr(level=0)
-            return zarr.open(store, mode="r")[box]
+        with _decoding, self._store:  # it opens its files again, and this closes them
+            return zarr.open(self._store, mode="r")[box]
 
 
+_decoding = threading.Lock()
 _band: tuple[object, NDArray[Any]] | None = None
 
 
@@ -166,7 +181,8 @@ def _opened(path: Path, **flags: Any) -> Iterator[tifffile.TiffFile]:
 
     def intercept(record: logging.LogRecord) -> bool:
         message = record.getMessage()
-        if record.thread == thread and any(sign in message for sign in _SIGNS_OF_DAMAGE):
+        is_of_ome = "OME series" in message  # whether those planes matter is checked apart
+        if record.thread == thread and not is_of_ome and _SIGNS_OF_DAMAGE.search(message):
             damage.append(message)
         return record.thread != thread
 

@@ -1,0 +1,52 @@
+"""Stress the worker, the run folder and the dock. Any deadlock, tear, loss or leak fails it.
+
+xvfb-run .venv/bin/python scripts/stress [commands] [kills] [cycles] [soak] [--scale 0.01]
+"""
+
+import argparse
+import faulthandler
+import os
+import threading
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+
+FULL_SIZE = {"commands": 100_000, "kills": 100, "cycles": 200, "soak": 20 * 60}
+MODULES = {"commands": "headless", "kills": "headless", "cycles": "docked", "soak": "docked"}
+PATIENCE = 120  # seconds with no progress that count as a deadlock
+MOST_GROWTH = 30  # MB in the second half of a part
+
+
+def run(name, scale, seed, folder):
+    """Each part is a generator that yields whenever it has made progress."""
+    size, memory = max(3, round(FULL_SIZE[name] * scale)), []
+    for _ in getattr(import_module(MODULES[name]), name)(size, seed, folder):
+        faulthandler.dump_traceback_later(PATIENCE, exit=True)
+        memory.append(psutil.Process().memory_info().rss / 1e6)
+    for thread in threading.enumerate():
+        if thread.name.startswith("livetrain"):
+            thread.join(PATIENCE / 2)
+            assert not thread.is_alive(), f"{thread.name} has leaked"
+    faulthandler.cancel_dump_traceback_later()
+    middle, end = (
+        np.median(memory[int(at * len(memory)) :][: 1 + len(memory) // 10]) for at in (0.45, 0.9)
+    )
+    print(
+        f"{name}: {size} passed; memory {middle:.0f} MB halfway, {end:.0f} MB at the end",
+        flush=True,
+    )
+    assert scale < 1 or end - middle < MOST_GROWTH, "memory grows"  # a short run is all warm-up
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(FULL_SIZE))
+    parser.add_argument("--scale", type=float, default=1.0, help="a share of the full size")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    for part in options.parts:
+        with TemporaryDirectory() as os.environ["XDG_DATA_HOME"]:
+            run(part, options.scale, options.seed, Path(os.environ["XDG_DATA_HOME"]))
