@@ -140,6 +140,7 @@ def huge(viewer, widget, image, strokes):
         widget.worker.stop()
         until(lambda: not widget._session.is_busy)
         viewer.layers.clear()
+        wait(0.5)  # napari crashes Mesa if layers are replaced with no draw between
         finest = dask.array.tile(dask.array.from_array(image), (side // 512, side // 512, 1))
         coarse = np.tile(image[::32, ::32], (side // 512, side // 512, 1))
         viewer.add_image([finest, coarse], name="huge", rgb=True)

@@ -15,7 +15,7 @@ from livetrain._imaging.normalising import Normaliser, windows_to_measure
 from livetrain._imaging.regions import Box, shape_of, whole
 
 MAX_PIXELS = 2**38
-"""Of one image. A whole slide of 200,000 x 100,000 in colour has a fifth of that."""
+"""Of one image. A whole slide of 200,000 x 100,000 in colour has under a quarter of that."""
 MAX_CHANNELS = 4096
 MAX_DECODED_BYTES = 2**32
 """Of what can only be decoded whole: a PNG, a JPEG, or one strip or chunk."""
