@@ -5,6 +5,7 @@ import multiprocessing
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -30,14 +31,12 @@ def timed(call):
 
 
 def snapshot():
-    worker = lt.TrainingWorker(make_task(30, 1000))
-    source, target = np.ones((2, 30 * 1001 * 1000), np.float32)
-
-    def memcpy():
-        ctypes.memmove(target.ctypes.data, source.ctypes.data, source.nbytes)
-
-    ratio = compare(lambda: timed(worker._keeper.publish), lambda: timed(memcpy), 41)
-    print(f"a snapshot of 30M weights / memcpy {ratio}")
+    for layers, width in [(30, 1000), (2, 3873)]:
+        worker = lt.TrainingWorker(make_task(layers, width))
+        source, target = np.ones((2, layers * (width + 1) * width), np.float32)
+        memcpy = partial(ctypes.memmove, target.ctypes.data, source.ctypes.data, source.nbytes)
+        ratio = compare(partial(timed, worker._keeper.publish), partial(timed, memcpy), 41)
+        print(f"a snapshot of 30M weights in {layers:2} layers / memcpy {ratio}")
 
 
 def pause():
@@ -66,7 +65,7 @@ def resident(run_dir, epochs):
             task.step(task.data[0])
             task.on_epoch(None)
         return sizes
-    task.data *= 8
+    task.data *= 40
     with lt.TrainingWorker(task, epochs, run_dir=run_dir) as worker:
         worker.events.epoch_finished.connect(lambda: worker.preview(torch.ones(1, 1000), key=0))
         worker.start()
@@ -82,7 +81,7 @@ def memory():
     bare = apart(False, 10)[-1]
     with TemporaryDirectory() as folder:
         for name, run_dir in {"with a run folder": folder, "with none": None}.items():
-            early, late = (np.median(part) for part in np.split(apart(run_dir, 60)[20:] - bare, 2))
+            early, late = (np.median(part) for part in np.split(apart(run_dir, 36)[16:] - bare, 2))
             print(f"memory beyond a bare loop, {name}: {early:.1f} model sizes, later {late:.1f}")
 
 

@@ -106,7 +106,6 @@ class Assembly:
         except BaseException:
             folder.close()
             raise
-        self.shelf.in_memory = False
         self._archive = archive
         return (checkpoint, dict(self.history)) if checkpoint else None
 

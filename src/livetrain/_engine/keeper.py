@@ -10,6 +10,7 @@ from typing import Any
 from livetrain._control import BadInput, Barrier, State
 from livetrain._engine import ownership
 from livetrain._engine.checkpoint import Checkpoint, Modes, load_weights, modes_of, set_modes
+from livetrain._engine.recycling import Recycler
 from livetrain._engine.replica import Blueprint, Factory, ReplicaSource
 from livetrain._engine.shelf import Kept, Shelf
 from livetrain._engine.snapshot import Snapshot
@@ -53,6 +54,7 @@ class Keeper:
         self._shelf = shelf
         self._on_shelf_change = on_shelf_change
         self._ids = count()
+        self._recycler = Recycler()
         self._source: ReplicaSource = (
             Factory(task.replica, task.model) if task.replica else Blueprint(task.model)
         )
@@ -66,7 +68,7 @@ class Keeper:
     def take_snapshot(self, epoch: int, step: int) -> Snapshot:
         model = self._task.model
         self._source = self._source.update(model)
-        return Snapshot._take(model, self._source, next(self._ids), epoch, step)
+        return Snapshot._take(model, self._source, self._recycler, next(self._ids), epoch, step)
 
     def snapshot_of(self, checkpoint: Checkpoint) -> Snapshot:
         """Return a checkpoint's weights as a snapshot, on the model's devices. Any thread."""

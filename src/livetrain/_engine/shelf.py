@@ -10,7 +10,7 @@ from livetrain._runs import STATE, WEIGHTS, Score, Stored, best_of
 
 KEEP = 12
 MEMORY_BUDGET = 1 << 30
-"""Bytes that checkpoints may take where there is no folder; the latest and best always stay."""
+"""Bytes that checkpoints may take in memory; the latest and best always stay."""
 _RECENT = 3
 
 
@@ -38,8 +38,6 @@ class Shelf:
     ----------
     lock
         Keeps the entries, and the history up to the last of them, from being cut.
-    in_memory : bool
-        Whether no folder takes the checkpoints off the shelf's hands.
     cuts : int
         The number of rewinds.
     """
@@ -49,7 +47,6 @@ class Shelf:
         self.entries: tuple[Kept, ...] = ()
         self.cuts = 0
         self._keep = keep
-        self.in_memory = True
         self._lowest_cut = math.inf
 
     def find(self, epoch: int) -> Kept:
@@ -64,13 +61,17 @@ class Shelf:
 
     def add(self, checkpoint: Checkpoint, score: Score | None) -> None:
         """Put a checkpoint last, in place of any of the same epoch."""
-        keep = self._keep
-        if self.in_memory:
-            keep = min(keep, MEMORY_BUDGET // max(1, checkpoint.nbytes))
+        in_memory = MEMORY_BUDGET // max(1, checkpoint.nbytes)
         with self.lock:
             entries = [kept for kept in self.entries if kept.epoch < checkpoint.epoch]
             entries.append(Kept(checkpoint.epoch, checkpoint.step, score, checkpoint))
-            while len(entries) > keep and (spare := _most_dispensable(entries)):
+            while len(entries) > self._keep and (spare := _most_dispensable(entries, entries)):
+                entries.remove(spare)
+            # With a folder, these are the ones that a slow or full disk has not yet taken.
+            while len(held := [kept for kept in entries if kept.checkpoint]) > in_memory:
+                unsaved = [kept for kept in held if not kept.stored]
+                if not (spare := _most_dispensable(entries, unsaved)):
+                    break
                 entries.remove(spare)
             self.entries = tuple(entries)
 
@@ -88,7 +89,7 @@ class Shelf:
         return lowest
 
 
-def _most_dispensable(entries: list[Kept]) -> Kept | None:
+def _most_dispensable(entries: list[Kept], among: list[Kept]) -> Kept | None:
     """Pick the entry whose loss leaves the smallest gap for its age, so that gaps grow with age."""
     best, now = best_of((kept, kept.score) for kept in entries), entries[-1].epoch
 
@@ -97,5 +98,5 @@ def _most_dispensable(entries: list[Kept]) -> Kept | None:
         is_recent = index >= len(entries) - _RECENT
         return is_recent, index == 0, gap / (now - entries[index].epoch)
 
-    spare = [index for index, kept in enumerate(entries[:-1]) if kept is not best]
+    spare = [index for index, kept in enumerate(entries[:-1]) if kept is not best and kept in among]
     return entries[min(spare, key=harm)] if spare else None

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from livetrain._control import WrongState
+from livetrain._engine.recycling import Recycler
 from livetrain._engine.replica import ReplicaSource
 from livetrain._engine.trees import ordinary_copy
 from livetrain._integrity import Weights, weights_of
@@ -42,11 +43,17 @@ class Snapshot:
 
     @classmethod
     def _take(
-        cls, model: nn.Module, source: ReplicaSource, id_: int, epoch: int, step: int
+        cls,
+        model: nn.Module,
+        source: ReplicaSource,
+        recycler: Recycler,
+        id_: int,
+        epoch: int,
+        step: int,
     ) -> Self:
         live = weights_of(model)
         _synchronize(live.values())
-        weights = {name: ordinary_copy(tensor) for name, tensor in live.items()}
+        weights = {name: recycler.copy(name, tensor) for name, tensor in live.items()}
         copies = {id(live[name]): weight for name, weight in weights.items()}
 
         entries: Any = model.state_dict(keep_vars=True)

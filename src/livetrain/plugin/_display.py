@@ -1,5 +1,6 @@
 """What the viewer shows of one run: previews of its present, and of a chosen past."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from livetrain.plugin._preview import Previews, Wish
 from livetrain.plugin._settings import PreviewSettings
 from livetrain.plugin._view import middle_of, rectangle_box, slice_box, visible_part
 
+_QUICK_PIXELS = 512**2  # so small a slice is previewed at once, whatever part is visible
 _REGION = "preview region"
 
 
@@ -110,7 +112,8 @@ class Display:
             first = rest = rectangle_box(viewer, source, _region_layer(viewer))
         else:
             plane = slice_box(viewer, source)
-            first = visible_part(plane, source)
+            is_quick = math.prod(shape_of(plane)) <= _QUICK_PIXELS
+            first = plane if is_quick else visible_part(viewer, source, plane)
             rest = whole(source.shape) if region == "whole" else plane
         return Wish(first, rest, self._settings.doubt.isChecked())
 
@@ -130,7 +133,7 @@ class Display:
 def offer_rectangle(viewer: Any, source: Source) -> None:
     """Add a rectangle in the middle of the view, ready to be dragged, unless there is one."""
     if _region_layer(viewer) is None:
-        view = visible_part(slice_box(viewer, source), source)[-2:]
+        view = visible_part(viewer, source, slice_box(viewer, source))[-2:]
         box = middle_of(view, [min(512, max(1, side // 2)) for side in shape_of(view)])
         corners = np.array([start_of(box), np.add(start_of(box), shape_of(box))])
         geometry = {key: source.geometry[key][-2:] for key in ("scale", "translate")}

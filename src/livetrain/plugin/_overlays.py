@@ -93,7 +93,9 @@ class Overlay:
             add_overlay(self._viewer, source, layer, self._role)
             return layer
         if layer.data is data:
-            layer.refresh(extent=False, highlight=False, thumbnail=False)  # a new thumbnail repaints the layer list
+            layer.refresh(
+                extent=False, highlight=False, thumbnail=False
+            )  # a new thumbnail repaints the layer list
         else:
             layer.data = data
         for key in ("scale", "translate"):

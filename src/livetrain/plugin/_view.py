@@ -23,20 +23,26 @@ def slice_box(viewer: Any, source: Source) -> Box:
     return box[source.channels_first :]
 
 
-def visible_part(box: Box, source: Source) -> Box:
-    """Return the part of a `slice_box` that is on the canvas."""
-    layer, first = source.layer, int(source.channels_first)
-    factors = layer.downsample_factors[layer.data_level] if layer.multiscale else 1
-    low, high = (
-        ((layer.corner_pixels + np.array([[0], [1]])) * factors).astype(int)[:, first:].tolist()
-    )
-    is_shown = [span.stop - span.start > 1 for span in box]
-    seen = [slice(a, min(b, span.stop)) for a, b, span in zip(low, high, box, strict=True)]
-    if any(
-        shown and span.stop - span.start <= 1 for shown, span in zip(is_shown, seen, strict=True)
-    ):
-        return box  # it has not been drawn yet, or is out of sight
-    return tuple(a if shown else b for a, b, shown in zip(seen, box, is_shown, strict=True))
+def visible_part(viewer: Any, source: Source, box: Box) -> Box:
+    """Return the part of a `slice_box` that is on the canvas, or all of it if none is.
+
+    A layer's ``corner_pixels`` would not do: a multiscale one keeps them as the user zooms in.
+    """
+    dims, camera = viewer.dims, viewer.scene.camera
+    if dims.ndisplay == 3 or dims.ndim < 2:
+        return box
+    half = np.array(viewer.canvas.size) / camera.zoom / 2
+    world = np.tile(np.array(dims.point, float), (4, 1))
+    world[:, dims.displayed] = camera.center[-2:] + half * [(-1, -1), (-1, 1), (1, -1), (1, 1)]
+    corners = np.array([source.layer.world_to_data(corner)[-len(box) :] for corner in world])
+    spans = zip(box, np.round(corners.min(0)), np.round(corners.max(0)) + 1, strict=True)
+    seen = [
+        slice(max(span.start, int(low)), min(span.stop, int(high))) for span, low, high in spans
+    ]
+    seen = [
+        part if span.stop - span.start > 1 else span for part, span in zip(seen, box, strict=True)
+    ]
+    return tuple(seen) if min(shape_of(tuple(seen))) > 0 else box
 
 
 def rectangle_box(viewer: Any, source: Source, shapes: Shapes | None) -> Box:
