@@ -70,6 +70,42 @@ def test_the_command_line_predicts_what_the_dock_shows(
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "out" / "cells.tif"), last)
 
 
+def test_repainting_for_a_new_run_spares_the_stopped_one(qtbot, viewer, open_dock, eventually):
+    add_blobs(viewer)
+    widget, strokes = open_dock(), viewer.layers["strokes"]
+    train_and_stop(qtbot, widget, eventually)
+    first, trained_on = widget.run_dir, strokes.data.copy()
+    strokes.data = np.minimum(trained_on, 2)
+    eventually(lambda: saved_strokes(widget).max() == 2)
+    assert tifffile.imread(first / "as-trained/labels/pair0_at_0_0.tif").max() == 3
+    press(qtbot, widget, "Train")
+    eventually(lambda: widget.run_dir != first and widget.worker.status.step)
+    eventually(
+        lambda: np.array_equal(tifffile.imread(first / "labels/pair0_at_0_0.tif"), trained_on)
+    )
+    assert saved_strokes(widget).max() == 2
+
+
+def test_continue_takes_new_layers_in_the_place_of_deleted_ones(
+    qtbot, viewer, open_dock, eventually
+):
+    add_blobs(viewer)
+    widget = open_dock()
+    press(qtbot, widget, "Train")
+    eventually(lambda: "cells preview" in viewer.layers)
+    viewer.layers["cells preview"].name = "mine"
+    kept, strokes = viewer.layers["mine"].data.copy(), viewer.layers.pop(-1).data
+    eventually(
+        lambda: "Labels layer is gone" in text_of(widget) and "cells preview" in viewer.layers
+    )
+    press(qtbot, widget, "Stop")
+    viewer.add_labels(np.where(strokes == 3, 5, strokes), name="again")
+    widget._form.labels.setCurrentText("again")
+    press(qtbot, widget, "Continue")
+    eventually(lambda: 5 in viewer.layers["cells preview"].data)
+    np.testing.assert_array_equal(viewer.layers["mine"].data, kept)
+
+
 def test_continue_trains_the_same_network_further(qtbot, viewer, open_dock, eventually):
     add_blobs(viewer)
     widget = open_dock()
@@ -122,6 +158,8 @@ def test_a_killed_dock_comes_back_with_strokes_curves_findings_and_model(
     assert (strokes.data[2, 5, 6], list(strokes.scale)) == (9, [3, 2, 2])
     assert widget.worker.history["loss"] == saved.history["loss"]
     assert "weights-changed" in widget.findChild(QTreeWidget).topLevelItem(0).text(1)
+    strokes.data_setitem((np.array([0]), np.array([5]), np.array([6])), 8)  # on a slice not kept
+    eventually(lambda: "are not used" in text_of(widget))
     press(qtbot, widget, "Resume")
     eventually(lambda: lt.load_run(folder).epoch > saved.epoch)
     assert widget.worker.snapshot().state_dict()["values"].tolist() == [1, 2, 3, 9]
@@ -135,7 +173,9 @@ def test_reopening_uses_the_open_image_and_spares_the_open_strokes(
     train_and_stop(qtbot, widget, eventually)
     widget.open_run(tmp_path)
     eventually(lambda: "is no run folder" in text_of(widget))
-    widget.open_run(shutil.copytree(widget.run_dir, tmp_path / "moved"))
+    moved = shutil.copytree(widget.run_dir, tmp_path / "moved")
+    viewer.layers["strokes"].paint((4, 4), 9)
+    widget.open_run(moved)
     eventually(lambda: dock_state(widget) == "paused" and len(viewer.layers) == 4)
     assert [layer.name for layer in viewer.layers] == [
         "cells",

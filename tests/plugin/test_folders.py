@@ -96,8 +96,8 @@ def test_a_dropped_run_is_followed_while_another_process_writes_it(
             viewer.open(run_dir, plugin="livetrain")
             (widget,) = viewer.window.dock_widgets.values()
             eventually(lambda: "cell 0 preview" in viewer.layers)
-            shown = widget._display.latest().epoch
-            eventually(lambda: widget._display.latest().epoch > shown)
+            shown = widget._stage.display.latest().epoch
+            eventually(lambda: widget._stage.display.latest().epoch > shown)
             assert "Another process" in text_of(widget)
             assert "Read-only · epoch" in text_of(widget)
             assert not any(button(widget, text).isEnabled() for text in ("Pause", "Resume", "Stop"))
@@ -105,6 +105,7 @@ def test_a_dropped_run_is_followed_while_another_process_writes_it(
             job.terminate()
             job.stdout.read()
     assert job.returncode == 0
+    eventually(lambda: "The other process has ended" in text_of(widget))
     press(qtbot, widget, "Continue")
     eventually(lambda: dock_state(widget) == "paused" and "Paused" in text_of(widget))
     assert [layer.name for layer in viewer.layers] == ["cell 0", "cell 0 preview"]

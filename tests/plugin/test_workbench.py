@@ -143,12 +143,11 @@ def test_a_huge_lazy_image_is_previewed_where_the_camera_is(qtbot, viewer, open_
         return image
 
     lazy = dask.array.map_blocks(chunk, chunks=((500,) * 40,) * 2, meta=image[:0, :0])
-    viewer.add_image(
-        [lazy, np.tile(image[::50, ::50], (40, 40))], name="slide", contrast_limits=(0, 2)
-    )
+    coarser = [np.tile(image[::step, ::step], (40, 40)) for step in (10, 50)]
+    viewer.add_image([lazy, *coarser], name="slide", contrast_limits=(0, 2))
     strokes = np.zeros((20_000, 20_000), np.uint8)
     strokes[5000:5500, 6000:6500] = strokes_of(truth)
-    viewer.add_labels([strokes, strokes[::50, ::50]], visible=False)
+    viewer.add_labels([strokes[::step, ::step] for step in (1, 10, 50)], visible=False)
     widget = open_dock()
     press(qtbot, widget, "Train")
     eventually(lambda: "covers the middle of the view" in text_of(widget))
@@ -211,7 +210,23 @@ def test_several_pairs_train_together_and_outlive_their_layers(
     viewer.layers["strokes 0"].data = np.ones((5, 5), np.uint8)
     eventually(lambda: "renamed preview" in viewer.layers and "shapes differ" in text_of(widget))
     epoch = widget.worker.status.epoch
-    eventually(lambda: widget.worker.status.epoch > epoch)
+    viewer.layers["strokes 0"].data = strokes_of(blobs(0)[1])
+    viewer.layers["renamed"].rotate = 30
+    eventually(
+        lambda: widget.worker.status.epoch > epoch and "shapes differ" not in text_of(widget)
+    )
+    eventually(lambda: viewer.layers["renamed preview"].rotate[0, 1] == pytest.approx(-0.5))
+
+
+def test_hiding_the_dock_does_not_stop_it(qtbot, viewer, open_dock, eventually):
+    add_blobs(viewer)
+    widget = open_dock()
+    press(qtbot, widget, "Train")
+    eventually(lambda: widget.worker)
+    eye = widget.parent().titleBarWidget().hide_button
+    eye.setAttribute(Qt.WidgetAttribute.WA_UnderMouse)  # as for a real pointer
+    qtbot.mouseClick(eye, LEFT)
+    assert (widget.isVisible(), dock_state(widget)) == (False, "running")
 
 
 def test_a_key_pauses_and_resumes(qtbot, viewer, open_dock, eventually):
@@ -234,6 +249,7 @@ def test_it_fits_its_dock_and_explains_each_control(viewer, open_dock, eventuall
     widget = open_dock()
     content = widget.findChild(QScrollArea).widget()
     assert content.minimumSizeHint().height() < 750
+    widget._form.add_pair()
     for fold in widget.findChildren(QCollapsible):
         fold.expand(animate=False)
     assert content.minimumSizeHint().width() < widget.minimumWidth() <= 400

@@ -52,6 +52,23 @@ class FolderLock:
                 del _held[self._key]
 
 
+def is_locked(folder: Path) -> bool:
+    """Whether a folder has a writer. It takes no lock, which might turn a starting job away."""
+    path = folder / "lock"
+    with _guard:
+        try:
+            if _identity(path) in _held:
+                return True
+            with path.open("rb") as file:
+                if sys.platform == "win32":
+                    file.read(1)  # its locks are mandatory
+                else:
+                    os.lockf(file.fileno(), os.F_TEST, 0)
+        except OSError as error:
+            return error.errno in (errno.EACCES, errno.EAGAIN) and os.access(path, os.R_OK)
+    return False
+
+
 def _identity(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino

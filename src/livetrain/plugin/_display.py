@@ -10,7 +10,7 @@ from napari.layers import Shapes
 from livetrain._control import State
 from livetrain._imaging.regions import shape_of, start_of, whole
 from livetrain.plugin._following import Followed
-from livetrain.plugin._launches import Launch
+from livetrain.plugin._launch import Launch
 from livetrain.plugin._layers import Pair, Source
 from livetrain.plugin._models import Model, Snapped
 from livetrain.plugin._overlays import Overlay
@@ -26,7 +26,13 @@ class Display:
     """Decides which weights to preview where. GUI thread only."""
 
     def __init__(
-        self, viewer: Any, run: Launch | Followed, pairs: Sequence[Pair], settings: PreviewSettings
+        self,
+        viewer: Any,
+        run: Launch | Followed,
+        pairs: Sequence[Pair],
+        settings: PreviewSettings,
+        *,
+        is_new: bool,
     ) -> None:
         self.run = run
         self.pairs = pairs
@@ -34,13 +40,26 @@ class Display:
         self._settings = settings
         self._model: Model | None = None
         self._demanded: dict[Pair, Wish] = {}
-        self._present = self._previews("preview", opacity=0.45)
-        self._past = self._previews("past", opacity=1.0)
+        self._present = self._previews("preview")
+        self._past = self._previews("past")
+        self._is_demanded = False
+        self._failure: Exception | None = None
+        for emitter, previews in self._moves():
+            emitter.connect(previews.start_over)
+        for previews in self._present.values() if is_new else ():
+            previews.overlay.blank()  # it shows another run's network
+
+    @property
+    def problem(self) -> Exception | None:
+        """Why there is no up-to-date preview."""
+        failures = (self._failure, *(previews.problem for previews in self._present.values()))
+        if (failure := next(filter(None, failures), None)) and not hasattr(failure, "__notes__"):
+            failure.add_note("The preview failed.")
+        return failure
 
     def demand(self) -> None:
         """Preview the latest weights on the present view."""
-        self._model = self.latest()
-        self._demanded = {pair: self._wish(pair.source) for pair in self._shown()}
+        self._is_demanded = True
 
     def latest(self) -> Model | None:
         if isinstance(self.run, Followed):
@@ -49,7 +68,19 @@ class Display:
         return Snapped(self.run.worker, snapshot) if snapshot.step or self._model else None
 
     def poll(self, past: Model | None) -> None:
-        """Move the previews on. Raises what predicting did."""
+        """Move the previews on."""
+        try:
+            self._poll(past)
+            self._failure = None
+        except Exception as failure:
+            self._failure = self._failure if repr(self._failure) == repr(failure) else failure
+
+    def _poll(self, past: Model | None) -> None:
+        if self._is_demanded:
+            self._is_demanded, self._model = False, self.latest()
+            self._demanded = {pair: self._wish(pair.source) for pair in self._shown()}
+            for previews in self._present.values():
+                previews.start_over()
         every, latest, model = self._settings.every.value(), self.latest(), self._model
         is_due = every and latest and (not model or latest.epoch // every != model.epoch // every)
         if is_due or (every and not self._is_moving()):
@@ -66,18 +97,15 @@ class Display:
     def describe(self) -> str:
         """Say what the previews show."""
         present, past = (
-            [p for p in each.values() if p.epoch is not None]
+            [p for p in each.values() if p.epoch is not None and p.overlay.layer]
             for each in (self._present, self._past)
         )
         if not self._shown():
             return "No image of this run is on show, so there is no preview."
         if not present:
             is_asked = self._settings.every.value() or self._demanded
-            return (
-                "The first preview comes after one epoch."
-                if is_asked
-                else "Previews are on demand."
-            )
+            is_coming = is_asked and self._is_moving()
+            return "A preview comes after this epoch." if is_coming else "See Preview > Update now."
         text = f"The preview shows epoch {max(p.epoch or 0 for p in present)}."
         if past:
             text += f" The outlines show epoch {past[0].epoch}."
@@ -86,13 +114,23 @@ class Display:
         return text
 
     def close(self) -> None:
-        for previews in (*self._present.values(), *self._past.values()):
-            previews.cancel()
+        self._forget_past()
+        for emitter, previews in self._moves():
+            emitter.disconnect(previews.start_over)
+        for previews in self._present.values():
+            previews.close()
 
-    def _previews(self, role: str, **looks: Any) -> dict[Pair, Previews]:
+    def _moves(self) -> list[tuple[Any, Previews]]:
+        return [
+            (getattr(pair.source.layer.events, name), previews)
+            for pair, previews in self._present.items()
+            for name in ("scale", "translate", "rotate", "shear", "affine")
+        ]
+
+    def _previews(self, role: str) -> dict[Pair, Previews]:
         viewer, recipe = self._viewer, self.run.recipe
         return {
-            pair: Previews(viewer, pair, recipe, Overlay(viewer, pair.source, role, **looks))
+            pair: Previews(viewer, pair, recipe, Overlay(viewer, pair.source, role, opacity=0.45))
             for pair in self.pairs
             if recipe
         }
@@ -120,14 +158,15 @@ class Display:
     def _poll_past(self, previews: Previews, past: Model, wish: Wish) -> None:
         previews.overlay.name = f"at epoch {past.epoch}"
         previews.poll(past, Wish(wish.first, wish.first))
-        if (layer := previews.overlay.layer) is not None and not layer.contour:
-            layer.contour = 1
+        contour = int(self._viewer.dims.ndisplay == 2)  # napari draws none in its 3D view
+        if (layer := previews.overlay.layer) is not None and layer.contour != contour:
+            layer.contour, layer.opacity = contour, 1.0 if contour else 0.45
 
     def _forget_past(self) -> None:
         for previews in self._past.values():
-            previews.cancel()
+            previews.close()
             previews.overlay.remove()
-        self._past = self._previews("past", opacity=1.0)
+        self._past = self._previews("past")
 
 
 def offer_rectangle(viewer: Any, source: Source) -> None:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from livetrain._control import BadInput
-from livetrain.plugin._launches import Layers, saved_pairs, saved_strokes
+from livetrain.plugin._launch import Layers
 from livetrain.plugin._models import Loaded
 from livetrain.plugin._reopening import FileImage
+from livetrain.plugin._starting import saved_pairs, saved_strokes
 
 if TYPE_CHECKING:
     from livetrain import Run
@@ -25,12 +26,15 @@ class Followed:
 
     Attributes
     ----------
+    obstacle : str or None
+        Why it cannot be trained here, other than that another process is writing it.
     recipe, model
         None if the run is not of the built-in recipe.
     """
 
     run: "Run"
-    reason: str
+    obstacle: str | None
+    is_written: bool = False
     recipe: "Recipe | None" = None
     model: Loaded | None = None
     layers: Layers = ()
@@ -40,13 +44,20 @@ class Followed:
     def folder(self) -> Path:
         return self.run.path
 
+    @property
+    def reason(self) -> str:
+        if self.is_written:
+            return "Another process is training this run."
+        return self.obstacle or "The other process has ended. Continue trains the run here."
+
     def refresh(self) -> None:
         """Read the folder again. Blocks."""
         from livetrain import load_run
+        from livetrain._runs.lock import is_locked
 
         began = time.monotonic()
         try:
-            run = load_run(self.folder)
+            self.is_written, run = is_locked(self.folder), load_run(self.folder)
             if (run.epoch, run.step, run.findings) != (
                 self.run.epoch,
                 self.run.step,
@@ -67,13 +78,13 @@ class Followed:
         return Loaded(model_from(saved.state_dict()), saved.epoch, saved.step)
 
 
-def follow(run: "Run", reason: str) -> Followed:
+def follow(run: "Run", obstacle: str | None) -> Followed:
     """Start to follow a run, with whatever of its images can be reached from here. Blocks."""
     from livetrain._imaging.opening import open_images
     from livetrain._imaging.pairing import pair
     from livetrain.segmentation._saved import Recipe
 
-    followed = Followed(run, reason)
+    followed = Followed(run, obstacle)
     with suppress(BadInput):
         recipe = followed.recipe = Recipe.of(run)
         if strokes := saved_strokes(run, recipe):

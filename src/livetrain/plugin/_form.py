@@ -1,17 +1,22 @@
 """The dock's controls, and what the user has chosen in them."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from napari.layers import Image, Labels
+from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QLineEdit, QMenu, QProgressBar, QPushButton, QWidget
 
 from livetrain._control import BadInput
-from livetrain.plugin._controls import Fold, choice, form_layout, row, text_label
+from livetrain.plugin._controls import Fold, choice, form_layout, row
 from livetrain.plugin._layers import Pair, Source, alike, shape_of_layer
+from livetrain.plugin._messages import Messages
 from livetrain.plugin._overlays import is_overlay
 from livetrain.plugin._picker import LayerPicker
 from livetrain.plugin._settings import PreviewSettings, RunSettings, Settings
+
+if TYPE_CHECKING:
+    from livetrain.segmentation._saved import Recipe
 
 NO_IMAGE = "Open an image first, or try File > Open Sample > livetrain."
 _NO_LABELS = "There is no Labels layer. Press New, then paint a few strokes on it."
@@ -26,6 +31,8 @@ _JOB_STEPS = 1000
 
 class Form(QWidget):
     """The layer pickers, the settings, the buttons that start work, and lines for messages."""
+
+    changed = Signal()
 
     def __init__(self, viewer: Any) -> None:
         super().__init__()
@@ -47,9 +54,7 @@ class Form(QWidget):
         self._folder = QLineEdit()
         self._folder.setReadOnly(True)
         self._folder.setPlaceholderText("None yet")
-        self._status, self._problem, self._progress = text_label(), text_label(), QProgressBar()
-        self._problem.setStyleSheet("color: #E5484D")
-        self._problem.hide()
+        self.messages, self._progress = Messages(), QProgressBar()
         self._progress.setRange(0, _JOB_STEPS)
         self._job = row(self._progress, self.cancel)
         self._job.hide()
@@ -66,9 +71,17 @@ class Form(QWidget):
         layout.addRow(Fold("Settings", self.settings, "What most runs can leave as it is"))
         layout.addRow(Fold("Preview", self.preview, "Where and how often the preview is made"))
         layout.addRow(row(self.train, self.go_on, self.use, stretched=3))
-        for widget in (self._status, self._problem, self._job):
+        for widget in (self.messages, self._job):
             layout.addRow(widget)
         self.settings.add_pair.clicked.connect(self.add_pair)
+        for box in (self.kind, self.settings.sparse):
+            box.currentIndexChanged.connect(self.changed)
+        for signal in (
+            self.image.changed,
+            self.labels.changed,
+            self.settings.images.line.textChanged,
+        ):
+            signal.connect(self.changed)
 
     @property
     def guidance(self) -> str:
@@ -85,6 +98,17 @@ class Form(QWidget):
     def read_settings(self) -> Settings:
         return self.settings.read(self.kind.currentData())
 
+    def show_recipe(self, recipe: "Recipe") -> None:
+        """Show what a run's labels mean, lest Train take them for something else."""
+        settings = self.settings
+        chosen = {
+            self.kind: recipe.kind,
+            settings.sparse: recipe.sparse,
+            settings.ndim: recipe.ndim,
+        }
+        for box, value in chosen.items():
+            box.setCurrentIndex(box.findData(value))
+
     def source(self, image: Image | None = None, labels: Labels | None = None) -> Source:
         """Return an image, by default the picked one, with its channels."""
         image = self.image.layer if image is None else image
@@ -98,20 +122,23 @@ class Form(QWidget):
 
     def pairs(self) -> list[Pair]:
         """Return the picked layers, or say what is missing."""
-        found = []
+        found: list[Pair] = []
         for image, labels in [(self.image, self.labels), *self._more.values()]:
             if image.layer is None or labels.layer is None:
                 raise BadInput(NO_IMAGE if image.layer is None else _NO_LABELS)
-            found.append(Pair(self.source(image.layer, labels.layer), labels.layer))
+            if all(pair.labels is not labels.layer for pair in found):
+                found.append(Pair(self.source(image.layer, labels.layer), labels.layer))
         return found
 
     def add_pair(self) -> tuple[LayerPicker, LayerPicker]:
         """Add a row for one more image and its labels, with the next layers picked."""
         pickers = LayerPicker(self._viewer, Image), LayerPicker(self._viewer, Labels)
         for picker in pickers:
+            picker.setMinimumWidth(50)
             picker.setCurrentIndex(min(len(self._more) + 1, picker.count() - 1))
-        remove = _button("Remove", "Do not train on this pair")
+        remove = _button("\N{MULTIPLICATION SIGN}", "Do not train on this pair")
         line = row(*pickers, remove, stretched=2)
+        line.setToolTip("Another image and its labels")
         remove.clicked.connect(lambda: self._remove_pair(line))
         self._layout.insertRow(2 + len(self._more), "And", line)
         self._more[line] = pickers
@@ -140,14 +167,6 @@ class Form(QWidget):
         self._progress.setValue(round(_JOB_STEPS * (job or 0)))
         if self._folder.text() != str(folder or ""):
             self._folder.setText(str(folder or ""))
-
-    def say(self, text: str) -> None:
-        self._status.setText(text)
-
-    def complain(self, text: str) -> None:
-        """Show a problem until the next call; an empty text withdraws it."""
-        self._problem.setText(text)
-        self._problem.setVisible(bool(text))
 
     def _remove_pair(self, line: QWidget) -> None:
         del self._more[line]

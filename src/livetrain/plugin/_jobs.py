@@ -13,7 +13,7 @@ from livetrain._imaging.pairing import find_images
 from livetrain._imaging.regions import whole
 from livetrain._imaging.writing import write_labels
 from livetrain.plugin._following import Followed
-from livetrain.plugin._launches import Launch
+from livetrain.plugin._launch import Launch
 from livetrain.plugin._layers import Picture
 
 if TYPE_CHECKING:

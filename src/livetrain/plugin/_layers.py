@@ -37,6 +37,11 @@ class Picture:
     scale: tuple[float, ...]
     known_range: Normaliser | None = None
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether it stands in for an image of which only parts were kept."""
+        return self.known_range is not None
+
     @cached_property
     def stack(self) -> Stack:
         pixels, axes = self.arrays[0], self.axes

@@ -1,9 +1,10 @@
 """The layers in which livetrain shows results. GUI thread only."""
 
 import math
+import re
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from napari.layers import Labels, Layer
@@ -14,13 +15,24 @@ from qtpy.QtWidgets import QApplication
 from livetrain._imaging.regions import Box, start_of
 from livetrain.plugin._layers import Source
 
-_TAG = "livetrain_overlay"
 _LARGEST_PLANE, _LARGEST = 2048**2, 2**28
 
 
+class _Tag(NamedTuple):
+    image: "weakref.ref[Layer]"
+    role: str
+    name: str
+
+
+# Not in a layer's metadata, which napari hands on to a duplicate.
+_tags: "weakref.WeakKeyDictionary[Layer, _Tag]" = weakref.WeakKeyDictionary()
+
+
 def is_overlay(layer: Layer) -> bool:
-    """Whether livetrain made this layer."""
-    return _TAG in layer.metadata
+    """Whether livetrain keeps this layer up to date. One that the user renames is theirs."""
+    return layer in _tags and bool(
+        re.fullmatch(rf"{re.escape(_tags[layer].name)}( \[\d+\])?", layer.name)
+    )
 
 
 def is_small(shape: Sequence[int]) -> bool:
@@ -28,9 +40,8 @@ def is_small(shape: Sequence[int]) -> bool:
     return math.prod(shape[-2:]) <= _LARGEST_PLANE and math.prod(shape) <= _LARGEST
 
 
-def add_overlay(viewer: Any, source: Source, layer: Layer, role: str) -> None:
+def add_above(viewer: Any, source: Source, layer: Layer) -> None:
     """Add a layer just above an image and its other overlays, and so under the strokes."""
-    layer.metadata[_TAG] = weakref.ref(source.layer), role
     layers = list(viewer.layers)
     selected = list(viewer.layers.selection)
     index = 1 + max((layers.index(each) for each in source.layers if each in layers), default=-1)
@@ -61,15 +72,14 @@ class Overlay:
         self._role = role
         self._kind = kind
         self._looks = looks
-        self._is_stale = True
 
     @property
     def layer(self) -> Layer | None:
-        image = self._source.layer
         for layer in self._viewer.layers:
-            owner, role = layer.metadata.get(_TAG, (None, None))
-            if role == self._role and owner() is image and isinstance(layer, self._kind):
-                return layer
+            if isinstance(layer, self._kind) and is_overlay(layer):
+                tag = _tags[layer]
+                if tag.role == self._role and tag.image() is self._source.layer:
+                    return layer
         return None
 
     def show(self, box: Box, pixels: NDArray[Any], *, keep: bool) -> Layer:
@@ -79,31 +89,41 @@ class Overlay:
             self.remove()
             layer = None
         if keep:
-            old = None if layer is None or self._is_stale else layer.data
-            fits = old is not None and (old.shape, old.dtype) == (source.shape, pixels.dtype)
-            data = old if old is not None and fits else np.zeros(source.shape, pixels.dtype)
+            fits = layer is not None and (layer.data.shape, layer.data.dtype) == (
+                source.shape,
+                pixels.dtype,
+            )
+            data = (
+                layer.data if layer is not None and fits else np.zeros(source.shape, pixels.dtype)
+            )
             data[box] = pixels
         else:
             shift = geometry["rotate"] @ (geometry["scale"] * start_of(box))
             geometry["translate"] = geometry["translate"] + shift
-        self._is_stale = False
-        name = f"{source.layer.name} {self.name}"
+        tag = _Tag(weakref.ref(source.layer), self._role, f"{source.layer.name} {self.name}")
         if layer is None:
-            layer = self._kind(data, name=name, **geometry, **self._looks)
-            add_overlay(self._viewer, source, layer, self._role)
+            layer = self._kind(data, name=tag.name, **geometry, **self._looks)
+            _tags[layer] = tag
+            add_above(self._viewer, source, layer)
             return layer
         if layer.data is data:
-            layer.refresh(
-                extent=False, highlight=False, thumbnail=False
-            )  # a new thumbnail repaints the layer list
+            # A new thumbnail would repaint the layer list.
+            layer.refresh(extent=False, highlight=False, thumbnail=False)
         else:
             layer.data = data
-        for key in ("scale", "translate"):
-            if not np.array_equal(getattr(layer, key), geometry[key]):
+        if not np.array_equal(layer.affine.affine_matrix, geometry["affine"]):
+            layer.affine = geometry["affine"]
+        for key in ("scale", "translate", "rotate", "shear"):
+            if not np.allclose(getattr(layer, key), geometry[key], rtol=1e-12):
                 setattr(layer, key, geometry[key])
-        if not layer.name.startswith(name):
-            layer.name = name
+        if _tags[layer] != tag:
+            _tags[layer] = tag
+            layer.name = tag.name
         return layer
+
+    def blank(self) -> None:
+        if (layer := self.layer) is not None:
+            layer.data = np.zeros(layer.data.shape, layer.data.dtype)
 
     def remove(self) -> None:
         if (layer := self.layer) is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from livetrain._control import BadInput
-from livetrain.plugin._launches import Launch
+from livetrain.plugin._launch import Launch
 from livetrain.plugin._layers import Pair
 from livetrain.plugin._session import Session
 
@@ -16,6 +16,7 @@ class PaintWatcher:
     """
 
     def __init__(self, session: Session, launch: Launch, pairs: Sequence[Pair]) -> None:
+        self.problem: BadInput | None = None
         self._session = session
         self._launch = launch
         self._pairs = pairs
@@ -36,8 +37,9 @@ class PaintWatcher:
             self._is_marked = False
             try:
                 self._session.painted(self._launch, [pair.now() for pair in self._pairs])
+                self.problem = None
             except BadInput as problem:
-                self._session.report(problem)
+                self.problem = problem
 
     def close(self) -> None:
         self.flush()

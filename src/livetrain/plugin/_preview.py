@@ -5,7 +5,7 @@ import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from napari.layers import Image
@@ -55,12 +55,15 @@ class Previews:
     ----------
     epoch : int or None
         The epoch that the layer shows where the user is looking.
+    problem : Exception or None
+        Why the last preview failed.
     is_partial : bool
         Whether only the middle of what was wished for is shown.
     """
 
     def __init__(self, viewer: Any, pair: Pair, recipe: "Recipe", overlay: Overlay) -> None:
         self.epoch: int | None = None
+        self.problem: Exception | None = None
         self.is_partial = False
         self.overlay = overlay
         self._viewer = viewer
@@ -78,7 +81,7 @@ class Previews:
         self._rested_at = 0.0
 
     def poll(self, model: Model, wish: Wish) -> None:
-        """Show a preview that has arrived, and ask for the next. Raises what predicting did."""
+        """Show a preview that has arrived, and ask for the next."""
         source, request = self._pair.source, self._request
         if request and not request.future.done():
             return
@@ -90,6 +93,7 @@ class Previews:
             return  # the next poll asks again: one redraw is enough for this turn of the GUI
         if self._basis and self._basis[2] and not wish.with_doubt:
             self._doubt.remove()
+        self._match_colours()
         if box := self._next(model, picture, wish):
             self._current = [*self._current[-7:], box] if is_small(source.shape) else [box]
             layer = self.overlay.layer if self._recipe.kind == "instance" else None
@@ -98,9 +102,15 @@ class Previews:
             work = partial(_predict, picture, self._recipe, box, before, wish.with_doubt)
             self._request = _Request(model.run(work), box, picture, time.monotonic())
 
-    def cancel(self) -> None:
+    def start_over(self, event: object = None) -> None:
+        """Take nothing as shown yet."""
+        self._current, self._all = [], ()
+
+    def close(self) -> None:
         if self._request:
             self._request.future.cancel()
+        if self._basis and self._basis[2]:
+            self._doubt.remove()
 
     def _next(self, model: Model, picture: Picture, wish: Wish) -> Box | None:
         shape, ndim = self._pair.source.shape, self._recipe.ndim or 2
@@ -134,18 +144,25 @@ class Previews:
         return box_at(start + start_of(wish.all), size)
 
     def _show(self, request: _Request) -> None:
+        self.problem = cast(Exception | None, request.future.exception())
+        if self.problem:
+            return
         preview, keep = request.future.result(), is_small(self._pair.source.shape)
         labels, doubt = preview.output
-        layer, strokes = self.overlay.show(request.box, labels, keep=keep), self._pair.labels
-        is_classes = self._recipe.kind == "semantic"
-        if is_classes and strokes is not None and layer.colormap is not strokes.colormap:
-            layer.colormap = strokes.colormap
+        self.overlay.show(request.box, labels, keep=keep)
+        self._match_colours()
         if doubt is not None:
             self._doubt.show(request.box, doubt, keep=keep)
         if self._owes_turn or self.epoch is None or request.box == self._all:
             self.epoch = preview.epoch
         now = time.monotonic()
         self._rested_at = now + _REST * (now - request.began)
+
+    def _match_colours(self) -> None:
+        strokes = self._pair.labels if self._recipe.kind == "semantic" else None
+        layer = None if strokes is None else self.overlay.layer
+        if strokes is not None and layer is not None and layer.colormap is not strokes.colormap:
+            layer.colormap = strokes.colormap
 
 
 def _predict(

@@ -1,5 +1,6 @@
 """What a run folder records of its layers, and bringing them back."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from livetrain.plugin._overlays import is_overlay, is_small
 from livetrain.plugin._strokes import Place
 
 _PROBE = 64
+_GEOMETRY = ("scale", "translate", "rotate")
 
 
 def describe(pair: Pair) -> dict[str, Any]:
@@ -31,7 +33,7 @@ def describe(pair: Pair) -> dict[str, Any]:
         "shape": list(source.shape),
         "rgb": bool(source.layer.rgb),
         "channels_first": source.channels_first,
-        **{key: np.asarray(source.geometry[key]).tolist() for key in ("scale", "translate")},
+        **{key: np.asarray(source.geometry[key]).tolist() for key in _GEOMETRY},
     }
 
 
@@ -43,9 +45,17 @@ class SavedPair:
     pieces: Mapping[Place, Example]
 
     def add_to(self, viewer: Any) -> Pair:
-        """Add the layers. An image that is already open is used as it is."""
+        """Add the layers. Those that are already open, unchanged, are used as they are."""
         source = self._find(viewer) or self._rebuild(viewer)
         labels = self._assembled([example.read_labels()[None] for example in self.pieces.values()])
+        for layer in viewer.layers if is_small(source.shape) else ():
+            is_candidate = isinstance(layer, Labels) and not is_overlay(layer)
+            if (
+                is_candidate
+                and isinstance(layer.data, np.ndarray)
+                and np.array_equal(layer.data, labels[0])
+            ):
+                return Pair(source, layer)
         layer = Labels(labels[0], name=self.description["labels"], opacity=1.0, **source.geometry)
         viewer.add_layer(layer)
         return Pair(source, layer)
@@ -65,7 +75,10 @@ class SavedPair:
         images = [x for x in viewer.layers if isinstance(x, Image) and not is_overlay(x)]
         for image in images:
             with suppress(Exception):  # a layer that cannot be read is not the one
-                layers = alike(image, images) if len(self.description["images"]) > 1 else [image]
+                names, layers = self.description["images"], [image]
+                if len(names) > 1:
+                    by_name = {layer.name: layer for layer in alike(image, images)}
+                    layers = [by_name[name] for name in names]
                 source = Source(layers, channels_first=self.description["channels_first"])
                 if source.shape == tuple(self.description["shape"]) and self._is_in(source):
                     return source
@@ -91,10 +104,13 @@ class SavedPair:
         """Of a stack or a huge image, the folder has only the pieces with strokes."""
         described = self.description
         pixels = self._assembled([example.read_image() for example in self.pieces.values()])
-        geometry = {key: described[key] for key in ("scale", "translate")}
+        geometry = {key: described[key] for key in _GEOMETRY}
         is_rgb = described["rgb"] and len(pixels) == 3
         source = _add_image(viewer, pixels, described["images"], is_rgb, geometry)
-        if first := next(iter(self.pieces.values()), None):
+        first = next(iter(self.pieces.values()), None)
+        if first and sum(math.prod(e.shape) for e in self.pieces.values()) < math.prod(
+            source.shape
+        ):
             source.normalise_as(first.image.normaliser)
         return source
 

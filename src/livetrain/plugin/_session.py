@@ -5,22 +5,20 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from livetrain._control import BadInput, Lane, RunInUse
-from livetrain.plugin import _launches as launches
+from livetrain.plugin import _starting as starting
 from livetrain.plugin._following import Followed, follow
 from livetrain.plugin._jobs import Job
-from livetrain.plugin._launches import Launch
+from livetrain.plugin._launch import Launch
 from livetrain.plugin._layers import Held
 from livetrain.plugin._models import Model, Snapped
 from livetrain.plugin._settings import Settings
 
 News = Exception | str
-"""An empty text withdraws the last problem."""
 
 _LONGEST_REST = 0.5  # strokes are to be saved within two seconds
 
@@ -40,13 +38,13 @@ class Session:
     def __init__(self) -> None:
         self.current: Launch | Followed | None = None
         self.past: Model | None = None
+        self.strokes_problem: Exception | None = None
         self.job: Job | None = None
         self._lane = Lane("livetrain-dock", drops_at_exit=False)  # it may hold the last strokes
         self._lock = threading.Lock()
         self._ticket: object | None = None  # of the launch that is wanted
         self._news: deque[News] = deque()
         self._rested_at = 0.0
-        self._are_strokes_due = False
 
     @property
     def launch(self) -> Launch | None:
@@ -76,12 +74,20 @@ class Session:
         self, settings: Settings, layers: Sequence[Held], described: list[Mapping[str, Any]]
     ) -> None:
         """Start a new run in a new folder."""
-        self._start(partial(launches.new_run, settings, layers, described))
+        last = self.launch
+
+        def build() -> Launch:
+            launch = starting.new_run(settings, layers, described)
+            if last and launch.strokes and launch.folder:
+                self._post(last.retire)
+            return launch
+
+        self._start(build)
 
     def go_on(self, epochs: int | None, device: str | None) -> None:
         """Train the finished run further, or the followed one if it is free by now."""
         if self.launch:
-            self._start(partial(launches.continued_run, self.launch, epochs, device))
+            self._start(partial(starting.continued_run, self.launch, epochs, device))
         elif self.current and self.current.folder:
             self.reopen(self.current.folder, device)
 
@@ -149,25 +155,15 @@ class Session:
             built.worker.stop()
 
     def _take_strokes(self, launch: Launch, layers: Sequence[Held]) -> None:
-        from livetrain.segmentation._training import teach
-
-        strokes, worker, began = launch.strokes, launch.worker, time.monotonic()
-        assert strokes
+        began = time.monotonic()
         try:
-            was_due, self._are_strokes_due = self._are_strokes_due, True
-            if (changed := strokes.read(layers)) or was_due:
-                self.report("")
-                try:
-                    if launch.is_live and (new := teach(worker.task, strokes.examples)):
-                        self.report(f"Now also learning label {', '.join(map(str, new))}.")
-                    if changed and launch.is_live:
-                        worker.history._mark(worker.status.step, "strokes")
-                finally:
-                    _save(launch)
-            self._are_strokes_due = False
-        finally:
-            now = time.monotonic()
-            self._rested_at = now + min(2 * (now - began), _LONGEST_REST)
+            if not launch.is_retired:
+                launch.take_strokes(layers, self.report, again=self.strokes_problem is not None)
+            self.strokes_problem = None
+        except Exception as problem:
+            self.strokes_problem = problem
+        now = time.monotonic()
+        self._rested_at = now + min(2 * (now - began), _LONGEST_REST)
 
     def _load_past(self, current: Launch | Followed | None, epoch: int | None) -> None:
         self.past = None
@@ -182,7 +178,7 @@ class Session:
             past.worker.rewind(past.snapshot)
 
     def _rewound(self, last: Launch, device: str | None) -> Launch:
-        past, launch = self.past, launches.continued_run(last, None, device)
+        past, launch = self.past, starting.continued_run(last, None, device)
         launch.worker.request_pause()
         try:
             if past:
@@ -203,25 +199,14 @@ class Session:
 
 def _reopened(folder: Path, device: str | None) -> Launch | Followed:
     from livetrain import load_run
-    from livetrain._runs.lock import FolderLock
+    from livetrain._runs.lock import is_locked
 
     run = load_run(folder)
     try:
-        with suppress(OSError):  # opening it says what is wrong
-            FolderLock(folder).release()  # before reading all its data for nothing
-        return launches.reopened_run(run, device)
+        if not is_locked(folder):  # or all its data would be read for nothing
+            return starting.reopened_run(run, device)
+        return follow(run, None)
     except RunInUse:
-        return follow(run, "Another process is training this run.")
+        return follow(run, None)
     except BadInput as problem:
         return follow(run, f"This run cannot be trained here: {problem}")
-
-
-def _save(launch: Launch) -> None:
-    try:
-        if launch.strokes and launch.folder:
-            launch.strokes.save(launch.folder)
-    except OSError as error:
-        raise BadInput(
-            f"The strokes could not be saved: {error}. Free some space, or save the Labels layer "
-            "elsewhere with File > Save Selected Layers."
-        ) from error

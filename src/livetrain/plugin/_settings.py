@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from qtpy.QtCore import Signal
+from qtpy.QtCore import QSignalBlocker, Signal
 from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox, QPushButton, QSpinBox, QWidget
 
 from livetrain.plugin._controls import FolderField, choice, form_layout
@@ -52,6 +52,7 @@ class RunSettings(QWidget):
         self.rate.setValue(_DEFAULT_RATE)
         self.rate.valueChanged.connect(self._choose_rate)
         self._is_rate_chosen = False
+        self._run_rate: float | None = None
         self.start_from = FolderField("A new network", "Choose a run to start from")
         self.images = FolderField("The layers above", "Choose a folder of images")
         self.labels = FolderField("The same folder", "Choose a folder of labels")
@@ -92,9 +93,10 @@ class RunSettings(QWidget):
 
     def show_rate(self, rate: float) -> None:
         """Follow the run's own rate, which a rewind or a fault may set back."""
-        self.rate.blockSignals(True)
-        self.rate.setValue(rate)
-        self.rate.blockSignals(False)
+        if rate != self._run_rate:
+            self._run_rate = rate
+            with QSignalBlocker(self.rate):
+                self.rate.setValue(rate)
 
     def _choose_rate(self, rate: float) -> None:
         self._is_rate_chosen = True

@@ -1,11 +1,13 @@
 """The labelled pieces of layers: copied for training, and kept in the run folder."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from livetrain._control import BadInput
 from livetrain._imaging.axes import Hints
 from livetrain._imaging.datasets import open_pair
 from livetrain._imaging.examples import Example, pieces, values_in
@@ -16,7 +18,7 @@ from livetrain._imaging.stack import Stack
 from livetrain._imaging.writing import write_piece
 from livetrain.plugin._layers import Held, Picture
 
-IMAGES, LABELS = "images", "labels"
+IMAGES, LABELS, AS_TRAINED = "images", "labels", "as-trained"
 
 
 class Place(NamedTuple):
@@ -44,6 +46,7 @@ class Strokes:
     def __init__(self, ndim: int) -> None:
         self.pieces: dict[Place, Example] = {}
         self._ndim = ndim
+        self._are_astray = False
         self._saved: dict[Place, Example] = {}
         self._pictures: dict[int, Picture] = {}
 
@@ -65,6 +68,7 @@ class Strokes:
 
     def read(self, layers: Sequence[Held]) -> bool:
         """Copy the pieces that have changed in the layers; return whether any has."""
+        self._are_astray = False
         found = {p: e for number, held in enumerate(layers) for p, e in self._read(number, held)}
         self._pictures = {number: held.picture for number, held in enumerate(layers)}
         changed, self.pieces = found != self.pieces, found
@@ -87,6 +91,19 @@ class Strokes:
                 (run / folder / place.file_name).unlink(missing_ok=True)
             del self._saved[place]
 
+    def set_aside(self, run: Path) -> None:
+        """Keep a copy of the saved pieces, before edits that come after the end of the run."""
+        shutil.rmtree(run / AS_TRAINED, ignore_errors=True)
+        for folder in (IMAGES, LABELS):
+            shutil.copytree(run / folder, run / AS_TRAINED / folder)
+
+    def check_placed(self) -> None:
+        if self._are_astray:
+            raise BadInput(
+                "Some strokes lie where the run has kept none of the image, and are not used. Open "
+                "the image and pick it, then press Stop and Continue."
+            )
+
     def _read(self, number: int, held: Held) -> Iterator[tuple[Place, Example]]:
         is_same_image = self._pictures.get(number, held.picture) is held.picture
         for box, _, _ in pieces(held.labels.shape, self._ndim):
@@ -101,7 +118,10 @@ class Strokes:
                 yield place, known
             else:
                 image = known.image if known else self._copy(place, held.picture.stack, box)
-                yield place, self._example(image, labels)
+                if held.picture.is_partial and not image.read().any():
+                    self._are_astray = True
+                else:
+                    yield place, self._example(image, labels)
 
     def _copy(self, place: Place, image: Stack, box: Box) -> Stack:
         pixels = np.array(image.read(box)).reshape(-1, *shape_of(box)[-self._ndim :])

@@ -1,7 +1,6 @@
 """The dock's Use menu: asking where results go, and showing them."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,9 @@ from livetrain._control import BadInput
 from livetrain.plugin import _jobs as jobs
 from livetrain.plugin._form import Form
 from livetrain.plugin._layers import Source
-from livetrain.plugin._overlays import add_overlay, is_user_dragging
+from livetrain.plugin._overlays import add_above, is_user_dragging
 from livetrain.plugin._session import Session
+from livetrain.plugin._stage import Stage
 
 _LARGEST_LAYER = 2**28
 
@@ -24,14 +24,12 @@ _LARGEST_LAYER = 2**28
 class UseMenu(QObject):
     """Starts one job at a time, and reports to the session's news. GUI thread only."""
 
-    def __init__(
-        self, viewer: Any, form: Form, session: Session, source: Callable[[], Source]
-    ) -> None:
+    def __init__(self, viewer: Any, form: Form, session: Session, stage: Stage) -> None:
         super().__init__(form)
         self._viewer = viewer
         self._form = form
         self._session = session
-        self._source = source
+        self._stage = stage
         self._predicted: Source | None = None
         for text, slot in {
             "Predict the whole image": self._predict_layer,
@@ -51,11 +49,11 @@ class UseMenu(QObject):
             self._session.report(job.outcome)
         elif source:
             layer = Labels(job.outcome, name=f"{source.layer.name} prediction", **source.geometry)
-            add_overlay(self._viewer, source, layer, "prediction")
+            add_above(self._viewer, source, layer)
 
     def _predict_layer(self) -> None:
         try:
-            self._predicted = source = self._source()
+            self._predicted = source = self._stage.source(self._form)
         except BadInput as problem:
             self._session.report(problem)
             return
@@ -86,6 +84,6 @@ class UseMenu(QObject):
     def _start(self, work: jobs.Work) -> None:
         session = self._session
         if session.current and not session.job:
-            session.report("")
+            self._form.messages.forget()
             session.job = jobs.Job()
             session.job.start(session.current, work)

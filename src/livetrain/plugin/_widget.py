@@ -1,9 +1,7 @@
 """The dock."""
 
-import logging
 import os
-import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,15 +11,16 @@ from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer
 from qtpy.QtGui import QCloseEvent, QKeySequence
 from qtpy.QtWidgets import QFileDialog, QScrollArea, QShortcut, QSizePolicy, QVBoxLayout, QWidget
 
-from livetrain._control import BadInput, Finding, LivetrainError, Severity
-from livetrain.plugin._display import Display, offer_rectangle
+from livetrain._control import BadInput, Finding, Severity
+from livetrain.plugin._display import offer_rectangle
 from livetrain.plugin._following import Followed
 from livetrain.plugin._form import Form
-from livetrain.plugin._launches import Launch, runs_folder
-from livetrain.plugin._layers import Pair, Source
-from livetrain.plugin._painting import PaintWatcher
-from livetrain.plugin._reopening import SavedPair, describe
+from livetrain.plugin._launch import Launch
+from livetrain.plugin._layers import Pair
+from livetrain.plugin._reopening import describe
 from livetrain.plugin._session import Session
+from livetrain.plugin._stage import Stage
+from livetrain.plugin._starting import runs_folder
 from livetrain.plugin._using import UseMenu
 from livetrain.qt import TrainingPanel
 from livetrain.qt._lifetime import when_gone
@@ -29,10 +28,7 @@ from livetrain.qt._lifetime import when_gone
 if TYPE_CHECKING:
     from livetrain import TrainingWorker
 
-_logger = logging.getLogger("livetrain")
-
 _POLL_MS = 50
-_NEWS_SECONDS = 10
 _PAUSE_KEY = "F8"
 
 
@@ -47,37 +43,25 @@ class LiveTraining(QWidget):
         super().__init__(parent)
         self._viewer = napari_viewer
         self._session = session = Session()
-        self._ties = ties = ExitStack()  # between the run on show and its layers
-        self._next_pairs: list[Pair] = []
-        self._display: Display | None = None
-        self._watcher: PaintWatcher | None = None
-        self._news, self._news_until = "", 0.0
-        self._rate: float | None = None
+        self._stage = stage = Stage(napari_viewer, session)
+        when_gone(self, partial(_shut_down, stage, session))  # `viewer.close()` sends no event
         self._timer = QTimer(self)
         self._timer.setInterval(_POLL_MS)
         self._timer.timeout.connect(self._poll)
 
         self._form = form = Form(napari_viewer)
         self._panel = panel = TrainingPanel()
-        self._use = UseMenu(napari_viewer, form, session, self._source)
-        when_gone(self, partial(_shut_down, ties, session))  # `viewer.close()` sends no event
+        self._use = UseMenu(napari_viewer, form, session, stage)
         self._lay_out()
 
         form.new.clicked.connect(self._add_labels)
         form.open.clicked.connect(self._choose_run)
         form.train.clicked.connect(self.train)
         form.go_on.clicked.connect(self._go_on)
+        form.changed.connect(self._update_form)
         form.settings.rateChosen.connect(self._set_rate)
         form.preview.now.clicked.connect(self._demand_preview)
         form.preview.region.currentIndexChanged.connect(self._choose_region)
-        for changed in (
-            form.image.changed,
-            form.labels.changed,
-            form.settings.images.line.textChanged,
-        ):
-            changed.connect(self._update_form)
-        for box in (form.kind, form.settings.sparse):
-            box.currentIndexChanged.connect(self._update_form)
         panel.findingReported.connect(self._reveal)
         panel.epochChosen.connect(session.look_back)
         panel._rewind_with(lambda: session.rewind(form.settings.device.currentData()))
@@ -106,10 +90,10 @@ class LiveTraining(QWidget):
             if any(len(pair.source.shape) < settings.ndim for pair in pairs):
                 raise BadInput("3D needs a stack of slices. Choose 2D under Settings > Stacks.")
         except BadInput as error:
-            self._complain(error)
-            return
-        self._get_ready(pairs)
-        self._session.train(settings, layers, [describe(pair) for pair in pairs])
+            self._form.messages.tell(error)
+        else:
+            self._get_ready(pairs)
+            self._session.train(settings, layers, [describe(pair) for pair in pairs])
         self._update_form()
 
     def open_run(self, run_dir: str | os.PathLike[str]) -> None:
@@ -118,10 +102,10 @@ class LiveTraining(QWidget):
         A run that another process is writing, or that is not of the recipe, is followed read-only.
         """
         if self._session.is_busy:
-            self._form.complain("Stop the current run before you open another.")
-            return
-        self._get_ready([])
-        self._session.reopen(Path(run_dir), self._form.settings.device.currentData())
+            self._form.messages.tell("Stop the current run before you open another.")
+        else:
+            self._get_ready([])
+            self._session.reopen(Path(run_dir), self._form.settings.device.currentData())
         self._update_form()
 
     def sizeHint(self) -> QSize:
@@ -131,14 +115,18 @@ class LiveTraining(QWidget):
         # A docked widget gets no closeEvent. The dock's X only takes its parent away.
         if event.type() == QEvent.Type.ParentChange:
             if self.parent() is None:
-                self._close()
+                self._timer.stop()
+                _shut_down(self._stage, self._session)
             else:
                 self.parent().installEventFilter(self)
         return super().event(event)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Close and watched is self.parent():
-            self._session.stop()
+            # napari's button for hiding a dock closes it too, and that should not end the run.
+            eye = getattr(watched.titleBarWidget(), "hide_button", None)
+            if not (eye and eye.underMouse()):
+                self._session.stop()
         return False
 
     def closeEvent(self, event: QCloseEvent) -> None:
@@ -171,17 +159,12 @@ class LiveTraining(QWidget):
     def _scroll_to_end(self) -> None:
         self._scroll_bar.setValue(self._scroll_bar.maximum())
 
-    def _source(self) -> Source:
-        """Return the picked image, with the channels that it has in the run if it is in that."""
-        pairs = self._display.pairs if self._display else []
-        trained = (pair.source for pair in pairs if pair.source.layer is self._form.image.layer)
-        return next(trained, None) or self._form.source()
-
     def _add_labels(self) -> None:
         try:
-            source = self._form.source()
+            source = self._stage.source(self._form)
         except BadInput as error:
-            self._complain(error)
+            self._form.messages.tell(error)
+            self._update_form()
             return
         data, name = np.zeros(source.shape, np.uint8), f"{source.layer.name} strokes"
         layer = self._viewer.add_labels(data, name=name, opacity=1.0, **source.geometry)
@@ -194,7 +177,7 @@ class LiveTraining(QWidget):
 
     def _go_on(self) -> None:
         settings = self._form.read_settings()
-        self._get_ready(self._next_pairs)
+        self._get_ready([])
         self._session.go_on(settings.epochs, settings.device)
         self._update_form()
 
@@ -203,115 +186,51 @@ class LiveTraining(QWidget):
             self.worker.set_learning_rate(rate)
 
     def _demand_preview(self) -> None:
-        with suppress(BadInput):  # the next poll says so
-            if self._display:
-                self._display.demand()
+        if self._stage.display:
+            self._stage.display.demand()
 
     def _choose_region(self) -> None:
         with suppress(BadInput):  # there is no image yet
             if self._form.preview.region.currentData() == "rectangle":
-                offer_rectangle(self._viewer, self._source())
+                offer_rectangle(self._viewer, self._stage.source(self._form))
 
     def _get_ready(self, pairs: list[Pair]) -> None:
         self._poll()  # a run may have come and gone since the last tick
-        if self._watcher:
-            self._watcher.flush()
-        self._next_pairs, self._news_until = pairs, 0.0
-        self._form.complain("")
+        self._stage.flush()
+        self._stage.next_pairs = pairs
+        self._form.messages.forget()
         self._timer.start()
 
     def _poll(self) -> None:
-        session, current = self._session, self._session.current  # before the news that it brings
+        session, stage = self._session, self._stage
+        run = session.current  # before the news that it brings
         self._use.poll()
         for news in session.take_news():
-            self._tell(news)
-        if current and not (self._display and self._display.run is current):
-            self._show(current)
-        if isinstance(current, Followed):
+            self._form.messages.tell(news)
+        if run and not (stage.display and stage.display.run is run):
+            stage.show(run, self._form)
+            if isinstance(run, Launch):
+                self._panel.set_worker(run.worker)
+        if isinstance(run, Followed):
             session.refresh()
-            self._panel.show_run(current.run)
-        elif (
-            current
-            and (rate := current.worker.task.optimizers["0"].param_groups[0]["lr"]) != self._rate
-        ):
-            self._rate = rate
-            self._form.settings.show_rate(rate)
-        if self._watcher:
-            self._watcher.poll()
-        try:
-            if self._display:
-                self._display.poll(session.past)
-        except Exception as failure:
-            self._complain(failure, "The preview failed. ")
+            self._panel.show_run(run.run)
+        elif run:
+            self._form.settings.show_rate(run.worker.task.optimizers["0"].param_groups[0]["lr"])
+        stage.poll()
         self._update_form()
 
-    def _show(self, run: Launch | Followed) -> None:
-        shown = self._display
-        brings_strokes = any(isinstance(saved, SavedPair) for saved in run.layers)
-        self._untie()
-        if shown and shown.run.folder == run.folder and shown.pairs and not brings_strokes:
-            pairs = list(shown.pairs)  # it has been continued
-        elif run.layers:
-            self._form.pick(pairs := [saved.add_to(self._viewer) for saved in run.layers])
-        elif not (pairs := self._next_pairs) and self._form.image.layer is not None:
-            pairs = [Pair(self._form.source(), None)]
-        self._next_pairs = pairs
-        self._display = Display(self._viewer, run, pairs, self._form.preview)
-        self._ties.callback(self._display.close)
-        if isinstance(run, Launch):
-            self._panel.set_worker(run.worker)
-            if run.strokes:
-                self._watcher = PaintWatcher(self._session, run, pairs)
-                self._ties.callback(self._watcher.close)
-
     def _update_form(self) -> None:
-        session, display, job = self._session, self._display, self._session.job
-        if display is None or session.is_starting:
-            lines = ["Getting ready…" if session.is_starting else self._form.guidance]
-        else:
-            lines = [display.run.reason] if isinstance(display.run, Followed) else []
-            lines += [display.describe()] if display.run.recipe else []
-        self._form.say(
-            " ".join([*lines, self._news] if time.monotonic() < self._news_until else lines)
-        )
+        session, stage = self._session, self._stage
+        self._form.messages.update_with(stage.status(self._form), stage.problems)
         self._form.update_for(
             busy=session.is_busy,
             folder=self.run_dir,
-            has_model=bool(display and display.latest()),
-            job=job.fraction if job else None,
+            has_model=bool(stage.display and stage.display.latest()),
+            job=session.job.fraction if session.job else None,
         )
 
-    def _tell(self, news: Exception | str) -> None:
-        if isinstance(news, Exception):
-            self._complain(news)
-        elif not news:
-            self._form.complain("")
-        else:
-            earlier = (
-                f"{self._news} "
-                if time.monotonic() < self._news_until - _NEWS_SECONDS + 0.1
-                else ""
-            )
-            self._news, self._news_until = earlier + news, time.monotonic() + _NEWS_SECONDS
 
-    def _complain(self, error: Exception, prefix: str = "") -> None:
-        text = str(error)
-        if not isinstance(error, LivetrainError):
-            _logger.error("The dock met an error", exc_info=error)
-            text = f"{type(error).__name__}: {error}"
-        self._form.complain(prefix + text)
-
-    def _untie(self) -> None:
-        self._ties.close()
-        self._display = self._watcher = None
-
-    def _close(self) -> None:
-        self._timer.stop()
-        self._untie()
-        _shut_down(self._ties, self._session)
-
-
-def _shut_down(ties: ExitStack, session: Session) -> None:
-    ties.close()
+def _shut_down(stage: Stage, session: Session) -> None:
+    stage.clear()
     session.stop()
     session.cancel_job()

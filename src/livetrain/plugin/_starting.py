@@ -7,7 +7,7 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import platformdirs
 
-from livetrain._control import BadInput, State
+from livetrain._control import BadInput
 from livetrain._imaging.examples import Example
+from livetrain.plugin._launch import Launch, Layers
 from livetrain.plugin._layers import Held
 from livetrain.plugin._models import use_threads_here
 from livetrain.plugin._reopening import FileImage, SavedPair
@@ -26,32 +27,6 @@ from livetrain.plugin._strokes import IMAGES, LABELS, Strokes
 if TYPE_CHECKING:
     from livetrain import Run, TrainingWorker
     from livetrain.segmentation._saved import Recipe
-
-Layers = Sequence[SavedPair | FileImage]
-
-
-@dataclass
-class Launch:
-    """A worker that is ready to start.
-
-    Attributes
-    ----------
-    strokes : Strokes or None
-        None if it trains on files.
-    layers : sequence
-        What the viewer should show for it, where the run did not come from the viewer.
-    """
-
-    worker: "TrainingWorker"
-    recipe: "Recipe"
-    folder: Path | None
-    strokes: Strokes | None
-    layers: Layers = ()
-    news: list[Exception | str] = field(default_factory=list)
-
-    @property
-    def is_live(self) -> bool:
-        return self.worker.status.state is not State.FINISHED
 
 
 def runs_folder() -> Path:
