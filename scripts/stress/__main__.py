@@ -4,8 +4,10 @@ xvfb-run .venv/bin/python scripts/stress [commands] [kills] [cycles] [soak] [--s
 """
 
 import argparse
+import ctypes
 import faulthandler
 import os
+import sys
 import threading
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +19,21 @@ import psutil
 FULL_SIZE = {"commands": 100_000, "kills": 100, "cycles": 200, "soak": 20 * 60}
 MODULES = {"commands": "headless", "kills": "headless", "cycles": "docked", "soak": "docked"}
 PATIENCE = 120  # seconds with no progress that count as a deadlock
-MOST_GROWTH = 30  # MB in the second half of a part
+MOST_GROWTH = 20  # MB in use, in the second half of a part
+
+
+def megabytes():
+    """Return what is resident, and what is in use: glibc keeps tens of MB that have been freed."""
+    resident = in_use = psutil.Process().memory_info().rss
+    if sys.platform == "linux" and (mallinfo := getattr(ctypes.CDLL(None), "mallinfo2", None)):
+        mallinfo.restype = type(
+            "Info", (ctypes.Structure,), {"_fields_": [("n", ctypes.c_size_t * 10)]}
+        )
+        fields = mallinfo().n
+        in_use = (
+            fields[4] + fields[7] + 64 * sys.getallocatedblocks()
+        )  # mapped, heap and Python's own
+    return resident // 10**6, in_use // 10**6
 
 
 def run(name, scale, seed, folder):
@@ -25,20 +41,21 @@ def run(name, scale, seed, folder):
     size, memory = max(3, round(FULL_SIZE[name] * scale)), []
     for _ in getattr(import_module(MODULES[name]), name)(size, seed, folder):
         faulthandler.dump_traceback_later(PATIENCE, exit=True)
-        memory.append(psutil.Process().memory_info().rss / 1e6)
+        memory.append(megabytes())
     for thread in threading.enumerate():
         if thread.name.startswith("livetrain"):
             thread.join(PATIENCE / 2)
             assert not thread.is_alive(), f"{thread.name} has leaked"
     faulthandler.cancel_dump_traceback_later()
-    middle, end = (
-        np.median(memory[int(at * len(memory)) :][: 1 + len(memory) // 10]) for at in (0.45, 0.9)
-    )
+    tenth = 1 + len(memory) // 10
+    middle, end = (np.median(memory[int(at * len(memory)) :][:tenth], axis=0) for at in (0.45, 0.9))
     print(
-        f"{name}: {size} passed; memory {middle:.0f} MB halfway, {end:.0f} MB at the end",
+        f"{name}: {size} passed; MB resident and in use: {middle} halfway, {end} at the end",
         flush=True,
     )
-    assert scale < 1 or end - middle < MOST_GROWTH, "memory grows"  # a short run is all warm-up
+    assert scale < 1 or end[1] - middle[1] < MOST_GROWTH, (
+        "memory grows"
+    )  # a short run is all warm-up
 
 
 if __name__ == "__main__":

@@ -325,3 +325,13 @@ def test_a_large_snapshot_reuses_only_memory_that_nothing_holds():
         assert_same(worker.snapshot().state_dict()["weight"], model.weight.detach())
     assert_same(view, before)
     assert len(places) == 2
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_cuda_preview_has_a_stream_of_its_own():
+    model, x = nn.Linear(4, 2).cuda(), torch.ones(3, 4, device="cuda")
+    with lt.TrainingWorker(make_task(model)) as worker:
+        preview = worker.preview(x, predict=lambda m, x: (m(x), torch.cuda.current_stream()))
+        output, stream = preview.result().output
+    assert stream != torch.cuda.current_stream()
+    torch.testing.assert_close(output, model(x).detach())

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, blobs, run, state_of
+from helpers import assert_same, blobs, run, state_of, strokes_of, trained
 
 import livetrain as lt
 from livetrain.segmentation import Example, make_task, predict
+from livetrain.segmentation._training import teach
 
 
 def predicted(worker, image):
@@ -48,6 +49,34 @@ def test_tiny_flat_and_oddly_typed_images_train(image):
     worker = run(make_task([Example.of(image, labels)], sparse=True), 1)
     assert worker.status.outcome == "completed"
     assert predicted(worker, image).shape == labels.shape
+
+
+def test_new_strokes_and_their_class_are_in_the_very_next_batch():
+    image, truth = blobs(0, (400, 400))
+    strokes = strokes_of(np.minimum(truth, 1))
+    task = make_task([Example.of(image, strokes)], sparse=True)
+    batches = iter(task.data)
+    task.step(next(batches))
+    strokes[201:206, 201:206] = 9
+    assert teach(task, [Example.of(image, strokes)]) == [9]
+    task.step(batch := next(batches))
+    assert task.model.classes == [1, 2, 9]
+    assert (batch.targets[:4] == 2).flatten(1).any(dim=1).sum() >= 3  # one may be turned away
+
+
+def test_a_thin_class_that_differs_only_in_texture_survives_the_priors():
+    rng = np.random.default_rng(0)
+    truth = np.broadcast_to(np.arange(128) % 32 < 5, (128, 128)).astype(np.uint8)
+    image = rng.normal(size=truth.shape) * np.where(truth, 1, 0.2)
+    found = predict(trained([Example.of(image, strokes_of(truth))], 4, sparse=True), image) == 2
+    assert (found & truth).sum() / (found | truth).sum() > 0.7
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_it_learns_on_cuda_in_mixed_precision():
+    image, truth = blobs()
+    model = trained([Example.of(image, strokes_of(truth))], 3, sparse=True, device="cuda")
+    assert (predict(model, image) == truth + 1).mean() > 0.9
 
 
 def test_training_has_its_own_copy_of_the_arrays():

@@ -12,6 +12,7 @@ from torch import Tensor
 from livetrain._control import Lane, Preview, WrongState
 from livetrain._engine.futures import cancel, fulfil
 from livetrain._engine.snapshot import Snapshot
+from livetrain._engine.streams import Handover
 from livetrain._engine.task import Predict
 from livetrain._engine.threads import keep_to_thread_limit
 from livetrain._engine.trees import copy_arrays, map_leaves, ordinary_copy
@@ -26,7 +27,7 @@ class Previewer:
         self._guard = guard
         self._lock = threading.Lock()
         # A cancelled request leaves this table at once, and its snapshot and input with it.
-        self._queued: dict[Future[Preview], tuple[Snapshot, Predict, Any]] = {}
+        self._queued: dict[Future[Preview], tuple[Snapshot, Predict, Any, Handover]] = {}
         self._keyed: dict[Hashable, Future[Preview]] = {}
         self._closed = False
 
@@ -34,7 +35,7 @@ class Previewer:
         self, x: Any, snapshot: Snapshot, predict: Predict, key: Hashable
     ) -> Future[Preview]:
         future: Future[Preview] = Future()
-        request = snapshot, predict, copy_arrays(x)
+        request = snapshot, predict, copy_arrays(x), Handover(snapshot._weights)
         with self._lock:
             if self._closed:
                 raise WrongState(
@@ -66,13 +67,15 @@ class Previewer:
         if request:
             fulfil(future, partial(self._preview, *request))
 
-    def _preview(self, snapshot: Snapshot, predict: Predict, x: Any) -> Preview:
+    def _preview(self, snapshot: Snapshot, predict: Predict, x: Any, handover: Handover) -> Preview:
         keep_to_thread_limit()
-        replica = snapshot._replica()
-        with torch.inference_mode(), self._guard.previewing(replica, snapshot._weights):
-            output = predict(replica, x)
-        # An inference tensor would raise if it were fed back to training.
-        output = map_leaves(lambda t: ordinary_copy(t) if isinstance(t, Tensor) else t, output)
+        with handover.on_own_stream():
+            replica = snapshot._replica()
+            with torch.inference_mode(), self._guard.previewing(replica, snapshot._weights):
+                output = predict(replica, x)
+            # An inference tensor would raise if it were fed back to training.
+            output = map_leaves(lambda t: ordinary_copy(t) if isinstance(t, Tensor) else t, output)
+        handover.hand_back(output)
         return Preview(
             output=output, snapshot_id=snapshot.id, epoch=snapshot.epoch, step=snapshot.step
         )

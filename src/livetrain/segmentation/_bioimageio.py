@@ -59,7 +59,7 @@ def write_package(
 def _tensors(model: Segmenter, maps: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     design, network = model.design, model.average
     space = "zyx"[-design.ndim :]
-    steps, halos = (
+    steps, reaches = (
         np.multiply(sides, design.bins).tolist() for sides in (network.grid, network.reach)
     )
     channels = [f"channel_{number + 1}" for number in range(design.channels)]
@@ -67,7 +67,8 @@ def _tensors(model: Segmenter, maps: list[str]) -> tuple[dict[str, Any], dict[st
         [{"type": "batch"}, {"type": "channel", "channel_names": names}]
         for names in (channels, maps)
     )
-    for axis, step, halo in zip(space, steps, halos, strict=True):
+    for axis, step, reach in zip(space, steps, reaches, strict=True):
+        halo = -(-reach // step) * step  # so that padding by it does not shift the pooling
         size = {"min": (2 * halo // step + 1) * step, "step": step}
         inputs.append({"type": "space", "id": axis, "size": size})
         same = {"tensor_id": "image", "axis_id": axis}

@@ -15,6 +15,7 @@ from livetrain._imaging.stack import Stack, as_volume
 from livetrain.segmentation._saved import Recipe
 
 _INHERITED = ("ndim", "channels", "background")  # from the run that is fine-tuned
+_MANY_CLASSES = 20
 _LEAST_SLICES = 4  # fewer are no volume
 _LEAST_FOR_VALIDATION = 8
 _MOST_HELD_OUT = 16
@@ -125,6 +126,8 @@ def _check_values(
             "a value count as one."
             for _ in shared[:1]
         ]
+    if len(classes := set().union(*values.values())) > _MANY_CLASSES and not recipe.sparse:
+        return [f"The labels have {len(classes)} classes. If they are objects, choose that task."]
     named = {frozenset(own): each.labels_path for each, own in values.items() if own}
     if len(named) > 1 and all(own in ({1}, {255}, {65_535}) for own in named):
         listed = ", but ".join(f"{path} uses {min(own)}" for own, path in named.items())

@@ -99,7 +99,7 @@ def _sample(model: Segmenter, batch: int) -> Tensor:
     """Return smooth noise to trace and test on. The user's images may be private."""
     design = model.design
     grid, reach = np.array([model.average.grid, model.average.reach])
-    shape = batch, design.channels, *((2 * reach // grid + 1) * grid * design.bins)
+    shape = batch, design.channels, *((2 * reach // grid + 3) * grid * design.bins)
     noise = np.random.default_rng(0).uniform(0, 255, shape)
     return torch.tensor(ndimage.gaussian_filter(noise, [0, 0, *[2] * design.ndim])).float()
 

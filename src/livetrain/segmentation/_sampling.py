@@ -19,9 +19,9 @@ UNLABELLED = -100
 
 # By the number of dimensions. An epoch takes about a second on a CPU.
 _SIDE = {2: 48, 3: 24}
+_STEPS = {2: 64, 3: 16}
 _BATCH = 8
 _LATEST_STEPS = 128
-_STEPS = {2: 64, 3: 16}
 
 
 class Batch(NamedTuple):
@@ -58,6 +58,7 @@ class Patches:
         self._steps = 0
         self._known: list[int] = []
         share = slice(rank.index, None, rank.size) if rank else slice(None)
+        # What `teach` made last; the one that training has taken up; and that, for this epoch.
         self._taught = self._source = self._lesson = Lesson(model.design, share=share)
         self.teach(examples)
 
@@ -146,14 +147,9 @@ class Patches:
     ) -> tuple[NDArray[np.float32], NDArray[Any]]:
         prepared, design = self._lesson.prepared[example], self._design
         pixel = self._any(range(prepared.image[0].size) if pixels is None else pixels)
-        turn = (
-            random_turn(self._rng, design.ndim)
-            if self._augments
-            else np.eye(design.ndim, dtype=np.float32)
-        )
-        image, targets, is_inside = cut(
-            prepared, pixel, self._rng.integers(shape).tolist(), shape, turn
-        )
+        place, upright = self._rng.integers(shape).tolist(), np.eye(design.ndim, dtype=np.float32)
+        turn = random_turn(self._rng, design.ndim) if self._augments else upright
+        image, targets, is_inside = cut(prepared, pixel, place, shape, turn)
         image = np.broadcast_to(image, (design.channels, *shape))  # grey among colour images
         if design.learns_masks:
             weight, depth, *inward = targets.astype(np.float32)
