@@ -86,10 +86,10 @@ def rivals(name, labels, files, seconds):
         yield "Cellpose 3", peers.fit_cellpose(list(map(read_pair, files)), seconds)
 
 
-def main(data, tune, seeds):
+def main(data, tune, seeds, cases):
     scale = peers.plain_step_seconds() / REFERENCE_STEP
     print(f"Budgets are scaled by {scale:.2f}.")
-    for name, labels, budget, target in CASES:
+    for name, labels, budget, target in (CASES[number] for number in cases):
         files, pairs = split(data / name, labels, tune)
         if not pairs:
             continue
@@ -113,5 +113,6 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)))
     torch.set_num_threads(1)
     main(**vars(parser.parse_args()))

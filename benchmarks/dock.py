@@ -31,9 +31,9 @@ def note_time(owner, name):
 
     @wraps(method)
     def timed(self):
-        began = time.perf_counter()
+        began, used = time.perf_counter(), time.thread_time()
         method(self)
-        held[name].append(time.perf_counter() - began)
+        held[name].append((time.perf_counter() - began, time.thread_time() - used))
 
     setattr(owner, name, timed)
 
@@ -88,11 +88,12 @@ def smoothness(seconds):
     held.clear()
     wait(seconds)
     timer.stop()
-    ours = np.concatenate(list(held.values())) * 1e3
     print(f"a 16 ms timer's p99 is {np.percentile(np.diff(ticks), 99) * 1e3:.0f} ms")
-    print(
-        f"livetrain's slots take {np.percentile(ours, 99):.1f} ms at p99, at most {ours.max():.1f}"
-    )
+    for name, times in zip(
+        ("by the clock", "of CPU"), 1e3 * np.concatenate([*held.values()]).T, strict=True
+    ):
+        p99, most = np.percentile(times, (99, 100))
+        print(f"livetrain's slots take {p99:.1f} ms {name} at p99, and {most:.1f} at most")
 
 
 def textures(side=512, count=12):

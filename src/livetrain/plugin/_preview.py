@@ -5,7 +5,7 @@ import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from napari.layers import Image
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _FIRST = {2: (96, 1024, 1024), 3: (96, 384, 384)}  # the most that the user has to wait for
 _SLAB = 48
 _REST = 2.0  # times a preview's own length, before the next one for newer weights alone
+_LONGEST_REST = 3.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,12 @@ class _Request:
     future: Future[Preview]
     box: Box
     picture: Picture
-    began: float
+
+
+class _Result(NamedTuple):
+    labels: NDArray[Any]
+    doubt: NDArray[np.uint8] | None
+    seconds: float  # of work: a result may wait much longer to be shown
 
 
 class Previews:
@@ -100,7 +106,7 @@ class Previews:
             fits = layer is not None and layer.data.shape == source.shape
             before = layer.data[box].copy() if layer is not None and fits else None
             work = partial(_predict, picture, self._recipe, box, before, wish.with_doubt)
-            self._request = _Request(model.run(work), box, picture, time.monotonic())
+            self._request = _Request(model.run(work), box, picture)
 
     def start_over(self, event: object = None) -> None:
         """Take nothing as shown yet."""
@@ -148,15 +154,14 @@ class Previews:
         if self.problem:
             return
         preview, keep = request.future.result(), is_small(self._pair.source.shape)
-        labels, doubt = preview.output
+        labels, doubt, seconds = preview.output
         self.overlay.show(request.box, labels, keep=keep)
         self._match_colours()
         if doubt is not None:
             self._doubt.show(request.box, doubt, keep=keep)
         if self._owes_turn or self.epoch is None or request.box == self._all:
             self.epoch = preview.epoch
-        now = time.monotonic()
-        self._rested_at = now + _REST * (now - request.began)
+        self._rested_at = time.monotonic() + min(_REST * seconds, _LONGEST_REST)
 
     def _match_colours(self) -> None:
         strokes = self._pair.labels if self._recipe.kind == "semantic" else None
@@ -172,17 +177,19 @@ def _predict(
     before: NDArray[Any] | None,
     with_doubt: bool,
     model: "Segmenter",
-) -> tuple[NDArray[Any], NDArray[np.uint8] | None]:
+) -> _Result:
     from livetrain.segmentation._data import picked
     from livetrain.segmentation._objects import renumbered
     from livetrain.segmentation._predicting import fitted, segmented
 
     use_threads_here(1)  # the other cores are training's and the window's
     image = fitted(model, picked(picture.stack, recipe))
+    began = time.monotonic()
     region = whole((1,) * (len(image.extent) - len(box))) + box
     doubt = np.zeros(shape_of(region), np.uint8) if with_doubt else None
     with segmented(model, image, region, doubt=doubt, hasty=True) as found:
         labels = found[whole(found.shape)].reshape(shape_of(box))
     if model.design.kind == "instance":
         labels = renumbered(labels, before)
-    return labels, None if doubt is None else doubt.reshape(labels.shape)
+    doubt = None if doubt is None else doubt.reshape(labels.shape)
+    return _Result(labels, doubt, time.monotonic() - began)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from livetrain.segmentation._targets import Prepared
 
 _WARPED = 0.5  # the other patches keep the image's own pixels, and so the look of its noise
-_ZOOM, _GAMMA, _GAIN, _OFFSET = 0.3, 0.15, 0.4, 0.15
+_ZOOM = 0.3
 
 
 def random_turn(rng: np.random.Generator, ndim: int) -> NDArray[np.float32]:
@@ -69,9 +69,11 @@ def turned_directions(
     return np.tensordot(np.float32(turn / np.linalg.norm(turn, axis=0)).T, directions, 1)
 
 
-def relit(images: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
-    """Give each patch of a batch its own gamma, gain and offset."""
-    spreads = np.reshape([_GAMMA, _GAIN, _OFFSET], (3, *[1] * images.ndim))
+def relit(
+    images: NDArray[np.float32], rng: np.random.Generator, most: Sequence[float]
+) -> NDArray[np.float32]:
+    """Give each patch of a batch its own log gamma, log gain and offset, up to ``most``."""
+    spreads = np.reshape(most, (3, *[1] * images.ndim))
     draws = rng.uniform(-1, 1, (3, len(images), *[1] * (images.ndim - 1)))
     gamma, gain, offset = (spreads * draws).astype(np.float32)
     light = (images + 1) / 2

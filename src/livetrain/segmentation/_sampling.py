@@ -17,11 +17,22 @@ from livetrain.segmentation._network import Segmenter
 UNLABELLED = -100
 """The target of a pixel that has no label; cross-entropy ignores it."""
 
-# By the number of dimensions. An epoch takes about a second on a CPU.
-_SIDE = {2: 48, 3: 24}
-_STEPS = {2: 64, 3: 16}
-_BATCH = 8
 _LATEST_STEPS = 128
+
+
+class _Plan(NamedTuple):
+    """An epoch's steps, their patches, a patch's side, and how much `relit` may change it."""
+
+    steps: int
+    patches: int
+    side: int
+    light: tuple[float, float, float]
+
+
+# Tuned on training splits, for epochs of about a second on a CPU.
+_FOR_CLASSES = _Plan(64, 12, 40, (0.3, 0.2, 0.15))
+_FOR_MASKS = _Plan(64, 8, 48, (0.15, 0.4, 0.15))
+_FOR_VOLUMES = _Plan(16, 8, 24, (0.0, 0.6, 0.3))  # which are noisy, and grow dim with depth
 
 
 class Batch(NamedTuple):
@@ -53,6 +64,8 @@ class Patches:
         self.age = 0
         self._model = model
         self._design = model.design
+        flat = _FOR_MASKS if model.design.learns_masks else _FOR_CLASSES
+        self._plan = _FOR_VOLUMES if model.design.ndim == 3 else flat
         self._rng = np.random.default_rng([seed, rank.index if rank else 0])
         self._augments = augments
         self._steps = 0
@@ -71,11 +84,11 @@ class Patches:
         self._taught = taught
 
     def __len__(self) -> int:
-        return _STEPS[self._design.ndim]
+        return self._plan.steps
 
     def __iter__(self) -> Iterator[Batch]:
         for _ in range(len(self)):
-            yield self.batch(_BATCH, _SIDE[self._design.ndim])
+            yield self.batch(self._plan.patches, self._plan.side)
             self._steps += 1
             self.age += 1
 
@@ -106,7 +119,7 @@ class Patches:
             wanted[place] = example, pixels
         patches = [self._patch(example, pixels, shape) for example, pixels in wanted]
         images, targets = map(np.stack, zip(*patches, strict=True))
-        images = relit(images, rng) if self._augments else images
+        images = relit(images, rng, self._plan.light) if self._augments else images
         classes = [] if self._design.learns_masks else self._classes
         return Batch(torch.from_numpy(images), torch.from_numpy(targets), classes)
 
