@@ -9,7 +9,7 @@ from livetrain.segmentation._design import Design
 _A_DAB = 64  # pixels
 _SMOOTHNESS = 8.0
 _EVENNESS = 6.0
-_YIELDING = 16.0
+_YIELDING = 8.0
 _FLOOR = 0.05  # a patch with less variance than this is flat, and its noise should not count
 _EDGE = 0.1  # the difference between normalised neighbours from which they count as an edge
 

@@ -30,8 +30,7 @@ class _Plan(NamedTuple):
 
 
 # Tuned on training splits, for epochs of about a second on a CPU.
-_FOR_CLASSES = _Plan(64, 12, 40, (0.3, 0.2, 0.15))
-_FOR_MASKS = _Plan(64, 8, 48, (0.15, 0.4, 0.15))
+_FOR_PLANES = _Plan(64, 8, 48, (0.15, 0.4, 0.15))
 _FOR_VOLUMES = _Plan(16, 8, 24, (0.0, 0.6, 0.3))  # which are noisy, and grow dim with depth
 
 
@@ -64,8 +63,7 @@ class Patches:
         self.age = 0
         self._model = model
         self._design = model.design
-        flat = _FOR_MASKS if model.design.learns_masks else _FOR_CLASSES
-        self._plan = _FOR_VOLUMES if model.design.ndim == 3 else flat
+        self._plan = _FOR_VOLUMES if model.design.ndim == 3 else _FOR_PLANES
         self._rng = np.random.default_rng([seed, rank.index if rank else 0])
         self._augments = augments
         self._steps = 0
