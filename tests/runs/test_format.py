@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from helpers import blobs, python, run
+from helpers import python, run
 from programs import intricate_task
 from safetensors.torch import save_file
 
@@ -84,9 +84,18 @@ def test_a_workers_run_of_format_1_opens_and_resumes(tmp_path):
     assert resumed.history["loss"].values[:10] == pytest.approx(saved.history["loss"].values, 1e-4)
 
 
-def test_a_docks_run_of_format_1_predicts_and_resumes(tmp_path):
-    folder = shutil.copytree(FIXTURES / "dock", tmp_path / "run")
-    predicted = predict(load_model(folder), tifffile.imread(folder / "images/pair0_at_0_0.tif"))
-    assert (predicted == blobs(shape=(40, 40))[1] + 1).mean() > 0.8
-    python("-m", "livetrain", "resume", folder, "--epochs", 3)
-    assert lt.load_run(folder).history["loss"].steps == tuple(range(1, 193))
+@pytest.mark.parametrize(
+    "name", ["dock", "classes-from-masks", "objects-from-masks", "objects-from-strokes"]
+)
+def test_a_recipes_run_of_format_1_predicts_the_same_and_resumes(name, tmp_path):
+    """`expected` has what the release that stored the run predicted, and its next losses."""
+    folder = shutil.copytree(FIXTURES / name, tmp_path / "run")
+    saved, (image,) = lt.load_run(folder), (folder / "images").iterdir()
+    with np.load(FIXTURES / "expected" / f"{name}.npz") as expected:
+        prediction, next_losses = expected["prediction"], expected["next_losses"]
+    assert (predict(load_model(folder), tifffile.imread(image)) == prediction).mean() > 0.998
+    python("-m", "livetrain", "resume", folder, "--epochs", saved.epoch + 1)
+    loss = lt.load_run(folder).history["loss"]
+    assert loss.steps == tuple(range(1, saved.step + 65))
+    assert loss.values[: saved.step] == saved.history["loss"].values
+    assert loss.values[saved.step :][:4] == pytest.approx(next_losses, 1e-3)
