@@ -157,13 +157,13 @@ def huge(viewer, widget, image, strokes):
 def long_curves():
     worker = lt.TrainingWorker(make_task([Example.of(np.eye(8), np.eye(8))]))
     steps, values = range(1, 1_000_001), np.random.default_rng(0).random(1_000_000)
-    worker.history._extend({"loss": lt.Series(steps=steps, values=values)})
+    worker.history.extend({"loss": lt.Series(steps=steps, values=values)})
     panel = TrainingPanel(worker)
     panel.show()
     wait(1)
     times = []
     for step in range(50):
-        worker.history._append(1_000_001 + step, {"loss": 0.5})
+        worker.history.append(1_000_001 + step, {"loss": 0.5})
         began = time.perf_counter()
         panel._refresh()
         panel.repaint()

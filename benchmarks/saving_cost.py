@@ -39,12 +39,12 @@ def timer(stack, task, run_dir):
 
     def epoch():
         with worker.paused(edit=True):  # leaving it makes a checkpoint, and starts its save
-            worker._parts.drain_lanes()
+            worker._runner.drain()
         began = time.perf_counter()
         worker.resume()
         worker.pause()
         elapsed = time.perf_counter() - began
-        worker._parts.drain_lanes()  # so that this save does not slow the other worker
+        worker._runner.drain()  # so that this save does not slow the other worker
         return elapsed
 
     return epoch

@@ -35,7 +35,7 @@ def snapshot():
         worker = lt.TrainingWorker(make_task(layers, width))
         source, target = np.ones((2, layers * (width + 1) * width), np.float32)
         memcpy = partial(ctypes.memmove, target.ctypes.data, source.ctypes.data, source.nbytes)
-        ratio = compare(partial(timed, worker._keeper.publish), partial(timed, memcpy), 41)
+        ratio = compare(partial(timed, worker._state.publish), partial(timed, memcpy), 41)
         print(f"a snapshot of 30M weights in {layers:2} layers / memcpy {ratio}")
 
 

@@ -47,7 +47,7 @@ def cycle(viewer, rng):
         until(lambda: widget.worker.status.state == "paused")
     session = widget._session
     widget.parent().destroyOnClose()
-    session._lane.drain()
+    session._executor.drain()
     assert session.launch is None or session.launch.worker.wait().outcome == "stopped"
 
 

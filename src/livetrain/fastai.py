@@ -8,7 +8,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from livetrain._control import Boundary
-from livetrain._engine import Guest, TrainingWorker
+from livetrain._engine import FrameworkAdapter, TrainingWorker
 
 __all__ = ["LiveCallback"]
 
@@ -28,12 +28,12 @@ class LiveCallback(Callback):
     order = 1000  # last: after the recorder, and after whatever may still cancel a step
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
-        self._guest = Guest(model, options)
+        self._adapter = FrameworkAdapter(model, options)
 
     @property
     def worker(self) -> TrainingWorker:
         """The worker of the coming or the latest fit. Any thread."""
-        return self._guest.worker
+        return self._adapter.worker
 
     def before_fit(self) -> None:
         """Listen for exceptions, for which fastai has no event and skips ``after_fit``."""
@@ -48,23 +48,23 @@ class LiveCallback(Callback):
             return
         self._has_entered = True
         inner = getattr(learn.opt, "opt", None)
-        self._optimizer = inner if isinstance(inner, Optimizer) else _Mirror(learn.opt)
-        if not self._guest.enter(learn.model, [self._optimizer], learn.n_epoch - learn.epoch):
+        self._optimizer = inner if isinstance(inner, Optimizer) else _OptimizerView(learn.opt)
+        if not self._adapter.begin_fit(learn.model, [self._optimizer], learn.n_epoch - learn.epoch):
             raise CancelFitException
 
     def before_step(self) -> None:
         """Show the guard the gradients that are about to be applied."""
-        if self._guest.is_live and isinstance(self._optimizer, _Mirror):
+        if self._adapter.worker.is_fitting and isinstance(self._optimizer, _OptimizerView):
             self._optimizer.step()
 
     def after_batch(self) -> None:
         """End a step."""
-        if self._guest.is_live and self.learn.training:
+        if self._adapter.worker.is_fitting and self.learn.training:
             self._reach("step", {"loss": self.learn.loss})
 
     def after_epoch(self) -> None:
         """End an epoch."""
-        if self._guest.is_live:
+        if self._adapter.worker.is_fitting:
             recorder = self.learn.recorder
             logged = zip(recorder.metric_names[1:], recorder.values[-1], strict=False)
             scores = {n.removeprefix("valid_"): x for n, x in logged if not n.startswith("train_")}
@@ -75,7 +75,7 @@ class LiveCallback(Callback):
         self._leave(None)
 
     def _reach(self, boundary: Boundary, values: Mapping[str, Any]) -> None:
-        if not self._guest.reach(boundary, values):
+        if not self._adapter.worker.reach(boundary, values):
             raise CancelFitException
 
     def _watch_events(self, function: Callable[[], None], event: str, *rest: Any) -> None:
@@ -88,17 +88,18 @@ class LiveCallback(Callback):
 
     def _leave(self, error: BaseException | None) -> None:
         self.learn.__dict__.pop("_with_events", None)
-        self._guest.leave(error)
+        self._adapter.worker.end_fit(error)
 
 
-class _Mirror(Optimizer):
+class _OptimizerView(Optimizer):
     """Shows one of fastai's own optimizers as a torch optimizer, whose hooks the guard needs."""
 
     def __init__(self, optimizer: Any) -> None:
         self._original = optimizer
         super().__init__([{"params": list(each)} for each in optimizer.param_lists], {})
         self.param_groups = [
-            _Group(optimizer, index, group) for index, group in enumerate(self.param_groups)
+            _ParameterGroup(optimizer, index, group)
+            for index, group in enumerate(self.param_groups)
         ]
 
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -113,7 +114,7 @@ class _Mirror(Optimizer):
         self._original.load_state_dict(state_dict | {"hypers": hypers})
 
 
-class _Group(dict[str, Any]):
+class _ParameterGroup(dict[str, Any]):
     """A parameter group that reads and writes its learning rate in fastai's optimizer."""
 
     def __init__(self, optimizer: Any, index: int, group: Mapping[str, Any]) -> None:
@@ -122,6 +123,9 @@ class _Group(dict[str, Any]):
 
     def __missing__(self, key: str) -> Any:
         return self._optimizer.hypers[self._index][key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return super().get(key, self._optimizer.hypers[self._index].get(key, default))
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._optimizer.hypers[self._index][key] = value

@@ -5,7 +5,7 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from livetrain._control import BadInput
-from livetrain._engine import Guest, TrainingWorker
+from livetrain._engine import FrameworkAdapter, TrainingWorker
 
 __all__ = ["LiveCallback"]
 
@@ -23,13 +23,13 @@ class LiveCallback(Callback):
     """
 
     def __init__(self, module: LightningModule, **options: Any) -> None:
-        self._guest = Guest(module, options)
+        self._adapter = FrameworkAdapter(module, options)
         self._stages: dict[str, str] = {}  # where each metric first appeared
 
     @property
     def worker(self) -> TrainingWorker:
         """The worker of the coming or the latest fit. Any thread."""
-        return self._guest.worker
+        return self._adapter.worker
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Hand the calling thread to the worker."""
@@ -42,7 +42,7 @@ class LiveCallback(Callback):
         epochs = limit - trainer.current_epoch if limit and limit > 0 else None
         configs = enumerate(trainer.lr_scheduler_configs)
         schedulers = {f"scheduler {index}": config.scheduler for index, config in configs}
-        if not self._guest.enter(pl_module, trainer.optimizers, epochs, schedulers):
+        if not self._adapter.begin_fit(pl_module, trainer.optimizers, epochs, schedulers):
             _stop(trainer)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -57,7 +57,7 @@ class LiveCallback(Callback):
         if (loss := (outputs or {}).get("loss")) is not None:
             # Lightning has divided it by the number of batches that it accumulates.
             values["loss"] = loss * trainer.accumulate_grad_batches
-        if not self._guest.reach("step", values):
+        if not self._adapter.worker.reach("step", values):
             _stop(trainer)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -68,18 +68,18 @@ class LiveCallback(Callback):
         """End an epoch."""
         logged = self._metrics(trainer, "validation", new="epoch")
         scores = {n.removeprefix("val_").removeprefix("val/"): x for n, x in logged.items()}
-        if not self._guest.reach("epoch", scores):
+        if not self._adapter.worker.reach("epoch", scores):
             _stop(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Finish the worker."""
-        self._guest.leave()
+        self._adapter.worker.end_fit()
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
         """Explain a fault, and put the model back to its last good epoch."""
-        self._guest.leave(exception)
+        self._adapter.worker.end_fit(exception)
 
     def _metrics(self, trainer: Trainer, stage: str, new: str | None = None) -> dict[str, Any]:
         """Return a stage's metrics. Lightning keeps those of all stages in one table."""

@@ -316,12 +316,12 @@ def test_on_cuda_a_snapshot_waits_for_the_steps_own_stream():
 def test_a_large_snapshot_reuses_only_memory_that_nothing_holds():
     model = nn.Conv2d(256, 256, 3).to(memory_format=torch.channels_last)
     with lt.TrainingWorker(make_task(model)) as worker:
-        view, before = worker.snapshot()._weights["weight"][0], model.weight[0].detach().clone()
+        view, before = worker.snapshot().weights["weight"][0], model.weight[0].detach().clone()
         places = set()
         for _ in range(6):
             with worker.paused(edit=True), torch.no_grad():
                 model.weight.add_(1)
-            places.add(worker.snapshot()._weights["weight"].data_ptr())
+            places.add(worker.snapshot().weights["weight"].data_ptr())
         assert_same(worker.snapshot().state_dict()["weight"], model.weight.detach())
     assert_same(view, before)
     assert len(places) == 2

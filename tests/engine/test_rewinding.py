@@ -18,7 +18,8 @@ from programs import intricate_task
 from torch import nn
 
 import livetrain as lt
-from livetrain._engine import shelf
+from livetrain._engine.checkpoints import retention
+from livetrain._engine.checkpoints.store import CheckpointStore
 from livetrain._runs import Score
 
 
@@ -34,7 +35,7 @@ def test_a_rewound_run_ends_like_one_that_never_was(run_dir, at):
     with lt.TrainingWorker(task, 7, run_dir=run_dir) as worker:
         worker.start()
         until_state(worker, "paused")
-        worker._parts.drain_lanes()
+        worker._runner.drain()
         worker.rewind(3)
         assert worker.status == lt.Status(state="paused", epoch=3, step=9)
         assert (worker.checkpoints, worker.snapshot().step) == ((1, 2, 3), 9)
@@ -87,7 +88,7 @@ def test_a_rewind_is_what_a_later_resume_finds(tmp_path):
     ) as worker:
         worker.start()
         until_state(worker, "paused")
-        worker._parts.drain_lanes()
+        worker._runner.drain()
         worker.rewind(2)
     saved = lt.load_run(tmp_path)
     assert (saved.checkpoints, len(saved.history["loss"])) == ((0, 1, 2), 6)
@@ -156,11 +157,11 @@ class Stub:
 
 
 def test_a_hundred_thousand_epochs_leave_the_best_the_latest_and_a_thinning_trail():
-    kept = shelf.Shelf(shelf.KEEP)
+    kept = CheckpointStore(retention.KEEP, None, None)
     for epoch in range(100_001):
         kept.add(Stub(epoch), Score("rule", abs(epoch - 777)))
     epochs = [entry.epoch for entry in kept.entries]
-    assert len(epochs) == shelf.KEEP
+    assert len(epochs) == retention.KEEP
     assert {0, 777, 99_998, 99_999, 100_000} < set(epochs)
     ages = [100_000 - epoch for epoch in epochs]
     for low, high in [(3, 100), (100, 3000), (3000, 90_000)]:
@@ -168,7 +169,7 @@ def test_a_hundred_thousand_epochs_leave_the_best_the_latest_and_a_thinning_trai
 
 
 def test_with_no_folder_large_models_keep_fewer_checkpoints(monkeypatch):
-    monkeypatch.setattr(shelf, "MEMORY_BUDGET", 1)
+    monkeypatch.setattr(retention, "MEMORY_BUDGET", 1)
     losses = iter([3, 1, 2, 2])
     worker = run(make_task(validate=lambda _: {"loss": next(losses)}), 4)
     assert worker.checkpoints == (2, 4)

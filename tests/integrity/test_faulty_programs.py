@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from livetrain._integrity import monitor
+from livetrain._integrity import step_monitor
 
 PROGRAMS, faulty = registry()
 
@@ -730,7 +730,7 @@ def test_a_watched_script_names_the_fault(name):
 
 @pytest.mark.parametrize("name", [n for n, p in PROGRAMS.items() if "label-range" in p.expected])
 def test_the_screen_for_accelerators_keeps_bad_targets_from_the_loss(name, monkeypatch):
-    monkeypatch.setattr(monitor, "needs_label_screen", lambda model: True)
+    monkeypatch.setattr(step_monitor, "needs_label_check", lambda model: True)
     task = Rig().task(PROGRAMS[name])
     before = state_of(task.model)
     worker = run(task)

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
-from livetrain._integrity import monitor
+from livetrain._integrity import step_monitor
 
 PROGRAMS, healthy = registry()
 
@@ -624,5 +624,5 @@ def test_no_warning_and_the_same_bits(name):
 
 @pytest.mark.parametrize("name", [n for n, p in PROGRAMS.items() if p.options.get("screened")])
 def test_the_screen_for_accelerators_passes_good_targets(name, monkeypatch):
-    monkeypatch.setattr(monitor, "needs_label_screen", lambda model: True)
+    monkeypatch.setattr(step_monitor, "needs_label_check", lambda model: True)
     test_no_warning_and_the_same_bits(name)

@@ -66,7 +66,7 @@ def test_a_class_painted_with_the_mouse_is_learnt_and_can_be_rewound_past(
     eventually(lambda: (preview.data[43:46, 50:65] == 7).all())
     pause_after(qtbot, widget, eventually, epoch + 1)
     assert preview.get_color(7).tolist() == strokes.get_color(7).tolist()
-    assert {mark.kind for mark in widget.worker.history._marks} == {"pause", "strokes"}
+    assert {mark.kind for mark in widget.worker.history.marks} == {"pause", "strokes"}
 
     click_step(qtbot, widget, step)
     eventually(lambda: f"outlines show epoch {epoch}." in text_of(widget))

@@ -72,7 +72,7 @@ def test_the_curves_are_saved_as_a_table_and_a_picture(
     qtbot, show, eventually, tmp_path, monkeypatch
 ):
     worker = run(make_task())
-    worker.history._append(3, {"=cmd(), é": 0.5})
+    worker.history.append(3, {"=cmd(), é": 0.5})
     panel, _ = show(worker)
     for name, kind in [("a", "Table (*.csv)"), ("a", "Picture (*.png)"), ("nowhere/a.csv", "")]:
         monkeypatch.setattr(

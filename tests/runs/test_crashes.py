@@ -50,7 +50,7 @@ def train_with_a_rewind(folder, on_call):
         worker.start()
         for epoch in range(5):
             assert worker.pause().epoch == epoch
-            worker._parts.drain_lanes()
+            worker._runner.drain()
             if epoch == 3:
                 hooks = disk_calls(on_call)
                 hooks.__enter__()
@@ -60,7 +60,7 @@ def train_with_a_rewind(folder, on_call):
                     worker.request_pause()
         try:
             worker.rewind(worker.checkpoints[0])
-            worker._parts.drain_lanes()
+            worker._runner.drain()
             with worker._barrier._changed:
                 worker.resume()
                 worker.request_pause(at="step")

@@ -92,7 +92,7 @@ def test_a_run_can_be_read_while_it_is_written_and_stays_small(tmp_path):
                 assert "run-damaged" not in codes(saved)
                 epochs.add(saved.epoch)
     assert len(list((tmp_path / "checkpoints").iterdir())) <= 4
-    assert sum(kept.checkpoint is not None for kept in worker._parts.shelf.entries) == 1
+    assert sum(entry.checkpoint is not None for entry in worker._runner.store.entries) == 1
 
 
 def test_training_does_not_wait_for_the_disk(tmp_path, monkeypatch):
@@ -109,7 +109,7 @@ def test_training_does_not_wait_for_the_disk(tmp_path, monkeypatch):
         worker.start()
         until_state(worker, "paused")
         gate.open()
-        worker._parts.drain_lanes()
+        worker._runner.drain()
         assert (lt.load_run(tmp_path).epoch, threads) == (40, {"livetrain-saver"})
 
 
@@ -235,7 +235,7 @@ def test_a_vanished_folder_is_reported_and_caught_up_when_it_is_back(tmp_path):
     folder, reported = tmp_path / "run", threading.Event()
     with gated(at=7, run_dir=folder) as (worker, gate):
         worker.events.finding_reported.connect(reported.set)
-        worker._parts.drain_lanes()
+        worker._runner.drain()
         folder.rename(tmp_path / "away")
         gate.open()
         assert reported.wait(PATIENCE)
@@ -248,7 +248,7 @@ def test_a_vanished_folder_is_reported_and_caught_up_when_it_is_back(tmp_path):
 
 def test_a_run_that_took_the_folders_place_is_left_alone(tmp_path):
     with gated(at=7, run_dir=tmp_path / "run") as (worker, _):
-        worker._parts.drain_lanes()
+        worker._runner.drain()
         shutil.rmtree(tmp_path / "run")
         run(make_task(), 1, run_dir=tmp_path / "run")
         before = contents(tmp_path)

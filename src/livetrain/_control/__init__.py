@@ -17,14 +17,14 @@ from livetrain._control.errors import (
     WrongState,
 )
 from livetrain._control.events import Events, Signal
+from livetrain._control.executor import EXIT_TIMEOUT, SerialExecutor, at_exit, run_into
 from livetrain._control.findings import Finding, FindingLog, Severity, Site
 from livetrain._control.history import History, Mark, Series
-from livetrain._control.lane import EXIT_PATIENCE, Lane, at_exit
 from livetrain._control.records import EpochResult, Outcome, Preview, State, Status
 from livetrain._control.weak import weakly
 
 __all__ = [
-    "EXIT_PATIENCE",
+    "EXIT_TIMEOUT",
     "AccessRefused",
     "BadInput",
     "Barrier",
@@ -35,7 +35,6 @@ __all__ = [
     "FindingLog",
     "History",
     "Job",
-    "Lane",
     "LivetrainError",
     "Mark",
     "ModelInUse",
@@ -45,6 +44,7 @@ __all__ = [
     "Preview",
     "RunExists",
     "RunInUse",
+    "SerialExecutor",
     "Series",
     "Severity",
     "Signal",
@@ -57,5 +57,6 @@ __all__ = [
     "WrongState",
     "at_exit",
     "files",
+    "run_into",
     "weakly",
 ]

@@ -8,8 +8,8 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from livetrain._control.executor import SerialExecutor
 from livetrain._control.findings import Finding
-from livetrain._control.lane import Lane
 from livetrain._control.records import EpochResult, Status
 
 T = TypeVar("T")
@@ -25,8 +25,8 @@ class Signal(Generic[T]):
     would wait for a slow listener; and there a listener that raises skips the rest.
     """
 
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
+    def __init__(self, executor: SerialExecutor) -> None:
+        self._executor = executor
         self._lock = threading.Lock()
         self._listeners: tuple[tuple[Callable[..., Any], bool], ...] = ()
 
@@ -46,9 +46,9 @@ class Signal(Generic[T]):
         with self._lock:
             self._listeners = tuple(e for e in self._listeners if e[0] != listener)
 
-    def _emit(self, event: T) -> None:
+    def emit(self, event: T) -> None:
         if self._listeners:
-            self._lane.post(partial(self._deliver, event))
+            self._executor.post(partial(self._deliver, event))
 
     def _deliver(self, event: T) -> None:
         for listener, takes_argument in self._listeners:
@@ -63,10 +63,10 @@ class Signal(Generic[T]):
 class Events:
     """The events of one worker."""
 
-    def __init__(self, lane: Lane) -> None:
-        self.status_changed: Signal[Status] = Signal(lane)
-        self.epoch_finished: Signal[EpochResult] = Signal(lane)
-        self.finding_reported: Signal[Finding] = Signal(lane)
+    def __init__(self, executor: SerialExecutor) -> None:
+        self.status_changed: Signal[Status] = Signal(executor)
+        self.epoch_finished: Signal[EpochResult] = Signal(executor)
+        self.finding_reported: Signal[Finding] = Signal(executor)
 
 
 def _takes_argument(listener: Callable[..., Any]) -> bool:

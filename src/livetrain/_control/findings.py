@@ -125,6 +125,11 @@ class FindingLog:
 
 
 def _cause(finding: Finding) -> Hashable:
-    """Identify a finding apart from the numbers and thread names in its message."""
+    """Return what the repeats of a finding have in common.
+
+    A warning may repeat at every step, with other numbers in its message. An error stops the
+    run, and one line can raise many different ones, so each message counts.
+    """
     lines = tuple((site.path, site.line) for site in finding.sites)
-    return finding.code, finding.severity, finding.hint, lines
+    message = finding.message if finding.severity is Severity.ERROR else ""
+    return finding.code, finding.severity, finding.hint, lines, message

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_MOST_MARKS = 500
+_MAX_MARKS = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,19 +30,20 @@ class Mark(NamedTuple):
 
 
 class History(Mapping[str, Series]):
-    """A run's curves by name. Any thread may read; each read is a copy.
+    """A run's curves by name. Any thread may read; each read is a copy. Only its worker writes.
 
     Attributes
     ----------
     generation : int
         Rises whenever points are removed, so that a reader who follows the
         history with `tail` knows to start over.
+    marks : tuple of Mark
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._columns: dict[str, tuple[array[int], array[float]]] = {}
-        self._marks: tuple[Mark, ...] = ()
+        self.marks: tuple[Mark, ...] = ()
         self.generation = 0
 
     def __getitem__(self, name: str) -> Series:
@@ -62,29 +63,29 @@ class History(Mapping[str, Series]):
 
     def tail(self, name: str, start: int, stop: int | None = None) -> Series:
         """Return a curve's points from index ``start`` on, at the cost of those alone."""
-        steps, values = self._arrays(name, start, stop)
+        steps, values = self.arrays(name, start, stop)
         return Series(steps=tuple(steps), values=tuple(values))
 
-    def _arrays(
+    def arrays(
         self, name: str, start: int, stop: int | None = None
     ) -> "tuple[array[int], array[float]]":
         with self._lock:
             steps, values = self._columns.get(name, (array("q"), array("d")))
             return steps[start:stop], values[start:stop]
 
-    def _mark(self, step: int, kind: str, text: str = "") -> None:
+    def mark(self, step: int, kind: str, text: str = "") -> None:
         with self._lock:
-            if (mark := Mark(step, kind, text)) not in self._marks[-1:]:
-                self._marks = (*self._marks[1 - _MOST_MARKS :], mark)
+            if (mark := Mark(step, kind, text)) not in self.marks[-1:]:
+                self.marks = (*self.marks[1 - _MAX_MARKS :], mark)
 
-    def _append(self, step: int, values: Mapping[str, float]) -> None:
+    def append(self, step: int, values: Mapping[str, float]) -> None:
         with self._lock:
             for name, value in values.items():
                 steps, numbers = self._column(name)
                 steps.append(step)
                 numbers.append(value)
 
-    def _extend(self, curves: Mapping[str, Series]) -> None:
+    def extend(self, curves: Mapping[str, Series]) -> None:
         with self._lock:
             for name, series in curves.items():
                 steps, numbers = self._column(name)
@@ -96,7 +97,7 @@ class History(Mapping[str, Series]):
             self._columns[name] = array("q"), array("d")
         return self._columns[name]
 
-    def _between(self, first_step: int, last_step: int) -> dict[str, Series]:
+    def between(self, first_step: int, last_step: int) -> dict[str, Series]:
         with self._lock:
             spans = {
                 name: (bisect_left(steps, first_step), bisect_right(steps, last_step))
@@ -104,10 +105,10 @@ class History(Mapping[str, Series]):
             }
         return {name: self.tail(name, a, b) for name, (a, b) in spans.items() if a < b}
 
-    def _truncate(self, last_step: int) -> None:
+    def truncate(self, last_step: int) -> None:
         with self._lock:
-            if self._marks and self._marks[-1].step > last_step:
-                self._marks = tuple(mark for mark in self._marks if mark.step <= last_step)
+            if self.marks and self.marks[-1].step > last_step:
+                self.marks = tuple(mark for mark in self.marks if mark.step <= last_step)
             for name, (steps, values) in list(self._columns.items()):
                 keep = bisect_right(steps, last_step)
                 self.generation += keep < len(steps)

@@ -1,7 +1,7 @@
 """The frozen records that a worker hands out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -27,21 +27,41 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Status:
-    """A worker at one moment. ``epoch`` and ``step`` count what is complete."""
+    """A run at one moment. Two are equal if they agree in state, epoch, step and outcome.
+
+    Attributes
+    ----------
+    epoch, step : int
+        How many are complete.
+    epochs, steps_per_epoch : int or None
+        The totals, if they are known.
+    learning_rates : tuple of float
+        One for each parameter group of each optimizer, in order.
+    after_fault : bool
+        Whether a fault has put the run back to its last good epoch, and it has not trained since.
+    """
 
     state: State
     epoch: int
     step: int
     outcome: Outcome | None = None
+    epochs: int | None = field(default=None, compare=False)
+    steps_per_epoch: int | None = field(default=None, compare=False)
+    learning_rates: tuple[float, ...] = field(default=(), compare=False)
+    after_fault: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EpochResult:
-    """A finished epoch: the mean of each step value, and the ``val/`` values."""
+    """A finished epoch: the mean of each step value, and the ``val/`` values.
+
+    ``seconds`` is how long it trained, without pauses.
+    """
 
     epoch: int
     step: int
     metrics: Mapping[str, float]
+    seconds: float = field(default=0.0, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)

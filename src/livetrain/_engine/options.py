@@ -1,6 +1,7 @@
 """A worker's options, checked once."""
 
 import math
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -21,11 +22,15 @@ class Options:
     on_fault: str
     best: Best | None
     keep: int
-    distributed: bool | None = None
+    run_dir: str | os.PathLike[str] | None
+    resume: bool
+    defer_lock: bool
+    settings: Mapping[str, Any]
+    distributed: bool | None
 
     def __post_init__(self) -> None:
         if self.epochs is not None and not _is_count(self.epochs, 0):
-            raise BadInput(f"epochs={self.epochs!r} is no count. Use a whole number, or None.")
+            raise BadInput(f"epochs={self.epochs!r} must be a whole number, or None.")
         if self.guard not in ("on", "off", "trace"):
             raise BadInput(f"guard={self.guard!r} is unknown. Use 'on', 'off' or 'trace'.")
         if self.on_fault not in ("fail", "pause"):
@@ -38,17 +43,21 @@ class Options:
             case None | [str(), "min" | "max"]:
                 pass
             case _:
-                raise BadInput(f"best={self.best!r} is no rule. Use a pair: ('val/iou', 'max').")
+                raise BadInput(f"best={self.best!r} must be a pair such as ('val/iou', 'max').")
 
     def as_settings(self) -> dict[str, Any]:
+        """Return what the run folder records."""
         epochs = None if self.epochs is None else int(self.epochs)
         rules = {"guard": self.guard, "on_fault": self.on_fault, "best": self.best}
-        return {"epochs": epochs, **rules, "keep": int(self.keep)}
+        own = {"epochs": epochs, **rules, "keep": int(self.keep)}
+        if taken := [key for key in own if self.settings.get(key, own[key]) != own[key]]:
+            raise BadInput(f"The worker records its own {taken} in settings. Use other names.")
+        return {**self.settings, **own}
 
     def score(self, metrics: Mapping[str, float], logged: Iterable[str], size: int) -> Score | None:
-        """Rate an epoch. ``logged`` names all curves so far, and ``size`` counts the weights.
+        """Score an epoch. ``logged`` names all curves so far, and ``size`` counts the weights.
 
-        The size is part of the rule: a model from before its head grew is no rival.
+        The size is part of the rule: a model from before its head grew does not compete.
         """
         losses = sorted((n for n in logged if "loss" in n), key=lambda n: not n.startswith("val/"))
         name, goal = self.best or (next(iter(losses), ""), "min")

@@ -10,15 +10,49 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from livetrain._control import BadInput, EpochResult
-from livetrain._engine.stateful import check_stateful
+from livetrain._engine.state.stateful import check_stateful
 from livetrain._engine.trees import to_device_of
-from livetrain._integrity import trail_here
+from livetrain._integrity import stack_of_caller
 
 Optimizers = Optimizer | Sequence[Optimizer] | Mapping[str, Optimizer]
 Predict = Callable[[Any, Any], Any]
 
 
-class Task:
+class Trainable:
+    """What every worker trains, whoever runs the loop. `Task` describes the arguments."""
+
+    steps_per_epoch: int | None = None
+    on_epoch: Callable[[EpochResult], object] | None = None
+
+    def __init__(
+        self,
+        model: nn.Module,
+        predict: Predict | None = None,
+        state: Mapping[str, Any] | None = None,
+        replica: Callable[[], nn.Module] | None = None,
+    ) -> None:
+        if not isinstance(model, nn.Module):
+            raise BadInput(
+                f"model must be an nn.Module, not {type(model).__name__}. Put several networks "
+                "in an nn.ModuleDict."
+            )
+        _check_callable(optional=True, predict=predict)
+        if isinstance(replica, nn.Module) or not (replica is None or callable(replica)):
+            raise BadInput("replica must be a function that builds a model: `lambda: Net()`.")
+        self.model = model
+        self.optimizers: dict[str, Optimizer] = {}
+        self.predict = predict
+        self.state = dict(state or {})
+        self.replica = replica
+        self.defined_at = stack_of_caller()
+        check_stateful(self.state)
+
+    def stateful(self) -> dict[str, Any]:
+        """Return all that a checkpoint holds besides the model and the optimizers."""
+        return self.state
+
+
+class Task(Trainable):
     """A model, and how to train it. A task does nothing until a `TrainingWorker` runs it.
 
     Parameters
@@ -61,30 +95,25 @@ class Task:
         replica: Callable[[], nn.Module] | None = None,
         replay: bool = True,
     ) -> None:
-        if not isinstance(model, nn.Module):
-            raise BadInput(
-                f"model must be an nn.Module, not {type(model).__name__}. Put several networks "
-                "in an nn.ModuleDict."
-            )
         _check_data(data)
         _check_callable(step=step)
-        optional = {"predict": predict, "validate": validate, "on_epoch": on_epoch}
-        _check_callable(**{name: value for name, value in optional.items() if value is not None})
-        if isinstance(replica, nn.Module) or not (replica is None or callable(replica)):
-            raise BadInput("replica must be a function that builds a model: `lambda: Net()`.")
-        self.model = model
-        self.optimizers = _named(optimizer, model)
+        _check_callable(optional=True, validate=validate, on_epoch=on_epoch)
+        super().__init__(model, predict, state, replica)
+        self.optimizers = named_optimizers(optimizer, model)
         self.data = data
         self.step = step
-        self.predict = predict
         self.validate = validate
         self.on_epoch = on_epoch
-        self.state = dict(state or {})
-        self.replica = replica
         self.replay = replay
-        self._defined_at = trail_here()
-        self._steps_per_epoch = _length(data)
-        check_stateful(self.state)
+        self.steps_per_epoch = _length(data)
+
+    def stateful(self) -> dict[str, Any]:
+        """Return `state`, and the generators that a DataLoader was given."""
+        batcher = getattr(self.data, "batch_sampler", None)
+        sampler = getattr(self.data if batcher is None else batcher, "sampler", batcher)
+        holders = {"<data>": self.data, "<sampler>": sampler}
+        generators = {name: getattr(holder, "generator", None) for name, holder in holders.items()}
+        return {n: g for n, g in generators.items() if isinstance(g, torch.Generator)} | self.state
 
     @classmethod
     def supervised(
@@ -157,13 +186,13 @@ def _check_data(data: Any) -> None:
         )
 
 
-def _check_callable(**arguments: object) -> None:
+def _check_callable(*, optional: bool = False, **arguments: object) -> None:
     for name, value in arguments.items():
-        if not callable(value):
+        if not (callable(value) or (optional and value is None)):
             raise BadInput(f"{name} must be a function, not {type(value).__name__}.")
 
 
-def _named(given: Any, model: nn.Module) -> dict[str, Optimizer]:
+def named_optimizers(given: Any, model: nn.Module) -> dict[str, Optimizer]:
     if isinstance(given, Mapping):
         named = {str(name): optimizer for name, optimizer in given.items()}
     else:

@@ -1,18 +1,13 @@
-"""The worker: a training thread, and the commands that steer it."""
+"""The worker: the commands that steer a training thread."""
 
 import os
-import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 from inspect import getattr_static, isgeneratorfunction
-from pathlib import Path
-from time import monotonic
-from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
 
-import torch
 from torch import nn
 from torch.optim import Optimizer
 
@@ -20,25 +15,28 @@ from livetrain._control import (
     BadInput,
     Boundary,
     Finding,
-    Outcome,
     Preview,
-    State,
     Status,
     TrainingFailed,
-    WaitTimeout,
     WrongState,
+    run_into,
 )
-from livetrain._engine import ownership, rates
-from livetrain._engine.assembly import Assembly
-from livetrain._engine.futures import JobFuture, fulfil
-from livetrain._engine.loop import Loop
+from livetrain._engine.checkpoints.retention import KEEP
+from livetrain._engine.loops.task_loop import TaskLoop
+from livetrain._engine.loops.user_loop import LoopRun, LoopTask, UserLoop
 from livetrain._engine.options import Best, Options
-from livetrain._engine.own_loop import LoopRun, OwnLoop
-from livetrain._engine.past import Past
-from livetrain._engine.shelf import KEEP
-from livetrain._engine.snapshot import Snapshot
-from livetrain._engine.task import Optimizers, Predict, Task, default_predict
-from livetrain._engine.threads import keep_to_thread_limit
+from livetrain._engine.runner import Runner
+from livetrain._engine.state import learning_rates
+from livetrain._engine.state.snapshot import ModelSnapshot, Snapshot
+from livetrain._engine.task import (
+    Optimizers,
+    Predict,
+    Task,
+    Trainable,
+    default_predict,
+    named_optimizers,
+)
+from livetrain._engine.threads import JobFuture
 
 T = TypeVar("T")
 
@@ -75,6 +73,9 @@ class TrainingWorker:
         Whether the workers on all ranks of the process group act as one. By default they do if
         the model is or holds a DistributedDataParallel. Each rank's constructor then blocks
         until all are called. Pass True for a task that averages its gradients by hand.
+    defer_lock : bool
+        Only read ``run_dir`` until the first step, edit or rewind, so that looking at a paused
+        run writes nothing. That change fails with `RunInUse` if another worker came first.
 
     Attributes
     ----------
@@ -99,22 +100,18 @@ class TrainingWorker:
         keep: int = KEEP,
         settings: Mapping[str, Any] | None = None,
         distributed: bool | None = None,
+        defer_lock: bool = False,
     ) -> None:
-        if not isinstance(task, Task):
+        if not isinstance(task, Trainable):
             raise BadInput(f"A worker takes a livetrain.Task, not {type(task).__name__}.")
-        self.task = task
-        self.epochs = epochs
-        options = Options(epochs, guard, on_fault, best, keep, distributed)
-        self._parts = parts = Assembly(task, options)
-        path = None if run_dir is None else Path(run_dir).expanduser().absolute()
-        parts.open_folder(path, resume, settings or {})
-        self.history, self.events = parts.history, parts.events
-        self._barrier, self._keeper = parts.barrier, parts.keeper
-        self._loop, self._past = Loop(parts), Past(parts)
-        self._starting = threading.Lock()
-        self._thread: threading.Thread | None = None
-        self._is_borrowed = False  # the thread is the caller's, and lives on after the run
+        folder = run_dir, resume, defer_lock, settings or {}
+        options = Options(epochs, guard, on_fault, best, keep, *folder, distributed)
+        loop = partial(TaskLoop if isinstance(task, Task) else UserLoop, task)
+        self._runner = runner = Runner(task, loop, options)
+        self._barrier, self._state = runner.barrier, runner.state
         self._failure_seen = False
+        self.task, self.epochs = task, epochs
+        self.history, self.events = runner.history, runner.events
 
     @classmethod
     def from_loop(
@@ -141,12 +138,9 @@ class TrainingWorker:
                 "A loop of your own counts its epochs itself, and cannot be rewound after a "
                 "fault. Leave out epochs and on_fault, or write it as a Task."
             )
-        # The loop has the data and the step; the task only describes what it trains.
-        task = Task(model, optimizer, [None], train, predict, state=state, replica=replica)
-        task._steps_per_epoch = None
-        worker = cls(task, **options)
-        worker._loop = OwnLoop(worker._parts, train)
-        return worker
+        task: Any = LoopTask(model, predict, state, replica)
+        task.optimizers, task.train = named_optimizers(optimizer, model), train
+        return cls(task, **options)
 
     def __repr__(self) -> str:
         status = self.status
@@ -154,27 +148,24 @@ class TrainingWorker:
 
     @property
     def status(self) -> Status:
-        """The state, the outcome, and the epochs and steps that are complete."""
-        return self._barrier.status
+        """The state, the outcome, the epochs and steps so far, and the learning rates."""
+        return self._runner.describe(self._barrier.status)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The findings so far, oldest first."""
-        return self._parts.log.findings
+        return self._runner.log.findings
 
     @property
     def checkpoints(self) -> tuple[int, ...]:
         """The epochs that `rewind` can go back to, oldest first."""
-        return tuple(self._checkpoint_steps)
+        return tuple(self.checkpoint_steps)
 
     @property
-    def _checkpoint_steps(self) -> dict[int, int]:
-        entries = () if self._loop.cannot_rewind else self._parts.shelf.entries
-        return {kept.epoch: kept.step for kept in entries}
-
-    @property
-    def _is_at_fault(self) -> bool:
-        return self._loop.is_at_fault
+    def checkpoint_steps(self) -> dict[int, int]:
+        """The step at which each of `checkpoints` ended."""
+        entries = () if self._runner.cannot_rewind else self._runner.store.entries
+        return {entry.epoch: entry.step for entry in entries}
 
     def start(self) -> None:
         """Start training.
@@ -184,11 +175,7 @@ class TrainingWorker:
         ModelInUse
             If an unfinished worker trains one of the model's parameters.
         """
-        stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
-        thread = threading.Thread(
-            target=self._run, args=(stream,), name="livetrain-training", daemon=True
-        )
-        self._hand_over_to(thread)
+        self._runner.start()
 
     def pause(self, timeout: float | None = None, *, at: Boundary = "epoch") -> Status:
         """Block until the training thread is parked, or the run has finished.
@@ -203,7 +190,7 @@ class TrainingWorker:
         PauseWithdrawn
             If `resume` is called first.
         """
-        return self._barrier.pause(at, timeout)
+        return self._runner.describe(self._barrier.pause(at, timeout))
 
     def request_pause(self, *, at: Boundary = "epoch") -> None:
         """Ask for a pause at the end of the epoch, or of the step, and return at once."""
@@ -222,7 +209,7 @@ class TrainingWorker:
         Pass ``edit=True`` to change the model; a snapshot is then published on leaving.
         Otherwise the train and eval modes are restored, and changed weights are reported.
         """
-        with self._barrier.hold(at, timeout), self._keeper.visit(edit=edit):
+        with self._barrier.hold(at, timeout), self._state.user_access(edit=edit):
             yield self.status
 
     def submit(self, fn: Callable[[], T], *, edit: bool = False) -> Future[T]:
@@ -236,12 +223,13 @@ class TrainingWorker:
         def call() -> T:
             if not self._barrier.is_trainer_here:  # there is no training thread
                 raise WrongState("The run has finished. Use `with worker.paused():` instead.")
-            self._keeper.publish_if_stale()
-            with self._keeper.visit(edit=edit):
+            if edit:
+                self._state.publish_if_stale()
+            with self._state.user_access(edit=True) if edit else self._state.quick_access():
                 return fn()
 
         future: Future[T] = JobFuture(self._barrier)
-        job = partial(fulfil, future, call)
+        job: Any = partial(run_into, future, call)
         if not self._barrier.submit(job):
             job()
         return future
@@ -258,18 +246,8 @@ class TrainingWorker:
         Where rates differ, name the ``optimizer`` (itself, its name or its position) and the
         index of the parameter ``group``. A scheduler in ``Task.state`` goes on from the new rate.
         """
-        rate = rates.check_rate(rate)
-        groups = rates.choose_groups(self.task, optimizer, group)
-
-        def apply() -> None:
-            self._parts.team.set_rate(groups, rate)
-            self._parts.guard.note(f"the learning rate was set to {rate:g}")
-            self.history._mark(self.status.step, "rate", f"learning rate {rate:g}")
-            self._keeper.amend_last_good()
-
-        with self._starting:
-            if self.status.state is State.IDLE or not self._barrier.submit(apply):
-                self._parts.team.set_rate(groups, rate)
+        rate = learning_rates.check_rate(rate)
+        self._runner.set_rate(learning_rates.choose_groups(self.task, optimizer, group), rate)
 
     def rewind(self, epoch: int | Snapshot, timeout: float | None = None) -> None:
         """Go back to one of `checkpoints`: weights, optimizers, state, RNGs and history.
@@ -277,15 +255,15 @@ class TrainingWorker:
         It blocks for a hold at the next step. A running worker trains on from there, and a
         paused one stays paused. Later checkpoints are dropped, also from the run folder
         unless the run has finished. A result of ``snapshot(epoch)`` stands for its epoch, even
-        if that has been thinned out since.
+        if that has been dropped since.
         """
-        if self._loop.cannot_rewind:
-            raise WrongState(self._loop.cannot_rewind)
-        self._past.rewind(epoch, timeout)
+        if self._runner.cannot_rewind:
+            raise WrongState(self._runner.cannot_rewind)
+        self._state.rewind(epoch, timeout)
 
     def snapshot(self, epoch: int | None = None) -> Snapshot:
         """Return the latest snapshot, or one of a kept epoch; only that may block, on the disk."""
-        return self._keeper.latest if epoch is None else self._past.snapshot(epoch)
+        return self._state.current_snapshot() if epoch is None else self._state.snapshot_at(epoch)
 
     def preview(
         self,
@@ -308,21 +286,14 @@ class TrainingWorker:
                 f"A {type(model).__name__} has no forward to preview. Pass a function such as "
                 "predict=lambda replica, x: replica['generator'](x)."
             )
-        if not isinstance(snapshot, Snapshot | None):
+        snapshot = self.snapshot() if snapshot is None else snapshot
+        if not isinstance(snapshot, ModelSnapshot):
             raise BadInput(f"snapshot must come from snapshot(); got {type(snapshot).__name__}.")
-        return self._parts.previewer.request(
-            x, snapshot or self.snapshot(), predict or default_predict, key
-        )
+        return self._runner.previewer.request(x, snapshot, predict or default_predict, key)
 
     def stop(self) -> None:
         """End the run after the current step, and return at once. It wakes a paused run."""
-        with self._starting:
-            never_ran = self._barrier.stop()
-        if never_ran:
-            self._parts.close_folder()
-            self._parts.team.leave(started=False)
-            for job in self._barrier.take_jobs(last=True):
-                job()
+        self._runner.stop()
 
     def wait(self, timeout: float | None = None) -> Status:
         """Block until the run has finished and its events are delivered.
@@ -334,72 +305,29 @@ class TrainingWorker:
         WaitTimeout
             If ``timeout`` seconds pass first.
         """
-        status = self._join(timeout)
+        status = self._runner.join(timeout)
         self._raise_failure()
         return status
 
     def close(self) -> None:
         """Stop the run, cancel queued previews, and block until all threads have ended."""
         self.stop()
-        self._join(None)  # first, because `on_epoch` and listeners may still ask for previews
-        self._parts.previewer.close()
-        self._parts.drain_lanes()
+        self._runner.join(
+            None
+        )  # first, because `on_epoch` and listeners may still ask for previews
+        self._runner.previewer.close()
+        self._runner.drain()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.close()
         if error is None and not self._failure_seen:
             self._raise_failure()
 
-    def _hand_over_to(self, thread: threading.Thread) -> None:
-        with self._starting:
-            self._barrier.check_idle()
-            ownership.claim(thread, self.task.model, self.stop)
-            self._thread, self._is_borrowed = thread, thread is threading.current_thread()
-            self._parts.keep_lanes_warm(True)
-            self._barrier.start(thread)
-
-    def _run(self, stream: "torch.cuda.Stream | None") -> None:
-        with self._running():
-            if stream is not None:  # the current device and stream belong to a thread
-                torch.cuda.set_stream(stream)
-            self._loop.train()
-
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        keep_to_thread_limit()
-        outcome = Outcome.FAILED
-        try:
-            with self._loop.running():
-                yield
-            outcome = self._loop.outcome
-        finally:
-            self._parts.close_folder()
-            self._parts.team.leave(started=True)
-            ownership.release(threading.current_thread(), ends=not self._is_borrowed)
-            self._parts.keep_lanes_warm(False)
-            self._barrier.finish(outcome)
-
-    def _join(self, timeout: float | None) -> Status:
-        began = monotonic()
-        status = self._barrier.wait(timeout)
-        if self._thread and not self._is_borrowed:
-            self._thread.join()
-        left = None if timeout is None else max(0.0, timeout - (monotonic() - began))
-        # A listener may be waiting for the hold that the caller has.
-        if not self._barrier.is_held_here and not self._parts.dispatcher.drain(left):
-            raise WaitTimeout(f"The run has finished, but after {timeout} s a listener is busy.")
-        return status
-
     def _raise_failure(self) -> None:
-        if self._loop.failure:
+        if self._runner.loop.failure:
             self._failure_seen = True
-            finding, error = self._loop.failure
+            finding, error = self._runner.loop.failure
             raise TrainingFailed(str(finding), self.findings) from error

@@ -1,4 +1,4 @@
-"""Finding the user's lines in a stack: not torch's, the standard library's or ours."""
+"""Finding the user's lines in a stack: not those of Python, of livetrain or of a library."""
 
 import linecache
 import os
@@ -10,49 +10,63 @@ from functools import cache
 from pathlib import Path
 from types import FrameType
 
-import numpy
 import torch
 
 from livetrain._control import Site
 
-Trail = tuple[tuple[str, int], ...]
+CallStack = tuple[tuple[str, int], ...]
 """The user's lines in a stack, innermost first. Cheap enough to take at every op."""
 
 _DEPTH = 3
-_LIBRARIES = tuple(
-    f"{folder}{os.sep}"
-    for folder in (
-        Path(torch.__file__).parent,
-        Path(numpy.__file__).parent,
-        Path(__file__).parents[1],
-    )
-)
-# Their loops stand between the user's lines, as ours does.
-_FRAMEWORKS = tuple(
-    f"-packages{os.sep}{name}{os.sep}" for name in ("lightning", "fastai", "fastcore")
+_NEVER_USERS = tuple(
+    f"{Path(file).parents[n]}{os.sep}" for file, n in [(torch.__file__, 0), (__file__, 1)]
 )
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_GENERATED = ("<frozen ", "<eval_with_key>")
+_GENERATED = ("<frozen ", "<eval_with_key>", "torchinductor_", "transformers_modules")
+_users_packages: set[Path] = set()
 
 
 @cache
 def _is_users(path: str) -> bool:
-    if path.startswith(_LIBRARIES + _GENERATED) or "torchinductor_" in path:
+    if path.startswith(_NEVER_USERS) or any(mark in path for mark in _GENERATED):
         return False
-    if any(folder in path for folder in _FRAMEWORKS):
-        return False
-    return not path.startswith(_STANDARD_LIBRARY) or "-packages" in path
+    if package := _installed_package(path):
+        return package in _users_packages
+    return not path.startswith(_STANDARD_LIBRARY)
 
 
-def trail_here(start: FrameType | None = None) -> Trail:
+def _installed_package(path: str) -> Path | None:
+    """Return the top-level package or module that a file is part of, if pip has installed it."""
+    for part in (Path(path), *Path(path).parents):
+        if part.parent.name.endswith("-packages"):
+            return part
+        if str(part.parent) in sys.path:
+            return part if any(part.parent.glob("*.dist-info")) else None
+    return None
+
+
+def stack_of_caller() -> CallStack:
+    """Return the user's lines that called livetrain.
+
+    If the caller is an installed package, such as a napari plugin, it is the user's from now on.
+    """
+    paths = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    caller = next((path for path in paths if not path.startswith(_NEVER_USERS)), "")
+    if (package := _installed_package(caller)) and package not in _users_packages:
+        _users_packages.add(package)
+        _is_users.cache_clear()
+    return stack_here()
+
+
+def stack_here(start: FrameType | None = None) -> CallStack:
     """Return the user's lines that led to this call, or to the frame ``start``."""
-    trail: Trail = ()
+    stack: CallStack = ()
     frame: FrameType | None = start or sys._getframe(1)
-    while frame and len(trail) < _DEPTH:  # twice a step; `traceback.walk_stack` is much slower
+    while frame and len(stack) < _DEPTH:  # twice a step; `traceback.walk_stack` is much slower
         if _is_users(path := frame.f_code.co_filename):
-            trail += ((path, frame.f_lineno),)
+            stack += ((path, frame.f_lineno),)
         frame = frame.f_back
-    return trail
+    return stack
 
 
 def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
@@ -60,34 +74,34 @@ def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
     return list(traceback.walk_tb(error.__traceback__))[::-1]
 
 
-def trail_of(error: BaseException, skip: int = 0) -> Trail:
+def stack_of(error: BaseException, skip: int = 0) -> CallStack:
     """Return the user's lines that led to an exception, less its ``skip`` innermost frames."""
     frames = frames_of(error)
     lines = ((frame.f_code.co_filename, line) for frame, line in frames[skip:])
-    trail = tuple(line for line in lines if _is_users(line[0]))
+    stack = tuple(line for line in lines if _is_users(line[0]))
     if frames and (caller := frames[-1][0].f_back):
-        trail += trail_here(caller)
-    return trail[:_DEPTH]
+        stack += stack_here(caller)
+    return stack[:_DEPTH]
 
 
-def sites(**trails: Trail) -> tuple[Site, ...]:
-    """Turn trails, keyed by their role, into sites. An empty trail gives none."""
+def sites(**stacks: CallStack) -> tuple[Site, ...]:
+    """Turn stacks, keyed by their role, into sites. An empty stack gives none."""
     return tuple(
         Site(
-            path=trail[0][0],
-            line=trail[0][1],
+            path=stack[0][0],
+            line=stack[0][1],
             role=role.replace("_", " "),
-            source=linecache.getline(*trail[0]).strip(),
-            callers=tuple(f"{path}:{line}" for path, line in trail[1:]),
+            source=linecache.getline(*stack[0]).strip(),
+            callers=tuple(f"{path}:{line}" for path, line in stack[1:]),
         )
-        for role, trail in trails.items()
-        if trail
+        for role, stack in stacks.items()
+        if stack
     )
 
 
-def at(trail: Trail) -> str:
+def at(stack: CallStack) -> str:
     """Return " at train.py:14" for use in a sentence, or nothing if the line is unknown."""
-    return f" at {Path(trail[0][0]).name}:{trail[0][1]}" if trail else ""
+    return f" at {Path(stack[0][0]).name}:{stack[0][1]}" if stack else ""
 
 
 def listing(names: Iterable[object], limit: int = 6) -> str:

@@ -11,6 +11,7 @@ from torch._subclasses.fake_tensor import is_fake
 
 Weights = Mapping[str, Tensor]
 
+_COMPARED_WHOLE, _SAMPLED = 2**20, 1024
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -95,6 +96,20 @@ def same_bits(a: Tensor, b: Tensor) -> bool:
     if a.is_floating_point():
         a, b = (t.view(_INTEGER_OF_SIZE[t.element_size()]) for t in (a, b))
     return torch.equal(a, b)
+
+
+def sample_weights(model: nn.Module) -> Weights:
+    """Return enough of the weights to see a change later, without a copy of a large model."""
+    weights = {name: dense_values(t) for name, t in weights_of(model).items()}
+    if sum(map(torch.numel, weights.values())) <= _COMPARED_WHOLE:
+        return {name: t.clone() for name, t in weights.items()}
+    return {name: _sample(t) for name, t in weights.items()}
+
+
+def _sample(tensor: Tensor) -> Tensor:
+    in_memory_order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)
+    # An odd stride does not stay in the same few columns.
+    return tensor.permute(in_memory_order).reshape(-1)[:: tensor.numel() // _SAMPLED | 1].clone()
 
 
 def differing(a: Weights, b: Weights) -> list[str]:

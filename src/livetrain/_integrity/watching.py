@@ -14,14 +14,16 @@ from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves
 
 from livetrain._control import BadInput, Finding, FindingLog, WrongState
-from livetrain._integrity import access, graph, hooks, nonfinite
-from livetrain._integrity.anatomy import Anatomy, gradients_of, parameters_of
+from livetrain._integrity import hooks
+from livetrain._integrity.checks import access, nonfinite
 from livetrain._integrity.diagnosis import diagnose
-from livetrain._integrity.evidence import Evidence, Fault
-from livetrain._integrity.monitor import Monitor
-from livetrain._integrity.sites import trail_here
+from livetrain._integrity.faults import Fault, FaultContext
+from livetrain._integrity.model_index import ModelIndex, gradients_of, parameters_of
+from livetrain._integrity.sites import stack_here, stack_of_caller
+from livetrain._integrity.step_monitor import StepMonitor
 from livetrain._integrity.tensors import is_finite, tensors_in
-from livetrain._integrity.tracer import Tracer
+from livetrain._integrity.tracing import graph
+from livetrain._integrity.tracing.tracer import Tracer
 
 _ONE_EACH = (
     "Give each thread its own model with copy.deepcopy(model), and its own optimizer; or hold "
@@ -29,17 +31,17 @@ _ONE_EACH = (
 )
 
 
-class _Graph:
+class _GraphToken:
     """Lives in a graph node's metadata, and so exactly as long as the graph."""
 
 
-class _Claim:
+class _Ownership:
     """A thread's ownership of the model, from a forward with gradients to its step."""
 
-    def __init__(self, anatomy: Anatomy) -> None:
-        self._anatomy = anatomy
+    def __init__(self, model_index: ModelIndex) -> None:
+        self._index = model_index
         self.thread = threading.current_thread()
-        self.graphs: weakref.WeakSet[_Graph] = weakref.WeakSet()
+        self.graphs: weakref.WeakSet[_GraphToken] = weakref.WeakSet()
         self.open_forwards = 0
         self.ran_backward = False
 
@@ -47,9 +49,9 @@ class _Claim:
     def stands(self) -> bool:
         """False once no step can follow, as after an evaluation that forgot ``no_grad``."""
         frame = sys._current_frames().get(self.thread.ident or 0)
-        if frame is None or not trail_here(frame):  # it has ended, or is idle in its pool
+        if frame is None or not stack_here(frame):  # it has ended, or is idle in its pool
             return False
-        has_gradients = self.ran_backward and gradients_of(self._anatomy.parameters.values())
+        has_gradients = self.ran_backward and gradients_of(self._index.parameters.values())
         return bool(self.open_forwards or has_gradients or self.graphs)
 
 
@@ -57,13 +59,13 @@ class Watch:
     """The guard around a ``with`` block; see `watch`."""
 
     def __init__(self, model: nn.Module, trace: bool) -> None:
-        self._anatomy = Anatomy(model)
-        self._evidence = Evidence(self._anatomy, "trace=True", Tracer() if trace else None)
+        self._index = ModelIndex(model)
+        self._context = FaultContext(self._index, "trace=True", Tracer() if trace else None)
         self._log = FindingLog(lambda: (0, self._steps))
-        self._monitor = Monitor(self._evidence, self._log, self._on_fault)
+        self._monitor = StepMonitor(self._context, self._log, self._on_fault)
         self._steps = 0
         self._lock = threading.Lock()
-        self._claim: _Claim | None = None
+        self._claim: _Ownership | None = None
         self._local = threading.local()
         self._first_faults: dict[str, Finding] = {}
         self._exit: ExitStack | None = None
@@ -81,7 +83,7 @@ class Watch:
             stack.callback(hooks.detach, self)
             stack.enter_context(register_module_forward_hook(self._after_forward, always_call=True))
             load_hook = hooks.LoadHook(lambda: self._refuse_if_foreign("load weights into"))
-            load_hook.place_on(self._anatomy.stateful.values())
+            load_hook.place_on(self._index.stateful.values())
             stack.callback(load_hook.remove)
             stack.enter_context(self._monitor.observing())
             self._exit = stack.pop_all()
@@ -98,69 +100,69 @@ class Watch:
         if error:
             self._explain(error)
             return
-        tally = self._monitor.tally
+        counts = self._monitor.counts
         held = [p for optimizer in self._monitor.optimizers for p in parameters_of(optimizer)]
-        if tally.updates and (
-            finding := tally.no_gradient(self._anatomy) or tally.unused(self._anatomy, held)
+        if counts.updates and (
+            finding := counts.no_gradient(self._index) or counts.unused(self._index, held)
         ):
             self._log.report(finding)
         self._monitor.check_labels()
         # With no optimizer there has been no step at which to look at the loss.
         if not held and (bad := [t for t in self._monitor.forget_loss() if not is_finite(t)]):
             self._on_fault(
-                nonfinite.fault(f"The loss is {bad[0].item()}", bad, tally.last_backward)
+                nonfinite.fault(f"The loss is {bad[0].item()}", bad, counts.last_backward)
             )
 
     def _explain(self, error: BaseException) -> None:
         if getattr(error, "_livetrain_explained_by", None) == id(self):
             return
-        if finding := diagnose(error, self._scene()):
+        if finding := diagnose(error, self._current_context()):
             error.add_note(str(self._log.report(finding)))
             error._livetrain_explained_by = id(self)  # type: ignore[attr-defined]
 
     def _on_fault(self, fault: Fault) -> None:
         # The script goes on, and NaN spreads: count the consequences under their cause.
-        finding = fault.explain(self._scene())
+        finding = fault.explain(self._current_context())
         self._log.report(self._first_faults.setdefault(finding.code, finding))
 
-    def _scene(self) -> Evidence:
-        """Return the evidence; each thread numbers its own graph nodes."""
-        self._evidence.earlier_nodes = getattr(self._local, "earlier_nodes", range(0))
-        return self._evidence
+    def _current_context(self) -> FaultContext:
+        """Return the fault context; each thread numbers its own graph nodes."""
+        self._context.earlier_nodes = getattr(self._local, "earlier_nodes", range(0))
+        return self._context
 
-    def _rival(self) -> _Claim | None:
+    def _other_owner(self) -> _Ownership | None:
         claim = self._claim
         foreign = claim and claim.thread is not threading.current_thread() and claim.stands
         return claim if foreign else None
 
-    def _own_claim(self) -> _Claim | None:
+    def _own_claim(self) -> _Ownership | None:
         claim = self._claim
         return claim if claim and claim.thread is threading.current_thread() else None
 
     def _refuse_if_foreign(self, action: str) -> None:
-        if rival := self._rival():
-            raise access.refuse(self._log, f"tried to {action}", rival.thread.name, _ONE_EACH)
+        if other := self._other_owner():
+            raise access.refuse(self._log, f"tried to {action}", other.thread.name, _ONE_EACH)
 
     def on_forward(self, module: nn.Module) -> None:
-        if id(module) not in self._anatomy.stateful:
+        if id(module) not in self._index.stateful:
             return
         if (claim := self._own_claim()) and claim.open_forwards and torch.is_grad_enabled():
             claim.open_forwards += 1  # a layer within a call that has been dealt with
             self._monitor.on_forward(module)
             return
         with self._lock:
-            rival = self._rival()
+            other = self._other_owner()
             if torch.is_grad_enabled():
                 self._start_step()
-                if not rival:
-                    self._claim = claim = self._own_claim() or _Claim(self._anatomy)
+                if not other:
+                    self._claim = claim = self._own_claim() or _Ownership(self._index)
                     claim.open_forwards += 1
                     self._monitor.on_forward(module)
-        if rival:
-            access.report_foreign_forward(self._log, self._anatomy, rival.thread.name, _ONE_EACH)
+        if other:
+            access.report_foreign_forward(self._log, self._index, other.thread.name, _ONE_EACH)
 
     def on_recompute(self, module: nn.Module) -> None:
-        if id(module) in self._anatomy.stateful:
+        if id(module) in self._index.stateful:
             self._monitor.on_recompute(module)
 
     def _start_step(self) -> None:
@@ -174,10 +176,10 @@ class Watch:
             local.earlier_nodes = range(graph.next_number(), graph.next_number())
         if not vars(local).pop("has_stepped", False):
             return
-        updates = self._evidence.updates.items()
+        updates = self._context.updates.items()
         own = {o: update for o, update in updates if update.thread == threading.get_ident()}
         held = {id(p) for optimizer in own for p in parameters_of(optimizer)}
-        trainable = (p for p in self._anatomy.parameters.values() if p.requires_grad)
+        trainable = (p for p in self._index.parameters.values() if p.requires_grad)
         if own and all(id(p) in held for p in trainable):
             end = min(update.next_node for update in own.values())
             local.earlier_nodes = range(local.earlier_nodes.start, end)
@@ -187,18 +189,18 @@ class Watch:
             return
         module = module.__dict__.get("_orig_mod", module)
         claim = self._own_claim()
-        if claim and claim.open_forwards and id(module) in self._anatomy.stateful:
+        if claim and claim.open_forwards and id(module) in self._index.stateful:
             if claim.open_forwards == 1:  # the outermost call's result holds the whole graph
                 for tensor in tensors_in(tree_leaves(output)):
                     if tensor.grad_fn:
                         metadata: Any = tensor.grad_fn.metadata
-                        claim.graphs.add(metadata.setdefault(id(self), _Graph()))
+                        claim.graphs.add(metadata.setdefault(id(self), _GraphToken()))
             claim.open_forwards -= torch.is_grad_enabled()
 
     def before_backward(self, roots: list[Tensor], retains: bool) -> None:
         if self._has_run_the_model():
             self._local.retains = retains
-            self._scene()
+            self._current_context()
             self._monitor.before_backward(roots, retains)
 
     def after_backward(self, error: Exception | None) -> None:
@@ -255,4 +257,5 @@ def watch(model: nn.Module, *, trace: bool = False) -> Watch:
             f"watch() takes an nn.Module, not {type(model).__name__}. Put several networks in "
             "an nn.ModuleDict."
         )
+    stack_of_caller()
     return Watch(model, trace)

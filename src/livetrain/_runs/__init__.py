@@ -1,6 +1,6 @@
 """The run folder: its format, writing and reading. docs/runs.md describes the format."""
 
-from livetrain._runs.checkpoints import STATE, WEIGHTS, Stored
+from livetrain._runs.checkpoints import STATE, WEIGHTS, SavedCheckpoint
 from livetrain._runs.codec import as_stored, check_storable
 from livetrain._runs.folder import RunFolder
 from livetrain._runs.reading import Run, load_run
@@ -11,8 +11,8 @@ __all__ = [
     "WEIGHTS",
     "Run",
     "RunFolder",
+    "SavedCheckpoint",
     "Score",
-    "Stored",
     "as_stored",
     "best_of",
     "check_storable",

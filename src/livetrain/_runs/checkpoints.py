@@ -21,15 +21,15 @@ WEIGHTS = "weights.safetensors"
 STATE = "state.safetensors"
 _INDEX = "checkpoint.json"
 _NAME = re.compile(r"(epoch|stopped)-(\d+)-step-(\d+)-(\d+)")
-_TRANSIENT = ".partial"
+_PARTIAL = ".partial"
 
 
-class Damaged(BadInput):
+class DamagedCheckpoint(BadInput):
     """A checkpoint is not as it was written."""
 
 
 @dataclass(frozen=True, order=True)
-class Stored:
+class SavedCheckpoint:
     """A checkpoint's place in a run. They sort from the oldest to the newest.
 
     Attributes
@@ -60,7 +60,7 @@ class Stored:
 
     def write(self, trees: dict[str, Any], score: Score | None) -> None:
         """Write ``{file name: tree}``. Whatever fails, no half checkpoint is left."""
-        partial = self._transient_path()
+        partial = self._partial_path()
         self.path.parent.mkdir(exist_ok=True)
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
@@ -94,7 +94,7 @@ class Stored:
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):
-            shutil.rmtree(self.path.rename(self._transient_path()))
+            shutil.rmtree(self.path.rename(self._partial_path()))
 
     def set_aside(self) -> None:
         """Take a damaged checkpoint out of the run, but leave its files to the user."""
@@ -111,19 +111,19 @@ class Stored:
                 raise ValueError("its checksum is wrong")
             return load(self.path / name)
         except (FileNotFoundError, ValueError, LookupError, TypeError, SafetensorError) as error:
-            raise Damaged(f"{self.path / name} is damaged or gone ({error}).") from error
+            raise DamagedCheckpoint(f"{self.path / name} is damaged or gone ({error}).") from error
 
-    def _transient_path(self) -> Path:
-        return self.path.with_name(f".{self.path.name}{_TRANSIENT}")
+    def _partial_path(self) -> Path:
+        return self.path.with_name(f".{self.path.name}{_PARTIAL}")
 
 
-def sweep(run: Path) -> None:
+def remove_partial(run: Path) -> None:
     """Remove what a writer that was killed left half written or half deleted."""
-    for path in (run / FOLDER).glob(f".*{_TRANSIENT}"):
+    for path in (run / FOLDER).glob(f".*{_PARTIAL}"):
         shutil.rmtree(path, ignore_errors=True)
 
 
-def damage_report(damage: list[Damaged], fallback: Stored) -> Finding:
+def damage_report(damage: list[DamagedCheckpoint], fallback: SavedCheckpoint) -> Finding:
     """Say that a run has fallen back to an older checkpoint."""
     return Finding(
         code="run-damaged",

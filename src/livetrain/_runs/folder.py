@@ -1,4 +1,4 @@
-"""A run folder, opened for writing."""
+"""A run folder, as its one writer sees it."""
 
 import json
 import uuid
@@ -7,52 +7,66 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from livetrain._control import BadInput, Finding, History, RunExists, Series, files
+from livetrain._control import BadInput, Finding, History, RunExists, RunInUse, Series, files
 from livetrain._runs import checkpoints, journal, manifest
-from livetrain._runs.checkpoints import STATE, WEIGHTS, Damaged, Stored, damage_report
+from livetrain._runs.checkpoints import (
+    STATE,
+    WEIGHTS,
+    DamagedCheckpoint,
+    SavedCheckpoint,
+    damage_report,
+)
 from livetrain._runs.lock import FolderLock
 from livetrain._runs.scores import Score
 
 
 class RunFolder:
-    """Holds a folder's lock from construction to `close`. One thread at a time."""
+    """Writes nothing before `lock`, and no content before `begin`. One thread at a time."""
 
     def __init__(self, path: Path, *, resume: bool) -> None:
         self.path = path
+        self._resume = resume
         self._manifest: dict[str, Any] = {}
+        self._lock: FolderLock | None = None
+        self._recovered: list[SavedCheckpoint] | None = None
+        self._damaged: dict[SavedCheckpoint, DamagedCheckpoint] = {}
+
+    def lock(self) -> None:
+        """Become the folder's writer, until `close`. Call that also if this raises."""
         try:
-            self._check(resume)  # before anything is written, even the lock
-            path.mkdir(parents=True, exist_ok=True)
-            self._lock = FolderLock(path)
+            self._check()  # before anything is written, even the lock
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = FolderLock(self.path)
         except OSError as error:
             raise BadInput(
-                f"The run folder {path} cannot be used: {error}. Choose one that is writable."
+                f"The run folder {self.path} cannot be used: {error}. Choose one that is writable."
             ) from error
-        try:
-            self._check(resume)  # another writer may have finished meanwhile
-        except BaseException:
-            self.close()
-            raise
+        self._check()  # another writer may have finished meanwhile
+        if self._recovered not in (None, self.checkpoints()):
+            raise RunInUse(
+                f"Another worker has trained {self.path} since it was opened here. Stop this "
+                "run, and open the folder again."
+            )
         self._serial = max((stored.serial for stored in self.checkpoints()), default=0)
 
     def close(self) -> None:
-        self._lock.release()
+        if self._lock:
+            self._lock.release()
 
-    def checkpoints(self) -> list[Stored]:
-        return Stored.all_in(self.path)
+    def checkpoints(self) -> list[SavedCheckpoint]:
+        return SavedCheckpoint.all_in(self.path)
 
-    def recover(self) -> tuple[Stored | None, History, list[Finding], list[Finding]]:
+    def recover(self) -> tuple[SavedCheckpoint | None, History, list[Finding], list[Finding]]:
         """Return the checkpoint to resume, its history, the findings, and the damage."""
-        damaged: dict[Stored, Damaged] = {}
-        for stored in reversed([stored for stored in self.checkpoints() if stored.resumable]):
+        self._check()
+        self._recovered, damaged = self.checkpoints(), self._damaged
+        for stored in reversed([stored for stored in self._recovered if stored.resumable]):
             try:
                 stored.verify()
-            except Damaged as error:
+            except DamagedCheckpoint as error:
                 damaged[stored] = error
                 continue
             history, lost = journal.read_history(self.path, stored.step)
-            for each in damaged:
-                each.set_aside()
             if damaged:
                 lost.append(damage_report(list(damaged.values()), stored))
             return stored, history, journal.read_findings(self.path), lost
@@ -81,7 +95,9 @@ class RunFolder:
                 raise BadInput(
                     f"Cannot write to {self.path}: {error}. Use another folder."
                 ) from error
-        checkpoints.sweep(self.path)
+        checkpoints.remove_partial(self.path)
+        for damaged in self._damaged:
+            damaged.set_aside()
 
     def check_present(self) -> None:
         """Raise if the folder has gone, or now holds someone else's run."""
@@ -98,17 +114,17 @@ class RunFolder:
 
     def write_checkpoint(
         self, epoch: int, step: int, weights: Any, state: Any, score: Score | None
-    ) -> Stored:
+    ) -> SavedCheckpoint:
         """Write a checkpoint; without ``state``, one that cannot be resumed."""
         self._serial += 1
-        stored = Stored(step, epoch, self._serial, state is not None, self.path)
+        stored = SavedCheckpoint(step, epoch, self._serial, state is not None, self.path)
         stored.write({WEIGHTS: weights} | ({} if state is None else {STATE: state}), score)
         return stored
 
-    def _check(self, resume: bool) -> None:
+    def _check(self) -> None:
         if (self.path / manifest.NAME).exists():
             self._manifest = manifest.read(self.path)
-            if self.checkpoints() and not resume:
+            if self.checkpoints() and not self._resume:
                 raise RunExists(
                     f"{self.path} already holds a run. Continue it with resume=True or "
                     "`livetrain resume`, or choose another folder."

@@ -46,9 +46,9 @@ def read_history(run: Path, last_step: int) -> tuple[History, list[Finding]]:
             continue  # harmless if a later line covers the same steps
         whole &= first <= reached
         reached = last
-        history._truncate(first - 1)
-        history._extend(curves)
-    history._truncate(last_step)
+        history.truncate(first - 1)
+        history.extend(curves)
+    history.truncate(last_step)
     return history, [] if whole and reached >= last_step else [_lost(path, "points of the curves")]
 
 

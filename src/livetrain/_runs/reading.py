@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 from livetrain._control import BadInput, Finding, History
 from livetrain._runs import journal, manifest
-from livetrain._runs.checkpoints import WEIGHTS, Damaged, Stored, damage_report
+from livetrain._runs.checkpoints import WEIGHTS, DamagedCheckpoint, SavedCheckpoint, damage_report
+from livetrain._runs.lock import is_locked
 from livetrain._runs.scores import best_of
 
 _logger = logging.getLogger("livetrain")
@@ -39,7 +40,11 @@ class Run:
         What was complete at the latest weights.
     checkpoints : tuple of int
         The epochs that are kept.
+    checkpoint_steps : mapping
+        The step at which each of them ended.
     best_epoch : int or None
+    alive : bool
+        Whether a worker was writing to the folder.
     """
 
     path: Path
@@ -51,8 +56,9 @@ class Run:
     step: int
     checkpoints: tuple[int, ...]
     best_epoch: int | None
+    checkpoint_steps: Mapping[int, int] = field(default_factory=dict, repr=False)
+    alive: bool = False
     _latest: SavedSnapshot | None = field(repr=False)
-    _checkpoint_steps: Mapping[int, int] = field(repr=False)
 
     def snapshot(self, epoch: int | Literal["latest", "best"] = "latest") -> SavedSnapshot:
         """Read the latest weights, the best, or those of one of `checkpoints`."""
@@ -61,11 +67,11 @@ class Run:
         if epoch == "latest" or (epoch == "best" and self.best_epoch is None):
             return self._latest
         wanted = self.best_epoch if epoch == "best" else epoch
-        kept = _by_epoch(Stored.all_in(self.path))
+        kept = _by_epoch(SavedCheckpoint.all_in(self.path))
         if wanted in kept:
             try:
                 return _read(kept[wanted])
-            except Damaged as error:
+            except DamagedCheckpoint as error:
                 if epoch != "best":
                     raise
                 _logger.warning("%s The latest weights are used in place of the best.", error)
@@ -82,16 +88,16 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     that is still being written, and on someone else's. Any thread; blocks on the disk.
     """
     path = Path(path).expanduser()
-    description = manifest.read(path)
-    sound, latest, damage = _newest_sound(path)
+    description, alive = manifest.read(path), is_locked(path)
+    intact, latest, damage = _newest_intact(path)
     history, lost = journal.read_history(path, latest.step if latest else 0)
-    if damage and sound:
-        lost.append(damage_report(damage, sound[-1]))
+    if damage and intact:
+        lost.append(damage_report(damage, intact[-1]))
     elif damage:
         raise BadInput(f"Every checkpoint is damaged. {damage[0]} Restore {path} from a backup.")
     for finding in lost:
         _logger.warning("%s", finding)
-    kept = _by_epoch(sound)
+    kept = _by_epoch(intact)
     return Run(
         path=path,
         settings=description["settings"],
@@ -102,20 +108,25 @@ def load_run(path: str | os.PathLike[str]) -> Run:
         step=latest.step if latest else 0,
         checkpoints=tuple(kept),
         best_epoch=best_of((epoch, stored.score()) for epoch, stored in kept.items()),
+        alive=alive,
         _latest=latest,
-        _checkpoint_steps={epoch: stored.step for epoch, stored in kept.items()},
+        checkpoint_steps={epoch: stored.step for epoch, stored in kept.items()},
     )
 
 
-def _newest_sound(path: Path) -> tuple[list[Stored], SavedSnapshot | None, list[Damaged]]:
-    """Return the checkpoints up to the newest sound one, its weights, and the damage above it."""
-    listed, damage = Stored.all_in(path), list[Damaged]()
+def _newest_intact(
+    path: Path,
+) -> tuple[list[SavedCheckpoint], SavedSnapshot | None, list[DamagedCheckpoint]]:
+    """Return the checkpoints up to the newest intact one, its weights, and the damage above it."""
+    listed, damage = SavedCheckpoint.all_in(path), list[DamagedCheckpoint]()
     while listed:
         try:
             listed[-1].verify()
             return listed, _read(listed[-1]), damage
-        except Damaged as error:
-            if (now := Stored.all_in(path)) and listed[-1] not in now:  # the writer has moved on
+        except DamagedCheckpoint as error:
+            if (now := SavedCheckpoint.all_in(path)) and listed[
+                -1
+            ] not in now:  # the writer has moved on
                 listed, damage = now, []
             else:
                 listed.pop()
@@ -123,9 +134,9 @@ def _newest_sound(path: Path) -> tuple[list[Stored], SavedSnapshot | None, list[
     return [], None, damage
 
 
-def _by_epoch(listed: Iterable[Stored]) -> dict[int, Stored]:
+def _by_epoch(listed: Iterable[SavedCheckpoint]) -> dict[int, SavedCheckpoint]:
     return {stored.epoch: stored for stored in listed if stored.resumable}
 
 
-def _read(stored: Stored) -> SavedSnapshot:
+def _read(stored: SavedCheckpoint) -> SavedSnapshot:
     return SavedSnapshot(epoch=stored.epoch, step=stored.step, _entries=stored.read(WEIGHTS))

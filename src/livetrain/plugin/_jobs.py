@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from livetrain._control import BadInput, Lane, at_exit
+from livetrain._control import BadInput, SerialExecutor, at_exit
 from livetrain._imaging.pairing import find_images
 from livetrain._imaging.regions import whole
 from livetrain._imaging.writing import write_labels
@@ -38,7 +38,7 @@ class Job:
     is_cancelled: bool = False
 
     def start(self, run: Launch | Followed, work: Work) -> None:
-        Lane("livetrain-job").post(partial(self._run, run, work))
+        SerialExecutor("livetrain-job").post(partial(self._run, run, work))
 
     def _run(self, run: Launch | Followed, work: Work) -> None:
         try:

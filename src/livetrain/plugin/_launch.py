@@ -59,7 +59,7 @@ class Launch:
                 if new := teach(worker.task, self.strokes.examples):
                     tell(f"Now also learning label {', '.join(map(str, new))}.")
                 if changed:
-                    worker.history._mark(worker.status.step, "strokes")
+                    worker.history.mark(worker.status.step, "strokes")
         finally:
             self._save(self.strokes.save)
         self.strokes.check_placed()

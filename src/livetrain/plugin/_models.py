@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from livetrain._control import Lane, Preview
+from livetrain._control import Preview, SerialExecutor
 
 if TYPE_CHECKING:
     from livetrain import Snapshot, TrainingWorker
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Work = Callable[["Segmenter"], Any]
 
-_lane = Lane("livetrain-preview")
+_executor = SerialExecutor("livetrain-preview")
 
 
 class Model(Protocol):
@@ -63,7 +63,7 @@ class Loaded:
                     place = {"snapshot_id": 0, "epoch": self.epoch, "step": self.step}
                     future.set_result(Preview(output=output, **place))
 
-        _lane.post(call, if_dropped=future.cancel)
+        _executor.post(call, if_dropped=future.cancel)
         return future
 
 

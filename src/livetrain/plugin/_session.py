@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from livetrain._control import BadInput, Lane, RunInUse
+from livetrain._control import BadInput, RunInUse, SerialExecutor
 from livetrain.plugin import _starting as starting
 from livetrain.plugin._following import Followed, follow
 from livetrain.plugin._jobs import Job
@@ -27,7 +27,7 @@ class Session:
     """Owns the dock's worker. It holds no Qt object, so it can outlive the widget.
 
     Its methods never block: importing torch, reading layers and writing files all happen
-    on a lane, in order. What the user should hear of comes back through `take_news`.
+    on a executor, in order. What the user should hear of comes back through `take_news`.
 
     Attributes
     ----------
@@ -40,7 +40,9 @@ class Session:
         self.past: Model | None = None
         self.strokes_problem: Exception | None = None
         self.job: Job | None = None
-        self._lane = Lane("livetrain-dock", drops_at_exit=False)  # it may hold the last strokes
+        self._executor = SerialExecutor(
+            "livetrain-dock", drops_at_exit=False
+        )  # it may hold the last strokes
         self._lock = threading.Lock()
         self._ticket: object | None = None  # of the launch that is wanted
         self._news: deque[News] = deque()
@@ -128,7 +130,7 @@ class Session:
             if self.launch:
                 self.launch.worker.stop()
 
-    # On the lane
+    # On the executor
 
     def _start(self, build: Callable[[], Launch | Followed]) -> None:
         self._ticket = ticket = object()
@@ -194,7 +196,7 @@ class Session:
             except Exception as error:
                 self.report(error)
 
-        self._lane.post(reporting)
+        self._executor.post(reporting)
 
 
 def _reopened(folder: Path, device: str | None) -> Launch | Followed:

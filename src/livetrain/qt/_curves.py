@@ -107,12 +107,12 @@ class Curves(QWidget):
         self._generation, most = history.generation, 0
         for name in history:
             points = (self._curves.get(name) or self._add_curve(name)).points
-            steps, values = history._arrays(name, len(points), len(points) + _POINTS_PER_READ)
+            steps, values = history.arrays(name, len(points), len(points) + _POINTS_PER_READ)
             points.extend(steps, values)
             most = max(most, len(steps))
         if most:
             self._draw()
-        self.marks.show(history._marks, kept, findings)
+        self.marks.show(history.marks, kept, findings)
         if not self._is_pointed_at:
             self._readout.setText(self.marks.key)
         return most == _POINTS_PER_READ

@@ -16,7 +16,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from livetrain._control import EpochResult, Finding, Lane, State, Status
+from livetrain._control import EpochResult, Finding, SerialExecutor, State, Status
 from livetrain.qt._curves import Curves
 from livetrain.qt._findings import FindingsView
 from livetrain.qt._inbox import Event, Inbox
@@ -68,7 +68,7 @@ class TrainingPanel(QWidget):
         self._rewinder: Callable[[], None] | None = None
         self._announced_finish = False
         self._ticks = 0
-        self._lane = Lane("livetrain-panel", drops_at_exit=False)
+        self._executor = SerialExecutor("livetrain-panel", drops_at_exit=False)
         self._inbox = Inbox()
         when_gone(self, self._inbox.close)
         self._timer = QTimer(self)
@@ -196,7 +196,7 @@ class TrainingPanel(QWidget):
             self._inbox.put(OSError(f"Cannot write {path}: {error}."))
 
     def _later(self, call: Callable[[], None]) -> None:
-        self._lane.post(partial(self._inbox.put_failure_of, call))
+        self._executor.post(partial(self._inbox.put_failure_of, call))
 
     # Keeping up
 

@@ -16,7 +16,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def write_table(history: History, path: Path) -> None:
     """Write one row for each step and one column for each curve. Not for the GUI thread."""
     names = list(history)
-    columns = (zip(*history._arrays(name, 0), repeat(n)) for n, name in enumerate(names))
+    columns = (zip(*history.arrays(name, 0), repeat(n)) for n, name in enumerate(names))
     points = heapq.merge(*columns, key=lambda point: point[0])
     with files.replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)

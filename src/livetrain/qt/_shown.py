@@ -41,9 +41,9 @@ class Shown:
         status = worker.status
         position = _position(status.epoch, worker.epochs, status.step)
         headline = f"{_HEADLINES[status.outcome or status.state]} · {position}"
-        if status.state is State.PAUSED and worker._is_at_fault:
+        if status.state is State.PAUSED and worker.status.after_fault:
             headline += f"\n{_AFTER_A_FAULT}"
-        fraction, kept = _fraction_done(worker, status), worker._checkpoint_steps
+        fraction, kept = _fraction_done(worker, status), worker.checkpoint_steps
         return cls(headline, fraction, status.state, worker.history, kept, worker.findings)
 
     @classmethod
@@ -51,7 +51,7 @@ class Shown:
         epochs = run.settings.get("epochs")
         headline = f"Read-only · {_position(run.epoch, epochs, run.step)}"
         fraction = min(1.0, run.epoch / epochs) if epochs else 0.0
-        return cls(headline, fraction, None, run.history, run._checkpoint_steps, run.findings)
+        return cls(headline, fraction, None, run.history, run.checkpoint_steps, run.findings)
 
 
 def _position(epoch: int, epochs: int | None, step: int) -> str:
@@ -60,6 +60,6 @@ def _position(epoch: int, epochs: int | None, step: int) -> str:
 
 def _fraction_done(worker: "TrainingWorker", status: Status) -> float:
     """Return how much of the run is done; or of the epoch, if the run has no end."""
-    length = worker.task._steps_per_epoch
+    length = worker.task.steps_per_epoch
     of_epoch = min(1.0, max(0.0, status.step / length - status.epoch)) if length else 0.0
     return min(1.0, (status.epoch + of_epoch) / worker.epochs) if worker.epochs else of_epoch

@@ -1,0 +1,197 @@
+"""All that training needs in order to go on from a boundary, and the way back to it."""
+
+import copy
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from livetrain._control import BadInput
+from livetrain._engine.state.snapshot import ModelSnapshot
+from livetrain._engine.state.stateful import GENERATORS, get_global_rng, get_state, set_state
+from livetrain._engine.task import Trainable
+from livetrain._engine.trees import ordinary_copy, size_of
+from livetrain._integrity import Weights, is_finite, listing, same_bits, tensors_of
+
+Modes = Mapping[str, bool]
+
+_logger = logging.getLogger("livetrain")
+
+
+def modes_of(model: nn.Module) -> Modes:
+    """Return which modules are in train mode."""
+    return {name: module.training for name, module in model.named_modules()}
+
+
+def set_modes(model: nn.Module, modes: Modes) -> None:
+    for name, module in model.named_modules():
+        module.training = modes.get(name, module.training)
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """The model, the optimizers, ``Task.state`` and the global RNGs at one boundary.
+
+    ``entries`` is the model's state dict and ``rest`` all else, as a run folder holds them.
+    On rank 0 of a distributed run, ``rest["ranks"]`` has each other rank's `own_part`.
+    """
+
+    epoch: int
+    step: int
+    entries: Mapping[str, Any]
+    rest: Mapping[str, Any]
+
+    @classmethod
+    def take(cls, task: Trainable, snapshot: ModelSnapshot) -> Self:
+        weights, entries = snapshot.weights, snapshot.entries
+        outside = _outside_parameters(task)
+        parameters = dict(task.model.named_parameters()) | outside
+        rest = {
+            "names": list(weights),
+            "unlisted": {n: t for n, t in weights.items() if entries.get(n) is not t},
+            "outside": {name: ordinary_copy(parameter) for name, parameter in outside.items()},
+            # Gradients may be accumulating across the end of the epoch.
+            "gradients": {
+                n: ordinary_copy(p.grad) for n, p in parameters.items() if p.grad is not None
+            },
+            "modes": modes_of(task.model),
+            "frozen": [name for name, p in parameters.items() if not p.requires_grad],
+            "layout": _layout(task),
+            "optimizers": {name: get_state(each) for name, each in task.optimizers.items()},
+            "state": {name: get_state(thing) for name, thing in task.stateful().items()},
+            "rng": get_global_rng(),
+        }
+        return cls(snapshot.epoch, snapshot.step, entries, rest)
+
+    @property
+    def weights(self) -> Weights:
+        unlisted = self.rest["unlisted"]
+        return {n: unlisted[n] if n in unlisted else self.entries[n] for n in self.rest["names"]}
+
+    @property
+    def nbytes(self) -> int:
+        return size_of([dict(self.entries), *(self.rest[k] for k in ("gradients", "optimizers"))])
+
+    def own_part(self, model: nn.Module) -> dict[str, Any]:
+        """Return what may differ between the ranks of a distributed run."""
+        weights = self.weights
+        buffers = {name: weights[name] for name, _ in model.named_buffers() if name in weights}
+        return {"buffers": buffers, "state": self.rest["state"], "rng": self.rest["rng"]}
+
+    def with_ranks(self, ranks: list[Any]) -> Self:
+        return replace(self, rest={**self.rest, "ranks": ranks}) if ranks else self
+
+    def for_rank(self, rank: int, task: Trainable) -> Self:
+        """Turn rank 0's checkpoint into that of another rank."""
+        rest = dict(self.rest)
+        ranks = rest.pop("ranks", [])
+        if rank <= len(ranks):
+            own = ranks[rank - 1]
+        else:  # with rank 0's generators it would draw rank 0's batches
+            _logger.warning("The run had no rank %d; it keeps its own random generators.", rank)
+            fresh = {
+                n: get_state(g) for n, g in task.stateful().items() if isinstance(g, GENERATORS)
+            }
+            own = {"buffers": {}, "state": rest["state"] | fresh, "rng": get_global_rng()}
+        rest |= {"unlisted": rest["unlisted"] | own["buffers"], "state": own["state"]}
+        return replace(self, rest=rest | {"rng": own["rng"]})
+
+    def has_weights(self, weights: Weights) -> bool:
+        """Whether these are its weights, on whichever device: from disk, its own are on the CPU."""
+        own = self.weights
+        return own.keys() == weights.keys() and all(
+            same_bits(own[name].to(weight.device), weight) for name, weight in weights.items()
+        )
+
+    def mismatches(self, task: Trainable) -> list[str]:
+        """Name the parts in which the task is not built as it was at this checkpoint."""
+        saved, live = self.weights, tensors_of(task.model)
+        lazy = {name for name, tensor in live.items() if nn.parameter.is_lazy(tensor)}
+        differences = sorted((saved.keys() ^ live.keys()) - lazy) + [
+            f"{name} (shape {list(saved[name].shape)}, now {list(parameter.shape)})"
+            for name, parameter in task.model.named_parameters()
+            if name in saved and name not in lazy and saved[name].shape != parameter.shape
+        ]
+        differences += (f"state[{n!r}]" for n in self.rest["state"].keys() ^ task.stateful().keys())
+        if self.rest["layout"] != _layout(task):
+            differences.append(f"the optimizers ({self.rest['layout']}, now {_layout(task)})")
+        return differences
+
+    def check_fits(self, task: Trainable) -> None:
+        if differences := self.mismatches(task):
+            raise BadInput(
+                f"The checkpoint of epoch {self.epoch} does not fit the task; they differ in "
+                f"{listing(differences)}. Build the task as it was then, or start a new run."
+            )
+
+    def restore_bad_buffers(self, model: nn.Module) -> None:
+        """Put back the statistics that a failed step made NaN, so that no replay blames them."""
+        buffers = ((n, b) for n, b in model.named_buffers() if not nn.parameter.is_lazy(b))
+        load_weights(
+            {name: buffer for name, buffer in buffers if not is_finite(buffer)}, self.weights
+        )
+
+    def restore(self, task: Trainable) -> None:
+        """Put all back but the global RNGs. A layer added or resized since is left as it is."""
+        model, rest = task.model, self.rest
+        outside = _outside_parameters(task)
+        load_weights(tensors_of(model), self.weights)
+        load_weights(outside, rest["outside"])
+        for name, module in model.named_modules():
+            if (key := f"{name}._extra_state".lstrip(".")) in self.entries:
+                module.set_extra_state(copy.deepcopy(self.entries[key]))
+        for name, parameter in (dict(model.named_parameters()) | outside).items():
+            if name in rest["names"] or name in rest["outside"]:
+                parameter.requires_grad = name not in rest["frozen"]
+            _set_gradient(parameter, rest["gradients"].get(name))
+        set_modes(model, rest["modes"])
+        for name, optimizer in task.optimizers.items():  # drop the groups added since
+            del optimizer.param_groups[len(rest["layout"][name]) - 1 :]
+        layout = _layout(task)
+        for name, optimizer in task.optimizers.items():
+            if layout[name] == rest["layout"][name]:
+                set_state(optimizer, rest["optimizers"][name])
+        for name, thing in task.stateful().items():
+            if name in rest["state"]:
+                set_state(thing, rest["state"][name])
+
+
+def _outside_parameters(task: Trainable) -> dict[str, Tensor]:
+    """Return what the optimizers train besides the model, such as a learned loss weight."""
+    inside = {id(parameter) for parameter in task.model.parameters()}
+    return {
+        f"<{name}, {number}, {index}>": parameter
+        for name, optimizer in task.optimizers.items()
+        for number, group in enumerate(optimizer.param_groups)
+        for index, parameter in enumerate(group["params"])
+        if id(parameter) not in inside
+    }
+
+
+def _layout(task: Trainable) -> dict[str, list[Any]]:
+    return {
+        name: [type(optimizer).__name__, *(len(g["params"]) for g in optimizer.param_groups)]
+        for name, optimizer in task.optimizers.items()
+    }
+
+
+def load_weights(slots: Weights, weights: Weights) -> None:
+    for name, slot in slots.items():
+        if (weight := weights.get(name)) is None:
+            continue
+        if nn.parameter.is_lazy(slot):
+            slot.materialize(weight.shape)
+        if slot.shape != weight.shape:
+            if not isinstance(slot, nn.Parameter):  # a buffer may grow, like a queue
+                slot.data = weight.to(slot.device, copy=True)
+        elif not same_bits(slot, weight):
+            with torch.inference_mode():  # the only mode in which any tensor may be written
+                slot.copy_(weight)
+
+
+def _set_gradient(parameter: Tensor, gradient: Tensor | None) -> None:
+    fits = gradient is not None and gradient.shape == parameter.shape
+    parameter.grad = gradient.to(parameter.device, parameter.dtype, copy=True) if fits else None  # type: ignore[union-attr]

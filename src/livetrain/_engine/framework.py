@@ -1,0 +1,123 @@
+"""A worker inside another framework's loop, which runs on the thread that calls ``fit``."""
+
+import copy
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, cast
+
+from torch import nn
+from torch.optim import Optimizer
+
+from livetrain._control import BadInput, Boundary, State, WrongState
+from livetrain._engine.loops.loop import Stopped
+from livetrain._engine.loops.user_loop import LoopTask, UserLoop
+from livetrain._engine.worker import TrainingWorker
+
+_SET_BY_FRAMEWORK = ("epochs", "on_fault", "resume", "distributed", "state")
+
+
+class FrameworkWorker(TrainingWorker):
+    """Has no thread of its own: a `FrameworkAdapter` calls it on that of the framework."""
+
+    _fit: ExitStack | None = None
+    _is_stopped = False
+
+    def start(self) -> None:
+        """Refuse: the framework's ``fit`` starts this worker."""
+        raise WrongState(
+            "A callback's worker starts when you call fit(). To steer it meanwhile, call fit() "
+            "on a thread of your own, and join that thread to wait for it."
+        )
+
+    def set_learning_rate(self, rate: float, **which: Any) -> None:
+        if not self.task.optimizers:
+            raise WrongState("There is no optimizer before fit() has begun. Set the rate later.")
+        super().set_learning_rate(rate, **which)
+
+    @property
+    def is_fitting(self) -> bool:
+        """Whether a fit is under way, and has not been stopped."""
+        return self._fit is not None and not self._is_stopped
+
+    def begin_fit(self, epochs: int | None) -> bool:
+        """Take the calling thread, and park if asked to. Return whether to go on."""
+        if self.status.state is State.FINISHED:  # stopped while it was idle
+            return False
+        self.epochs = self._runner.epochs = epochs
+        self._runner.hand_over_to(threading.current_thread())
+        self._fit = ExitStack()
+        self._fit.enter_context(self._runner.running())
+        self._state.publish()  # the framework may have moved or loaded the model
+        try:
+            self._loop.begin()
+        except Stopped:
+            self._is_stopped = True
+        else:
+            self._fit.enter_context(self._loop.stepping())
+        return self.is_fitting
+
+    def reach(self, boundary: Boundary, values: Mapping[str, Any]) -> bool:
+        """Log a step or an epoch, and park if asked to. Return whether to go on."""
+        if self.is_fitting:
+            try:
+                self._loop.reach(boundary, values)
+            except Stopped:
+                self._is_stopped = True
+        return self.is_fitting
+
+    def end_fit(self, error: BaseException | None = None) -> None:
+        """End the fit. An ``error`` that has ended it gets the finding as a note."""
+        fit, self._fit = self._fit, None
+        if fit is None:
+            return
+        is_interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
+        ending = Stopped() if is_interrupted or (self._is_stopped and not error) else error
+        if ending:
+            fit.__exit__(type(ending), ending, ending.__traceback__)
+        else:
+            fit.close()
+        if error and self._loop.failure:
+            error.add_note(str(self._loop.failure[0]))
+            self._failure_seen = True
+
+    @property
+    def _loop(self) -> UserLoop:
+        return cast(UserLoop, self._runner.loop)
+
+
+class FrameworkAdapter:
+    """What a framework's callback holds: the `worker` of the coming or the latest fit."""
+
+    def __init__(self, model: nn.Module, options: Mapping[str, Any]) -> None:
+        if not isinstance(model, nn.Module) or next(model.parameters(), None) is None:
+            raise BadInput(
+                "Give the callback the nn.Module that is trained, with its layers built."
+            )
+        if taken := [name for name in _SET_BY_FRAMEWORK if name in options]:
+            raise BadInput(f"The framework is in charge of {taken}. Leave that out here.")
+        self._options = rest = dict(options)
+        self._task: Any = LoopTask(
+            model, rest.pop("predict", None), None, rest.pop("replica", None)
+        )
+        self.worker = FrameworkWorker(self._task, **rest)
+        self._is_used = False
+
+    def begin_fit(
+        self,
+        model: nn.Module,
+        optimizers: Sequence[Optimizer],
+        epochs: int | None,
+        state: Mapping[str, Any] | None = None,
+    ) -> bool:
+        """Like the worker's. A worker runs once, so each further fit gets a new one."""
+        if model is not self._task.model:
+            raise BadInput("The callback was made for another model. Make one for this model.")
+        if self._is_used:
+            self._task = copy.copy(self._task)
+            self._task.optimizers, self._task.state = {}, {}
+            self.worker = FrameworkWorker(self._task, **self._options)
+        self._is_used = True
+        self._task.optimizers = {str(index): each for index, each in enumerate(optimizers)}
+        self._task.state = dict(state or {})
+        return self.worker.begin_fit(epochs)

@@ -1,0 +1,136 @@
+"""What every training loop does at its boundaries and after a fault."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic
+
+from livetrain._control import Boundary, EpochResult, Events, Finding, History, Outcome
+from livetrain._engine.options import Options
+from livetrain._engine.state.model_state import ModelState
+from livetrain._engine.strategies.strategy import Replay, Strategy
+
+_logger = logging.getLogger("livetrain")
+
+
+class Stopped(BaseException):
+    """Unwinds the loop from a boundary."""
+
+
+class Loop(ABC):
+    """Counts steps and epochs, meets the barrier, and recovers from faults.
+
+    Attributes
+    ----------
+    after_fault : bool
+        Whether it has come back from a fault, and not trained since.
+    """
+
+    cannot_rewind = ""
+    """Why not, and what to do instead; empty if this kind of loop can be rewound."""
+
+    def __init__(
+        self,
+        state: ModelState,
+        strategy: Strategy,
+        options: Options,
+        history: History,
+        events: Events,
+    ) -> None:
+        self.barrier, self.guard = state.barrier, state.guard
+        self.failure: tuple[Finding, BaseException] | None = None
+        self.after_fault = False
+        self._state = state
+        self._strategy = strategy
+        self._options = options
+        self._history = history
+        self._events = events
+        self._logged: defaultdict[str, list[float]] = defaultdict(list)  # in this epoch
+        self._clock = 0.0  # when this epoch began, moved on by the length of each pause
+
+    @abstractmethod
+    def train(self) -> None:
+        """Train until the end, a stop or a failure. Call it inside `running`."""
+
+    @abstractmethod
+    def _is_complete(self) -> bool: ...
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Wrap the run, on the training thread. What is raised inside becomes its `failure`."""
+        self.barrier.take_over()
+        with self.guard.running():
+            try:
+                with suppress(Stopped):
+                    yield
+                if not self.failure:
+                    self._strategy.end()
+            except BaseException as error:  # outside any step, or even the recovery failed
+                self.failure = self._strategy.report(error, None), error
+            self._finish()
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.failure:
+            return Outcome.FAILED
+        return Outcome.COMPLETED if self._is_complete() else Outcome.STOPPED
+
+    def _begin(self) -> None:
+        self._strategy.begin()
+        self._clock = monotonic()
+
+    def _cross(self, boundary: Boundary) -> None:
+        """Run the jobs that are due, park if asked to, and unwind if stopped."""
+        began = monotonic()
+        if not self._strategy.cross(boundary):
+            raise Stopped
+        self._clock += monotonic() - began
+
+    def _count_step(self, values: dict[str, float]) -> None:
+        values = self._strategy.average(values, "step")
+        epoch, step = self.barrier.position()
+        self._history.append(step + 1, values)
+        self.barrier.set_position(epoch, step + 1)
+        for name, value in values.items():
+            self._logged[name].append(value)
+
+    def _end_epoch(self, validate: Callable[[], dict[str, float]]) -> None:
+        state, (epoch, step) = self._state, self.barrier.position()
+        metrics = {name: sum(values) / len(values) for name, values in self._logged.items()}
+        self._logged.clear()
+        with self.guard.ending_epoch():
+            scores = {f"val/{n}": x for n, x in self._strategy.average(validate(), "epoch").items()}
+            self._history.append(step, scores)
+            began, self._clock = self._clock, monotonic()
+            result = EpochResult(
+                epoch=epoch + 1, step=step, metrics=metrics | scores, seconds=self._clock - began
+            )
+            if state.task.on_epoch:
+                state.task.on_epoch(result)
+        state.publish_epoch(result.epoch, step)
+        size = sum(weight.numel() for weight in state.latest.weights.values())
+        self._strategy.save_checkpoint(self._options.score(result.metrics, self._history, size))
+        self.barrier.set_position(result.epoch, step)
+        self._events.epoch_finished.emit(result)
+
+    def _recover(self, error: BaseException, replay: Replay | None = None) -> None:
+        finding = self._strategy.report(error, replay)
+        assert self._state.last_good
+        self._state.restore(self._state.last_good, "the run went back to its last good epoch")
+        if self._options.on_fault == "pause" and not self.barrier.is_stopping:
+            self.after_fault = True
+            self.barrier.request_pause("epoch")
+        else:
+            self.failure = finding, error
+
+    def _finish(self) -> None:
+        try:
+            self._state.run_jobs(last=True)
+            self._state.publish()
+            best, logged = self._options.best, list(self._history)
+            if best and logged and best[0] not in logged:
+                _logger.warning("best= names %r, but the run logged %s.", best[0], logged)
+        except BaseException as error:
+            self.failure = self.failure or (self._strategy.report(error, None), error)

@@ -1,0 +1,90 @@
+"""The loop that trains a `Task`."""
+
+from functools import partial
+from typing import Any
+
+from livetrain._control import BadInput
+from livetrain._engine.checkpoints.checkpoint import modes_of, set_modes
+from livetrain._engine.loops import metrics
+from livetrain._engine.loops.loop import Loop, Stopped
+from livetrain._engine.state import ownership
+from livetrain._engine.state.stateful import get_torch_rng, set_global_rng
+from livetrain._engine.strategies.strategy import Replay
+from livetrain._engine.task import Task
+
+
+class TaskLoop(Loop):
+    """Calls the task's step for each batch, epoch after epoch."""
+
+    def __init__(self, task: Task, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._task = task
+        self._replay: Replay | None = None
+
+    def train(self) -> None:
+        self._begin()
+        while not self.failure:
+            self._cross("epoch")
+            if self._is_complete():
+                return
+            try:
+                self._run_epoch()
+            except Stopped:
+                raise
+            except BaseException as error:
+                replay, self._replay = self._replay, None
+                self._recover(error, replay)
+
+    def _is_complete(self) -> bool:
+        return (
+            self._options.epochs is not None and self.barrier.status.epoch >= self._options.epochs
+        )
+
+    def _run_epoch(self) -> None:
+        store, start = self._state.store, self.barrier.status
+        rewinds, self.after_fault = store.rewinds, False
+        store.lock_folder()
+        self._history.truncate(start.step)  # what a faulty epoch left stays on show until now
+        self._logged.clear()
+        for number, batch in enumerate(self._strategy.batches(self._task, start.epoch), 1):
+            if self._task.replay:
+                self._replay = partial(self._step_again, batch, number, get_torch_rng())
+            values = self._step(batch, number)
+            self._replay = None
+            self._count_step(values)
+            self._cross("step")
+            if store.rewinds != rewinds:
+                return  # a rewind has undone this epoch
+        if self.barrier.status.step == start.step:
+            raise BadInput(
+                f"data was empty in epoch {start.epoch + 1}. It must give at least one batch "
+                "each time it is iterated; a generator that __iter__ returns twice does not."
+            )
+        self._end_epoch(self._validate)
+
+    def _step(self, batch: Any, number: int) -> dict[str, float]:
+        with self.guard.begin_step(batch, number):
+            returned = metrics.named(self._task.step(batch))
+            values = metrics.as_numbers(returned, "step")
+        self.guard.end_step(metrics.losses_among(returned, values))
+        return values
+
+    def _step_again(self, batch: Any, number: int, rng: dict[str, Any]) -> None:
+        model = self._task.model
+        assert self._state.last_good
+        self._state.last_good.restore_bad_buffers(model)
+        model.zero_grad()
+        if ownership.is_alone(model):
+            set_global_rng(rng)
+        self._step(batch, number)
+
+    def _validate(self) -> dict[str, float]:
+        model = self._task.model
+        if self._task.validate is None:
+            return {}
+        modes = modes_of(model)
+        try:
+            model.eval()
+            return metrics.as_numbers(metrics.named(self._task.validate(model)), "validate")
+        finally:
+            set_modes(model, modes)

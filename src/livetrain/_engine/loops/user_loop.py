@@ -1,0 +1,121 @@
+"""Running a training loop that the user wrote, as it is."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from livetrain._control import Boundary, WrongState
+from livetrain._engine.loops import metrics
+from livetrain._engine.loops.loop import Loop, Stopped
+from livetrain._engine.task import Trainable
+
+
+class LoopRun:
+    """What a loop is handed by `TrainingWorker.from_loop`. For that loop's thread only."""
+
+    def __init__(self, loop: "UserLoop") -> None:
+        self._loop = loop
+
+    @property
+    def epoch(self) -> int:
+        """The epochs that are complete; after a resume, the loop should start from here."""
+        return self._loop.barrier.status.epoch
+
+    @property
+    def step(self) -> int:
+        """The calls of `end_step` so far. An epoch with none counts as one step."""
+        return self._loop.barrier.status.step
+
+    def end_step(self, **values: Any) -> None:
+        """Log a step's numbers. It blocks in a pause with ``at="step"``, and unwinds on a stop."""
+        self._loop.reach("step", values)
+
+    def end_epoch(self, **scores: Any) -> None:
+        """End an epoch, and log any scores as ``val/name``. It blocks and unwinds likewise."""
+        self._loop.reach("epoch", scores)
+
+
+class LoopTask(Trainable):
+    """A model that the user's own loop trains. It has no ``train`` if a framework runs that."""
+
+    train: Callable[[LoopRun], object]
+
+
+class UserLoop(Loop):
+    """The user's code runs the loop, and calls in at each boundary.
+
+    For the guard, all of that code between two boundaries is one step.
+    """
+
+    cannot_rewind = (
+        "A loop of your own cannot be rewound, because it keeps its own place. Write it as a "
+        "Task, or load an earlier snapshot inside paused(edit=True)."
+    )
+
+    def __init__(self, task: LoopTask, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._task = task
+        self._thread: threading.Thread | None = None
+        self._step_context = ExitStack()
+        self._number = 0
+        self._unwinding: BaseException | None = None
+        self._has_returned = False
+
+    def reach(self, boundary: Boundary, given: Mapping[str, Any]) -> None:
+        if threading.current_thread() is not self._thread:
+            raise WrongState(f"Call end_{boundary}() on the thread that runs the loop.")
+        if self._unwinding:  # the loop has caught it and gone on
+            raise self._unwinding
+        try:
+            self._step_context.close()
+            values = metrics.as_numbers(given, f"The loop's end_{boundary}()")
+            if boundary == "step":
+                self.guard.end_step(metrics.losses_among(given, values))
+                self._count_step(values)
+            else:
+                self.guard.end_step({})
+                if self._number == 1:  # curves and checkpoints are ordered by their steps
+                    self._count_step({})
+                self._end_epoch(lambda: values)
+                self._number = 0
+            self._cross(boundary)
+        except BaseException as error:
+            self._unwinding = error
+            raise
+        self._begin_step()
+
+    def _begin_step(self) -> None:
+        self._number += 1
+        self._step_context.enter_context(self.guard.begin_step(None, self._number))
+
+    def _is_complete(self) -> bool:
+        return self._has_returned
+
+    def train(self) -> None:
+        self.begin()
+        with self.stepping() as run:
+            self._task.train(run)
+
+    def begin(self) -> None:
+        """Cross the boundary before the first step."""
+        self._thread = threading.current_thread()
+        self._begin()
+        self._cross("epoch")
+
+    @contextmanager
+    def stepping(self) -> Iterator[LoopRun]:
+        """Wrap the user's loop, and recover from what it raises."""
+        try:
+            self._state.store.lock_folder()
+            with self._step_context:
+                self._begin_step()
+                yield LoopRun(self)
+            if self._unwinding:
+                raise self._unwinding
+            self.guard.end_step({})
+            self._has_returned = True
+        except Stopped:
+            raise
+        except BaseException as error:
+            self._recover(error)

@@ -1,0 +1,1 @@
+"""Running ``predict`` on a copy of the model, beside training."""

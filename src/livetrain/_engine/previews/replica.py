@@ -1,0 +1,162 @@
+"""Where a preview's model comes from: a clone of the live one, or the user's factory."""
+
+from collections.abc import Callable, Hashable
+from itertools import chain
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
+
+from livetrain._control import BadInput
+from livetrain._engine.previews.cloning import clone_module, is_plain
+from livetrain._engine.previews.unwrapping import wrap_like
+from livetrain._engine.state.ownership import is_alone
+from livetrain._engine.state.stateful import get_global_rng, set_global_rng
+from livetrain._integrity import Weights, listing, tensors_of
+
+_BY_VALUE = (type(None), bool, int, float, str, torch.dtype, torch.device)
+# The registries are described entry by entry; modes and load hooks do not matter to a preview.
+_NOT_DESCRIBED = {"training", "_parameters", "_buffers", "_modules", "_load_state_dict_pre_hooks"}
+
+
+class ReplicaSource(Protocol):
+    """Gives the preview thread a model to fill with a snapshot's weights."""
+
+    def update(self, model: nn.Module) -> "ReplicaSource":
+        """Return a source for the model as it is now. Only a thread that owns the model."""
+
+    def build(self, weights: Weights) -> nn.Module:
+        """Return a model in eval mode that holds a copy of the weights."""
+
+
+class ClonedReplicas:
+    """Keeps the model without its weights. Each preview gets a new copy of its own."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._description = _describe(model)
+        self._empty: nn.Module | Exception
+        try:
+            self._empty = clone_module(model, empty=True)
+        except Exception as error:  # a run with no previews should not fail over this
+            self._empty = error
+
+    def update(self, model: nn.Module) -> "ClonedReplicas":
+        return self if _describe(model) == self._description else ClonedReplicas(model)
+
+    def build(self, weights: Weights) -> nn.Module:
+        if isinstance(self._empty, Exception):
+            raise BadInput(
+                f"The model cannot be copied for previews ({self._empty}). Pass the Task a "
+                "function that builds an empty twin: replica=lambda: Net()."
+            ) from self._empty
+        return _fill(clone_module(self._empty), weights)
+
+
+class FactoryReplicas:
+    """Uses the user's ``replica()``.
+
+    Building a module draws from the global RNG. So it is called once, before training, and
+    again only after an edit has changed the model's layers. What a ``predict`` did to the
+    replica is undone by putting its modules' attributes back.
+    """
+
+    def __init__(self, make: Callable[[], nn.Module], model: nn.Module) -> None:
+        self._make = make
+        self._model = model
+        self._original_attributes: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
+        rng = get_global_rng()
+        self._renew()
+        if is_alone():
+            set_global_rng(rng)
+
+    def update(self, model: nn.Module) -> "FactoryReplicas":
+        return self
+
+    def build(self, weights: Weights) -> nn.Module:
+        for table, content in self._original_attributes:
+            table.clear()
+            table.update(content)
+        if tensors_of(self._replica).keys() != weights.keys():
+            self._renew()
+        replica = _fill(self._replica, weights)
+        if any(isinstance(module, LazyModuleMixin) for module in replica.modules()):
+            self._original_attributes = []  # lazy modules rebuild themselves when first run
+        elif not self._original_attributes:
+            self._original_attributes = _attribute_tables(replica)
+        return replica
+
+    def _renew(self) -> None:
+        with torch.inference_mode(False):
+            replica = self._make()
+        if not isinstance(replica, nn.Module):
+            raise BadInput(f"replica() must return an nn.Module, not {type(replica).__name__}.")
+        live = {id(tensor) for tensor in tensors_of(self._model).values()}
+        if shared := [name for name, t in tensors_of(replica).items() if id(t) in live]:
+            raise BadInput(
+                f"replica() returned a model that shares {listing(shared)} with the live one. "
+                "Build a new model in it."
+            )
+        self._replica = wrap_like(replica, self._model)
+        self._original_attributes = []
+
+
+def _attribute_tables(model: nn.Module) -> list[tuple[dict[Any, Any], dict[Any, Any]]]:
+    """Pair each module's attributes, hooks and registries with a copy of them."""
+    attributes = [vars(module) for module in model.modules()]
+    nested = [value for table in attributes for value in table.values() if isinstance(value, dict)]
+    return [(table, dict(table)) for table in attributes + nested]
+
+
+def _fill(replica: nn.Module, weights: Weights) -> nn.Module:
+    slots = tensors_of(replica)
+    if differences := sorted(slots.keys() ^ weights.keys()):
+        raise BadInput(
+            f"The replica and the model differ in {listing(differences)}. Make replica() build the same "
+            "architecture as the model."
+        )
+    with torch.no_grad():
+        for name, slot in slots.items():
+            weight = weights[name]
+            if nn.parameter.is_lazy(slot):
+                slot.materialize(weight.shape)
+            if slot.numel() and slot.shape != weight.shape and isinstance(slot, nn.Parameter):
+                raise BadInput(
+                    f"{name} has shape {list(slot.shape)} in the replica but {list(weight.shape)} "
+                    "in the model. Make replica() build the same architecture as the model."
+                )
+            if is_plain(slot):
+                slot.data = weight.clone()
+            else:
+                slot.copy_(weight)
+    replica.eval()
+    return replica
+
+
+def _describe(model: nn.Module) -> list[Hashable]:
+    """Describe all of a model but its weights, at a fraction of the cost of copying it."""
+    description: list[Hashable] = []
+    for module in model.modules():
+        description += id(module), type(module), *module._modules.keys()
+        for name, tensor in chain(module._parameters.items(), module._buffers.items()):
+            kind = None if tensor is None else (type(tensor), tensor.dtype, tensor.device)
+            description += name, kind
+        for name, value in vars(module).items():
+            if name not in _NOT_DESCRIBED:
+                description += name, _describe_value(value)
+    description.append(len(tensors_of(model)))  # tying and untying
+    return description
+
+
+def _describe_value(value: Any, depth: int = 2) -> Hashable:
+    if isinstance(value, _BY_VALUE):
+        return value
+    if isinstance(value, Tensor):
+        # Nothing cheap shows a write to a tensor that is a plain attribute: always copy.
+        return id(value) if isinstance(value, nn.Parameter) else object()
+    if depth and isinstance(value, list | tuple):
+        return tuple(_describe_value(item, depth - 1) for item in value)
+    entries = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+    if depth and isinstance(entries, dict) and not isinstance(value, nn.Module):
+        return id(value), *(_describe_value(item, depth - 1) for item in list(entries.values()))
+    return id(value)

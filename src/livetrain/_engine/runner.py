@@ -1,0 +1,203 @@
+"""The parts of one worker, and the life of its training thread."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from time import monotonic
+
+import torch
+
+from livetrain._control import (
+    BadInput,
+    Barrier,
+    Events,
+    Finding,
+    FindingLog,
+    History,
+    Outcome,
+    SerialExecutor,
+    State,
+    Status,
+    WaitTimeout,
+    weakly,
+)
+from livetrain._engine.checkpoints.checkpoint import Checkpoint
+from livetrain._engine.checkpoints.store import CheckpointStore
+from livetrain._engine.loops.loop import Loop
+from livetrain._engine.options import Options
+from livetrain._engine.previews.previewer import Previewer
+from livetrain._engine.state import learning_rates, ownership
+from livetrain._engine.state.model_state import ModelState
+from livetrain._engine.strategies.process_group import group_of
+from livetrain._engine.strategies.single_process import SingleProcessStrategy
+from livetrain._engine.strategies.strategy import Strategy
+from livetrain._engine.task import Trainable
+from livetrain._engine.threads import apply_thread_limit
+from livetrain._integrity import CheckingGuard, Guard, NoGuard
+from livetrain._runs import RunFolder, check_storable
+
+_RANKS_CANNOT_REWIND = (
+    "A distributed run cannot be rewound. Load an earlier snapshot inside paused(edit=True) on "
+    "one rank, and all ranks get its weights."
+)
+
+
+class Runner:
+    """Builds the parts that a `TrainingWorker` commands, and starts and ends their threads.
+
+    ``make_loop`` gets the arguments of `Loop`.
+    """
+
+    def __init__(self, task: Trainable, make_loop: Callable[..., Loop], options: Options) -> None:
+        group = group_of(task.model, options.distributed)
+        if group and options.on_fault != "fail":
+            raise BadInput(
+                "A distributed run cannot pause after a fault, which may break its process "
+                "group. Leave out on_fault, and go on from run_dir with resume=True."
+            )
+        self.task, self.epochs, self._options = task, options.epochs, options
+        self.history = History()
+        self._dispatcher = SerialExecutor("livetrain-events")
+        self.events = Events(self._dispatcher)
+        self.barrier = Barrier(weakly(self._on_status))
+        self.log = FindingLog(self.barrier.position, weakly(self._on_finding))
+        guard: Guard = NoGuard()
+        if options.guard != "off":
+            guard = CheckingGuard(
+                task.model,
+                task.optimizers,
+                self.log,
+                trace=options.guard == "trace",
+                is_training=self.barrier.is_training,
+                defined_at=task.defined_at,
+            )
+        keep = 1 if group and group.rank() else options.keep  # only rank 0 saves
+        self.store = CheckpointStore(keep, self.history, self.log)
+        self.state = ModelState(task, self.barrier, guard, self.store)
+        self._strategy: Strategy = SingleProcessStrategy(self.state, self.log)
+        if group:  # imported here, because torch may be built without distributed support
+            from livetrain._engine.strategies.distributed.strategy import DistributedStrategy
+
+            self._strategy = DistributedStrategy(group, self.state, self.log, self.history)
+        self.loop = make_loop(self.state, self._strategy, options, self.history, self.events)
+        self.cannot_rewind = _RANKS_CANNOT_REWIND if group else self.loop.cannot_rewind
+        self.previewer = Previewer(guard)
+        self._starting = threading.Lock()
+        self._own_thread: threading.Thread | None = None
+        self._strategy.open_run(self._open_folder)
+
+    def describe(self, status: Status) -> Status:
+        """Add to the barrier's status what it does not know."""
+        return replace(
+            status,
+            epochs=self.epochs,
+            steps_per_epoch=self.task.steps_per_epoch,
+            learning_rates=learning_rates.current_rates(self.task),
+            after_fault=self.loop.after_fault,
+        )
+
+    def start(self) -> None:
+        """Train on a new thread."""
+        stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
+
+        def train() -> None:
+            with self.running():
+                if stream is not None:  # the current device and stream belong to a thread
+                    torch.cuda.set_stream(stream)
+                self.loop.train()
+
+        self.hand_over_to(threading.Thread(target=train, name="livetrain-training", daemon=True))
+
+    def hand_over_to(self, thread: threading.Thread) -> None:
+        """Make this the training thread: a new one, or the caller. It must enter `running`."""
+        with self._starting:
+            self.barrier.check_idle()
+            ownership.claim(thread, self.task.model, self.stop)
+            self._own_thread = None if thread is threading.current_thread() else thread
+            self._keep_executors_alive(True)
+            self.barrier.start(thread)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        apply_thread_limit()
+        outcome = Outcome.FAILED
+        try:
+            with self.loop.running():
+                yield
+            outcome = self.loop.outcome
+        finally:
+            self.store.close_folder(self.state.latest)
+            self._strategy.close(started=True)
+            ownership.release(threading.current_thread(), ends=self._own_thread is not None)
+            self._keep_executors_alive(False)
+            self.barrier.finish(outcome)
+
+    def set_rate(self, groups: list[learning_rates.Group], rate: float) -> None:
+        def on_training_thread() -> None:
+            self._strategy.set_rate(groups, rate)
+            self.state.guard.note(f"the learning rate was set to {rate:g}")
+            self.history.mark(self.barrier.status.step, "rate", f"learning rate {rate:g}")
+            self.state.update_checkpoint()
+
+        with self._starting:
+            if self.barrier.status.state is State.IDLE or not self.barrier.submit(
+                on_training_thread
+            ):
+                self._strategy.set_rate(groups, rate)
+
+    def stop(self) -> None:
+        with self._starting:
+            never_ran = self.barrier.stop()
+        if never_ran:
+            self.store.close_folder(self.state.latest)
+            self._strategy.close(started=False)
+            for job in self.barrier.take_jobs(last=True):
+                job()
+
+    def join(self, timeout: float | None) -> Status:
+        """Block until the run has finished and its events are delivered."""
+        began = monotonic()
+        status = self.barrier.wait(timeout)
+        if self._own_thread:
+            self._own_thread.join()
+        left = None if timeout is None else max(0.0, timeout - (monotonic() - began))
+        # A listener may be waiting for the hold that the caller has.
+        if not self.barrier.is_held_here and not self._dispatcher.drain(left):
+            raise WaitTimeout(f"The run has finished, but after {timeout} s a listener is busy.")
+        return self.describe(status)
+
+    def drain(self) -> None:
+        """Block until no preview and no save is left to do."""
+        self.previewer.executor.drain()
+        self.store.executor.drain()
+
+    def _open_folder(self) -> bool:
+        options = self._options
+        if options.run_dir is None:
+            if options.resume:
+                raise BadInput("resume=True needs the run_dir to resume from.")
+            return False
+        sample = Checkpoint.take(self.task, self.state.latest)
+        check_storable({"model": sample.entries, **sample.rest})
+        folder = RunFolder(Path(options.run_dir).expanduser().absolute(), resume=options.resume)
+        self.store.open_folder(folder, options.as_settings(), self._resume, options.defer_lock)
+        return True
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        checkpoint.check_fits(self.task)
+        self.state.restore(checkpoint)
+
+    def _keep_executors_alive(self, alive: bool) -> None:
+        for executor in (self._dispatcher, self.previewer.executor, self.store.executor):
+            executor.keep_alive(alive)
+
+    def _on_status(self, status: Status) -> None:
+        if status.state is State.PAUSED:
+            self.history.mark(status.step, "pause")
+        self.events.status_changed.emit(self.describe(status))
+
+    def _on_finding(self, finding: Finding) -> None:
+        self.events.finding_reported.emit(finding)
+        self.store.save_soon()

@@ -1,0 +1,1 @@
+"""The live model with its optimizers and generators, and snapshots of it."""

@@ -1,0 +1,260 @@
+"""The one owner of the live weights, optimizers and generators."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from livetrain._control import BadInput, Barrier, State
+from livetrain._engine.checkpoints.checkpoint import (
+    Checkpoint,
+    Modes,
+    load_weights,
+    modes_of,
+    set_modes,
+)
+from livetrain._engine.checkpoints.store import CheckpointStore, Loaded
+from livetrain._engine.previews.replica import ClonedReplicas, FactoryReplicas, ReplicaSource
+from livetrain._engine.state import ownership
+from livetrain._engine.state.buffer_pool import BufferPool
+from livetrain._engine.state.snapshot import ModelSnapshot, Snapshot
+from livetrain._engine.state.stateful import set_global_rng
+from livetrain._engine.task import Trainable
+from livetrain._integrity import (
+    Guard,
+    Weights,
+    differing,
+    is_finite,
+    listing,
+    sample_weights,
+    weights_of,
+)
+from livetrain._runs import Score
+
+Gather = Callable[[Mapping[str, Any]], list[Any]]
+"""Takes this rank's own part of a checkpoint, and on rank 0 returns those of the others."""
+
+
+class ModelState:
+    """Takes snapshots and checkpoints, restores them, and notices changes between steps.
+
+    Any thread may call `current_snapshot`, `snapshot_at` and `rewind`. All else is for the thread
+    that owns the model at the time: the training thread, or the one inside ``paused()``.
+    """
+
+    def __init__(
+        self, task: Trainable, barrier: Barrier, guard: Guard, store: CheckpointStore
+    ) -> None:
+        self.task, self.barrier, self.guard, self.store = task, barrier, guard, store
+        self._ids = count()
+        self._pool = BufferPool()
+        self._replicas: ReplicaSource = (
+            FactoryReplicas(task.replica, task.model)
+            if task.replica
+            else ClonedReplicas(task.model)
+        )
+        self._editors = 0
+        self._modes_to_restore: list[Modes] = []
+        self._has_begun = self._is_edited = self._in_quick_access = False
+        # So that the epoch on show can still be rewound to once the store has dropped it.
+        self._origins: WeakKeyDictionary[Snapshot, Loaded] = WeakKeyDictionary()
+        self.last_good: Checkpoint | None = None
+        self.latest = self._take_snapshot(0, 0)
+
+    # Snapshots
+
+    def current_snapshot(self) -> Snapshot:
+        """Return `latest`. A submitted function that asks for it gets one of this very step."""
+        if self._in_quick_access and self.barrier.is_trainer_here:
+            self.publish_if_stale()
+        return self.latest
+
+    def publish(self) -> None:
+        self.latest = self._take_snapshot(*self.barrier.position())
+
+    def publish_if_stale(self) -> None:
+        if self.latest.step != self.barrier.status.step:
+            self.publish()
+
+    def publish_epoch(self, epoch: int, step: int) -> None:
+        """Publish the end of an epoch, unless the guard finds a fault in its weights."""
+        assert self.last_good
+        snapshot = self._take_snapshot(epoch, step)
+        self.guard.check_epoch(self.last_good.weights, snapshot.weights, step - self.last_good.step)
+        self.latest = snapshot
+
+    def snapshot_at(self, epoch: int) -> Snapshot:
+        """Return the weights of a kept epoch, on the model's devices. May block on the disk."""
+        loaded, latest = self.store.load(epoch), self.latest
+        checkpoint = loaded.checkpoint
+        weights = {n: w.to(latest.weights.get(n, w).device) for n, w in checkpoint.weights.items()}
+        snapshot = replace(latest, weights=weights, entries=OrderedDict(checkpoint.entries))
+        snapshot = replace(snapshot, id=next(self._ids), epoch=epoch, step=checkpoint.step)
+        self._origins[snapshot] = loaded
+        return snapshot
+
+    def _take_snapshot(self, epoch: int, step: int) -> ModelSnapshot:
+        self._replicas = self._replicas.update(self.task.model)
+        position = {"id": next(self._ids), "epoch": epoch, "step": step}
+        return ModelSnapshot.take(self.task.model, self._replicas, self._pool, **position)
+
+    # Checkpoints
+
+    def begin(self) -> None:
+        """Take the model as it is before the first step."""
+        self.guard.accept("")
+        if self._changed():
+            self.publish()
+        if self.last_good:  # resumed; whatever has drawn from the RNGs since must not count
+            self._restore_rng(self.last_good)
+        self._has_begun = True
+        self.save_checkpoint()
+
+    def save_checkpoint(self, score: Score | None = None, gather: Gather | None = None) -> None:
+        """Make the latest snapshot a checkpoint, and the place to return to after a fault."""
+        before, taken = self.last_good, Checkpoint.take(self.task, self.latest)
+        if gather:
+            taken = taken.with_ranks(gather(taken.own_part(self.task.model)))
+        elif before:
+            taken = taken.with_ranks(before.rest.get("ranks", []))
+        self.last_good = taken
+        replaces = before and before.epoch == self.latest.epoch and self.store.entries
+        if before and replaces and before.has_weights(self.latest.weights):
+            score = self.store.entries[-1].score  # the same weights keep their score
+        if not self.latest.is_lazy:  # there is no way back to having no weights
+            self.store.add(taken, score)
+
+    def update_checkpoint(self, gather: Gather | None = None) -> None:
+        """Keep a change through a later fault, if no step has run since the last checkpoint."""
+        if self.last_good and self.last_good.step == self.barrier.status.step:
+            self.save_checkpoint(gather=gather)
+
+    def restore(self, checkpoint: Checkpoint, reason: str = "") -> None:
+        """Put the task back to the store's last entry."""
+        self.last_good = checkpoint
+        try:
+            checkpoint.restore(self.task)
+            if self._has_begun:
+                self._restore_rng(checkpoint)
+        finally:
+            self.barrier.set_position(checkpoint.epoch, checkpoint.step)
+            self._accept(reason)
+
+    def rewind(self, to: int | Snapshot, timeout: float | None) -> None:
+        epoch, loaded = (
+            (to.epoch, self._origins.get(to)) if isinstance(to, Snapshot) else (to, None)
+        )
+        loaded = loaded or self.store.load(epoch)  # now: training goes on until the hold is granted
+        with self.barrier.hold("step", timeout):
+            if loaded.rewinds != self.store.rewinds:  # another rewind came first
+                loaded = self.store.load(epoch)
+            loaded.checkpoint.check_fits(self.task)
+            self.store.lock_folder()
+            self.store.rewind(loaded)
+            self.restore(loaded.checkpoint, f"the run was rewound to epoch {epoch}")
+            self.barrier.announce()
+
+    def _restore_rng(self, checkpoint: Checkpoint) -> None:
+        if ownership.is_alone(self.task.model):
+            set_global_rng(checkpoint.rest["rng"])
+
+    # The user's code, between steps
+
+    def before_pause(self) -> None:
+        self.guard.release_model()
+        self.publish_if_stale()
+
+    def run_jobs(self, *, last: bool = False) -> None:
+        for job in self.barrier.take_jobs(last=last):
+            self.guard.release_model()
+            job()
+
+    @contextmanager
+    def user_access(self, *, edit: bool) -> Iterator[None]:
+        """Wrap the user's work with the model. The latest snapshot must be up to date."""
+        if edit:
+            self.store.lock_folder()
+        outermost = not self._modes_to_restore
+        if outermost or (edit and not self._editors):
+            self.check_unchanged()
+        self._modes_to_restore.append(modes_of(self.task.model))
+        self._editors += edit
+        try:
+            yield
+        finally:
+            self._editors -= edit
+            modes = self._modes_to_restore.pop()
+            if edit:
+                self._is_edited |= bool(self._changed())
+                self._accept("the model was edited")
+                self._keep_edit()
+            else:
+                set_modes(self.task.model, modes)
+                if outermost:
+                    self.check_unchanged()
+
+    @contextmanager
+    def quick_access(self) -> Iterator[None]:
+        """Like `user_access` with no edit, but it takes a snapshot only after a change."""
+        modes, before = modes_of(self.task.model), sample_weights(self.task.model)
+        self._in_quick_access = True
+        try:
+            yield
+        finally:
+            self._in_quick_access = False
+            set_modes(self.task.model, modes)
+            self._report(differing(before, sample_weights(self.task.model)))
+
+    def check_unchanged(self) -> None:
+        """Report changes since the latest snapshot, which no edit has declared."""
+        if self._is_live():
+            self._report(self._changed())
+
+    def take_edit(self) -> bool:
+        """Return whether anything but training has changed the weights since the last call."""
+        is_edited, self._is_edited = self._is_edited, False
+        return is_edited
+
+    def load_edit(self, weights: Weights, source: str) -> None:
+        """Take over the weights that an edit has made on another rank."""
+        live = weights_of(self.task.model)
+        shapes = ({(name, t.shape) for name, t in side.items()} for side in (live, weights))
+        if names := sorted({name for name, _ in set.symmetric_difference(*shapes)}):
+            raise BadInput(
+                f"An edit on {source} has added, removed or resized {listing(names)}. Stop the "
+                "run, change the layers on every rank, and train on with a new worker."
+            )
+        load_weights(live, weights)
+        self._accept(f"the model was edited on {source}")
+
+    def _report(self, changed: list[str]) -> None:
+        self.guard.check_unchanged(changed)
+        if changed:
+            self._is_edited = True
+            self.publish()
+
+    def _accept(self, change: str) -> None:
+        self._modes_to_restore[:] = [modes_of(self.task.model)] * len(self._modes_to_restore)
+        self.guard.accept(change)
+        ownership.renew(self.task.model)
+        self.publish()
+
+    def _keep_edit(self) -> None:
+        if not self._is_live() or not self.last_good:
+            return
+        before, now = self.last_good.weights, self.latest.weights
+        if any(not is_finite(now[n]) and (n not in before or is_finite(before[n])) for n in now):
+            return  # the edit itself is the fault to come back from
+        if self.last_good.mismatches(self.task):
+            self.save_checkpoint()  # the old state no longer fits the task
+        else:
+            self.update_checkpoint()
+
+    def _is_live(self) -> bool:
+        return self._has_begun and self.barrier.status.state is not State.FINISHED
+
+    def _changed(self) -> list[str]:
+        return differing(self.latest.weights, weights_of(self.task.model))

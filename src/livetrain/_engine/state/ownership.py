@@ -1,0 +1,73 @@
+"""The process's live workers: which parameters each trains, and stopping them at exit."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from torch import nn
+
+from livetrain._control import EXIT_TIMEOUT, ModelInUse, at_exit
+from livetrain._integrity import listing
+
+
+@dataclass
+class _Claim:
+    model: nn.Module
+    parameters: list[nn.Parameter]
+    stop: Callable[[], object]
+
+
+_lock = threading.Lock()
+_claims: dict[threading.Thread, _Claim] = {}
+_leaving: set[threading.Thread] = set()
+
+
+def claim(trainer: threading.Thread, model: nn.Module, stop: Callable[[], object]) -> None:
+    """Reserve a model's parameters for a training thread, until it calls `release`."""
+    named = dict(model.named_parameters())
+    with _lock:
+        taken = {id(p) for other in _claims.values() for p in other.parameters}
+        if shared := [name for name, parameter in named.items() if id(parameter) in taken]:
+            raise ModelInUse(
+                f"Another worker is still training {listing(shared, 3)}. Stop it and wait() for "
+                "it, or give this worker its own copy.deepcopy(model) and an optimizer for that."
+            )
+        _claims[trainer] = _Claim(model, list(named.values()), stop)
+
+
+def renew(model: nn.Module) -> None:
+    """Extend the claim on a model to the parameters that it has now."""
+    with _lock:
+        for each in _claims.values():
+            if each.model is model:
+                each.parameters = list(model.parameters())
+
+
+def release(trainer: threading.Thread, *, ends: bool) -> None:
+    """Give up a claim. If the thread now ``ends``, the process waits for that at exit."""
+    with _lock:
+        del _claims[trainer]
+        _leaving.difference_update([thread for thread in _leaving if not thread.is_alive()])
+        if ends:
+            _leaving.add(trainer)
+
+
+def is_alone(model: nn.Module | None = None) -> bool:
+    """Whether no worker is live but that of this model, so that the global RNG may be set."""
+    with _lock:
+        return all(each.model is model for each in _claims.values())
+
+
+def _join(threads: Iterable[threading.Thread]) -> None:
+    for thread in threads:
+        if thread.is_alive() and thread is not threading.current_thread():
+            thread.join(EXIT_TIMEOUT)
+
+
+@at_exit
+def _stop_all() -> None:
+    with _lock:
+        claims, leaving = dict(_claims), list(_leaving)
+    for each in claims.values():
+        each.stop()
+    _join([*claims, *leaving])

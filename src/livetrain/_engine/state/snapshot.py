@@ -1,0 +1,89 @@
+"""A model's weights at one boundary."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from livetrain._control import WrongState
+from livetrain._engine.previews.replica import ReplicaSource
+from livetrain._engine.state.buffer_pool import BufferPool
+from livetrain._engine.trees import ordinary_copy
+from livetrain._integrity import Weights, weights_of
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Snapshot(ABC):
+    """Every parameter and buffer of the model at one boundary. It never changes.
+
+    Attributes
+    ----------
+    id : int
+        Rises with each snapshot of a worker.
+    epoch, step : int
+        What was complete when it was taken.
+    """
+
+    id: int
+    epoch: int
+    step: int
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy that ``model.load_state_dict`` takes. Any thread; never blocks."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ModelSnapshot(Snapshot):
+    """A snapshot as the engine sees it. ``entries`` is the state dict; nothing may write to it."""
+
+    weights: Weights
+    entries: OrderedDict[str, Any]
+    replicas: ReplicaSource
+    is_lazy: bool
+
+    @classmethod
+    def take(
+        cls, model: nn.Module, replicas: ReplicaSource, pool: BufferPool, **position: int
+    ) -> Self:
+        live = weights_of(model)
+        _synchronize(live.values())
+        weights = {name: pool.copy(name, tensor) for name, tensor in live.items()}
+        copies = {id(live[name]): weight for name, weight in weights.items()}
+
+        entries: Any = model.state_dict(keep_vars=True)
+        for key, entry in list(entries.items()):
+            if not isinstance(entry, Tensor):
+                entries[key] = copy.deepcopy(entry)
+            elif nn.parameter.is_lazy(entry):
+                del entries[key]
+            else:
+                entries[key] = copies[id(entry)] if id(entry) in copies else ordinary_copy(entry)
+        _synchronize(weights.values())
+        is_lazy = any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers())))
+        return cls(weights=weights, entries=entries, replicas=replicas, is_lazy=is_lazy, **position)
+
+    def state_dict(self) -> dict[str, Any]:
+        with torch.inference_mode(False):
+            return copy.deepcopy(self.entries)
+
+    def build_replica(self) -> nn.Module:
+        if self.is_lazy:
+            raise WrongState(
+                "The model has lazy layers that had not run when this snapshot was taken, so it "
+                "has no weights to preview. Wait for the first epoch, or run one forward before "
+                "making the worker."
+            )
+        return self.replicas.build(self.weights)
+
+
+def _synchronize(tensors: Iterable[Tensor]) -> None:
+    """Order a copy with all streams of each accelerator: the step's, and later a preview's."""
+    for device in {tensor.device for tensor in tensors}:
+        if device.type not in ("cpu", "meta"):
+            torch.accelerator.synchronize(device)

@@ -1,0 +1,1 @@
+"""Training in one process, or as one of several ranks."""

@@ -1,0 +1,91 @@
+"""Making sure that the ranks train on different data, and on equally many batches."""
+
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, RandomSampler
+
+from livetrain._control import Finding, FindingLog, Severity
+from livetrain._engine.state.ownership import is_alone
+from livetrain._engine.state.stateful import get_global_rng, set_global_rng
+from livetrain._engine.strategies.distributed.channel import ControlChannel
+from livetrain._engine.task import Task
+from livetrain._engine.trees import map_leaves
+
+
+class DataShard:
+    """One rank's part of a task's data."""
+
+    def __init__(self, channel: ControlChannel, log: FindingLog) -> None:
+        self._channel = channel
+        self._log = log
+        self._is_compared = False
+
+    def batches(self, task: Task, epoch: int) -> Iterator[Any]:
+        data = task.data
+        for each in _with_epochs(data):
+            each.set_epoch(epoch)
+        # A rank that ran out would leave the others waiting in the all-reduce of their next step.
+        lengths = self._channel.exchange("the start of an epoch", task.steps_per_epoch)
+        is_even = None not in lengths and len(set(lengths)) == 1
+        for number, batch in enumerate(data, 1):
+            if not is_even:
+                self._channel.exchange(f"the start of batch {number}")
+            if not self._is_compared:
+                self._compare(task, batch)
+            yield batch
+
+    def _compare(self, task: Task, batch: Any) -> None:
+        self._is_compared = True
+        data: Any = task.data
+        shuffles = isinstance(data, DataLoader) and isinstance(data.sampler, RandomSampler)
+        sample = _first_item(data) if shuffles and is_alone(task.model) else batch
+        fingerprints = self._channel.exchange("the first batch", _fingerprint(sample))
+        if fingerprints[0] and all(each == fingerprints[0] for each in fingerprints):
+            self._log.report(
+                Finding(
+                    code="unsharded-data",
+                    severity=Severity.WARNING,
+                    message=f"All {len(fingerprints)} ranks read the same data, so each repeats "
+                    "the work of the others.",
+                    hint="Give the DataLoader sampler=DistributedSampler(dataset), or give each "
+                    "rank its own part of the data or its own seed.",
+                )
+            )
+
+
+def _with_epochs(data: Any) -> list[Any]:
+    """Return the data and those of its parts that shuffle by the epoch's number."""
+    samplers = [getattr(data, name, None) for name in ("sampler", "batch_sampler")]
+    inner = [getattr(sampler, "sampler", None) for sampler in samplers]
+    parts = {id(part): part for part in (data, getattr(data, "dataset", None), *samplers, *inner)}
+    return [part for part in parts.values() if hasattr(part, "set_epoch")]
+
+
+def _first_item(loader: DataLoader[Any]) -> Any:
+    """Read it in place of a batch, which the ranks' seeds may have shuffled differently."""
+    if loader.num_workers:  # a dataset may open files that its worker processes must not share
+        return getattr(loader.dataset, "tensors", None)
+    rng = get_global_rng()
+    try:
+        return loader.dataset[0]
+    finally:
+        set_global_rng(rng)
+
+
+def _fingerprint(tree: Any) -> list[int]:
+    """Return a checksum of each array. Plain numbers may well be the same on all ranks."""
+    checksums = []
+
+    def add(leaf: Any) -> None:
+        if isinstance(leaf, Tensor) and leaf.layout is torch.strided and leaf.ndim:
+            leaf = leaf.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
+        if isinstance(leaf, np.ndarray) and leaf.ndim:
+            checksums.append(zlib.crc32(np.ascontiguousarray(leaf).data))
+
+    map_leaves(add, tree)
+    return checksums

@@ -1,0 +1,174 @@
+"""Keeping the ranks in step: at each boundary they exchange messages, and decide as one."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch.distributed as dist
+
+from livetrain._control import BadInput, Boundary, Finding, FindingLog, History, Severity
+from livetrain._engine.previews.unwrapping import wrappers_in
+from livetrain._engine.state.learning_rates import Group, set_rate
+from livetrain._engine.state.model_state import ModelState
+from livetrain._engine.strategies.distributed.channel import ControlChannel, PeerFault, PeerLost
+from livetrain._engine.strategies.distributed.faults import FaultRelay, rank_lost
+from livetrain._engine.strategies.distributed.pausing import park_together
+from livetrain._engine.strategies.distributed.replay import replay_alone
+from livetrain._engine.strategies.distributed.shards import DataShard
+from livetrain._engine.strategies.strategy import Replay
+from livetrain._engine.task import Task
+from livetrain._runs import Score, as_stored
+
+
+class DistributedStrategy:
+    """The `Strategy` of one rank of a distributed run. Making one blocks until all ranks do."""
+
+    def __init__(
+        self, group: "dist.ProcessGroup", state: ModelState, log: FindingLog, history: History
+    ) -> None:
+        self._state = state
+        self._log = log
+        self._history = history
+        self._channel = channel = ControlChannel(group)
+        self._rank = channel.rank
+        self._relay = FaultRelay(channel)
+        self._shard = DataShard(channel, log)
+        self._rates: list[tuple[list[Group], float]] = []  # set here, and not yet on the others
+        self._is_saved = self._has_ended = self._all_quiet = self._shares_weights = False
+        self._findings_sent = 0
+
+    def open_run(self, open_folder: Callable[[], bool]) -> None:
+        state = self._state
+        message: Any = None
+        if self._rank == 0:
+            try:
+                message = open_folder(), state.last_good, dict(self._history), None
+            except Exception as raised:
+                message = False, None, {}, raised
+        try:
+            received = self._channel.broadcast("the making of the worker", message, 0)
+        except PeerLost as lost:
+            raise BadInput(str(rank_lost(lost))) from None
+        self._is_saved, checkpoint, curves, error = received
+        if error:
+            raise error
+        if checkpoint and self._rank:
+            checkpoint = checkpoint.for_rank(self._rank, state.task)
+            checkpoint.check_fits(state.task)
+            self._history.extend(curves)
+            state.restore(checkpoint)
+
+    def begin(self) -> None:
+        state = self._state
+        self._relay.start()
+        state.begin()
+        self._findings_sent = len(self._log.findings)
+        try:
+            self._channel.exchange("the start")
+        except PeerLost:
+            if not self._channel.store.check(["declined"]):
+                raise
+            self._channel.close()
+            state.barrier.stop()
+            return
+        self.save_checkpoint(None)
+        # All start from the weights of rank 0, as they do under DDP.
+        self._shares_weights = not (
+            self._rank or state.latest.step or wrappers_in(state.task.model)
+        )
+
+    def batches(self, task: Task, epoch: int) -> Iterable[Any]:
+        return self._shard.batches(task, epoch)
+
+    def average(self, values: Mapping[str, float], boundary: Boundary) -> dict[str, float]:
+        topic = "the end of a step" if boundary == "step" else "the end of an epoch"
+        messages = self._channel.exchange(topic, (values, self._state.barrier.is_quiet))
+        given, quiet = zip(*messages, strict=True)
+        self._all_quiet = all(quiet)
+        columns = {n: [row[n] for row in given if n in row] for each in given for n in each}
+        return {name: sum(column) / len(column) for name, column in columns.items()}
+
+    def save_checkpoint(self, score: Score | None) -> None:
+        self._state.save_checkpoint(score, self._gather)
+
+    def set_rate(self, groups: list[Group], rate: float) -> None:
+        set_rate(self._state.task, groups, rate)
+        self._rates.append((groups, rate))
+
+    def cross(self, boundary: Boundary) -> bool:
+        if boundary == "step" and self._all_quiet:
+            return True
+        if not self._channel.is_open:
+            return False
+        state = self._state
+        state.run_jobs()
+        decision = park_together(self._channel, state.barrier, boundary, state.before_pause)
+        if decision.has_parked:
+            state.check_unchanged()
+        self._share_changes()
+        return not decision.stops
+
+    def end(self) -> None:
+        if self._channel.is_open:
+            self._channel.exchange("the end of training")
+        self._has_ended = True
+
+    def report(self, error: BaseException, replay: Replay | None) -> Finding:
+        relay, guard = self._relay, self._state.guard
+        if self._has_ended or not self._channel.is_open:  # the others have been told of the end
+            return self._log.report(guard.explain(error, None))
+        if isinstance(error, PeerFault):
+            pass
+        elif relay.is_from_peer(error):
+            relay.announce(rank_lost(error))
+        else:
+            alone = replay and partial(replay_alone, replay, self._state.task.model)
+            relay.announce(guard.explain(error, alone))
+        self._has_ended = True
+        cause, *_ = map(self._log.report, relay.findings())
+        return cause
+
+    def close(self, *, started: bool) -> None:
+        self._relay.stop()
+        with suppress(PeerLost, PeerFault, BadInput, dist.DistError):
+            if not started:
+                self._channel.store.set("declined", "")
+            elif self._channel.is_open:
+                # torchrun kills the job once a rank exits with an error: let rank 0 save first.
+                self._channel.exchange("the end of the run")
+        self._channel.close()
+
+    def _gather(self, own: Mapping[str, Any]) -> list[Any]:
+        """Bring to rank 0 what it is to save of the others: their state, and their warnings."""
+        findings = self._log.findings
+        new = [
+            each for each in findings[self._findings_sent :] if each.severity is Severity.WARNING
+        ]
+        self._findings_sent = len(findings)
+        state = as_stored(own) if self._is_saved and self._rank else None
+        others = self._channel.gather("a checkpoint", (state, new))[1:]
+        for rank, (_, warnings) in enumerate(others, 1):
+            for finding in warnings:
+                self._log.report(replace(finding, message=f"On rank {rank}: {finding.message}"))
+        return [state for state, _ in others if state]
+
+    def _share_changes(self) -> None:
+        """Give all ranks the learning rates and the weights that one has changed."""
+        state = self._state
+        own_changes = self._rates, state.take_edit() or self._shares_weights
+        self._rates, self._shares_weights = [], False
+        changes = self._channel.exchange("the end of a pause", own_changes)
+        new_rates = [each for theirs, _ in changes for each in theirs]
+        editors = [rank for rank, (_, is_edited) in enumerate(changes) if is_edited]
+        for groups, rate in new_rates:
+            set_rate(state.task, groups, rate)
+            state.guard.note(f"the learning rate was set to {rate:g}")
+        if editors:
+            own = as_stored(state.latest.weights) if self._rank == editors[0] else None
+            weights = self._channel.broadcast("an edit", own, editors[0])
+            if own is None:
+                state.load_edit(weights, f"rank {editors[0]}")
+        if new_rates or editors:
+            state.update_checkpoint(self._gather)

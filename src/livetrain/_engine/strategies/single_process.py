@@ -1,0 +1,59 @@
+"""Training in one process."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from livetrain._control import Boundary, Finding, FindingLog
+from livetrain._engine.state.learning_rates import Group, set_rate
+from livetrain._engine.state.model_state import ModelState
+from livetrain._engine.strategies.strategy import Replay
+from livetrain._engine.task import Task
+from livetrain._runs import Score
+
+
+class SingleProcessStrategy:
+    """The `Strategy` with no other ranks to agree with."""
+
+    def __init__(self, state: ModelState, log: FindingLog) -> None:
+        self._state = state
+        self._log = log
+
+    def open_run(self, open_folder: Callable[[], bool]) -> None:
+        open_folder()
+
+    def begin(self) -> None:
+        self._state.begin()
+
+    def batches(self, task: Task, epoch: int) -> Iterable[Any]:
+        return task.data
+
+    def average(self, values: Mapping[str, float], boundary: Boundary) -> dict[str, float]:
+        return dict(values)
+
+    def save_checkpoint(self, score: Score | None) -> None:
+        self._state.save_checkpoint(score)
+
+    def set_rate(self, groups: list[Group], rate: float) -> None:
+        set_rate(self._state.task, groups, rate)
+
+    def cross(self, boundary: Boundary) -> bool:
+        state, barrier = self._state, self._state.barrier
+        if barrier.is_quiet:
+            return True
+        state.run_jobs()
+        if barrier.is_wanted_at(boundary) and not barrier.is_stopping:
+            state.before_pause()
+            while job := barrier.park(boundary):
+                job()
+            state.check_unchanged()
+            state.run_jobs()
+        return not barrier.is_stopping
+
+    def end(self) -> None:
+        pass
+
+    def report(self, error: BaseException, replay: Replay | None) -> Finding:
+        return self._log.report(self._state.guard.explain(error, replay))
+
+    def close(self, *, started: bool) -> None:
+        pass

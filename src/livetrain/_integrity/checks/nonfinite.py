@@ -1,0 +1,109 @@
+"""The ``non-finite`` report: which line made a NaN, and the fix for that op."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from torch import Tensor
+
+from livetrain._control import Finding, Severity
+from livetrain._integrity.faults import Fault, FaultContext
+from livetrain._integrity.sites import CallStack, at, sites
+from livetrain._integrity.tensors import is_finite
+from livetrain._integrity.tracing.tracer import NonFiniteOrigin
+
+_FIXES = {
+    ("softmax", "_softmax", "_log_softmax", "_scaled_dot", "logsumexp"): (
+        "A row is -inf throughout or holds +inf. Leave one entry of each masked row unmasked."
+    ),
+    ("log", "xlogy"): (
+        "Keep the argument of the logarithm above zero, as in x.clamp_min(1e-8).log(), or use "
+        "a loss that takes logits. torch.where does not protect the gradient: clamp first."
+    ),
+    ("sqrt", "rsqrt", "pow", "linalg_vector_norm", "std"): (
+        "A root is NaN below zero, and its gradient is infinite at zero. Keep the argument "
+        "positive, as in (x + 1e-8).sqrt(). If it is a power that overflowed, lower the "
+        "learning rate or scale the data down."
+    ),
+    ("div", "reciprocal"): "The divisor reached zero. Add a small constant to it, such as 1e-8.",
+    ("exp", "cosh", "sinh"): (
+        "It overflowed. Clamp its argument, or use logsumexp, log_softmax or softplus."
+    ),
+    ("acos", "asin", "atanh"): "Clamp its argument to just inside the range from -1 to 1.",
+    ("nll_loss", "mean", "var"): (
+        "It averaged over nothing: every target was ignored, or the selection was empty. Skip "
+        "such batches, or sum and divide by the count clamped to at least 1."
+    ),
+}
+_OVERFLOW = (
+    "The numbers outgrew their type. Lower the learning rate, normalise the inputs or clip "
+    "the gradients; in float16, use a GradScaler or bfloat16."
+)
+IN_GRADIENTS = "NaN or infinity is in the gradients"
+_BAD_INPUT = "Mend or drop that sample, or replace such values on loading with torch.nan_to_num."
+_BAD_WEIGHT = (
+    "Load finite weights. If training made them so, lower the learning rate or clip the gradients."
+)
+
+
+def fault(subject: str, bad_tensors: Sequence[Tensor], stack: CallStack) -> Fault:
+    """Make the fault for ``subject``, which is a phrase such as "The loss is nan"."""
+    return Fault(f"{subject}.", partial(_explain, subject, bad_tensors, stack))
+
+
+def _explain(
+    subject: str, bad_tensors: Sequence[Tensor], seen: CallStack, context: FaultContext
+) -> Finding:
+    finding = partial(Finding, code="non-finite", severity=Severity.ERROR)
+    origin = _first_origin(bad_tensors, context)
+    if origin is None:
+        for name, tensor in context.batch_tensors():
+            if not is_finite(tensor):
+                where = context.locate(~tensor.isfinite())
+                message = f"{subject}. The input {name} holds NaN or infinity{where}."
+                return finding(message=message, hint=_BAD_INPUT, sites=sites(noticed=seen))
+        hint = (
+            "Look for a log, root or division that reaches zero, or lower the learning rate."
+            + context.trace_hint()
+        )
+        return finding(message=f"{subject}.", hint=hint, sites=sites(noticed=seen))
+
+    root = origin.earlier if origin.earlier and _is_to_blame(origin.earlier, context) else origin
+    cause, hint = _describe(root, context)
+    stacks = {"first_used" if root.entered is not None else "made": root.call.stack}
+    if root is not origin and origin.call.stack != root.call.stack:
+        cause += f", and {origin.call.op}{at(origin.call.stack)} turned it into NaN"
+        stacks["became_NaN"] = origin.call.stack
+    found = sites(**stacks) or sites(noticed=seen)
+    return finding(message=f"{subject}. {cause}.", hint=hint, sites=found)
+
+
+def _first_origin(bad_tensors: Sequence[Tensor], context: FaultContext) -> NonFiniteOrigin | None:
+    if context.tracer is None:
+        return None
+    origins = (context.tracer.origin_of(tensor) for tensor in bad_tensors)
+    return next(filter(None, origins), context.tracer.last_bad_number)
+
+
+def _is_to_blame(infinity: NonFiniteOrigin, context: FaultContext) -> bool:
+    """Tell an overflow or a bad sample from the -inf of a mask, wherever that was built."""
+    if infinity.entered is None:
+        return not infinity.is_deliberate
+    return context.name_in_batch(infinity.entered) is not None
+
+
+def _describe(origin: NonFiniteOrigin, context: FaultContext) -> tuple[str, str]:
+    call, value = origin.call, "NaN" if origin.is_nan else "infinity"
+    if origin.entered is None:
+        op = f"The gradient of {call.op}" if call.in_backward else call.op
+        fix = next((fix for ops, fix in _FIXES.items() if call.op.startswith(ops)), _OVERFLOW)
+        return f"{op}{at(call.stack)} made {value}", _BAD_WEIGHT if call.in_optimizer else fix
+
+    used = f"already held {value} when {call.op}{at(call.stack)} used it"
+    if name := context.model_index.name_of(origin.entered):
+        return f"The weight {name} {used}", _BAD_WEIGHT
+    if name := context.name_in_batch(origin.entered):
+        return f"The input {name} {used}{context.locate(~origin.entered.isfinite())}", _BAD_INPUT
+    return (
+        f"An input of shape {list(origin.entered.shape)} {used}",
+        f"It came from the data, from numpy or from native code. {_BAD_INPUT}",
+    )

@@ -1,0 +1,78 @@
+"""The checks on what each step returned, and on each epoch as a whole."""
+
+import math
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from livetrain._control import FindingLog
+from livetrain._integrity.checks import nonfinite
+from livetrain._integrity.checks.progress import EpochCounts, SpikeDetector, idle_optimizer
+from livetrain._integrity.faults import Fault
+from livetrain._integrity.model_index import parameters_of
+from livetrain._integrity.sites import listing
+from livetrain._integrity.step_monitor import StepMonitor
+from livetrain._integrity.tensors import Weights, is_finite, same_bits
+
+_STANDSTILL_STEPS = 32  # longer than any usual gradient accumulation
+
+
+class EpochMonitor:
+    """Judges a worker's losses and epochs. It raises a `Fault` for an error."""
+
+    def __init__(self, monitor: StepMonitor, log: FindingLog) -> None:
+        self._monitor = monitor
+        self._context = monitor.context
+        self._index = monitor.context.model_index
+        self._log = log
+        self._spikes: dict[str, SpikeDetector] = {}
+        self._event, self._steps_since_event = "", 0
+        self._steps = self._still_steps = 0
+
+    def note(self, event: str) -> None:
+        self._event, self._steps_since_event = event, 0
+
+    def check_losses(self, losses: Mapping[str, float]) -> None:
+        for name, value in losses.items():
+            if not math.isfinite(value):
+                subject = f"The loss {'' if name == 'loss' else repr(name) + ' '}is {value}"
+                backward = self._monitor.counts.last_backward
+                raise nonfinite.fault(subject, self._monitor.forget_loss(), backward)
+            if name not in self._spikes:
+                self._spikes[name] = SpikeDetector(name)
+            if spike := self._spikes[name].add(value, self._just_before):
+                self._log.report(spike)
+        self._steps_since_event += 1
+
+    def check_epoch(self, before: Weights, now: Weights, steps: int) -> None:
+        monitor, model_index = self._monitor, self._index
+        counts, monitor.counts = monitor.counts, EpochCounts()
+        if affected := [n for n, t in now.items() if self._became_non_finite(n, before.get(n), t)]:
+            subject = f"NaN or infinity got into {listing(affected)}"
+            raise nonfinite.fault(subject, [now[name] for name in affected], counts.last_update)
+
+        shared = (name for name in model_index.parameters if name in before and name in now)
+        moved = len(before) != len(now) or any(not same_bits(before[n], now[n]) for n in shared)
+        self._still_steps = 0 if moved else self._still_steps + steps
+        if not moved and (finding := counts.no_gradient(model_index)):
+            raise Fault.of(finding)
+        held = [p for optimizer in monitor.optimizers for p in parameters_of(optimizer)]
+        if unused := counts.unused(model_index, held):
+            self._log.report(unused)
+        if self._still_steps >= _STANDSTILL_STEPS and counts.computed_any:
+            self._log.report(counts.no_update(monitor.optimizers, self._still_steps))
+        self._steps += steps
+        if moved and counts.updates and self._steps >= _STANDSTILL_STEPS:
+            for name in monitor.never_stepped():
+                self._log.report(idle_optimizer(name, self._steps))
+
+    def _became_non_finite(self, name: str, before: Tensor | None, now: Tensor) -> bool:
+        if is_finite(now) or (before is not None and not is_finite(before)):
+            return False
+        # Any other buffer may be a mask, or a statistic that training never reads.
+        return name in self._index.parameters or name.endswith(("running_mean", "running_var"))
+
+    def _just_before(self) -> str:
+        if self._event and self._steps_since_event < 5:
+            return self._event
+        return f"batch {self._context.batch_number} of the epoch came up"

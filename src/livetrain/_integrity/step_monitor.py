@@ -1,0 +1,277 @@
+"""The cheap checks that run on the thread that trains, around backward and optimizer steps."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+from torch.optim import LBFGS, Optimizer
+
+from livetrain._control import Finding, FindingLog, Severity
+from livetrain._integrity.checks import labels, nonfinite, overwrites, stale
+from livetrain._integrity.checks.progress import EpochCounts
+from livetrain._integrity.faults import Fault, FaultContext, OptimizerStep
+from livetrain._integrity.hooks import Closure
+from livetrain._integrity.model_index import ModelIndex, gradients_of, parameters_of
+from livetrain._integrity.sites import at, listing, sites, stack_here
+from livetrain._integrity.tensors import is_finite, sums_are_finite
+from livetrain._integrity.tracing import graph
+
+_MODE_DEPENDENT = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
+
+
+@dataclass(eq=False)
+class _OptimizerRecord:
+    """What is known about one optimizer."""
+
+    name: str
+    stepping: list[Tensor] = field(default_factory=list)
+    backwards: int = 0  # the monitor's count at its last step
+    without_gradient: int = -1
+    version: int = 0  # of its first parameter with a gradient, before the step
+
+
+class StepMonitor:
+    """Checks what the training thread does. The guard and ``watch`` decide which thread that is.
+
+    Parameters
+    ----------
+    on_fault : callable
+        Gets each fault that torch itself would not raise. It may raise it.
+    """
+
+    def __init__(
+        self, context: FaultContext, log: FindingLog, on_fault: Callable[[Fault], None]
+    ) -> None:
+        self.context = context
+        self.counts = EpochCounts()
+        self._index = context.model_index
+        self._log = log
+        self._on_fault = on_fault
+        self._optimizers: WeakKeyDictionary[Optimizer, _OptimizerRecord] = WeakKeyDictionary()
+        self._label_mode = labels.LabelCheckMode()
+        self._backwards = 0
+        self._applied: dict[_OptimizerRecord, stale.AppliedGradients] = {}
+        self.last_update: OptimizerStep | None = None
+        self.reset()
+
+    @property
+    def optimizers(self) -> list[Optimizer]:
+        return list(self._optimizers)
+
+    def follow(self, optimizers: Mapping[str, Optimizer]) -> None:
+        for name, optimizer in optimizers.items():
+            kind = type(optimizer).__name__
+            text = f"the {kind} optimizer" + (f" {name!r}" if len(optimizers) > 1 else "")
+            self._optimizers[optimizer] = _OptimizerRecord(text)
+        live = set(self._optimizers.values())  # a script may make a new optimizer in each round
+        self._applied = {key: each for key, each in self._applied.items() if key in live}
+
+    def never_stepped(self) -> list[str]:
+        """Name the optimizers that have not stepped once, though they have gradients."""
+        return [
+            followed.name
+            for optimizer, followed in self._optimizers.items()
+            if optimizer not in self.context.updates and gradients_of(parameters_of(optimizer))
+        ]
+
+    def follows(self, optimizer: Optimizer) -> bool:
+        return optimizer in self._optimizers or self._index.is_trained_by(optimizer)
+
+    def reset(self) -> None:
+        """Take the model as it now is, after an edit or a rollback."""
+        modules = self._index.modules.values()
+        self._expects_train_mode = any(
+            m.training and isinstance(m, _MODE_DEPENDENT) for m in modules
+        )
+        self._modes_run: set[bool] = set()
+        self._loss: list[Tensor] = []
+        self._retained = False
+        self._label_mode.take()
+        self._applied = {}
+        for followed in self._optimizers.values():
+            followed.without_gradient = -1
+
+    def observing(self) -> AbstractContextManager[None]:
+        """Switch on what works through this thread's torch modes."""
+        checks_labels = needs_label_check(self._index)
+        return (
+            self._in_modes(checks_labels) if checks_labels or self.context.tracer else nullcontext()
+        )
+
+    @contextmanager
+    def _in_modes(self, checks_labels: bool) -> Iterator[None]:
+        with ExitStack() as stack:
+            if checks_labels:
+                stack.enter_context(self._label_mode)
+            if self.context.tracer:
+                stack.enter_context(self.context.tracer.tracing())
+            yield
+
+    def on_forward(self, module: nn.Module) -> None:
+        self.counts.forwards += 1
+        if torch.is_grad_enabled():
+            self._modes_run.add(module.training)
+
+    def on_recompute(self, module: nn.Module) -> None:
+        if fault := overwrites.check_recomputed(module, self.counts.last_backward, self.context):
+            self._on_fault(fault)
+
+    def before_backward(self, roots: list[Tensor], retains: bool) -> None:
+        context, counts = self.context, self.counts
+        counts.backwards += 1
+        self._backwards += 1
+        counts.last_backward = stack = stack_here()
+        self._loss = [root.detach() for root in roots if root.numel() == 1]
+        if not counts.forwards:  # the forward hook sees nothing of a compiled model
+            self._modes_run.add(self._index.model.training)
+        for applied in self._applied.values():
+            applied.before_backward()
+        # Only a graph that was retained can be used again without torch raising.
+        if self._retained and overwrites.reaches_earlier_step(roots, context):
+            self._on_fault(Fault.of(overwrites.explain_reuse(roots, stack, context)))
+        self._retained |= retains
+        if context.tracer:
+            overwrites.trap_hidden_writes(roots, context.tracer)
+
+    def after_backward(self) -> None:
+        for applied in self._applied.values():
+            applied.after_backward()
+        if not self.counts.computed_any:
+            self.counts.computed_any = any(
+                p.grad is not None for p in self._index.parameters.values()
+            )
+
+    def before_step(self, optimizer: Optimizer, closure: Closure | None) -> Closure | None:
+        if optimizer not in self._optimizers:
+            self.follow({"": optimizer})
+        self.counts.updates += 1
+        self.counts.last_update = stack_here()
+        if closure is None:
+            self._check_step(optimizer)
+            return None
+        calls = 0
+
+        def checked_closure() -> object:
+            nonlocal calls
+            self._set_in_optimizer(False)
+            loss = closure()
+            calls += 1
+            if calls == 1:  # later calls are trial points of a line search, which may overshoot
+                self._check_step(optimizer)
+            self._set_in_optimizer(True)
+            return loss
+
+        return checked_closure
+
+    def after_step(self, optimizer: Optimizer) -> None:
+        self._set_in_optimizer(False)
+        followed = self._optimizers.get(optimizer)
+        if followed is None:  # the watch began in mid-step
+            return
+        stepped = followed.stepping
+        if stepped and stepped[0]._version == followed.version and not isinstance(optimizer, LBFGS):
+            # Fused optimizers, and those that write to `.data`, hide from torch's version check.
+            torch.autograd.graph.increment_version(stepped)
+        ran_backward, followed.backwards = followed.backwards != self._backwards, self._backwards
+        self._applied[followed] = stale.AppliedGradients(stepped, came_from_backward=ran_backward)
+        self.last_update = self.context.updates[optimizer] = OptimizerStep(
+            self.counts.last_update, threading.get_ident(), graph.next_number(), stepped
+        )
+        self._loss = []
+
+    def check_labels(self) -> None:
+        """Check the targets that no optimizer step has."""
+        seen = self._label_mode.take()
+        if seen and not sums_are_finite([labels.nan_if_bad(targets) for targets in seen]):
+            labels.check(seen)
+
+    def forget_loss(self) -> list[Tensor]:
+        """Return the last backward's loss unless a step has checked it."""
+        loss, self._loss = self._loss, []
+        return loss
+
+    def _check_step(self, optimizer: Optimizer) -> None:
+        followed = self._optimizers[optimizer]
+        held = parameters_of(optimizer)
+        followed.stepping = stepping = [p for p in held if p.grad is not None]
+        followed.version = stepping[0]._version if stepping else 0
+        self.counts.applied.update(map(id, stepping))
+        stack = self.counts.last_update
+
+        if len(held) - len(stepping) != followed.without_gradient:
+            # Replacing a layer leaves its parameters without gradients; so look only then.
+            followed.without_gradient = len(held) - len(stepping)
+            self.check_optimizer(optimizer)
+        # Taken out, because a subclass's step calls its parent's, and so comes here again.
+        applied = self._applied.pop(followed, None)
+        if applied and (uncleared := applied.uncleared()):
+            names = [self._index.name_of(p) for p in uncleared if self._index.has(p)]
+            if names:
+                self._log.report(stale.stale_gradient(followed.name, map(str, names), stack))
+        self._check_modes()
+        self._check_finite(optimizer, stepping)
+        self._set_in_optimizer(True)
+
+    def check_optimizer(self, optimizer: Optimizer) -> None:
+        self._index.refresh()
+        trained = {id(p) for other in self._optimizers for p in parameters_of(other)}
+        name, held = self._optimizers[optimizer].name, parameters_of(optimizer)
+        step = self.counts.last_update
+        if finding := stale.stale_optimizer(name, held, trained, self._index, step):
+            self._log.report(finding)
+
+    def _check_finite(self, optimizer: Optimizer, stepping: list[Tensor]) -> None:
+        seen = self._label_mode.take()
+        gradients = gradients_of(stepping)
+        if sums_are_finite([*gradients, *self._loss, *map(labels.nan_if_bad, seen)]):
+            return
+        labels.check(seen)
+        # A GradScaler calls a fused optimizer even for a step that it skips.
+        if getattr(optimizer, "found_inf", None):
+            return
+        if bad := [loss for loss in self._loss if not is_finite(loss)]:
+            subject = f"The loss is {bad[0].item()}"
+        elif bad := [gradient for gradient in reversed(gradients) if not is_finite(gradient)]:
+            affected = [p for p in stepping if any(p.grad is gradient for gradient in bad)]
+            names = (self._index.name_of(p) or f"shape {list(p.shape)}" for p in affected)
+            subject = f"{nonfinite.IN_GRADIENTS} of {listing(names)}"
+        else:
+            return
+        self._on_fault(nonfinite.fault(subject, bad, self.counts.last_backward))
+
+    def _check_modes(self) -> None:
+        modes, self._modes_run = self._modes_run, set()
+        if True in modes:
+            self._expects_train_mode = True
+        if modes != {False} or not self._expects_train_mode:
+            return
+        modules = self._index.modules
+        layers = {name: m for name, m in modules.items() if next(m.children(), None) is None}
+        if any(layer.training for layer in layers.values()):
+            return
+        affected = [name for name, m in layers.items() if isinstance(m, _MODE_DEPENDENT)]
+        self._log.report(
+            Finding(
+                code="mode-changed",
+                severity=Severity.WARNING,
+                message=f"The whole model went on training in eval mode"
+                f"{at(self.counts.last_update)}: {listing(affected or layers)}.",
+                hint="Call model.train() after evaluating, or evaluate in validate=, which "
+                "restores the modes. To train in eval mode, hand the model over in it.",
+                sites=sites(step=self.counts.last_update),
+            )
+        )
+
+    def _set_in_optimizer(self, inside: bool) -> None:
+        if self.context.tracer:
+            self.context.tracer.in_optimizer = inside
+
+
+def needs_label_check(model_index: ModelIndex) -> bool:
+    """Whether the model is on a device that does not check targets itself."""
+    parameter = next(iter(model_index.parameters.values()), None)
+    return parameter is not None and not parameter.is_cpu
