@@ -20,11 +20,10 @@ import peers
 import torch
 from skimage.io import imread
 
+from livetrain._imaging.scores import class_ious, object_scores, overlaps
+from livetrain._jobs import RecipeRun, read_data
+from livetrain.recipes import RecipeConfig
 from livetrain.segmentation import load_model, predict
-from livetrain.segmentation._data import read_data, with_validation
-from livetrain.segmentation._saved import Recipe
-from livetrain.segmentation._scores import class_ious, object_scores, overlaps
-from livetrain.segmentation._training import open_worker
 
 REFERENCE_STEP = 0.28
 CASES = [  # the data set, its labels, the budget, the target
@@ -56,12 +55,11 @@ def fit_livetrain(files, seconds, seed):
         for file in files:
             shutil.copy(file, folder)
         images, kind = str(files[0].parents[1] / "images"), "semantic" if sparse else "instance"
-        recipe = Recipe(
+        config = RecipeConfig(
             kind=kind, sparse=sparse, images=images, labels=folder, seconds=seconds, seed=seed
         )
-        data, run = with_validation(read_data(recipe)), Path(folder, "run")
-        examples = data.training, data.validation
-        with open_worker(data.recipe, *examples, run, epochs=None, device="cpu") as worker:
+        data, run = read_data(config), Path(folder, "run")
+        with RecipeRun(data, run, None, device="cpu").worker as worker:
             worker.start()
             worker.wait()
         return partial(predict, load_model(run))

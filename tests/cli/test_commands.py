@@ -12,8 +12,7 @@ from helpers import assert_same, blobs, python, script, state_of
 from PIL import Image
 
 import livetrain as lt
-from livetrain.segmentation import load_model, predict
-from livetrain.segmentation._saved import model_from
+from livetrain.segmentation import Classes, load_model, predict
 
 VALUES = np.array([0, 40, 255], np.uint8)
 
@@ -119,7 +118,7 @@ def test_a_signalled_run_resumes_to_the_same_model(livetrain, data, tmp_path, nu
     assert livetrain("resume", tmp_path / "a", "--epochs", epochs)[0] == 0
     livetrain(*command, tmp_path / "b", "--epochs", epochs)
     a, b = lt.load_run(tmp_path / "a"), lt.load_run(tmp_path / "b")
-    assert_same(*(state_of(model_from(run.snapshot().state_dict())) for run in (a, b)))
+    assert_same(*(state_of(Classes(False).load_model(r.snapshot().state_dict())) for r in (a, b)))
     assert dict(a.history) == dict(b.history)
 
 
@@ -129,7 +128,7 @@ def test_a_signalled_run_resumes_to_the_same_model(livetrain, data, tmp_path, nu
         ("train nowhere masks --run run", "nowhere does not exist"),
         ("train masks . --run run", "holds no TIFF"),
         ("train IMAGES masks --run run --epochs 1 --seconds 1", "not both"),
-        ("train IMAGES masks --run run --seconds nan", "no length of time"),
+        ("train IMAGES masks --run run --seconds nan", "must be a number above 0"),
         ("train IMAGES masks --run run --device abacus", "'abacus' cannot be used"),
         ("train IMAGES masks --run run --from masks", "no run folder"),
         ("train IMAGES IMAGES --run run", "No file in"),

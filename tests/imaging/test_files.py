@@ -12,7 +12,7 @@ from PIL import Image
 
 import livetrain as lt
 from livetrain._imaging import writing
-from livetrain._imaging.axes import Hints
+from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.formats import tiff
 from livetrain._imaging.opening import open_images
 from livetrain._imaging.stack import Stack
@@ -26,7 +26,7 @@ def last(pixels):
 
 
 def one(path, **hints):
-    (stack,) = open_images(path, Hints(**hints))
+    (stack,) = open_images(path, AxisHints(**hints))
     return stack
 
 

@@ -6,9 +6,9 @@ from roifile import ROI_TYPE, ImagejRoi, roiwrite
 from skimage import measure
 
 import livetrain as lt
-from livetrain._imaging.axes import Hints
+from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.components import Components
-from livetrain._imaging.datasets import agreed, background_of, open_pair
+from livetrain._imaging.datasets import background_of, open_pair, with_same_values
 
 LABELS = np.random.default_rng(0).integers(0, 3, (6, 7)).astype(np.uint8)
 
@@ -19,7 +19,7 @@ def opened(tmp_path):
 
     def open_(name, shape=LABELS.shape, axes="YX"):
         tifffile.imwrite(tmp_path / "image.tif", np.zeros(shape), metadata={"axes": axes}, **GREY)
-        return open_pair(tmp_path / "image.tif", tmp_path / name, Hints())[0]
+        return open_pair(tmp_path / "image.tif", tmp_path / name, AxisHints())[0]
 
     return open_
 
@@ -48,7 +48,7 @@ def test_a_palette_gives_its_indices_and_colours_agree_between_files(tmp_path, o
     Image.new("RGB", (7, 6), "white").save(tmp_path / "empty.png")
     found = [opened("colours.png"), opened("empty.png")]
     for as_objects in (False, True):
-        colours, empty = agreed(found, background_of(found), as_objects=as_objects)
+        colours, empty = with_same_values(found, background_of(found), as_objects=as_objects)
         np.testing.assert_array_equal(colours.labels.read(), np.array([0, 0xFF0000, 0xFF])[LABELS])
         assert not empty.labels.read().any()
 
@@ -134,7 +134,7 @@ def test_parts_keep_one_number_across_tiles(shape, tile):
 def test_other_programs_labels(real_data):
     def values(name, labels=None):
         image = real_data / "files" / name
-        return np.unique(open_pair(image, image / (labels or ""), Hints())[0].labels.read())
+        return np.unique(open_pair(image, image / (labels or ""), AxisHints())[0].labels.read())
 
     assert values("imagej_labels_with_lut.tif").tolist() == list(range(8))
     assert values("imagej_mask_0_255.tif").tolist() == [0, 255]

@@ -12,7 +12,7 @@ from skimage import measure
 from superqt import QCollapsible
 
 import livetrain as lt
-from livetrain.segmentation._scores import object_scores, overlaps
+from livetrain._imaging.scores import object_scores, overlaps
 
 LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
 

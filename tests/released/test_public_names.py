@@ -45,7 +45,7 @@ def members(thing):
         names |= set(getattr(thing, "__dict__", ()))
     for name in sorted(name for name in names if not name.startswith("_")):
         member = inspect.getattr_static(thing, name, None)
-        member = getattr(member, "__func__", member)
+        member = member.__func__ if isinstance(member, classmethod) else member
         yield name, parameters(member) if inspect.isfunction(member) else None
 
 

@@ -9,17 +9,23 @@ from helpers import blobs, python, trained
 
 import livetrain as lt
 from livetrain._imaging.stack import Stack
+from livetrain.recipes import PredictSettings
 from livetrain.segmentation import Example, predict
-from livetrain.segmentation._design import Design
-from livetrain.segmentation._export import _is_an_export, export
-from livetrain.segmentation._network import Segmenter
-from livetrain.segmentation._predicting import _maps_around
+from livetrain.segmentation._exports.writing import _is_an_export
+from livetrain.segmentation._inference.tiles import Tiles
+from livetrain.segmentation._networks.config import ModelConfig
+from livetrain.segmentation._networks.segmenter import Segmenter
+from livetrain.segmentation._recipes.base import recipe_of
 
 
 @pytest.fixture(scope="module")
 def classes():
     image, truth = blobs()
     return trained([Example.of(np.stack([image, -900 * image]), truth * 7)], 1)
+
+
+def export(model, *arguments):
+    recipe_of(model).export(model, *arguments)
 
 
 def onnx_session(model, folder):
@@ -41,12 +47,12 @@ def test_onnx_gives_the_same_classes_from_raw_pixels_of_any_size(classes, tmp_pa
 
 
 def test_onnx_matches_torch_for_binned_objects_in_3d(tmp_path):
-    design = Design(channels=1, ndim=3, kind="instance", anisotropy=3, binning=2)
-    model = Segmenter(design, [], torch.Generator()).eval()
+    config = ModelConfig(channels=1, ndim=3, kind="instance", anisotropy=3, binning=2)
+    model = Segmenter(config, [], torch.Generator(), shape_maps=5).eval()
     torch.nn.init.normal_(model.average.head)
     image = np.random.default_rng(0).normal(size=(5, 37, 50)).astype(np.float32)
     (maps,) = onnx_session(model, tmp_path).run(None, {"image": image[None, None]})
-    _, expected = _maps_around(model, Stack.of(image, 3), np.s_[0:5, 0:37, 0:50], hasty=False)
+    ((_, _, expected),) = Tiles(model, Stack.of(image, 3), PredictSettings(), None).maps()
     expected[0].sigmoid_()
     np.testing.assert_allclose(maps[0], expected, atol=1e-4 * expected.abs().max().item())
 

@@ -8,9 +8,12 @@ from helpers import assert_same, blobs, run, state_of, trained
 from livetrain._imaging import examples as cutting
 from livetrain._imaging.labels import LabelImage
 from livetrain._imaging.stack import Stack
-from livetrain.segmentation import Example, _lessons, _predicting, make_task, predict
-from livetrain.segmentation._design import Design
-from livetrain.segmentation._network import Segmenter
+from livetrain.recipes import PredictSettings
+from livetrain.segmentation import Classes, Example, make_task, predict
+from livetrain.segmentation._inference import tiles
+from livetrain.segmentation._networks.config import ModelConfig
+from livetrain.segmentation._networks.segmenter import Segmenter
+from livetrain.segmentation._training import examples as caching
 
 
 class Endless:
@@ -37,35 +40,36 @@ def test_a_huge_image_is_read_only_around_its_strokes_and_the_region():
     stack = Stack.of(image, 2)
     examples = cutting.examples_in(stack, LabelImage(Stack.of(strokes, 2)), 2, sparse=True)
     model = trained(examples, 2, sparse=True)
-    with _predicting.segmented(model, stack, np.s_[960:1056, 800:880]) as labels:
+    settings = PredictSettings(region=np.s_[960:1056, 800:880])
+    with Classes(sparse=True).predict(model, stack, settings) as labels:
         assert (labels == truth + 1).mean() > 0.9
     assert image.pixels_read < 0.01 * strokes.size
 
 
 @pytest.mark.parametrize(
-    ("design", "shape", "tile"),
+    ("config", "shape", "tile"),
     [
-        (Design(channels=1), (150, 131), (32, 40)),
-        (Design(channels=1, size="medium"), (260, 30), (50, 50)),
-        (Design(channels=1, ndim=3, anisotropy=5), (40, 120, 9), (9, 40, 40)),
-        (Design(channels=1, ndim=3), (110, 9, 12), (20, 20, 20)),
+        (ModelConfig(channels=1), (150, 131), (32, 40)),
+        (ModelConfig(channels=1, size="medium"), (260, 30), (50, 50)),
+        (ModelConfig(channels=1, ndim=3, anisotropy=5), (40, 120, 9), (9, 40, 40)),
+        (ModelConfig(channels=1, ndim=3), (110, 9, 12), (20, 20, 20)),
     ],
 )
-def test_tiles_leave_no_seam(monkeypatch, design, shape, tile):
-    model = Segmenter(design, [1, 2, 3], torch.Generator()).eval()
+def test_tiles_leave_no_seam(monkeypatch, config, shape, tile):
+    model = Segmenter(config, [1, 2, 3], torch.Generator()).eval()
     for weight in model.average.parameters():  # so that far pixels have a say
         torch.nn.init.normal_(weight)
     image = np.random.default_rng(0).normal(size=shape)
     whole = predict(model, image)
-    monkeypatch.setitem(_predicting.TILE, design.ndim, tile)
+    monkeypatch.setitem(tiles.TILE, config.ndim, tile)
     assert len(np.unique(whole)) > 1
     np.testing.assert_array_equal(predict(model, image), whole)
 
 
 def test_data_beyond_the_budget_takes_turns_and_resumes_exactly(monkeypatch, tmp_path):
     examples = [Example.of(*blobs(seed)) for seed in range(24)]
-    monkeypatch.setattr(_lessons, "MEMORY_BUDGET", 300_000)
-    first = _lessons.Lesson(Design(channels=1), examples)
+    monkeypatch.setattr(caching, "MEMORY_BUDGET", 300_000)
+    first = caching.ExampleCache(Classes(sparse=False), ModelConfig(channels=1), examples=examples)
     held = [set(first.at(epoch).prepared) for epoch in range(12)]
     assert max(map(len, held)) <= 6
     assert set().union(*held) == set(examples)

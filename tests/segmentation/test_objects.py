@@ -7,9 +7,9 @@ from helpers import cells, trained
 from scipy import ndimage
 from skimage import draw, segmentation
 
-from livetrain.segmentation import Example, _predicting, predict
-from livetrain.segmentation._objects import renumbered
-from livetrain.segmentation._scores import class_ious, object_scores, overlaps
+from livetrain._imaging.scores import class_ious, object_scores, overlaps, renumbered
+from livetrain.segmentation import Example, predict
+from livetrain.segmentation._inference import tiles
 
 
 def ap(predicted, truth):
@@ -39,7 +39,7 @@ def test_strokes_on_background_inside_and_borders_suffice():
 def test_objects_keep_one_number_across_tiles(from_masks, monkeypatch):
     image, _ = cells(5, (200, 170))
     whole = predict(from_masks, image)
-    monkeypatch.setitem(_predicting.TILE, 2, (40, 56))
+    monkeypatch.setitem(tiles.TILE, 2, (40, 56))
     monkeypatch.setattr("livetrain._imaging.components.IN_MEMORY_PIXELS", 0)
     tiled = predict(from_masks, image)
     assert tiled.max() == whole.max() == len(np.unique(tiled)) - 1 > 30
@@ -53,7 +53,7 @@ def test_large_objects_are_learnt_at_a_smaller_scale():
 
     model = trained([Example.of(*enlarged(seed)) for seed in range(3)], 4, kind="instance")
     image, truth = enlarged(9)
-    assert model.design.binning > 1
+    assert model.config.binning > 1
     assert ap(predict(model, image), truth) > 0.75
 
 

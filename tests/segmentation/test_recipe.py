@@ -4,8 +4,7 @@ import torch
 from helpers import assert_same, blobs, run, state_of, strokes_of, trained
 
 import livetrain as lt
-from livetrain.segmentation import Example, make_task, predict
-from livetrain.segmentation._training import teach
+from livetrain.segmentation import Classes, Example, make_task, predict
 
 
 def predicted(worker, image):
@@ -58,7 +57,9 @@ def test_new_strokes_and_their_class_are_in_the_very_next_batch():
     batches = iter(task.data)
     task.step(next(batches))
     strokes[201:206, 201:206] = 9
-    assert teach(task, [Example.of(image, strokes)]) == [9]
+    recipe, examples = Classes(sparse=True), [Example.of(image, strokes)]
+    assert recipe.new_labels(task.model, examples) == [9]
+    recipe.set_examples(task, examples)
     task.step(batch := next(batches))
     assert task.model.classes == [1, 2, 9]
     assert (batch.targets[:4] == 2).flatten(1).any(dim=1).sum() >= 3  # one may be turned away

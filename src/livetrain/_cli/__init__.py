@@ -50,7 +50,7 @@ def train(
     # torchrun takes --run for an abbreviation of its own --run-path, and refuses it.
     run: Annotated[Path, typer.Option("--run", "--run-dir", help="A new folder for the run.")],
     task: Annotated[
-        Literal["semantic", "instance"], typer.Option(help="Learn classes, or separate objects.")
+        str, typer.Option(help="semantic for classes, instance for objects, or another recipe.")
     ] = "semantic",
     sparse: Annotated[
         bool, typer.Option("--sparse", help="Label 0 is unlabelled, as with strokes, not a class.")
@@ -67,12 +67,15 @@ def train(
         list[int] | None, typer.Option(min=1, help="Use only this channel, from 1. Repeatable.")
     ] = None,
     size: Annotated[
-        Literal["small", "medium", "large"], typer.Option(help="Larger sees further, more slowly.")
+        Literal["small", "medium", "large"],
+        typer.Option(help="A larger network sees more, and is slower."),
     ] = "small",
     start_from: Annotated[
         Path | None, typer.Option("--from", help="An earlier run to fine-tune.")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32, help="The same seed, the same model.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**32, help="The same seed gives the same model.")
+    ] = 0,
     threads: Threads = None,
     device: Device = None,
 ) -> None:
@@ -80,7 +83,7 @@ def train(
     if epochs is not None and seconds is not None:
         raise BadInput("Give --epochs or --seconds, not both.")
     if seconds is not None and not 0 < seconds < math.inf:
-        raise BadInput(f"--seconds {seconds} is no length of time. Give a number above 0.")
+        raise BadInput(f"--seconds {seconds} must be a number above 0.")
     from livetrain._cli import training
 
     training.train(
@@ -109,7 +112,7 @@ def resume(
     threads: Threads = None,
     device: Device = None,
 ) -> None:
-    """Go on with a run from its last checkpoint."""
+    """Continue a run from its last checkpoint."""
     from livetrain._cli import training
 
     training.resume(run, epochs=epochs, threads=threads, device=device)
@@ -160,7 +163,9 @@ def inspect(
 @app.command()
 def export(
     run: RunDir,
-    kind: Annotated[Literal["bioimageio", "onnx"], typer.Option("--format", help="For whom.")],
+    kind: Annotated[
+        Literal["bioimageio", "onnx"], typer.Option("--format", help="The file format.")
+    ],
     out: Annotated[Path, typer.Option(help="The .zip or .onnx file to write.")],
 ) -> None:
     """Write a run's model for other programs, with its normalisation."""

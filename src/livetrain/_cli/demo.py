@@ -10,6 +10,7 @@ import typer
 
 from livetrain._cli.picture import draw_summary
 from livetrain._control import BadInput
+from livetrain._handles import LocalRun
 from livetrain._imaging.examples import Example
 from livetrain._imaging.sample import load_sample
 
@@ -34,7 +35,7 @@ def run(*, headless: bool, epochs: int, out: Path) -> None:
     image, strokes = load_sample()
     example = Example.of(np.moveaxis(image, -1, 0), strokes)
     with TrainingWorker(make_task([example], sparse=True), epochs) as worker:
-        train_with_progress(worker)
+        train_with_progress(LocalRun(worker))
         preview = worker.preview(example.read_image()).result()
     draw_summary(image, strokes, preview, worker.history.tail("loss", 0)).save(out)
     typer.echo(f"Wrote {out}: the image with its strokes, the preview and the loss.")

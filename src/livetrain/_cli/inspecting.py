@@ -9,8 +9,14 @@ import typer
 
 from livetrain._cli.progress import note
 from livetrain._control import BadInput
-from livetrain._imaging.axes import Hints
-from livetrain._imaging.datasets import Labelled, agreed, background_of, notes_on, open_pair
+from livetrain._imaging.axes import AxisHints
+from livetrain._imaging.datasets import (
+    LabelledImage,
+    background_of,
+    notes_on,
+    open_pair,
+    with_same_values,
+)
 from livetrain._imaging.examples import pieces, values_in
 from livetrain._imaging.opening import open_images
 from livetrain._imaging.pairing import find_images, pair
@@ -21,9 +27,9 @@ _VALUES_SHOWN = 12
 
 def inspect(images: Path, labels: Path | None, axes: str | None, *, as_json: bool) -> None:
     """Say how each file is read. Bad files are listed at the end."""
-    pairs, hints = pair(images, labels) if labels else None, Hints(axes)
+    pairs, hints = pair(images, labels) if labels else None, AxisHints(axes)
     problems, opened, rows = list[str](), list[Stack](), list[dict[str, Any]]()
-    labelled = list[Labelled]()
+    labelled = list[LabelledImage]()
     for file, labels_file in pairs.matched if pairs else ((f, None) for f in find_images(images)):
         try:
             found = open_pair(file, labels_file, hints) if labels_file else []
@@ -33,7 +39,7 @@ def inspect(images: Path, labels: Path | None, axes: str | None, *, as_json: boo
             labelled += found
         except BadInput as problem:
             problems.append(str(problem))
-    together = agreed(labelled, background_of(labelled), as_objects=False)
+    together = with_same_values(labelled, background_of(labelled), as_objects=False)
     for row, alone, each in zip(rows, labelled, together, strict=False):
         if each.labels.kind == "colours" and vars(each.labels) != vars(alone.labels):
             row["values"] = _values(each)
@@ -43,7 +49,7 @@ def inspect(images: Path, labels: Path | None, axes: str | None, *, as_json: boo
         raise BadInput("\n".join(problems))
 
 
-def _rows(file: Path, images: list[Stack], found: list[Labelled]) -> Iterator[dict[str, Any]]:
+def _rows(file: Path, images: list[Stack], found: list[LabelledImage]) -> Iterator[dict[str, Any]]:
     for index, image in enumerate(images):
         image.normaliser  # noqa: B018  Reads the image or a sample, and so refuses NaN.
         yield {
@@ -61,7 +67,7 @@ def _rows(file: Path, images: list[Stack], found: list[Labelled]) -> Iterator[di
         )
 
 
-def _values(each: Labelled) -> list[int]:
+def _values(each: LabelledImage) -> list[int]:
     cores = (piece.core for piece in pieces(each.labels.shape, 2))
     return sorted({value for core in cores for value in values_in(each.labels[core])})
 

@@ -10,10 +10,11 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from livetrain._control import EpochResult
+from livetrain._control import EpochResult, RunHandle
+from livetrain._handles import LocalRun
 
 if TYPE_CHECKING:
-    from livetrain import TrainingWorker
+    from livetrain._jobs import TrainingClock
 
 
 def note(*texts: str) -> None:
@@ -41,32 +42,33 @@ def _progress_bar(unit: str, *, stderr: bool = False) -> Progress:
     )
 
 
-def train_with_progress(
-    worker: "TrainingWorker", seconds: tuple[Callable[[], float], float] | None = None
-) -> bool:
-    """Start a worker and block until it has finished; return whether a signal stopped it.
+def train_with_progress(run: LocalRun, clock: "TrainingClock | None" = None) -> bool:
+    """Start a run and block until it has finished; return whether a signal stopped it.
 
-    ``seconds`` is the time spent and the budget, for a run that is not counted in epochs.
+    The bar counts epochs, or the seconds of a ``clock``.
     """
-    done: Callable[[], float] = seconds[0] if seconds else lambda: worker.status.epoch
-    total = seconds[1] if seconds else worker.epochs
-    with _progress_bar("s" if seconds else "epochs") as progress, _stopping(worker) as signalled:
+
+    def done() -> float:
+        return clock.spent if clock else run.status.epoch
+
+    total = clock.budget if clock else run.status.epochs
+    with _progress_bar("s" if clock else "epochs") as progress, _stopping(run) as signalled:
         bar = progress.add_task("", total=total, completed=int(done()))
 
-        @worker.events.epoch_finished.connect
+        @run.events.epoch_finished.connect
         def show(result: EpochResult) -> None:
             text = "  ".join(f"{name} {value:.3f}" for name, value in result.metrics.items())
             progress.update(bar, completed=done(), description=text)
             if not progress.console.is_terminal:  # a job's log would stay empty until the end
                 progress.print(f"epoch {result.epoch}  {text}", markup=False, soft_wrap=True)
 
-        worker.start()
-        worker.wait()
+        run.worker.start()
+        run.worker.wait()
     return bool(signalled)
 
 
 @contextmanager
-def _stopping(worker: "TrainingWorker") -> Iterator[list[int]]:
+def _stopping(run: RunHandle) -> Iterator[list[int]]:
     """Make Ctrl+C and SIGTERM stop the worker. A second Ctrl+C acts as usual."""
     signalled: list[int] = []
     usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -76,7 +78,7 @@ def _stopping(worker: "TrainingWorker") -> Iterator[list[int]]:
         if number == signal.SIGINT:  # a scheduler may well send SIGTERM twice
             signal.signal(number, usual[signal.SIGINT])
         # Not from here: the signal may have come while this thread holds the worker's lock.
-        threading.Thread(target=worker.stop).start()
+        threading.Thread(target=run.stop).start()
 
     for number in usual:
         signal.signal(number, stop)

@@ -3,137 +3,112 @@
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import torch
 import typer
 
-from livetrain import BadInput, Rank, TrainingWorker, load_run, process_group
+from livetrain import BadInput, Rank, Run, load_run, process_group
 from livetrain._cli.progress import note, train_with_progress
-from livetrain.segmentation import load_model
-from livetrain.segmentation._data import Data, read_data, with_validation
-from livetrain.segmentation._design import classes_of
-from livetrain.segmentation._devices import MOST_THREADS
-from livetrain.segmentation._network import Segmenter
-from livetrain.segmentation._saved import Recipe
-from livetrain.segmentation._training import new_classes, open_worker, seconds_trained
+from livetrain._jobs import MAX_THREADS, RecipeRun, TrainingData, read_data
+from livetrain.recipes import RecipeConfig
 
 
-class _Place(NamedTuple):
-    """Where this process trains. ``rank`` is None outside torchrun."""
-
-    device: str | None
-    rank: Rank | None = None
-
-    @property
-    def is_first(self) -> bool:
-        return self.rank is None or self.rank.index == 0
+def train(folder: Path, *, epochs: int | None, device: str | None, **settings: Any) -> None:
+    """Start a run. ``settings`` are those of a `RecipeConfig`."""
+    config = RecipeConfig(**settings)
+    data = read_data(replace(config, threads=_use_threads(config.threads)))
+    _train(data, folder, epochs, device)
 
 
-def train(run: Path, *, epochs: int | None, device: str | None, **settings: Any) -> None:
-    """Start a run. ``settings`` are those of a `Recipe`."""
-    recipe = Recipe(**settings)
-    earlier = load_model(recipe.start_from) if recipe.start_from else None
-    data = with_validation(read_data(replace(recipe, threads=_use(recipe.threads))))
-    with _placed(device) as place, _open(data, run, place, epochs=epochs) as worker:
-        typer.echo(_summary(data, place, cast(Segmenter, worker.task.model)))
-        _run(worker, data.recipe, run, place, data.notes + _notes_on_growth(earlier, data))
-
-
-def resume(run: Path, *, epochs: int | None, threads: int | None, device: str | None) -> None:
-    """Go on with a run, on the data and with the settings that it records."""
-    saved = load_run(run)
-    recipe = Recipe.of(saved)
-    recipe = replace(recipe, threads=_use(threads or recipe.threads))
+def resume(folder: Path, *, epochs: int | None, threads: int | None, device: str | None) -> None:
+    """Continue a run, on the data and with the settings that it records."""
+    saved = load_run(folder)
+    config = RecipeConfig.of(saved)
+    config = replace(config, threads=_use_threads(threads or config.threads))
     if epochs is None:
         epochs = saved.settings["epochs"]
     else:
-        recipe = replace(recipe, seconds=None)
-    if lost := [path for path in (recipe.images, recipe.labels) if not (run / path).exists()]:
+        config = replace(config, seconds=None)
+    if lost := [path for path in (config.images, config.labels) if not (folder / path).exists()]:
         raise BadInput(
             f"The run's data is no longer at {lost[0]}. Put it back, or start a new run from "
-            f"this one: livetrain train IMAGES LABELS --from {shlex.quote(str(run))}"
+            f"this one: livetrain train IMAGES LABELS --from {shlex.quote(str(folder))}"
         )
-    data = read_data(recipe, run)
-    with _placed(device) as place, _open(data, run, place, epochs=epochs, resumed=saved) as worker:
-        typer.echo(f"Resuming from epoch {worker.status.epoch}.")
-        notes = data.notes + _notes_on_growth(cast(Segmenter, worker.task.model), data)
-        if epochs is None and recipe.seconds is None:
-            notes.append("This run has no end. Stop it with Ctrl+C, or give --epochs.")
-        elif epochs is not None and worker.status.epoch >= epochs:
-            notes.append(
-                "The run is complete. To train further, give a higher total with --epochs."
-            )
-        _run(worker, recipe, run, place, notes)
+    _train(read_data(config, folder), folder, epochs, device, saved)
+
+
+def _train(
+    data: TrainingData,
+    folder: Path,
+    epochs: int | None,
+    device: str | None,
+    resumed: Run | None = None,
+) -> None:
+    with _joined(device) as rank:
+        device, is_first = str(rank.device) if rank else device, not (rank and rank.index)
+        run = RecipeRun(data, folder, epochs, device=device, rank=rank, resumed=resumed)
+        with run.worker:
+            start = f"Resuming from epoch {run.status.epoch}."
+            typer.echo(start if resumed else _summary(run, data, rank))
+            if is_first:
+                note(*data.notes, *_notes(run, is_resumed=resumed is not None))
+            interrupted = train_with_progress(run, run.clock if data.config.seconds else None)
+        if is_first:
+            _report(run, folder, interrupted)
 
 
 @contextmanager
-def _placed(device: str | None) -> Iterator[_Place]:
-    """Under torchrun, join the other ranks, and let only the first one speak."""
-    if "WORLD_SIZE" not in os.environ:
-        yield _Place(device)
-        return
-    with (
-        process_group(device) as rank,
-        Path(os.devnull).open("w", encoding="utf-8") as nowhere,
-        redirect_stdout(nowhere) if rank.index else nullcontext(),
-    ):
-        yield _Place(str(rank.device), rank)
+def _joined(device: str | None) -> Iterator[Rank | None]:
+    """Under torchrun, join the other ranks, and let only the first one print."""
+    with ExitStack() as stack:
+        rank = stack.enter_context(process_group(device)) if "WORLD_SIZE" in os.environ else None
+        if rank and rank.index:
+            nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
+            stack.enter_context(redirect_stdout(nowhere))
+        yield rank
 
 
-def _open(data: Data, run: Path, place: _Place, **options: Any) -> TrainingWorker:
-    options |= place._asdict()
-    return open_worker(data.recipe, data.training, data.validation, run, **options)
-
-
-def _summary(data: Data, place: _Place, model: Segmenter) -> str:
-    recipe, held_out = data.recipe, len(data.recipe.validation)
-    classes = classes_of(data.training, recipe.kind, recipe.sparse)
-    goal = f"the classes are {classes}" if recipe.kind == "semantic" else "it learns objects"
-    ranks = f" with {place.rank.size} processes" if place.rank else ""
-    if recipe.ndim == 3:
-        goal += f", and slices are taken to be {model.design.anisotropy:.2g} pixels apart"
-    return (
-        f"Training in {recipe.ndim}D{ranks} on {len(data.by_file) - held_out} images and "
-        f"validating on {held_out}; {goal}."
-    )
-
-
-def _notes_on_growth(model: Segmenter | None, data: Data) -> list[str]:
-    if model is None or not (new := new_classes(model, data.training, data.recipe.sparse)):
-        return []
-    return [
-        f"The labels have new classes: {new}. The model's head grows by them, and keeps what it "
-        f"knew of {model.classes}."
-    ]
-
-
-def _use(threads: int | None) -> int:
-    threads = threads or min(torch.get_num_threads(), MOST_THREADS)
+def _use_threads(threads: int | None) -> int:
+    threads = threads or min(torch.get_num_threads(), MAX_THREADS)
     torch.set_num_threads(threads)
     return threads
 
 
-def _run(
-    worker: TrainingWorker, recipe: Recipe, run: Path, place: _Place, notes: list[str]
-) -> None:
-    if place.is_first:
-        note(*notes)
-    budget = (lambda: seconds_trained(worker.task), recipe.seconds) if recipe.seconds else None
-    interrupted = train_with_progress(worker, budget)
-    if not place.is_first:
-        return
-    saved, status = load_run(run), worker.status
+def _summary(run: RecipeRun, data: TrainingData, rank: Rank | None) -> str:
+    held_out = len(data.config.validation)
+    ranks = f" with {rank.size} processes" if rank else ""
+    return (
+        f"Training in {data.config.ndim}D{ranks} on {len(data.by_file) - held_out} images and "
+        f"validating on {held_out}; {run.describe()}."
+    )
+
+
+def _notes(run: RecipeRun, *, is_resumed: bool) -> Iterator[str]:
+    status = run.status
+    if run.new_labels:
+        yield (
+            f"The labels have new classes: {run.new_labels}. The model's head grows by them, and "
+            "keeps what it has learnt."
+        )
+    if status.epochs is None and run.config.seconds is None:
+        yield "This run has no end. Stop it with Ctrl+C, or give --epochs."
+    elif is_resumed and status.epochs is not None and status.epoch >= status.epochs:
+        yield "The run is complete. To train further, give a higher total with --epochs."
+
+
+def _report(run: RecipeRun, folder: Path, interrupted: bool) -> None:
+    saved, status = load_run(folder), run.status
     if saved.step < status.step:
-        typer.echo(f"Error: {run} holds epoch {saved.epoch} only; later saves failed.", err=True)
+        typer.echo(f"Error: {folder} holds epoch {saved.epoch} only; later saves failed.", err=True)
         raise typer.Exit(1)
     if interrupted:
-        command = f"livetrain resume {shlex.quote(str(run))}"
-        typer.echo(f"Stopped and saved after epoch {status.epoch}. To go on: {command}")
+        command = f"livetrain resume {shlex.quote(str(folder))}"
+        typer.echo(f"Stopped and saved after epoch {status.epoch}. To continue: {command}")
         return
-    typer.echo(f"Trained for {status.epoch} epochs; the run is in {run}.")
-    if recipe.validation and saved.best_epoch:
+    typer.echo(f"Trained for {status.epoch} epochs; the run is in {folder}.")
+    if run.config.validation and saved.best_epoch:
         typer.echo(f"Predictions use the best epoch, {saved.best_epoch}.")

@@ -19,13 +19,15 @@ from livetrain._control.errors import (
 from livetrain._control.events import Events, Signal
 from livetrain._control.executor import EXIT_TIMEOUT, SerialExecutor, at_exit, run_into
 from livetrain._control.findings import Finding, FindingLog, Severity, Site
+from livetrain._control.handle import AnySnapshot, RunHandle
 from livetrain._control.history import History, Mark, Series
 from livetrain._control.records import EpochResult, Outcome, Preview, State, Status
-from livetrain._control.weak import weakly
+from livetrain._control.weak import weakly, when_gone
 
 __all__ = [
     "EXIT_TIMEOUT",
     "AccessRefused",
+    "AnySnapshot",
     "BadInput",
     "Barrier",
     "Boundary",
@@ -43,6 +45,7 @@ __all__ = [
     "PauseWithdrawn",
     "Preview",
     "RunExists",
+    "RunHandle",
     "RunInUse",
     "SerialExecutor",
     "Series",
@@ -59,4 +62,5 @@ __all__ = [
     "files",
     "run_into",
     "weakly",
+    "when_gone",
 ]

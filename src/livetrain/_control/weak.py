@@ -1,8 +1,8 @@
 """Callbacks that do not keep their owner alive."""
 
+import weakref
 from collections.abc import Callable
-from typing import ParamSpec
-from weakref import WeakMethod
+from typing import Any, ParamSpec
 
 P = ParamSpec("P")
 
@@ -12,10 +12,21 @@ def weakly(method: Callable[P, None]) -> Callable[P, None]:
 
     Without the reference cycle, a worker that is dropped frees its model at once.
     """
-    reference = WeakMethod(method)
+    reference = weakref.WeakMethod(method)
 
     def call(*args: P.args, **kwargs: P.kwargs) -> None:
         if bound := reference():
             bound(*args, **kwargs)
 
     return call
+
+
+def when_gone(widget: Any, call: Callable[[], object]) -> None:
+    """Call once, when Qt deletes the widget or Python collects it. It must not refer to the widget.
+
+    A plain slot would not do. PyQt holds a method weakly, and under PyQt5 the garbage collector
+    may clear a closure before ``destroyed`` calls it, which crashes.
+    """
+    finalizer = weakref.finalize(widget, call)
+    finalizer.atexit = False
+    widget.destroyed.connect(finalizer)

@@ -97,9 +97,7 @@ class FrameworkAdapter:
         if taken := [name for name in _SET_BY_FRAMEWORK if name in options]:
             raise BadInput(f"The framework is in charge of {taken}. Leave that out here.")
         self._options = rest = dict(options)
-        self._task: Any = LoopTask(
-            model, rest.pop("predict", None), None, rest.pop("replica", None)
-        )
+        self._task = LoopTask(model, rest.pop("predict", None), None, rest.pop("replica", None))
         self.worker = FrameworkWorker(self._task, **rest)
         self._is_used = False
 

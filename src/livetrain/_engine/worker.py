@@ -32,7 +32,6 @@ from livetrain._engine.task import (
     Optimizers,
     Predict,
     Task,
-    Trainable,
     default_predict,
     named_optimizers,
 )
@@ -89,7 +88,7 @@ class TrainingWorker:
 
     def __init__(
         self,
-        task: Task,
+        task: Task | LoopTask,
         epochs: int | None = None,
         *,
         guard: Literal["on", "off", "trace"] = "on",
@@ -102,11 +101,11 @@ class TrainingWorker:
         distributed: bool | None = None,
         defer_lock: bool = False,
     ) -> None:
-        if not isinstance(task, Trainable):
+        if not isinstance(task, Task | LoopTask):
             raise BadInput(f"A worker takes a livetrain.Task, not {type(task).__name__}.")
         folder = run_dir, resume, defer_lock, settings or {}
         options = Options(epochs, guard, on_fault, best, keep, *folder, distributed)
-        loop = partial(TaskLoop if isinstance(task, Task) else UserLoop, task)
+        loop = partial(TaskLoop, task) if isinstance(task, Task) else partial(UserLoop, task)
         self._runner = runner = Runner(task, loop, options)
         self._barrier, self._state = runner.barrier, runner.state
         self._failure_seen = False
@@ -138,7 +137,7 @@ class TrainingWorker:
                 "A loop of your own counts its epochs itself, and cannot be rewound after a "
                 "fault. Leave out epochs and on_fault, or write it as a Task."
             )
-        task: Any = LoopTask(model, predict, state, replica)
+        task = LoopTask(model, predict, state, replica)
         task.optimizers, task.train = named_optimizers(optimizer, model), train
         return cls(task, **options)
 

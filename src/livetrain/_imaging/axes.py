@@ -13,7 +13,7 @@ _MOST_LIKELY_CHANNELS = 8
 
 
 @dataclass(frozen=True)
-class Hints:
+class AxisHints:
     """What is known of a file's axes from outside it.
 
     Attributes
@@ -47,7 +47,7 @@ def parse_axes(text: str | None) -> str | None:
     return axes
 
 
-def resolve(name: str, found: str, shape: Sequence[int], hints: Hints) -> tuple[str, list[str]]:
+def resolve(name: str, found: str, shape: Sequence[int], hints: AxisHints) -> tuple[str, list[str]]:
     """Return a letter for each axis, and notes on what was assumed.
 
     ``found`` is what the metadata says. An axis of length 1 may stay `UNKNOWN`.

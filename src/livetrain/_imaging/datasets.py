@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from livetrain._control import BadInput
-from livetrain._imaging.axes import Hints
+from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.formats import rois
 from livetrain._imaging.labels import LabelImage, as_labels, from_rois, plain_shape
 from livetrain._imaging.opening import as_image, contents, open_images
@@ -18,7 +18,7 @@ Background = Literal["black", "white"] | None
 
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
+class LabelledImage:
     """One image of a file, and its labels."""
 
     path: Path
@@ -27,28 +27,30 @@ class Labelled:
     labels: LabelImage
 
 
-def open_pair(path: Path, labels_path: Path, hints: Hints) -> list[Labelled]:
+def open_pair(path: Path, labels_path: Path, hints: AxisHints) -> list[LabelledImage]:
     """Open an image file and its labels, series by series."""
     if labels_path.suffix.lower() in rois.SUFFIXES:
         images = open_images(path, hints)
         _check_series(path, len(images), labels_path, 1)
-        return [Labelled(path, images[0], labels_path, from_rois(labels_path, images[0]))]
+        return [LabelledImage(path, images[0], labels_path, from_rois(labels_path, images[0]))]
     series, masks = contents(path), contents(labels_path)
     _check_series(path, len(series), labels_path, len(masks))
     found = []
     for (name, stored), (mask_name, mask) in zip(series.items(), masks.items(), strict=True):
         image = as_image(name, stored, replace(hints, labels_shape=plain_shape(mask)))
-        found.append(Labelled(path, image, labels_path, as_labels(mask_name, mask, image)))
+        found.append(LabelledImage(path, image, labels_path, as_labels(mask_name, mask, image)))
     return found
 
 
-def background_of(found: list[Labelled]) -> Background:
+def background_of(found: list[LabelledImage]) -> Background:
     """Return what is 0 in a set of colour masks, or None if it has none."""
     on_white = {each.labels.is_on_white for each in found if each.labels.kind == "colours"}
     return None if not on_white else "white" if all(on_white) else "black"
 
 
-def agreed(found: list[Labelled], background: Background, *, as_objects: bool) -> list[Labelled]:
+def with_same_values(
+    found: list[LabelledImage], background: Background, *, as_objects: bool
+) -> list[LabelledImage]:
     """Read labels so that a value means the same in each file. Objects need only the same 0."""
 
     def agree(labels: LabelImage) -> LabelImage:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from livetrain._control import BadInput
 from livetrain._imaging.axes import COLOUR, UNKNOWN
 from livetrain._imaging.formats import rois
-from livetrain._imaging.formats.stored import Stored
+from livetrain._imaging.formats.stored import RawImage
 from livetrain._imaging.normalising import windows_to_measure
 from livetrain._imaging.opening import is_grey, is_opaque, without_unknown
 from livetrain._imaging.regions import Box, whole
@@ -68,13 +68,13 @@ def from_rois(path: Path, image: Stack) -> LabelImage:
         return LabelImage(Stack(str(path), rois.Rois(path, image), image.order), "rois")
 
 
-def plain_shape(stored: Stored) -> tuple[int, ...]:
+def plain_shape(stored: RawImage) -> tuple[int, ...]:
     """Return the lengths above 1, less any colours."""
     pairs = zip(stored.axes, stored.pixels.shape, strict=True)
     return tuple(length for axis, length in pairs if length > 1 and not _is_colour(stored, axis))
 
 
-def as_labels(name: str, stored: Stored, image: Stack) -> LabelImage:
+def as_labels(name: str, stored: RawImage, image: Stack) -> LabelImage:
     """Lay a file's labels on an image. Of a palette file, the labels are the indices."""
     if stored.is_lossy:
         raise BadInput(
@@ -123,11 +123,11 @@ def whole_numbers(labels: NDArray[Any], name: str) -> NDArray[np.integer[Any]]:
     return labels.astype(labels.dtype.newbyteorder("="), copy=False)
 
 
-def _is_colour(stored: Stored, axis: str) -> bool:
+def _is_colour(stored: RawImage, axis: str) -> bool:
     return axis == COLOUR and not stored.is_doubtful
 
 
-def _axes_on(image: Stack, name: str, stored: Stored) -> str:
+def _axes_on(image: Stack, name: str, stored: RawImage) -> str:
     """Give the labels' axes the image's letters: by name if they have the same, else in order.
 
     ImageJ calls any plain stack Z, so labels seldom say the same as a time series does.

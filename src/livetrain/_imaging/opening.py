@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
-from livetrain._imaging.axes import COLOUR, UNKNOWN, Hints, resolve
+from livetrain._imaging.axes import COLOUR, UNKNOWN, AxisHints, resolve
 from livetrain._imaging.formats import ome_zarr, picture, tiff
-from livetrain._imaging.formats.stored import Stored
+from livetrain._imaging.formats.stored import RawImage
 from livetrain._imaging.normalising import windows_to_measure
 from livetrain._imaging.regions import cover, whole
 from livetrain._imaging.stack import Pixels, Stack, reading
@@ -20,12 +20,12 @@ from livetrain._imaging.stack import Pixels, Stack, reading
 SUFFIXES = (*tiff.SUFFIXES, *picture.SUFFIXES)
 
 
-def open_images(path: Path, hints: Hints | None = None) -> list[Stack]:
+def open_images(path: Path, hints: AxisHints | None = None) -> list[Stack]:
     """Return a file's image, or several where it has several series."""
-    return [as_image(name, stored, hints or Hints()) for name, stored in contents(path).items()]
+    return [as_image(name, stored, hints or AxisHints()) for name, stored in contents(path).items()]
 
 
-def contents(path: Path) -> dict[str, Stored]:
+def contents(path: Path) -> dict[str, RawImage]:
     """Return what a file holds, by the name that messages give each image."""
     suffix = path.suffix.lower()
     if path.is_file() and suffix not in SUFFIXES and not tiff.is_tiff(path):
@@ -41,7 +41,7 @@ def contents(path: Path) -> dict[str, Stored]:
     return {f"{path}, series {number}": each for number, each in enumerate(found, 1)}
 
 
-def as_image(name: str, stored: Stored, hints: Hints) -> Stack:
+def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
     pixels, found = stored.pixels, stored.axes
     if stored.palette is not None and (np.diff(stored.palette.astype(int), axis=0) < 0).any():
         pixels, found = _Coloured(pixels, stored.palette), found + COLOUR  # else it is a tint

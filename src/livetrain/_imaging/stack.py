@@ -159,7 +159,7 @@ def as_volume(image: Stack) -> Stack:
     return replace(image, is_volume=True)
 
 
-class Deferred:
+class LazyPixels:
     """Pixels that can only be decoded whole. The last two are kept: an image and its labels."""
 
     def __init__(self, decode: Callable[[], NDArray[Any]]) -> None:
@@ -172,7 +172,7 @@ class Deferred:
 
 
 @lru_cache(maxsize=2)
-def _decoded(pixels: Deferred) -> NDArray[Any]:
+def _decoded(pixels: LazyPixels) -> NDArray[Any]:
     return pixels.decode()
 
 

@@ -14,7 +14,7 @@ from livetrain.plugin._starting import saved_pairs, saved_strokes
 
 if TYPE_CHECKING:
     from livetrain import Run
-    from livetrain.segmentation._saved import Recipe
+    from livetrain.recipes import RecipeConfig as Recipe
 
 _LEAST_INTERVAL = 1.0
 _REST = 10  # times the length of a read: a long history on a network disk takes a while
@@ -72,17 +72,16 @@ class Followed:
 
     def model_at(self, epoch: int | None) -> Loaded:
         """Read the weights of a kept epoch, or the latest. Blocks."""
-        from livetrain.segmentation._saved import model_from
-
+        assert self.recipe
         saved = self.run.snapshot("latest" if epoch is None else epoch)
-        return Loaded(model_from(saved.state_dict()), saved.epoch, saved.step)
+        return Loaded(self.recipe.recipe.load_model(saved.state_dict()), saved.epoch, saved.step)
 
 
 def follow(run: "Run", obstacle: str | None) -> Followed:
     """Start to follow a run, with whatever of its images can be reached from here. Blocks."""
     from livetrain._imaging.opening import open_images
     from livetrain._imaging.pairing import pair
-    from livetrain.segmentation._saved import Recipe
+    from livetrain.recipes import RecipeConfig as Recipe
 
     followed = Followed(run, obstacle)
     with suppress(BadInput):

@@ -16,7 +16,7 @@ from livetrain.plugin._picker import LayerPicker
 from livetrain.plugin._settings import PreviewSettings, RunSettings, Settings
 
 if TYPE_CHECKING:
-    from livetrain.segmentation._saved import Recipe
+    from livetrain.recipes import RecipeConfig as Recipe
 
 NO_IMAGE = "Open an image first, or try File > Open Sample > livetrain."
 _NO_LABELS = "There is no Labels layer. Press New, then paint a few strokes on it."

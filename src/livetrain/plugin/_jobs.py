@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from livetrain._control import BadInput, SerialExecutor, at_exit
 from livetrain._imaging.pairing import find_images
-from livetrain._imaging.regions import whole
-from livetrain._imaging.writing import write_labels
+from livetrain._jobs import TrainedModel
 from livetrain.plugin._following import Followed
 from livetrain.plugin._launch import Launch
 from livetrain.plugin._layers import Picture
+from livetrain.recipes import PredictSettings
 
 if TYPE_CHECKING:
-    from livetrain.segmentation._export import Format
-    from livetrain.segmentation._network import Segmenter
-    from livetrain.segmentation._saved import Recipe
+    from livetrain.recipes import RecipeConfig as Recipe
+    from livetrain.segmentation._networks.segmenter import Segmenter
 
 Progress = Callable[[float], None]
 Work = Callable[["Segmenter", "Recipe", Progress], Any]
@@ -60,45 +59,41 @@ def predict_layer(
     picture: Picture, out: Path | None, model: "Segmenter", recipe: "Recipe", progress: Progress
 ) -> Any:
     """Return the labels of all of an image, or write them to a file."""
-    from livetrain.segmentation._data import picked
-    from livetrain.segmentation._predicting import fitted, segmented
-
-    image = fitted(model, picked(picture.stack, recipe))
-    with segmented(model, image, progress=progress) as labels:
-        if out is None:
-            return labels[whole(labels.shape)].reshape(picture.stack.extent)
-        write_labels(out, [(image, labels)])
+    trained = TrainedModel(recipe, model)
+    if out is None:
+        return trained.predict(picture.stack, PredictSettings(progress=progress))
+    trained.predict_to_file([picture.stack], out, progress)
     return f"Wrote {out}."
 
 
 def predict_folder(
     images: Path, out: Path, model: "Segmenter", recipe: "Recipe", progress: Progress
 ) -> str:
-    from livetrain.segmentation._applying import predict_files
 
     files = find_images(images)
-    problems, notes = predict_files(model, recipe, files, out, lambda n: progress(n / len(files)))
+    problems, notes = TrainedModel(recipe, model).predict_files(
+        files, out, lambda n: progress(n / len(files))
+    )
     summary = f"Wrote {len(files) - len(problems)} label images to {out}."
     if problems:
         raise BadInput("\n".join([f"{summary} {len(problems)} were left out.", *problems[:5]]))
     return " ".join([summary, *notes])
 
 
-def export(
-    kind: "Format", out: Path, model: "Segmenter", recipe: "Recipe", progress: Progress
-) -> str:
-    from livetrain.segmentation import _export
-
-    _export.export(model, kind, out, out.stem)
-    return f"Wrote {out}."
+def export(kind: str, out: Path, model: "Segmenter", recipe: "Recipe", progress: Progress) -> str:
+    return TrainedModel(recipe, model).export(kind, out, out.stem)
 
 
 def _model_of(run: Launch | Followed) -> "Segmenter":
     """Return the model that the command line would take: the best if there is validation."""
-    from livetrain.segmentation._saved import load_model, model_from
+    from livetrain.segmentation import load_model
 
     if isinstance(run, Followed):
         return load_model(run.folder)
     weights = run.worker.snapshot().state_dict()
-    model = load_model(run.folder) if run.folder and run.recipe.validation else model_from(weights)
+    model = (
+        load_model(run.folder)
+        if run.folder and run.recipe.validation
+        else run.recipe.recipe.load_model(weights)
+    )
     return model.to(weights["values"].device)

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 from livetrain._control import BadInput, State
 from livetrain._imaging.examples import Example
+from livetrain._jobs import RecipeRun
 from livetrain.plugin._layers import Held
 from livetrain.plugin._reopening import FileImage, SavedPair
 from livetrain.plugin._strokes import Place, Strokes
 
 if TYPE_CHECKING:
     from livetrain import TrainingWorker
-    from livetrain.segmentation._saved import Recipe
+    from livetrain.recipes import RecipeConfig as Recipe
 
 Layers = Sequence[SavedPair | FileImage]
 
@@ -30,7 +31,7 @@ class Launch:
         What the viewer should show for it, where the run did not come from the viewer.
     """
 
-    worker: "TrainingWorker"
+    handle: RecipeRun
     recipe: "Recipe"
     folder: Path | None
     strokes: Strokes | None
@@ -40,6 +41,10 @@ class Launch:
     _trained_on: dict[Place, Example] | None = None
 
     @property
+    def worker(self) -> "TrainingWorker":
+        return self.handle.worker
+
+    @property
     def is_live(self) -> bool:
         return self.worker.status.state is not State.FINISHED
 
@@ -47,8 +52,6 @@ class Launch:
         self, layers: Sequence[Held], tell: Callable[[str], None], *, again: bool
     ) -> None:
         """Hand the worker what has changed in the layers, and save it; ``again`` in any case."""
-        from livetrain.segmentation._training import teach
-
         assert self.strokes
         before, worker = self.strokes.pieces, self.worker
         if (changed := self.strokes.read(layers)) and not self.is_live and self._trained_on is None:
@@ -56,7 +59,7 @@ class Launch:
             self._save(self.strokes.set_aside)
         try:
             if (changed or again) and self.is_live:
-                if new := teach(worker.task, self.strokes.examples):
+                if new := self.handle.set_examples(self.strokes.examples):
                     tell(f"Now also learning label {', '.join(map(str, new))}.")
                 if changed:
                     worker.history.mark(worker.status.step, "strokes")

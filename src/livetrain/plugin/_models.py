@@ -1,6 +1,5 @@
 """The weights that a preview runs on: a worker's snapshot, or a model from the disk."""
 
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from livetrain._control import Preview, SerialExecutor
 
 if TYPE_CHECKING:
     from livetrain import Snapshot, TrainingWorker
-    from livetrain.segmentation._network import Segmenter
+    from livetrain.segmentation._networks.segmenter import Segmenter
 
 Work = Callable[["Segmenter"], Any]
 
@@ -65,16 +64,3 @@ class Loaded:
 
         _executor.post(call, if_dropped=future.cancel)
         return future
-
-
-def use_threads_here(threads: int) -> None:
-    """Limit torch's threads for the calling thread alone."""
-    import torch
-
-    default = torch.get_num_threads()
-    if default != threads:
-        torch.set_num_threads(threads)
-        # That also set the default for later threads, which belong to other plugins: set it back.
-        reset = threading.Thread(target=torch.set_num_threads, args=(default,))
-        reset.start()
-        reset.join()

@@ -13,15 +13,18 @@ from napari.utils import Colormap
 from numpy.typing import NDArray
 
 from livetrain._control import Preview
-from livetrain._imaging.regions import Box, box_at, holds, padded, shape_of, start_of, whole
+from livetrain._imaging.regions import Box, box_at, holds, padded, shape_of, start_of
+from livetrain._imaging.scores import renumbered
+from livetrain._jobs import TrainedModel, use_threads_here
 from livetrain.plugin._layers import Pair, Picture
-from livetrain.plugin._models import Model, use_threads_here
+from livetrain.plugin._models import Model
 from livetrain.plugin._overlays import Overlay, is_small, is_user_dragging
 from livetrain.plugin._view import middle_of
+from livetrain.recipes import PredictSettings
 
 if TYPE_CHECKING:
-    from livetrain.segmentation._network import Segmenter
-    from livetrain.segmentation._saved import Recipe
+    from livetrain.recipes import RecipeConfig as Recipe
+    from livetrain.segmentation._networks.segmenter import Segmenter
 
 _FIRST = {2: (96, 1024, 1024), 3: (96, 384, 384)}  # the most that the user has to wait for
 _SLAB = 48
@@ -178,18 +181,11 @@ def _predict(
     with_doubt: bool,
     model: "Segmenter",
 ) -> _Result:
-    from livetrain.segmentation._data import picked
-    from livetrain.segmentation._objects import renumbered
-    from livetrain.segmentation._predicting import fitted, segmented
-
     use_threads_here(1)  # the other cores are training's and the window's
-    image = fitted(model, picked(picture.stack, recipe))
     began = time.monotonic()
-    region = whole((1,) * (len(image.extent) - len(box))) + box
-    doubt = np.zeros(shape_of(region), np.uint8) if with_doubt else None
-    with segmented(model, image, region, doubt=doubt, hasty=True) as found:
-        labels = found[whole(found.shape)].reshape(shape_of(box))
-    if model.design.kind == "instance":
+    doubt = np.zeros(shape_of(box), np.uint8) if with_doubt else None
+    settings = PredictSettings(region=box, uncertainty=doubt, quick=True)
+    labels = TrainedModel(recipe, model).predict(picture.stack, settings)
+    if recipe.recipe.output == "objects":
         labels = renumbered(labels, before)
-    doubt = None if doubt is None else doubt.reshape(labels.shape)
     return _Result(labels, doubt, time.monotonic() - began)

@@ -17,16 +17,16 @@ import platformdirs
 
 from livetrain._control import BadInput
 from livetrain._imaging.examples import Example
+from livetrain._jobs import MAX_THREADS, RecipeRun, TrainingData, read_data
 from livetrain.plugin._launch import Launch, Layers
 from livetrain.plugin._layers import Held
-from livetrain.plugin._models import use_threads_here
 from livetrain.plugin._reopening import FileImage, SavedPair
 from livetrain.plugin._settings import Settings
 from livetrain.plugin._strokes import IMAGES, LABELS, Strokes
 
 if TYPE_CHECKING:
-    from livetrain import Run, TrainingWorker
-    from livetrain.segmentation._saved import Recipe
+    from livetrain import Run
+    from livetrain.recipes import RecipeConfig as Recipe
 
 
 def runs_folder() -> Path:
@@ -38,14 +38,11 @@ def new_run(
     settings: Settings, layers: Sequence[Held], described: list[Mapping[str, Any]]
 ) -> Launch:
     """Make a run on layers, or on the folders that the settings name."""
-    from livetrain.segmentation._data import read_data, with_validation
-    from livetrain.segmentation._design import classes_of
-
     recipe, strokes, news = _recipe(settings), None, list[Exception | str]()
     if settings.folders:
-        data = with_validation(read_data(recipe))
+        data = read_data(recipe)
         recipe, examples, name = (
-            data.recipe,
+            data.config,
             (data.training, data.validation),
             Path(recipe.images).name,
         )
@@ -54,7 +51,6 @@ def new_run(
         strokes = Strokes(settings.ndim)
         strokes.read(layers)
         examples, name = (strokes.examples, []), described[0]["images"][0]
-    classes_of(examples[0], recipe.kind, recipe.sparse)
     folder: Path | None
     try:
         folder = _new_folder(name)
@@ -90,7 +86,7 @@ def continued_run(last: Launch, epochs: int | None, device: str | None) -> Launc
 
 def reopened_run(run: "Run", device: str | None) -> Launch:
     """Bring a run back, to park before its next step."""
-    from livetrain.segmentation._saved import Recipe
+    from livetrain.recipes import RecipeConfig as Recipe
 
     recipe = replace(Recipe.of(run), seconds=None)
     strokes = saved_strokes(run, recipe)
@@ -99,7 +95,7 @@ def reopened_run(run: "Run", device: str | None) -> Launch:
     epochs = planned if planned and planned > run.epoch else None
     layers = saved_pairs(run, strokes) if strokes else [FileImage.of(examples[0][0].image)]
     worker = _open(recipe, examples, run.path, epochs, resumed=run, device=device)
-    worker.request_pause()
+    worker.worker.request_pause()
     return Launch(worker, recipe, run.path, strokes, layers)
 
 
@@ -115,7 +111,7 @@ def saved_pairs(run: "Run", strokes: Strokes) -> Layers:
 
 
 def _recipe(settings: Settings) -> "Recipe":
-    from livetrain.segmentation._saved import Recipe
+    from livetrain.recipes import RecipeConfig as Recipe
 
     images, labels = map(str, settings.folders or (IMAGES, LABELS))
     return Recipe(
@@ -132,7 +128,6 @@ def _recipe(settings: Settings) -> "Recipe":
 def _examples(
     run: "Run", recipe: "Recipe", strokes: Strokes | None
 ) -> tuple[list[Example], list[Example]]:
-    from livetrain.segmentation._data import read_data
 
     if strokes:
         return strokes.examples, []
@@ -146,18 +141,15 @@ def _open(
     folder: Path | None,
     epochs: int | None,
     **more: Any,
-) -> "TrainingWorker":
+) -> RecipeRun:
     import torch
 
-    from livetrain.segmentation._devices import MOST_THREADS
-    from livetrain.segmentation._training import open_worker
-
-    # torch's threads spin while the window has their core, so one core is left to it.
-    threads = min(max(1, torch.get_num_threads() - 1), MOST_THREADS)
+    threads = min(max(1, torch.get_num_threads() - 1), MAX_THREADS)
+    held_out = ["held out"] * bool(examples[1])
     recipe = replace(recipe, threads=threads)
-    worker = open_worker(recipe, *examples, folder, epochs=epochs, on_fault="pause", **more)
-    worker.submit(lambda: use_threads_here(threads))
-    return worker
+    names = recipe.validation[:1] if held_out else [""]
+    data = TrainingData({"training": examples[0], names[0]: examples[1]}, recipe)
+    return RecipeRun(data, folder, epochs, on_fault="pause", **more)
 
 
 def _new_folder(name: str) -> Path:

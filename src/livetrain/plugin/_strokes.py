@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from livetrain._control import BadInput
-from livetrain._imaging.axes import Hints
+from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.datasets import open_pair
 from livetrain._imaging.examples import Example, pieces, values_in
 from livetrain._imaging.labels import LabelImage
@@ -54,7 +54,7 @@ class Strokes:
     def load(cls, run: Path, ndim: int) -> Self:
         strokes = cls(ndim)
         for files in pair(run / IMAGES, run / LABELS).matched:
-            (found,), place = open_pair(*files, Hints()), Place.of(files[0])
+            (found,), place = open_pair(*files, AxisHints()), Place.of(files[0])
             box = whole(found.image.extent)
             image = strokes._copy(place, found.image, box)
             strokes.pieces[place] = strokes._example(image, found.labels[box])

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer
-from qtpy.QtGui import QCloseEvent, QKeySequence
-from qtpy.QtWidgets import QFileDialog, QScrollArea, QShortcut, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtGui import QCloseEvent
+from qtpy.QtWidgets import QFileDialog, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
-from livetrain._control import BadInput, Finding, Severity
+from livetrain._control import BadInput, Finding, Severity, when_gone
 from livetrain.plugin._display import offer_rectangle
 from livetrain.plugin._following import Followed
 from livetrain.plugin._form import Form
@@ -23,7 +23,6 @@ from livetrain.plugin._stage import Stage
 from livetrain.plugin._starting import runs_folder
 from livetrain.plugin._using import UseMenu
 from livetrain.qt import TrainingPanel
-from livetrain.qt._lifetime import when_gone
 
 if TYPE_CHECKING:
     from livetrain import TrainingWorker
@@ -42,6 +41,7 @@ class LiveTraining(QWidget):
     def __init__(self, napari_viewer: Any, parent: QWidget | None = None) -> None:
         super().__init__(parent)
         self._viewer = napari_viewer
+        self._shown_run: object = None
         self._session = session = Session()
         self._stage = stage = Stage(napari_viewer, session)
         when_gone(self, partial(_shut_down, stage, session))  # `viewer.close()` sends no event
@@ -50,7 +50,10 @@ class LiveTraining(QWidget):
         self._timer.timeout.connect(self._poll)
 
         self._form = form = Form(napari_viewer)
-        self._panel = panel = TrainingPanel()
+        self._panel = panel = TrainingPanel(
+            pause_key=_PAUSE_KEY,
+            on_rewind=lambda _: session.rewind(form.settings.device.currentData()),
+        )
         self._use = UseMenu(napari_viewer, form, session, stage)
         self._lay_out()
 
@@ -64,9 +67,6 @@ class LiveTraining(QWidget):
         form.preview.region.currentIndexChanged.connect(self._choose_region)
         panel.findingReported.connect(self._reveal)
         panel.epochChosen.connect(session.look_back)
-        panel._rewind_with(lambda: session.rewind(form.settings.device.currentData()))
-        QShortcut(QKeySequence(_PAUSE_KEY), self).activated.connect(panel._toggle_pause)
-        panel._name_pause_key(_PAUSE_KEY)
         self._update_form()
 
     @property
@@ -213,7 +213,9 @@ class LiveTraining(QWidget):
                 self._panel.set_worker(run.worker)
         if isinstance(run, Followed):
             session.refresh()
-            self._panel.show_run(run.run)
+            if self._shown_run is not run.run:
+                self._shown_run = run.run
+                self._panel.show_run(run.run)
         elif run:
             self._form.settings.show_rate(run.worker.task.optimizers["0"].param_groups[0]["lr"])
         stage.poll()

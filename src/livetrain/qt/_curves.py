@@ -51,7 +51,7 @@ class Curves(QWidget):
         self.view = pg.PlotWidget(background=None, enableMenu=False)
         self.view.setStyleSheet("background: transparent; border: none")
         self.view.setMinimumHeight(120)
-        self.view.setToolTip("By the step. Click to look at a kept epoch; scroll to zoom.")
+        self.view.setToolTip("Click to look at an earlier epoch. Scroll to zoom.")
         self.view.viewport().installEventFilter(self)
         self._plot = plot = self.view.getPlotItem()
         plot.layout.setContentsMargins(1, 8, 8, 1)  # room for the outermost tick labels
@@ -70,7 +70,9 @@ class Curves(QWidget):
         self._smoothing = QSlider(Qt.Orientation.Horizontal)
         self._smoothing.setRange(0, 100)
         self._smoothing.setValue(60)
-        self._smoothing.setToolTip("How much the curves are averaged; their extremes stay behind")
+        self._smoothing.setToolTip(
+            "How much the curves are smoothed. The raw values stay in the background."
+        )
         self._log = QCheckBox("Log")
         self._log.setToolTip("A logarithmic scale, which leaves out values of 0 and less")
         self.save = QPushButton("Save…")
@@ -100,7 +102,9 @@ class Curves(QWidget):
         self._readout.clear()
         self._plot.enableAutoRange()
 
-    def read(self, history: History, kept: Mapping[int, int], findings: Sequence[Finding]) -> bool:
+    def read(
+        self, history: History, checkpoints: Mapping[int, int], findings: Sequence[Finding]
+    ) -> bool:
         """Add the points that are new in the history; return whether more are waiting."""
         if not self._is_start_of(history):
             self._remove_curves()
@@ -112,7 +116,7 @@ class Curves(QWidget):
             most = max(most, len(steps))
         if most:
             self._draw()
-        self.marks.show(history.marks, kept, findings)
+        self.marks.show(history.marks, checkpoints, findings)
         if not self._is_pointed_at:
             self._readout.setText(self.marks.key)
         return most == _POINTS_PER_READ

@@ -27,7 +27,7 @@ class FindingsView(QWidget):
     def __init__(self, parent: QWidget | None = None) -> None:
         super().__init__(parent)
         self._findings: Sequence[Finding] = ()
-        self._none = QLabel("No findings.")
+        self._none = QLabel("No problems found.")
         self._none.setToolTip("Faults in training are listed here as they happen.")
         self._rows = QTreeWidget()
         self._rows.setHeaderLabels(["Severity", "Finding", "Count"])
@@ -69,6 +69,8 @@ class FindingsView(QWidget):
         self._findings = findings
         for index, finding in enumerate(findings):
             row = self._rows.topLevelItem(index) or self._add_row(finding)
+            if finding.severity is Severity.ERROR and row.text(2) != str(finding.count):
+                self._rows.setCurrentItem(row)  # it is new, or has just happened again
             row.setText(2, str(finding.count))
         self._show_report()
 
@@ -76,8 +78,6 @@ class FindingsView(QWidget):
         summary = f"{finding.code}: {' '.join(finding.message.split())}"
         row = QTreeWidgetItem(self._rows, [str(finding.severity), summary])
         row.setForeground(0, QColor(COLOURS[finding.severity]))
-        if finding.severity is Severity.ERROR:
-            self._rows.setCurrentItem(row)
         return row
 
     def _show_report(self) -> None:

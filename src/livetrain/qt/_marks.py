@@ -1,4 +1,4 @@
-"""What is marked on the curves: findings, kept epochs, and what the user did."""
+"""What is marked on the curves: findings, checkpoints, and what the user did."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,12 +8,12 @@ from qtpy.QtCore import Qt
 from livetrain._control import Finding, Mark
 from livetrain.qt._findings import COLOURS
 
-_KEPT = "kept epoch"
-_TICKS = {"pause": "#8C8C8C", "strokes": "#009E73", "rate": "#CC79A7", _KEPT: "#E69F00"}
+_CHECKPOINT = "checkpoint"
+_TICKS = {"pause": "#8C8C8C", "strokes": "#009E73", "rate": "#CC79A7", _CHECKPOINT: "#E69F00"}
 
 
 class Marks:
-    """Ticks along the top of a plot, kept epochs along its bottom, and lines for findings."""
+    """Ticks along the top of a plot, checkpoints along its bottom, and lines for findings."""
 
     def __init__(self, plot: pg.PlotItem) -> None:
         self._plot = plot
@@ -21,10 +21,10 @@ class Marks:
         self._lines: list[pg.InfiniteLine] = []
         self._ticks: dict[str, pg.VTickGroup] = {}
         for kind, colour in _TICKS.items():
-            span = (0, 0.05) if kind == _KEPT else (0.93, 1)
+            span = (0, 0.05) if kind == _CHECKPOINT else (0.93, 1)
             self._ticks[kind] = pg.VTickGroup([], span, pg.mkPen(colour, width=2))
             plot.vb.addItem(self._ticks[kind], ignoreBounds=True)
-        self._chosen = pg.InfiniteLine(pen=pg.mkPen(_TICKS[_KEPT], width=2))
+        self._chosen = pg.InfiniteLine(pen=pg.mkPen(_TICKS[_CHECKPOINT], width=2))
         plot.vb.addItem(self._chosen, ignoreBounds=True)
         self._chosen.hide()
 
@@ -37,10 +37,13 @@ class Marks:
         )
 
     def show(
-        self, marks: Sequence[Mark], kept: Mapping[int, int], findings: Sequence[Finding]
+        self, marks: Sequence[Mark], checkpoints: Mapping[int, int], findings: Sequence[Finding]
     ) -> None:
-        """``kept`` has the step of each kept epoch."""
-        self._marks = [*marks, *(Mark(step, _KEPT, f"epoch {n}") for n, step in kept.items())]
+        """``checkpoints`` has the step of each, by its epoch."""
+        self._marks = [
+            *marks,
+            *(Mark(step, _CHECKPOINT, f"epoch {n}") for n, step in checkpoints.items()),
+        ]
         self._marks += (Mark(finding.step, "", finding.code) for finding in findings)
         for kind, ticks in self._ticks.items():
             steps = sorted({mark.step for mark in self._marks if mark.kind == kind})

@@ -1,29 +1,40 @@
 """The panel: a worker's state, buttons, curves and findings."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import Qt, QTimer, Signal
+from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import (
     QFileDialog,
     QHBoxLayout,
     QLabel,
     QProgressBar,
     QPushButton,
+    QShortcut,
     QVBoxLayout,
     QWidget,
 )
 
-from livetrain._control import EpochResult, Finding, SerialExecutor, State, Status
+from livetrain._control import (
+    EpochResult,
+    Finding,
+    RunHandle,
+    SerialExecutor,
+    State,
+    Status,
+    when_gone,
+)
+from livetrain._handles import LocalRun, RemoteRun
 from livetrain.qt._curves import Curves
+from livetrain.qt._event_queue import Event, EventQueue
 from livetrain.qt._findings import FindingsView
-from livetrain.qt._inbox import Event, Inbox
-from livetrain.qt._lifetime import when_gone
-from livetrain.qt._past import PastBar
+from livetrain.qt._rewind_bar import RewindBar
 from livetrain.qt._saving import write_picture, write_table
-from livetrain.qt._shown import Shown
+from livetrain.qt._status import fraction_done, headline
 
 if TYPE_CHECKING:
     from livetrain import Run, TrainingWorker
@@ -40,6 +51,13 @@ class TrainingPanel(QWidget):
 
     Use it on the GUI thread only. Nothing here blocks, and the signals arrive on that thread.
 
+    Parameters
+    ----------
+    pause_key : str, optional
+        A key that pauses and resumes, such as "F8".
+    on_rewind : callable, optional
+        Called with the chosen epoch when the user presses Rewind, in place of ``worker.rewind``.
+
     Attributes
     ----------
     statusChanged : Signal(Status)
@@ -48,7 +66,7 @@ class TrainingPanel(QWidget):
     finished : Signal(Status)
         Once for each worker, even if it had finished before the panel got it.
     epochChosen : Signal(int or None)
-        The kept epoch that the user has clicked on the curve, or None when that ends.
+        The earlier epoch that the user has clicked on the curve, or None when that ends.
     """
 
     statusChanged = Signal(object)
@@ -58,44 +76,57 @@ class TrainingPanel(QWidget):
     epochChosen = Signal(object)
 
     def __init__(
-        self, worker: "TrainingWorker | None" = None, parent: QWidget | None = None
+        self,
+        worker: "TrainingWorker | None" = None,
+        parent: QWidget | None = None,
+        *,
+        pause_key: str | None = None,
+        on_rewind: Callable[[int], object] | None = None,
     ) -> None:
         super().__init__(parent)
-        self._worker: TrainingWorker | None = None
-        self._run: Run | None = None
-        self._shown = Shown()
+        self._run: RunHandle | None = None
+        self._shown_state: State | None = None
         self._chosen: int | None = None
-        self._rewinder: Callable[[], None] | None = None
+        self._on_rewind = on_rewind
         self._announced_finish = False
         self._ticks = 0
         self._executor = SerialExecutor("livetrain-panel", drops_at_exit=False)
-        self._inbox = Inbox()
-        when_gone(self, self._inbox.close)
+        self._queue = EventQueue()
+        when_gone(self, self._queue.close)
         self._timer = QTimer(self)
         self._timer.setInterval(_TICK_MS)
         self._timer.timeout.connect(self._tick)
 
-        self._pause = _button("Pause", "Pause at the end of this epoch", self._request_pause)
-        self._resume = _button("Resume", "Go on training", self._request_resume)
+        key = f" ({pause_key})" if pause_key else ""
+        self._pause = _button("Pause", f"Pause at the end of this epoch{key}", self._request_pause)
+        self._resume = _button("Resume", f"Continue training{key}", self._request_resume)
         self._stop = _button("Stop", "End the run after this step", self._request_stop)
+        if pause_key:
+            QShortcut(QKeySequence(pause_key), self).activated.connect(self._toggle_pause)
         self._headline, self._problem = _label(), _label()
         self._problem.setStyleSheet("color: #E5484D")
         self._progress = QProgressBar()
         self._progress.setRange(0, _PROGRESS_STEPS)
         self._progress.setTextVisible(False)
         self._progress.setMaximumHeight(8)
-        self._curves, self._past, self._findings = Curves(), PastBar(), FindingsView()
+        self._curves, self._rewind_bar, self._findings = Curves(), RewindBar(), FindingsView()
         self._curves.stepClicked.connect(self._choose_near)
         self._curves.save.clicked.connect(self._save_curves)
-        self._past.rewind.clicked.connect(self._request_rewind)
-        self._past.dismiss.clicked.connect(self._dismiss)
+        self._rewind_bar.rewind.clicked.connect(self._request_rewind)
+        self._rewind_bar.dismiss.clicked.connect(self._dismiss)
 
         buttons = QHBoxLayout()
         for button in (self._pause, self._resume, self._stop):
             buttons.addWidget(button)
         layout = QVBoxLayout(self)
         layout.addLayout(buttons)
-        for widget in (self._headline, self._progress, self._curves, self._past, self._problem):
+        for widget in (
+            self._headline,
+            self._progress,
+            self._curves,
+            self._rewind_bar,
+            self._problem,
+        ):
             layout.addWidget(widget, stretch=widget is self._curves)
         layout.addWidget(self._findings)
         self.set_worker(worker)
@@ -103,74 +134,59 @@ class TrainingPanel(QWidget):
     @property
     def worker(self) -> "TrainingWorker | None":
         """The worker on show."""
-        return self._worker
+        return getattr(self._run, "worker", None)
 
-    def set_worker(self, worker: "TrainingWorker | None") -> None:
+    def set_worker(self, worker: "TrainingWorker | RunHandle | None") -> None:
         """Show another worker, with all that it has logged so far, or none."""
-        self._worker, self._run = worker, None
+        run: Any = worker
+        self._run = run = run if run is None or hasattr(run, "is_read_only") else LocalRun(run)
         self._announced_finish = False
-        self._inbox.listen_to(worker.events if worker else None)
+        self._queue.listen_to(run and run.events)
         self._dismiss()
         self._curves.clear()
         self._findings.clear()
-        if worker is None:
-            self._timer.stop()
-        else:
-            self._timer.start()
-            if worker.status.state is State.FINISHED:
-                self._inbox.put(worker.status)
+        self._timer.start() if run else self._timer.stop()
+        if run and run.status.outcome:
+            self._queue.put(run.status)
         self._refresh()
 
     def show_run(self, run: "Run") -> None:
         """Show a result of `load_run`, read-only. A later read of the same folder adds to it."""
-        if run is not self._run:
-            if self._run is None or self._run.path != run.path:
-                self.set_worker(None)
-            self._run = run
-            self._timer.start()
+        if self._run and self._run.is_read_only and self._run.folder == run.path:
+            self._run = RemoteRun(run)
             self._refresh()
-
-    # For the dock
-
-    def _rewind_with(self, rewinder: Callable[[], None]) -> None:
-        self._rewinder = rewinder
-
-    def _name_pause_key(self, key: str) -> None:
-        for button in (self._pause, self._resume):
-            button.setToolTip(f"{button.toolTip()} ({key})")
-
-    def _toggle_pause(self) -> None:
-        (self._pause if self._pause.isEnabled() else self._resume).click()
+        else:
+            self.set_worker(RemoteRun(run))
 
     # Commands
 
     def _request_pause(self) -> None:
-        if self._worker:
-            self._worker.request_pause()
-            self._refresh()
+        self._command(lambda run: run.request_pause())
 
     def _request_resume(self) -> None:
-        if self._worker:
-            self._worker.resume()
-            self._refresh()
+        self._command(lambda run: run.resume())
 
     def _request_stop(self) -> None:
-        if self._worker:
-            self._worker.stop()
-            self._refresh()
+        self._command(lambda run: run.stop())
+
+    def _toggle_pause(self) -> None:
+        (self._pause if self._pause.isEnabled() else self._resume).click()
 
     def _request_rewind(self) -> None:
-        if self._rewinder:
-            self._rewinder()
-        elif self._worker and self._chosen is not None:
-            self._later(partial(self._worker.rewind, self._chosen))
+        if (epoch := self._chosen) is not None:
+            self._on_rewind(epoch) if self._on_rewind else self._command(lambda r: r.rewind(epoch))
         self._dismiss()
 
+    def _command(self, command: Callable[[RunHandle], Future[None]]) -> None:
+        if self._run:
+            self._queue.put_failure_of(command(self._run))
+            self._refresh()
+
     def _choose_near(self, step: float) -> None:
-        if kept := self._shown.kept:
-            self._chosen = epoch = min(kept, key=lambda epoch: abs(kept[epoch] - step))
-            self._curves.marks.choose(kept[epoch])
-            self._past.offer(epoch, can_rewind=self._worker is not None)
+        if self._run and (steps := self._run.checkpoint_steps):
+            self._chosen = epoch = min(steps, key=lambda epoch: abs(steps[epoch] - step))
+            self._curves.marks.choose(steps[epoch])
+            self._rewind_bar.offer(epoch, can_rewind=not self._run.is_read_only)
             self.epochChosen.emit(epoch)
 
     def _dismiss(self) -> None:
@@ -178,39 +194,37 @@ class TrainingPanel(QWidget):
         if self._chosen is not None:
             self._chosen = None
             self._curves.marks.choose(None)
-            self._past.hide()
+            self._rewind_bar.hide()
             self.epochChosen.emit(None)
 
     def _save_curves(self) -> None:
         kinds = "Table (*.csv);;Picture (*.png)"
         name, kind = QFileDialog.getSaveFileName(self, "Save the curves", "curves", kinds)
-        if not name:
+        if not (name and self._run):
             return
         path = Path(name if Path(name).suffix else name + kind[-5:-1])
         try:
             if path.suffix.lower() == ".png":
                 write_picture(self._curves.view, path)
             else:
-                self._later(partial(write_table, self._shown.history, path))
+                saving = self._executor.submit(partial(write_table, self._run.history, path))
+                self._queue.put_failure_of(saving)
         except OSError as error:
-            self._inbox.put(OSError(f"Cannot write {path}: {error}."))
-
-    def _later(self, call: Callable[[], None]) -> None:
-        self._executor.post(partial(self._inbox.put_failure_of, call))
+            self._queue.put(OSError(f"Cannot write {path}: {error}."))
 
     # Keeping up
 
     def _tick(self) -> None:
-        worker, events = self._worker, self._inbox.take()
+        run, events = self._run, self._queue.take()
         self._ticks += 1
         # After taking the events, so that no change of state is ahead of the display.
         news = any(not isinstance(event, EpochResult) for event in events)
-        # The worker itself is asked too, because a slow listener holds its events back.
-        moved = worker is not None and worker.status.state is not self._shown.state
+        # The run itself is asked too, because a slow listener holds its events back.
+        moved = run is not None and run.status.state is not self._shown_state
         if news or moved or self._ticks >= _TICKS_PER_REDRAW:
             self._refresh()
         for event in events:
-            if self._worker is worker:  # a slot may have set the next worker
+            if self._run is run:  # a slot may have set the next worker
                 self._announce(event)
 
     def _announce(self, event: Event) -> None:
@@ -228,17 +242,21 @@ class TrainingPanel(QWidget):
                 self.finished.emit(event)
 
     def _refresh(self) -> None:
-        worker, run = self._worker, self._run
-        shown = Shown.of_worker(worker) if worker else Shown.of_run(run) if run else Shown()
-        self._shown, state = shown, shown.state
+        run = self._run
+        status = run.status if run else None
+        self._shown_state = status.state if status else None
+        state = self._shown_state if run and not run.is_read_only else None
         self._pause.setEnabled(state is State.RUNNING)
         self._resume.setEnabled(state in (State.PAUSING, State.PAUSED))
         self._stop.setEnabled(state in (State.RUNNING, State.PAUSING, State.PAUSED))
-        self._curves.save.setEnabled(bool(shown.history))
-        self._headline.setText(shown.headline)
-        self._progress.setValue(round(_PROGRESS_STEPS * shown.fraction))
-        self._findings.read(shown.findings)
-        is_behind = self._curves.read(shown.history, shown.kept, shown.findings)
+        self._curves.save.setEnabled(bool(run and run.history))
+        self._progress.setValue(round(_PROGRESS_STEPS * fraction_done(status)) if status else 0)
+        if not (run and status):
+            self._headline.setText("Not training")
+            return
+        self._headline.setText(headline(status, is_read_only=run.is_read_only))
+        self._findings.read(findings := run.findings)
+        is_behind = self._curves.read(run.history, run.checkpoint_steps, findings)
         self._ticks = _TICKS_PER_REDRAW * is_behind
 
 

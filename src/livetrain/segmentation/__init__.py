@@ -1,11 +1,17 @@
-"""The built-in recipe: a small U-Net that learns classes or objects, from strokes or masks.
-
-The dock and the command line both train through it.
-"""
+"""The built-in recipes: a small U-Net that learns classes or objects, from strokes or masks."""
 
 from livetrain._imaging.examples import Example
-from livetrain.segmentation._predicting import predict
-from livetrain.segmentation._recipe import make_task
-from livetrain.segmentation._saved import load_model
+from livetrain.segmentation._api import load_model, make_task, predict
+from livetrain.segmentation._recipes.classes import Classes
+from livetrain.segmentation._recipes.object_masks import ObjectsFromMasks
+from livetrain.segmentation._recipes.object_strokes import ObjectsFromStrokes
 
-__all__ = ["Example", "load_model", "make_task", "predict"]
+__all__ = [
+    "Classes",
+    "Example",
+    "ObjectsFromMasks",
+    "ObjectsFromStrokes",
+    "load_model",
+    "make_task",
+    "predict",
+]

@@ -112,8 +112,8 @@ def _fill(replica: nn.Module, weights: Weights) -> nn.Module:
     slots = tensors_of(replica)
     if differences := sorted(slots.keys() ^ weights.keys()):
         raise BadInput(
-            f"The replica and the model differ in {listing(differences)}. Make replica() build the same "
-            "architecture as the model."
+            f"The replica and the model differ in {listing(differences)}. Make replica() build "
+            "the same architecture as the model."
         )
     with torch.no_grad():
         for name, slot in slots.items():

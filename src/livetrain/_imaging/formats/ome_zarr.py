@@ -7,7 +7,7 @@ import numpy as np
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import UNKNOWN
-from livetrain._imaging.formats.stored import Stored, calibration
+from livetrain._imaging.formats.stored import RawImage, calibration
 from livetrain._imaging.stack import check_decodable
 
 _MARKERS = (".zgroup", ".zarray", "zarr.json")
@@ -19,7 +19,7 @@ def is_zarr(path: Path) -> bool:
     return any((path / marker).is_file() for marker in _MARKERS)
 
 
-def read(path: Path) -> list[Stored]:
+def read(path: Path) -> list[RawImage]:
     """Return an image, or the images of a group: the series of a conversion, or a plate."""
     import zarr  # slow to import
 
@@ -38,7 +38,7 @@ def read(path: Path) -> list[Stored]:
     return found
 
 
-def _finest(path: Path, group: Any, multiscale: dict[str, Any]) -> Stored:
+def _finest(path: Path, group: Any, multiscale: dict[str, Any]) -> RawImage:
     finest = multiscale["datasets"][0]
     array = group[finest["path"]]
     scale = np.ones(array.ndim)
@@ -48,7 +48,7 @@ def _finest(path: Path, group: Any, multiscale: dict[str, Any]) -> Stored:
     return _stored(path, array, multiscale.get("axes", "tczyx"), scale.tolist())
 
 
-def _stored(path: Path, array: Any, described: Any, scale: list[float] | None = None) -> Stored:
+def _stored(path: Path, array: Any, described: Any, scale: list[float] | None = None) -> RawImage:
     check_decodable(path, array.chunks, array.dtype.itemsize)
     entries = [axis if isinstance(axis, dict) else {"name": axis or ""} for axis in described]
     axes = "".join(map(_letter, entries))
@@ -56,10 +56,10 @@ def _stored(path: Path, array: Any, described: Any, scale: list[float] | None = 
     if array.nchunks <= _COUNTED_CHUNKS and array.nchunks_initialized < array.nchunks:
         notes = ("lacks some chunks, which are read as empty. If it was copied, copy it again.",)
     if len(axes) != array.ndim or not {"Y", "X"} <= set(axes):
-        return Stored(array, UNKNOWN * (array.ndim - 2) + "YX", notes=notes)
+        return RawImage(array, UNKNOWN * (array.ndim - 2) + "YX", notes=notes)
     units = (entry.get("unit") for entry in entries)
     steps = dict(zip(axes, zip(scale or (), units, strict=False), strict=False))
-    return Stored(array, axes, *calibration(steps), notes=notes, is_tagged=True)
+    return RawImage(array, axes, *calibration(steps), notes=notes, is_tagged=True)
 
 
 def _letter(axis: dict[str, str]) -> str:

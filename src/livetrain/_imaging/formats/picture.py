@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from PIL import ExifTags, ImageFile, JpegImagePlugin, PngImagePlugin
 
 from livetrain._imaging.axes import COLOUR
-from livetrain._imaging.formats.stored import Stored, calibration
-from livetrain._imaging.stack import Deferred, check_decodable
+from livetrain._imaging.formats.stored import RawImage, calibration
+from livetrain._imaging.stack import LazyPixels, check_decodable
 
 SUFFIXES = (".png", ".jpg", ".jpeg")
 
 
-def read(path: Path) -> list[Stored]:
+def read(path: Path) -> list[RawImage]:
     with _open(path) as file:
         check_decodable(path, (file.height, file.width), 2 * len(file.getbands()))
         if getattr(file, "n_frames", 1) > 1:
@@ -26,9 +26,9 @@ def read(path: Path) -> list[Stored]:
         steps = {axis: (1 / dots, "in") for axis, dots in zip("XY", dpi, strict=False) if dots}
         is_lossy = file.format == "JPEG"
         is_turned = is_lossy and file.getexif().get(ExifTags.Base.Orientation, 1) != 1
-    pixels = Deferred(partial(_decode, path))
+    pixels = LazyPixels(partial(_decode, path))
     return [
-        Stored(
+        RawImage(
             pixels,
             f"YX{COLOUR}"[: len(pixels.shape)],
             *calibration(steps),

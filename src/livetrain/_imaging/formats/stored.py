@@ -43,7 +43,7 @@ _UNITS = {word: unit for unit, words in _SPELLINGS.items() for word in (unit, *w
 
 
 @dataclass(frozen=True)
-class Stored:
+class RawImage:
     """One image of a file, with the axes that its metadata names.
 
     Attributes

@@ -14,9 +14,9 @@ import tifffile
 from numpy.typing import NDArray
 
 from livetrain._imaging.axes import COLOUR, UNKNOWN
-from livetrain._imaging.formats.stored import Stored, calibration
+from livetrain._imaging.formats.stored import RawImage, calibration
 from livetrain._imaging.normalising import Normaliser
-from livetrain._imaging.stack import Deferred, Pixels, check_decodable
+from livetrain._imaging.stack import LazyPixels, Pixels, check_decodable
 
 SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 READ_WHOLE_BYTES = 2**26
@@ -26,7 +26,7 @@ _SIGNS_OF_DAMAGE = re.compile("corrupt|invalid (page )?offset|missing|failed to"
 _RESOLUTION_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
 
 
-def read(path: Path) -> list[Stored]:
+def read(path: Path) -> list[RawImage]:
     """Return each series of a file."""
     with _opened(path) as file:
         # Written page by page, a stack looks like many images.
@@ -51,7 +51,7 @@ def software_of(path: Path) -> str:
     return ""
 
 
-def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, bool]) -> list[Stored]:
+def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, bool]) -> list[RawImage]:
     found = []
     for index, series in enumerate(file.series):
         is_side_image = index and not file.is_shaped and series.name.lower() in _SIDE_IMAGES
@@ -63,14 +63,14 @@ def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, bool]) -> l
         check_decodable(path, page.chunks, series.dtype.itemsize)
         pixels: Pixels
         if series.nbytes <= READ_WHOLE_BYTES:
-            pixels = Deferred(partial(_decode, path, index, flags))
+            pixels = LazyPixels(partial(_decode, path, index, flags))
         else:
             pixels = _Windows(path, series)
         axes, is_tagged = _axes(series), series.kind in ("imagej", "ome") or "axes" in said
         has_palette = page.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej
         own = said.get("livetrain", {})
         found.append(
-            Stored(
+            RawImage(
                 pixels,
                 axes,
                 *calibration(own.get("steps") or _steps(file, series, index)),

@@ -1,0 +1,68 @@
+"""The one interface through which the panel, the dock and the commands reach a run."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Protocol
+
+from livetrain._control.events import Events
+from livetrain._control.findings import Finding
+from livetrain._control.history import History
+from livetrain._control.records import Preview, Status
+
+
+class AnySnapshot(Protocol):
+    """A model's weights, from a worker or from the disk. The same weights are the same object."""
+
+    @property
+    def epoch(self) -> int: ...
+
+    @property
+    def step(self) -> int: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+
+class RunHandle(Protocol):
+    """A run, in this process or in another. Any thread may use it, and nothing here blocks.
+
+    The names mean what they do in `TrainingWorker`. A command that is refused fails its future.
+    """
+
+    events: Events
+    folder: Path | None
+    is_read_only: bool
+
+    @property
+    def status(self) -> Status: ...
+
+    @property
+    def history(self) -> History: ...
+
+    @property
+    def findings(self) -> tuple[Finding, ...]: ...
+
+    @property
+    def checkpoint_steps(self) -> Mapping[int, int]: ...
+
+    @property
+    def latest_snapshot(self) -> AnySnapshot | None: ...
+
+    def refresh(self) -> Future[None]:
+        """Catch up with the run, if that is needed and due. Call it as often as you like."""
+
+    def snapshot(self, epoch: int) -> Future[AnySnapshot]: ...
+
+    def preview(
+        self, x: Any, snapshot: AnySnapshot, predict: Callable[[Any, Any], Any] | None = None
+    ) -> Future[Preview]: ...
+
+    def request_pause(self) -> Future[None]: ...
+
+    def resume(self) -> Future[None]: ...
+
+    def stop(self) -> Future[None]: ...
+
+    def set_learning_rate(self, rate: float) -> Future[None]: ...
+
+    def rewind(self, to: int | AnySnapshot) -> Future[None]: ...

@@ -1,0 +1,6 @@
+"""The two kinds of `RunHandle`. Importing them loads no torch."""
+
+from livetrain._handles.local import LocalRun
+from livetrain._handles.remote import RemoteRun
+
+__all__ = ["LocalRun", "RemoteRun"]

@@ -1,0 +1,15 @@
+"""What the dock and the commands both do with a recipe. Importing this loads no torch."""
+
+from livetrain._jobs.data import TrainingData, read_data
+from livetrain._jobs.models import TrainedModel
+from livetrain._jobs.training import MAX_THREADS, RecipeRun, TrainingClock, use_threads_here
+
+__all__ = [
+    "MAX_THREADS",
+    "RecipeRun",
+    "TrainedModel",
+    "TrainingClock",
+    "TrainingData",
+    "read_data",
+    "use_threads_here",
+]

@@ -1,0 +1,150 @@
+"""From files to examples, as a recipe reads them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+import livetrain as lt
+from livetrain._control import BadInput
+from livetrain._imaging.datasets import (
+    LabelledImage,
+    background_of,
+    notes_on,
+    open_pair,
+    with_same_values,
+)
+from livetrain._imaging.examples import Example, examples_in
+from livetrain._imaging.pairing import pair
+from livetrain._imaging.stack import Stack, as_volume
+from livetrain.recipes import RecipeConfig
+
+_INHERITED = ("ndim", "channels", "background")  # from the run that is fine-tuned
+_MANY_CLASSES = 20
+_MIN_SLICES = 4  # fewer are no volume
+_MIN_FOR_VALIDATION = 8
+_MAX_HELD_OUT = 16
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Examples by the name of their file; the settings, with what the files add; and notes."""
+
+    by_file: dict[str, list[Example]]
+    config: RecipeConfig
+    notes: Sequence[str] = ()
+
+    @property
+    def training(self) -> list[Example]:
+        held_out = self.config.validation
+        return [e for name, found in self.by_file.items() if name not in held_out for e in found]
+
+    @property
+    def validation(self) -> list[Example]:
+        return [e for name in self.config.validation for e in self.by_file.get(name, ())]
+
+
+def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
+    """Open the files of a new run and hold some out, or those of a saved ``run``. Blocks."""
+    folder, as_objects = run or Path(), config.recipe.labels == "objects"
+    if config.start_from and not config.likely_axes:
+        earlier = RecipeConfig.of(lt.load_run(config.start_from))
+        inherited = {key: getattr(config, key) or getattr(earlier, key) for key in _INHERITED}
+        config = replace(config, **inherited)
+    found, notes = open_pairs(
+        folder / config.images, folder / config.labels, config, config.axes, as_objects
+    )
+    ndim, remarks = _dimensions(found, config, as_objects)
+    by_file = defaultdict[str, list[Example]](list)
+    for each in found:
+        image, labels = with_channels(each.image, config), each.labels
+        if ndim == 3:
+            image = as_volume(image)
+            labels = replace(labels, stack=as_volume(labels.stack))
+        by_file[each.path.name] += examples_in(image, labels, ndim, sparse=config.sparse)
+    values = {e: {v for x in by_file[e.path.name] for v in x.values if v} for e in found}
+    remarks += _check_objects(values) if as_objects else _check_classes(values, config.sparse)
+    first = found[0].image
+    settled = replace(
+        config,
+        ndim=ndim,
+        likely_axes=config.likely_axes or first.axes,
+        overruled_axes=first.said if config.axes else None,
+        background=config.background or background_of(found),
+    )
+    held_out = config.validation if run else _held_out(by_file, as_objects)
+    return TrainingData(dict(by_file), replace(settled, validation=held_out), notes + remarks)
+
+
+def open_pairs(
+    images: Path, labels: Path, config: RecipeConfig, axes: str | None, as_objects: bool
+) -> tuple[list[LabelledImage], list[str]]:
+    """Pair and open files; return them, and what the user should hear of."""
+    pairs = pair(images, labels)
+    found = [each for files in pairs.matched for each in open_pair(*files, config.hints(axes))]
+    background = config.background or background_of(found)
+    notes = notes_on((each.image for each in found), pairs)
+    return with_same_values(found, background, as_objects=as_objects), notes
+
+
+def with_channels(image: Stack, config: RecipeConfig) -> Stack:
+    """Return an image with the run's channels. The dock saves its pieces with those alone."""
+    if not config.channels or image.known_range:
+        return image
+    return replace(image, picked=tuple(config.channels))
+
+
+def _held_out(by_file: dict[str, list[Example]], as_objects: bool) -> list[str]:
+    """Hold out about a seventh of the files, but never a class's last one."""
+    values = {
+        name: {min(v, 1) if as_objects else v for example in found for v in example.values}
+        for name, found in by_file.items()
+        if found
+    }
+    names, held_out = list(values), list[str]()
+    wanted = min(round(len(names) / 7), _MAX_HELD_OUT) * (len(names) >= _MIN_FOR_VALIDATION)
+    for name in (names[index] for index in np.random.default_rng(0).permutation(len(names))):
+        others = (values[other] for other in names if other != name and other not in held_out)
+        if len(held_out) < wanted and values[name] <= set().union(*others):
+            held_out.append(name)
+    return sorted(held_out)
+
+
+def _dimensions(
+    found: Sequence[LabelledImage], config: RecipeConfig, as_objects: bool
+) -> tuple[int, list[str]]:
+    depths = [each.image.size("Z") for each in found]
+    if config.ndim or max(depths) == 1:
+        return config.ndim or 2, []
+    if min(depths) < _MIN_SLICES:
+        return 2, ["Not all images are volumes, so stacks are taken slice by slice."]
+    if as_objects and any(each.labels.kind == "rois" for each in found):
+        return 2, ["A ROI outlines an object on one slice, so stacks are taken slice by slice."]
+    return 3, []
+
+
+def _check_objects(values: dict[LabelledImage, set[int]]) -> list[str]:
+    shared = [
+        each for each, own in values.items() if each.labels.kind == "colours" or len(own) == 1
+    ]
+    return [
+        f"{len(shared)} of the masks, such as {first.labels_path.name}, are binary or in colours. "
+        "They are split into connected components, so objects that touch and share a value count "
+        "as one."
+        for first in shared[:1]
+    ]
+
+
+def _check_classes(values: dict[LabelledImage, set[int]], sparse: bool) -> list[str]:
+    if len(classes := set().union(*values.values())) > _MANY_CLASSES and not sparse:
+        return [f"The labels have {len(classes)} classes. If they are objects, choose that task."]
+    named = {frozenset(own): each.labels_path for each, own in values.items() if own}
+    if len(named) > 1 and all(own in ({1}, {255}, {65_535}) for own in named):
+        listed = ", but ".join(f"{path} uses {min(own)}" for own, path in named.items())
+        raise BadInput(
+            f"The binary masks disagree on their foreground: {listed}. That would be learnt as "
+            "different classes. Save all with the same value."
+        )
+    return []

@@ -1,0 +1,122 @@
+"""Using a trained model: predicting, scoring and exporting."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from livetrain._control import BadInput
+from livetrain._imaging.datasets import LabelledImage, notes_on
+from livetrain._imaging.formats.tiff import software_of
+from livetrain._imaging.labels import LabelImage
+from livetrain._imaging.opening import open_images
+from livetrain._imaging.regions import shape_of, whole
+from livetrain._imaging.stack import Stack, as_volume
+from livetrain._imaging.writing import SIGNATURE, write_labels
+from livetrain._jobs.data import open_pairs, with_channels
+from livetrain.recipes import PredictSettings, RecipeConfig, Scores, choose_device
+
+if TYPE_CHECKING:
+    from livetrain import Run
+
+Progress = Callable[[float], object]
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """A model in eval mode, with the settings of its run. All methods block."""
+
+    config: RecipeConfig
+    model: Any
+
+    @classmethod
+    def load(cls, run: "Run", device: str | None = "cpu") -> Self:
+        config = RecipeConfig.of(run)
+        return cls(config, config.load_model(run).to(choose_device(device)))
+
+    def predict(self, image: Stack, settings: PredictSettings) -> Any:
+        """Return the labels of an image or a region, in memory."""
+        box, image = settings.region or whole(image.extent), self._as_trained(image)
+        region = whole((1,) * (len(image.extent) - len(box))) + box  # a lone plane may have got a Z
+        with self.config.recipe.predict(
+            self.model, image, replace(settings, region=region)
+        ) as found:
+            return found[whole(found.shape)].reshape(shape_of(box))
+
+    def predict_to_file(self, images: Sequence[Stack], out: Path, progress: Progress) -> None:
+        """Write the labels of images of any size, as the series of one TIFF."""
+
+        def results() -> Iterator[tuple[Stack, Any]]:
+            for image in map(self._as_trained, images):
+                settings = PredictSettings(progress=progress)
+                with self.config.recipe.predict(self.model, image, settings) as labels:
+                    yield image, labels
+
+        write_labels(out, results(), series=len(images))
+
+    def predict_files(
+        self, files: Sequence[Path], out: Path, progress: Progress, axes: str | None = None
+    ) -> tuple[list[str], list[str]]:
+        """Write one label TIFF for each file; return the problems with those left out, and notes.
+
+        ``progress`` is told how many files are done, with a fraction for the current one.
+        """
+        _check_targets(files, out)
+        problems, opened = list[str](), list[Stack]()
+
+        def report(fraction: float) -> None:
+            progress(done + fraction)
+
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+            for done, file in enumerate(files):
+                try:
+                    images = open_images(file, self.config.hints(axes))
+                    self.predict_to_file(images, _target(file, out), report)
+                    opened += (image for image in images if image.notes)
+                except BadInput as problem:
+                    problems.append(str(problem))
+                progress(done + 1)
+        except OSError as error:
+            raise BadInput(f"Cannot write to {out}: {error}. Choose another folder.") from error
+        return problems, notes_on(opened)
+
+    def open_labelled(
+        self, images: Path, labels: Path, axes: str | None
+    ) -> tuple[list[LabelledImage], list[str]]:
+        """Open files to `score` on: their labels mean what the model's predictions mean."""
+        return open_pairs(images, labels, self.config, axes, self.config.recipe.output == "objects")
+
+    def score(self, found: Sequence[LabelledImage], progress: Progress) -> Scores:
+        def labelled() -> Iterator[tuple[Stack, LabelImage]]:
+            for done, each in enumerate(found, 1):
+                yield self._as_trained(each.image), each.labels
+                progress(done)
+
+        return self.config.recipe.score(self.model, labelled())
+
+    def export(self, kind: str, out: Path, name: str) -> str:
+        """Write the model for other programs, and return what to tell the user."""
+        maps = self.config.recipe.export(self.model, kind, out, name)
+        text = f"Wrote {out}. Its output has the channels {', '.join(maps)}."
+        numbers = [channel + 1 for channel in self.config.channels or ()]
+        return f"{text} Give it the channels {numbers} of an image." if numbers else text
+
+    def _as_trained(self, image: Stack) -> Stack:
+        image = with_channels(image, self.config)
+        return as_volume(image) if self.config.ndim == 3 else image
+
+
+def _target(file: Path, out: Path) -> Path:
+    return out / f"{file.stem or file.resolve().stem}.tif"
+
+
+def _check_targets(files: Sequence[Path], out: Path) -> None:
+    stem, uses = Counter(file.stem.casefold() for file in files).most_common(1)[0]
+    if uses > 1:
+        raise BadInput(f"{uses} images are named {stem}, and would share one result. Rename them.")
+    for file in files:
+        target = _target(file, out)
+        if target.exists() and (target.samefile(file) or software_of(target) != SIGNATURE):
+            raise BadInput(f"The result would overwrite {target}. Choose another folder.")

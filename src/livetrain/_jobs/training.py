@@ -1,0 +1,130 @@
+"""Making a recipe's run: a new one, or one that goes on."""
+
+import math
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import livetrain as lt
+from livetrain._control import EpochResult
+from livetrain._handles import LocalRun
+from livetrain._imaging.examples import Example
+from livetrain._jobs.data import TrainingData
+from livetrain._jobs.models import TrainedModel
+from livetrain.recipes import TaskSettings
+
+MAX_THREADS = 4  # the networks are too small to keep more of them busy
+
+
+class RecipeRun(LocalRun):
+    """The handle of a recipe's worker, not yet started. Making one blocks.
+
+    ``resumed`` is the run in ``folder`` that is to go on. ``options`` are the worker's.
+
+    Attributes
+    ----------
+    new_labels : list of int
+        What the examples add to the model that is resumed or fine-tuned.
+    """
+
+    def __init__(
+        self,
+        data: TrainingData,
+        folder: Path | None,
+        epochs: int | None,
+        *,
+        device: str | None = None,
+        rank: "lt.Rank | None" = None,
+        resumed: "lt.Run | None" = None,
+        settings: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        self.config = config = data.config
+        self._recipe = recipe = config.recipe
+        model = start_from = None
+        if resumed and resumed.checkpoints:
+            model = recipe.load_model(resumed.snapshot(resumed.checkpoints[-1]).state_dict())
+        elif config.start_from:
+            start_from = TrainedModel.load(lt.load_run(config.start_from)).model
+        task = recipe.make_task(
+            data.training,
+            TaskSettings(
+                validation=data.validation,
+                size=config.size,
+                seed=config.seed,
+                device=device,
+                rank=rank,
+                start_from=start_from,
+                resumed=model,
+            ),
+        )
+        earlier = start_from if model is None else model
+        self.new_labels = [] if earlier is None else recipe.new_labels(earlier, data.training)
+        self.clock = task.state["clock"] = TrainingClock(config.seconds or math.inf)
+        worker = lt.TrainingWorker(
+            task,
+            epochs,
+            run_dir=folder,
+            resume=resumed is not None,
+            best=recipe.best if task.validate else None,
+            distributed=rank is not None and rank.size > 1,
+            settings={**(settings or {}), **config.as_settings()},
+            **options,
+        )
+        super().__init__(worker, folder)
+        self.clock.stop_in_time(worker, task)
+        if threads := config.threads:
+            worker.submit(lambda: use_threads_here(threads))
+
+    def describe(self) -> str:
+        return self._recipe.describe(self.worker.task.model)
+
+    def set_examples(self, examples: Sequence[Example]) -> list[int]:
+        """Train on these from the next step on, and return the labels that are new. Blocks."""
+        task: Any = self.worker.task
+        new = self._recipe.new_labels(task.model, examples)
+        self._recipe.set_examples(task, examples)
+        return new
+
+
+class TrainingClock:
+    """Adds up the training time, and ends the run with the last epoch that fits the budget."""
+
+    def __init__(self, budget: float) -> None:
+        self.spent, self.budget = 0.0, budget
+
+    def stop_in_time(self, worker: "lt.TrainingWorker", task: "lt.Task") -> None:
+        recipes_own = task.on_epoch
+
+        def stop_if_spent(epochs: int) -> None:
+            if epochs and self.spent + self.spent / epochs > self.budget:
+                worker.stop()
+
+        def on_epoch(result: EpochResult) -> None:
+            if recipes_own:
+                recipes_own(result)
+            self.spent += result.seconds
+            stop_if_spent(result.epoch)
+
+        task.on_epoch = on_epoch
+        worker.submit(lambda: stop_if_spent(worker.status.epoch))
+
+    def state_dict(self) -> dict[str, float]:
+        return {"spent": self.spent}
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        self.spent = state["spent"]
+
+
+def use_threads_here(threads: int) -> None:
+    """Limit torch's threads for the calling thread alone."""
+    import torch
+
+    default = torch.get_num_threads()
+    if default != threads:
+        torch.set_num_threads(threads)
+        # That also set the default for later threads, which belong to other plugins: set it back.
+        reset = threading.Thread(target=torch.set_num_threads, args=(default,))
+        reset.start()
+        reset.join()

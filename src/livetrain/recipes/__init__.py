@@ -1,0 +1,22 @@
+"""The interface to a kind of learning, which the dock and the commands use for all of them.
+
+Another package adds one through the entry-point group ``livetrain.recipes``; see
+docs/development.md. Importing this loads no torch.
+"""
+
+from livetrain.recipes._config import RecipeConfig
+from livetrain.recipes._devices import choose_device
+from livetrain.recipes._interface import PredictSettings, Recipe, Scores, TaskSettings
+from livetrain.recipes._registry import RecipeInfo, find_recipe, list_recipes
+
+__all__ = [
+    "PredictSettings",
+    "Recipe",
+    "RecipeConfig",
+    "RecipeInfo",
+    "Scores",
+    "TaskSettings",
+    "choose_device",
+    "find_recipe",
+    "list_recipes",
+]

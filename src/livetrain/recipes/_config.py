@@ -1,0 +1,90 @@
+"""A recipe's settings, as a run folder stores them."""
+
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from livetrain._control import BadInput
+from livetrain._imaging.axes import AxisHints
+from livetrain._imaging.datasets import Background
+from livetrain.recipes._interface import Recipe
+from livetrain.recipes._registry import find_recipe
+
+if TYPE_CHECKING:
+    from livetrain import Run
+
+_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeConfig:
+    """What it takes to build a run's task again.
+
+    Attributes
+    ----------
+    kind, sparse
+        The arguments of `find_recipe`.
+    images, labels : str
+        Files or folders; relative ones lie in the run folder.
+    axes : str, optional
+        As the user gave them.
+    likely_axes, overruled_axes : str, optional
+        Those of the first image, for images that do not name theirs; and what its file said
+        instead, for images that say the same.
+    background : {"black", "white"}, optional
+        The colour that is 0, if the labels are in colours.
+    ndim : int, optional
+        2 takes stacks slice by slice. By default 3 if the images have a Z.
+    channels : list of int, optional
+        The channels that the model takes from an image, counted from 0, if not all.
+    validation : list of str
+        The names of the image files that are held out.
+    start_from : str, optional
+        The run that is fine-tuned.
+    """
+
+    kind: str = "semantic"
+    sparse: bool
+    images: str
+    labels: str
+    axes: str | None = None
+    likely_axes: str | None = None
+    overruled_axes: str | None = None
+    background: Background = None
+    ndim: int | None = None
+    channels: list[int] | None = None
+    size: str = "small"
+    validation: list[str] = field(default_factory=list)
+    seed: int = 0
+    seconds: float | None = None
+    threads: int | None = None
+    start_from: str | None = None
+    version: int = _VERSION
+
+    @classmethod
+    def of(cls, run: "Run") -> Self:
+        settings = run.settings.get("recipe")
+        if isinstance(settings, dict) and settings.get("version", 0) > _VERSION:
+            raise BadInput(f"{run.path} was trained with a newer recipe. Upgrade livetrain.")
+        try:
+            return cls(**settings)  # type: ignore[arg-type]
+        except TypeError:
+            raise BadInput(
+                f"{run.path} was not trained with one of livetrain's own recipes. Use the program "
+                "that made it, or read it with livetrain.load_run."
+            ) from None
+
+    @property
+    def recipe(self) -> Recipe:
+        return find_recipe(self.kind, self.sparse)
+
+    def load_model(self, run: "Run") -> Any:
+        """Return a run's model: the best if it had validation, or else the latest."""
+        weights = run.snapshot("best" if self.validation else "latest").state_dict()
+        return self.recipe.load_model(weights)
+
+    def hints(self, axes: str | None) -> AxisHints:
+        """Return how to read further images; ``axes`` is what the user says of them."""
+        return AxisHints(axes, self.likely_axes, self.overruled_axes)
+
+    def as_settings(self) -> dict[str, Any]:
+        return {"recipe": asdict(self)}

@@ -1,0 +1,87 @@
+"""The package that bioimage.io asks for: a zip with a description of the model."""
+
+import hashlib
+import json
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from livetrain._imaging.normalising import LIMIT, PERCENTILES
+from livetrain.segmentation._networks.segmenter import Segmenter
+
+SIGNATURE = "livetrain export"
+
+# Written by hand, because bioimageio.spec writes only its own, latest format version, which
+# the programs that load such packages take months to catch up with.
+_FORMAT_VERSION = "0.5.7"
+
+
+def write_package(
+    path: Path, model: Segmenter, name: str, maps: list[str], files: Mapping[str, bytes]
+) -> None:
+    """Pack ``weights.pt``, ``input.npy`` and ``output.npy`` with their description."""
+    config = model.config
+    summary = f"A {config.ndim}D U-Net for {config.kind} segmentation, trained with livetrain."
+    readme = (
+        f"# {name}\n\n{summary} Its output has the channels {', '.join(maps)}.\n\n"
+        "## Validation\n\nNone is included: check the model on your own images.\n"
+    )
+
+    def file(name: str) -> dict[str, str]:
+        return {"source": name, "sha256": hashlib.sha256(files[name]).hexdigest()}
+
+    image, output = _tensors(model, maps)
+    version = torch.__version__.split("+")[0]
+    description = {
+        "type": "model",
+        "format_version": _FORMAT_VERSION,
+        "name": f"livetrain {re.sub(r'[^A-Za-z0-9 ()_-]+', '_', name)}"[:64].strip(),
+        "description": summary,
+        "documentation": "README.md",
+        "tags": ["livetrain", "unet", f"{config.kind}-segmentation", f"{config.ndim}d"],
+        "inputs": [image | {"test_tensor": file("input.npy")}],
+        "outputs": [output | {"test_tensor": file("output.npy")}],
+        "weights": {"torchscript": file("weights.pt") | {"pytorch_version": version}},
+    }
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as package:
+        package.writestr("rdf.yaml", json.dumps(description, indent=2))  # JSON is YAML
+        package.comment = SIGNATURE.encode()
+        package.writestr("README.md", readme)
+        for member, content in files.items():
+            package.writestr(member, content)
+
+
+def _tensors(model: Segmenter, maps: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    config, network = model.config, model.average
+    space = "zyx"[-config.ndim :]
+    steps, reaches = (
+        np.multiply(sides, config.bins).tolist() for sides in (network.grid, network.reach)
+    )
+    channels = [f"channel_{number + 1}" for number in range(config.channels)]
+    inputs, outputs = (
+        [{"type": "batch"}, {"type": "channel", "channel_names": names}]
+        for names in (channels, maps)
+    )
+    for axis, step, reach in zip(space, steps, reaches, strict=True):
+        halo = -(-reach // step) * step  # so that padding by it does not shift the pooling
+        size = {"min": (2 * halo // step + 1) * step, "step": step}
+        inputs.append({"type": "space", "id": axis, "size": size})
+        same = {"tensor_id": "image", "axis_id": axis}
+        outputs.append({"type": "space", "id": axis, "size": same, "halo": halo})
+    # Declared, and not built in, so that a program that tiles normalises the whole image once.
+    low, high = PERCENTILES
+    normalisation = {
+        "scale_range": {"axes": list(space), "min_percentile": low, "max_percentile": high},
+        "scale_linear": {"gain": 2.0, "offset": -1.0},
+        "clip": {"min": -LIMIT, "max": LIMIT},
+    }
+    preprocessing = [{"id": key, "kwargs": value} for key, value in normalisation.items()]
+    return {"id": "image", "axes": inputs, "preprocessing": preprocessing}, {
+        "id": "maps",
+        "axes": outputs,
+    }

@@ -1,0 +1,63 @@
+"""Comparing predictions with labels, tile by tile."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from livetrain._imaging.components import Components, scratch
+from livetrain._imaging.labels import LabelImage
+from livetrain._imaging.regions import Box, cover, whole
+from livetrain._imaging.scores import Overlaps, mean_by_key, object_scores, overlaps
+from livetrain._imaging.stack import Stack
+from livetrain.recipes import PredictSettings, Recipe, Scores
+from livetrain.segmentation._inference.tiles import TILE
+from livetrain.segmentation._networks.segmenter import Segmenter
+
+
+def score_objects(
+    recipe: Recipe, model: Segmenter, labelled: Iterable[tuple[Stack, LabelImage]]
+) -> Scores:
+    counts = [count_overlaps(recipe, model, *each, split=True) for each in labelled]
+    ap, f1 = map(mean_by_key, zip(*map(object_scores, counts), strict=True))
+    mean = fmean(ap.values())
+    lines = [f"at IoU {iou:.2f}  AP {ap[iou]:.3f}  F1 {f1[iou]:.3f}" for iou in ap]
+    lines.append(f"mean         AP {mean:.3f} over {len(counts)} images")
+    return Scores({"images": len(counts), "ap": ap, "f1": f1, "mean_ap": mean}, lines)
+
+
+def count_overlaps(
+    recipe: Recipe, model: Segmenter, image: Stack, labels: LabelImage, *, split: bool = False
+) -> Overlaps:
+    """With ``split``, a mask whose objects share values is split into connected components."""
+    tile = TILE[model.config.ndim]
+    boxes = list(cover(whole(image.extent), tile))
+
+    def read(box: Box) -> Any:  # a 3D model gives a lone plane a Z
+        return labels[box[-len(labels.shape) :]][(None,) * (len(box) - len(labels.shape))]
+
+    with ExitStack() as arrays:
+        truth: Callable[[Box], Any] = read
+        if split and _shares_values(labels, map(read, boxes), len(tile)):
+            store = arrays.enter_context(scratch(image.extent, np.uint32, tile))
+            truth = Components.of(read, store, tile).__getitem__
+        predicted = arrays.enter_context(recipe.predict(model, image, PredictSettings()))
+        counts = Counter[tuple[int, int]]()
+        for box in boxes:
+            counts.update(overlaps(predicted[box], truth(box)))
+        return counts
+
+
+def _shares_values(labels: LabelImage, tiles: Iterator[Any], ndim: int) -> bool:
+    """Whether separate objects may have one value: in colours, a binary mask, or several frames."""
+    if labels.kind == "colours" or np.prod(labels.shape[:-ndim]) > 1:
+        return True
+    values = set[int]()
+    for tile in tiles:
+        values.update(np.unique(tile[tile != 0]).tolist())
+        if len(values) > 1:
+            return False
+    return True

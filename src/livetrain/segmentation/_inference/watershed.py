@@ -1,0 +1,69 @@
+"""From the network's maps to objects: a seed for each, and a watershed from the seeds."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from skimage.segmentation import watershed
+from torch import Tensor
+
+from livetrain._imaging.components import Components
+from livetrain._imaging.regions import around, cover, shape_of, whole
+from livetrain.segmentation._inference.tiles import Tiles, smallest_type
+
+_MIN_HEIGHT = 1e-3
+_FLOOD = 64  # the network's pixels around a tile from which a seed may flood it
+
+
+class WatershedInput(NamedTuple):
+    """``weights`` sum over a seed to about its object's size."""
+
+    inside: NDArray[np.bool_]
+    height: NDArray[np.float32]
+    seeds: NDArray[np.bool_]
+    weights: NDArray[Any]
+
+
+def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin: int = 0) -> Any:
+    """Number the objects in all tiles. ``read`` turns a tile's maps into a watershed's input."""
+    config, shape = tiles.model.config, tiles.shape
+    heights, seeds = tiles.array(np.float16), Components(tiles.array(np.uint32), tiles.size)
+    for target, inner, maps in tiles.maps(0.8, margin):
+        inside, height, *seeded = (part[inner].reshape(shape_of(target)) for part in read(maps))
+        heights[target] = (np.maximum(height, _MIN_HEIGHT) * inside).astype(np.float16)
+        seeds.add(target, *seeded)
+    seeds.join(config.smallest)
+    labels, cores = (
+        tiles.array(smallest_type([2**8, seeds.count])),
+        list(cover(whole(shape), tiles.size)),
+    )
+    for number, core in enumerate(cores, 1):
+        source, inner, _ = around(core, shape, [_FLOOD * n for n in config.bins])
+        space = shape_of(source)[-config.ndim :]
+        flood = _flooded(heights[source].reshape(space), seeds[source].reshape(space))
+        labels[core] = flood.reshape(shape_of(source))[inner]
+        tiles.progress(0.8 + 0.2 * number / len(cores))
+    return labels
+
+
+def _flooded(height: NDArray[np.float16], seeds: NDArray[np.uint32]) -> NDArray[Any]:
+    """Give each pixel of the foreground the number of the seed whose slope it is on."""
+    inside = height > 0
+    clumps, total = ndimage.label(inside)
+    # Most objects lie alone, and a clump with one seed needs no watershed.
+    in_clump, numbers = clumps[inside], seeds[inside]
+    seeded = numbers > 0
+    owner = np.zeros(total + 1, seeds.dtype)
+    owner[in_clump[seeded]] = numbers[seeded]
+    is_shared = np.zeros(total + 1, bool)
+    is_shared[in_clump[seeded & (owner[in_clump] != numbers)]] = True
+    labels = np.zeros_like(seeds)
+    labels[inside] = owner[in_clump]
+    boxes = ndimage.find_objects(clumps) if is_shared.any() else []
+    for number in np.flatnonzero(is_shared):
+        box = boxes[number - 1]
+        clump = clumps[box] == number
+        labels[box][clump] = watershed(-height[box].astype(float), seeds[box], mask=clump)[clump]
+    return labels

@@ -1,0 +1,65 @@
+"""The settings that a model is built from, and the scale at which it sees an image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+WIDTHS: dict[str, tuple[int, ...]] = {
+    "small": (16, 32, 48),
+    "medium": (32, 48, 64, 64),
+    "large": (48, 64, 96, 128, 128),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    """All that it takes to build a model again, but its weights.
+
+    Attributes
+    ----------
+    anisotropy : float
+        The distance between slices, in pixels' widths.
+    binning : int
+        Large objects are learnt on an image that is this many times smaller.
+    typical, smallest : float
+        The pixels of a typical object, and of the smallest that is not taken for a speck.
+    is_compact : bool
+        Whether objects are round enough to be found by their centres, unlike fibres.
+    """
+
+    channels: int
+    ndim: int = 2
+    kind: str = "semantic"
+    sparse: bool = False
+    size: str = "small"
+    anisotropy: float = 1.0
+    binning: int = 1
+    typical: float = 300.0
+    smallest: float = 16.0
+    is_compact: bool = True
+
+    @property
+    def bins(self) -> tuple[int, ...]:
+        return (max(1, int(self.binning / self.anisotropy)), self.binning, self.binning)[
+            -self.ndim :
+        ]
+
+    @property
+    def voxel(self) -> tuple[float, ...]:
+        """The sides of a pixel as the network sees it."""
+        return (self.anisotropy * self.bins[0] / self.binning, 1.0, 1.0)[-self.ndim :]
+
+
+def binned(image: NDArray[np.float32], bins: Sequence[int]) -> NDArray[np.float32]:
+    """Average blocks of pixels. A last block that is cut short repeats its edge."""
+    if max(bins) == 1:
+        return image
+    rest = [(0, -length % n) for length, n in zip(image.shape[1:], bins, strict=True)]
+    image = np.pad(image, [(0, 0), *rest], "edge")
+    split = (
+        side for length, n in zip(image.shape[1:], bins, strict=True) for side in (length // n, n)
+    )
+    blocks = image.reshape(len(image), *split)
+    return blocks.mean(axis=tuple(range(2, blocks.ndim, 2)))

@@ -1,0 +1,122 @@
+"""The model: a network that learns, and a running average of it that predicts."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from livetrain._control import BadInput
+from livetrain.segmentation._networks.config import ModelConfig
+from livetrain.segmentation._networks.unet import ConvBlock, UNet
+
+MAX_CLASSES = 256
+"""More label values than this are objects, not classes."""
+
+
+class Segmenter(nn.Module):
+    """The recipe's model. ``learner`` takes the steps; ``average`` follows it and predicts.
+
+    At a learning rate that keeps reacting to new strokes, single steps make the prediction
+    flicker. Their average does not.
+
+    The head has room for all classes that may come, so that a new one changes the shape of no
+    parameter, and a run can be rewound to before it.
+
+    Attributes
+    ----------
+    config : ModelConfig
+    values : Tensor
+        The user's label value for each class.
+    shape_maps : int
+        The number of outputs of a model that has no classes.
+    """
+
+    values: Tensor
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        values: Sequence[int],
+        generator: torch.Generator,
+        shape_maps: int = 0,
+    ) -> None:
+        super().__init__()
+        self.config, self.shape_maps = config, shape_maps
+        room = shape_maps or MAX_CLASSES
+        with torch.device("meta"):  # torch's own initialisation would draw from the global RNG
+            self.learner = UNet(config, room)
+            self.average = UNet(config, room).requires_grad_(False)
+        self.to_empty(device="cpu")
+        self.register_buffer("values", torch.tensor(values, dtype=torch.int64))
+        for module in self.learner.modules():
+            if isinstance(module, nn.Conv2d | nn.Conv3d):
+                nn.init.kaiming_uniform_(module.weight, a=5**0.5, generator=generator)
+            elif isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
+                module.reset_parameters()
+        head = nn.init.zeros_(self.learner.head)
+        nn.init.kaiming_uniform_(head.data[: self.outputs, 0], a=5**0.5, generator=generator)
+        nn.init.zeros_(self.learner.bias)
+        self.average.load_state_dict(self.learner.state_dict())
+        for module in self.modules():
+            if isinstance(module, ConvBlock):
+                module.conv.to(memory_format=self.memory_format)
+
+    @property
+    def design(self) -> ModelConfig:
+        """Another name for `config`, which released programs may use."""
+        return self.config
+
+    @property
+    def classes(self) -> list[int]:
+        return self.values.tolist()
+
+    @property
+    def outputs(self) -> int:
+        return self.values.numel() or self.shape_maps
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        return torch.channels_last if self.config.ndim == 2 else torch.channels_last_3d
+
+    @torch.no_grad()
+    def add_classes(self, values: Sequence[int]) -> None:
+        """Give the head an output for each value that it lacks, and change no prediction."""
+        known = self.classes
+        if new := [value for value in values if value not in known]:
+            old, total = len(known), len(known) + len(new)
+            check_class_count(total)
+            for network in (self.learner, self.average):
+                # Just below the mean of the old scores, and so always below the highest.
+                network.head[old:total] = network.head[:old].mean(dim=0)
+                network.bias[old:total] = network.bias[:old].mean() - 1
+            self.values = self.values.new_tensor(known + new)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map a normalised and binned batch to scores."""
+        x = x.contiguous(memory_format=self.memory_format)
+        return (self.learner if self.training else self.average)(x, self.outputs)
+
+    @torch.no_grad()
+    def update_average(self, weight: float) -> None:
+        """Move the average this fraction of the way to the learner."""
+        torch._foreach_lerp_(_floats(self.average), _floats(self.learner), weight)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return asdict(self.config)
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.config = ModelConfig(**state)
+
+
+def _floats(network: nn.Module) -> list[Tensor]:
+    return [t for t in (*network.parameters(), *network.buffers()) if t.is_floating_point()]
+
+
+def check_class_count(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise BadInput(
+            f"The labels hold {count} values, and the limit is {MAX_CLASSES} classes. If each "
+            "value is one object, choose the instance task."
+        )

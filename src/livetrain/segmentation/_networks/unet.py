@@ -1,0 +1,117 @@
+"""The network: a slim U-Net."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from livetrain.segmentation._networks.config import WIDTHS, ModelConfig
+
+Sides = tuple[int, ...]
+
+
+class ConvBlock(nn.Module):
+    """Convolution, batch norm and ReLU. In eval mode the norm is folded into the convolution."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: Sides, stride: Sides | int = 1) -> None:
+        super().__init__()
+        is_flat = len(kernel) == 2
+        padding = tuple((side - 1) // 2 for side in kernel)
+        convolution: Any = nn.Conv2d if is_flat else nn.Conv3d
+        self.conv = convolution(inputs, outputs, kernel, stride, padding, bias=False)
+        self.norm: Any = (nn.BatchNorm2d if is_flat else nn.BatchNorm3d)(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv, norm = self.conv, self.norm
+        if self.training:
+            return norm(conv(x)).relu_()
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        weight = conv.weight * scale.view(-1, *[1] * (x.ndim - 1))
+        return conv._conv_forward(x, weight, norm.bias - norm.running_mean * scale).relu_()
+
+
+class UNet(nn.Module):
+    """Maps (batch, channels, *space) to maps of the same size. Skips are added, not stacked.
+
+    It works at half the image's resolution, which is where a CPU's time goes. The head is a
+    smooth enlargement plus a learnt detail for each pixel. Z is left out of pooling and kernels
+    for as long as slices are much further apart than pixels.
+
+    Attributes
+    ----------
+    grid : tuple of int
+        The sides of an input must be multiples of these.
+    reach : tuple of int
+        No pixel further away than this affects a pixel's output.
+    """
+
+    def __init__(self, config: ModelConfig, outputs: int) -> None:
+        super().__init__()
+        widths = WIDTHS[config.size]
+        self.strides, kernels = _levels(config.voxel, len(widths))
+        first = self.strides[0]
+        stem = ConvBlock(config.channels, widths[0], tuple(3 * s - 2 for s in first), first)
+        entries = [
+            ConvBlock(a, b, k) for (a, b), k in zip(pairwise(widths), kernels[1:], strict=True)
+        ]
+        self.down = nn.ModuleList(
+            nn.Sequential(entry, ConvBlock(width, width, kernel))
+            for entry, width, kernel in zip([stem, *entries], widths, kernels, strict=True)
+        )
+        convolution = nn.Conv2d if config.ndim == 2 else nn.Conv3d
+        self.narrow = nn.ModuleList(convolution(b, a, 1, bias=False) for a, b in pairwise(widths))
+        self.up = nn.ModuleList(
+            ConvBlock(w, w, k) for w, k in zip(widths, kernels[:-1], strict=False)
+        )
+        self.head = nn.Parameter(torch.empty(outputs, 1 + math.prod(first), widths[0]))
+        self.bias = nn.Parameter(torch.empty(outputs))
+
+        steps = torch.tensor(self.strides, device="cpu").cumprod(dim=0)
+        halves = torch.tensor(kernels, device="cpu") // 2
+        self.grid: Sides = tuple(steps[-1].tolist())
+        spread = (3 * halves * steps).sum(dim=0) - (halves * steps)[-1] + steps[0] + steps[-1]
+        self.reach: Sides = tuple(spread.tolist())
+
+    def forward(self, x: Tensor, outputs: int) -> Tensor:
+        """Return the first ``outputs`` maps of the head."""
+        pool: Any = functional.max_pool2d if x.ndim == 4 else functional.max_pool3d
+        skips: list[Tensor] = []
+        for block, stride in zip(self.down, self.strides, strict=True):
+            x = block(pool(x, stride) if skips else x)
+            skips.append(x)
+        for level in reversed(range(len(self.up))):
+            factors = list(map(float, self.strides[level + 1]))
+            x = functional.interpolate(self.narrow[level](x), scale_factor=factors)
+            x = self.up[level](x + skips[level])
+        return self._head(x, outputs)
+
+    @staticmethod
+    def enlarged(maps: Tensor, factors: Sides) -> Tensor:
+        if max(factors) == 1:
+            return maps
+        mode = "bilinear" if len(factors) == 2 else "trilinear"
+        return functional.interpolate(maps, scale_factor=list(map(float, factors)), mode=mode)
+
+    def _head(self, x: Tensor, outputs: int) -> Tensor:
+        stride, ndim = self.strides[0], x.ndim - 2
+        maps = self.head[:outputs].flatten(0, 1) @ x.flatten(2)
+        maps = maps.reshape(x.shape[0], outputs, -1, *x.shape[2:])
+        coarse = maps[:, :, 0] + self.bias[:outputs].view(-1, *[1] * ndim)
+        smooth = self.enlarged(coarse, stride)
+        detail = maps[:, :, 1:].reshape(x.shape[0], outputs, *stride, *x.shape[2:])
+        interleaved = (axis for n in range(2, 2 + ndim) for axis in (n + ndim, n))
+        return smooth + detail.permute(0, 1, *interleaved).reshape(smooth.shape)
+
+
+def _levels(voxel: Sequence[float], count: int) -> tuple[list[Sides], list[Sides]]:
+    """Return each level's stride and kernel."""
+    strides, kernels, sides = [], [], list(voxel)
+    for _ in range(count):
+        strides.append(tuple(2 if side < 1.5 * min(sides[-2:]) else 1 for side in sides))
+        sides = [side * stride for side, stride in zip(sides, strides[-1], strict=True)]
+        kernels.append(tuple(3 if side <= 2 * sides[-1] else 1 for side in sides))
+    return strides, kernels

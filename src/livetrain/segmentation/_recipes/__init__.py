@@ -1,0 +1,1 @@
+"""The three kinds of segmentation. Only these know how they differ."""

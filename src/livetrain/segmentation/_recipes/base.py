@@ -1,0 +1,177 @@
+"""What the three segmentation recipes share."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from livetrain import BadInput, Task
+from livetrain._imaging.examples import Example
+from livetrain._imaging.regions import whole
+from livetrain._imaging.stack import Stack, as_volume
+from livetrain.recipes import PredictSettings, Recipe, TaskSettings, choose_device, find_recipe
+from livetrain.segmentation._exports.writing import export
+from livetrain.segmentation._inference.tiles import Tiles
+from livetrain.segmentation._networks.config import WIDTHS, ModelConfig
+from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
+from livetrain.segmentation._training.objective import Objective
+from livetrain.segmentation._training.sampling import PatchSampler
+from livetrain.segmentation._training.step import step
+from livetrain.segmentation._training.validation import Validation
+
+LEARNING_RATE = 5e-3
+_FINE_TUNING_RATE = 3e-3
+
+
+class SegmentationRecipe(Recipe, Objective):
+    """Trains a `Segmenter` on patches, and predicts by the tile.
+
+    A subclass is the `Objective` of its training, and says what the network's maps mean.
+    """
+
+    kind: str
+
+    @abstractmethod
+    def check_labels(self, values: set[int]) -> None:
+        """Raise if nothing can be learnt from labels with these values."""
+
+    @abstractmethod
+    def map_names(self, model: Segmenter) -> list[str]: ...
+
+    @abstractmethod
+    def activate(self, maps: Tensor) -> Tensor:
+        """Turn a batch of maps into what an exported model gives."""
+
+    @abstractmethod
+    def certainty(self, maps: Tensor) -> Tensor:
+        """Return how sure the network is of each pixel of one tile, from 0 to 1."""
+
+    @abstractmethod
+    def label_tiles(self, tiles: Tiles) -> Any: ...
+
+    def measure(self, examples: Sequence[Example], anisotropy: float | None) -> dict[str, Any]:
+        """Return the fields of a new `ModelConfig` that depend on the data."""
+        return {"anisotropy": anisotropy or 1.0}
+
+    def build(self, config: ModelConfig, classes: list[int], seed: int = 0) -> Segmenter:
+        return Segmenter(config, classes, torch.Generator().manual_seed(seed))
+
+    def make_task(self, examples: Sequence[Example], settings: TaskSettings) -> Task:
+        self._check_values(examples)
+        model, rank = settings.resumed, settings.rank
+        if model is None:
+            model = self._new_model(examples, settings)
+        self.new_labels(model, examples)
+        _check_images(model, [*examples, *settings.validation])
+        model.to(choose_device(settings.device)).train()
+        data = PatchSampler(self, model, examples, settings.seed, rank)
+        scorable = [e for e in settings.validation if any(e.values) or not self.sparse]
+        validate = Validation(self, model, scorable) if scorable else None
+        rate = LEARNING_RATE if settings.start_from is None else _FINE_TUNING_RATE
+        optimizer = torch.optim.AdamW(model.learner.parameters(), rate, fused=True)
+        one_step = partial(step, self, model, optimizer, data, rank.size if rank else 1)
+        return Task(
+            model, optimizer, data, one_step, self.predict_array, validate, state={"patches": data}
+        )
+
+    def set_examples(self, task: Task, examples: Sequence[Example]) -> None:
+        _check_images(cast(Segmenter, task.model), examples)
+        cast(PatchSampler, task.data).set_examples(examples)
+
+    def new_labels(self, model: Segmenter, examples: Sequence[Example]) -> list[int]:
+        self._check_values(examples)
+        known = model.classes
+        new = [value for value in self.classes_in(examples) if value not in known]
+        check_class_count(len(known) + len(new))
+        return new
+
+    def load_model(self, weights: Mapping[str, Any]) -> Segmenter:
+        model = self.build(ModelConfig(**weights["_extra_state"]), weights["values"].tolist())
+        model.load_state_dict(weights)
+        return model.eval()
+
+    @contextmanager
+    def predict(self, model: Segmenter, image: Stack, settings: PredictSettings) -> Iterator[Any]:
+        image.check_channels(model.config.channels)
+        image = as_volume(image) if model.config.ndim == 3 else image
+        with Tiles(model, image, settings, self.certainty) as tiles:
+            yield self.label_tiles(tiles)
+
+    def predict_array(self, model: Segmenter, image: ArrayLike) -> Any:
+        stack = Stack.of(image, model.config.ndim)
+        with self.predict(model, stack, PredictSettings()) as labels:
+            return labels[whole(stack.extent)]
+
+    def describe(self, model: Segmenter) -> str:
+        spacing = f", and slices are taken to be {model.config.anisotropy:.2g} pixels apart"
+        what = (
+            f"the classes are {model.classes}" if self.output == "classes" else "it learns objects"
+        )
+        return what + spacing * (model.config.ndim == 3)
+
+    def export(self, model: Segmenter, kind: str, out: Path, name: str) -> list[str]:
+        export(model, self.activate, maps := self.map_names(model), kind, out, name)
+        return maps
+
+    def _check_values(self, examples: Sequence[Example]) -> None:
+        values = {value for example in examples for value in example.values}
+        if not values - {0}:
+            raise BadInput(
+                "There is nothing to train on: there are no strokes or masks. Paint a few strokes "
+                "with label 1 on the background, and with label 2 on what you want to find."
+            )
+        self.check_labels(values)
+
+    def _new_model(self, examples: Sequence[Example], settings: TaskSettings) -> Segmenter:
+        if settings.size not in WIDTHS:
+            raise BadInput(f"The size {settings.size!r} is unknown. Use one of {list(WIDTHS)}.")
+        if settings.start_from is not None:
+            return self._to_fine_tune(settings.start_from, examples)
+        ndim = examples[0].ndim
+        known = [a for each in examples if (a := each.image.anisotropy)] if ndim == 3 else [1.0]
+        config = ModelConfig(
+            channels=max(example.image.channels for example in examples),
+            ndim=ndim,
+            kind=self.kind,
+            sparse=self.sparse,
+            size=settings.size,
+            **self.measure(examples, float(np.median(known)) if known else None),
+        )
+        return self.build(config, self.classes_in(examples), settings.seed)
+
+    def _to_fine_tune(self, earlier: Segmenter, examples: Sequence[Example]) -> Segmenter:
+        if not isinstance(earlier, Segmenter):
+            raise BadInput("The earlier run is not a segmentation. Choose another, or none.")
+        config, model = earlier.config, copy.deepcopy(earlier).train()
+        if type(recipe_of(earlier)) is not type(self):
+            was = f"the {config.kind} task from {'strokes' if config.sparse else 'full masks'}"
+            raise BadInput(
+                f"The earlier run learnt {was}. Choose the same, or start a new network."
+            )
+        model.config = replace(config, sparse=self.sparse)
+        model.learner.load_state_dict(model.average.state_dict())
+        model.add_classes(self.classes_in(examples))
+        return model
+
+
+def recipe_of(model: Segmenter) -> SegmentationRecipe:
+    return cast(SegmentationRecipe, find_recipe(model.config.kind, model.config.sparse))
+
+
+def _check_images(model: Segmenter, examples: Sequence[Example]) -> None:
+    for example in examples:
+        example.image.check_channels(model.config.channels)
+        if example.ndim != model.config.ndim:
+            raise BadInput(
+                f"The model is {model.config.ndim}D, but {example.name} is taken as "
+                f"{example.ndim}D. Use images of one kind, or take stacks slice by slice."
+            )

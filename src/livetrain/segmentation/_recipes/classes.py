@@ -1,0 +1,138 @@
+"""Classes of pixels, from strokes or from full masks."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from livetrain._control import BadInput
+from livetrain._imaging.examples import Example
+from livetrain._imaging.labels import LabelImage
+from livetrain._imaging.regions import shape_of
+from livetrain._imaging.scores import class_ious, mean_by_key
+from livetrain._imaging.stack import Stack
+from livetrain.recipes import Scores
+from livetrain.segmentation._inference.scoring import count_overlaps
+from livetrain.segmentation._inference.tiles import Tiles, smallest_type
+from livetrain.segmentation._networks.config import ModelConfig
+from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
+from livetrain.segmentation._recipes.base import SegmentationRecipe
+from livetrain.segmentation._training.objective import Patch, PreparedExample
+from livetrain.segmentation._training.priors import with_priors
+
+_UNLABELLED = -100  # the target that cross-entropy ignores
+_SMALL_STROKE = 64  # pixels
+_ANCHORS, _CELL = 4096, 32
+
+
+class Classes(SegmentationRecipe):
+    """The recipe that learns one map for each label value, and predicts the highest."""
+
+    kind = "semantic"
+    best = "val/iou", "max"
+
+    def check_labels(self, values: set[int]) -> None:
+        classes = values - {0} if self.sparse else values
+        if len(classes) == 1:
+            remedy = "Paint the background too, with another label"
+            if self.sparse:
+                remedy += "; or, for full masks where 0 is background, do not take 0 as unlabelled"
+            raise BadInput(
+                f"There is only one class, label {min(classes)}, but two are needed. {remedy}."
+            )
+        check_class_count(len(classes))
+
+    def classes_in(self, examples: Sequence[Example]) -> list[int]:
+        return list(self.groups(examples))
+
+    def groups(self, examples: Sequence[Example]) -> dict[int, Sequence[Example]]:
+        groups: dict[int, list[Example]] = {}
+        for example in examples:
+            for value in example.values:
+                if value or not self.sparse:
+                    groups.setdefault(value, []).append(example)
+        return dict(sorted(groups.items()))
+
+    def turns(self, groups: int, patches: int, rng: np.random.Generator) -> Any:
+        return rng.permutation(groups)  # a batch of one class would upset BatchNorm's statistics
+
+    def prepare(
+        self, image: NDArray[np.float32], example: Example, config: ModelConfig
+    ) -> PreparedExample:
+        labels = np.ascontiguousarray(example.read_labels())
+        indices = np.searchsorted(example.values, labels).astype(np.int16)
+        anchors = {value: _spread(labels == value) for value in self.groups([example])}
+        return PreparedExample(image, indices[np.newaxis], anchors)
+
+    def patch_targets(self, patch: Patch, example: Example, classes: list[int]) -> NDArray[Any]:
+        index = {value: number for number, value in enumerate(classes)}
+        outputs = np.array([index.get(value, _UNLABELLED) for value in example.values])
+        return np.where(patch.is_inside, outputs[patch.targets[0]], _UNLABELLED)
+
+    def loss(self, maps: Tensor, targets: Tensor) -> Tensor:
+        # Patch by patch, so that a small correction counts as much as a filled area.
+        labelled = (targets >= 0).flatten(1).sum(1)
+        sums = functional.cross_entropy(maps, targets, reduction="none").flatten(1).sum(1)
+        weights = labelled.clamp(max=_SMALL_STROKE)
+        return (weights * sums / labelled.clamp(1)).sum() / weights.sum().clamp(1)
+
+    def with_priors(self, loss: Tensor, maps: Tensor, targets: Tensor, images: Tensor) -> Tensor:
+        return with_priors(loss, maps.softmax(dim=1), targets, images) if self.sparse else loss
+
+    def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        known = targets != _UNLABELLED
+        return maps.max(dim=1).indices[known], targets[known]
+
+    def map_names(self, model: Segmenter) -> list[str]:
+        return [f"label_{value}" for value in model.classes]
+
+    def activate(self, maps: Tensor) -> Tensor:
+        return maps.softmax(dim=1)
+
+    def certainty(self, maps: Tensor) -> Tensor:
+        first, second = maps.softmax(dim=0).topk(2, dim=0).values
+        return first - second
+
+    def label_tiles(self, tiles: Tiles) -> Any:
+        values = np.array(tiles.model.classes, smallest_type(tiles.model.classes))
+        labels = tiles.array(values.dtype)
+        for target, inner, maps in tiles.maps():
+            classes = maps[:, *inner].max(dim=0).indices  # `argmax` is many times slower
+            labels[target] = values[classes.cpu().numpy()].reshape(shape_of(target))
+        return labels
+
+    def score(self, model: Segmenter, labelled: Iterable[tuple[Stack, LabelImage]]) -> Scores:
+        counts = [count_overlaps(self, model, *each) for each in labelled]
+        if self.sparse:
+            counts = [Counter({pair: n for pair, n in each.items() if pair[1]}) for each in counts]
+        if not (values := sorted({value for each in counts for _, value in each})):
+            raise BadInput("The labels are empty, so there is nothing to score.")
+        ious = mean_by_key([class_ious(each) for each in counts])
+        mean = fmean(ious.values())
+        lines = [f"class {value:<6} IoU {iou:.3f}" for value, iou in ious.items()]
+        lines.append(f"mean         IoU {mean:.3f} over {len(counts)} images")
+        unlabelled = ", and takes 0 as unlabelled" if self.sparse else ""
+        note = (
+            f"The labels use {values[:12]}, but the model predicts {model.classes}{unlabelled}. "
+            "The scores are right only if a value means the same in both."
+        )
+        notes = [] if values == sorted(model.classes) else [note]
+        return Scores({"images": len(counts), "iou": ious, "mean_iou": mean}, lines, notes)
+
+
+def _spread(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Pick as many pixels in each cell of a grid, so that a small stroke counts too."""
+    pixels = np.flatnonzero(mask)
+    pixels = pixels[:: max(1, len(pixels) // (16 * _ANCHORS))]
+    places = np.array(np.unravel_index(pixels, mask.shape)) // _CELL
+    cells = np.asarray(np.ravel_multi_index(places, mask.shape))
+    order = np.argsort(cells, kind="stable")
+    _, starts, counts = np.unique(cells[order], return_index=True, return_counts=True)
+    each = int(np.clip(_ANCHORS // len(starts), 1, 16))
+    picks = starts[:, None] + counts[:, None] * (np.arange(each) + 0.5) / each
+    return pixels[order[picks.astype(int).ravel()]]

@@ -1,0 +1,1 @@
+"""From examples to batches, and the step that learns from them."""

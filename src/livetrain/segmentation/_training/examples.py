@@ -1,0 +1,104 @@
+"""Which examples training uses, and which of their strokes are new."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetrain._imaging.examples import Example
+from livetrain.segmentation._networks.config import ModelConfig
+from livetrain.segmentation._training.objective import Objective, PreparedExample
+
+MEMORY_BUDGET = 1 << 30
+"""Bytes of prepared examples. Of more than that, a window moves on with each epoch."""
+RECENT_STEPS = 2000
+_NEW_PER_EPOCH = 2
+
+
+class NewStrokes(NamedTuple):
+    """Flat indices of pixels that were labelled shortly before a step."""
+
+    name: str
+    pixels: NDArray[np.intp]
+    step: int
+
+
+@dataclass(frozen=True, eq=False)
+class ExampleCache:
+    """The examples at one moment. It never changes, so any thread may make the next.
+
+    Attributes
+    ----------
+    groups : dict
+        The examples in memory, as `Objective.groups` sorts them.
+    share : slice
+        Which of each group's examples this process trains on, if there are enough to go round.
+    """
+
+    objective: Objective
+    config: ModelConfig
+    target_planes: int = 1
+    examples: Sequence[Example] = ()
+    classes: Sequence[int] = ()
+    groups: Mapping[int, Sequence[Example]] = field(default_factory=dict)
+    prepared: Mapping[Example, PreparedExample] = field(default_factory=dict)
+    new_strokes: Sequence[NewStrokes] = ()
+    share: slice = field(default_factory=lambda: slice(None))
+
+    def at(self, epoch: int) -> Self:
+        """Return the cache with the examples of that epoch in memory. Blocks to read them."""
+        groups = self.objective.groups(self.examples)
+        groups = {key: group[self.share] or group for key, group in groups.items()}
+        sizes = [self._bytes_of(example) for example in set().union(*groups.values())]
+        if sum(sizes) > MEMORY_BUDGET:
+            width = max(_NEW_PER_EPOCH, MEMORY_BUDGET * len(sizes) // sum(sizes) // len(groups))
+            groups = {key: _window(group, epoch, width) for key, group in groups.items()}
+        wanted = dict.fromkeys(example for group in groups.values() for example in group)
+        prepared = {e: self.prepared.get(e) or self._prepare(e) for e in wanted}
+        return replace(self, groups=groups, prepared=prepared)
+
+    def revised(self, examples: Sequence[Example], epoch: int, step: int) -> Self:
+        """Return the cache with other examples. One replaces the one with the same name."""
+        before = {example.name: example for example in self.examples}
+        shapes = {example.name: example.shape for example in examples}
+        new_strokes = [
+            old
+            for old in self.new_strokes
+            if 0 <= step - old.step < RECENT_STEPS
+            and shapes.get(old.name) == before[old.name].shape
+        ]
+        for example in examples if self.examples and self.config.binning == 1 else ():
+            if example not in self.examples and len(new := _new(example, before.get(example.name))):
+                new_strokes.append(NewStrokes(example.name, new, step))
+        classes = self.objective.classes_in(examples)
+        return replace(self, examples=tuple(examples), classes=classes, new_strokes=new_strokes).at(
+            epoch
+        )
+
+    def _prepare(self, example: Example) -> PreparedExample:
+        image = np.ascontiguousarray(example.image.normaliser(example.read_image()))
+        return self.objective.prepare(image, example, self.config)
+
+    def _bytes_of(self, example: Example) -> int:
+        """Estimate the memory that an example takes once it is prepared."""
+        planes = 2 * self.config.channels + self.target_planes
+        return 2 * planes * math.prod(example.shape) // math.prod(self.config.bins)
+
+
+def _window(examples: Sequence[Example], epoch: int, width: int) -> Sequence[Example]:
+    if len(examples) <= width:
+        return examples
+    order = np.random.default_rng(0).permutation(len(examples))  # neighbours look alike
+    first = epoch * _NEW_PER_EPOCH
+    return [examples[index] for index in order.take(range(first, first + width), mode="wrap")]
+
+
+def _new(example: Example, old: Example | None) -> NDArray[np.intp]:
+    labels = example.read_labels()
+    is_new = labels != 0
+    if old and old.shape == example.shape:
+        is_new &= labels != old.read_labels()
+    return np.flatnonzero(is_new)

@@ -1,0 +1,56 @@
+"""What training asks of a recipe: its targets, its choice of patches, and its loss."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from livetrain._imaging.examples import Example
+from livetrain.segmentation._networks.config import ModelConfig
+
+
+class PreparedExample(NamedTuple):
+    """What patches are cut from. ``anchors`` has each group's pixels to cut around, flat."""
+
+    image: NDArray[np.float32]
+    targets: NDArray[Any]
+    anchors: dict[int, NDArray[np.intp]]
+
+
+class Patch(NamedTuple):
+    """A piece of a `PreparedExample`. ``is_inside`` marks the pixels that lie in the image."""
+
+    image: NDArray[np.float32]
+    targets: NDArray[Any]
+    is_inside: NDArray[np.bool_]
+    transform: NDArray[np.float32]
+
+
+class Objective(Protocol):
+    def classes_in(self, examples: Sequence[Example]) -> list[int]:
+        """Return the label values that need an output of their own, in order."""
+
+    def groups(self, examples: Sequence[Example]) -> dict[int, Sequence[Example]]:
+        """Sort examples into the groups that share a batch. One may be in several."""
+
+    def turns(self, groups: int, patches: int, rng: np.random.Generator) -> Any:
+        """Return the order in which the groups give a batch its patches."""
+
+    def prepare(
+        self, image: NDArray[np.float32], example: Example, config: ModelConfig
+    ) -> PreparedExample:
+        """Make the targets for an example's normalised image."""
+
+    def patch_targets(self, patch: Patch, example: Example, classes: list[int]) -> NDArray[Any]:
+        """Return a patch's targets as `loss` takes them."""
+
+    def loss(self, maps: Tensor, targets: Tensor) -> Tensor:
+        """Return how far the network's maps are from the labels: the loss that is plotted."""
+
+    def with_priors(self, loss: Tensor, maps: Tensor, targets: Tensor, images: Tensor) -> Tensor:
+        """Add what is expected of the pixels that have no label."""
+
+    def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the predicted and the true class of each pixel that has a label."""

@@ -1,0 +1,168 @@
+"""Batches of augmented patches, cut near the labels."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from livetrain import Rank
+from livetrain._imaging.examples import Example
+from livetrain.segmentation._networks.segmenter import Segmenter
+from livetrain.segmentation._training.augmenting import cut, random_transform, vary_brightness
+from livetrain.segmentation._training.examples import RECENT_STEPS, ExampleCache
+from livetrain.segmentation._training.objective import Objective
+
+_LATEST_STEPS = 128
+
+
+class _BatchPlan(NamedTuple):
+    """An epoch's steps, their patches, a patch's side, and the limits for `vary_brightness`."""
+
+    steps: int
+    patches: int
+    side: int
+    brightness: tuple[float, float, float]
+
+
+# Tuned on training splits, for epochs of about a second on a CPU.
+_FOR_PLANES = _BatchPlan(64, 8, 48, (0.15, 0.4, 0.15))
+_FOR_VOLUMES = _BatchPlan(16, 8, 24, (0.0, 0.6, 0.3))  # which are noisy, and grow dim with depth
+
+
+class Batch(NamedTuple):
+    """``classes`` are those that the targets count in: the model's, and then any new ones."""
+
+    images: Tensor
+    targets: Tensor
+    classes: list[int]
+
+
+class PatchSampler:
+    """An epoch of batches. Each patch holds a labelled pixel, and the classes take turns.
+
+    With ``for_validation`` the patches are not augmented, and new classes count as unlabelled.
+
+    Attributes
+    ----------
+    age : int
+        The steps since the start, or since new strokes came.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        model: Segmenter,
+        examples: Sequence[Example],
+        seed: int,
+        rank: Rank | None = None,
+        *,
+        for_validation: bool = False,
+    ) -> None:
+        self.age = 0
+        self._objective = objective
+        self._model = model
+        self._config = model.config
+        self._plan = _FOR_VOLUMES if model.config.ndim == 3 else _FOR_PLANES
+        self._rng = np.random.default_rng([seed, rank.index if rank else 0])
+        self._is_training = not for_validation
+        self._steps = 0
+        self._known: list[int] = []
+        share = slice(rank.index, None, rank.size) if rank else slice(None)
+        # What `set_examples` made last; the one that training has taken; and that for this epoch.
+        empty = ExampleCache(objective, model.config, model.shape_maps or 1, share=share)
+        self._given = self._source = self._cache = empty
+        self.set_examples(examples)
+
+    def set_examples(self, examples: Sequence[Example]) -> None:
+        """Cut the next batch from these. Any one thread; blocks to prepare them."""
+        given = self._given.revised(examples, self._steps // len(self), self._steps)
+        for example in examples:
+            if example not in given.prepared and example not in self._given.examples:
+                example.read_image()  # a damaged file should not wait for its turn to be refused
+        self._given = given
+
+    def __len__(self) -> int:
+        return self._plan.steps
+
+    def __iter__(self) -> Iterator[Batch]:
+        for _ in range(len(self)):
+            yield self.batch(self._plan.patches, self._plan.side)
+            self._steps += 1
+            self.age += 1
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rng": self._rng.bit_generator.state, "steps": self._steps, "age": self.age}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rng.bit_generator.state = state["rng"]
+        self._steps, self.age = state["steps"], state["age"]
+
+    def batch(self, count: int, side: int) -> Batch:
+        if self._source is not self._given or not self._steps % len(self):
+            self._catch_up()
+        cache, rng, shape = self._cache, self._rng, self._shape(side)
+        if len(self._known) != len(self._model.values):  # it has grown, or been rewound
+            self._known = self._model.classes
+        new = [value for value in cache.classes if value not in self._known and self._is_training]
+        self._classes, keys, wanted = self._known + new, list(cache.groups), []
+        for turn in np.resize(self._objective.turns(len(keys), count, rng), count):
+            example = self._any(cache.groups[keys[turn]])
+            wanted.append((example, cache.prepared[example].anchors.get(keys[turn])))
+        for place, (example, pixels) in enumerate(self._pick_new_strokes(count // 2)):
+            wanted[place] = example, pixels
+        patches = [self._patch(example, pixels, shape) for example, pixels in wanted]
+        images, targets = map(np.stack, zip(*patches, strict=True))
+        images = (
+            vary_brightness(images, rng, self._plan.brightness) if self._is_training else images
+        )
+        return Batch(torch.from_numpy(images), torch.from_numpy(targets), self._classes)
+
+    def _pick_new_strokes(self, most: int) -> list[tuple[Example, NDArray[np.intp]]]:
+        """Pick new strokes: ``most`` patches of the very latest, or else one, so they stay."""
+        cache = self._cache
+        by_name = {example.name: example for example in cache.prepared} if cache.new_strokes else {}
+        aged = [
+            (self._steps - each.step, each) for each in cache.new_strokes if each.name in by_name
+        ]
+        latest = [each for age, each in aged if 0 <= age < _LATEST_STEPS]
+        recent = [each for age, each in aged if 0 <= age < RECENT_STEPS]
+        chosen = [self._any(latest) for _ in range(most - 1) if latest]
+        chosen += [self._any(recent)] if recent else []
+        return [(by_name[each.name], each.pixels) for each in chosen]
+
+    def _catch_up(self) -> None:
+        given = self._given
+        if self._source is not given:
+            if given.new_strokes and all(
+                given.new_strokes[-1] is not old for old in self._source.new_strokes
+            ):
+                self.age = 0
+            self._source = self._cache = given
+        self._cache = self._cache.at(self._steps // len(self))
+        shapes = [prepared.image.shape[1:] for prepared in self._cache.prepared.values()]
+        self._largest = np.max(shapes, axis=0)
+
+    def _shape(self, side: int) -> list[int]:
+        """Return a patch's shape: no larger than the images, and half as deep as it is wide."""
+        grid = np.array(self._model.learner.grid)
+        wanted = np.full(len(grid), max(side, 3 * grid[-1])) / self._config.voxel
+        wanted[:-2] /= 2
+        largest = np.maximum(self._largest, [0, *[self._largest[-2:].max()] * 2][-len(grid) :])
+        return (np.ceil(np.minimum(wanted, largest) / grid) * grid).astype(int).tolist()
+
+    def _any(self, things: Any) -> Any:
+        return things[self._rng.integers(len(things))]
+
+    def _patch(
+        self, example: Example, pixels: NDArray[np.intp] | None, shape: list[int]
+    ) -> tuple[NDArray[np.float32], NDArray[Any]]:
+        prepared, config = self._cache.prepared[example], self._config
+        pixel = self._any(range(prepared.image[0].size) if pixels is None else pixels)
+        place, upright = self._rng.integers(shape).tolist(), np.eye(config.ndim, dtype=np.float32)
+        transform = random_transform(self._rng, config.ndim) if self._is_training else upright
+        patch = cut(prepared, pixel, place, shape, transform)
+        image = np.broadcast_to(patch.image, (config.channels, *shape))  # grey among colour images
+        return image, self._objective.patch_targets(patch, example, self._classes)

@@ -1,0 +1,41 @@
+"""Scoring each epoch on held-out examples."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from livetrain._imaging.examples import Example
+from livetrain._imaging.scores import class_ious, overlaps
+from livetrain.segmentation._networks.segmenter import Segmenter
+from livetrain.segmentation._training.objective import Objective
+from livetrain.segmentation._training.sampling import PatchSampler
+
+# Patches and their side, by the number of dimensions: a few percent of an epoch for any data.
+_PATCHES = {2: (32, 96), 3: (4, 64)}
+
+
+class Validation:
+    """A task's ``validate``: the loss and the mean IoU on fixed patches."""
+
+    def __init__(self, objective: Objective, model: Segmenter, examples: Sequence[Example]) -> None:
+        self._objective = objective
+        self._examples = examples
+        self._cut(model)
+
+    @torch.no_grad()
+    def __call__(self, model: Segmenter) -> dict[str, Tensor | float]:
+        if self._classes != model.classes:
+            self._cut(model)
+        maps = model(self._images.to(model.values.device)).cpu()
+        predicted, truth = self._objective.labelled_pixels(maps, self._targets)
+        ious = class_ious(overlaps(predicted.numpy(), truth.numpy()))
+        return {
+            "loss": self._objective.loss(maps, self._targets),
+            "iou": fmean(ious.values() or [0]),
+        }
+
+    def _cut(self, model: Segmenter) -> None:
+        sampler = PatchSampler(self._objective, model, self._examples, 0, for_validation=True)
+        self._images, self._targets, self._classes = sampler.batch(*_PATCHES[model.config.ndim])
