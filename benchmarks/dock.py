@@ -139,7 +139,7 @@ def view_change(viewer, widget, name, places):
 def huge(viewer, widget, image, strokes):
     for side in (2560, 20_480):
         widget.worker.stop()
-        until(lambda: not widget._session.is_busy)
+        until(lambda: not widget._workbench.is_busy)
         viewer.layers.clear()
         wait(0.5)  # napari crashes Mesa if layers are replaced with no draw between
         finest = dask.array.tile(dask.array.from_array(image), (side // 512, side // 512, 1))

@@ -47,7 +47,7 @@ def main():
     take(viewer, "dock")
 
     viewer.theme = "light"
-    widget._form.preview.doubt.setChecked(True)
+    widget._form.preview.uncertainty.setChecked(True)
     for y in range(20, 60):  # one more stroke on a gland
         strokes.paint((y, 120), 2)
     epoch = widget.worker.status.epoch
@@ -55,7 +55,7 @@ def main():
     take(viewer, "uncertainty")
 
     viewer.theme = "dark"
-    widget._form.preview.doubt.setChecked(False)
+    widget._form.preview.uncertainty.setChecked(False)
     widget.worker.pause()
     plot = widget.findChild(pg.PlotWidget)
     QTest.mouseClick(plot.viewport(), Qt.MouseButton.LeftButton, pos=QPoint(plot.width() // 4, 60))

@@ -9,8 +9,8 @@ from qtpy.QtCore import QEventLoop, QTimer
 from qtpy.QtWidgets import QApplication
 
 from livetrain._imaging.sample import load_sample
+from livetrain._workbench.strokes import StrokeStore
 from livetrain.plugin import LiveTraining
-from livetrain.plugin._strokes import Strokes
 
 
 def until(condition):
@@ -45,10 +45,10 @@ def cycle(viewer, rng):
     if steps and rng.random() < 0.3:
         widget.worker.request_pause(at="step")
         until(lambda: widget.worker.status.state == "paused")
-    session = widget._session
+    bench = widget._workbench
     widget.parent().destroyOnClose()
-    session._executor.drain()
-    assert session.launch is None or session.launch.worker.wait().outcome == "stopped"
+    bench._executor.drain()
+    assert bench.run is None or bench.run.trainer.worker.wait().outcome == "stopped"
 
 
 def cycles(count, seed, folder):
@@ -70,8 +70,8 @@ def soak(seconds, seed, folder):
     preview, end = viewer.layers["glands preview"], time.monotonic() + seconds
 
     def is_kept():
-        taught = widget.worker.task.data._lesson.examples
-        copies = taught, Strokes.load(widget.run_dir, 2).examples
+        taught = widget.worker.task.data._cache.examples
+        copies = taught, StrokeStore.load(widget.run_dir, 2).examples
         return all(np.array_equal(example.read_labels(), strokes.data) for (example,) in copies)
 
     while time.monotonic() < end:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from helpers import Gate, add_blobs, blobs, button, dock_state, press, script, text_of
 
-from livetrain.plugin import _starting
+from livetrain._workbench import starting
 from livetrain.plugin._sample import open_demo
 
 
@@ -148,15 +148,15 @@ def test_closing_stops_the_worker(qtbot, viewer, open_dock, eventually, closer, 
 
 
 def test_closing_calls_off_a_run_that_is_getting_ready(qtbot, viewer, open_dock, monkeypatch):
-    gate, build = Gate(), _starting.new_run
-    monkeypatch.setattr(_starting, "new_run", lambda *args: gate() or build(*args))
+    gate, build = Gate(), starting.new_run
+    monkeypatch.setattr(starting, "new_run", lambda *args: gate() or build(*args))
     add_blobs(viewer)
     widget = open_dock()
     press(qtbot, widget, "Train")
     gate.wait()
     widget.parent().destroyOnClose()
     gate.open()
-    widget._session._executor.drain()
+    widget._workbench._executor.drain()
     assert widget.worker is None
 
 

@@ -41,7 +41,7 @@ def test_painting_undo_and_new_data_are_saved_also_after_the_run(
 
     strokes.paint((60, 60), 5)
     widget.parent().destroyOnClose()
-    widget._session._executor.drain()
+    widget._workbench._executor.drain()
     assert saved_strokes(widget)[60, 60] == 5
 
 

@@ -10,7 +10,7 @@ from helpers import Gate, add_blobs, blobs, button, dock_state, make_task, press
 from qtpy.QtWidgets import QFileDialog
 
 import livetrain as lt
-from livetrain.plugin import _jobs
+from livetrain._workbench.using import Job
 from livetrain.segmentation import load_model, predict
 
 
@@ -69,8 +69,8 @@ def test_train_on_a_folder_then_predict_and_export(
 
 
 def test_a_prediction_can_be_cancelled(qtbot, viewer, open_dock, eventually, monkeypatch):
-    gate, model_of = Gate(), _jobs._model_of
-    monkeypatch.setattr(_jobs, "_model_of", lambda run: gate() or model_of(run))
+    gate, model_of = Gate(), Job._model
+    monkeypatch.setattr(Job, "_model", lambda job: gate() or model_of(job))
     add_blobs(viewer)
     widget = open_dock()
     press(qtbot, widget, "Train")
@@ -96,8 +96,8 @@ def test_a_dropped_run_is_followed_while_another_process_writes_it(
             viewer.open(run_dir, plugin="livetrain")
             (widget,) = viewer.window.dock_widgets.values()
             eventually(lambda: "cell 0 preview" in viewer.layers)
-            shown = widget._stage.display.latest().epoch
-            eventually(lambda: widget._stage.display.latest().epoch > shown)
+            shown = widget._workbench.run.handle.latest_snapshot.epoch
+            eventually(lambda: widget._workbench.run.handle.latest_snapshot.epoch > shown)
             assert "Another process" in text_of(widget)
             assert "Read-only · epoch" in text_of(widget)
             assert not any(button(widget, text).isEnabled() for text in ("Pause", "Resume", "Stop"))

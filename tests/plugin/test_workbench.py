@@ -118,7 +118,7 @@ def test_previews_on_demand_in_a_rectangle_with_uncertainty(qtbot, viewer, open_
     settings = widget._form.preview
     settings.every.setValue(0)
     settings.region.setCurrentText("A rectangle")
-    settings.doubt.setChecked(True)
+    settings.uncertainty.setChecked(True)
     viewer.layers["preview region"].data = [np.array([[10, 20], [50, 60]])]
     press(qtbot, widget, "Train")
     eventually(lambda: widget.worker and widget.worker.status.epoch >= 2)
@@ -129,7 +129,7 @@ def test_previews_on_demand_in_a_rectangle_with_uncertainty(qtbot, viewer, open_
     assert np.count_nonzero(preview) == np.count_nonzero(preview[10:50, 20:60]) == 1600
     is_wrong = (preview != truth) & (preview > 0)
     assert doubt[is_wrong].mean() > 2 * doubt[10:50, 20:60].mean()
-    settings.doubt.setChecked(False)
+    settings.uncertainty.setChecked(False)
     settings.now.click()
     eventually(lambda: "cells uncertainty" not in viewer.layers)
 
@@ -249,7 +249,7 @@ def test_it_fits_its_dock_and_explains_each_control(viewer, open_dock, eventuall
     widget = open_dock()
     content = widget.findChild(QScrollArea).widget()
     assert content.minimumSizeHint().height() < 750
-    widget._form.add_pair()
+    widget._form.settings.add_pair.click()
     for fold in widget.findChildren(QCollapsible):
         fold.expand(animate=False)
     assert content.minimumSizeHint().width() < widget.minimumWidth() <= 400

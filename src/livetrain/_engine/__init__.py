@@ -5,5 +5,3 @@ from livetrain._engine.state.snapshot import Snapshot
 from livetrain._engine.strategies.process_group import Rank, process_group
 from livetrain._engine.task import Task
 from livetrain._engine.worker import TrainingWorker
-
-__all__ = ["FrameworkAdapter", "Rank", "Snapshot", "Task", "TrainingWorker", "process_group"]

@@ -2,5 +2,3 @@
 
 from livetrain._handles.local import LocalRun
 from livetrain._handles.remote import RemoteRun
-
-__all__ = ["LocalRun", "RemoteRun"]

@@ -49,6 +49,14 @@ def padded(values: Sequence[int], ndim: int, filler: int) -> tuple[int, ...]:
     return (filler,) * (ndim - len(values)) + tuple(values)
 
 
+def middle_of(box: Box, most: Sequence[int]) -> Box:
+    """Return the middle of a box, at most this long along its last axes."""
+    limits = shape_of(box)[: max(0, len(box) - len(most))] + tuple(most[-len(box) :])
+    cuts = (max(0, length - limit) for length, limit in zip(shape_of(box), limits, strict=True))
+    pairs = zip(box, cuts, strict=True)
+    return tuple(slice(span.start + cut // 2, span.stop - (cut + 1) // 2) for span, cut in pairs)
+
+
 def around(
     core: Box, shape: Sequence[int], margin: Sequence[int], grid: Sequence[int] = ()
 ) -> Tile:

@@ -14,22 +14,3 @@ from livetrain._integrity.tensors import (
 )
 from livetrain._integrity.tracing.dispatch import ThreadMode
 from livetrain._integrity.watching import watch
-
-__all__ = [
-    "IN_GRADIENTS",
-    "CallStack",
-    "CheckingGuard",
-    "Guard",
-    "NoGuard",
-    "ThreadMode",
-    "Weights",
-    "differing",
-    "is_finite",
-    "listing",
-    "same_bits",
-    "sample_weights",
-    "stack_of_caller",
-    "tensors_of",
-    "watch",
-    "weights_of",
-]

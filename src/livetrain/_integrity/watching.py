@@ -118,7 +118,7 @@ class Watch:
             return
         if finding := diagnose(error, self._current_context()):
             error.add_note(str(self._log.report(finding)))
-            error._livetrain_explained_by = id(self)  # type: ignore[attr-defined]
+            vars(error)["_livetrain_explained_by"] = id(self)
 
     def _on_fault(self, fault: Fault) -> None:
         # The script goes on, and NaN spreads: count the consequences under their cause.

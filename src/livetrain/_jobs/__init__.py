@@ -3,13 +3,3 @@
 from livetrain._jobs.data import TrainingData, read_data
 from livetrain._jobs.models import TrainedModel
 from livetrain._jobs.training import MAX_THREADS, RecipeRun, TrainingClock, use_threads_here
-
-__all__ = [
-    "MAX_THREADS",
-    "RecipeRun",
-    "TrainedModel",
-    "TrainingClock",
-    "TrainingData",
-    "read_data",
-    "use_threads_here",
-]

@@ -5,16 +5,3 @@ from livetrain._runs.codec import as_stored, check_storable
 from livetrain._runs.folder import RunFolder
 from livetrain._runs.reading import Run, load_run
 from livetrain._runs.scores import Score, best_of
-
-__all__ = [
-    "STATE",
-    "WEIGHTS",
-    "Run",
-    "RunFolder",
-    "SavedCheckpoint",
-    "Score",
-    "as_stored",
-    "best_of",
-    "check_storable",
-    "load_run",
-]

@@ -1,6 +1,6 @@
 """The napari plugin: the dock, and what connects it to layers."""
 
 from livetrain.plugin._attach import attach
-from livetrain.plugin._widget import LiveTraining
+from livetrain.plugin._dock import LiveTraining
 
 __all__ = ["LiveTraining", "attach"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,13 +12,15 @@ from napari.layers import Image, Labels, Shapes
 from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
 
-from livetrain._control import BadInput, Preview, State
-from livetrain._imaging.regions import Box, shape_of, start_of, whole
-from livetrain.plugin._controls import text_label
-from livetrain.plugin._layers import Source, finest
+from livetrain._control import AnySnapshot, BadInput, Preview, RunHandle
+from livetrain._handles import LocalRun
+from livetrain._imaging.regions import Box, middle_of, shape_of, start_of, whole
+from livetrain._workbench import PreviewController, PreviewPlan, Source
+from livetrain.plugin._layers.binding import LayerBinding
+from livetrain.plugin._layers.overlays import Overlay
+from livetrain.plugin._layers.view import rectangle_box, slice_box
 from livetrain.plugin._outputs import as_batch, as_plane
-from livetrain.plugin._overlays import Overlay
-from livetrain.plugin._view import middle_of, rectangle_box
+from livetrain.plugin._widgets.controls import text_label
 from livetrain.qt import TrainingPanel
 
 if TYPE_CHECKING:
@@ -56,13 +59,13 @@ def attach(
     if not isinstance(image, Image | None) or not isinstance(region, Shapes | None):
         raise BadInput("image must be an Image layer, and region a Shapes layer, not their data.")
     if not isinstance(every, int) or every < 1:
-        raise BadInput(f"every={every!r} is no number of epochs. Use 1 or more.")
+        raise BadInput(f"every={every!r} must be a whole number of epochs, 1 or more.")
     if output not in ("labels", "image"):
         raise BadInput(f"output={output!r} is unknown. Use 'labels' or 'image'.")
     panel = TrainingPanel(worker)
     if image is not None:
         prepare = prepare or partial(as_batch, rgb=image.rgb)
-        previews = _Previews(viewer, worker, image, region, every, prepare, output == "labels")
+        previews = _Previews(viewer, LocalRun(worker), image, region, prepare, output == "labels")
         message, timer = text_label(), QTimer(panel)
         panel.layout().insertWidget(1, message)
 
@@ -70,10 +73,11 @@ def attach(
             try:
                 if panel.parent() is None:  # the dock has been closed
                     timer.stop()
-                elif preview := previews.poll():
-                    message.setText(f"The preview shows epoch {preview.epoch}.")
+                elif image in viewer.layers and previews.poll(every):
+                    message.setText(f"The preview shows epoch {previews.controller.epoch}.")
             except Exception as error:
                 message.setText(f"The preview failed. {type(error).__name__}: {error}")
+                error.__traceback__ = None  # it is raised again at each poll
 
         timer.timeout.connect(poll)
         timer.start(_POLL_MS)
@@ -83,62 +87,42 @@ def attach(
     return panel
 
 
+@dataclass
 class _Previews:
-    """Keeps one request in flight, for the latest due snapshot and the present crop."""
+    """Previews one plane along the last two axes, whichever axes are on show."""
 
-    def __init__(
-        self,
-        viewer: Any,
-        worker: "TrainingWorker",
-        image: Image,
-        region: Shapes | None,
-        every: int,
-        prepare: Callable[[NDArray[Any]], Any],
-        as_labels: bool,
-    ) -> None:
-        self._viewer, self._worker, self._source = viewer, worker, Source([image])
-        self._region, self._every, self._prepare = region, every, prepare
-        self._as_labels = as_labels
-        self._overlay: Overlay | None = None
-        self._asked: object = None
-        self._pending: tuple[Future[Preview], Box] | None = None
+    viewer: Any
+    run: RunHandle
+    image: Image
+    region: Shapes | None
+    prepare: Callable[[NDArray[Any]], Any]
+    as_labels: bool
 
-    def poll(self) -> Preview | None:
-        image, worker = self._source.layer, self._worker
-        if image not in self._viewer.layers or (self._pending and not self._pending[0].done()):
-            return None
-        done, self._pending = self._pending, None
-        if done:
-            preview, box = done[0].result(), done[1]
-            self._show(as_plane(preview.output, shape_of(box)[-2:], labels=self._as_labels), box)
-            return preview
-        snapshot, box = worker.snapshot(), self._box()
-        is_moving = worker.status.state in (State.RUNNING, State.PAUSING)
-        wanted = (snapshot.epoch // self._every, None if is_moving else snapshot.id), box
-        if wanted != self._asked:
-            self._asked = wanted
-            pixels = np.array(finest(image)[(*start_of(box)[:-2], *box[-2:])])
-            self._pending = worker.preview(self._prepare(pixels), snapshot=snapshot), box
-        return None
+    def __post_init__(self) -> None:
+        self.controller = PreviewController(self.run, self._request)
+        self._binding = LayerBinding(self.viewer)
+        self._source = Source([self._binding.model_of(self.image)])
+        self._overlay = Overlay(
+            self.viewer, self.image, f"preview {id(self)}", Labels if self.as_labels else Image
+        )
 
-    def _box(self) -> Box:
-        """Return the region in one plane along the last two axes, whichever are on show."""
-        box = rectangle_box(self._viewer, self._source, self._region)
-        has_region = self._region is not None and len(self._region.data)
-        plane = box[-2:] if has_region else whole(self._source.shape[-2:])
-        return *middle_of(box[:-2], (1,) * len(box[:-2])), *plane
+    def poll(self, every: int) -> bool:
+        """Show a preview that has arrived, and return whether one has."""
+        source = self._source
+        box = slice_box(self.viewer, self.image, source)
+        box = *middle_of(box[:-2], (1,) * len(box[:-2])), *whole(source.shape[-2:])
+        box = rectangle_box(self.viewer, self.image, box, self.region)
+        self.controller.follow(every)
+        if arrived := self.controller.poll(PreviewPlan(box, source.layer.revision)):
+            box, preview = arrived
+            plane = as_plane(preview.output, shape_of(box)[-2:], labels=self.as_labels)
+            looks: Any = {"opacity": 0.45} if self.as_labels else {"rgb": plane.ndim == 3}
+            pixels = plane.reshape(*shape_of(box), *plane.shape[2:])
+            layer = self._overlay.show(source, box, pixels, "preview", False, **looks)
+            if not self.as_labels:
+                layer.reset_contrast_limits()
+        return bool(arrived)
 
-    def _show(self, plane: NDArray[Any], box: Box) -> None:
-        if self._overlay is None:
-            kind, looks = (
-                (Labels, {"opacity": 0.45})
-                if self._as_labels
-                else (Image, {"rgb": plane.ndim == 3})
-            )
-            self._overlay = Overlay(
-                self._viewer, self._source, f"preview {id(self)}", kind, **looks
-            )
-            self._overlay.name = "preview"
-        layer = self._overlay.show(box, plane.reshape(*shape_of(box), *plane.shape[2:]), keep=False)
-        if not self._as_labels:
-            layer.reset_contrast_limits()
+    def _request(self, snapshot: AnySnapshot, box: Box) -> Future[Preview]:
+        pixels = np.array(self._source.layer.data[(*start_of(box)[:-2], *box[-2:])])
+        return self.run.preview(self.prepare(pixels), snapshot)

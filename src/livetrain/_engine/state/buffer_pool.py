@@ -5,6 +5,7 @@ import weakref
 import torch
 from torch import Tensor
 
+from livetrain._control import weakly
 from livetrain._engine.previews.cloning import is_plain
 from livetrain._engine.trees import ordinary_copy
 
@@ -28,12 +29,10 @@ class BufferPool:
             if block is None or block.nbytes != tensor.nbytes:
                 block = torch.empty(tensor.nbytes, dtype=torch.uint8, device="cpu")
             lease = block.numpy()  # the copy's storage holds this, and nothing else does
-            weakref.finalize(lease, _give_back, weakref.ref(self), name, block).atexit = False
+            weakref.finalize(lease, weakly(self._give_back), name, block).atexit = False
             strides = torch.empty_like(tensor, device="meta").stride()
             storage = torch.from_numpy(lease).untyped_storage()
             return tensor.new_empty(0).set_(storage, 0, tensor.shape, strides).copy_(tensor)
 
-
-def _give_back(owner: "weakref.ref[BufferPool]", name: str, block: Tensor) -> None:
-    if pool := owner():
-        pool._spare[name] = block
+    def _give_back(self, name: str, block: Tensor) -> None:
+        self._spare[name] = block

@@ -27,12 +27,12 @@ class Region:
         """Whether the two share a byte. The gates of a GRU interleave, and share none."""
         if self == other:
             return True
-        memory = np.empty(max(self._end(), other._end()), np.uint8)  # never read or written
-        return np.shares_memory(self._view(memory), other._view(memory))
+        memory = np.empty(max(self.end(), other.end()), np.uint8)  # never read or written
+        return np.shares_memory(self.view(memory), other.view(memory))
 
-    def _end(self) -> int:
+    def end(self) -> int:
         spans = (max(0, n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
         return self.offset + sum(spans) + self.itemsize
 
-    def _view(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
+    def view(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
         return np.ndarray(self.shape, f"V{self.itemsize}", memory, self.offset, self.strides)

@@ -16,12 +16,14 @@ from livetrain._imaging.pairing import pair
 from livetrain._imaging.regions import Box, shape_of, start_of, whole
 from livetrain._imaging.stack import Stack
 from livetrain._imaging.writing import write_piece
-from livetrain.plugin._layers import Held, Picture
+from livetrain._workbench.layers import ImageData
+
+Captured = tuple[ImageData, LabelImage]
 
 IMAGES, LABELS, AS_TRAINED = "images", "labels", "as-trained"
 
 
-class Place(NamedTuple):
+class PieceKey(NamedTuple):
     """Which layer pair a piece is from, and where in it the piece starts."""
 
     pair: int
@@ -37,40 +39,44 @@ class Place(NamedTuple):
         return cls(int(number), tuple(map(int, start)))
 
 
-class Strokes:
+class StrokeStore:
     """Copies of the pieces that have labels. Not for the GUI thread; one thread at a time.
 
-    An image that is lazy or huge is read only there.
+    An image that is lazy or huge is read only there. Its tables are replaced and never changed,
+    so a shallow copy is independent.
+    ``has_unusable`` says that some strokes lie where the image has no pixels.
     """
 
     def __init__(self, ndim: int) -> None:
-        self.pieces: dict[Place, Example] = {}
+        self.pieces: dict[PieceKey, Example] = {}
         self._ndim = ndim
-        self._are_astray = False
-        self._saved: dict[Place, Example] = {}
-        self._pictures: dict[int, Picture] = {}
+        self.has_unusable = False
+        self._saved: dict[PieceKey, Example] = {}
+        self._images: dict[int, ImageData] = {}
 
     @classmethod
     def load(cls, run: Path, ndim: int) -> Self:
         strokes = cls(ndim)
         for files in pair(run / IMAGES, run / LABELS).matched:
-            (found,), place = open_pair(*files, AxisHints()), Place.of(files[0])
+            (found,), key = open_pair(*files, AxisHints()), PieceKey.of(files[0])
             box = whole(found.image.extent)
-            image = strokes._copy(place, found.image, box)
-            strokes.pieces[place] = strokes._example(image, found.labels[box])
+            image = strokes._copy(key, found.image, box)
+            strokes.pieces[key] = strokes._example(image, found.labels[box])
         strokes._saved = dict(strokes.pieces)
         return strokes
 
     @property
     def examples(self) -> list[Example]:
         """The pieces in the order of their files, as the command line would read them."""
-        return [self.pieces[place] for place in sorted(self.pieces, key=lambda p: p.file_name)]
+        return [self.pieces[key] for key in sorted(self.pieces, key=lambda p: p.file_name)]
 
-    def read(self, layers: Sequence[Held]) -> bool:
+    def read(self, pairs: Sequence[Captured]) -> bool:
         """Copy the pieces that have changed in the layers; return whether any has."""
-        self._are_astray = False
-        found = {p: e for number, held in enumerate(layers) for p, e in self._read(number, held)}
-        self._pictures = {number: held.picture for number, held in enumerate(layers)}
+        self.has_unusable = False
+        found = {key: piece for key, piece in self.pieces.items() if key.pair >= len(pairs)}
+        for number, (image, labels) in enumerate(pairs):
+            found.update(self._read(number, image, labels))
+        self._images = self._images | {number: image for number, (image, _) in enumerate(pairs)}
         changed, self.pieces = found != self.pieces, found
         return changed
 
@@ -78,18 +84,18 @@ class Strokes:
         """Bring the run folder's copies up to date."""
         for folder in (IMAGES, LABELS):
             (run / folder).mkdir(exist_ok=True)
-        for place, example in self.pieces.items():
-            saved = self._saved.get(place)
+        for key, example in self.pieces.items():
+            saved = self._saved.get(key)
             if saved is None or saved.image is not example.image:
-                write_piece(run / IMAGES / place.file_name, example.image, with_range=True)
+                write_piece(run / IMAGES / key.file_name, example.image, with_range=True)
             if saved is not example:
-                write_piece(run / LABELS / place.file_name, example.labels.stack, with_range=False)
-                self._saved[place] = example
+                write_piece(run / LABELS / key.file_name, example.labels.stack, with_range=False)
+                self._saved = self._saved | {key: example}
         # The last piece stays: with none, the run could not be opened again.
-        for place in self._saved.keys() - self.pieces.keys() if self.pieces else ():
+        for key in self._saved.keys() - self.pieces.keys() if self.pieces else ():
             for folder in (LABELS, IMAGES):
-                (run / folder / place.file_name).unlink(missing_ok=True)
-            del self._saved[place]
+                (run / folder / key.file_name).unlink(missing_ok=True)
+            self._saved = {k: piece for k, piece in self._saved.items() if k != key}
 
     def set_aside(self, run: Path) -> None:
         """Keep a copy of the saved pieces, before edits that come after the end of the run."""
@@ -97,37 +103,34 @@ class Strokes:
         for folder in (IMAGES, LABELS):
             shutil.copytree(run / folder, run / AS_TRAINED / folder)
 
-    def check_placed(self) -> None:
-        if self._are_astray:
-            raise BadInput(
-                "Some strokes lie where the run has kept none of the image, and are not used. Open "
-                "the image and pick it, then press Stop and Continue."
-            )
-
-    def _read(self, number: int, held: Held) -> Iterator[tuple[Place, Example]]:
-        is_same_image = self._pictures.get(number, held.picture) is held.picture
-        for box, _, _ in pieces(held.labels.shape, self._ndim):
-            if not (labels := held.labels[box]).any():
+    def _read(
+        self, number: int, data: ImageData, layer: LabelImage
+    ) -> Iterator[tuple[PieceKey, Example]]:
+        if len(layer.shape) < self._ndim:
+            raise BadInput("3D needs a stack of slices. Choose 2D under Settings > Stacks.")
+        is_same_image = self._images.get(number, data) is data
+        for box, _, _ in pieces(layer.shape, self._ndim):
+            if not (labels := layer[box]).any():
                 continue
-            place, labels = (
-                Place(number, start_of(box)),
+            key, labels = (
+                PieceKey(number, start_of(box)),
                 labels.reshape(labels.shape[-self._ndim :]),
             )
-            known = self.pieces.get(place) if is_same_image else None
+            known = self.pieces.get(key) if is_same_image else None
             if known and np.array_equal(known.read_labels(), labels):
-                yield place, known
+                yield key, known
+                continue
+            image = known.image if known else self._copy(key, data.stack, box)
+            if data.known_range and not image.read().any():
+                self.has_unusable = True
             else:
-                image = known.image if known else self._copy(place, held.picture.stack, box)
-                if held.picture.is_partial and not image.read().any():
-                    self._are_astray = True
-                else:
-                    yield place, self._example(image, labels)
+                yield key, self._example(image, labels)
 
-    def _copy(self, place: Place, image: Stack, box: Box) -> Stack:
+    def _copy(self, key: PieceKey, image: Stack, box: Box) -> Stack:
         pixels = np.array(image.read(box)).reshape(-1, *shape_of(box)[-self._ndim :])
         axes = "C" + "ZYX"[-self._ndim :]
         spacing = {"Z": image.anisotropy or 1.0, "X": 1.0} if self._ndim == 3 else {}
-        return Stack(place.file_name, pixels, axes, spacing, known_range=image.normaliser)
+        return Stack(key.file_name, pixels, axes, spacing, known_range=image.normaliser)
 
     def _example(self, image: Stack, labels: np.ndarray) -> Example:
         labels = labels.copy()  # first, because the user may be painting on

@@ -1,6 +1,6 @@
 """Small widgets that the dock is made of."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,15 +29,18 @@ def text_label() -> QLabel:
     return label
 
 
-def narrow(box: QComboBox) -> None:
-    """Keep a long entry from widening the dock."""
-    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    box.setMinimumContentsLength(6)
+def button(text: str, tooltip: str, slot: Callable[[], object]) -> QPushButton:
+    widget = QPushButton(text)
+    widget.setToolTip(tooltip)
+    widget.clicked.connect(lambda: slot())
+    return widget
 
 
 def choice(options: Mapping[str, Any]) -> QComboBox:
     box = QComboBox()
-    narrow(box)
+    # A long entry must not widen the dock.
+    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    box.setMinimumContentsLength(6)
     for text, value in options.items():
         box.addItem(text, value)
     return box
@@ -64,7 +67,7 @@ def form_layout(parent: QWidget, rows: Mapping[str, tuple[QWidget, str]]) -> QFo
     return layout
 
 
-class Fold(QCollapsible):
+class Section(QCollapsible):
     """A section that is folded away at first. Its arrow is text, so that it follows the theme."""
 
     def __init__(self, title: str, content: QWidget, tooltip: str) -> None:

@@ -1,21 +1,18 @@
-"""The layers in which livetrain shows results. GUI thread only."""
+"""The layers in which livetrain shows results."""
 
-import math
 import re
 import weakref
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from napari.layers import Labels, Layer
+from napari.layers import Image, Labels, Layer
 from numpy.typing import NDArray
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication
 
 from livetrain._imaging.regions import Box, start_of
-from livetrain.plugin._layers import Source
-
-_LARGEST_PLANE, _LARGEST = 2048**2, 2**28
+from livetrain._workbench import Source
 
 
 class _Tag(NamedTuple):
@@ -35,20 +32,18 @@ def is_overlay(layer: Layer) -> bool:
     )
 
 
-def is_small(shape: Sequence[int]) -> bool:
-    """Whether a layer of this shape is cheap to keep and to redraw."""
-    return math.prod(shape[-2:]) <= _LARGEST_PLANE and math.prod(shape) <= _LARGEST
-
-
-def add_above(viewer: Any, source: Source, layer: Layer) -> None:
-    """Add a layer just above an image and its other overlays, and so under the strokes."""
-    layers = list(viewer.layers)
-    selected = list(viewer.layers.selection)
-    index = 1 + max((layers.index(each) for each in source.layers if each in layers), default=-1)
-    while index < len(layers) and is_overlay(layers[index]):
+def add_above(viewer: Any, image: Layer | None, layer: Layer) -> None:
+    """Add a layer above an image, its channels and its other overlays, and so under the strokes."""
+    layers, selected = list(viewer.layers), list(viewer.layers.selection)
+    index = layers.index(image) + 1 if image in layers else len(layers)
+    while index < len(layers) and (is_overlay(layers[index]) or _is_channel(layers[index], image)):
         index += 1
     viewer.layers.insert(index, layer)
     viewer.layers.selection = selected
+
+
+def _is_channel(layer: Layer, image: Any) -> bool:
+    return isinstance(layer, Image) and layer.data.shape == image.data.shape
 
 
 def is_user_dragging() -> bool:
@@ -56,6 +51,7 @@ def is_user_dragging() -> bool:
     return QApplication.mouseButtons() != Qt.MouseButton.NoButton
 
 
+@dataclass
 class Overlay:
     """One layer over an image. A later run finds the layer of an earlier one, and takes it over.
 
@@ -63,48 +59,40 @@ class Overlay:
     only as large as the latest box, and moves.
     """
 
-    def __init__(
-        self, viewer: Any, source: Source, role: str, kind: type[Layer] = Labels, **looks: Any
-    ) -> None:
-        self.name = role
-        self._viewer = viewer
-        self._source = source
-        self._role = role
-        self._kind = kind
-        self._looks = looks
+    viewer: Any
+    image: Layer
+    role: str
+    kind: type[Layer] = Labels
 
     @property
     def layer(self) -> Layer | None:
-        for layer in self._viewer.layers:
-            if isinstance(layer, self._kind) and is_overlay(layer):
+        for layer in self.viewer.layers:
+            if isinstance(layer, self.kind) and is_overlay(layer):
                 tag = _tags[layer]
-                if tag.role == self._role and tag.image() is self._source.layer:
+                if tag.role == self.role and tag.image() is self.image:
                     return layer
         return None
 
-    def show(self, box: Box, pixels: NDArray[Any], *, keep: bool) -> Layer:
-        source, layer = self._source, self.layer
-        geometry, data = source.geometry, pixels
+    def show(
+        self, source: Source, box: Box, pixels: NDArray[Any], name: str, keep: bool, **looks: Any
+    ) -> Layer:
+        geometry, data, layer = source.geometry, pixels, self.layer
         if layer is not None and layer.ndim != len(box):
             self.remove()
             layer = None
         if keep:
-            fits = layer is not None and (layer.data.shape, layer.data.dtype) == (
-                source.shape,
-                pixels.dtype,
-            )
-            data = (
-                layer.data if layer is not None and fits else np.zeros(source.shape, pixels.dtype)
-            )
+            data = np.empty(0) if layer is None else layer.data
+            if (data.shape, data.dtype) != (source.shape, pixels.dtype):
+                data = np.zeros(source.shape, pixels.dtype)
             data[box] = pixels
         else:
             shift = geometry["rotate"] @ (geometry["scale"] * start_of(box))
             geometry["translate"] = geometry["translate"] + shift
-        tag = _Tag(weakref.ref(source.layer), self._role, f"{source.layer.name} {self.name}")
+        tag = _Tag(weakref.ref(self.image), self.role, f"{self.image.name} {name}")
         if layer is None:
-            layer = self._kind(data, name=tag.name, **geometry, **self._looks)
+            layer = self.kind(data, name=tag.name, **geometry, **looks)
             _tags[layer] = tag
-            add_above(self._viewer, source, layer)
+            add_above(self.viewer, self.image, layer)
             return layer
         if layer.data is data:
             # A new thumbnail would repaint the layer list.
@@ -127,4 +115,4 @@ class Overlay:
 
     def remove(self) -> None:
         if (layer := self.layer) is not None:
-            self._viewer.layers.remove(layer)
+            self.viewer.layers.remove(layer)

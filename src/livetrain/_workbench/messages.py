@@ -1,0 +1,45 @@
+"""What the dock has to tell the user. Every error reaches the dock through `Messages.reporting`."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from livetrain._control import LivetrainError
+
+_logger = logging.getLogger("livetrain")
+_NOTE_SECONDS = 10
+
+
+class Messages:
+    """Notes, which go away after a while, and problems, which stay until they are solved."""
+
+    def __init__(self) -> None:
+        self.problems: dict[str, str] = {}
+        self._notes: dict[str, float] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        self._notes = {text: end for text, end in self._notes.items() if time.monotonic() < end}
+        return list(self._notes)
+
+    def note(self, *texts: str) -> None:
+        self._notes.update(dict.fromkeys(texts, time.monotonic() + _NOTE_SECONDS))
+
+    def clear(self) -> None:
+        self.problems, self._notes = {}, {}
+
+    @contextmanager
+    def reporting(self, topic: str, prefix: str = "") -> Iterator[None]:
+        """Show what the block raises, until a later block on the same topic raises nothing."""
+        try:
+            yield
+        except Exception as error:
+            is_expected = isinstance(error, LivetrainError)
+            text = prefix + (str(error) if is_expected else f"{type(error).__name__}: {error}")
+            if not is_expected and text != self.problems.get(topic):
+                _logger.exception("The dock met an error")
+            self.problems[topic] = text
+            error.__traceback__ = None  # it would grow each time that the error is raised again
+        else:
+            self.problems.pop(topic, None)

@@ -1,0 +1,118 @@
+"""The dock's preview of one image, with the recipe's own prediction."""
+
+import math
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetrain._control import AnySnapshot, Preview, RunHandle
+from livetrain._imaging.regions import Box, middle_of, shape_of, whole
+from livetrain._imaging.scores import renumbered
+from livetrain._jobs import TrainedModel, use_threads_here
+from livetrain._workbench.layers import ImageData, Pair, is_small
+from livetrain._workbench.preview_controller import PreviewController, PreviewPlan
+from livetrain._workbench.settings import Settings
+from livetrain.recipes import PredictSettings, RecipeConfig
+
+_QUICK_PIXELS = 512**2  # so small a slice is previewed at once, whatever part is visible
+_MAX_FIRST = {2: (96, 1024, 1024), 3: (96, 384, 384)}  # the most that the user has to wait for
+_SLAB = 48
+
+
+class View(NamedTuple):
+    """What the user sees of an image. ``shown`` is the data of the preview's layer, if any."""
+
+    plane: Box
+    visible: Box
+    rectangle: Box
+    shown: Any = None
+
+
+class PreviewResult(NamedTuple):
+    """With ``keep``, the layer has the image's shape, and keeps what it shows outside the box."""
+
+    box: Box
+    labels: NDArray[Any]
+    uncertainty: NDArray[np.uint8] | None
+    keep: bool
+
+
+class ImagePreview:
+    """Previews the run's latest weights on one image, or else those of a ``past`` epoch."""
+
+    def __init__(
+        self,
+        run: RunHandle,
+        config: RecipeConfig,
+        pair: Pair,
+        settings: Settings,
+        past: AnySnapshot | None = None,
+    ) -> None:
+        self.run, self.pair, self.past = run, pair, past
+        self.shows_objects = config.recipe.output == "objects"
+        self.is_partial = False  # whether only the middle of the view is covered
+        self.controller = PreviewController(run, self._request)
+        self.controller.snapshot = past
+        self._config, self._settings = config, settings
+        self._demands = 0
+        self._plan: PreviewPlan | None = None
+        self._shown: Any = None
+
+    def demand(self) -> None:
+        """Preview the latest weights on the present view, once."""
+        self.controller.snapshot, self._plan = self.run.latest_snapshot, None
+        self._demands += 1
+
+    def poll(self, view: View) -> PreviewResult | None:
+        every, controller = 0 if self.past else self._settings.preview_every, self.controller
+        latest = self.run.latest_snapshot
+        if every and latest and (latest.step or controller.snapshot):  # not an untrained network
+            controller.follow(every)
+        if every or self.past or not self._plan:
+            self._plan = self._plan_for(view)
+        self._shown = view.shown
+        arrived = controller.poll(self._plan._replace(inputs=self._inputs()))
+        if arrived is None:
+            return None
+        labels, uncertainty = arrived[1].output
+        return PreviewResult(arrived[0], labels, uncertainty, keep=bool(self._plan.all))
+
+    def _inputs(self) -> tuple[ImageData, bool, int, int]:
+        source, with_uncertainty = (
+            self.pair.source,
+            self._settings.show_uncertainty and not self.past,
+        )
+        return source.capture(), with_uncertainty, source.layer.revision, self._demands
+
+    def _plan_for(self, view: View) -> PreviewPlan:
+        shape, ndim, region = (
+            self.pair.source.shape,
+            self._config.ndim or 2,
+            self._settings.preview_region,
+        )
+        wanted = rest = view.rectangle
+        if region != "rectangle":
+            wanted = (
+                view.plane if math.prod(shape_of(view.plane)) <= _QUICK_PIXELS else view.visible
+            )
+            rest = whole(shape) if region == "whole" else view.plane
+        first = middle_of(wanted, _MAX_FIRST[ndim])
+        self.is_partial = first != wanted and not is_small(shape)
+        rest = () if not is_small(shape) else wanted if self.past else rest
+        return PreviewPlan(first, None, rest, (_SLAB, *shape[-2:])[-ndim:])
+
+    def _request(self, snapshot: AnySnapshot, box: Box) -> Future[Preview]:
+        image, with_uncertainty, *_ = self._inputs()
+        fits = self._shown is not None and self._shown.shape == self.pair.source.shape
+        before = self._shown[box].copy() if fits and self.shows_objects else None
+        uncertainty = np.zeros(shape_of(box), np.uint8) if with_uncertainty else None
+
+        def predict(model: Any, _: None) -> tuple[NDArray[Any], NDArray[np.uint8] | None]:
+            use_threads_here(1)  # the other cores are training's and the window's
+            settings = PredictSettings(region=box, uncertainty=uncertainty, quick=True)
+            labels = TrainedModel(self._config, model).predict(image.stack, settings)
+            return renumbered(labels, before) if self.shows_objects else labels, uncertainty
+
+        return self.run.preview(None, snapshot, predict)

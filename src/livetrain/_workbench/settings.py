@@ -1,0 +1,39 @@
+"""What the user has chosen in the dock."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from livetrain._workbench.layers import Pair
+from livetrain.recipes import RecipeConfig
+
+
+@dataclass(kw_only=True)
+class Settings:
+    """Those of a run count from the next start. Those of the preview count at once."""
+
+    kind: str = "semantic"
+    sparse: bool = True
+    ndim: int = 2
+    channels: Literal["layers", "axis"] | None = None
+    size: str = "small"
+    device: str | None = None
+    epochs: int = 0  # until stopped
+    learning_rate: float = 0.005  # follows that of the run
+    is_rate_chosen: bool = False  # if not, a new run takes its recipe's own rate
+    start_from: Path | None = None
+    image_folder: Path | None = None  # takes the place of the layers
+    label_folder: Path | None = None
+
+    preview_region: Literal["view", "rectangle", "whole"] = "view"
+    preview_every: int = 1  # epochs; 0 is on demand
+    show_uncertainty: bool = False
+
+    def show(self, config: RecipeConfig, pairs: Sequence[Pair]) -> None:
+        """Take over what a run's layers mean, so that Train and New do not misread them."""
+        self.kind, self.sparse, self.ndim = config.kind, config.sparse, config.ndim or 2
+        if any(len(pair.source.layers) > 1 for pair in pairs):
+            self.channels = "layers"
+        elif pairs:
+            self.channels = "axis" if pairs[0].source.channels_first else None

@@ -1,0 +1,111 @@
+"""Keeping the workbench's layers and the viewer's the same."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from napari import layers as napari
+
+from livetrain._workbench import ImageLayer, LabelsLayer, Layer
+from livetrain.plugin._layers.overlays import add_above, is_overlay, is_user_dragging
+
+_TRANSFORMS = ("scale", "translate", "rotate", "shear", "affine")
+_CHANNEL_COLOURS = ("magenta", "green", "cyan", "yellow", "red", "blue")
+
+
+class LayerBinding:
+    """Gives each Image and Labels layer of a viewer a model, and keeps that up to date.
+
+    ``on_pixels`` is told of a layer whose pixels may have changed. napari paints in place, and no
+    one event covers painting, undo, redo and new data.
+    """
+
+    def __init__(
+        self, viewer: Any, on_pixels: Callable[[Layer], None] = lambda layer: None
+    ) -> None:
+        self.viewer, self._on_pixels = viewer, on_pixels
+        self._models: WeakKeyDictionary[napari.Layer, Layer] = WeakKeyDictionary()
+
+    def models(self, before: list[Layer]) -> list[Layer]:
+        """Return the models of the viewer's layers, and those of ``before`` not yet drawn."""
+        layers = (x for x in self.viewer.layers if isinstance(x, napari.Image | napari.Labels))
+        drawn = [self.model_of(layer) for layer in layers if not is_overlay(layer)]
+        return drawn + [model for model in before if not model.revision]
+
+    def model_of(self, layer: Any) -> Any:
+        if layer not in self._models:
+            is_image = isinstance(layer, napari.Image)
+            self._bind(
+                layer,
+                ImageLayer("", None, rgb=bool(layer.rgb)) if is_image else LabelsLayer("", None),
+            )
+        self._models[layer].name = layer.name  # the list tells of a new name before the layer does
+        return self._models[layer]
+
+    def layer_of(self, model: Layer | None) -> Any:
+        """Return the layer of a model, or None if it is not in the viewer."""
+        return (
+            next((x for x in self.viewer.layers if self._models.get(x) is model), None)
+            if model
+            else None
+        )
+
+    def draw(self, models: list[Layer]) -> None:
+        """Show the layers that the workbench has added or changed."""
+        for model in list(models):
+            if not model.revision and not is_user_dragging():
+                self._add(model)
+            elif (
+                isinstance(model, LabelsLayer)
+                and model.needs_redraw
+                and (layer := self.layer_of(model)) is not None
+            ):
+                model.needs_redraw, layer.data = False, model.data
+
+    def _add(self, model: Any) -> None:
+        options = {"name": model.name, **model.geometry}
+        if isinstance(model, ImageLayer):
+            if model.channel is not None:
+                options |= {"colormap": _CHANNEL_COLOURS[model.channel % 6], "blending": "additive"}
+            self.viewer.add_layer(
+                self._bind(napari.Image(model.data, rgb=model.rgb, **options), model)
+            )
+        elif model.origin == "prediction":
+            add_above(
+                self.viewer,
+                self.layer_of(model.image),
+                self._bind(napari.Labels(model.data, **options), model),
+            )
+        else:
+            self.viewer.add_layer(
+                layer := self._bind(napari.Labels(model.data, opacity=1.0, **options), model)
+            )
+            if model.origin == "new":
+                layer.mode, layer.brush_size = "paint", 5
+
+    def _bind(self, layer: Any, model: Layer) -> Any:
+        self._models[layer] = model
+        self._read(layer)
+        for name in ("name", "data", "visible", *_TRANSFORMS):
+            getattr(layer.events, name).connect(self._layer_changed, position="first")
+        for name in (
+            ("paint", "set_data", "labels_update") if isinstance(model, LabelsLayer) else ()
+        ):
+            getattr(layer.events, name).connect(self._painted)
+        return layer
+
+    def _read(self, layer: Any) -> None:
+        model, data = self._models[layer], layer.data[0] if layer.multiscale else layer.data
+        if isinstance(model, ImageLayer) and data is not model.data:
+            model.known_range = model.probe = None
+        model.name, model.data, model.visible = layer.name, data, layer.visible
+        geometry = {name: getattr(layer, name) for name in (*_TRANSFORMS, "units")}
+        model.geometry = geometry | {"affine": layer.affine.affine_matrix}
+        model.revision += 1
+
+    def _layer_changed(self, event: Any) -> None:
+        self._read(event.source)
+        self._painted(event)
+
+    def _painted(self, event: Any) -> None:
+        self._on_pixels(self._models[event.source])

@@ -1,0 +1,98 @@
+"""Drawing the workbench's previews."""
+
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Shapes
+from napari.utils import Colormap
+
+from livetrain._imaging.regions import middle_of, shape_of, start_of
+from livetrain._workbench import ImagePreview, PreviewResult, Source, View, Workbench
+from livetrain.plugin._layers.binding import LayerBinding
+from livetrain.plugin._layers.overlays import Overlay, is_user_dragging
+from livetrain.plugin._layers.view import rectangle_box, slice_box, visible_part
+
+_REGION = "preview region"
+_OPACITY = 0.45
+
+
+class PreviewLayers:
+    """Tells each preview what the user sees, and shows what comes back."""
+
+    def __init__(self, binding: LayerBinding, workbench: Workbench) -> None:
+        self._binding, self._viewer, self._workbench = binding, binding.viewer, workbench
+        self._overlays: dict[ImagePreview, Overlay] = {}
+
+    def draw(self) -> None:
+        bench = self._workbench
+        for preview in self._overlays.keys() - set(bench.previews):
+            overlay = self._overlays.pop(preview)
+            if preview.past:
+                overlay.remove()
+            else:
+                self._uncertainty(overlay).remove()
+                if not (
+                    bench.run
+                    and preview.run.folder
+                    and bench.run.handle.folder == preview.run.folder
+                ):
+                    overlay.blank()  # it shows another run's network
+        for number, preview in enumerate(bench.previews):
+            with bench.messages.reporting(f"preview {number}", "The preview failed. "):
+                if preview in bench.visible_previews:
+                    self._update(preview)
+
+    def add_rectangle(self, source: Source) -> None:
+        """Add one in the middle of the view, ready to be dragged, unless there is one."""
+        if self._region() is None:
+            viewer, image = self._viewer, self._binding.layer_of(source.layer)
+            view = visible_part(viewer, image, slice_box(viewer, image, source))[-2:]
+            box = middle_of(view, [min(512, max(1, side // 2)) for side in shape_of(view)])
+            corners = np.array([start_of(box), np.add(start_of(box), shape_of(box))])
+            geometry = {key: source.geometry[key][-2:] for key in ("scale", "translate")}
+            looks = {"face_color": "transparent", "edge_color": "yellow"}
+            viewer.add_shapes([corners], name=_REGION, **geometry, **looks).mode = "select"
+
+    def _update(self, preview: ImagePreview) -> None:
+        viewer, source, settings = self._viewer, preview.pair.source, self._workbench.settings
+        if (image := self._binding.layer_of(source.layer)) is None:
+            return
+        role = "past" if preview.past else "preview"
+        overlay = self._overlays.setdefault(preview, Overlay(viewer, image, role))
+        if (layer := overlay.layer) is None and is_user_dragging():
+            return
+        plane = slice_box(viewer, image, source)
+        region = self._region() if settings.preview_region == "rectangle" else None
+        boxes = (
+            plane,
+            visible_part(viewer, image, plane),
+            rectangle_box(viewer, image, plane, region),
+        )
+        if result := preview.poll(View(*boxes, None if layer is None else layer.data)):
+            layer = self._show(preview, overlay, result)
+        if not settings.show_uncertainty:
+            self._uncertainty(overlay).remove()
+        strokes = None if preview.shows_objects else self._binding.layer_of(preview.pair.labels)
+        if layer is not None and strokes is not None and layer.colormap is not strokes.colormap:
+            layer.colormap = strokes.colormap
+        contour = int(viewer.dims.ndisplay == 2)  # napari draws none in its 3D view
+        if layer is not None and preview.past and layer.contour != contour:
+            layer.contour, layer.opacity = contour, 1.0 if contour else _OPACITY
+
+    def _show(self, preview: ImagePreview, overlay: Overlay, result: PreviewResult) -> Any:
+        source, (box, labels, uncertainty, keep) = preview.pair.source, result
+        name = f"at epoch {preview.past.epoch}" if preview.past else "preview"
+        layer = overlay.show(source, box, labels, name, keep, opacity=_OPACITY)
+        if uncertainty is not None:
+            glow = Colormap([[1, 1, 0, 0], [1, 1, 0, 1]], name="uncertainty")
+            looks: dict[str, Any] = {"colormap": glow, "contrast_limits": (0, 255)}
+            self._uncertainty(overlay).show(source, box, uncertainty, "uncertainty", keep, **looks)
+        return layer
+
+    def _uncertainty(self, preview: Overlay) -> Overlay:
+        return Overlay(self._viewer, preview.image, "uncertainty", Image)
+
+    def _region(self) -> Shapes | None:
+        return next(
+            (x for x in self._viewer.layers if isinstance(x, Shapes) and x.name == _REGION), None
+        )
