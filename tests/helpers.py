@@ -72,6 +72,10 @@ def assert_same(a, b):
     torch.testing.assert_close(a, b, rtol=0, atol=0)
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def codes(source):
     return [finding.code for finding in source.findings]
 

@@ -47,8 +47,8 @@ def cycle(viewer, rng):
         until(lambda: widget.worker.status.state == "paused")
     bench = widget._workbench
     widget.parent().destroyOnClose()
-    bench._executor.drain()
-    assert bench.run is None or bench.run.trainer.worker.wait().outcome == "stopped"
+    bench.background.executor.drain()
+    assert bench.run is None or bench.run.worker.wait().outcome == "stopped"
 
 
 def cycles(count, seed, folder):

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, batches, codes, make_task, run, state_of, until_state
+from helpers import assert_same, batches, codes, make_task, run, state_of, until, until_state
 from torch import nn
 
 import livetrain as lt
@@ -128,3 +128,21 @@ def test_the_global_rng_is_left_alone_while_another_worker_lives():
         assert torch.rand(1) != drawn[0]
     run(make_task(before_step=draw_and_fail))
     assert torch.rand(1) == drawn[1]
+
+
+def test_another_error_from_the_same_line_is_a_finding_of_its_own():
+    errors = [KeyError("first"), KeyError("second"), KeyError("first")]
+
+    def fail():
+        raise errors.pop(0)
+
+    with lt.TrainingWorker(make_task(before_step=fail), on_fault="pause") as worker:
+        worker.start()
+        for left in (2, 1, 0):
+            until(worker, lambda n=left: (len(errors), worker.status.state) == (n, "paused"))
+            assert worker.status.after_fault
+            worker.resume() if left else worker.stop()
+    assert [(f.message, f.count) for f in worker.findings] == [
+        ("KeyError: 'first'", 2),
+        ("KeyError: 'second'", 1),
+    ]

@@ -6,11 +6,24 @@ import weakref
 
 import pytest
 import torch
-from helpers import PATIENCE, Gate, batches, codes, gated, make_task, mlp, run, script, until_state
+from helpers import (
+    PATIENCE,
+    Gate,
+    batches,
+    calling_at,
+    codes,
+    gated,
+    make_task,
+    mlp,
+    run,
+    script,
+    until_state,
+)
 from torch import nn
 from torch.optim import lr_scheduler
 
 import livetrain as lt
+from livetrain._engine.loops import loop
 
 
 def test_history_and_epoch_results_hold_what_step_and_validate_return():
@@ -282,3 +295,59 @@ def test_a_script_that_exits_in_mid_training_exits_cleanly(last_line):
         {last_line}
     """)
     assert result.stderr == ""
+
+
+def test_every_status_has_the_total_and_the_learning_rates():
+    task, seen = make_task(), []
+    task.optimizers["0"].add_param_group({"params": [torch.ones(1, requires_grad=True)], "lr": 0.5})
+    with lt.TrainingWorker(task, 2) as worker:
+        worker.events.status_changed.connect(seen.append)
+        worker.set_learning_rate(0.25, group=0)
+        seen += worker.status, worker.pause()
+        worker.resume()
+        worker.start()
+        seen.append(worker.wait())
+    assert {(s.epochs, s.steps_per_epoch, s.learning_rates) for s in seen} == {(2, 3, (0.25, 0.5))}
+    assert seen[-1] == lt.Status(state="finished", epoch=2, step=6, outcome="completed")
+
+
+def large_model():
+    return nn.Sequential(nn.Linear(4, 1100), nn.Linear(1100, 1100), nn.Linear(1100, 2))
+
+
+@pytest.mark.parametrize("model", [mlp, large_model])
+def test_submit_takes_a_snapshot_only_if_weights_change_or_it_is_asked_for(model):
+    with gated(at=2, task={"model": model()}) as (worker, gate):
+        weight, seen = worker.task.model[-2 if model is large_model else 0].weight, []
+
+        def look():
+            seen.append((worker._state.latest.step, codes(worker)))
+
+        for job in (lambda: None, look, lambda: weight.data.add_(1), look):
+            worker.submit(job)
+        gate.open()
+        worker.pause()
+    assert seen == [(0, []), (2, ["weights-changed"])]
+    with gated(at=2, task={"model": model()}) as (worker, gate):
+        asked = worker.submit(worker.snapshot)
+        gate.open()
+        assert asked.result(PATIENCE).step == 2
+
+
+def test_an_epochs_seconds_leave_out_its_pauses(monkeypatch):
+    now, results = [0], []
+
+    def spend(seconds):
+        now[0] += seconds
+
+    monkeypatch.setattr(loop, "monotonic", lambda: now[0])
+    task = make_task(before_step=lambda: spend(1), on_epoch=results.append)
+    with lt.TrainingWorker(
+        calling_at(task, 2, lambda: worker.request_pause(at="step")), 2
+    ) as worker:
+        worker.start()
+        until_state(worker, "paused")
+        spend(1000)
+        worker.resume()
+        worker.wait()
+    assert [result.seconds for result in results] == [3, 3]

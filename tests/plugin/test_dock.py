@@ -156,7 +156,7 @@ def test_closing_calls_off_a_run_that_is_getting_ready(qtbot, viewer, open_dock,
     gate.wait()
     widget.parent().destroyOnClose()
     gate.open()
-    widget._workbench._executor.drain()
+    widget._workbench.background.executor.drain()
     assert widget.worker is None
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import tifffile
-from helpers import add_blobs, blobs, button, dock_state, press, python, script, text_of
+from helpers import add_blobs, blobs, button, dock_state, press, python, script, strokes_of, text_of
 from qtpy.QtWidgets import QTreeWidget
 
 import livetrain as lt
@@ -41,7 +41,7 @@ def test_painting_undo_and_new_data_are_saved_also_after_the_run(
 
     strokes.paint((60, 60), 5)
     widget.parent().destroyOnClose()
-    widget._workbench._executor.drain()
+    widget._workbench.background.executor.drain()
     assert saved_strokes(widget)[60, 60] == 5
 
 
@@ -194,3 +194,47 @@ def test_with_nowhere_to_save_the_dock_says_so_and_trains(
     press(qtbot, widget, "Train")
     eventually(lambda: "cells preview" in viewer.layers)
     assert "not being saved" in text_of(widget)
+
+
+def test_another_image_gets_its_own_strokes_and_continue_learns_both(
+    qtbot, viewer, open_dock, eventually
+):
+    add_blobs(viewer)
+    widget, (image, truth) = open_dock(), blobs(1)
+    train_and_stop(qtbot, widget, eventually)
+    viewer.add_image(image, name="B")
+    widget._form.image.setCurrentText("B")
+    press(qtbot, widget, "Train")
+    assert "Press New" in text_of(widget)
+    press(qtbot, widget, "New")
+    viewer.layers["B strokes"].data = strokes_of(np.where(truth == 2, 6, truth))
+    press(qtbot, widget, "Continue")
+    eventually(lambda: "B preview" in viewer.layers and 7 in viewer.layers["B preview"].data)
+    assert 7 in tifffile.imread(widget.run_dir / "labels/pair1_at_0_0.tif")
+    widget._form.image.setCurrentText("cells")
+    assert widget._form.labels.currentText() == "strokes"
+
+
+def test_deleted_strokes_come_back_and_a_new_rate_counts_with_continue(
+    qtbot, viewer, open_dock, eventually
+):
+    add_blobs(viewer)
+    widget = open_dock()
+    train_and_stop(qtbot, widget, eventually)
+    old, first = viewer.layers.pop(viewer.layers.index("strokes")).data, widget.worker
+    widget._form.settings.rate.setValue(0.001)
+    press(qtbot, widget, "New")
+    press(qtbot, widget, "Continue")
+    new = viewer.layers["cells strokes"]
+    np.testing.assert_array_equal(new.data, old)
+    new.paint((4, 4), 2)
+    eventually(lambda: np.array_equal(saved_strokes(widget), new.data))
+    assert (widget.worker is first, widget.worker.status.learning_rates) == (False, (0.001,))
+
+
+def test_a_script_gets_the_worker_with_no_event_loop(viewer, open_dock):
+    add_blobs(viewer)
+    widget = open_dock()
+    widget.train()
+    widget._workbench.background.executor.drain()
+    assert widget.worker.pause().state == "paused"

@@ -187,3 +187,12 @@ def test_the_panel_needs_neither_torch_nor_napari(display):
         TrainingPanel().show()
         assert not {"torch", "napari"} & set(sys.modules)
     """)
+
+
+def test_a_saved_run_is_shown_read_only_and_a_later_read_adds_to_it(panel, tmp_path):
+    for epochs in (1, 2):
+        worker = run(make_task(), epochs, run_dir=tmp_path, resume=True)
+        panel.show_run(lt.load_run(tmp_path))
+        assert curves(panel) == {"loss": worker.history["loss"].values}
+    assert ("Read-only · epoch 2 of 2" in text_of(panel), enabled(panel)) == (True, [])
+    assert panel.worker is None

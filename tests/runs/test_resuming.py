@@ -13,6 +13,7 @@ from helpers import (
     batches,
     calling_at,
     codes,
+    contents,
     gated,
     make_task,
     mlp,
@@ -121,8 +122,34 @@ def test_a_folder_that_holds_a_run_needs_resume_and_has_one_writer(tmp_path):
     assert run(make_task(), 3, run_dir=tmp_path, resume=True).status.epoch == 3
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+def test_with_a_deferred_lock_nothing_is_written_before_the_first_change(tmp_path):
+    run(intricate_task(), 2, run_dir=tmp_path)
+    before = contents(tmp_path)
+    with lt.TrainingWorker(
+        intricate_task(seed=9), 6, run_dir=tmp_path, resume=True, defer_lock=True
+    ) as worker:
+        worker.request_pause()
+        worker.start()
+        assert worker.pause().epoch == 2
+        worker._runner.drain()
+        assert (contents(tmp_path), lt.load_run(tmp_path).alive) == (before, False)
+        worker.resume()
+        worker.wait()
+    assert_same_run(worker, run(intricate_task(), 6))
+    assert dict(lt.load_run(tmp_path).history) == dict(worker.history)
+
+
+def test_a_deferred_lock_never_writes_over_what_another_worker_has_trained(tmp_path):
+    run(make_task(), 2, run_dir=tmp_path)
+    late = lt.TrainingWorker(make_task(), 6, run_dir=tmp_path, resume=True, defer_lock=True)
+    run(make_task(), 4, run_dir=tmp_path, resume=True)
+    before = contents(tmp_path)
+    with pytest.raises(lt.RunInUse, match="since it was opened"):
+        late.rewind(1)
+    late.start()
+    with pytest.raises(lt.TrainingFailed, match="since it was opened"):
+        late.wait()
+    assert (contents(tmp_path), lt.load_run(tmp_path).alive) == (before, False)
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,9 @@ def run(*, headless: bool, epochs: int, out: Path) -> None:
     if not headless:
         obstacle = _obstacle_to_a_window()
         if not obstacle:
-            from livetrain.plugin._sample import run_demo
+            from livetrain import plugin
 
-            run_demo()
+            plugin.run_demo()
             return
         typer.echo(f"{obstacle}, so the demo runs headless.")
     if out.suffix.lower() != ".png" or out.is_dir() or not os.access(out.parent, os.W_OK):

@@ -1,6 +1,5 @@
 """States, the barrier, records and errors. Standard library only."""
 
-from livetrain._control import files
 from livetrain._control.barrier import Barrier, Boundary, Job
 from livetrain._control.errors import (
     AccessRefused,
@@ -18,6 +17,7 @@ from livetrain._control.errors import (
 )
 from livetrain._control.events import Events, Signal
 from livetrain._control.executor import EXIT_TIMEOUT, SerialExecutor, at_exit, run_into
+from livetrain._control.files import replacing, sync
 from livetrain._control.findings import Finding, FindingLog, Severity, Site
 from livetrain._control.handle import AnySnapshot, RunHandle
 from livetrain._control.history import History, Mark, Series

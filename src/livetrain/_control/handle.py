@@ -10,6 +10,8 @@ from livetrain._control.findings import Finding
 from livetrain._control.history import History
 from livetrain._control.records import Preview, Status
 
+Predict = Callable[[Any, Any], Any] | None
+
 
 class AnySnapshot(Protocol):
     """A model's weights, from a worker or from the disk. The same weights are the same object."""
@@ -54,7 +56,7 @@ class RunHandle(Protocol):
     def snapshot(self, epoch: int) -> Future[AnySnapshot]: ...
 
     def preview(
-        self, x: Any, snapshot: AnySnapshot, predict: Callable[[Any, Any], Any] | None = None
+        self, x: Any, snapshot: AnySnapshot, predict: Predict = None
     ) -> Future[Preview]: ...
 
     def request_pause(self) -> Future[None]: ...

@@ -142,9 +142,8 @@ class Runner:
             self.state.update_checkpoint()
 
         with self._starting:
-            if self.barrier.status.state is State.IDLE or not self.barrier.submit(
-                on_training_thread
-            ):
+            is_idle = self.barrier.status.state is State.IDLE
+            if is_idle or not self.barrier.submit(on_training_thread):
                 self._strategy.set_rate(groups, rate)
 
     def stop(self) -> None:

@@ -1,6 +1,5 @@
 """The handle of a worker in this process."""
 
-from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
@@ -44,9 +43,7 @@ class LocalRun:
     def snapshot(self, epoch: int) -> Future[AnySnapshot]:
         return self._executor.submit(partial(self.worker.snapshot, epoch))
 
-    def preview(
-        self, x: Any, snapshot: Any, predict: Callable[[Any, Any], Any] | None = None
-    ) -> Future[Preview]:
+    def preview(self, x: Any, snapshot: Any, predict: Any = None) -> Future[Preview]:
         return self.worker.preview(x, snapshot=snapshot, predict=predict)
 
     def request_pause(self) -> Future[None]:

@@ -41,19 +41,15 @@ class RemoteRun:
         self.folder: Path | None = run.path
         self._executor = SerialExecutor("livetrain-preview")
         self.events = Events(self._executor)
-        self._load: Any = load_model and lru_cache(2)(
-            lambda weights: load_model(weights.state_dict())
-        )
+        self._load: Any = load_model and lru_cache(2)(lambda x: load_model(x.state_dict()))
         self._reading = run_into(Future[None](), lambda: None)
         self._due_at = 0.0
 
     @property
     def status(self) -> Status:
-        run = self.run
+        run, epochs = self.run, self.run.settings.get("epochs")
         state = State.RUNNING if run.alive else State.FINISHED
-        return Status(
-            state=state, epoch=run.epoch, step=run.step, epochs=run.settings.get("epochs")
-        )
+        return Status(state=state, epoch=run.epoch, step=run.step, epochs=epochs)
 
     @property
     def history(self) -> History:
@@ -80,9 +76,7 @@ class RemoteRun:
     def snapshot(self, epoch: int) -> Future[AnySnapshot]:
         return self._executor.submit(lambda: self.run.snapshot(epoch))
 
-    def preview(
-        self, x: Any, snapshot: AnySnapshot, predict: Callable[[Any, Any], Any] | None = None
-    ) -> Future[Preview]:
+    def preview(self, x: Any, snapshot: AnySnapshot, predict: Any = None) -> Future[Preview]:
         def call() -> Preview:
             assert self._load
             assert predict

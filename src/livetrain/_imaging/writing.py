@@ -9,8 +9,8 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from livetrain._control import files
-from livetrain._imaging.formats.tiff import READ_WHOLE_BYTES
+from livetrain._control import replacing
+from livetrain._imaging.formats.tiff import READ_WHOLE_BYTES, software_of
 from livetrain._imaging.regions import cover, whole
 from livetrain._imaging.stack import Stack
 
@@ -22,6 +22,11 @@ _OME_UNITS = ("nm", "µm", "mm", "cm", "in")
 _TAG_UNITS = {"in": "INCH", "cm": "CENTIMETER"}
 
 
+def is_a_result(path: Path) -> bool:
+    """Whether livetrain has written this file as a prediction."""
+    return software_of(path) == SIGNATURE
+
+
 def write_piece(path: Path, stack: Stack, *, with_range: bool) -> None:
     """Write a small image; ``with_range`` makes it normalise as the one that it is cut from."""
     own: dict[str, Any] = {"steps": {axis: (step, None) for axis, step in stack.spacing.items()}}
@@ -31,7 +36,7 @@ def write_piece(path: Path, stack: Stack, *, with_range: bool) -> None:
     pixels = stack.read()
     if len(pixels) == 1:
         pixels, metadata["axes"] = pixels[0], stack.order
-    with files.replacing(path) as partial:
+    with replacing(path) as partial:
         options: dict[str, Any] = {"compression": "zlib", "compressionargs": {"level": 1}}
         tifffile.imwrite(partial, pixels, photometric="minisblack", metadata=metadata, **options)
 
@@ -49,7 +54,7 @@ def write_labels(path: Path, results: Iterable[tuple[Stack, Any]], *, series: in
     if labels.dtype.itemsize == 8:  # neither kind has such numbers
         kind["ome"] = False
     with (
-        files.replacing(path) as partial,
+        replacing(path) as partial,
         tifffile.TiffWriter(partial, imagej=not kind, **kind) as file,
     ):
         _write(file, image, labels, is_ome=is_ome)

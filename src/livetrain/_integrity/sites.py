@@ -18,9 +18,7 @@ CallStack = tuple[tuple[str, int], ...]
 """The user's lines in a stack, innermost first. Cheap enough to take at every op."""
 
 _DEPTH = 3
-_NEVER_USERS = tuple(
-    f"{Path(file).parents[n]}{os.sep}" for file, n in [(torch.__file__, 0), (__file__, 1)]
-)
+_NEVER_USERS = f"{Path(torch.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _GENERATED = ("<frozen ", "<eval_with_key>", "torchinductor_", "transformers_modules")
 _users_packages: set[Path] = set()

@@ -97,10 +97,8 @@ class StepMonitor:
 
     def observing(self) -> AbstractContextManager[None]:
         """Switch on what works through this thread's torch modes."""
-        checks_labels = needs_label_check(self._index)
-        return (
-            self._in_modes(checks_labels) if checks_labels or self.context.tracer else nullcontext()
-        )
+        labels_too = needs_label_check(self._index)
+        return self._in_modes(labels_too) if labels_too or self.context.tracer else nullcontext()
 
     @contextmanager
     def _in_modes(self, checks_labels: bool) -> Iterator[None]:

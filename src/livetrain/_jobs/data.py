@@ -126,9 +126,7 @@ def _dimensions(
 
 
 def _check_objects(values: dict[LabelledImage, set[int]]) -> list[str]:
-    shared = [
-        each for each, own in values.items() if each.labels.kind == "colours" or len(own) == 1
-    ]
+    shared = [x for x, own in values.items() if x.labels.kind == "colours" or len(own) == 1]
     return [
         f"{len(shared)} of the masks, such as {first.labels_path.name}, are binary or in colours. "
         "They are split into connected components, so objects that touch and share a value count "

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from livetrain._control import BadInput
 from livetrain._imaging.datasets import LabelledImage, notes_on
-from livetrain._imaging.formats.tiff import software_of
 from livetrain._imaging.labels import LabelImage
 from livetrain._imaging.opening import open_images
 from livetrain._imaging.regions import shape_of, whole
 from livetrain._imaging.stack import Stack, as_volume
-from livetrain._imaging.writing import SIGNATURE, write_labels
+from livetrain._imaging.writing import is_a_result, write_labels
 from livetrain._jobs.data import open_pairs, with_channels
 from livetrain.recipes import PredictSettings, RecipeConfig, Scores, choose_device
 
@@ -39,9 +38,8 @@ class TrainedModel:
         """Return the labels of an image or a region, in memory."""
         box, image = settings.region or whole(image.extent), self._as_trained(image)
         region = whole((1,) * (len(image.extent) - len(box))) + box  # a lone plane may have got a Z
-        with self.config.recipe.predict(
-            self.model, image, replace(settings, region=region)
-        ) as found:
+        settings = replace(settings, region=region)
+        with self.config.recipe.predict(self.model, image, settings) as found:
             return found[whole(found.shape)].reshape(shape_of(box))
 
     def predict_to_file(self, images: Sequence[Stack], out: Path, progress: Progress) -> None:
@@ -118,5 +116,5 @@ def _check_targets(files: Sequence[Path], out: Path) -> None:
         raise BadInput(f"{uses} images are named {stem}, and would share one result. Rename them.")
     for file in files:
         target = _target(file, out)
-        if target.exists() and (target.samefile(file) or software_of(target) != SIGNATURE):
+        if target.exists() and (target.samefile(file) or not is_a_result(target)):
             raise BadInput(f"The result would overwrite {target}. Choose another folder.")

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from safetensors import SafetensorError
 
-from livetrain._control import BadInput, Finding, Severity, files
+from livetrain._control import BadInput, Finding, Severity, sync
 from livetrain._runs import codec
 from livetrain._runs.scores import Score
 
@@ -72,9 +72,9 @@ class SavedCheckpoint:
             for name in trees:  # safetensors makes files that only their owner can read
                 shutil.copymode(partial / _INDEX, partial / name)
             for path in (*partial.iterdir(), partial):
-                files.sync(path)
+                sync(path)
             partial.rename(self.path)
-            files.sync(self.path.parent)
+            sync(self.path.parent)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 

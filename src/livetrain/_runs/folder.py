@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from livetrain._control import BadInput, Finding, History, RunExists, RunInUse, Series, files
+from livetrain._control import BadInput, Finding, History, RunExists, RunInUse, Series, sync
 from livetrain._runs import checkpoints, journal, manifest
 from livetrain._runs.checkpoints import (
     STATE,
@@ -89,7 +89,7 @@ class RunFolder:
         kept = old.get("settings", {}) if self.checkpoints() else {}
         try:
             manifest.write(self.path, self._identity, created, {**kept, **settings})
-            files.sync(self.path.parent)
+            sync(self.path.parent)
         except OSError as error:
             if not old:  # a full disk should not keep an existing run from being opened
                 raise BadInput(

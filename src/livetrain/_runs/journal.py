@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from livetrain._control import Finding, History, Series, Severity, Site, files
+from livetrain._control import Finding, History, Series, Severity, Site, replacing
 
 HISTORY = "history.jsonl"
 FINDINGS = "findings.json"
@@ -53,7 +53,7 @@ def read_history(run: Path, last_step: int) -> tuple[History, list[Finding]]:
 
 
 def write_findings(run: Path, findings: Iterable[Finding]) -> None:
-    with files.replacing(run / FINDINGS) as partial:
+    with replacing(run / FINDINGS) as partial:
         partial.write_text(json.dumps([asdict(finding) for finding in findings], indent=1))
 
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from livetrain._control import BadInput, files
+from livetrain._control import BadInput, replacing
 
 FORMAT = 1
 NAME = "run.json"
@@ -45,5 +45,5 @@ def write(run: Path, identity: str, created: str, settings: Mapping[str, Any]) -
         "versions": versions | {"python": platform.python_version()},
         "settings": dict(settings),
     }
-    with files.replacing(run / NAME) as partial:
+    with replacing(run / NAME) as partial:
         partial.write_text(json.dumps(manifest, indent=1))

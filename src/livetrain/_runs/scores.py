@@ -16,7 +16,5 @@ class Score(NamedTuple):
 def best_of(scored: Iterable[tuple[T, Score | None]]) -> T | None:
     """Return the best item by the rule of the last; among equals, the last."""
     rated = [(item, score) for item, score in scored if score is not None]
-    comparable = [
-        (item, score) for item, score in reversed(rated) if score.rule == rated[-1][1].rule
-    ]
+    comparable = [pair for pair in reversed(rated) if pair[1].rule == rated[-1][1].rule]
     return min(comparable, key=lambda pair: pair[1].value)[0] if comparable else None

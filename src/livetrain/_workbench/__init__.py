@@ -4,5 +4,5 @@ from livetrain._workbench.layers import ImageLayer, LabelsLayer, Layer, Source
 from livetrain._workbench.preview_controller import PreviewController, PreviewPlan
 from livetrain._workbench.previews import ImagePreview, PreviewResult, View
 from livetrain._workbench.settings import Settings
-from livetrain._workbench.starting import runs_folder
+from livetrain._workbench.starting import DockRun, runs_folder
 from livetrain._workbench.workbench import Workbench

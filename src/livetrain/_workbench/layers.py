@@ -83,6 +83,10 @@ class ImageData:
         spacing = dict(zip("XYZ", self.scale[::-1], strict=False))
         return Stack(self.name, pixels, axes, spacing, known_range=self.known_range)
 
+    def read_first(self, box: Box) -> NDArray[Any]:
+        """Return a box of the first channel. This reads nothing else."""
+        return Stack(self.name, self.arrays[0], self.axes).read(box)[0]
+
 
 class Source:
     """The layers that make one image: one, or one for each channel."""
@@ -105,11 +109,8 @@ class Source:
     def geometry(self) -> dict[str, Any]:
         """The arguments that put a layer of that shape exactly on top of it."""
         rest, ndim = slice(int(self.channels_first), None), len(self.shape)
-        cuts = {
-            "rotate": (rest, rest),
-            "affine": (rest, rest),
-            "shear": slice(-math.comb(ndim, 2), None),
-        }
+        matrix, shears = (rest, rest), slice(-math.comb(ndim, 2), None)
+        cuts = {"rotate": matrix, "affine": matrix, "shear": shears}
         return {key: value[cuts.get(key, rest)] for key, value in self.layer.geometry.items()}
 
     def capture(self) -> ImageData:
@@ -119,34 +120,22 @@ class Source:
             axes = "C" * self.channels_first + _AXES[-len(self.shape) :] + "C" * self.layer.rgb
             scale = [float(step) for step in self.geometry.get("scale", ())]
             known = [each for layer in self.layers if (each := layer.known_range)]
-            low, high = (
-                sum((each.low for each in known), ()),
-                sum((each.high for each in known), ()),
-            )
+            low, high = sum((x.low for x in known), ()), sum((x.high for x in known), ())
             joined = Normaliser(low, high) if len(known) == len(arrays) else None
             last = self._data = ImageData(repr(self.layer.name), arrays, axes, scale, joined)
         return last
 
     def looks_like(self, other: "Source") -> bool:
         """Whether another is this image, opened again. Only a small window is compared."""
-        box = self.layer.probe or middle_of(
-            whole(self.shape), padded((PROBE,) * 2, len(self.shape), 1)
-        )
-        if self.shape != other.shape:
-            return False
-        if self.is_partial and not self.layer.probe:  # the run kept none of it
-            return self.layer.name == other.layer.name
+        probe, has_same_name = self.layer.probe, self.layer.name == other.layer.name
+        if self.shape != other.shape or (self.is_partial and not probe):  # no part of it was kept
+            return self.shape == other.shape and has_same_name
+        box = probe or middle_of(whole(self.shape), padded((PROBE, PROBE), len(self.shape), 1))
         try:
-            own, theirs = (
-                Stack("", d.arrays[0], d.axes).read(box)[0]
-                for d in (self.capture(), other.capture())
-            )
+            own, theirs = self.capture().read_first(box), other.capture().read_first(box)
         except BadInput:
             return False
-        is_telling = (
-            self.layer.name == other.layer.name or self.layer.probe or own.min() < own.max()
-        )
-        return bool(is_telling) and np.array_equal(own, theirs)
+        return np.array_equal(own, theirs) and bool(probe or has_same_name or own.min() < own.max())
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,9 +156,8 @@ class Pair:
                 f"{name!r} is {shape}. Choose labels that were made on this image, or press New. "
                 "If one axis is the channels, say so under Settings > Channels."
             )
-        return self.source.capture(), LabelImage(
-            Stack(repr(name), self.labels.data, _AXES[-len(shape) :])
-        )
+        labels = Stack(repr(name), self.labels.data, _AXES[-len(shape) :])
+        return self.source.capture(), LabelImage(labels)
 
 
 def is_small(shape: Sequence[int]) -> bool:

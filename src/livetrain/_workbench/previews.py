@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,26 +40,24 @@ class PreviewResult(NamedTuple):
     keep: bool
 
 
+@dataclass(eq=False)
 class ImagePreview:
     """Previews the run's latest weights on one image, or else those of a ``past`` epoch."""
 
-    def __init__(
-        self,
-        run: RunHandle,
-        config: RecipeConfig,
-        pair: Pair,
-        settings: Settings,
-        past: AnySnapshot | None = None,
-    ) -> None:
-        self.run, self.pair, self.past = run, pair, past
-        self.shows_objects = config.recipe.output == "objects"
-        self.is_partial = False  # whether only the middle of the view is covered
-        self.controller = PreviewController(run, self._request)
-        self.controller.snapshot = past
-        self._config, self._settings = config, settings
-        self._demands = 0
-        self._plan: PreviewPlan | None = None
-        self._shown: Any = None
+    run: RunHandle
+    config: RecipeConfig
+    pair: Pair
+    settings: Settings
+    past: AnySnapshot | None = None
+    is_partial: bool = False  # whether only the middle of the view is covered
+    _demands: int = 0
+    _plan: PreviewPlan | None = None
+    _shown: Any = None
+
+    def __post_init__(self) -> None:
+        self.shows_objects = self.config.recipe.output == "objects"
+        self.controller = PreviewController(self.run, self._request)
+        self.controller.snapshot = self.past
 
     def demand(self) -> None:
         """Preview the latest weights on the present view, once."""
@@ -66,7 +65,7 @@ class ImagePreview:
         self._demands += 1
 
     def poll(self, view: View) -> PreviewResult | None:
-        every, controller = 0 if self.past else self._settings.preview_every, self.controller
+        every, controller = 0 if self.past else self.settings.preview_every, self.controller
         latest = self.run.latest_snapshot
         if every and latest and (latest.step or controller.snapshot):  # not an untrained network
             controller.follow(every)
@@ -80,24 +79,17 @@ class ImagePreview:
         return PreviewResult(arrived[0], labels, uncertainty, keep=bool(self._plan.all))
 
     def _inputs(self) -> tuple[ImageData, bool, int, int]:
-        source, with_uncertainty = (
-            self.pair.source,
-            self._settings.show_uncertainty and not self.past,
-        )
+        with_uncertainty = self.settings.show_uncertainty and not self.past
+        source = self.pair.source
         return source.capture(), with_uncertainty, source.layer.revision, self._demands
 
     def _plan_for(self, view: View) -> PreviewPlan:
-        shape, ndim, region = (
-            self.pair.source.shape,
-            self._config.ndim or 2,
-            self._settings.preview_region,
-        )
+        shape, ndim = self.pair.source.shape, self.config.ndim or 2
         wanted = rest = view.rectangle
-        if region != "rectangle":
-            wanted = (
-                view.plane if math.prod(shape_of(view.plane)) <= _QUICK_PIXELS else view.visible
-            )
-            rest = whole(shape) if region == "whole" else view.plane
+        if self.settings.preview_region != "rectangle":
+            is_quick = math.prod(shape_of(view.plane)) <= _QUICK_PIXELS
+            wanted = view.plane if is_quick else view.visible
+            rest = whole(shape) if self.settings.preview_region == "whole" else view.plane
         first = middle_of(wanted, _MAX_FIRST[ndim])
         self.is_partial = first != wanted and not is_small(shape)
         rest = () if not is_small(shape) else wanted if self.past else rest
@@ -112,7 +104,7 @@ class ImagePreview:
         def predict(model: Any, _: None) -> tuple[NDArray[Any], NDArray[np.uint8] | None]:
             use_threads_here(1)  # the other cores are training's and the window's
             settings = PredictSettings(region=box, uncertainty=uncertainty, quick=True)
-            labels = TrainedModel(self._config, model).predict(image.stack, settings)
+            labels = TrainedModel(self.config, model).predict(image.stack, settings)
             return renumbered(labels, before) if self.shows_objects else labels, uncertainty
 
         return self.run.preview(None, snapshot, predict)

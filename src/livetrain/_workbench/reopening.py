@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from livetrain._imaging.examples import Example
 from livetrain._imaging.normalising import Normaliser
 from livetrain._imaging.regions import Box, box_at, padded, start_of
 from livetrain._imaging.stack import Stack
 from livetrain._workbench.layers import PROBE, ImageLayer, LabelsLayer, Pair, Source, is_small
+from livetrain._workbench.strokes import Pieces
 
 _GEOMETRY = ("scale", "translate", "rotate")
 
@@ -33,8 +33,8 @@ def described(pair: Pair) -> Pair:
     return replace(pair, description=description)
 
 
-def from_pieces(description: Mapping[str, Any], pieces: Mapping[tuple[int, ...], Example]) -> Pair:
-    """Rebuild a pair from the pieces that have strokes, which are given by where they start."""
+def from_pieces(description: Mapping[str, Any], pieces: Pieces) -> Pair:
+    """Rebuild a pair from the pieces that have strokes."""
     shape = tuple(description["shape"])
     boxes = [box_at(start, padded(each.shape, len(shape), 1)) for start, each in pieces.items()]
     pixels = _assembled(shape, boxes, [each.read_image() for each in pieces.values()])

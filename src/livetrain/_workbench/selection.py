@@ -68,6 +68,9 @@ class Selection:
         self.picks.append(Pick())
         self.set_layers(self.layers)
 
+    def remove_pick(self, number: int) -> None:
+        del self.picks[number]
+
     def add_labels(self) -> None:
         """Add an empty Labels layer for the first image that has none, or else for the first."""
         pick = min(self.picks, key=lambda pick: pick.labels is not None)
@@ -103,32 +106,26 @@ class Selection:
     def _labels_for(self, image: ImageLayer | None) -> LabelsLayer | None:
         if image is None:
             return None
-        source, taken = self.source(image), [pick.labels for pick in self.picks]
-        free = [
-            labels
-            for labels in self.labels
-            if labels not in taken and labels.origin != "prediction"
-        ]
-        for labels in reversed(free):
-            owner = labels.image
-            if owner in source.layers or (
-                owner and self.is_gone(owner) and Source([owner]).looks_like(Source([image]))
-            ):
-                return labels
+        taken = [pick.labels for pick in self.picks]
+        free = [x for x in self.labels if x not in taken and x.origin != "prediction"]
+        if own := [x for x in free if x.image and self._is_same(x.image, image)]:
+            return own[-1]
         # Labels of no known image are taken for those of an image below them, if there is one.
         index, lowest = self.layers.index, self.layers.index(self.images[0])
         likely = [x for x in free if not x.image and not lowest < index(x) < index(image)]
         return min(likely, key=lambda labels: not _fits(labels, image), default=None)
+
+    def _is_same(self, owner: ImageLayer, image: ImageLayer) -> bool:
+        if owner in self.source(image).layers:
+            return True
+        return self.is_gone(owner) and Source([owner]).looks_like(Source([image]))
 
     def _open(self, pair: Pair) -> Pair:
         source, labels = self._find(pair), pair.labels
         if source is None:
             self.layers += (source := pair.source).layers
         if labels:
-            arrays = (
-                x for x in self.labels if isinstance(x.data, np.ndarray) and is_small(x.data.shape)
-            )
-            labels = next((x for x in arrays if np.array_equal(x.data, labels.data)), labels)
+            labels = next((x for x in self.labels if _has_same_data(x, labels)), labels)
             if labels not in self.layers:
                 self.layers.append(labels)
                 labels.geometry = source.geometry
@@ -143,6 +140,11 @@ class Selection:
             candidates = [[image] for image in self.images]
         sources = (Source(x, channels_first=pair.description["channels_first"]) for x in candidates)
         return next(filter(pair.source.looks_like, sources), None)
+
+
+def _has_same_data(layer: LabelsLayer, other: LabelsLayer) -> bool:
+    is_quick = isinstance(layer.data, np.ndarray) and is_small(layer.data.shape)
+    return is_quick and np.array_equal(layer.data, other.data)
 
 
 def _fits(labels: LabelsLayer, image: ImageLayer) -> bool:

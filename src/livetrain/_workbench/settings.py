@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from livetrain._workbench.layers import Pair
+from livetrain._workbench.strokes import IMAGES, LABELS
 from livetrain.recipes import RecipeConfig
 
 
@@ -29,6 +30,18 @@ class Settings:
     preview_region: Literal["view", "rectangle", "whole"] = "view"
     preview_every: int = 1  # epochs; 0 is on demand
     show_uncertainty: bool = False
+
+    def recipe_config(self) -> RecipeConfig:
+        files = self.image_folder
+        return RecipeConfig(
+            kind=self.kind,
+            sparse=self.sparse,
+            images=str(files or IMAGES),
+            labels=str((self.label_folder or files) if files else LABELS),
+            ndim=self.ndim,
+            size=self.size,
+            start_from=str(self.start_from) if self.start_from else None,
+        )
 
     def show(self, config: RecipeConfig, pairs: Sequence[Pair]) -> None:
         """Take over what a run's layers mean, so that Train and New do not misread them."""

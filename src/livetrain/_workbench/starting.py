@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -17,17 +17,41 @@ from typing import Any
 import platformdirs
 
 import livetrain as lt
-from livetrain._control import BadInput
+from livetrain._control import BadInput, RunHandle, State
 from livetrain._handles import RemoteRun
 from livetrain._imaging.opening import open_images
 from livetrain._imaging.pairing import pair
 from livetrain._jobs import MAX_THREADS, RecipeRun, TrainingData, read_data
 from livetrain._workbench.layers import Pair
 from livetrain._workbench.reopening import from_file, from_pieces
-from livetrain._workbench.run import DockRun
 from livetrain._workbench.settings import Settings
-from livetrain._workbench.strokes import IMAGES, LABELS, Captured, StrokeStore
-from livetrain.recipes import RecipeConfig, list_recipes
+from livetrain._workbench.stroke_feed import StrokeFeed
+from livetrain._workbench.strokes import Captured, StrokeStore
+from livetrain.recipes import RecipeConfig
+
+
+@dataclass(eq=False)
+class DockRun:
+    """The run that the dock shows, with its layers."""
+
+    handle: RunHandle
+    config: RecipeConfig | None  # None if it is of the user's own model
+    pairs: Sequence[Pair]
+    worker: "lt.TrainingWorker | None" = None  # if this dock trains it
+    feed: StrokeFeed | None = None  # if it learns from the pairs' labels
+    obstacle: str = ""  # why it cannot be continued here
+    notes: Sequence[str] = ()
+    brings_layers: bool = False  # its pairs are from the disk, and not yet open
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it has not finished, here or in another process."""
+        return self.handle.status.state is not State.FINISHED
+
+    def takes_over_from(self, last: "DockRun") -> bool:
+        """Whether this is a new run, which saves all the strokes that the last one was saving."""
+        has_all = {pair.labels for pair in last.pairs} <= {pair.labels for pair in self.pairs}
+        return has_all and self.handle.folder not in (None, last.handle.folder)
 
 
 def runs_folder() -> Path:
@@ -37,138 +61,99 @@ def runs_folder() -> Path:
 
 def new_run(settings: Settings, pairs: Sequence[Pair], captured: Sequence[Captured]) -> DockRun:
     """Make a run on layers, or on the folders that the settings name."""
-    files = settings.image_folder
-    config = RecipeConfig(
-        kind=settings.kind,
-        sparse=settings.sparse,
-        images=str(files or IMAGES),
-        labels=str((settings.label_folder or files) if files else LABELS),
-        ndim=settings.ndim,
-        size=settings.size,
-        start_from=str(settings.start_from) if settings.start_from else None,
-    )
-    strokes = StrokeStore(settings.ndim) if pairs else None
-    if strokes:
-        strokes.read(captured)
-    data, folder, problem = _data(config, strokes, None), None, ""
+    config, store = settings.recipe_config(), StrokeStore(settings.ndim) if pairs else None
+    if store:
+        store.read(captured)
+    data, folder, obstacle = _data(config, store, None), None, ""
     pairs = pairs or [from_file(first.image) for first in data.training[:1]]
     try:
-        folder = _new_folder(pairs[0].source.layer.name if strokes else Path(config.images).name)
-        if strokes:
-            strokes.save(folder)
+        folder = _new_folder(pairs[0].source.layer.name if store else Path(config.images).name)
+        if store:
+            store.save(folder)
     except OSError as error:
-        folder, problem = None, f"This run is not being saved: {error}."
-    rate = settings.learning_rate if settings.is_rate_chosen else None
+        folder, obstacle = None, f"This run is not being saved: {error}."
     try:
-        run = _trainable(
-            data, strokes, pairs, folder, settings.epochs or None, settings.device, rate
-        )
+        run = _trainable(data, store, pairs, folder, settings.epochs, settings.device)
     except BadInput:
         if folder:
             shutil.rmtree(folder)  # it holds only copies of what is still in the viewer
         raise
-    run.obstacle, run.notes, run.brings_layers = problem, data.notes, not strokes
-    return run
+    if settings.is_rate_chosen:
+        run.handle.set_learning_rate(settings.learning_rate)
+    return replace(run, obstacle=obstacle, notes=data.notes, brings_layers=not store)
 
 
 def continued_run(
     last: DockRun, settings: Settings, pairs: Sequence[Pair], captured: Sequence[Captured]
 ) -> DockRun:
-    """Train a finished run further: on these pairs, and at the learning rate of the settings."""
-    assert last.config
-    assert last.handle.folder
-    saved, strokes = lt.load_run(last.handle.folder), copy.copy(last.strokes)
-    if strokes:
-        strokes.read(captured)
-    epochs = saved.epoch + settings.epochs if settings.epochs else None
-    data = _data(replace(last.config, seconds=None), strokes, saved.path)
-    return _trainable(
-        data,
-        strokes,
-        pairs,
-        saved.path,
-        epochs,
-        settings.device,
-        settings.learning_rate,
-        resumed=saved,
-    )
+    """Train a finished run further: on these pairs, and at the learning rate that is on show."""
+    saved, store = lt.load_run(str(last.handle.folder)), last.feed.store if last.feed else None
+    if store:
+        store = copy.copy(store)  # the last run stays as it is, if this one is refused
+        store.read(captured)
+    data = _data(RecipeConfig.of(saved), store, saved.path)
+    epochs = settings.epochs and saved.epoch + settings.epochs
+    run = _trainable(data, store, pairs, saved.path, epochs, settings.device, resumed=saved)
+    run.handle.set_learning_rate(settings.learning_rate)
+    return run
 
 
 def rewound_run(last: DockRun, settings: Settings, epoch: int) -> DockRun:
     """Continue a finished run, paused at an earlier epoch."""
-    run = continued_run(last, settings, last.pairs, [])
+    run = continued_run(last, replace(settings, epochs=0), last.pairs, [])
     run.handle.request_pause()
-    if problem := run.handle.rewind(epoch).exception():
-        run.notes = [str(problem)]
-    return run
+    problem = run.handle.rewind(epoch).exception()
+    return replace(run, notes=[str(problem)] if problem else [])
 
 
 def opened_run(folder: Path, device: str | None) -> DockRun:
     """Bring a run back, paused, and write nothing. One that cannot be trained here is read-only."""
-    saved, config, obstacle = lt.load_run(folder), None, ""
-    pairs: Sequence[Pair] = ()
+    saved = lt.load_run(folder)
+    run = DockRun(RemoteRun(saved), None, ())
     try:
-        config = replace(RecipeConfig.of(saved), seconds=None)
-        strokes, pairs = _saved_layers(saved, config)
+        config = RecipeConfig.of(saved)
+        run.handle, run.config = RemoteRun(saved, config.recipe.load_model), config
+        store, run.pairs = _saved_layers(saved, config)
         if not saved.alive:
-            planned = saved.settings["epochs"]
-            epochs = planned if planned and planned > saved.epoch else None
-            data = _data(config, strokes, saved.path)
-            run = _trainable(
-                data, strokes, pairs, saved.path, epochs, device, resumed=saved, defer_lock=True
-            )
+            planned, data = saved.settings["epochs"] or 0, _data(config, store, saved.path)
+            epochs = planned if planned > saved.epoch else 0
+            options = {"resumed": saved, "defer_lock": True}
+            run = _trainable(data, store, run.pairs, saved.path, epochs, device, **options)
             run.handle.request_pause()
-            return replace(run, brings_layers=True)
     except BadInput as problem:
-        obstacle = f"This run cannot be trained here: {problem}"
-    config = config if config and config.kind in list_recipes() else None
-    return DockRun(
-        RemoteRun(saved, config.recipe.load_model if config else None),
-        config,
-        pairs,
-        obstacle=obstacle,
-        brings_layers=True,
-    )
+        run.obstacle = f"This run cannot be trained here: {problem}"
+    return replace(run, brings_layers=True)
 
 
 def _saved_layers(saved: "lt.Run", config: RecipeConfig) -> tuple[StrokeStore | None, list[Pair]]:
     if "dock" not in saved.settings:
         (file, _), *_ = pair(saved.path / config.images, saved.path / config.labels).matched
         return None, [from_file(open_images(file, config.hints(config.axes))[0])]
-    strokes = StrokeStore.load(saved.path, config.ndim or 2)
-    return strokes, [
-        from_pieces(
-            description, {k.start: x for k, x in strokes.pieces.items() if k.pair == number}
-        )
-        for number, description in enumerate(saved.settings["dock"])
-    ]
+    store, descriptions = StrokeStore.load(saved.path, config.ndim or 2), saved.settings["dock"]
+    return store, [from_pieces(each, store.of_pair(n)) for n, each in enumerate(descriptions)]
 
 
-def _data(config: RecipeConfig, strokes: StrokeStore | None, folder: Path | None) -> TrainingData:
+def _data(config: RecipeConfig, store: StrokeStore | None, folder: Path | None) -> TrainingData:
     import torch
 
     # torch's threads spin while the window has their core, so one core is left to it.
-    config = replace(config, threads=min(max(1, torch.get_num_threads() - 1), MAX_THREADS))
-    return TrainingData({"": strokes.examples}, config) if strokes else read_data(config, folder)
+    threads = min(max(1, torch.get_num_threads() - 1), MAX_THREADS)
+    config = replace(config, threads=threads, seconds=None)
+    return TrainingData({"": store.examples}, config) if store else read_data(config, folder)
 
 
 def _trainable(
     data: TrainingData,
-    strokes: StrokeStore | None,
+    store: StrokeStore | None,
     pairs: Sequence[Pair],
     folder: Path | None,
-    epochs: int | None,
+    epochs: int,
     device: str | None,
-    rate: float | None = None,
     **options: Any,
 ) -> DockRun:
-    settings = {"dock": [pair.description for pair in pairs]} if strokes else {}
-    run = RecipeRun(
-        data, folder, epochs, device=device, settings=settings, on_fault="pause", **options
-    )
-    if rate is not None:
-        run.set_learning_rate(rate)
-    return DockRun(run, data.config, pairs, run, strokes)
+    options["settings"] = {"dock": [pair.description for pair in pairs]} if store else {}
+    run = RecipeRun(data, folder, epochs or None, device=device, on_fault="pause", **options)
+    return DockRun(run, data.config, pairs, run.worker, StrokeFeed(run, store) if store else None)
 
 
 def _new_folder(name: str) -> Path:

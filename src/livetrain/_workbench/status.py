@@ -20,9 +20,9 @@ def status_lines(bench: "Workbench") -> list[str]:
         lines.insert(0, "Another process is training this run.")
     elif run.handle.is_read_only and not run.obstacle:
         lines.insert(0, "The other process has ended. Press Continue to train the run here.")
-    if run.config and not run.strokes and selection.picks[0].labels:
+    if run.config and not run.feed and selection.picks[0].labels:
         lines.append("This run does not learn from strokes.")
-    if run.strokes and any(pair.labels not in selection.layers for pair in run.pairs):
+    if run.feed and any(pair.labels not in selection.layers for pair in run.pairs):
         lines.append(
             "A Labels layer is gone, but its strokes still count. To paint on them again, "
             "press Stop, New and Continue."
@@ -41,7 +41,7 @@ def _next_step(bench: "Workbench") -> str:
     press = (
         f"{list_recipes()[settings.kind].instructions} Then press" if settings.sparse else "Press"
     )
-    can_add = bench.run and bench.run.strokes and bench.can_continue
+    can_add = bench.run and bench.run.feed and bench.can_continue
     return f"{press} Train{', or Continue to add this image to the last run' if can_add else ''}."
 
 

@@ -18,6 +18,8 @@ from livetrain._imaging.stack import Stack
 from livetrain._imaging.writing import write_piece
 from livetrain._workbench.layers import ImageData
 
+Pieces = dict[tuple[int, ...], Example]
+"""The pieces of one layer pair, by where they start."""
 Captured = tuple[ImageData, LabelImage]
 
 IMAGES, LABELS, AS_TRAINED = "images", "labels", "as-trained"
@@ -70,6 +72,9 @@ class StrokeStore:
         """The pieces in the order of their files, as the command line would read them."""
         return [self.pieces[key] for key in sorted(self.pieces, key=lambda p: p.file_name)]
 
+    def of_pair(self, number: int) -> Pieces:
+        return {key.start: piece for key, piece in self.pieces.items() if key.pair == number}
+
     def read(self, pairs: Sequence[Captured]) -> bool:
         """Copy the pieces that have changed in the layers; return whether any has."""
         self.has_unusable = False
@@ -112,10 +117,8 @@ class StrokeStore:
         for box, _, _ in pieces(layer.shape, self._ndim):
             if not (labels := layer[box]).any():
                 continue
-            key, labels = (
-                PieceKey(number, start_of(box)),
-                labels.reshape(labels.shape[-self._ndim :]),
-            )
+            key = PieceKey(number, start_of(box))
+            labels = labels.reshape(labels.shape[-self._ndim :])
             known = self.pieces.get(key) if is_same_image else None
             if known and np.array_equal(known.read_labels(), labels):
                 yield key, known

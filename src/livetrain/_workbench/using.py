@@ -10,7 +10,7 @@ from livetrain._control import BadInput, at_exit
 from livetrain._imaging.pairing import find_images
 from livetrain._jobs import TrainedModel
 from livetrain._workbench.layers import ImageData, LabelsLayer
-from livetrain._workbench.run import DockRun
+from livetrain._workbench.starting import DockRun
 from livetrain.recipes import PredictSettings, choose_device
 
 _exiting = threading.Event()
@@ -43,10 +43,8 @@ class Job:
         return f"Wrote {out}."
 
     def predict_folder(self, images: Path, out: Path) -> str:
-        files = find_images(images)
-        problems, notes = self._model().predict_files(
-            files, out, lambda n: self._report(n / len(files))
-        )
+        files, model = find_images(images), self._model()
+        problems, notes = model.predict_files(files, out, lambda n: self._report(n / len(files)))
         summary = f"Wrote {len(files) - len(problems)} label images to {out}."
         if problems:
             raise BadInput("\n".join([f"{summary} {len(problems)} were left out.", *problems[:5]]))
@@ -57,11 +55,8 @@ class Job:
 
     def _model(self) -> TrainedModel:
         """Return the model that the command line would take: the best if there is validation."""
-        config, folder, latest = (
-            self._run.config,
-            self._run.handle.folder,
-            self._run.handle.latest_snapshot,
-        )
+        config, handle = self._run.config, self._run.handle
+        folder, latest = handle.folder, handle.latest_snapshot
         assert config
         assert latest
         if folder and config.validation:

@@ -1,31 +1,31 @@
 """The dock's model: all that it shows, and all that it can do."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec
+from typing import Concatenate, ParamSpec
 
 from livetrain._control import AnySnapshot, BadInput, SerialExecutor
 from livetrain._workbench import starting
+from livetrain._workbench.background import Background
+from livetrain._workbench.continuing import with_picked
 from livetrain._workbench.layers import MAX_LAYER, LabelsLayer, Layer, Pair, Source
 from livetrain._workbench.messages import Messages
 from livetrain._workbench.previews import ImagePreview
 from livetrain._workbench.reopening import described
-from livetrain._workbench.run import DockRun
 from livetrain._workbench.selection import NO_IMAGE, NO_LABELS, Selection
 from livetrain._workbench.settings import Settings
+from livetrain._workbench.starting import DockRun
 from livetrain._workbench.status import status_lines
 from livetrain._workbench.using import Job
 
 P = ParamSpec("P")
 Command = Callable[Concatenate["Workbench", P], None]
-
-_MAX_REST = 0.5  # seconds between two looks for strokes, which are to be saved within two
-_RETRY_SECONDS = 1.0
 
 
 def _command(method: Command[P]) -> Command[P]:
@@ -55,29 +55,24 @@ class Workbench:
         self.run: DockRun | None = None
         self.previews: list[ImagePreview] = []
         self.job: Job | None = None
-        self._executor = SerialExecutor("livetrain-dock", drops_at_exit=False)  # the last strokes
-        self._pending: dict[str, tuple[Future[Any], Callable[[Any], object]]] = {}
-        self._strokes_changed = False
-        self._strokes_due = 0.0
+        self.background = Background(self.messages)
         self._run_rate: float | None = None
 
     # What to show
 
     @property
     def is_starting(self) -> bool:
-        return "start" in self._pending
+        return "start" in self.background
 
     @property
     def is_busy(self) -> bool:
         """Whether a run of this dock is starting, training or paused."""
-        return self.is_starting or bool(self.run and self.run.trainer and self.run.is_live)
+        return self.is_starting or bool(self.run and self.run.worker and self.run.is_live)
 
     @property
     def can_continue(self) -> bool:
-        run = self.run
-        return bool(
-            run and run.handle.folder and not (run.obstacle or run.is_live or self.is_starting)
-        )
+        run = None if self.is_starting else self.run
+        return bool(run and run.handle.folder and not run.obstacle and not run.is_live)
 
     @property
     def can_use_model(self) -> bool:
@@ -136,25 +131,27 @@ class Workbench:
     @_command
     def continue_training(self) -> None:
         """Train the finished run further, also on the picked layers."""
-        if not (self.can_continue and (run := self.run)):
+        if not (self.can_continue and (run := self.run) and run.config):
             return
-        if not run.trainer:
-            self.open_run(run.handle.folder)
+        if not run.worker:  # another process has trained it so far
+            self.open_run(str(run.handle.folder))
             return
-        pairs = run.pairs_to_continue(self.selection)
-        captured = [pair.capture() for pair in pairs if run.strokes]
+        pairs, captured = run.pairs, []
+        if run.feed:
+            pairs = with_picked(pairs, self.selection, run.feed.store, run.config.sparse)
+            captured = [pair.capture() for pair in pairs]
         self._start(partial(starting.continued_run, run, replace(self.settings), pairs, captured))
 
     @_command
-    def open_run(self, folder: Any) -> None:
+    def open_run(self, folder: str | os.PathLike[str]) -> None:
         if self.is_busy:
             raise BadInput("Stop the current run before you open another.")
         self._start(partial(starting.opened_run, Path(folder), self.settings.device))
 
     def set_learning_rate(self, rate: float) -> None:
         self.settings.learning_rate, self.settings.is_rate_chosen = rate, True
-        if self.run and self.run.trainer and self.run.is_live:
-            self._await("rate", self.run.handle.set_learning_rate(rate))
+        if self.run and self.run.worker and self.run.is_live:
+            self.background.expect("rate", self.run.handle.set_learning_rate(rate))
 
     def update_previews(self) -> None:
         for preview in self.previews:
@@ -163,33 +160,26 @@ class Workbench:
 
     def show_epoch(self, epoch: int | None) -> None:
         """Preview an earlier epoch beside the latest, or stop doing so."""
-        self._pending.pop("past", None)
+        self.background.forget("past")
         self._set_previews([preview for preview in self.previews if not preview.past])
         if self.run and epoch is not None:
-            self._await("past", self.run.handle.snapshot(epoch), self._add_previews)
+            self.background.expect("past", self.run.handle.snapshot(epoch), self._add_previews)
 
     @_command
     def rewind(self, epoch: int) -> None:
         """Go back to an earlier epoch. A finished run is opened again for that, paused."""
-        if self.can_continue and self.run and self.run.trainer:
-            self._start(
-                partial(starting.rewound_run, self.run, replace(self.settings, epochs=0), epoch)
-            )
+        if self.can_continue and self.run and self.run.worker:
+            self._start(partial(starting.rewound_run, self.run, replace(self.settings), epoch))
         elif self.run:
             shown = (p.past for p in self.previews if p.past and p.past.epoch == epoch)
-            self._await("rewind", self.run.handle.rewind(next(shown, epoch)))
+            self.background.expect("rewind", self.run.handle.rewind(next(shown, epoch)))
 
     @_command
     def predict_image(self, out: Path | None = None) -> None:
         """Predict all of the picked image, into a new layer or a file."""
         source = self.picked_source()
-        layer = LabelsLayer(
-            f"{source.layer.name} prediction",
-            None,
-            source.geometry,
-            origin="prediction",
-            image=source.layer,
-        )
+        name, geometry = f"{source.layer.name} prediction", source.geometry
+        layer = LabelsLayer(name, None, geometry, origin="prediction", image=source.layer)
         self._start_job(partial(Job.predict, image=source.capture(), out=out or layer))
 
     @_command
@@ -206,11 +196,11 @@ class Workbench:
 
     def stop(self) -> None:
         """Stop the run, call off one that is starting, and save the latest strokes."""
-        if starting_run := self._pending.pop("start", None):
-            starting_run[0].cancel()
-            starting_run[0].add_done_callback(_stop_unwanted)
-        self._take_strokes()
-        if self.run and self.run.trainer:
+        if future := self.background.forget("start"):
+            future.cancel()
+            future.add_done_callback(_stop_unwanted)
+        self._send_strokes()
+        if self.run and self.run.worker:
             self.run.handle.stop()
 
     def close(self) -> None:
@@ -222,87 +212,58 @@ class Workbench:
 
     def layer_changed(self, layer: Layer) -> None:
         """Note that a layer's pixels may have changed. Painting calls this very often."""
-        pairs = self.run.pairs if self.run else ()
-        self._strokes_changed |= any(layer in (x.labels, *x.source.layers) for x in pairs)
+        if (run := self.run) and run.feed:
+            run.feed.has_changes |= any(layer in (x.labels, *x.source.layers) for x in run.pairs)
 
     def poll(self) -> None:
-        """Take the results of finished work, hand on new strokes, and catch up with the run."""
-        for topic, (future, then) in list(self._pending.items()):
-            if future.done() and topic in self._pending:  # an earlier result may have dropped it
-                del self._pending[topic]
-                with self.messages.reporting(topic):
-                    then(future.result())
-        if "job" not in self._pending:
+        """Take the results of finished work, pass on new strokes, and catch up with the run."""
+        background = self.background
+        background.collect()
+        if "job" not in background:
             self.job = None
-        if not self.run:
+        if not (run := self.run):
             return
-        if (
-            "strokes" in self.messages.problems
-            and time.monotonic() > self._strokes_due + _RETRY_SECONDS
-        ):
-            self._strokes_changed = True
-        if (
-            not {"start", "strokes"} & self._pending.keys()
-            and time.monotonic() >= self._strokes_due
-        ):
-            self._take_strokes()
-        if "refresh" not in self._pending:
-            self._await("refresh", self.run.handle.refresh())
-        rates = self.run.handle.status.learning_rates
+        is_sending = self.is_starting or "strokes" in background
+        if run.feed and not is_sending and time.monotonic() >= run.feed.due_at:
+            self._send_strokes()
+        if "refresh" not in background:
+            background.expect("refresh", run.handle.refresh())
+        rates = run.handle.status.learning_rates
         if rates and rates[0] != self._run_rate:  # a rewind or a fault may set it back
             self._run_rate = self.settings.learning_rate = rates[0]
 
-    def _await(
-        self, topic: str, future: Future[Any], then: Callable[[Any], object] = lambda result: None
-    ) -> None:
-        self._pending[topic] = future, then
-
-    def _take_strokes(self) -> None:
-        run, is_changed, self._strokes_changed = self.run, self._strokes_changed, False
-        if not (is_changed and run and run.strokes):
-            return
-        began = self._strokes_due = time.monotonic()
-
-        def rest(future: object) -> None:
-            self._strokes_due = (now := time.monotonic()) + min(2 * (now - began), _MAX_REST)
-
-        future = Future[list[str]]()
-        try:
-            future = self._executor.submit(
-                partial(run.take_strokes, [x.capture() for x in run.pairs])
-            )
-        except BadInput as problem:
-            future.set_exception(problem)
-        future.add_done_callback(rest)
-        self._await("strokes", future, lambda notes: self.messages.note(*notes))
+    def _send_strokes(self) -> None:
+        if (run := self.run) and run.feed and run.feed.has_changes:
+            sending = run.feed.send(run.pairs, self.background.executor)
+            self.background.expect("strokes", sending, lambda notes: self.messages.note(*notes))
 
     def _start(self, make: Callable[[], DockRun]) -> None:
-        self._take_strokes()
-        self._await("start", self._executor.submit(make), self._show_run)
+        self._send_strokes()
+        self.background.expect("start", self.background.executor.submit(make), self._show_run)
 
     def _show_run(self, run: DockRun) -> None:
         last, self.run, self._run_rate = self.run, run, None
         self._set_previews([])
-        self._pending.pop("past", None)
-        if run.trainer:
-            run.trainer.worker.start()
-        if last and run.replaces(last):
-            self._executor.post(last.restore_saved_strokes)
+        self.background.forget("past")
+        if run.worker:
+            run.worker.start()
+        if last and last.feed and run.takes_over_from(last):
+            self.background.executor.post(last.feed.undo_late_strokes)
         if run.brings_layers:
             run.pairs = self.selection.show(run.pairs)
         if run.config:
-            if not run.pairs and self.selection.picks[0].image:  # its own images are out of reach
+            if not run.pairs and self.selection.images:  # its own images are out of reach
                 run.pairs = [Pair(self.picked_source(), None)]
             self.settings.show(run.config, run.pairs)
-        self._strokes_changed = True  # there may be some from while the run was getting ready
         self.messages.note(*run.notes)
         self._add_previews(None)
 
     def _add_previews(self, past: AnySnapshot | None) -> None:
-        if (run := self.run) and (config := run.config):
-            self.previews += (
-                ImagePreview(run.handle, config, x, self.settings, past) for x in run.pairs
-            )
+        if (run := self.run) and run.config:
+            for pair in run.pairs:
+                self.previews.append(
+                    ImagePreview(run.handle, run.config, pair, self.settings, past)
+                )
 
     def _set_previews(self, kept: list[ImagePreview]) -> None:
         for preview in set(self.previews) - set(kept):
@@ -315,7 +276,8 @@ class Workbench:
 
         if self.run and self.can_use_model:
             self.job = job = Job(self.run, self.settings.device)
-            self._await("job", SerialExecutor("livetrain-job").submit(partial(job.do, work)), show)
+            working = SerialExecutor("livetrain-job").submit(partial(job.do, work))
+            self.background.expect("job", working, show)
 
 
 def _stop_unwanted(starting: Future[DockRun]) -> None:

@@ -2,5 +2,6 @@
 
 from livetrain.plugin._attach import attach
 from livetrain.plugin._dock import LiveTraining
+from livetrain.plugin._sample import run_demo
 
-__all__ = ["LiveTraining", "attach"]
+__all__ = ["LiveTraining", "attach", "run_demo"]

@@ -11,7 +11,7 @@ from qtpy.QtGui import QCloseEvent
 from qtpy.QtWidgets import QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
 from livetrain._control import Finding, RunHandle, Severity, weakly, when_gone
-from livetrain._workbench import Workbench
+from livetrain._workbench import DockRun, Workbench
 from livetrain.plugin._layers.binding import LayerBinding
 from livetrain.plugin._layers.previews import PreviewLayers
 from livetrain.plugin._widgets.form import Form
@@ -55,7 +55,7 @@ class LiveTraining(QWidget):
     def worker(self) -> "TrainingWorker | None":
         """The current or last run's worker. It appears a moment after Train is pressed."""
         run = self._current_run()
-        return run.trainer.worker if run and run.trainer else None
+        return run.worker if run else None
 
     @property
     def run_dir(self) -> Path | None:
@@ -127,7 +127,7 @@ class LiveTraining(QWidget):
     def _scroll_to_end(self) -> None:
         self._scroll_bar.setValue(self._scroll_bar.maximum())
 
-    def _current_run(self) -> Any:
+    def _current_run(self) -> DockRun | None:
         if self._workbench.is_starting and threading.current_thread() is threading.main_thread():
             self._workbench.poll()  # a script may wait for the worker with no event loop
         return self._workbench.run

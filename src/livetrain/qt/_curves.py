@@ -70,9 +70,7 @@ class Curves(QWidget):
         self._smoothing = QSlider(Qt.Orientation.Horizontal)
         self._smoothing.setRange(0, 100)
         self._smoothing.setValue(60)
-        self._smoothing.setToolTip(
-            "How much the curves are smoothed. The raw values stay in the background."
-        )
+        self._smoothing.setToolTip("How much the curves are smoothed")
         self._log = QCheckBox("Log")
         self._log.setToolTip("A logarithmic scale, which leaves out values of 0 and less")
         self.save = QPushButton("Save…")

@@ -40,10 +40,8 @@ class Marks:
         self, marks: Sequence[Mark], checkpoints: Mapping[int, int], findings: Sequence[Finding]
     ) -> None:
         """``checkpoints`` has the step of each, by its epoch."""
-        self._marks = [
-            *marks,
-            *(Mark(step, _CHECKPOINT, f"epoch {n}") for n, step in checkpoints.items()),
-        ]
+        self._marks = [Mark(step, _CHECKPOINT, f"epoch {n}") for n, step in checkpoints.items()]
+        self._marks += marks
         self._marks += (Mark(finding.step, "", finding.code) for finding in findings)
         for kind, ticks in self._ticks.items():
             steps = sorted({mark.step for mark in self._marks if mark.kind == kind})

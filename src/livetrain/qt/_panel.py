@@ -120,15 +120,9 @@ class TrainingPanel(QWidget):
             buttons.addWidget(button)
         layout = QVBoxLayout(self)
         layout.addLayout(buttons)
-        for widget in (
-            self._headline,
-            self._progress,
-            self._curves,
-            self._rewind_bar,
-            self._problem,
-        ):
+        top = self._headline, self._progress, self._curves
+        for widget in (*top, self._rewind_bar, self._problem, self._findings):
             layout.addWidget(widget, stretch=widget is self._curves)
-        layout.addWidget(self._findings)
         self.set_worker(worker)
 
     @property

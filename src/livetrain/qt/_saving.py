@@ -8,7 +8,7 @@ from pathlib import Path
 from qtpy.QtGui import QColor, QImage, QPainter, QPalette
 from qtpy.QtWidgets import QGraphicsView
 
-from livetrain._control import History, files
+from livetrain._control import History, replacing
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -18,7 +18,7 @@ def write_table(history: History, path: Path) -> None:
     names = list(history)
     columns = (zip(*history.arrays(name, 0), repeat(n)) for n, name in enumerate(names))
     points = heapq.merge(*columns, key=lambda point: point[0])
-    with files.replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
         # A spreadsheet would run a name that looks like a formula.
         table.writerow(["step", *("'" * name.startswith(_FORMULA_STARTS) + name for name in names)])

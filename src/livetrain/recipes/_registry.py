@@ -53,9 +53,7 @@ def list_recipes() -> dict[str, RecipeInfo]:
         try:
             found.setdefault(point.name, RecipeInfo(**vars(point.load())))
         except Exception as error:  # a broken package must not take the other recipes with it
-            logging.getLogger("livetrain").warning(
-                "The recipe %s is left out: %r", point.name, error
-            )
+            logging.getLogger("livetrain").warning("Recipe %s is left out: %r", point.name, error)
     return found
 
 

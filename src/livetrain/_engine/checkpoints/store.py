@@ -50,10 +50,8 @@ class CheckpointStore:
 
     def add(self, checkpoint: Checkpoint, score: Score | None) -> None:
         """Put a checkpoint last, in place of any of the same epoch."""
-        entry, nbytes = (
-            Entry(checkpoint.epoch, checkpoint.step, score, checkpoint),
-            checkpoint.nbytes,
-        )
+        entry = Entry(checkpoint.epoch, checkpoint.step, score, checkpoint)
+        nbytes = checkpoint.nbytes
         with self._lock:
             earlier = [each for each in self.entries if each.epoch < entry.epoch]
             self.entries = thinned([*earlier, entry], self._keep, nbytes)

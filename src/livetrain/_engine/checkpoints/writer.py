@@ -31,11 +31,8 @@ class CheckpointWriter:
         """Yield each entry once it is on the disk."""
         write = self._folder.write_checkpoint
         for entry in self._unsaved:
-            checkpoint = entry.load()
-            yield (
-                entry,
-                write(entry.epoch, entry.step, checkpoint.entries, checkpoint.rest, entry.score),
-            )
+            own = entry.load()
+            yield entry, write(entry.epoch, entry.step, own.entries, own.rest, entry.score)
         if stopped := self._stopped:
             write(stopped.epoch, stopped.step, stopped.entries, None, None)
         for saved in self._obsolete:  # only now is there anything to take their place

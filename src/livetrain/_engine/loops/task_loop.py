@@ -36,9 +36,8 @@ class TaskLoop(Loop):
                 self._recover(error, replay)
 
     def _is_complete(self) -> bool:
-        return (
-            self._options.epochs is not None and self.barrier.status.epoch >= self._options.epochs
-        )
+        epochs = self._options.epochs
+        return epochs is not None and self.barrier.status.epoch >= epochs
 
     def _run_epoch(self) -> None:
         store, start = self._state.store, self.barrier.status

@@ -30,6 +30,10 @@ class ReplicaSource(Protocol):
         """Return a model in eval mode that holds a copy of the weights."""
 
 
+def replica_source(model: nn.Module, make: Callable[[], nn.Module] | None) -> ReplicaSource:
+    return FactoryReplicas(make, model) if make else ClonedReplicas(model)
+
+
 class ClonedReplicas:
     """Keeps the model without its weights. Each preview gets a new copy of its own."""
 

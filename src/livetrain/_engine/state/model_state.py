@@ -17,7 +17,7 @@ from livetrain._engine.checkpoints.checkpoint import (
     set_modes,
 )
 from livetrain._engine.checkpoints.store import CheckpointStore, Loaded
-from livetrain._engine.previews.replica import ClonedReplicas, FactoryReplicas, ReplicaSource
+from livetrain._engine.previews.replica import replica_source
 from livetrain._engine.state import ownership
 from livetrain._engine.state.buffer_pool import BufferPool
 from livetrain._engine.state.snapshot import ModelSnapshot, Snapshot
@@ -51,11 +51,7 @@ class ModelState:
         self.task, self.barrier, self.guard, self.store = task, barrier, guard, store
         self._ids = count()
         self._pool = BufferPool()
-        self._replicas: ReplicaSource = (
-            FactoryReplicas(task.replica, task.model)
-            if task.replica
-            else ClonedReplicas(task.model)
-        )
+        self._replicas = replica_source(task.model, task.replica)
         self._editors = 0
         self._modes_to_restore: list[Modes] = []
         self._has_begun = self._is_edited = self._in_quick_access = False
@@ -144,9 +140,8 @@ class ModelState:
             self._accept(reason)
 
     def rewind(self, to: int | Snapshot, timeout: float | None) -> None:
-        epoch, loaded = (
-            (to.epoch, self._origins.get(to)) if isinstance(to, Snapshot) else (to, None)
-        )
+        epoch = to.epoch if isinstance(to, Snapshot) else to
+        loaded = self._origins.get(to) if isinstance(to, Snapshot) else None
         loaded = loaded or self.store.load(epoch)  # now: training goes on until the hold is granted
         with self.barrier.hold("step", timeout):
             if loaded.rewinds != self.store.rewinds:  # another rewind came first

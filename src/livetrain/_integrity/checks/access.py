@@ -15,12 +15,12 @@ _version_of, _mode_of = attrgetter("_version"), attrgetter("training")
 _EDIT = "Change the model inside `with worker.paused(edit=True):`, or with submit(fn, edit=True)."
 
 
-def report_foreign_forward(log: FindingLog, model_index: ModelIndex, owner: str, hint: str) -> None:
+def report_foreign_forward(log: FindingLog, index: ModelIndex, owner: str, hint: str) -> None:
     """Report that this thread runs the model. A call counts once, not once for each layer."""
     inside = [
         frame
         for frame, _ in traceback.walk_stack(sys._getframe())
-        if frame.f_code.co_name in ("_call_impl", "forward") and _runs_part_of(frame, model_index)
+        if frame.f_code.co_name in ("_call_impl", "forward") and _runs_part_of(frame, index)
     ]
     stack = stack_here(inside[-1].f_back if inside else None)
     depth = sum(frame.f_code.co_name == "_call_impl" for frame in inside)
@@ -32,8 +32,8 @@ def refuse(log: FindingLog, action: str, owner: str, hint: str) -> AccessRefused
     return AccessRefused(str(log.report(_foreign(action, stack_here(), owner, hint))))
 
 
-def _runs_part_of(frame: FrameType, model_index: ModelIndex) -> bool:
-    return id(frame.f_locals.get("self")) in model_index.stateful
+def _runs_part_of(frame: FrameType, index: ModelIndex) -> bool:
+    return id(frame.f_locals.get("self")) in index.stateful
 
 
 def _foreign(action: str, stack: CallStack, owner: str, hint: str) -> Finding:
@@ -72,9 +72,9 @@ def modes_changed(names: Iterable[str]) -> Finding:
 class Baseline:
     """The model's versions and modes at a moment from which its own thread leaves it alone."""
 
-    def __init__(self, model_index: ModelIndex) -> None:
-        self._parameters = model_index.parameters
-        self._modules = model_index.modules
+    def __init__(self, index: ModelIndex) -> None:
+        self._parameters = index.parameters
+        self._modules = index.modules
         self._versions = self._read_versions()
         self._modes = self._read_modes()
 

@@ -32,9 +32,9 @@ _OWN_GENERATOR = (
 class PreviewMonitor(ThreadMode):
     """Watches one call of ``predict``. Each kind of leak is reported once for the call."""
 
-    def __init__(self, model_index: ModelIndex, log: FindingLog) -> None:
+    def __init__(self, index: ModelIndex, log: FindingLog) -> None:
         super().__init__()
-        self._index = model_index
+        self._index = index
         self._log = log
         self._reported: set[str] = set()
 

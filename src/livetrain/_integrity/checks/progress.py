@@ -23,12 +23,12 @@ class EpochCounts:
         self.applied: set[int] = set()  # parameters with a gradient at their optimizer's step
         self.computed_any = False
 
-    def no_gradient(self, model_index: ModelIndex) -> Finding | None:
+    def no_gradient(self, index: ModelIndex) -> Finding | None:
         """Report an epoch that tried to train, and in which no gradient reached an optimizer."""
         tried = self.forwards or self.backwards or self.updates
         if not tried or self.applied or (self.computed_any and not self.updates):
             return None
-        if not any(p.requires_grad for p in model_index.parameters.values()):
+        if not any(p.requires_grad for p in index.parameters.values()):
             cause = "Every parameter is frozen."
             hint = "Call requires_grad_(True) on the layers that should learn."
         elif not self.backwards:
@@ -49,14 +49,14 @@ class EpochCounts:
         return Finding(
             code="no-gradient",
             severity=Severity.ERROR,
-            message=f"Nothing got a gradient all epoch: {listing(model_index.parameters)}. {cause}",
+            message=f"Nothing got a gradient all epoch: {listing(index.parameters)}. {cause}",
             hint=hint,
             sites=sites(backward=self.last_backward, step=self.last_update),
         )
 
-    def unused(self, model_index: ModelIndex, held: Iterable[Tensor]) -> Finding | None:
+    def unused(self, index: ModelIndex, held: Iterable[Tensor]) -> Finding | None:
         idle = [p for p in held if p.requires_grad and p.grad is None and id(p) not in self.applied]
-        names = [model_index.name_of(p) for p in idle if model_index.has(p)]
+        names = [index.name_of(p) for p in idle if index.has(p)]
         if not names or not self.applied:
             return None
         return Finding(

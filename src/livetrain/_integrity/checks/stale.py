@@ -78,7 +78,7 @@ def stale_gradient(optimizer: str, names: Iterable[str], step: CallStack) -> Fin
 
 
 def stale_optimizer(
-    optimizer: str, held: list[Tensor], trained: set[int], model_index: ModelIndex, step: CallStack
+    optimizer: str, held: list[Tensor], trained: set[int], index: ModelIndex, step: CallStack
 ) -> Finding | None:
     """Report parameters that an optimizer holds and the model has lost.
 
@@ -88,16 +88,14 @@ def stale_optimizer(
     """
     missed = [
         name
-        for name, p in model_index.parameters.items()
+        for name, p in index.parameters.items()
         if p.requires_grad and p.grad is not None and id(p) not in trained
     ]
     lost = [
-        model_index.former[id(p)][0]
-        if id(p) in model_index.former
-        else f"one of shape {list(p.shape)}"
+        index.former[id(p)][0] if id(p) in index.former else f"one of shape {list(p.shape)}"
         for p in held
-        if id(p) in model_index.former
-        or (missed and not model_index.has(p) and p.requires_grad and p.grad is None)
+        if id(p) in index.former
+        or (missed and not index.has(p) and p.requires_grad and p.grad is None)
     ]
     if not lost:
         return None

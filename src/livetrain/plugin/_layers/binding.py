@@ -10,6 +10,7 @@ from livetrain._workbench import ImageLayer, LabelsLayer, Layer
 from livetrain.plugin._layers.overlays import add_above, is_overlay, is_user_dragging
 
 _TRANSFORMS = ("scale", "translate", "rotate", "shear", "affine")
+_PAINTING = ("paint", "set_data", "labels_update")
 _CHANNEL_COLOURS = ("magenta", "green", "cyan", "yellow", "red", "blue")
 
 
@@ -35,64 +36,47 @@ class LayerBinding:
     def model_of(self, layer: Any) -> Any:
         if layer not in self._models:
             is_image = isinstance(layer, napari.Image)
-            self._bind(
-                layer,
-                ImageLayer("", None, rgb=bool(layer.rgb)) if is_image else LabelsLayer("", None),
-            )
+            model = ImageLayer("", None, rgb=bool(layer.rgb)) if is_image else LabelsLayer("", None)
+            self._bind(layer, model)
         self._models[layer].name = layer.name  # the list tells of a new name before the layer does
         return self._models[layer]
 
     def layer_of(self, model: Layer | None) -> Any:
         """Return the layer of a model, or None if it is not in the viewer."""
-        return (
-            next((x for x in self.viewer.layers if self._models.get(x) is model), None)
-            if model
-            else None
-        )
+        return next((x for x in self.viewer.layers if model and self._models.get(x) is model), None)
 
     def draw(self, models: list[Layer]) -> None:
         """Show the layers that the workbench has added or changed."""
         for model in list(models):
             if not model.revision and not is_user_dragging():
                 self._add(model)
-            elif (
-                isinstance(model, LabelsLayer)
-                and model.needs_redraw
-                and (layer := self.layer_of(model)) is not None
-            ):
-                model.needs_redraw, layer.data = False, model.data
+            elif isinstance(model, LabelsLayer) and model.needs_redraw:
+                model.needs_redraw, self.layer_of(model).data = False, model.data
 
     def _add(self, model: Any) -> None:
         options = {"name": model.name, **model.geometry}
-        if isinstance(model, ImageLayer):
+        if isinstance(model, LabelsLayer):
+            layer = napari.Labels(model.data, **options)
+        else:
             if model.channel is not None:
                 options |= {"colormap": _CHANNEL_COLOURS[model.channel % 6], "blending": "additive"}
-            self.viewer.add_layer(
-                self._bind(napari.Image(model.data, rgb=model.rgb, **options), model)
-            )
-        elif model.origin == "prediction":
-            add_above(
-                self.viewer,
-                self.layer_of(model.image),
-                self._bind(napari.Labels(model.data, **options), model),
-            )
-        else:
-            self.viewer.add_layer(
-                layer := self._bind(napari.Labels(model.data, opacity=1.0, **options), model)
-            )
-            if model.origin == "new":
-                layer.mode, layer.brush_size = "paint", 5
+            layer = napari.Image(model.data, rgb=model.rgb, **options)
+        self._bind(layer, model)
+        if isinstance(model, LabelsLayer) and model.origin == "prediction":
+            add_above(self.viewer, self.layer_of(model.image), layer)
+            return
+        layer.opacity = 1.0
+        self.viewer.add_layer(layer)
+        if isinstance(model, LabelsLayer) and model.origin == "new":
+            layer.mode, layer.brush_size = "paint", 5
 
-    def _bind(self, layer: Any, model: Layer) -> Any:
+    def _bind(self, layer: Any, model: Layer) -> None:
         self._models[layer] = model
         self._read(layer)
         for name in ("name", "data", "visible", *_TRANSFORMS):
-            getattr(layer.events, name).connect(self._layer_changed, position="first")
-        for name in (
-            ("paint", "set_data", "labels_update") if isinstance(model, LabelsLayer) else ()
-        ):
+            getattr(layer.events, name).connect(self._layer_changed)
+        for name in _PAINTING if isinstance(model, LabelsLayer) else ():
             getattr(layer.events, name).connect(self._painted)
-        return layer
 
     def _read(self, layer: Any) -> None:
         model, data = self._models[layer], layer.data[0] if layer.multiscale else layer.data

@@ -26,17 +26,7 @@ class PreviewLayers:
     def draw(self) -> None:
         bench = self._workbench
         for preview in self._overlays.keys() - set(bench.previews):
-            overlay = self._overlays.pop(preview)
-            if preview.past:
-                overlay.remove()
-            else:
-                self._uncertainty(overlay).remove()
-                if not (
-                    bench.run
-                    and preview.run.folder
-                    and bench.run.handle.folder == preview.run.folder
-                ):
-                    overlay.blank()  # it shows another run's network
+            self._retire(preview, self._overlays.pop(preview))
         for number, preview in enumerate(bench.previews):
             with bench.messages.reporting(f"preview {number}", "The preview failed. "):
                 if preview in bench.visible_previews:
@@ -63,12 +53,9 @@ class PreviewLayers:
             return
         plane = slice_box(viewer, image, source)
         region = self._region() if settings.preview_region == "rectangle" else None
-        boxes = (
-            plane,
-            visible_part(viewer, image, plane),
-            rectangle_box(viewer, image, plane, region),
-        )
-        if result := preview.poll(View(*boxes, None if layer is None else layer.data)):
+        visible, shown = visible_part(viewer, image, plane), None if layer is None else layer.data
+        view = View(plane, visible, rectangle_box(viewer, image, plane, region), shown)
+        if result := preview.poll(view):
             layer = self._show(preview, overlay, result)
         if not settings.show_uncertainty:
             self._uncertainty(overlay).remove()
@@ -89,10 +76,15 @@ class PreviewLayers:
             self._uncertainty(overlay).show(source, box, uncertainty, "uncertainty", keep, **looks)
         return layer
 
+    def _retire(self, preview: ImagePreview, overlay: Overlay) -> None:
+        run, folder = self._workbench.run, preview.run.folder
+        (overlay if preview.past else self._uncertainty(overlay)).remove()
+        if run and run.handle is not preview.run and not (folder and folder == run.handle.folder):
+            overlay.blank()  # it shows another run's network
+
     def _uncertainty(self, preview: Overlay) -> Overlay:
         return Overlay(self._viewer, preview.image, "uncertainty", Image)
 
     def _region(self) -> Shapes | None:
-        return next(
-            (x for x in self._viewer.layers if isinstance(x, Shapes) and x.name == _REGION), None
-        )
+        shapes = (layer for layer in self._viewer.layers if isinstance(layer, Shapes))
+        return next((layer for layer in shapes if layer.name == _REGION), None)

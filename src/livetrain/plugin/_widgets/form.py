@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QSignalBlocker
-from qtpy.QtWidgets import QComboBox, QFileDialog, QLineEdit, QProgressBar, QPushButton, QWidget
+from qtpy.QtWidgets import QComboBox, QFileDialog, QLineEdit, QProgressBar, QPushButton
 
 from livetrain._workbench import Layer, Workbench, runs_folder
 from livetrain.plugin._widgets.controls import Section, button, choice, form_layout, row, text_label
@@ -21,33 +21,22 @@ class Form(SettingsForm):
 
     def __init__(self, bench: Workbench, call: Callable[..., None]) -> None:
         super().__init__(bench, call)
-        self._rows: list[tuple[QComboBox, QComboBox, QWidget]] = []
-        self.image, self.labels = self._layer_boxes(0)
-        self._new = button(
-            "New",
-            "Add an empty Labels layer for the image, and start painting",
-            partial(call, bench.add_labels),
-        )
-        self.kind = self.bound(
-            "kind", choice({x.title: name for name, x in list_recipes().items()})
-        )
+        self._rows: list[_PairRow] = []
+        self._first = _PairRow(self, 0)
+        self.image, self.labels = self._first.image, self._first.labels
+        self._new = self.command("New", "Add an empty Labels layer to paint on", bench.add_labels)
+        self.kind = self.bound("kind", choice({x.title: key for key, x in list_recipes().items()}))
         self.settings, self.preview = RunSettings(bench, call), PreviewSettings(bench, call)
-        self._open = button(
-            "Open…", "Open an earlier run, or watch one that is training", self._choose_run
-        )
-        self._train = button("Train", "Train a new network", partial(call, bench.train))
-        self._continue = button(
-            "Continue", "Train this run's network further", partial(call, bench.continue_training)
-        )
+        self._open = self.command("Open…", "Open an earlier run, or watch one", self._choose_run)
+        self._train = self.command("Train", "Train a new network", bench.train)
+        self._continue = self.command("Continue", "Train this run further", bench.continue_training)
         self._use = QPushButton("Use", toolTip="Predict with this run's network, or export it")
         self._use.setMenu(use_menu(self, bench, call))
         self._folder = QLineEdit(readOnly=True, placeholderText="None yet")
         self._status, self._problems = text_label(), text_label()
         self._problems.setStyleSheet("color: #E5484D")
         self._progress = QProgressBar(maximum=_JOB_STEPS)
-        cancel = button(
-            "Cancel", "Stop predicting. Files that are complete stay.", bench.cancel_job
-        )
+        cancel = self.command("Cancel", "Stop. Files that are complete stay.", bench.cancel_job)
         self._job = row(self._progress, cancel)
 
         rows = {
@@ -67,16 +56,9 @@ class Form(SettingsForm):
         super().draw()
         bench, selection = self.workbench, self.workbench.selection
         self.settings.draw()
-        self._draw_picks()
         is_idle = not bench.is_busy
-        for widget in (
-            self.image,
-            self.labels,
-            self.kind,
-            self._train,
-            self._open,
-            *(x[2] for x in self._rows),
-        ):
+        self._draw_rows(is_idle)
+        for widget in (self.kind, self._train, self._open):
             widget.setEnabled(is_idle)
         self._new.setEnabled(is_idle and bool(selection.images))
         self._continue.setEnabled(bench.can_continue)
@@ -89,44 +71,56 @@ class Form(SettingsForm):
         if self._folder.text() != (folder := str((bench.run and bench.run.handle.folder) or "")):
             self._folder.setText(folder)
 
-    def _draw_picks(self) -> None:
-        selection = self.workbench.selection
-        while len(self._rows) >= len(selection.picks):
-            taken = self._layout.takeRow(self._rows.pop()[2])
+    def _draw_rows(self, is_enabled: bool) -> None:
+        wanted = len(self.workbench.selection.picks) - 1
+        while len(self._rows) > wanted:
+            taken = self._layout.takeRow(1 + len(self._rows))
+            self._rows.pop()
             for item in (taken.labelItem, taken.fieldItem):
                 item.widget().deleteLater()
-        while (number := len(self._rows) + 1) < len(selection.picks):
-            boxes = self._layer_boxes(number)
-            drop = partial(self.call, lambda number: selection.picks.pop(number), number)
-            line = row(
-                *boxes,
-                button("\N{MULTIPLICATION SIGN}", "Do not train on this pair", drop),
-                stretched=2,
-            )
+        while len(self._rows) < wanted:
+            self._rows.append(pair := _PairRow(self, len(self._rows) + 1))
+            line = row(pair.image, pair.labels, pair.remove_button(), stretched=2)
             line.setToolTip("Another image and its labels")
-            self._layout.insertRow(1 + number, "And", line)
-            self._rows.append((*boxes, line))
-        for pick, (image, labels, *_) in zip(
-            selection.picks, [(self.image, self.labels), *self._rows], strict=True
-        ):
-            _draw_box(image, selection.images, pick.image)
-            _draw_box(labels, selection.labels, pick.labels)
-
-    def _layer_boxes(self, number: int) -> tuple[QComboBox, QComboBox]:
-        selection, image, labels = self.workbench.selection, choice({}), choice({})
-        image.currentIndexChanged.connect(
-            lambda n: self.call(selection.pick_image, selection.picks[number], selection.images[n])
-        )
-        labels.currentIndexChanged.connect(
-            lambda n: self.call(selection.pick_labels, selection.picks[number], selection.labels[n])
-        )
-        for box in (image, labels):
-            box.setMinimumWidth(50)
-        return image, labels
+            self._layout.insertRow(1 + len(self._rows), "And", line)
+        for pair in (self._first, *self._rows):
+            pair.draw(is_enabled)
 
     def _choose_run(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Open a run", str(runs_folder())):
-            self.call(self.workbench.open_run, folder)
+            self.workbench.open_run(folder)
+
+
+class _PairRow:
+    """The boxes for the n-th picked image and its labels."""
+
+    def __init__(self, form: SettingsForm, number: int) -> None:
+        self._call, self._selection, self._number = form.call, form.workbench.selection, number
+        self._widgets = [self.image, self.labels] = [choice({}), choice({})]
+        self.image.currentIndexChanged.connect(self._pick_image)
+        self.labels.currentIndexChanged.connect(self._pick_labels)
+        for box in self._widgets:
+            box.setMinimumWidth(50)
+
+    def remove_button(self) -> QPushButton:
+        remove = partial(self._call, self._selection.remove_pick, self._number)
+        self._widgets.append(button("\N{MULTIPLICATION SIGN}", "Do not train on this pair", remove))
+        return self._widgets[-1]
+
+    def draw(self, is_enabled: bool) -> None:
+        selection, pick = self._selection, self._selection.picks[self._number]
+        _draw_box(self.image, selection.images, pick.image)
+        _draw_box(self.labels, selection.labels, pick.labels)
+        for widget in self._widgets:
+            widget.setEnabled(is_enabled)
+
+    def _pick_image(self, index: int) -> None:
+        selection = self._selection
+        self._call(selection.pick_image, selection.picks[self._number], selection.images[index])
+
+    def _pick_labels(self, index: int) -> None:
+        selection = self._selection
+        self._call(selection.pick_labels, selection.picks[self._number], selection.labels[index])
 
 
 def _draw_box(box: QComboBox, layers: Sequence[Layer], picked: Any) -> None:

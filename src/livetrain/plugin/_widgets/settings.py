@@ -5,10 +5,14 @@ from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QSignalBlocker
-from qtpy.QtWidgets import QCheckBox, QComboBox, QDoubleSpinBox, QSpinBox, QWidget
+from qtpy.QtWidgets import QCheckBox, QComboBox, QDoubleSpinBox, QPushButton, QSpinBox, QWidget
 
 from livetrain._workbench import Workbench
 from livetrain.plugin._widgets.controls import FolderField, button, choice, form_layout
+
+_CHANNELS = {"This layer": None, "All layers of its shape": "layers", "Its first axis": "axis"}
+_DEVICES = {"Automatic": None, "CPU": "cpu", "CUDA": "cuda", "MPS": "mps"}
+_REGIONS = {"What is on show": "view", "A rectangle": "rectangle", "The whole image": "whole"}
 
 
 class SettingsForm(QWidget):
@@ -27,11 +31,14 @@ class SettingsForm(QWidget):
             widget.currentIndexChanged.connect(lambda: change(widget.currentData()))
         elif isinstance(widget, FolderField):
             widget.line.textChanged.connect(lambda: change(widget.path))
+        elif isinstance(widget, QCheckBox):
+            widget.toggled.connect(change)
         else:
-            (widget.toggled if isinstance(widget, QCheckBox) else widget.valueChanged).connect(
-                change
-            )
+            widget.valueChanged.connect(change)
         return widget
+
+    def command(self, text: str, tooltip: str, command: Callable[[], object]) -> QPushButton:
+        return button(text, tooltip, partial(self.call, command))
 
     def draw(self) -> None:
         for name, box in self._boxes.items():
@@ -47,14 +54,8 @@ class RunSettings(SettingsForm):
         bound = self.bound
         self.sparse = bound("sparse", choice({"Strokes": True, "Full masks": False}))
         self.ndim = bound("ndim", choice({"2D, slice by slice": 2, "3D": 3}))
-        layouts = {
-            "This layer": None,
-            "All layers of its shape": "layers",
-            "Its first axis": "axis",
-        }
-        self.channels = bound("channels", choice(layouts))
+        self.channels = bound("channels", choice(_CHANNELS))
         size = bound("size", choice({size.title(): size for size in ("small", "medium", "large")}))
-        devices = {"Automatic": None, "CPU": "cpu", "CUDA": "cuda", "MPS": "mps"}
         self.epochs = bound("epochs", QSpinBox(maximum=1_000_000, specialValueText="Until stopped"))
         # With keyboard tracking, typing 0.005 would set 0.0 on the way.
         self.rate = QDoubleSpinBox(decimals=6, maximum=1, keyboardTracking=False)
@@ -62,20 +63,16 @@ class RunSettings(SettingsForm):
         self.rate.setStepType(QDoubleSpinBox.StepType.AdaptiveDecimalStepType)
         self.rate.valueChanged.connect(partial(call, workbench.set_learning_rate))
         self._drawn_rate = 0.0
-        self.start_from = bound(
-            "start_from", FolderField("A new network", "Choose a run to start from")
-        )
-        self.images = bound(
-            "image_folder", FolderField("The layers above", "Choose a folder of images")
-        )
-        labels = bound("label_folder", FolderField("The same folder", "Choose a folder of labels"))
-        self.add_pair = button("Add a layer pair", "", partial(call, workbench.selection.add_pick))
+        self.start_from = bound("start_from", FolderField("A new network", "Choose a run"))
+        self.images = bound("image_folder", FolderField("The layers above", "Choose the images"))
+        labels = bound("label_folder", FolderField("The same folder", "Choose the labels"))
+        self.add_pair = self.command("Add a layer pair", "", workbench.selection.add_pick)
         rows = {
             "Labels are": (self.sparse, "In strokes, 0 is unlabelled. In masks, 0 is background."),
             "Stacks": (self.ndim, "3D uses the neighbouring slices, and the layer's scale along Z"),
             "Channels": (self.channels, "Where the image's channels are. RGB needs no setting."),
             "Network": (size, "A larger one sees more of the image at once, but needs a GPU"),
-            "Device": (bound("device", choice(devices)), "Automatic takes a GPU if there is one"),
+            "Device": (bound("device", choice(_DEVICES)), "Automatic takes a GPU if there is one"),
             "Epochs": (self.epochs, "An epoch takes about a second"),
             "Learning rate": (self.rate, "Takes effect at once, also during training"),
             "Start from": (self.start_from, "An earlier run, whose network is trained further"),
@@ -102,17 +99,11 @@ class PreviewSettings(SettingsForm):
 
     def __init__(self, workbench: Workbench, call: Callable[..., None]) -> None:
         super().__init__(workbench, call)
-        regions = {
-            "What is on show": "view",
-            "A rectangle": "rectangle",
-            "The whole image": "whole",
-        }
-        self.region = self.bound("preview_region", choice(regions))
-        self.every = self.bound(
-            "preview_every", QSpinBox(maximum=10_000, value=1, specialValueText="On demand")
-        )
+        self.region = self.bound("preview_region", choice(_REGIONS))
+        every = QSpinBox(maximum=10_000, value=1, specialValueText="On demand")
+        self.every = self.bound("preview_every", every)
         self.uncertainty = self.bound("show_uncertainty", QCheckBox("Show uncertainty"))
-        self.now = button("Update now", "", partial(call, workbench.update_previews))
+        self.now = self.command("Update now", "", workbench.update_previews)
         rows = {
             "Region": (self.region, "The part that is previewed. A smaller one is quicker."),
             "Every N epochs": (self.every, "Preview every N epochs. With 0, only on demand."),

@@ -19,7 +19,7 @@ def use_menu(parent: QWidget, workbench: Workbench, call: Callable[..., None]) -
     def predict_image() -> None:
         if workbench.is_too_large_for_a_layer:
             ask_file(
-                "This image is too large for a layer: save its labels",
+                "Save the labels: they are too large for a layer",
                 "tif",
                 workbench.predict_image,
             )

@@ -18,7 +18,7 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
 
-from livetrain._control import BadInput, files
+from livetrain._control import BadInput, replacing
 from livetrain._imaging.normalising import LIMIT, PERCENTILES
 from livetrain.segmentation._exports.bioimageio import SIGNATURE, write_package
 from livetrain.segmentation._networks.segmenter import Segmenter
@@ -37,7 +37,7 @@ def export(
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(out) as partial, _quiet():
+        with replacing(out) as partial, _quiet():
             network = ExportedModel(model, activate, normalises=kind == "onnx").eval()
             if kind == "onnx":
                 _write_onnx(network, model, maps, partial)

@@ -35,10 +35,8 @@ def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin
         heights[target] = (np.maximum(height, _MIN_HEIGHT) * inside).astype(np.float16)
         seeds.add(target, *seeded)
     seeds.join(config.smallest)
-    labels, cores = (
-        tiles.array(smallest_type([2**8, seeds.count])),
-        list(cover(whole(shape), tiles.size)),
-    )
+    labels = tiles.array(smallest_type([2**8, seeds.count]))
+    cores = list(cover(whole(shape), tiles.size))
     for number, core in enumerate(cores, 1):
         source, inner, _ = around(core, shape, [_FLOOD * n for n in config.bins])
         space = shape_of(source)[-config.ndim :]

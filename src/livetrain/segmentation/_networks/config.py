@@ -42,9 +42,8 @@ class ModelConfig:
 
     @property
     def bins(self) -> tuple[int, ...]:
-        return (max(1, int(self.binning / self.anisotropy)), self.binning, self.binning)[
-            -self.ndim :
-        ]
+        along_z = max(1, int(self.binning / self.anisotropy))
+        return (along_z, self.binning, self.binning)[-self.ndim :]
 
     @property
     def voxel(self) -> tuple[float, ...]:

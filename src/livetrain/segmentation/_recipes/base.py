@@ -79,9 +79,8 @@ class SegmentationRecipe(Recipe, Objective):
         rate = LEARNING_RATE if settings.start_from is None else _FINE_TUNING_RATE
         optimizer = torch.optim.AdamW(model.learner.parameters(), rate, fused=True)
         one_step = partial(step, self, model, optimizer, data, rank.size if rank else 1)
-        return Task(
-            model, optimizer, data, one_step, self.predict_array, validate, state={"patches": data}
-        )
+        predict = self.predict_array
+        return Task(model, optimizer, data, one_step, predict, validate, state={"patches": data})
 
     def set_examples(self, task: Task, examples: Sequence[Example]) -> None:
         _check_images(cast(Segmenter, task.model), examples)

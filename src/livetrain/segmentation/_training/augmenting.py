@@ -38,9 +38,8 @@ def cut(
     centre = np.unravel_index(pixel, extent) + transform @ (middle - place)
     half = middle * np.linalg.norm(transform, axis=1)
     centre = np.maximum(np.minimum(centre, extent - 1 - half), half)
-    points = (
-        transform @ _grid(tuple(shape)) + (centre - transform @ middle).astype(np.float32)[:, None]
-    )
+    shift = (centre - transform @ middle).astype(np.float32)
+    points = transform @ _grid(tuple(shape)) + shift[:, None]
     kept = np.minimum(np.maximum(points, 0), (extent - 1).astype(np.float32)[:, None])
     is_inside = (np.abs(points - kept) <= 0.5).all(axis=0)
     corner = np.floor(kept)

@@ -74,9 +74,8 @@ class ExampleCache:
             if example not in self.examples and len(new := _new(example, before.get(example.name))):
                 new_strokes.append(NewStrokes(example.name, new, step))
         classes = self.objective.classes_in(examples)
-        return replace(self, examples=tuple(examples), classes=classes, new_strokes=new_strokes).at(
-            epoch
-        )
+        revised = replace(self, examples=tuple(examples), classes=classes, new_strokes=new_strokes)
+        return revised.at(epoch)
 
     def _prepare(self, example: Example) -> PreparedExample:
         image = np.ascontiguousarray(example.image.normaliser(example.read_image()))

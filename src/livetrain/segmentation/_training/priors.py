@@ -38,12 +38,8 @@ def _unevenness(probabilities: Tensor, images: Tensor, targets: Tensor) -> Tenso
     """
     pixels, probabilities = images.flatten(2), probabilities.flatten(2)
     with torch.no_grad():
-        variance = (
-            (pixels - pixels.mean(2, keepdim=True))
-            .square()
-            .mean(2, keepdim=True)
-            .sum(1, keepdim=True)
-        )
+        centred = pixels - pixels.mean(2, keepdim=True)
+        variance = centred.square().mean(2, keepdim=True).sum(1, keepdim=True)
         distances = _distances(pixels, probabilities) / (variance + _FLOOR)
         classes = torch.arange(probabilities.shape[1], device=probabilities.device)
         strokes = (targets.flatten() == classes[:, None]).float()[None]
@@ -56,8 +52,5 @@ def _unevenness(probabilities: Tensor, images: Tensor, targets: Tensor) -> Tenso
 def _distances(pixels: Tensor, shares: Tensor) -> Tensor:
     """Return each pixel's squared distance from each class's mean: (batch, classes, pixels)."""
     means = shares @ pixels.mT / (shares.sum(2, keepdim=True) + 1e-6)
-    return (
-        pixels.square().sum(1, keepdim=True)
-        - 2 * means @ pixels
-        + means.square().sum(2, keepdim=True)
-    )
+    squares = pixels.square().sum(1, keepdim=True)
+    return squares - 2 * means @ pixels + means.square().sum(2, keepdim=True)

@@ -115,18 +115,15 @@ class PatchSampler:
             wanted[place] = example, pixels
         patches = [self._patch(example, pixels, shape) for example, pixels in wanted]
         images, targets = map(np.stack, zip(*patches, strict=True))
-        images = (
-            vary_brightness(images, rng, self._plan.brightness) if self._is_training else images
-        )
+        if self._is_training:
+            images = vary_brightness(images, rng, self._plan.brightness)
         return Batch(torch.from_numpy(images), torch.from_numpy(targets), self._classes)
 
     def _pick_new_strokes(self, most: int) -> list[tuple[Example, NDArray[np.intp]]]:
         """Pick new strokes: ``most`` patches of the very latest, or else one, so they stay."""
         cache = self._cache
         by_name = {example.name: example for example in cache.prepared} if cache.new_strokes else {}
-        aged = [
-            (self._steps - each.step, each) for each in cache.new_strokes if each.name in by_name
-        ]
+        aged = [(self._steps - x.step, x) for x in cache.new_strokes if x.name in by_name]
         latest = [each for age, each in aged if 0 <= age < _LATEST_STEPS]
         recent = [each for age, each in aged if 0 <= age < RECENT_STEPS]
         chosen = [self._any(latest) for _ in range(most - 1) if latest]
@@ -136,9 +133,8 @@ class PatchSampler:
     def _catch_up(self) -> None:
         given = self._given
         if self._source is not given:
-            if given.new_strokes and all(
-                given.new_strokes[-1] is not old for old in self._source.new_strokes
-            ):
+            new, known = given.new_strokes, self._source.new_strokes
+            if new and all(new[-1] is not old for old in known):
                 self.age = 0
             self._source = self._cache = given
         self._cache = self._cache.at(self._steps // len(self))

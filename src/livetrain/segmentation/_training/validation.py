@@ -31,10 +31,8 @@ class Validation:
         maps = model(self._images.to(model.values.device)).cpu()
         predicted, truth = self._objective.labelled_pixels(maps, self._targets)
         ious = class_ious(overlaps(predicted.numpy(), truth.numpy()))
-        return {
-            "loss": self._objective.loss(maps, self._targets),
-            "iou": fmean(ious.values() or [0]),
-        }
+        loss = self._objective.loss(maps, self._targets)
+        return {"loss": loss, "iou": fmean(ious.values() or [0])}
 
     def _cut(self, model: Segmenter) -> None:
         sampler = PatchSampler(self._objective, model, self._examples, 0, for_validation=True)

@@ -75,9 +75,8 @@ class DistributedStrategy:
             return
         self.save_checkpoint(None)
         # All start from the weights of rank 0, as they do under DDP.
-        self._shares_weights = not (
-            self._rank or state.latest.step or wrappers_in(state.task.model)
-        )
+        is_new = not state.latest.step
+        self._shares_weights = self._rank == 0 and is_new and not wrappers_in(state.task.model)
 
     def batches(self, task: Task, epoch: int) -> Iterable[Any]:
         return self._shard.batches(task, epoch)
@@ -143,9 +142,7 @@ class DistributedStrategy:
     def _gather(self, own: Mapping[str, Any]) -> list[Any]:
         """Bring to rank 0 what it is to save of the others: their state, and their warnings."""
         findings = self._log.findings
-        new = [
-            each for each in findings[self._findings_sent :] if each.severity is Severity.WARNING
-        ]
+        new = [x for x in findings[self._findings_sent :] if x.severity is Severity.WARNING]
         self._findings_sent = len(findings)
         state = as_stored(own) if self._is_saved and self._rank else None
         others = self._channel.gather("a checkpoint", (state, new))[1:]

@@ -1,0 +1,82 @@
+"""A recipe from another package gets the commands and the dock."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from helpers import blobs, python, script, strokes_of
+
+import livetrain as lt
+from livetrain._engine.loops import loop
+from livetrain._jobs import RecipeRun, TrainingData
+from livetrain.recipes import RecipeConfig, find_recipe
+from livetrain.segmentation import Example
+
+ENTRY_POINTS = "[livetrain.recipes]\nthreshold = threshold_recipe:INFO\nbroken = no_such_module:X\n"
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """Return how to run a program for which the example recipe is installed."""
+    (info := tmp_path / "site/threshold-1.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: threshold\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(ENTRY_POINTS)
+    shutil.copy(Path(__file__).with_name("threshold_recipe.py"), info.parent)
+    paths = {"PYTHONPATH": str(info.parent), "XDG_DATA_HOME": str(tmp_path)}
+    return {"cwd": tmp_path, "env": os.environ | paths}
+
+
+def test_the_commands_train_resume_and_predict_with_it(installed, tmp_path):
+    def livetrain(command, **keywords):
+        return python("-m", "livetrain", *command.split(), **installed | keywords)
+
+    image, truth = blobs()
+    tifffile.imwrite(tmp_path / "a.tif", image)
+    tifffile.imwrite(tmp_path / "a_mask.tif", strokes_of(np.minimum(truth, 1)))
+    trained = livetrain("train a.tif a_mask.tif --run run --task threshold --sparse --epochs 1")
+    assert "broken is left out" in trained.stderr
+    livetrain("resume run --epochs 3")
+    livetrain("predict run a.tif --out out")
+    assert (tifffile.imread(tmp_path / "out/a.tif") == 1 + (truth > 0)).mean() > 0.9
+    without = livetrain("predict run a.tif --out out", env=None, check=False)
+    assert (without.returncode, "'threshold' is unknown" in without.stderr) == (2, True)
+
+
+def test_the_workbench_trains_and_previews_with_it(installed):
+    program = """
+        from helpers import blobs, strokes_of
+        from livetrain._workbench import ImageLayer, LabelsLayer, View, Workbench
+        bench, (image, truth) = Workbench(), blobs()
+        bench.selection.add(ImageLayer("a", image), LabelsLayer("b", strokes_of(truth.clip(0, 1))))
+        bench.settings.kind, bench.settings.epochs = "threshold", 3
+        assert "Paint dark pixels" in bench.status
+        bench.train()
+        while bench.is_busy:
+            bench.poll()
+        while not (result := bench.previews[0].poll(View(*[(slice(0, 96), slice(0, 80))] * 3))):
+            pass
+        assert (result.labels == 1 + (truth > 0)).mean() > 0.9
+    """
+    script(program, **installed)
+
+
+def test_a_run_folder_cannot_name_code_to_import():
+    with pytest.raises(lt.BadInput, match="is unknown"):
+        find_recipe("os:system", sparse=True)
+
+
+def test_a_pause_does_not_use_up_a_runs_seconds(monkeypatch):
+    now = [0]
+    monkeypatch.setattr(loop, "monotonic", lambda: now[0])
+    config = RecipeConfig(sparse=False, images="", labels="", seconds=100)
+    run = RecipeRun(TrainingData({"": [Example.of(*blobs())]}, config), None, 2)
+    with run.worker as worker:
+        worker.request_pause()
+        worker.start()
+        worker.pause()
+        now[0] += 1000
+        worker.resume()
+        assert (worker.wait().outcome, run.clock.spent) == ("completed", 0)
