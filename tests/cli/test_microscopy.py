@@ -5,7 +5,9 @@ import json
 import numpy as np
 import pytest
 import tifffile
-from helpers import blobs, cells, script, strokes_of
+from helpers import ROOT, blobs, cells, script, strokes_of
+from roifile import ROI_TYPE, ImagejRoi, roiwrite
+from scipy import ndimage
 
 from livetrain._imaging.opening import open_images
 from livetrain.segmentation import load_model
@@ -140,3 +142,28 @@ def test_binary_masks_that_disagree_are_refused(livetrain, tmp_path):
         write(tmp_path / f"{name}.tif", image), write(tmp_path / f"{name}_mask.tif", mask)
     status, _, notes = livetrain("train", tmp_path, tmp_path, "--run", tmp_path / "run")
     assert (status, "b_mask.tif uses 255" in notes) == (2, True)
+
+
+def test_rois_are_one_object_each_for_a_run_on_strokes(livetrain, tmp_path):
+    """Many of these touch, so as a binary mask they would be far fewer."""
+    pixels, truth = cells(0, (64, 64))
+    boxes = [box for box in ndimage.find_objects(truth) if box]
+    masks = np.zeros_like(truth)
+    for number, box in enumerate(boxes, 1):
+        masks[box] = number
+    edges = [{"top": y.start, "bottom": y.stop, "left": x.start, "right": x.stop} for y, x in boxes]
+    roiwrite(
+        tmp_path / "rois.zip",
+        [ImagejRoi(roitype=ROI_TYPE.RECT, name=str(n), **x) for n, x in enumerate(edges)],
+    )
+    command = (
+        "evaluate",
+        ROOT / "tests/runs/format-1/objects-from-strokes",
+        write(tmp_path / "a.tif", pixels),
+    )
+    as_rois, as_masks = (
+        json.loads(livetrain(*command, labels, "--json")[1])
+        for labels in (tmp_path / "rois.zip", write(tmp_path / "masks.tif", masks))
+    )
+    assert as_rois == as_masks
+    assert as_rois["ap"]["0.5"] > 0.5

@@ -41,7 +41,7 @@ class _Request:
 
     def __post_init__(self) -> None:
         if self.at not in get_args(Boundary):
-            raise BadInput(f"at={self.at!r} is no boundary. Use 'epoch' or 'step'.")
+            raise BadInput(f"at={self.at!r} is unknown. Use 'epoch' or 'step'.")
 
     def applies_at(self, boundary: Boundary) -> bool:
         return boundary == "epoch" or self.at == "step"
@@ -109,7 +109,7 @@ class Barrier:
         if self._state is not State.IDLE:
             raise WrongState(
                 f"A worker runs once, and this one is {self._state}. Use resume() after a "
-                "pause, or make a new TrainingWorker with the same task to train on."
+                "pause, or make a new TrainingWorker with the same task to train further."
             )
 
     def start(self, trainer: threading.Thread) -> None:

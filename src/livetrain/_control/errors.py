@@ -48,7 +48,7 @@ class WaitTimeout(LivetrainError, TimeoutError):
 class AccessRefused(LivetrainError):
     """A thread tried to load or step a model that another thread is training.
 
-    It is no RuntimeError, because napari's workers turn those into warnings.
+    It is not a RuntimeError, because napari's workers turn those into warnings.
     """
 
 

@@ -57,7 +57,7 @@ class Signal(Generic[T]):
             except CancelledError:
                 pass  # it waited for a preview, which a newer one or the exit has cancelled
             except BaseException:
-                _logger.exception("The listener %r raised; training goes on", listener)
+                _logger.exception("The listener %r raised; training continues", listener)
 
 
 class Events:

@@ -55,7 +55,7 @@ class Runner:
         if group and options.on_fault != "fail":
             raise BadInput(
                 "A distributed run cannot pause after a fault, which may break its process "
-                "group. Leave out on_fault, and go on from run_dir with resume=True."
+                "group. Leave out on_fault, and continue from run_dir with resume=True."
             )
         self.task, self.epochs, self._options = task, options.epochs, options
         self.history = History()

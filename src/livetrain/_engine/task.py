@@ -175,7 +175,7 @@ def _check_data(data: Any) -> None:
     if isinstance(data, Iterator):
         raise BadInput(
             f"data is a one-shot {type(data).__name__}, which would be empty after one epoch. "
-            "Pass a list, a DataLoader, or an object whose __iter__ starts afresh."
+            "Pass a list, a DataLoader, or an object whose __iter__ starts again."
         )
     if not (hasattr(data, "__iter__") or hasattr(data, "__getitem__")):
         raise BadInput(f"data must be iterable, like a DataLoader; got {type(data).__name__}.")

@@ -35,7 +35,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def ordinary_copy(tensor: Tensor) -> Tensor:
-    """Return a copy outside any graph that is no inference tensor, whatever the thread's mode."""
+    """Return a copy that is in no graph and is not an inference tensor, in any mode."""
     if not torch.is_inference_mode_enabled():
         return tensor.detach().clone()
     with torch.inference_mode(False):

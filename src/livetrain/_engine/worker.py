@@ -55,11 +55,11 @@ class TrainingWorker:
         "trace" records every op: several times slower, but it needs no replay to name a line.
     on_fault : {"fail", "pause"}
         After a fault the model returns to its last good epoch. "pause" then parks there, so
-        that the cause can be mended and the run resumed.
+        that the cause can be fixed and the run resumed.
     run_dir : path, optional
         A folder in which to keep the run. It is locked from now until the run finishes.
     resume : bool
-        Go on from the run in ``run_dir``, if there is one; ``epochs`` is then the total. The
+        Continue the run in ``run_dir``, if there is one; ``epochs`` is then the total. The
         task is put into the saved state now. Without this, such a folder raises `RunExists`.
     best : (str, {"min", "max"}), optional
         The metric by which an epoch is kept as the best. By default the lowest validation

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from livetrain._control import BadInput
 from livetrain._imaging.axes import COLOUR, UNKNOWN
 from livetrain._imaging.formats import rois
-from livetrain._imaging.formats.stored import RawImage
+from livetrain._imaging.formats.raw import RawImage
 from livetrain._imaging.normalising import windows_to_measure
 from livetrain._imaging.opening import is_grey, is_opaque, without_unknown
 from livetrain._imaging.regions import Box, whole
@@ -29,7 +29,7 @@ class LabelImage:
         A colour's value is 0xRRGGBB, unless the file has only greys. ROIs are numbered from 1.
     is_on_white : bool
         Whether black and white swap their values, so that a white background is 0.
-    is_on_glass : bool
+    is_transparent : bool
         Whether the background is transparent. Black paint on it is read as 1.
     is_binary : bool
         Whether all values but 0 are read as 1.
@@ -38,7 +38,7 @@ class LabelImage:
     stack: Stack
     kind: Literal["numbers", "colours", "grey", "rois"] = "numbers"
     is_on_white: bool = False
-    is_on_glass: bool = False
+    is_transparent: bool = False
     is_binary: bool = False
 
     @property
@@ -53,7 +53,7 @@ class LabelImage:
         bytes_ = planes[:3] >> 8 * (planes.dtype.itemsize - 1)
         red, green, blue = bytes_.astype(np.uint32)
         values = red << 16 | green << 8 | blue
-        if self.is_on_glass:
+        if self.is_transparent:
             return np.maximum(values, 1) * (planes[3] > 0)
         if self.is_on_white:
             values[(values == 0) | (values == WHITE)] ^= WHITE
@@ -94,14 +94,14 @@ def as_labels(name: str, stored: RawImage, image: Stack) -> LabelImage:
         )
     boxes = windows_to_measure(stack.extent)
     # Some programs leave the alpha of a whole picture at 0.
-    is_on_glass = not is_opaque(stack) and any(stack.read(box)[3].any() for box in boxes)
-    if not is_on_glass and is_grey(stack):
+    is_transparent = not is_opaque(stack) and any(stack.read(box)[3].any() for box in boxes)
+    if not is_transparent and is_grey(stack):
         return LabelImage(stack, "grey")
-    labels = LabelImage(stack, "colours", is_on_glass=is_on_glass)
+    labels = LabelImage(stack, "colours", is_transparent=is_transparent)
     sample = np.concatenate([labels[box].ravel() for box in boxes])
     if pixels.dtype.itemsize > 1 and stack.read(boxes[0])[:3].any() and not sample.any():
         raise BadInput(
-            f"{name} has {stack.channels} channels of small numbers, which are no colours. Save "
+            f"{name} has {stack.channels} channels of small numbers, which are not colours. Save "
             "one number for each pixel; of one-hot channels, their argmax."
         )
     return replace(labels, is_on_white=bool((sample == WHITE).sum() > (sample == 0).sum()))
@@ -118,13 +118,13 @@ def whole_numbers(labels: NDArray[Any], name: str) -> NDArray[np.integer[Any]]:
         )
     if labels.dtype.kind == "f" or labels.dtype.itemsize == 8:
         if max(labels.max().item(), -labels.min().item()) >= 2**63:
-            raise BadInput(f"The labels in {name} go beyond 2**63. Number them again from 1.")
+            raise BadInput(f"The labels in {name} are above 2**63. Number them again from 1.")
         return labels.astype(np.int64, copy=False)
     return labels.astype(labels.dtype.newbyteorder("="), copy=False)
 
 
 def _is_colour(stored: RawImage, axis: str) -> bool:
-    return axis == COLOUR and not stored.is_doubtful
+    return axis == COLOUR and not stored.is_ambiguous
 
 
 def _axes_on(image: Stack, name: str, stored: RawImage) -> str:

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from livetrain._control import BadInput
 from livetrain._imaging.axes import COLOUR, UNKNOWN, AxisHints, resolve
 from livetrain._imaging.formats import ome_zarr, picture, tiff
-from livetrain._imaging.formats.stored import RawImage
+from livetrain._imaging.formats.raw import RawImage
 from livetrain._imaging.normalising import windows_to_measure
 from livetrain._imaging.regions import cover, whole
 from livetrain._imaging.stack import Pixels, Stack, reading
 
-SUFFIXES = (*tiff.SUFFIXES, *picture.SUFFIXES)
+_FORMATS = {suffix: module for module in (tiff, picture) for suffix in module.SUFFIXES}
+SUFFIXES = tuple(_FORMATS)
 
 
 def open_images(path: Path, hints: AxisHints | None = None) -> list[Stack]:
@@ -30,12 +31,10 @@ def contents(path: Path) -> dict[str, RawImage]:
     suffix = path.suffix.lower()
     if path.is_file() and suffix not in SUFFIXES and not tiff.is_tiff(path):
         raise BadInput(
-            f"{path} is no TIFF, PNG, JPEG or Zarr. Convert it to OME-TIFF, with Fiji for example."
+            f"{path} is not a TIFF, PNG, JPEG or Zarr file. Convert it to OME-TIFF, as Fiji can."
         )
     with reading(path):
-        found = (
-            ome_zarr if path.is_dir() else picture if suffix in picture.SUFFIXES else tiff
-        ).read(path)
+        found = (ome_zarr if path.is_dir() else _FORMATS.get(suffix, tiff)).read(path)
     if len(found) == 1:
         return {str(path): found[0]}
     return {f"{path}, series {number}": each for number, each in enumerate(found, 1)}
@@ -44,19 +43,19 @@ def contents(path: Path) -> dict[str, RawImage]:
 def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
     pixels, found = stored.pixels, stored.axes
     if stored.palette is not None and (np.diff(stored.palette.astype(int), axis=0) < 0).any():
-        pixels, found = _Coloured(pixels, stored.palette), found + COLOUR  # else it is a tint
+        pixels, found = _PaletteColours(pixels, stored.palette), found + COLOUR  # else it is a tint
     fits_whole = tuple(n for n in pixels.shape if n > 1) == hints.labels_shape
-    if stored.is_doubtful and (fits_whole or hints.likely):
+    if stored.is_ambiguous and (fits_whole or hints.likely):
         found = found.replace(COLOUR, UNKNOWN)
     axes, notes = resolve(name, found, pixels.shape, hints)
-    if stored.is_doubtful and COLOUR in axes:
+    if stored.is_ambiguous and COLOUR in axes:
         axes = axes.replace(COLOUR, "C")
         if not hints.given and not notes:
             notes = ["is read as having channels first. If they are slices or time, give --axes."]
     pixels, axes = without_unknown(pixels, axes)
     if len(set(axes.replace(COLOUR, "C"))) < len(axes) or not {"Y", "X"} <= set(axes):
         raise BadInput(
-            f"{name} has the axes {axes} {pixels.shape}, which is no image that livetrain reads. "
+            f"{name} has the axes {axes} {pixels.shape}, which livetrain cannot read. "
             "Save it with Y and X, and at most one axis each for T, Z and channels."
         )
     if COLOUR in axes:
@@ -80,7 +79,7 @@ def without_unknown(pixels: Pixels, axes: str) -> tuple[Pixels, str]:
     if UNKNOWN not in axes:
         return pixels, axes
     index = tuple(0 if axis == UNKNOWN else slice(None) for axis in axes)
-    return _Part(pixels, index), axes.replace(UNKNOWN, "")
+    return _Subarray(pixels, index), axes.replace(UNKNOWN, "")
 
 
 def without_empty_colours(
@@ -92,7 +91,7 @@ def without_empty_colours(
     if not (stack.channels == 3 or (stack.channels == 4 and (has_alpha or is_opaque(stack)))):
         return pixels, axes
     kept = 0 if is_grey(stack) else slice(0, 3)
-    part = _Part(pixels, tuple(kept if axis == "C" else slice(None) for axis in axes))
+    part = _Subarray(pixels, tuple(kept if axis == "C" else slice(None) for axis in axes))
     return part, axes if kept else axes.replace("C", "")
 
 
@@ -112,7 +111,7 @@ def _crops(stack: Stack) -> Iterator[NDArray[Any]]:
     return map(stack.read, boxes)
 
 
-class _Coloured:
+class _PaletteColours:
     """The colours of a palette image, as a last axis."""
 
     def __init__(self, indices: Pixels, palette: NDArray[Any]) -> None:
@@ -124,7 +123,7 @@ class _Coloured:
 
 
 @dataclass
-class _Part:
+class _Subarray:
     """``pixels[index]``, not yet read. A slice in the index starts at 0."""
 
     pixels: Pixels

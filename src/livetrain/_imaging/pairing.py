@@ -101,5 +101,5 @@ def _unique(named: Iterable[tuple[str, Path]]) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for key, file in named:
         if files.setdefault(key, file) != file:
-            raise BadInput(f"{files[key]} and {file} go by the same name. Rename or move one.")
+            raise BadInput(f"{files[key]} and {file} have the same name. Rename or move one.")
     return files

@@ -48,7 +48,7 @@ class Stack:
     said : str
         The axes as its file has them.
     notes : tuple of str
-        What was assumed in reading it, which the user should hear of.
+        What was assumed in reading it, which the user should be told.
     """
 
     name: str

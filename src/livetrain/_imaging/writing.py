@@ -15,7 +15,7 @@ from livetrain._imaging.regions import cover, whole
 from livetrain._imaging.stack import Stack
 
 SIGNATURE = "livetrain predict"
-"""Only files that bear it are ever overwritten by results."""
+"""Only files that have it are ever overwritten by results."""
 
 _TILE = 512
 _OME_UNITS = ("nm", "µm", "mm", "cm", "in")

@@ -28,7 +28,7 @@ class AccessMonitor:
     is_training : callable
         Whether the training thread has the model at this moment.
     note : callable
-        Hears of each change to the weights that could explain a spike in the loss.
+        Is told of each change to the weights that could explain a spike in the loss.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class AccessMonitor:
 
     @contextmanager
     def guarding(self) -> Iterator[None]:
-        """Span the run, on the training thread."""
+        """Wrap the run, on the training thread."""
         self._trainer, self._owner = get_ident(), threading.current_thread().name
         try:
             with self._listening():
@@ -109,8 +109,8 @@ class AccessMonitor:
                 return
         self.take_baseline()
 
-    def close_span(self) -> None:
-        """End a span of the user's code. Only the tracer can tell whose its writes were."""
+    def end_user_code(self) -> None:
+        """End a part of the user's code. Only the tracer can tell which thread wrote in it."""
         if tracer := self._context.tracer:
             foreign = [
                 name
@@ -172,7 +172,7 @@ class AccessMonitor:
             self._on_write("step an optimizer of")
             return closure
         if self._context.tracer:
-            self.close_span()
+            self.end_user_code()
         return self._monitor.before_step(optimizer, closure)
 
     def after_step(self, optimizer: Optimizer) -> None:

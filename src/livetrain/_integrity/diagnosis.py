@@ -17,7 +17,7 @@ _REFUSALS = ("should be between 0 and 1", "satisfy the constraint", "`nan`", "is
 
 
 def diagnose(error: BaseException, context: FaultContext) -> Finding | None:
-    """Explain an exception, or return None if it is no fault of the graph."""
+    """Explain an exception, or return None if it is not a fault of the graph."""
     if isinstance(error, Fault):
         return error.explain(context)
     if targets := labels.bad_targets_in(error):
@@ -50,7 +50,7 @@ def plain_exception(error: BaseException) -> Finding:
         code="exception",
         severity=Severity.ERROR,
         message=summary,
-        hint="Mend the cause and train again. The model is back at its last good epoch.",
+        hint="Fix the cause and train again. The model is back at its last good epoch.",
         sites=sites(raised=stack),
     )
 

@@ -75,4 +75,4 @@ class EpochMonitor:
     def _just_before(self) -> str:
         if self._event and self._steps_since_event < 5:
             return self._event
-        return f"batch {self._context.batch_number} of the epoch came up"
+        return f"batch {self._context.batch_number} of the epoch was used"

@@ -107,7 +107,7 @@ class CheckingGuard:
         self._defined_at = defined_at
         self._epochs = EpochMonitor(self._monitor, log)
         self._access = AccessMonitor(self._monitor, log, is_training, self._epochs.note)
-        self._swallowed: Fault | None = None
+        self._caught_fault: Fault | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -124,17 +124,17 @@ class CheckingGuard:
         if number == 1:  # starting an epoch, the data may well set modes or copy weights itself
             self._access.take_baseline()
         self._access.check_baseline()
-        self._swallowed = None
+        self._caught_fault = None
         return self._monitor.observing()
 
     def end_step(self, losses: Mapping[str, float]) -> None:
-        if self._swallowed:
-            raise self._swallowed
+        if self._caught_fault:
+            raise self._caught_fault
         self._monitor.check_labels()
         self._epochs.check_losses(losses)
         self._monitor.forget_loss()
         self._context.batch = self._context.batch_number = None
-        self._access.close_span()
+        self._access.end_user_code()
 
     @contextmanager
     def ending_epoch(self) -> Iterator[None]:
@@ -143,7 +143,7 @@ class CheckingGuard:
             yield
         self._monitor.check_labels()
         self._access.reindex()
-        self._access.close_span()
+        self._access.end_user_code()
 
     def previewing(self, replica: nn.Module, weights: Weights) -> AbstractContextManager[None]:
         return self._access.previewing(replica, weights)
@@ -193,5 +193,5 @@ class CheckingGuard:
         return None
 
     def _raise(self, fault: Fault) -> None:
-        self._swallowed = fault  # raised again at the end of the step, if the user catches it
+        self._caught_fault = fault  # raised again at the end of the step, if the user catches it
         raise fault

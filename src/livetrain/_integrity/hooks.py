@@ -29,7 +29,7 @@ Closure = Callable[[], Any]
 
 
 class Listener(Protocol):
-    """Hears of every forward, backward and optimizer step, on whichever thread it runs."""
+    """Is told of every forward, backward and optimizer step, on whichever thread it runs."""
 
     def on_forward(self, module: nn.Module) -> None: ...
 

@@ -81,7 +81,7 @@ def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
 def open_pairs(
     images: Path, labels: Path, config: RecipeConfig, axes: str | None, as_objects: bool
 ) -> tuple[list[LabelledImage], list[str]]:
-    """Pair and open files; return them, and what the user should hear of."""
+    """Pair and open files; return them, and what the user should be told."""
     pairs = pair(images, labels)
     found = [each for files in pairs.matched for each in open_pair(*files, config.hints(axes))]
     background = config.background or background_of(found)

@@ -129,7 +129,7 @@ def damage_report(damage: list[DamagedCheckpoint], fallback: SavedCheckpoint) ->
         code="run-damaged",
         severity=Severity.WARNING,
         message=f"{' '.join(map(str, damage))} The run falls back to epoch {fallback.epoch}.",
-        hint=f"Train on from epoch {fallback.epoch}. If this happens again, check the disk.",
+        hint=f"Continue from epoch {fallback.epoch}. If this happens again, check the disk.",
         epoch=fallback.epoch,
         step=fallback.step,
     )

@@ -28,10 +28,12 @@ def read(run: Path) -> dict[str, Any]:
     except BadInput:
         raise
     except (FileNotFoundError, NotADirectoryError):
-        raise BadInput(f"{run} is no run folder: it has no {NAME}. Check the path.") from None
+        raise BadInput(
+            f"There is no run folder at {run}: it has no {NAME}. Check the path."
+        ) from None
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise BadInput(
-            f"{path} cannot be read as livetrain's ({type(error).__name__}: {error}). Restore it "
+            f"{path} is not a valid livetrain file ({type(error).__name__}: {error}). Restore it "
             "from a backup, or use another folder."
         ) from error
 

@@ -10,7 +10,7 @@ from livetrain._workbench.messages import Messages
 Then = Callable[[Any], object]
 
 
-class Background:
+class BackgroundTasks:
     """Waits for one future on each topic. An error is shown under that topic."""
 
     def __init__(self, messages: Messages) -> None:

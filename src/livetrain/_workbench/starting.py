@@ -86,7 +86,7 @@ def new_run(settings: Settings, pairs: Sequence[Pair], captured: Sequence[Captur
 def continued_run(
     last: DockRun, settings: Settings, pairs: Sequence[Pair], captured: Sequence[Captured]
 ) -> DockRun:
-    """Train a finished run further: on these pairs, and at the learning rate that is on show."""
+    """Train a finished run further: on these pairs, and at the learning rate that is shown."""
     saved, store = lt.load_run(str(last.handle.folder)), last.feed.store if last.feed else None
     if store:
         store = copy.copy(store)  # the last run stays as it is, if this one is refused

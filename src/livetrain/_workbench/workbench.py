@@ -12,7 +12,7 @@ from typing import Concatenate, ParamSpec
 
 from livetrain._control import AnySnapshot, BadInput, SerialExecutor
 from livetrain._workbench import starting
-from livetrain._workbench.background import Background
+from livetrain._workbench.background import BackgroundTasks
 from livetrain._workbench.continuing import with_picked
 from livetrain._workbench.layers import MAX_LAYER, LabelsLayer, Layer, Pair, Source
 from livetrain._workbench.messages import Messages
@@ -55,7 +55,7 @@ class Workbench:
         self.run: DockRun | None = None
         self.previews: list[ImagePreview] = []
         self.job: Job | None = None
-        self.background = Background(self.messages)
+        self.background = BackgroundTasks(self.messages)
         self._run_rate: float | None = None
 
     # What to show

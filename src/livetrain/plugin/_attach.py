@@ -65,7 +65,9 @@ def attach(
     panel = TrainingPanel(worker)
     if image is not None:
         prepare = prepare or partial(as_batch, rgb=image.rgb)
-        previews = _Previews(viewer, LocalRun(worker), image, region, prepare, output == "labels")
+        previews = _PlanePreview(
+            viewer, LocalRun(worker), image, region, prepare, output == "labels"
+        )
         message, timer = text_label(), QTimer(panel)
         panel.layout().insertWidget(1, message)
 
@@ -88,8 +90,8 @@ def attach(
 
 
 @dataclass
-class _Previews:
-    """Previews one plane along the last two axes, whichever axes are on show."""
+class _PlanePreview:
+    """Previews one plane along the last two axes, whichever axes are shown."""
 
     viewer: Any
     run: RunHandle

@@ -30,7 +30,7 @@ class Marks:
 
     @property
     def key(self) -> str:
-        """Rich text that says what the ticks on show mean."""
+        """Rich text that says what the visible ticks mean."""
         shown = (kind for kind, ticks in self._ticks.items() if len(ticks.xvals))
         return " ".join(
             f"<span style='color: {_TICKS[kind]}'>■</span>&nbsp;{kind}" for kind in shown

@@ -127,7 +127,7 @@ class TrainingPanel(QWidget):
 
     @property
     def worker(self) -> "TrainingWorker | None":
-        """The worker on show."""
+        """The worker that is shown."""
         return getattr(self._run, "worker", None)
 
     def set_worker(self, worker: "TrainingWorker | RunHandle | None") -> None:

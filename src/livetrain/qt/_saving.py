@@ -28,7 +28,7 @@ def write_table(history: History, path: Path) -> None:
 
 
 def write_picture(plot: QGraphicsView, path: Path) -> None:
-    """Write a transparent plot as it is on show, on the background that its text needs."""
+    """Write a transparent plot as it is shown, on the background that its text needs."""
     is_dark = plot.parent().palette().color(QPalette.ColorRole.WindowText).lightness() > 127
     picture = QImage(plot.size() * 2, QImage.Format.Format_RGB32)
     picture.fill(QColor("#262930" if is_dark else "white"))

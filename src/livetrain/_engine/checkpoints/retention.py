@@ -28,7 +28,7 @@ class Entry:
         return Checkpoint(self.epoch, self.step, self.saved.read(WEIGHTS), self.saved.read(STATE))
 
 
-def thinned(entries: list[Entry], keep: int, nbytes: int) -> tuple[Entry, ...]:
+def prune(entries: list[Entry], keep: int, nbytes: int) -> tuple[Entry, ...]:
     """Drop entries until ``keep`` are left, and those in memory fit the budget."""
     while len(entries) > keep and (spare := _least_needed(entries, entries)):
         entries.remove(spare)

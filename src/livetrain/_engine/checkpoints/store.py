@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from livetrain._control import BadInput, Finding, FindingLog, History, SerialExecutor, Severity
 from livetrain._engine.checkpoints.checkpoint import Checkpoint
-from livetrain._engine.checkpoints.retention import Entry, thinned
+from livetrain._engine.checkpoints.retention import Entry, prune
 from livetrain._engine.checkpoints.writer import CheckpointWriter
 from livetrain._engine.state.snapshot import ModelSnapshot
 from livetrain._runs import RunFolder, Score
 
 
-class Loaded(NamedTuple):
+class LoadedEntry(NamedTuple):
     """An entry with its checkpoint in memory. It is valid until the next rewind."""
 
     entry: Entry
@@ -54,19 +54,19 @@ class CheckpointStore:
         nbytes = checkpoint.nbytes
         with self._lock:
             earlier = [each for each in self.entries if each.epoch < entry.epoch]
-            self.entries = thinned([*earlier, entry], self._keep, nbytes)
+            self.entries = prune([*earlier, entry], self._keep, nbytes)
         self.save_soon()
 
-    def load(self, epoch: int) -> Loaded:
+    def load(self, epoch: int) -> LoadedEntry:
         """Return the checkpoint of an epoch. Any thread; may block on the disk."""
         rewinds, entry = self.rewinds, self._find(epoch)
         try:
-            return Loaded(entry, entry.load(), rewinds)
+            return LoadedEntry(entry, entry.load(), rewinds)
         except Exception:
             self._find(epoch)  # says so, if it was dropped while it was being read
             raise
 
-    def rewind(self, to: Loaded) -> None:
+    def rewind(self, to: LoadedEntry) -> None:
         """Make this the last entry, even if it has just been dropped, and cut the history there."""
         entry = to.entry
         with self._lock:
@@ -191,7 +191,7 @@ def _save_failed(folder: RunFolder, error: Exception) -> Finding:
     return Finding(
         code="save-failed",
         severity=Severity.WARNING,
-        message=f"The run could not be saved to {folder.path}: {error}. Training goes on in "
+        message=f"The run could not be saved to {folder.path}: {error}. Training continues in "
         "memory, and the checkpoints that were saved before are safe.",
         hint="Free some space, or bring the folder back. Saving is tried again after each epoch.",
     )

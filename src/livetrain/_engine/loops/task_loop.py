@@ -43,7 +43,7 @@ class TaskLoop(Loop):
         store, start = self._state.store, self.barrier.status
         rewinds, self.after_fault = store.rewinds, False
         store.lock_folder()
-        self._history.truncate(start.step)  # what a faulty epoch left stays on show until now
+        self._history.truncate(start.step)  # what a faulty epoch left stays visible until now
         self._logged.clear()
         for number, batch in enumerate(self._strategy.batches(self._task, start.epoch), 1):
             if self._task.replay:

@@ -25,7 +25,7 @@ class PreviewStream:
 
     @contextmanager
     def on_own_stream(self) -> Iterator[None]:
-        """Span the preview. Its kernels have ended when the block has."""
+        """Wrap the preview. Its kernels have ended when the block has."""
         if self._caller is None:
             yield
             return

@@ -16,7 +16,7 @@ from livetrain._engine.checkpoints.checkpoint import (
     modes_of,
     set_modes,
 )
-from livetrain._engine.checkpoints.store import CheckpointStore, Loaded
+from livetrain._engine.checkpoints.store import CheckpointStore, LoadedEntry
 from livetrain._engine.previews.replica import replica_source
 from livetrain._engine.state import ownership
 from livetrain._engine.state.buffer_pool import BufferPool
@@ -55,8 +55,8 @@ class ModelState:
         self._editors = 0
         self._modes_to_restore: list[Modes] = []
         self._has_begun = self._is_edited = self._in_quick_access = False
-        # So that the epoch on show can still be rewound to once the store has dropped it.
-        self._origins: WeakKeyDictionary[Snapshot, Loaded] = WeakKeyDictionary()
+        # So that the epoch that is shown can still be rewound to once the store has dropped it.
+        self._origins: WeakKeyDictionary[Snapshot, LoadedEntry] = WeakKeyDictionary()
         self.last_good: Checkpoint | None = None
         self.latest = self._take_snapshot(0, 0)
 
@@ -220,7 +220,7 @@ class ModelState:
         if names := sorted({name for name, _ in set.symmetric_difference(*shapes)}):
             raise BadInput(
                 f"An edit on {source} has added, removed or resized {listing(names)}. Stop the "
-                "run, change the layers on every rank, and train on with a new worker."
+                "run, change the layers on every rank, and continue with a new worker."
             )
         load_weights(live, weights)
         self._accept(f"the model was edited on {source}")

@@ -11,14 +11,14 @@ from livetrain._integrity import listing
 
 
 @dataclass
-class _Claim:
+class _Reservation:
     model: nn.Module
     parameters: list[nn.Parameter]
     stop: Callable[[], object]
 
 
 _lock = threading.Lock()
-_claims: dict[threading.Thread, _Claim] = {}
+_claims: dict[threading.Thread, _Reservation] = {}
 _leaving: set[threading.Thread] = set()
 
 
@@ -32,7 +32,7 @@ def claim(trainer: threading.Thread, model: nn.Module, stop: Callable[[], object
                 f"Another worker is still training {listing(shared, 3)}. Stop it and wait() for "
                 "it, or give this worker its own copy.deepcopy(model) and an optimizer for that."
             )
-        _claims[trainer] = _Claim(model, list(named.values()), stop)
+        _claims[trainer] = _Reservation(model, list(named.values()), stop)
 
 
 def renew(model: nn.Module) -> None:

@@ -91,7 +91,7 @@ def _choose(wanted: str | torch.device | None) -> torch.device:
     try:
         device = torch.device(wanted or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError:
-        raise BadInput(f"{wanted!r} is no device. Use 'cpu' or 'cuda'.") from None
+        raise BadInput(f"{wanted!r} is not a device. Use 'cpu' or 'cuda'.") from None
     if device.type != "cuda":
         return device
     index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index

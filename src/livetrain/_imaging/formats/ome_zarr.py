@@ -7,7 +7,7 @@ import numpy as np
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import UNKNOWN
-from livetrain._imaging.formats.stored import RawImage, calibration
+from livetrain._imaging.formats.raw import RawImage, calibration
 from livetrain._imaging.stack import check_decodable
 
 _MARKERS = (".zgroup", ".zarray", "zarr.json")

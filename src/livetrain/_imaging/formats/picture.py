@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, ImageFile, JpegImagePlugin, PngImagePlugin
 
 from livetrain._imaging.axes import COLOUR
-from livetrain._imaging.formats.stored import RawImage, calibration
+from livetrain._imaging.formats.raw import RawImage, calibration
 from livetrain._imaging.stack import LazyPixels, check_decodable
 
 SUFFIXES = (".png", ".jpg", ".jpeg")
@@ -33,7 +33,7 @@ def read(path: Path) -> list[RawImage]:
             f"YX{COLOUR}"[: len(pixels.shape)],
             *calibration(steps),
             palette=palette,
-            notes=("is read as stored, though some viewers would turn it.",) * is_turned,
+            notes=("is read as stored, though some viewers would rotate it.",) * is_turned,
             is_tagged=True,
             has_alpha=True,
             is_lossy=is_lossy,

@@ -84,7 +84,7 @@ def _outlines(roi: ImagejRoi) -> list[NDArray[Any]]:
 
 
 def _frame(path: Path, roi: ImagejRoi, image: Stack) -> NDArray[np.int_]:
-    """Return a ROI's place along T and Z. ImageJ counts from 1, and 0 is no place."""
+    """Return a ROI's place along T and Z. ImageJ counts from 1, and 0 means none."""
     axes = image.order[:-2]
     places = {"Z": roi.z_position, "T": roi.t_position}
     if len(long := [axis for axis in axes if image.size(axis) > 1]) == 1:  # a plain stack

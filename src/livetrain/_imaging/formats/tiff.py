@@ -14,7 +14,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from livetrain._imaging.axes import COLOUR, UNKNOWN
-from livetrain._imaging.formats.stored import RawImage, calibration
+from livetrain._imaging.formats.raw import RawImage, calibration
 from livetrain._imaging.normalising import Normaliser
 from livetrain._imaging.stack import LazyPixels, Pixels, check_decodable
 
@@ -77,7 +77,7 @@ def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, bool]) -> l
                 palette=page.colormap.T if has_palette and page.colormap is not None else None,
                 known_range=Normaliser(*map(tuple, own["range"])) if "range" in own else None,
                 is_tagged=is_tagged,
-                is_doubtful=series.kind == "shaped" and not is_tagged and axes.endswith("SYX"),
+                is_ambiguous=series.kind == "shaped" and not is_tagged and axes.endswith("SYX"),
                 is_lossy=page.compression
                 in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
             )

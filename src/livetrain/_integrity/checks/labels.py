@@ -80,10 +80,10 @@ def bad_targets_in(error: BaseException) -> Targets | None:
 
 
 class LabelCheckMode(TorchFunctionMode):
-    """Keeps bad targets from an accelerator, whose assert would poison the process.
+    """Keeps bad targets from an accelerator, whose assert would break all later calls.
 
-    Reading the verdict at once would cost a synchronisation. So the loss gets harmless
-    targets, and the verdict is read with the gradients', before anything is applied.
+    Reading the result at once would cost a synchronisation. So the loss gets harmless
+    targets, and the result is read with the gradients', before anything is applied.
     """
 
     def __init__(self) -> None:

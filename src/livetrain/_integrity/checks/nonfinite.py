@@ -35,11 +35,11 @@ _FIXES = {
     ),
 }
 _OVERFLOW = (
-    "The numbers outgrew their type. Lower the learning rate, normalise the inputs or clip "
-    "the gradients; in float16, use a GradScaler or bfloat16."
+    "The numbers became too large for their type. Lower the learning rate, normalise the inputs "
+    "or clip the gradients; in float16, use a GradScaler or bfloat16."
 )
 IN_GRADIENTS = "NaN or infinity is in the gradients"
-_BAD_INPUT = "Mend or drop that sample, or replace such values on loading with torch.nan_to_num."
+_BAD_INPUT = "Fix or drop that sample, or replace such values on loading with torch.nan_to_num."
 _BAD_WEIGHT = (
     "Load finite weights. If training made them so, lower the learning rate or clip the gradients."
 )

@@ -170,7 +170,7 @@ def explain_reuse(roots: Sequence[Tensor], backward: CallStack, context: FaultCo
         message = f"The backward{at(backward)} ran through the graph of an earlier step."
         hint = (
             "Something is carried from step to step with its graph: a hidden state, a running "
-            "total or a cached tensor. Carry tensor.detach() instead, or compute it afresh in "
+            "total or a cached tensor. Carry tensor.detach() instead, or compute it again in "
             "each step. retain_graph=True only hides this."
         )
     else:

@@ -98,7 +98,7 @@ def idle_optimizer(name: str, steps: int) -> Finding:
     return Finding(
         code="no-update",
         severity=Severity.INFO,
-        message=f"In {steps} steps {name} has not stepped once, though it has gradients.",
+        message=f"In {steps} steps {name} has never stepped, though it has gradients.",
         hint=f"Unless it is meant to start later, call step() on {name}.",
     )
 

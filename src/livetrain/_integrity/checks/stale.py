@@ -31,7 +31,7 @@ class AppliedGradients:
     def before_backward(self) -> None:
         if survivors := self._survivors():
             probes = sorted(gradients_of(survivors), key=torch.numel)[:_PROBES]
-            # Left on the device: most often a later zero_grad() makes the answer moot.
+            # Left on the device: most often a later zero_grad() makes the answer needless.
             self._was_nonzero.append(torch.stack([_is_nonzero(g, probes[0]) for g in probes]).any())
 
     def after_backward(self) -> None:
@@ -44,7 +44,7 @@ class AppliedGradients:
         survivors = self._survivors()
         if not survivors or self._was_nonzero:
             return survivors if survivors and all(self._was_nonzero) else []
-        # No backward has run since. Gradients that are written by hand are the user's affair.
+        # No backward has run since. Gradients that are written by hand are not checked.
         gradients = gradients_of(survivors)
         versions = [version for _, _, version in self._kept]
         untouched = self._came_from_backward and versions == [g._version for g in gradients]
@@ -71,7 +71,7 @@ def stale_gradient(optimizer: str, names: Iterable[str], step: CallStack) -> Fin
         code="stale-gradient",
         severity=Severity.WARNING,
         message=f"The step of {optimizer}{at(step)} applied gradients that were never cleared "
-        f"since its previous step, so old gradients pile up in {listing(names)}.",
+        f"since its previous step, so old gradients add up in {listing(names)}.",
         hint=f"Call zero_grad() on {optimizer} once between any two of its steps.",
         sites=sites(step=step),
     )

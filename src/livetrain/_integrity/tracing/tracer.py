@@ -211,7 +211,7 @@ def _inherit(call: Call, is_nan: bool, sources: list[NonFiniteOrigin]) -> NonFin
     return source
 
 
-class _Eager:
+class _EagerMode:
     """Keeps ``torch.compile`` off while any thread traces.
 
     Left alone, it would meet the tracer once and never compile that function again.
@@ -235,4 +235,4 @@ class _Eager:
                 self._stance.close()
 
 
-_EAGER = _Eager()
+_EAGER = _EagerMode()

@@ -15,14 +15,14 @@ from livetrain._imaging.regions import Box, start_of
 from livetrain._workbench import Source
 
 
-class _Tag(NamedTuple):
+class _OverlayInfo(NamedTuple):
     image: "weakref.ref[Layer]"
     role: str
     name: str
 
 
 # Not in a layer's metadata, which napari hands on to a duplicate.
-_tags: "weakref.WeakKeyDictionary[Layer, _Tag]" = weakref.WeakKeyDictionary()
+_tags: "weakref.WeakKeyDictionary[Layer, _OverlayInfo]" = weakref.WeakKeyDictionary()
 
 
 def is_overlay(layer: Layer) -> bool:
@@ -88,7 +88,7 @@ class Overlay:
         else:
             shift = geometry["rotate"] @ (geometry["scale"] * start_of(box))
             geometry["translate"] = geometry["translate"] + shift
-        tag = _Tag(weakref.ref(self.image), self.role, f"{self.image.name} {name}")
+        tag = _OverlayInfo(weakref.ref(self.image), self.role, f"{self.image.name} {name}")
         if layer is None:
             layer = self.kind(data, name=tag.name, **geometry, **looks)
             _tags[layer] = tag

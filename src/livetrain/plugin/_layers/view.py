@@ -11,7 +11,7 @@ from livetrain._workbench import Source
 
 
 def slice_box(viewer: Any, layer: Image, source: Source) -> Box:
-    """Return all of the slice on show; in the 3D view, of the volume."""
+    """Return all of the visible slice; in the 3D view, of the volume."""
     if layer.ndim == 2:
         return whole(source.shape)
     shape, shown = source.layer.shape, _displayed(viewer, layer)

@@ -12,7 +12,7 @@ from livetrain.plugin._widgets.controls import FolderField, button, choice, form
 
 _CHANNELS = {"This layer": None, "All layers of its shape": "layers", "Its first axis": "axis"}
 _DEVICES = {"Automatic": None, "CPU": "cpu", "CUDA": "cuda", "MPS": "mps"}
-_REGIONS = {"What is on show": "view", "A rectangle": "rectangle", "The whole image": "whole"}
+_REGIONS = {"What is visible": "view", "A rectangle": "rectangle", "The whole image": "whole"}
 
 
 class SettingsForm(QWidget):

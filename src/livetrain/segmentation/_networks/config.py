@@ -24,7 +24,7 @@ class ModelConfig:
     binning : int
         Large objects are learnt on an image that is this many times smaller.
     typical, smallest : float
-        The pixels of a typical object, and of the smallest that is not taken for a speck.
+        The pixels of a typical object, and of the smallest that is not taken for noise.
     is_compact : bool
         Whether objects are round enough to be found by their centres, unlike fibres.
     """

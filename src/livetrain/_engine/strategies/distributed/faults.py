@@ -106,5 +106,5 @@ def rank_lost(reason: object) -> Finding:
         severity=Severity.ERROR,
         message=f"Another rank no longer answers: {reason}",
         hint="Read the other ranks' output: one was killed, ran out of memory, or skipped a "
-        "collective. Start the job again with resume=True to go on from the last checkpoint.",
+        "collective. Start the job again with resume=True to continue from the last checkpoint.",
     )

@@ -54,7 +54,7 @@ class RawImage:
         Whether the file names its axes, as opposed to having only rows and columns.
     has_alpha : bool
         Whether a fourth colour is certain to be transparency.
-    is_doubtful : bool
+    is_ambiguous : bool
         Whether the axes may be the writing library's guess, and not its user's word.
     """
 
@@ -67,7 +67,7 @@ class RawImage:
     notes: tuple[str, ...] = ()
     is_tagged: bool = False
     has_alpha: bool = False
-    is_doubtful: bool = False
+    is_ambiguous: bool = False
     is_lossy: bool = False
 
 
