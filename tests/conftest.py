@@ -15,6 +15,12 @@ torch.set_num_threads(1)
 BACKWARD = torch.autograd.backward
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_data_folder(tmp_path_factory):
+    """What is rescued or drafted stays out of the real user's data."""
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+
+
 @pytest.fixture(autouse=True)
 def _leaves_nothing_behind():
     """A test that leaks a worker's thread or a hook fails."""

@@ -238,6 +238,26 @@ def assert_same_run(a, b):
     assert (dict(a.history), a.status.step) == (dict(b.history), b.status.step)
 
 
+def copying_at(monkeypatch, **steps):
+    """Make timed copies fall on given steps of each worker: ``checkpoint=[4], snapshot=[2]``."""
+    from livetrain._engine.loops.schedule import CopySchedule
+
+    def advance(schedule, seconds):
+        schedule.steps = getattr(schedule, "steps", 0) + 1
+        return next((copy for copy, at in steps.items() if schedule.steps in at), None)
+
+    monkeypatch.setattr(CopySchedule, "advance", advance)
+
+
+def stopped_at(task, step, epochs=None, **keywords):
+    """Train until a stop in the worker's n-th step, and return the worker."""
+    worker = lt.TrainingWorker(calling_at(task, step, lambda: worker.stop()), epochs, **keywords)
+    with worker:
+        worker.start()
+        worker.wait(PATIENCE)
+    return worker
+
+
 def calling_at(task, step, call):
     """Make a task call something at the start of its n-th step."""
     original, gate = task.step, iter(range(1, step + 1))

@@ -78,7 +78,7 @@ class LiveCallback(Callback):
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
-        """Explain a fault, and put the model back to its last good epoch."""
+        """Explain a fault, and put the model back to its last checkpoint."""
         self._adapter.worker.end_fit(exception)
 
     def _metrics(self, trainer: Trainer, stage: str, new: str | None = None) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from helpers import (
     assert_same_run,
     calling_at,
     codes,
+    copying_at,
     lines_of,
     make_task,
     marked_lines,
@@ -107,6 +109,53 @@ def data_is_sharded_and_reshuffled_and_numbers_are_averaged(folder):
     assert len({*first, *second}) == 36
     assert seen[:18] != seen[18:]
     assert results[0].metrics["val/rank"] == 0.5
+
+
+def accumulating_task():
+    """Between two updates, each rank has gradients of its own."""
+    task, counter = ddp_task(steps_per_epoch=4), nn.BatchNorm1d(1)
+    model, (optimizer,) = task.model, task.optimizers.values()
+
+    def step(batch):
+        counter.num_batches_tracked += 1
+        updates = counter.num_batches_tracked % 2 == 0
+        with nullcontext() if updates else model.no_sync():
+            loss = (model(batch[0]) - batch[1]).square().mean()
+            loss.backward()
+        if updates:
+            optimizer.step()
+            optimizer.zero_grad()
+        return loss
+
+    task.step, task.state = step, {"counter": counter}
+    return task
+
+
+@scenario
+def a_stop_in_mid_epoch_loses_no_step_and_resumes_exactly(folder):
+    for make, keywords in [
+        (ddp_task, {}),
+        (accumulating_task, {}),
+        (by_hand_task, {"distributed": True}),
+    ]:
+        keywords = keywords | {"run_dir": folder / make.__name__, "resume": True}
+        stop = on_rank(1, lambda: worker.stop())
+        with lt.TrainingWorker(calling_at(make(), 5, stop), 3, **keywords) as worker:
+            worker.start()
+            worker.wait()
+        assert worker.status.step == lt.load_run(keywords["run_dir"]).step == 5
+        resumed = run(make(), 3, **keywords)
+        assert_same_run(resumed, run(make(), 3, distributed=True))
+
+
+@scenario
+def timed_checkpoints_follow_the_clock_of_rank_0(folder):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        copying_at(monkeypatch, checkpoint=[4 + RANK])
+        task = calling_at(ddp_task(steps_per_epoch=9), 7, on_rank(1, lambda: 1 / 0))
+        worker = run(task, run_dir=folder / "run")
+    assert (worker.status.outcome, worker.status.step) == ("failed", 4)
+    assert lt.load_run(folder / "run").step == 4
 
 
 @scenario

@@ -20,7 +20,7 @@ from torch import nn
 import livetrain as lt
 from livetrain._engine.checkpoints import retention
 from livetrain._engine.checkpoints.store import CheckpointStore
-from livetrain._runs import Score
+from livetrain._runs import Kind, Score
 
 
 @pytest.fixture(params=["in memory", "in a folder"])
@@ -150,16 +150,16 @@ def test_a_best_that_is_never_logged_is_mentioned(caplog):
 
 
 class Stub:
-    nbytes = 1
+    kind = Kind.EPOCH_END
 
     def __init__(self, epoch):
         self.epoch = self.step = epoch
 
 
 def test_a_hundred_thousand_epochs_leave_the_best_the_latest_and_a_thinning_trail():
-    kept = CheckpointStore(retention.KEEP, None, None)
+    kept = CheckpointStore(retention.KEEP, None, lambda: None)
     for epoch in range(100_001):
-        kept.add(Stub(epoch), Score("rule", abs(epoch - 777)))
+        kept.add(Stub(epoch), Score("rule", abs(epoch - 777)), nbytes=1)
     epochs = [entry.epoch for entry in kept.entries]
     assert len(epochs) == retention.KEEP
     assert {0, 777, 99_998, 99_999, 100_000} < set(epochs)

@@ -46,7 +46,8 @@ def members(thing):
     for name in sorted(name for name in names if not name.startswith("_")):
         member = inspect.getattr_static(thing, name, None)
         member = member.__func__ if isinstance(member, classmethod) else member
-        yield name, parameters(member) if inspect.isfunction(member) else None
+        is_function = inspect.isfunction(member) or inspect.ismethod(member)
+        yield name, parameters(member) if is_function else None
 
 
 def returned_objects(folder):

@@ -8,12 +8,14 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
 from helpers import ROOT, assert_same_run, codes, python, run, script
 from programs import intricate_task
 
 import livetrain as lt
+from livetrain._engine.checkpoints import saver
 from livetrain._runs import codec
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs fork and SIGKILL")
@@ -36,16 +38,17 @@ def disk_calls(on_call):
         on_call()
         path.write_bytes(content)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as monkeypatch:
         for owner, name in CALLS:
-            patch.setattr(owner, name, interposed(getattr(owner, name)))
-        patch.setattr(codec, "save_file", save_in_halves)
+            monkeypatch.setattr(owner, name, interposed(getattr(owner, name)))
+        monkeypatch.setattr(codec, "save_file", save_in_halves)
         yield
 
 
 def train_with_a_rewind(folder, on_call):
     """Save at each boundary before going on, so that the calls come in a fixed order."""
-    with lt.TrainingWorker(intricate_task(), EPOCHS, run_dir=folder, keep=3) as worker:
+    worker = lt.TrainingWorker(intricate_task(), EPOCHS, run_dir=folder, keep=3)
+    with patch.object(saver, "TICK_SECONDS", None), worker:
         worker.request_pause()
         worker.start()
         for epoch in range(5):
@@ -100,7 +103,7 @@ def test_a_full_disk_at_any_step_of_a_save_is_reported_and_harms_nothing(tmp_pat
         assert worker.status.outcome == "stopped"
         reported += any("No space left" in finding.message for finding in worker.findings)
         check_resumes(tmp_path / str(failing), straight)
-    assert reported > total * 0.8  # the rest hit a clean-up whose failure does not matter
+    assert reported > total * 0.6  # the rest hit a clean-up, or got room from an old checkpoint
 
 
 def test_a_kill_at_any_step_of_a_save_resumes_exactly(tmp_path):

@@ -21,7 +21,8 @@ FIXTURES = Path(__file__).parent / "format-1"
 
 
 def round_trip(tree, tmp_path):
-    codec.save(tree, tmp_path / "tree")
+    text, tensors = codec.encode(tree)
+    codec.write(tmp_path / "tree", tensors, text)
     return codec.load(tmp_path / "tree")
 
 

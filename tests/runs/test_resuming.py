@@ -27,6 +27,7 @@ from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 import livetrain as lt
+from livetrain._engine.checkpoints import saver
 from livetrain._runs import codec
 
 
@@ -82,7 +83,8 @@ def test_a_folder_tells_all_about_its_run(tmp_path):
     assert lt.load_run(tmp_path).settings["note"] == "é"
 
 
-def test_a_run_can_be_read_while_it_is_written_and_stays_small(tmp_path):
+def test_a_run_can_be_read_while_it_is_written_and_stays_small(tmp_path, monkeypatch):
+    monkeypatch.setattr(saver, "TICK_SECONDS", None)  # as while checkpoints come often enough
     with lt.TrainingWorker(make_task(), run_dir=tmp_path, keep=3) as worker:
         worker.start()
         epochs = set()
@@ -97,14 +99,14 @@ def test_a_run_can_be_read_while_it_is_written_and_stays_small(tmp_path):
 
 
 def test_training_does_not_wait_for_the_disk(tmp_path, monkeypatch):
-    gate, save, threads = Gate(), codec.save, set()
+    gate, save, threads = Gate(), codec.write, set()
 
     def slow_save(*args):
         threads.add(threading.current_thread().name)
         gate()
         save(*args)
 
-    monkeypatch.setattr(codec, "save", slow_save)
+    monkeypatch.setattr(codec, "write", slow_save)
     task = make_task(on_epoch=lambda result: result.epoch == 40 and worker.request_pause())
     with lt.TrainingWorker(task, run_dir=tmp_path) as worker:
         worker.start()
@@ -171,9 +173,9 @@ def test_another_task_is_refused_and_harms_nothing(tmp_path, other, difference):
 
 
 def test_a_newer_format_is_refused_untouched(tmp_path):
-    (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "run.json").write_text(json.dumps({"format": 3}))
     for attempt in (lt.load_run, lambda p: lt.TrainingWorker(make_task(), run_dir=p, resume=True)):
-        with pytest.raises(lt.BadInput, match=r"format 2.*Upgrade"):
+        with pytest.raises(lt.BadInput, match=r"format 3.*Upgrade"):
             attempt(tmp_path)
     assert list(contents(tmp_path)) == [tmp_path / "run.json"]
 
@@ -279,4 +281,4 @@ def test_a_run_that_took_the_folders_place_is_left_alone(tmp_path):
         shutil.rmtree(tmp_path / "run")
         run(make_task(), 1, run_dir=tmp_path / "run")
         before = contents(tmp_path)
-    assert (contents(tmp_path), codes(worker)) == (before, ["save-failed"])
+    assert (contents(tmp_path), set(codes(worker))) == (before, {"save-failed"})

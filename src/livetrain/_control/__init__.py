@@ -16,7 +16,7 @@ from livetrain._control.errors import (
     WrongState,
 )
 from livetrain._control.events import Events, Signal
-from livetrain._control.executor import EXIT_TIMEOUT, SerialExecutor, at_exit, run_into
+from livetrain._control.executor import EXIT_TIMEOUT, SerialExecutor, after_fork, at_exit, run_into
 from livetrain._control.files import replacing, sync
 from livetrain._control.findings import Finding, FindingLog, Severity, Site
 from livetrain._control.handle import AnySnapshot, RunHandle

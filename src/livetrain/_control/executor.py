@@ -3,6 +3,7 @@
 import atexit
 import logging
 import multiprocessing.util  # noqa: F401  Its exit handler kills DataLoader workers: run ours first.
+import os
 import threading
 import weakref
 from collections import deque
@@ -35,9 +36,10 @@ class SerialExecutor:
         self._changed = threading.Condition()
         self._calls: deque[tuple[Call, Call]] = deque()
         self._thread: threading.Thread | None = None
-        self._unfinished = 0
+        self._unfinished = self._finished = 0
         self._serving = False
         self._keeps_alive = False
+        self._process = os.getpid()
         _executors.add(self)
 
     @property
@@ -72,7 +74,7 @@ class SerialExecutor:
 
         A call on the executor itself cannot wait for the executor, and returns at once.
         """
-        if self.is_current:
+        if self.is_current or self._process != os.getpid():  # a fork leaves the threads behind
             return True
         with self._changed:
             if not self._changed.wait_for(self._is_drained, timeout):
@@ -81,6 +83,15 @@ class SerialExecutor:
         if leaving:
             leaving.join()
         return True
+
+    def drain_unless_stuck(self, seconds: float) -> bool:
+        """Like `drain`, but give up once that long has passed with no call returning."""
+        while True:
+            finished = self._finished
+            if self.drain(seconds):
+                return True
+            if self._finished == finished:
+                return False
 
     def _ensure_thread(self) -> bool:
         if not self._serving:
@@ -101,6 +112,7 @@ class SerialExecutor:
         while self._run_next():
             with self._changed:
                 self._unfinished -= 1
+                self._finished += 1
                 self._changed.notify_all()
 
     def _run_next(self) -> bool:
@@ -143,6 +155,15 @@ def run_into(future: Future[T], call: Callable[[], T]) -> Future[T]:
 def at_exit(step: Callable[[], None]) -> None:
     """Run ``step`` at exit, while the executors still run."""
     _exit_steps.append(step)
+
+
+def after_fork(step: Callable[[], object]) -> None:
+    """Run ``step`` in each forked child, which has the parent's objects but not its threads."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=step)
+
+
+after_fork(_executors.clear)
 
 
 @atexit.register

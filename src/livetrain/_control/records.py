@@ -38,7 +38,7 @@ class Status:
     learning_rates : tuple of float
         One for each parameter group of each optimizer, in order.
     after_fault : bool
-        Whether a fault has put the run back to its last good epoch, and it has not trained since.
+        Whether a fault has put the run back to its last checkpoint, and it has not trained since.
     """
 
     state: State

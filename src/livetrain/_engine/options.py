@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal
 
 from livetrain._control import BadInput
@@ -27,18 +27,23 @@ class Options:
     defer_lock: bool
     settings: Mapping[str, Any]
     distributed: bool | None
+    snapshot_every: float | None
+    checkpoint_every: float | None
 
     def __post_init__(self) -> None:
-        if self.epochs is not None and not _is_count(self.epochs, 0):
+        if self.epochs is not None and not is_count(self.epochs, 0):
             raise BadInput(f"epochs={self.epochs!r} must be a whole number, or None.")
         if self.guard not in ("on", "off", "trace"):
             raise BadInput(f"guard={self.guard!r} is unknown. Use 'on', 'off' or 'trace'.")
         if self.on_fault not in ("fail", "pause"):
             raise BadInput(f"on_fault={self.on_fault!r} is unknown. Use 'fail' or 'pause'.")
-        if not _is_count(self.keep, 3):
+        if not is_count(self.keep, 3):
             raise BadInput(f"keep={self.keep!r} is too few checkpoints. Use 3 or more.")
         if not isinstance(self.distributed, bool | None):
             raise BadInput(f"distributed={self.distributed!r} is unknown. Use True, False or None.")
+        for name in ("snapshot_every", "checkpoint_every"):
+            if (every := getattr(self, name)) is not None and not _is_seconds(every):
+                raise BadInput(f"{name}={every!r} must be a number of seconds, or None.")
         match self.best:
             case None | [str(), "min" | "max"]:
                 pass
@@ -66,5 +71,9 @@ class Options:
         return None if math.isnan(value) else Score(rule, value if goal == "min" else -value)
 
 
-def _is_count(value: Any, least: int) -> bool:
+def _is_seconds(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and float(value) >= 0
+
+
+def is_count(value: Any, least: int) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least

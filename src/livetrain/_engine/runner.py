@@ -1,5 +1,7 @@
 """The parts of one worker, and the life of its training thread."""
 
+import logging
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,7 +25,8 @@ from livetrain._control import (
     WaitTimeout,
     weakly,
 )
-from livetrain._engine.checkpoints.checkpoint import Checkpoint
+from livetrain._engine.checkpoints.checkpoint import Checkpoint, Place
+from livetrain._engine.checkpoints.saver import Saver
 from livetrain._engine.checkpoints.store import CheckpointStore
 from livetrain._engine.loops.loop import Loop
 from livetrain._engine.options import Options
@@ -36,12 +39,16 @@ from livetrain._engine.strategies.strategy import Strategy
 from livetrain._engine.task import Trainable
 from livetrain._engine.threads import apply_thread_limit
 from livetrain._integrity import CheckingGuard, Guard, NoGuard
-from livetrain._runs import RunFolder, check_storable
+from livetrain._runs import RunFolder, encode
 
 _RANKS_CANNOT_REWIND = (
     "A distributed run cannot be rewound. Load an earlier snapshot inside paused(edit=True) on "
     "one rank, and all ranks get its weights."
 )
+LISTENER_TIMEOUT = 10.0
+"""Seconds that closing waits for a listener to return."""
+
+_logger = logging.getLogger("livetrain")
 
 
 class Runner:
@@ -74,8 +81,9 @@ class Runner:
                 defined_at=task.defined_at,
             )
         keep = 1 if group and group.rank() else options.keep  # only rank 0 saves
-        self.store = CheckpointStore(keep, self.history, self.log)
-        self.state = ModelState(task, self.barrier, guard, self.store)
+        self.store = CheckpointStore(keep, self.history, weakly(self._save_soon))
+        self.saver = Saver(self.store, self.history, self.log)
+        self.state = ModelState(task, self.barrier, guard, self.store, self.saver)
         self._strategy: Strategy = SingleProcessStrategy(self.state, self.log)
         if group:  # imported here, because torch may be built without distributed support
             from livetrain._engine.strategies.distributed.strategy import DistributedStrategy
@@ -84,6 +92,7 @@ class Runner:
         self.loop = make_loop(self.state, self._strategy, options, self.history, self.events)
         self.cannot_rewind = _RANKS_CANNOT_REWIND if group else self.loop.cannot_rewind
         self.previewer = Previewer(guard)
+        self._process = os.getpid()
         self._starting = threading.Lock()
         self._own_thread: threading.Thread | None = None
         self._strategy.open_run(self._open_folder)
@@ -93,7 +102,7 @@ class Runner:
         return replace(
             status,
             epochs=self.epochs,
-            steps_per_epoch=self.task.steps_per_epoch,
+            steps_per_epoch=self.task.epoch_length,
             learning_rates=learning_rates.current_rates(self.task),
             after_fault=self.loop.after_fault,
         )
@@ -124,11 +133,12 @@ class Runner:
         apply_thread_limit()
         outcome = Outcome.FAILED
         try:
+            self.saver.start()
             with self.loop.running():
                 yield
             outcome = self.loop.outcome
         finally:
-            self.store.close_folder(self.state.latest)
+            self.saver.close()
             self._strategy.close(started=True)
             ownership.release(threading.current_thread(), ends=self._own_thread is not None)
             self._keep_executors_alive(False)
@@ -150,7 +160,7 @@ class Runner:
         with self._starting:
             never_ran = self.barrier.stop()
         if never_ran:
-            self.store.close_folder(self.state.latest)
+            self.saver.close()
             self._strategy.close(started=False)
             for job in self.barrier.take_jobs(last=True):
                 job()
@@ -158,19 +168,38 @@ class Runner:
     def join(self, timeout: float | None) -> Status:
         """Block until the run has finished and its events are delivered."""
         began = monotonic()
-        status = self.barrier.wait(timeout)
-        if self._own_thread:
-            self._own_thread.join()
+        status = self._wait_for_training(timeout)
         left = None if timeout is None else max(0.0, timeout - (monotonic() - began))
         # A listener may be waiting for the hold that the caller has.
         if not self.barrier.is_held_here and not self._dispatcher.drain(left):
             raise WaitTimeout(f"The run has finished, but after {timeout} s a listener is busy.")
         return self.describe(status)
 
+    def close(self) -> None:
+        if self._process != os.getpid():  # a forked child: the run and its threads are the parent's
+            return
+        self.stop()
+        # These first, because `on_epoch` and listeners may still ask for previews.
+        self._wait_for_training(None)
+        if not (self.barrier.is_held_here or self._dispatcher.drain_unless_stuck(LISTENER_TIMEOUT)):
+            _logger.warning(
+                "A listener has not returned for %g s, so the worker is closed without it. Hand "
+                "work that may block to a thread of your own.",
+                LISTENER_TIMEOUT,
+            )
+        self.previewer.close()
+        self.drain()
+
     def drain(self) -> None:
         """Block until no preview and no save is left to do."""
         self.previewer.executor.drain()
-        self.store.executor.drain()
+        self.saver.executor.drain()
+
+    def _wait_for_training(self, timeout: float | None) -> Status:
+        status = self.barrier.wait(timeout)
+        if self._own_thread:
+            self._own_thread.join()
+        return status
 
     def _open_folder(self) -> bool:
         options = self._options
@@ -178,10 +207,10 @@ class Runner:
             if options.resume:
                 raise BadInput("resume=True needs the run_dir to resume from.")
             return False
-        sample = Checkpoint.take(self.task, self.state.latest)
-        check_storable({"model": sample.entries, **sample.rest})
+        sample = Checkpoint.take(self.task, self.state.latest, Place())
+        encode({"model": sample.entries, **sample.rest})  # raises if it cannot be saved
         folder = RunFolder(Path(options.run_dir).expanduser().absolute(), resume=options.resume)
-        self.store.open_folder(folder, options.as_settings(), self._resume, options.defer_lock)
+        self.saver.open(folder, options.as_settings(), self._resume, options.defer_lock)
         return True
 
     def _resume(self, checkpoint: Checkpoint) -> None:
@@ -189,7 +218,7 @@ class Runner:
         self.state.restore(checkpoint)
 
     def _keep_executors_alive(self, alive: bool) -> None:
-        for executor in (self._dispatcher, self.previewer.executor, self.store.executor):
+        for executor in (self._dispatcher, self.previewer.executor, self.saver.executor):
             executor.keep_alive(alive)
 
     def _on_status(self, status: Status) -> None:
@@ -199,4 +228,7 @@ class Runner:
 
     def _on_finding(self, finding: Finding) -> None:
         self.events.finding_reported.emit(finding)
-        self.store.save_soon()
+        self._save_soon()
+
+    def _save_soon(self) -> None:
+        self.saver.save_soon()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from livetrain._control import BadInput, EpochResult
+from livetrain._engine.options import is_count
 from livetrain._engine.state.stateful import check_stateful
 from livetrain._engine.trees import to_device_of
 from livetrain._integrity import stack_of_caller
@@ -21,7 +22,8 @@ Predict = Callable[[Any, Any], Any]
 class Trainable:
     """What every worker trains, whoever runs the loop. `Task` describes the arguments."""
 
-    steps_per_epoch: int | None = None
+    epoch_length: int | None = None
+    """How many steps an epoch has, if that is known."""
     on_epoch: Callable[[EpochResult], object] | None = None
 
     def __init__(
@@ -62,7 +64,7 @@ class Task(Trainable):
     optimizer : Optimizer, list or dict
         One, a list, or ``{name: optimizer}``.
     data : iterable
-        One pass over it is an epoch, so it must be re-iterable.
+        One pass over it is an epoch, so it must be re-iterable; but see ``steps_per_epoch``.
     step : callable
         ``step(batch)`` does its own backward and optimizer steps, and returns the loss,
         ``{name: number}`` or None.
@@ -74,12 +76,15 @@ class Task(Trainable):
     on_epoch : callable, optional
         ``on_epoch(result)`` runs on the training thread: the place for ``scheduler.step()``.
     state : dict, optional
-        What else returns to the last good epoch with the model: schedulers, scalers, random
+        What else returns to the last checkpoint with the model: schedulers, scalers, random
         generators, anything with ``state_dict`` and ``load_state_dict``.
     replica : callable, optional
         ``replica()`` builds an empty twin of a model that cannot be copied.
     replay : bool
         Pass False if running a failed step once more, to find its faulty line, would do harm.
+    steps_per_epoch : int, optional
+        Makes an epoch that many steps of one iterator, which goes on from epoch to epoch and is
+        started again when it runs out. ``data`` may then be endless, and a generator.
     """
 
     def __init__(
@@ -94,8 +99,11 @@ class Task(Trainable):
         state: Mapping[str, Any] | None = None,
         replica: Callable[[], nn.Module] | None = None,
         replay: bool = True,
+        steps_per_epoch: int | None = None,
     ) -> None:
-        _check_data(data)
+        if steps_per_epoch is not None and not is_count(steps_per_epoch, 1):
+            raise BadInput(f"steps_per_epoch={steps_per_epoch!r} must be 1 or more, or None.")
+        _check_data(data, may_be_one_shot=steps_per_epoch is not None)
         _check_callable(step=step)
         _check_callable(optional=True, validate=validate, on_epoch=on_epoch)
         super().__init__(model, predict, state, replica)
@@ -105,7 +113,8 @@ class Task(Trainable):
         self.validate = validate
         self.on_epoch = on_epoch
         self.replay = replay
-        self.steps_per_epoch = _length(data)
+        self.steps_per_epoch = None if steps_per_epoch is None else int(steps_per_epoch)
+        self.epoch_length = self.steps_per_epoch or _length(data)
 
     def stateful(self) -> dict[str, Any]:
         """Return `state`, and the generators that a DataLoader was given."""
@@ -171,11 +180,12 @@ def _length(data: Iterable[Any]) -> int | None:
     return None
 
 
-def _check_data(data: Any) -> None:
-    if isinstance(data, Iterator):
+def _check_data(data: Any, *, may_be_one_shot: bool) -> None:
+    if isinstance(data, Iterator) and not may_be_one_shot:
         raise BadInput(
             f"data is a one-shot {type(data).__name__}, which would be empty after one epoch. "
-            "Pass a list, a DataLoader, or an object whose __iter__ starts again."
+            "Pass a list, a DataLoader, or an object whose __iter__ starts again. For an endless "
+            "stream, pass steps_per_epoch."
         )
     if not (hasattr(data, "__iter__") or hasattr(data, "__getitem__")):
         raise BadInput(f"data must be iterable, like a DataLoader; got {type(data).__name__}.")

@@ -54,7 +54,7 @@ class TrainingWorker:
     guard : {"on", "off", "trace"}
         "trace" records every op: several times slower, but it needs no replay to name a line.
     on_fault : {"fail", "pause"}
-        After a fault the model returns to its last good epoch. "pause" then parks there, so
+        After a fault the model returns to its last checkpoint. "pause" then parks there, so
         that the cause can be fixed and the run resumed.
     run_dir : path, optional
         A folder in which to keep the run. It is locked from now until the run finishes.
@@ -75,6 +75,9 @@ class TrainingWorker:
     defer_lock : bool
         Only read ``run_dir`` until the first step, edit or rewind, so that looking at a paused
         run writes nothing. That change fails with `RunInUse` if another worker came first.
+    snapshot_every, checkpoint_every : float or None
+        Inside a long epoch, also take one after this many seconds of training; less often, if
+        that would cost more than 2% of the time. None takes them only at an epoch's end.
 
     Attributes
     ----------
@@ -100,11 +103,14 @@ class TrainingWorker:
         settings: Mapping[str, Any] | None = None,
         distributed: bool | None = None,
         defer_lock: bool = False,
+        snapshot_every: float | None = 5,
+        checkpoint_every: float | None = 600,
     ) -> None:
         if not isinstance(task, Task | LoopTask):
             raise BadInput(f"A worker takes a livetrain.Task, not {type(task).__name__}.")
         folder = run_dir, resume, defer_lock, settings or {}
-        options = Options(epochs, guard, on_fault, best, keep, *folder, distributed)
+        timing = snapshot_every, checkpoint_every
+        options = Options(epochs, guard, on_fault, best, keep, *folder, distributed, *timing)
         loop = partial(TaskLoop, task) if isinstance(task, Task) else partial(UserLoop, task)
         self._runner = runner = Runner(task, loop, options)
         self._barrier, self._state = runner.barrier, runner.state
@@ -163,8 +169,8 @@ class TrainingWorker:
     @property
     def checkpoint_steps(self) -> dict[int, int]:
         """The step at which each of `checkpoints` ended."""
-        entries = () if self._runner.cannot_rewind else self._runner.store.entries
-        return {entry.epoch: entry.step for entry in entries}
+        ends = {} if self._runner.cannot_rewind else self._runner.store.epoch_ends
+        return {epoch: entry.step for epoch, entry in ends.items()}
 
     def start(self) -> None:
         """Start training.
@@ -309,13 +315,11 @@ class TrainingWorker:
         return status
 
     def close(self) -> None:
-        """Stop the run, cancel queued previews, and block until all threads have ended."""
-        self.stop()
-        self._runner.join(
-            None
-        )  # first, because `on_epoch` and listeners may still ask for previews
-        self._runner.previewer.close()
-        self._runner.drain()
+        """Stop the run, cancel queued previews, and block until all threads have ended.
+
+        A listener that is stuck for ten seconds is left behind, with a logged warning.
+        """
+        self._runner.close()
 
     def __enter__(self) -> Self:
         return self

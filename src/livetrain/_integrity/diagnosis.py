@@ -50,7 +50,7 @@ def plain_exception(error: BaseException) -> Finding:
         code="exception",
         severity=Severity.ERROR,
         message=summary,
-        hint="Fix the cause and train again. The model is back at its last good epoch.",
+        hint="Fix the cause and train again. The model is back at its last checkpoint.",
         sites=sites(raised=stack),
     )
 

@@ -28,6 +28,7 @@ class EpochMonitor:
         self._spikes: dict[str, SpikeDetector] = {}
         self._event, self._steps_since_event = "", 0
         self._steps = self._still_steps = 0
+        self._has_moved = False
 
     def note(self, event: str) -> None:
         self._event, self._steps_since_event = event, 0
@@ -44,15 +45,22 @@ class EpochMonitor:
                 self._log.report(spike)
         self._steps_since_event += 1
 
-    def check_epoch(self, before: Weights, now: Weights, steps: int) -> None:
-        monitor, model_index = self._monitor, self._index
-        counts, monitor.counts = monitor.counts, EpochCounts()
+    def check_weights(self, before: Weights, now: Weights) -> None:
         if affected := [n for n, t in now.items() if self._became_non_finite(n, before.get(n), t)]:
             subject = f"NaN or infinity got into {listing(affected)}"
-            raise nonfinite.fault(subject, [now[name] for name in affected], counts.last_update)
+            tensors = [now[name] for name in affected]
+            raise nonfinite.fault(subject, tensors, self._monitor.counts.last_update)
+        shared = (name for name in self._index.parameters if name in before and name in now)
+        self._has_moved = (
+            self._has_moved
+            or len(before) != len(now)
+            or any(not same_bits(before[n], now[n]) for n in shared)
+        )
 
-        shared = (name for name in model_index.parameters if name in before and name in now)
-        moved = len(before) != len(now) or any(not same_bits(before[n], now[n]) for n in shared)
+    def check_epoch(self, steps: int) -> None:
+        monitor, model_index = self._monitor, self._index
+        counts, monitor.counts = monitor.counts, EpochCounts()
+        moved, self._has_moved = self._has_moved, False
         self._still_steps = 0 if moved else self._still_steps + steps
         if not moved and (finding := counts.no_gradient(model_index)):
             raise Fault.of(finding)
@@ -67,7 +75,7 @@ class EpochMonitor:
                 self._log.report(idle_optimizer(name, self._steps))
 
     def _became_non_finite(self, name: str, before: Tensor | None, now: Tensor) -> bool:
-        if is_finite(now) or (before is not None and not is_finite(before)):
+        if now is before or is_finite(now) or (before is not None and not is_finite(before)):
             return False
         # Any other buffer may be a mask, or a statistic that training never reads.
         return name in self._index.parameters or name.endswith(("running_mean", "running_var"))

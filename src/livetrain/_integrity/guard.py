@@ -46,8 +46,11 @@ class Guard(Protocol):
     def previewing(self, replica: nn.Module, weights: Weights) -> AbstractContextManager[None]:
         """Wrap one call of ``predict``, on the preview thread."""
 
-    def check_epoch(self, before: Weights, now: Weights, steps: int) -> None:
-        """Check an epoch before it counts as good."""
+    def check_weights(self, before: Weights, now: Weights) -> None:
+        """Check weights before they follow those of the last checkpoint."""
+
+    def check_epoch(self, steps: int) -> None:
+        """Check an epoch of which the guard has seen all steps, and the weights at its end."""
 
     def release_model(self) -> None:
         """Note that the training thread is about to let other code use the model."""
@@ -72,7 +75,7 @@ class NoGuard:
         return nullcontext()
 
     running = begin_step = end_step = ending_epoch = previewing = check_epoch = _skip
-    release_model = check_unchanged = accept = note = _skip
+    check_weights = release_model = check_unchanged = accept = note = _skip
 
     def explain(self, error: BaseException, replay: object) -> Finding:
         return plain_exception(error)
@@ -148,8 +151,11 @@ class CheckingGuard:
     def previewing(self, replica: nn.Module, weights: Weights) -> AbstractContextManager[None]:
         return self._access.previewing(replica, weights)
 
-    def check_epoch(self, before: Weights, now: Weights, steps: int) -> None:
-        self._epochs.check_epoch(before, now, steps)
+    def check_weights(self, before: Weights, now: Weights) -> None:
+        self._epochs.check_weights(before, now)
+
+    def check_epoch(self, steps: int) -> None:
+        self._epochs.check_epoch(steps)
 
     def release_model(self) -> None:
         self._access.check_baseline()

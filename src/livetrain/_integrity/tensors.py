@@ -90,12 +90,22 @@ def sums_are_finite(tensors: list[Tensor]) -> bool:
 
 def same_bits(a: Tensor, b: Tensor) -> bool:
     """Whether two tensors are the same; unlike ``torch.equal``, NaN equals NaN."""
+    if a is b:
+        return True
     if (a.shape, a.dtype, a.device) != (b.shape, b.dtype, b.device):
         return False
     a, b = dense_values(a), dense_values(b)
-    if a.is_floating_point():
+    if _is_whole_words(a) and _is_whole_words(b):  # torch.equal takes one element at a time
+        a, b = (t.view(-1).view(torch.int64) for t in (a, b))
+    elif a.is_floating_point():
         a, b = (t.view(_INTEGER_OF_SIZE[t.element_size()]) for t in (a, b))
     return torch.equal(a, b)
+
+
+def _is_whole_words(tensor: Tensor) -> bool:
+    if type(tensor) is not Tensor or tensor.is_quantized or tensor.numel() < _SAMPLED:
+        return False
+    return tensor.is_contiguous() and not tensor.storage_offset() and not tensor.nbytes % 8
 
 
 def sample_weights(model: nn.Module) -> Weights:

@@ -4,24 +4,46 @@ import json
 import re
 import shutil
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
 from safetensors import SafetensorError
 
 from livetrain._control import BadInput, Finding, Severity, sync
-from livetrain._runs import codec
+from livetrain._runs import codec, frozen
 from livetrain._runs.scores import Score
 
 FOLDER = "checkpoints"
 WEIGHTS = "weights.safetensors"
 STATE = "state.safetensors"
-_INDEX = "checkpoint.json"
-_NAME = re.compile(r"(epoch|stopped)-(\d+)-step-(\d+)-(\d+)")
+INDEX = "checkpoint.json"
+_NAME = re.compile(r"(epoch|mid|stopped)-(\d{1,18})-step-(\d{1,18})-(\d{1,18})")
 _PARTIAL = ".partial"
+_UNREADABLE = (
+    FileNotFoundError,
+    IsADirectoryError,
+    NotADirectoryError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    RuntimeError,
+    SafetensorError,
+)
+
+
+class Kind(StrEnum):
+    """Where a checkpoint was taken, as the start of its folder's name."""
+
+    EPOCH_END = "epoch"
+    MID_EPOCH = "mid"
+    WEIGHTS_ONLY = "stopped"
+    """In mid-epoch of a loop that keeps its own place, and so cannot go on from there."""
 
 
 class DamagedCheckpoint(BadInput):
@@ -36,41 +58,40 @@ class SavedCheckpoint:
     ----------
     serial : int
         Tells a checkpoint from the one that it replaces, after an edit.
-    resumable : bool
-        False for the bare weights of a run that was stopped in mid-epoch.
     """
 
     step: int
     epoch: int
     serial: int
-    resumable: bool
+    kind: Kind
     run: Path
 
     @classmethod
     def all_in(cls, run: Path) -> list[Self]:
         matches = (_NAME.fullmatch(path.name) for path in (run / FOLDER).glob("*"))
-        return sorted(
-            cls(int(m[3]), int(m[2]), int(m[4]), m[1] == "epoch", run) for m in matches if m
-        )
+        return sorted(cls(int(m[3]), int(m[2]), int(m[4]), Kind(m[1]), run) for m in matches if m)
 
     @property
     def path(self) -> Path:
-        kind = "epoch" if self.resumable else "stopped"
-        return self.run / FOLDER / f"{kind}-{self.epoch:06}-step-{self.step}-{self.serial}"
+        return self.run / FOLDER / f"{self.kind}-{self.epoch:06}-step-{self.step}-{self.serial}"
 
-    def write(self, trees: dict[str, Any], score: Score | None) -> None:
-        """Write ``{file name: tree}``. Whatever fails, no half checkpoint is left."""
+    @property
+    def resumable(self) -> bool:
+        return self.kind is not Kind.WEIGHTS_ONLY
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (WEIGHTS, STATE) if self.resumable else (WEIGHTS,)
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a folder to fill. Whatever fails, no half checkpoint is left."""
         partial = self._partial_path()
         self.path.parent.mkdir(exist_ok=True)
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
         try:
-            for name, tree in trees.items():
-                codec.save(tree, partial / name)
-            index = {"score": score, "crc32": {name: _checksum(partial / name) for name in trees}}
-            (partial / _INDEX).write_text(json.dumps(index))
-            for name in trees:  # safetensors makes files that only their owner can read
-                shutil.copymode(partial / _INDEX, partial / name)
+            yield partial
             for path in (*partial.iterdir(), partial):
                 sync(path)
             partial.rename(self.path)
@@ -80,14 +101,29 @@ class SavedCheckpoint:
 
     def score(self) -> Score | None:
         """Return the score, or None if there is none to read."""
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            rule, value = json.loads((self.path / _INDEX).read_bytes())["score"]
+        with suppress(OSError, *_UNREADABLE):
+            rule, value = self._index()["score"]
             return Score(str(rule), float(value))
         return None
 
+    def shared_files(self, name: str) -> list[Path]:
+        """Return the files that hold the rest of the tensors of one of `files`, oldest first."""
+        return _shared_files(self.run, self._index(), name)
+
+    def checksums(self) -> dict[str, int]:
+        return dict(self._index()["crc32"])
+
+    def is_present(self) -> bool:
+        """Whether all its files are still there. It reads none but the index."""
+        try:
+            shared = [path for name in self.files for path in self.shared_files(name)]
+        except _UNREADABLE:
+            return False
+        return all(path.exists() for path in (*shared, *(self.path / name for name in self.files)))
+
     def verify(self) -> None:
-        for name in (WEIGHTS, STATE) if self.resumable else (WEIGHTS,):
-            self._read(name, lambda path: None)
+        for name in self.files:
+            self._read(name, lambda path, shared: None)
 
     def read(self, name: str) -> Any:
         return self._read(name, codec.load)
@@ -102,16 +138,19 @@ class SavedCheckpoint:
         shutil.rmtree(aside, ignore_errors=True)
         self.path.rename(aside)
 
-    def _read(self, name: str, load: Callable[[Path], Any]) -> Any:
+    def _index(self) -> Any:
+        return json.loads((self.path / INDEX).read_bytes())
+
+    def _read(self, name: str, load: Callable[[Path, list[Path]], Any]) -> Any:
+        path = self.path / name
         try:
-            if (
-                _checksum(self.path / name)
-                != json.loads((self.path / _INDEX).read_bytes())["crc32"][name]
-            ):
-                raise ValueError("its checksum is wrong")
-            return load(self.path / name)
-        except (FileNotFoundError, ValueError, LookupError, TypeError, SafetensorError) as error:
-            raise DamagedCheckpoint(f"{self.path / name} is damaged or gone ({error}).") from error
+            shared, checksums = self.shared_files(name), self.checksums()
+            for path in (*shared, self.path / name):
+                if checksum(path) != checksums[path.name]:
+                    raise ValueError("its checksum is wrong")
+            return load(path, shared)
+        except _UNREADABLE as error:
+            raise DamagedCheckpoint(f"{path} is damaged or gone ({error}).") from error
 
     def _partial_path(self) -> Path:
         return self.path.with_name(f".{self.path.name}{_PARTIAL}")
@@ -121,6 +160,17 @@ def remove_partial(run: Path) -> None:
     """Remove what a writer that was killed left half written or half deleted."""
     for path in (run / FOLDER).glob(f".*{_PARTIAL}"):
         shutil.rmtree(path, ignore_errors=True)
+
+
+def remove_unused_shared_files(run: Path) -> None:
+    """Remove those that no checkpoint names, not even one that was set aside."""
+    unused = {path for path in (run / frozen.FOLDER).glob("*") if frozen.NAME.fullmatch(path.name)}
+    for index in (run / FOLDER).glob(f"*/{INDEX}") if unused else ():
+        with suppress(*_UNREADABLE):
+            for name in (WEIGHTS, STATE):
+                unused -= set(_shared_files(run, json.loads(index.read_bytes()), name))
+    for path in unused:
+        path.unlink(missing_ok=True)
 
 
 def damage_report(damage: list[DamagedCheckpoint], fallback: SavedCheckpoint) -> Finding:
@@ -135,9 +185,16 @@ def damage_report(damage: list[DamagedCheckpoint], fallback: SavedCheckpoint) ->
     )
 
 
-def _checksum(path: Path) -> int:
-    checksum = 0
+def checksum(path: Path) -> int:
+    crc = 0
     with path.open("rb") as file:
-        while block := file.read(1 << 24):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
+        while block := file.read(1 << 20):
+            crc = zlib.crc32(block, crc)
+    return crc
+
+
+def _shared_files(run: Path, index: Any, name: str) -> list[Path]:
+    names = index.get("frozen", {}).get(name, [])
+    if not all(map(frozen.NAME.fullmatch, names)):
+        raise ValueError(f"{INDEX} names an unknown file")
+    return [run / frozen.FOLDER / each for each in names]

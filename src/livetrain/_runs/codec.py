@@ -6,9 +6,10 @@ for whatever JSON has no word for.
 
 import json
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,42 +23,50 @@ _SEQUENCES: dict[str, type] = {"size": torch.Size, "tuple": tuple, "list": list,
 _MAPPINGS: dict[str, type] = {"counter": Counter, "ordered": OrderedDict, "dict": dict}
 
 
-def save(tree: Any, path: Path) -> None:
-    """Write a tree. The tensors of a flat dict keep their keys as their names."""
+class Encoded(NamedTuple):
+    """A tree taken apart. A tensor that it holds twice, as tied weights are, has one name."""
+
+    text: str
+    tensors: dict[str, Tensor]
+
+
+def encode(tree: Any) -> Encoded:
+    """Take a tree apart. The tensors of a flat dict keep their keys as their names."""
     encoder = _Encoder()
-    metadata = {"livetrain": json.dumps(encoder.encode(tree, ()))}
-    # The copies give each name memory of its own, which safetensors demands of tied weights.
+    return Encoded(json.dumps(encoder.encode(tree, ())), encoder.tensors)
+
+
+def write(path: Path, tensors: Mapping[str, Tensor], text: str) -> None:
+    """Write all or some of a tree's tensors."""
     seen: set[int] = set()
-    tensors = {}
-    for name, tensor in encoder.tensors.items():
-        tensor = tensor.cpu().contiguous()
+    own = {}
+    for name, given in tensors.items():
+        tensor = given.detach().cpu().contiguous()
         memory = tensor.untyped_storage().data_ptr()
-        tensors[name] = tensor.clone() if memory in seen else tensor
+        own[name] = tensor.clone() if memory in seen else tensor  # safetensors refuses views
         seen.add(memory)
-    save_file(tensors, path, metadata)
+    save_file(own, path, {"livetrain": text})
 
 
-def load(path: Path) -> Any:
-    """Read a tree onto the CPU."""
-    with safe_open(path, "pt") as file, torch.inference_mode(False):
-        return _decode(json.loads(file.metadata()["livetrain"]), file.get_tensor)
-
-
-def check_storable(tree: Any) -> None:
-    """Raise `BadInput` if `save` would."""
-    _Encoder().encode(tree, ())
+def load(path: Path, others: Sequence[Path] = ()) -> Any:
+    """Read a tree onto the CPU. A tensor that its file lacks is in the last of ``others``."""
+    with ExitStack() as stack, torch.inference_mode(False):
+        files = [stack.enter_context(safe_open(each, "pt")) for each in (*others, path)]
+        homes = {name: file for file in files for name in file.keys()}  # noqa: SIM118
+        text = files[-1].metadata()["livetrain"]
+        return _Decoder(lambda name: homes[name].get_tensor(name)).decode(json.loads(text))
 
 
 def as_stored(tree: Any) -> Any:
-    """Return a tree as `load` would after `save`: on the CPU, and without its functions."""
-    encoder = _Encoder()
-    encoded = json.dumps(encoder.encode(tree, ()))
-    return _decode(json.loads(encoded), lambda name: encoder.tensors[name].cpu())
+    """Return a tree as `load` would after `write`: on the CPU, and without its functions."""
+    text, tensors = encode(tree)
+    return _Decoder(lambda name: tensors[name].detach().cpu()).decode(json.loads(text))
 
 
 class _Encoder:
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
+        self._names: dict[int, str] = {}
 
     def encode(self, value: Any, path: tuple[Any, ...]) -> Any:
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
@@ -67,7 +76,7 @@ class _Encoder:
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if isinstance(value, Tensor) and not value.is_quantized:
-            return self._encode_tensor(value.detach(), path)
+            return self._encode_tensor(value, path)
         if isinstance(value, Mapping):
             tag = next((t for t, kind in _MAPPINGS.items() if isinstance(value, kind)), "dict")
             # Functions, as in a scheduler's state, come from the program that resumes.
@@ -104,46 +113,55 @@ class _Encoder:
         return ["tensor", self._add(tensor, path), order]
 
     def _add(self, tensor: Tensor, path: tuple[Any, ...]) -> str:
+        if id(tensor) in self._names:
+            return self._names[id(tensor)]
         name = ".".join(map(str, path))
         while name in self.tensors:
             name += "'"
-        self.tensors[name] = tensor
+        self.tensors[name], self._names[id(tensor)] = tensor, name
         return name
 
 
-def _decode(node: Any, tensor_named: Callable[[str], Tensor]) -> Any:
-    def decode(child: Any) -> Any:
-        return _decode(child, tensor_named)
+class _Decoder:
+    def __init__(self, tensor_named: Callable[[str], Tensor]) -> None:
+        self._tensor_named = tensor_named
+        self._read: dict[str, Tensor] = {}
 
-    match node:
-        case ["tensor", name, order]:
-            stored = tensor_named(name)  # a view of the file, which may be deleted later
-            return torch.empty_permuted(stored.shape, order, dtype=stored.dtype).copy_(stored)
-        case ["complex", real]:
-            return torch.view_as_complex(decode(real))
-        case ["sparse", parts]:
-            indices, values, shape, coalesced = decode(parts)
-            return torch.sparse_coo_tensor(
-                indices, values, shape, check_invariants=True, is_coalesced=coalesced
-            )
-        case ["numpy", name, dtype, shape]:
-            array = np.frombuffer(tensor_named(name).numpy().tobytes(), dtype).copy()
-            return array[0] if shape is None else array.reshape(shape)
-        case [tag, items, metadata] if tag in _MAPPINGS:
-            mapping = _MAPPINGS[tag]({decode(key): decode(item) for key, item in items})
-            if metadata is not None:
-                mapping._metadata = decode(metadata)
-            return mapping
-        case ["deque", items, maxlen]:
-            return deque(decode(items), maxlen)
-        case [tag, items] if tag in _SEQUENCES:
-            return _SEQUENCES[tag](map(decode, items))
-        case ["bytes", text]:
-            return bytes.fromhex(text)
-        case ["path", text]:
-            return Path(text)
-        case ["dtype", name] if isinstance(vars(torch).get(name), torch.dtype):
-            return vars(torch)[name]
-        case list() | dict():
-            raise ValueError(f"unknown entry {str(node)[:40]}")
-    return node
+    def decode(self, node: Any) -> Any:
+        match node:
+            case ["tensor", name, order]:
+                if name not in self._read:
+                    stored = self._tensor_named(name)  # a view of the file, which may go later
+                    own = torch.empty_permuted(stored.shape, order, dtype=stored.dtype)
+                    self._read[name] = own.copy_(stored)
+                return self._read[name]
+            case ["complex", real]:
+                return torch.view_as_complex(self.decode(real))
+            case ["sparse", parts]:
+                indices, values, shape, coalesced = self.decode(parts)
+                return torch.sparse_coo_tensor(
+                    indices, values, shape, check_invariants=True, is_coalesced=coalesced
+                )
+            case ["numpy", name, dtype, shape]:
+                array = np.frombuffer(self._tensor_named(name).numpy().tobytes(), dtype).copy()
+                return array[0] if shape is None else array.reshape(shape)
+            case [tag, items, metadata] if tag in _MAPPINGS:
+                mapping = _MAPPINGS[tag](
+                    {self.decode(key): self.decode(item) for key, item in items}
+                )
+                if metadata is not None:
+                    mapping._metadata = self.decode(metadata)
+                return mapping
+            case ["deque", items, maxlen]:
+                return deque(self.decode(items), maxlen)
+            case [tag, items] if tag in _SEQUENCES:
+                return _SEQUENCES[tag](map(self.decode, items))
+            case ["bytes", text]:
+                return bytes.fromhex(text)
+            case ["path", text]:
+                return Path(text)
+            case ["dtype", name] if isinstance(vars(torch).get(name), torch.dtype):
+                return vars(torch)[name]
+            case list() | dict():
+                raise ValueError(f"unknown entry {str(node)[:40]}")
+        return node

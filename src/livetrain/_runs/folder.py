@@ -1,35 +1,37 @@
 """A run folder, as its one writer sees it."""
 
 import json
+import shutil
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from livetrain._control import BadInput, Finding, History, RunExists, RunInUse, Series, sync
-from livetrain._runs import checkpoints, journal, manifest
-from livetrain._runs.checkpoints import (
-    STATE,
-    WEIGHTS,
-    DamagedCheckpoint,
-    SavedCheckpoint,
-    damage_report,
-)
+from livetrain._control import BadInput, Finding, RunExists, RunInUse, Series, sync
+from livetrain._runs import checkpoints, journal, manifest, recovery
+from livetrain._runs.checkpoints import Kind, SavedCheckpoint
 from livetrain._runs.lock import FolderLock
+from livetrain._runs.recovery import Recovered
 from livetrain._runs.scores import Score
+from livetrain._runs.writing import CheckpointWriter
 
 
 class RunFolder:
-    """Writes nothing before `lock`, and no content before `begin`. One thread at a time."""
+    """Writes nothing before `lock`, and no content before `begin`.
 
-    def __init__(self, path: Path, *, resume: bool) -> None:
+    One thread at a time may write the history, and one all else.
+    """
+
+    def __init__(self, path: Path, *, resume: bool, serial: int = 0) -> None:
         self.path = path
         self._resume = resume
         self._manifest: dict[str, Any] = {}
         self._lock: FolderLock | None = None
         self._recovered: list[SavedCheckpoint] | None = None
-        self._damaged: dict[SavedCheckpoint, DamagedCheckpoint] = {}
+        self._damaged: list[SavedCheckpoint] = []
+        self._writer = CheckpointWriter(None)
+        self._serial = serial
 
     def lock(self) -> None:
         """Become the folder's writer, until `close`. Call that also if this raises."""
@@ -47,7 +49,7 @@ class RunFolder:
                 f"Another worker has trained {self.path} since it was opened here. Stop this "
                 "run, and open the folder again."
             )
-        self._serial = max((stored.serial for stored in self.checkpoints()), default=0)
+        self._serial = max(self._serial, recovery.last_serial(self.path))
 
     def close(self) -> None:
         if self._lock:
@@ -56,26 +58,15 @@ class RunFolder:
     def checkpoints(self) -> list[SavedCheckpoint]:
         return SavedCheckpoint.all_in(self.path)
 
-    def recover(self) -> tuple[SavedCheckpoint | None, History, list[Finding], list[Finding]]:
-        """Return the checkpoint to resume, its history, the findings, and the damage."""
+    def recover(self) -> Recovered:
         self._check()
-        self._recovered, damaged = self.checkpoints(), self._damaged
-        for stored in reversed([stored for stored in self._recovered if stored.resumable]):
-            try:
-                stored.verify()
-            except DamagedCheckpoint as error:
-                damaged[stored] = error
-                continue
-            history, lost = journal.read_history(self.path, stored.step)
-            if damaged:
-                lost.append(damage_report(list(damaged.values()), stored))
-            return stored, history, journal.read_findings(self.path), lost
-        if damaged:
-            raise BadInput(
-                f"Every checkpoint in {self.path} is damaged. {next(iter(damaged.values()))} "
-                "Restore the folder from a backup, or start a new run in another folder."
-            )
-        return None, History(), [], []
+        self._recovered = self.checkpoints()
+        found = recovery.recover(self.path, self._manifest.get("id"))
+        self._damaged = found.damaged
+        self._serial = max([self._serial, *(saved.serial for saved in found.checkpoints)])
+        if found.checkpoints and found.checkpoints[-1].run == self.path:
+            self._writer = CheckpointWriter(found.checkpoints[-1])
+        return found
 
     def begin(self, settings: Mapping[str, Any]) -> None:
         """Record the settings, over those of the run that is resumed."""
@@ -87,8 +78,9 @@ class RunFolder:
         self._identity = old.get("id") or uuid.uuid4().hex
         created = old.get("created") or datetime.now().astimezone().isoformat(timespec="seconds")
         kept = old.get("settings", {}) if self.checkpoints() else {}
+        self._description = self._identity, created, {**kept, **settings}
         try:
-            manifest.write(self.path, self._identity, created, {**kept, **settings})
+            manifest.write(self.path, *self._description)
             sync(self.path.parent)
         except OSError as error:
             if not old:  # a full disk should not keep an existing run from being opened
@@ -99,6 +91,16 @@ class RunFolder:
         for damaged in self._damaged:
             damaged.set_aside()
 
+    def rescue_places(self) -> list[Path]:
+        """Return the places for `open_twin` in which `recover` will look."""
+        return [path for path in recovery.rescue_places(self._identity) if path != self.path]
+
+    def open_twin(self, path: Path) -> "RunFolder":
+        """Begin another folder for the same run. It needs no lock, because this one has it."""
+        path.mkdir(parents=True, exist_ok=True)
+        manifest.write(path, *self._description)
+        return RunFolder(path, resume=True, serial=max(self._serial, recovery.last_serial(path)))
+
     def check_present(self) -> None:
         """Raise if the folder has gone, or now holds someone else's run."""
         if not (self.path / manifest.NAME).exists():
@@ -106,20 +108,36 @@ class RunFolder:
         if manifest.read(self.path)["id"] != self._identity:
             raise FileExistsError("another run has taken the folder's place")
 
-    def append_history(self, first_step: int, last_step: int, curves: Mapping[str, Series]) -> None:
-        journal.append_history(self.path, first_step, last_step, curves)
+    def append_history(
+        self, first_step: int, last_step: int, curves: Mapping[str, Series], *, ahead: bool = False
+    ) -> None:
+        journal.append_history(self.path, first_step, last_step, curves, ahead=ahead)
 
     def write_findings(self, findings: Sequence[Finding]) -> None:
         journal.write_findings(self.path, findings)
 
     def write_checkpoint(
-        self, epoch: int, step: int, weights: Any, state: Any, score: Score | None
+        self,
+        position: tuple[Kind, int, int],
+        trees: Mapping[str, Any],
+        untrained: Collection[int],
+        score: Score | None,
     ) -> SavedCheckpoint:
-        """Write a checkpoint; without ``state``, one that cannot be resumed."""
+        """Write a checkpoint of a kind, epoch and step. The rest is as in `CheckpointWriter`."""
+        kind, epoch, step = position
         self._serial += 1
-        stored = SavedCheckpoint(step, epoch, self._serial, state is not None, self.path)
-        stored.write({WEIGHTS: weights} | ({} if state is None else {STATE: state}), score)
-        return stored
+        saved = SavedCheckpoint(step, epoch, self._serial, kind, self.path)
+        self._writer.write(saved, trees, untrained, score)
+        return saved
+
+    def remove(self, unwanted: Sequence[SavedCheckpoint]) -> None:
+        for saved in unwanted:
+            saved.remove()
+        if unwanted:
+            checkpoints.remove_unused_shared_files(self.path)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path).free
 
     def _check(self) -> None:
         if (self.path / manifest.NAME).exists():

@@ -3,83 +3,86 @@
 import errno
 import logging
 import os
+import struct
 import sys
-import threading
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
-from livetrain._control import RunInUse
+from livetrain._control import RunInUse, after_fork
+
+_NAME = "lock"
+_TAKEN = (errno.EACCES, errno.EAGAIN)
 
 _logger = logging.getLogger("livetrain")
-_guard = threading.Lock()
-_held: "weakref.WeakValueDictionary[tuple[int, int], FolderLock]" = weakref.WeakValueDictionary()
+_held: "weakref.WeakSet[FolderLock]" = weakref.WeakSet()
 
 
 class FolderLock:
     """A lock that the system releases when its process dies.
 
-    It is a POSIX record lock. An ``flock``, as lock libraries take, would live on in the
-    forked DataLoader workers of a killed process. But a record lock does not exclude its own
-    process, and closing any handle on the file drops it; hence the table of locks held here.
+    It belongs to one open file, so it holds whatever else the process opens and closes. Forked
+    children close their copy at once: with a lock library, the DataLoader workers of a killed
+    process would keep the folder locked.
     """
 
     def __init__(self, folder: Path) -> None:
-        path = folder / "lock"
-        in_use = RunInUse(
-            f"Another worker is writing to {folder}. Stop that one first, or use another folder; "
-            "livetrain.load_run reads a run while it is being written."
-        )
-        with _guard:
-            if path.exists() and _identity(path) in _held:
-                raise in_use
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            self._close = weakref.finalize(self, os.close, descriptor)
-            self._close.atexit = False  # a worker may still be saving then
-            try:
-                _lock(descriptor)
-            except OSError as error:
-                if error.errno in (errno.EACCES, errno.EAGAIN):
-                    self._close()
-                    raise in_use from None
-                _logger.warning("%s cannot be locked (%s): give it one writer only.", folder, error)
-            self._key = _identity(path)
-            _held[self._key] = self
+        descriptor = os.open(folder / _NAME, os.O_RDWR | os.O_CREAT, 0o666)
+        self._close = weakref.finalize(self, os.close, descriptor)
+        self._close.atexit = False  # a worker may still be saving then
+        self._descriptor = descriptor
+        _held.add(self)
+        try:
+            _set_lock(descriptor, locked=True)
+        except OSError as error:
+            self._close()
+            if error.errno in _TAKEN:
+                raise RunInUse(
+                    f"Another worker is writing to {folder}. Stop that one first, or use another "
+                    "folder; livetrain.load_run reads a run while it is being written."
+                ) from None
+            _logger.warning("%s cannot be locked (%s): give it one writer only.", folder, error)
 
     def release(self) -> None:
-        with _guard:
-            if self._close.alive:
-                self._close()
-                del _held[self._key]
+        if self._close.alive:
+            with suppress(OSError):  # a child that has only just been forked still has its copy
+                _set_lock(self._descriptor, locked=False)
+            self._close()
+
+    def leave_to_parent(self) -> None:
+        self._close()
 
 
 def is_locked(folder: Path) -> bool:
     """Whether a folder has a writer. It takes no lock, which might turn a starting job away."""
-    path = folder / "lock"
-    with _guard:
-        try:
-            if _identity(path) in _held:
-                return True
-            with path.open("rb") as file:
-                if sys.platform == "win32":
-                    file.read(1)  # its locks are mandatory
-                else:
-                    os.lockf(file.fileno(), os.F_TEST, 0)
-        except OSError as error:
-            return error.errno in (errno.EACCES, errno.EAGAIN) and os.access(path, os.R_OK)
+    path = folder / _NAME
+    try:
+        with path.open("rb") as file:
+            if sys.platform == "win32":
+                file.read(1)  # its locks are mandatory
+            else:
+                os.lockf(file.fileno(), os.F_TEST, 0)
+    except OSError as error:
+        return error.errno in _TAKEN and os.access(path, os.R_OK)
     return False
 
 
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
-
-
-def _lock(descriptor: int) -> None:
+def _set_lock(descriptor: int, *, locked: bool) -> None:
     if sys.platform == "win32":
         import msvcrt
 
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK if locked else msvcrt.LK_UNLCK, 1)
+        return
+    import fcntl
 
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    if sys.platform == "linux":  # where an flock and a record lock do not see each other
+        whole_file = struct.pack("hhqqi0q", fcntl.F_WRLCK if locked else fcntl.F_UNLCK, 0, 0, 0, 0)
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, whole_file)
+    else:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if locked else fcntl.LOCK_UN)
+
+
+@after_fork
+def _leave_all_to_parent() -> None:
+    for lock in list(_held):
+        lock.leave_to_parent()

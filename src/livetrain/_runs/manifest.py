@@ -9,8 +9,9 @@ from typing import Any
 
 from livetrain._control import BadInput, replacing
 
-FORMAT = 1
+FORMAT = 2
 NAME = "run.json"
+_FIELDS = {"format": int, "id": str, "created": str, "versions": dict, "settings": dict}
 
 
 def read(run: Path) -> dict[str, Any]:
@@ -24,14 +25,17 @@ def read(run: Path) -> dict[str, Any]:
                 f"{run} is a run of format {number}, from a newer livetrain; this one reads up to "
                 f"format {FORMAT}. Upgrade livetrain to open it."
             )
-        return {key: manifest[key] for key in ("format", "id", "created", "versions", "settings")}
+        for key, kind in _FIELDS.items():
+            if not isinstance(manifest[key], kind) or number < 1:
+                raise ValueError(f"{key} is {manifest[key]!r:.40}")
+        return {key: manifest[key] for key in _FIELDS}
     except BadInput:
         raise
     except (FileNotFoundError, NotADirectoryError):
         raise BadInput(
             f"There is no run folder at {run}: it has no {NAME}. Check the path."
         ) from None
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise BadInput(
             f"{path} is not a valid livetrain file ({type(error).__name__}: {error}). Restore it "
             "from a backup, or use another folder."

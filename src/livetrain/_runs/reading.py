@@ -10,7 +10,13 @@ from typing import Any, Literal
 
 from livetrain._control import BadInput, Finding, History
 from livetrain._runs import journal, manifest
-from livetrain._runs.checkpoints import WEIGHTS, DamagedCheckpoint, SavedCheckpoint, damage_report
+from livetrain._runs.checkpoints import (
+    WEIGHTS,
+    DamagedCheckpoint,
+    Kind,
+    SavedCheckpoint,
+    damage_report,
+)
 from livetrain._runs.lock import is_locked
 from livetrain._runs.scores import best_of
 
@@ -37,7 +43,7 @@ class Run:
     Attributes
     ----------
     epoch, step : int
-        What was complete at the latest weights.
+        What was complete at the latest weights. Inside a long epoch, the history goes further.
     checkpoints : tuple of int
         The epochs that are kept.
     checkpoint_steps : mapping
@@ -90,7 +96,10 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     path = Path(path).expanduser()
     description, alive = manifest.read(path), is_locked(path)
     intact, latest, damage = _newest_intact(path)
-    history, lost = journal.read_history(path, latest.step if latest else 0)
+    history = History(max_points=None)
+    resumable = max((stored.step for stored in intact if stored.resumable), default=0)
+    ahead_to, lost = journal.read_history(path, history, resumable)
+    history.truncate(max(latest.step if latest else 0, 0 if damage else ahead_to))
     if damage and intact:
         lost.append(damage_report(damage, intact[-1]))
     elif damage:
@@ -124,9 +133,8 @@ def _newest_intact(
             listed[-1].verify()
             return listed, _read(listed[-1]), damage
         except DamagedCheckpoint as error:
-            if (now := SavedCheckpoint.all_in(path)) and listed[
-                -1
-            ] not in now:  # the writer has moved on
+            now = SavedCheckpoint.all_in(path)
+            if now and listed[-1] not in now:  # the writer has moved on
                 listed, damage = now, []
             else:
                 listed.pop()
@@ -135,7 +143,7 @@ def _newest_intact(
 
 
 def _by_epoch(listed: Iterable[SavedCheckpoint]) -> dict[int, SavedCheckpoint]:
-    return {stored.epoch: stored for stored in listed if stored.resumable}
+    return {stored.epoch: stored for stored in listed if stored.kind is Kind.EPOCH_END}
 
 
 def _read(stored: SavedCheckpoint) -> SavedSnapshot:

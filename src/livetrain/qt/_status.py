@@ -13,7 +13,7 @@ _HEADLINES = {
     Outcome.FAILED: "Failed",
 }
 _AFTER_A_FAULT = (
-    "\nTraining met a fault, and is back at its last good epoch. The report below says what to "
+    "\nTraining met a fault, and is back at its last checkpoint. The report below says what to "
     "fix. Then press Resume."
 )
 

@@ -4,7 +4,7 @@ import copy
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +14,12 @@ from livetrain._engine.state.snapshot import ModelSnapshot
 from livetrain._engine.state.stateful import GENERATORS, get_global_rng, get_state, set_state
 from livetrain._engine.task import Trainable
 from livetrain._engine.trees import ordinary_copy, size_of
-from livetrain._integrity import Weights, is_finite, listing, same_bits, tensors_of
+from livetrain._integrity import Weights, is_finite, listing, parameters_of, same_bits, tensors_of
+from livetrain._runs import Kind
 
 Modes = Mapping[str, bool]
 
+_PER_RANK = ("state", "rng", "data", "gradients")
 _logger = logging.getLogger("livetrain")
 
 
@@ -31,25 +33,40 @@ def set_modes(model: nn.Module, modes: Modes) -> None:
         module.training = modes.get(name, module.training)
 
 
+class Place(NamedTuple):
+    """Where a loop is, beyond its epoch and step. Only the loop knows what is in these."""
+
+    kind: Kind = Kind.EPOCH_END
+    data: Any = None
+    epoch: Any = None
+
+
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
     """The model, the optimizers, ``Task.state`` and the global RNGs at one boundary.
 
     ``entries`` is the model's state dict and ``rest`` all else, as a run folder holds them.
-    On rank 0 of a distributed run, ``rest["ranks"]`` has each other rank's `own_part`.
+    ``rest["data"]`` is the place in the data, and ``rest["epoch"]`` the progress of an epoch that
+    is under way. On rank 0 of a distributed run, ``rest["ranks"]`` has the others' `own_part`.
     """
 
     epoch: int
     step: int
     entries: Mapping[str, Any]
     rest: Mapping[str, Any]
+    kind: Kind = Kind.EPOCH_END
 
     @classmethod
-    def take(cls, task: Trainable, snapshot: ModelSnapshot) -> Self:
+    def take(cls, task: Trainable, snapshot: ModelSnapshot, place: Place) -> Self:
         weights, entries = snapshot.weights, snapshot.entries
         outside = _outside_parameters(task)
         parameters = dict(task.model.named_parameters()) | outside
+        held = {id(p) for each in task.optimizers.values() for p in parameters_of(each)}
+        trained = {name for name, p in parameters.items() if p.requires_grad and id(p) in held}
         rest = {
+            "data": place.data,
+            "epoch": place.epoch,
+            "untrained": [name for name in weights if name not in trained],
             "names": list(weights),
             "unlisted": {n: t for n, t in weights.items() if entries.get(n) is not t},
             "outside": {name: ordinary_copy(parameter) for name, parameter in outside.items()},
@@ -64,7 +81,7 @@ class Checkpoint:
             "state": {name: get_state(thing) for name, thing in task.stateful().items()},
             "rng": get_global_rng(),
         }
-        return cls(snapshot.epoch, snapshot.step, entries, rest)
+        return cls(snapshot.epoch, snapshot.step, entries, rest, place.kind)
 
     @property
     def weights(self) -> Weights:
@@ -72,14 +89,24 @@ class Checkpoint:
         return {n: unlisted[n] if n in unlisted else self.entries[n] for n in self.rest["names"]}
 
     @property
-    def nbytes(self) -> int:
-        return size_of([dict(self.entries), *(self.rest[k] for k in ("gradients", "optimizers"))])
+    def place(self) -> Place:
+        return Place(self.kind, self.rest.get("data"), self.rest.get("epoch"))
+
+    def untrained_ids(self) -> set[int]:
+        """Return the ids of the weights that no optimizer changes."""
+        weights = self.weights
+        return {id(weights[name]) for name in self.rest.get("untrained", ())}
+
+    def nbytes(self, beside: Weights) -> int:
+        """Return about how much memory it takes, but for what it shares with these weights."""
+        own = [weight for name, weight in self.weights.items() if beside.get(name) is not weight]
+        return size_of([own, self.rest["gradients"], self.rest["optimizers"]])
 
     def own_part(self, model: nn.Module) -> dict[str, Any]:
         """Return what may differ between the ranks of a distributed run."""
         weights = self.weights
         buffers = {name: weights[name] for name, _ in model.named_buffers() if name in weights}
-        return {"buffers": buffers, "state": self.rest["state"], "rng": self.rest["rng"]}
+        return {"buffers": buffers} | {key: self.rest[key] for key in _PER_RANK}
 
     def with_ranks(self, ranks: list[Any]) -> Self:
         return replace(self, rest={**self.rest, "ranks": ranks}) if ranks else self
@@ -96,15 +123,9 @@ class Checkpoint:
                 n: get_state(g) for n, g in task.stateful().items() if isinstance(g, GENERATORS)
             }
             own = {"buffers": {}, "state": rest["state"] | fresh, "rng": get_global_rng()}
-        rest |= {"unlisted": rest["unlisted"] | own["buffers"], "state": own["state"]}
-        return replace(self, rest=rest | {"rng": own["rng"]})
-
-    def has_weights(self, weights: Weights) -> bool:
-        """Whether these are its weights, on whichever device: from disk, its own are on the CPU."""
-        own = self.weights
-        return own.keys() == weights.keys() and all(
-            same_bits(own[name].to(weight.device), weight) for name, weight in weights.items()
-        )
+            own["data"] = rest.get("data") and rest["data"] | {"start": None}
+        rest |= {key: own[key] for key in _PER_RANK if key in own}
+        return replace(self, rest=rest | {"unlisted": rest["unlisted"] | own["buffers"]})
 
     def mismatches(self, task: Trainable) -> list[str]:
         """Name the parts in which the task is not built as it was at this checkpoint."""
@@ -154,9 +175,18 @@ class Checkpoint:
         for name, optimizer in task.optimizers.items():
             if layout[name] == rest["layout"][name]:
                 set_state(optimizer, rest["optimizers"][name])
+            if self.kind is Kind.MID_EPOCH:  # or a scheduler warns that it is stepped first
+                vars(optimizer)["_opt_called"] = True
         for name, thing in task.stateful().items():
             if name in rest["state"]:
                 set_state(thing, rest["state"][name])
+
+
+def same_weights(saved: Weights, live: Weights) -> bool:
+    """Compare on whichever device: the weights of a checkpoint from disk are on the CPU."""
+    return saved.keys() == live.keys() and all(
+        same_bits(saved[name].to(weight.device), weight) for name, weight in live.items()
+    )
 
 
 def _outside_parameters(task: Trainable) -> dict[str, Tensor]:

@@ -1,9 +1,10 @@
 """Which checkpoints a run keeps: the best, the latest few, and fewer and fewer older ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from livetrain._engine.checkpoints.checkpoint import Checkpoint
-from livetrain._runs import STATE, WEIGHTS, SavedCheckpoint, Score, best_of
+from livetrain._runs import STATE, WEIGHTS, Kind, SavedCheckpoint, Score, best_of
 
 KEEP = 12
 MEMORY_BUDGET = 1 << 30
@@ -17,6 +18,7 @@ class Entry:
 
     epoch: int
     step: int
+    kind: Kind
     score: Score | None
     checkpoint: Checkpoint | None = None
     saved: SavedCheckpoint | None = None
@@ -25,10 +27,21 @@ class Entry:
         if checkpoint := self.checkpoint:
             return checkpoint
         assert self.saved
-        return Checkpoint(self.epoch, self.step, self.saved.read(WEIGHTS), self.saved.read(STATE))
+        weights, rest = self.saved.read(WEIGHTS), self.saved.read(STATE)
+        return Checkpoint(self.epoch, self.step, weights, rest, self.kind)
 
 
-def prune(entries: list[Entry], keep: int, nbytes: int) -> tuple[Entry, ...]:
+def with_new(entries: Sequence[Entry], new: Entry, keep: int, nbytes: int) -> tuple[Entry, ...]:
+    """Put an entry last, in place of any that it makes needless. ``nbytes`` is its size."""
+    ends = [entry for entry in entries if entry.kind is Kind.EPOCH_END]
+    if new.kind is Kind.EPOCH_END:
+        return _prune([*(entry for entry in ends if entry.epoch < new.epoch), new], keep, nbytes)
+    # One more from this epoch stays on disk, in case the newest should be damaged.
+    spares = [e for e in entries if e.kind is Kind.MID_EPOCH and e.saved and e.step < new.step]
+    return (*ends, *spares[-1:], new)
+
+
+def _prune(entries: list[Entry], keep: int, nbytes: int) -> tuple[Entry, ...]:
     """Drop entries until ``keep`` are left, and those in memory fit the budget."""
     while len(entries) > keep and (spare := _least_needed(entries, entries)):
         entries.remove(spare)

@@ -1,16 +1,13 @@
 """The one owner of a run's checkpoints, in memory and on disk."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
-from livetrain._control import BadInput, Finding, FindingLog, History, SerialExecutor, Severity
+from livetrain._control import BadInput, History
 from livetrain._engine.checkpoints.checkpoint import Checkpoint
-from livetrain._engine.checkpoints.retention import Entry, prune
-from livetrain._engine.checkpoints.writer import CheckpointWriter
-from livetrain._engine.state.snapshot import ModelSnapshot
-from livetrain._runs import RunFolder, Score
+from livetrain._engine.checkpoints.retention import Entry, with_new
+from livetrain._runs import Kind, SavedCheckpoint, Score
 
 
 class LoadedEntry(NamedTuple):
@@ -22,40 +19,37 @@ class LoadedEntry(NamedTuple):
 
 
 class CheckpointStore:
-    """Keeps checkpoints, and saves them with the history and the findings on its own thread.
-
-    There is no queue of writes: each save brings the folder to the present state. So a slow disk
-    skips checkpoints that were dropped meanwhile, and the next save makes up for one that failed.
+    """Knows which checkpoints are kept, and where. ``on_change`` asks for them to be saved.
 
     Attributes
     ----------
     entries : tuple of Entry
-        Oldest first. Any thread may read them.
+        Oldest first: ends of epochs, and then any from the epoch under way. Any thread may read.
     """
 
-    def __init__(self, keep: int, history: History, log: FindingLog) -> None:
+    def __init__(self, keep: int, history: History, on_change: Callable[[], object]) -> None:
         self.entries: tuple[Entry, ...] = ()
-        self.rewinds = 0
-        self.executor = SerialExecutor("livetrain-saver")
         self._keep = keep
         self._history = history
-        self._log = log
-        self._lock = threading.Lock()  # keeps a rewind from cutting the entries and the history
-        self._folder_lock = threading.Lock()
-        self._folder: RunFolder | None = None
-        self._settings: Mapping[str, Any] = {}
-        self._is_writer = self._is_due = False
-        self._saved_step = 0  # up to here, the folder's history is this run's
-        self._saved_findings: tuple[Finding, ...] = ()
+        self._on_change = on_change
+        self._rewound_to: tuple[int, ...] = ()
+        self._lock = threading.Lock()
 
-    def add(self, checkpoint: Checkpoint, score: Score | None) -> None:
-        """Put a checkpoint last, in place of any of the same epoch."""
-        entry = Entry(checkpoint.epoch, checkpoint.step, score, checkpoint)
-        nbytes = checkpoint.nbytes
+    @property
+    def rewinds(self) -> int:
+        return len(self._rewound_to)
+
+    @property
+    def epoch_ends(self) -> dict[int, Entry]:
+        return {entry.epoch: entry for entry in self.entries if entry.kind is Kind.EPOCH_END}
+
+    def add(self, checkpoint: Checkpoint, score: Score | None, nbytes: int) -> None:
+        """Put a checkpoint last. ``nbytes`` is the memory that it adds."""
+        entry = Entry(checkpoint.epoch, checkpoint.step, checkpoint.kind, score, checkpoint)
         with self._lock:
-            earlier = [each for each in self.entries if each.epoch < entry.epoch]
-            self.entries = prune([*earlier, entry], self._keep, nbytes)
-        self.save_soon()
+            self.entries = with_new(self.entries, entry, self._keep, nbytes)
+            self._unload_saved()
+        self._on_change()
 
     def load(self, epoch: int) -> LoadedEntry:
         """Return the checkpoint of an epoch. Any thread; may block on the disk."""
@@ -66,132 +60,59 @@ class CheckpointStore:
             self._find(epoch)  # says so, if it was dropped while it was being read
             raise
 
+    def unload_latest(self) -> bool:
+        """Let go of the latest checkpoint's memory if it is on disk, and say whether it is."""
+        entry = self.entries[-1] if self.entries else None
+        if not (entry and entry.saved and entry.saved.resumable):
+            return False
+        entry.checkpoint = None
+        return True
+
     def rewind(self, to: LoadedEntry) -> None:
         """Make this the last entry, even if it has just been dropped, and cut the history there."""
         entry = to.entry
         with self._lock:
             entry.checkpoint = to.checkpoint
+            entry.saved = entry.saved if entry in self.entries else None
             self.entries = (*(each for each in self.entries if each.epoch < entry.epoch), entry)
+            self._rewound_to += (entry.step,)
             self._history.truncate(entry.step)
-            self._saved_step = min(self._saved_step, entry.step)
-            self.rewinds += 1
-        self.save_soon()
+        self._on_change()
+
+    # For the saver
+
+    def take_over(self, saved: Sequence[SavedCheckpoint]) -> None:
+        """Begin with the checkpoints of a run that is resumed."""
+        for each in saved:
+            entry = Entry(each.epoch, each.step, each.kind, each.score(), saved=each)
+            self.entries = with_new(self.entries, entry, len(saved), 0)
+
+    def read(self) -> tuple[tuple[Entry, ...], tuple[int, ...]]:
+        """Return the entries, and the step to which each rewind so far went."""
+        with self._lock:
+            return self.entries, self._rewound_to
+
+    def mark_saved(self, entry: Entry, saved: SavedCheckpoint) -> None:
+        with self._lock:
+            entry.saved = saved
+            self._unload_saved()
+
+    def forget(self, gone: Collection[Entry]) -> None:
+        """Note that the files of these are gone. One that is in memory stays, to be saved again."""
+        with self._lock:
+            for entry in gone:
+                entry.saved = None if entry.checkpoint else entry.saved
+            earlier = (e for e in self.entries[:-1] if e.checkpoint or e not in gone)
+            self.entries = (*earlier, *self.entries[-1:])
+
+    def _unload_saved(self) -> None:
+        for entry in self.entries[:-1]:
+            if entry.saved:
+                entry.checkpoint = None
 
     def _find(self, epoch: int) -> Entry:
-        by_epoch = {entry.epoch: entry for entry in self.entries}
-        if epoch not in by_epoch:
+        if epoch not in (by_epoch := self.epoch_ends):
             raise BadInput(
                 f"There is no checkpoint of epoch {epoch!r}. Choose one of {[*by_epoch]}."
             )
         return by_epoch[epoch]
-
-    # The run folder
-
-    def open_folder(
-        self,
-        folder: RunFolder,
-        settings: Mapping[str, Any],
-        resume: Callable[[Checkpoint], None],
-        defer_lock: bool,
-    ) -> None:
-        """Keep the run in a folder. If that holds one, call ``resume`` before any writing."""
-        self._folder, self._settings = folder, settings
-        with self._unlocking_on_error(folder):
-            if not defer_lock:
-                folder.lock()
-            if checkpoint := self._recover(folder):
-                resume(checkpoint)
-            if not defer_lock:
-                folder.begin(settings)
-                self._is_writer = True
-
-    def lock_folder(self) -> None:
-        """Become the folder's writer, if that was deferred. Call it before the run changes."""
-        if self._is_writer:
-            return
-        with self._folder_lock:
-            if (folder := self._folder) and not self._is_writer:
-                with self._unlocking_on_error(folder):
-                    folder.lock()
-                    folder.begin(self._settings)
-                self._is_writer = True
-
-    def save_soon(self) -> None:
-        """Any thread; never blocks."""
-        if self._is_writer and not self._is_due:
-            self._is_due = True
-            self.executor.post(self._save)
-
-    def close_folder(self, last: ModelSnapshot) -> None:
-        """Save for the last time, with ``last`` if it is past the last checkpoint. Blocks."""
-        self._save(last)
-        with self._folder_lock:
-            if self._folder:
-                self._folder.close()
-            self._folder, self._is_writer = None, False
-
-    @contextmanager
-    def _unlocking_on_error(self, folder: RunFolder) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            folder.close()
-            raise
-
-    def _recover(self, folder: RunFolder) -> Checkpoint | None:
-        newest, history, findings, damage = folder.recover()
-        if newest is None:
-            return None
-        intact = (s for s in folder.checkpoints() if s.resumable and s <= newest)
-        by_epoch = {s.epoch: Entry(s.epoch, s.step, s.score(), saved=s) for s in intact}
-        self.entries = tuple(by_epoch.values())
-        self._history.extend(history)
-        self._log.restore(findings)
-        self._saved_step, self._saved_findings = newest.step, self._log.findings
-        for finding in damage:
-            self._log.report(finding, position=(newest.epoch, newest.step))
-        return self.entries[-1].load()
-
-    def _save(self, last: ModelSnapshot | None = None) -> None:
-        with self._folder_lock:
-            self._is_due, folder = False, self._folder
-            if not (folder and self._is_writer):
-                return
-            try:
-                folder.check_present()
-                if self.entries:
-                    self._save_checkpoints(folder, last)
-                if (findings := self._log.findings) != self._saved_findings:
-                    folder.write_findings(findings)
-                    self._saved_findings = findings
-            except Exception as error:
-                self._log.report(_save_failed(folder, error))
-
-    def _save_checkpoints(self, folder: RunFolder, last: ModelSnapshot | None) -> None:
-        with self._lock:
-            entries, first, rewinds = self.entries, self._saved_step, self.rewinds
-            stopped = last if last and last.step > entries[-1].step else None
-            curves = self._history.between(first, (stopped or entries[-1]).step)
-        writer = CheckpointWriter(folder, entries, stopped)
-        if not writer.has_work:
-            return
-        writer.write_history(first, curves)
-        with self._lock:
-            if rewinds == self.rewinds:
-                self._saved_step = entries[-1].step
-        for entry, saved in writer.write_checkpoints():
-            entry.saved = saved
-        with self._lock:
-            for entry in self.entries[:-1]:
-                if entry in entries:
-                    entry.checkpoint = None
-
-
-def _save_failed(folder: RunFolder, error: Exception) -> Finding:
-    return Finding(
-        code="save-failed",
-        severity=Severity.WARNING,
-        message=f"The run could not be saved to {folder.path}: {error}. Training continues in "
-        "memory, and the checkpoints that were saved before are safe.",
-        hint="Free some space, or bring the folder back. Saving is tried again after each epoch.",
-    )

@@ -2,12 +2,12 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from time import monotonic
+from time import monotonic, thread_time
 
 from livetrain._control import Boundary, EpochResult, Events, Finding, History, Outcome
+from livetrain._engine.loops.schedule import Copy, CopySchedule
 from livetrain._engine.options import Options
 from livetrain._engine.state.model_state import ModelState
 from livetrain._engine.strategies.strategy import Replay, Strategy
@@ -47,8 +47,8 @@ class Loop(ABC):
         self._options = options
         self._history = history
         self._events = events
-        self._logged: defaultdict[str, list[float]] = defaultdict(list)  # in this epoch
-        self._clock = 0.0  # when this epoch began, moved on by the length of each pause
+        self._schedule = CopySchedule(options.snapshot_every, options.checkpoint_every)
+        self._clock = 0.0  # when the last boundary was left
 
     @abstractmethod
     def train(self) -> None:
@@ -66,6 +66,8 @@ class Loop(ABC):
                 with suppress(Stopped):
                     yield
                 if not self.failure:
+                    self._keep_last_steps()
+                if not self.failure:
                     self._strategy.end()
             except BaseException as error:  # outside any step, or even the recovery failed
                 self.failure = self._strategy.report(error, None), error
@@ -78,47 +80,71 @@ class Loop(ABC):
         return Outcome.COMPLETED if self._is_complete() else Outcome.STOPPED
 
     def _begin(self) -> None:
+        began = thread_time()
         self._strategy.begin()
-        self._clock = monotonic()
+        self._schedule.expect_cost(thread_time() - began)
 
     def _cross(self, boundary: Boundary) -> None:
         """Run the jobs that are due, park if asked to, and unwind if stopped."""
-        began = monotonic()
         if not self._strategy.cross(boundary):
             raise Stopped
-        self._clock += monotonic() - began
+        self._clock = monotonic()
+
+    def _lap(self) -> float:
+        began, self._clock = self._clock, monotonic()
+        return self._clock - began
 
     def _count_step(self, values: dict[str, float]) -> None:
-        values = self._strategy.average(values, "step")
+        state, seconds = self._state, self._lap()
+        values, due = self._strategy.end_step(values, self._schedule.advance(seconds))
         epoch, step = self.barrier.position()
         self._history.append(step + 1, values)
         self.barrier.set_position(epoch, step + 1)
-        for name, value in values.items():
-            self._logged[name].append(value)
+        state.progress.add_step(values, seconds)
+        if due and state.progress.steps != state.task.epoch_length:
+            self._take_timed(due)
+
+    def _take_timed(self, copy: Copy) -> None:
+        began, cost_of_saving = monotonic(), 0.0
+        if copy == "checkpoint":
+            self._checkpoint_in_mid_epoch()
+            cost_of_saving = self._state.saver.cost
+        else:
+            self._state.publish()
+        self._schedule.taken(copy, monotonic() - began + cost_of_saving)
+
+    def _checkpoint_in_mid_epoch(self) -> None:
+        self._state.publish_checked()
+        self._strategy.save_checkpoint(None)
+
+    def _keep_last_steps(self) -> None:
+        """Make a checkpoint of a run that ends between two."""
+        if self._state.last_good and self._state.last_good.step < self.barrier.status.step:
+            try:
+                self._checkpoint_in_mid_epoch()
+            except BaseException as error:
+                self._recover(error)
 
     def _end_epoch(self, validate: Callable[[], dict[str, float]]) -> None:
         state, (epoch, step) = self._state, self.barrier.position()
-        metrics = {name: sum(values) / len(values) for name, values in self._logged.items()}
-        self._logged.clear()
         with self.guard.ending_epoch():
-            scores = {f"val/{n}": x for n, x in self._strategy.average(validate(), "epoch").items()}
+            scores = {f"val/{n}": x for n, x in self._strategy.average(validate()).items()}
             self._history.append(step, scores)
-            began, self._clock = self._clock, monotonic()
-            result = EpochResult(
-                epoch=epoch + 1, step=step, metrics=metrics | scores, seconds=self._clock - began
-            )
+            metrics, seconds = state.progress.means() | scores, state.progress.seconds + self._lap()
+            result = EpochResult(epoch=epoch + 1, step=step, metrics=metrics, seconds=seconds)
             if state.task.on_epoch:
                 state.task.on_epoch(result)
         state.publish_epoch(result.epoch, step)
         size = sum(weight.numel() for weight in state.latest.weights.values())
         self._strategy.save_checkpoint(self._options.score(result.metrics, self._history, size))
+        self._schedule.taken("checkpoint")
         self.barrier.set_position(result.epoch, step)
         self._events.epoch_finished.emit(result)
 
     def _recover(self, error: BaseException, replay: Replay | None = None) -> None:
         finding = self._strategy.report(error, replay)
         assert self._state.last_good
-        self._state.restore(self._state.last_good, "the run went back to its last good epoch")
+        self._state.restore(self._state.last_good, "the run went back to its last checkpoint")
         if self._options.on_fault == "pause" and not self.barrier.is_stopping:
             self.after_fault = True
             self.barrier.request_pause("epoch")
@@ -128,6 +154,8 @@ class Loop(ABC):
     def _finish(self) -> None:
         try:
             self._state.run_jobs(last=True)
+            if self._state.cursor:
+                self._state.cursor.close()
             self._state.publish()
             best, logged = self._options.best, list(self._history)
             if best and logged and best[0] not in logged:

@@ -1,5 +1,6 @@
 """The loop that trains a `Task`."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -40,26 +41,38 @@ class TaskLoop(Loop):
         return epochs is not None and self.barrier.status.epoch >= epochs
 
     def _run_epoch(self) -> None:
-        store, start = self._state.store, self.barrier.status
-        rewinds, self.after_fault = store.rewinds, False
-        store.lock_folder()
-        self._history.truncate(start.step)  # what a faulty epoch left stays visible until now
-        self._logged.clear()
-        for number, batch in enumerate(self._strategy.batches(self._task, start.epoch), 1):
+        """Train to the end of the epoch, which a checkpoint may have left half done."""
+        state, start = self._state, self.barrier.status
+        rewinds, self.after_fault = state.store.rewinds, False
+        state.saver.lock_folder()
+        self._history.truncate(start.step)  # what a fault left stays visible until now
+        for number, batch in enumerate(self._batches(), state.progress.steps + 1):
             if self._task.replay:
                 self._replay = partial(self._step_again, batch, number, get_torch_rng())
             values = self._step(batch, number)
             self._replay = None
             self._count_step(values)
             self._cross("step")
-            if store.rewinds != rewinds:
+            if state.store.rewinds != rewinds:
                 return  # a rewind has undone this epoch
-        if self.barrier.status.step == start.step:
+        if state.progress.steps < (self._task.steps_per_epoch or 1):
             raise BadInput(
                 f"data was empty in epoch {start.epoch + 1}. It must give at least one batch "
                 "each time it is iterated; a generator that __iter__ returns twice does not."
             )
         self._end_epoch(self._validate)
+
+    def _batches(self) -> Iterator[Any]:
+        assert self._state.cursor
+        begin_pass = partial(self._strategy.begin_pass, self._task)
+        batches = self._state.cursor.batches(
+            self._state.progress.steps, begin_pass, self._check_stop
+        )
+        return self._strategy.in_step(self._task, batches)
+
+    def _check_stop(self) -> None:
+        if self.barrier.is_stopping and self._strategy.is_alone:
+            raise Stopped
 
     def _step(self, batch: Any, number: int) -> dict[str, float]:
         with self.guard.begin_step(batch, number):

@@ -107,7 +107,7 @@ class UserLoop(Loop):
     def stepping(self) -> Iterator[LoopRun]:
         """Wrap the user's loop, and recover from what it raises."""
         try:
-            self._state.store.lock_folder()
+            self._state.saver.lock_folder()
             with self._step_context:
                 self._begin_step()
                 yield LoopRun(self)

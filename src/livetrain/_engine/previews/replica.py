@@ -11,6 +11,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from livetrain._control import BadInput
 from livetrain._engine.previews.cloning import clone_module, is_plain
 from livetrain._engine.previews.unwrapping import wrap_like
+from livetrain._engine.state.buffer_pool import copy_on_write
 from livetrain._engine.state.ownership import is_alone
 from livetrain._engine.state.stateful import get_global_rng, set_global_rng
 from livetrain._integrity import Weights, listing, tensors_of
@@ -130,7 +131,7 @@ def _fill(replica: nn.Module, weights: Weights) -> nn.Module:
                     "in the model. Make replica() build the same architecture as the model."
                 )
             if is_plain(slot):
-                slot.data = weight.clone()
+                slot.data = copy_on_write(weight)
             else:
                 slot.copy_(weight)
     replica.eval()

@@ -1,15 +1,20 @@
-"""Copying large tensors into memory that earlier copies have left."""
+"""Cheap copies of large tensors: into memory that earlier ones have left, or only on a write."""
 
+import threading
 import weakref
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from livetrain._control import weakly
 from livetrain._engine.previews.cloning import is_plain
 from livetrain._engine.trees import ordinary_copy
 
-_MIN_BYTES = 1 << 20
+_MIN_BYTES = 1 << 17
+
+_blocks = WeakTensorKeyDictionary()  # the memory of each copy that a pool has made
+_lock = threading.Lock()
 
 
 class BufferPool:
@@ -32,7 +37,22 @@ class BufferPool:
             weakref.finalize(lease, weakly(self._give_back), name, block).atexit = False
             strides = torch.empty_like(tensor, device="meta").stride()
             storage = torch.from_numpy(lease).untyped_storage()
-            return tensor.new_empty(0).set_(storage, 0, tensor.shape, strides).copy_(tensor)
+            copy = tensor.new_empty(0).set_(storage, 0, tensor.shape, strides).copy_(tensor)
+        _blocks[copy] = block
+        return copy
 
     def _give_back(self, name: str, block: Tensor) -> None:
         self._spare[name] = block
+
+
+def copy_on_write(tensor: Tensor) -> Tensor:
+    """Return a copy. That of a pool's tensor takes no memory until something writes to it.
+
+    torch moves a lazy clone's memory on any access that might write, which is not safe while
+    another thread reads it. So the clone is of the block, which nothing else touches.
+    """
+    if (block := _blocks.get(tensor)) is None:
+        return tensor.clone()
+    with _lock:
+        storage = torch._lazy_clone(block).untyped_storage()
+    return tensor.new_empty(0).set_(storage, 0, tensor.shape, tensor.stride())

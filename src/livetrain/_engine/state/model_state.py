@@ -1,9 +1,10 @@
-"""The one owner of the live weights, optimizers and generators."""
+"""The one owner of the live weights, optimizers and generators, and of the place in the data."""
 
+import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,17 +13,22 @@ from livetrain._control import BadInput, Barrier, State
 from livetrain._engine.checkpoints.checkpoint import (
     Checkpoint,
     Modes,
+    Place,
     load_weights,
     modes_of,
+    same_weights,
     set_modes,
 )
+from livetrain._engine.checkpoints.saver import Saver
 from livetrain._engine.checkpoints.store import CheckpointStore, LoadedEntry
 from livetrain._engine.previews.replica import replica_source
 from livetrain._engine.state import ownership
 from livetrain._engine.state.buffer_pool import BufferPool
+from livetrain._engine.state.data_cursor import DataCursor
+from livetrain._engine.state.epoch_progress import EpochProgress
 from livetrain._engine.state.snapshot import ModelSnapshot, Snapshot
 from livetrain._engine.state.stateful import set_global_rng
-from livetrain._engine.task import Trainable
+from livetrain._engine.task import Task, Trainable
 from livetrain._integrity import (
     Guard,
     Weights,
@@ -32,7 +38,7 @@ from livetrain._integrity import (
     sample_weights,
     weights_of,
 )
-from livetrain._runs import Score
+from livetrain._runs import Kind, Score
 
 Gather = Callable[[Mapping[str, Any]], list[Any]]
 """Takes this rank's own part of a checkpoint, and on rank 0 returns those of the others."""
@@ -46,9 +52,12 @@ class ModelState:
     """
 
     def __init__(
-        self, task: Trainable, barrier: Barrier, guard: Guard, store: CheckpointStore
+        self, task: Trainable, barrier: Barrier, guard: Guard, store: CheckpointStore, saver: Saver
     ) -> None:
         self.task, self.barrier, self.guard, self.store = task, barrier, guard, store
+        self.saver = saver
+        self.cursor = DataCursor(task) if isinstance(task, Task) else None
+        self.progress = EpochProgress()
         self._ids = count()
         self._pool = BufferPool()
         self._replicas = replica_source(task.model, task.replica)
@@ -57,8 +66,9 @@ class ModelState:
         self._has_begun = self._is_edited = self._in_quick_access = False
         # So that the epoch that is shown can still be rewound to once the store has dropped it.
         self._origins: WeakKeyDictionary[Snapshot, LoadedEntry] = WeakKeyDictionary()
-        self.last_good: Checkpoint | None = None
-        self.latest = self._take_snapshot(0, 0)
+        self._last_good: Checkpoint | None = None
+        self._is_epoch_whole = True  # the guard has seen all its steps
+        self.latest = self._take_snapshot(0, 0, {})
 
     # Snapshots
 
@@ -69,18 +79,28 @@ class ModelState:
         return self.latest
 
     def publish(self) -> None:
-        self.latest = self._take_snapshot(*self.barrier.position())
+        self.latest = self._take_snapshot(*self.barrier.position(), self.latest.weights)
 
     def publish_if_stale(self) -> None:
         if self.latest.step != self.barrier.status.step:
             self.publish()
 
+    def publish_checked(self) -> None:
+        """Publish weights that are to become a checkpoint, unless the guard finds a fault."""
+        self.latest = self._checked_snapshot(*self.barrier.position())
+
     def publish_epoch(self, epoch: int, step: int) -> None:
-        """Publish the end of an epoch, unless the guard finds a fault in its weights."""
+        """Like `publish_checked`, at the end of an epoch. The next one begins."""
+        snapshot = self._checked_snapshot(epoch, step)
+        if self._is_epoch_whole:
+            self.guard.check_epoch(self.progress.steps)
+        self.latest, self.progress, self._is_epoch_whole = snapshot, EpochProgress(), True
+
+    def _checked_snapshot(self, epoch: int, step: int) -> ModelSnapshot:
         assert self.last_good
-        snapshot = self._take_snapshot(epoch, step)
-        self.guard.check_epoch(self.last_good.weights, snapshot.weights, step - self.last_good.step)
-        self.latest = snapshot
+        snapshot = self._take_snapshot(epoch, step, self.latest.weights)
+        self.guard.check_weights(self.last_good.weights, snapshot.weights)
+        return snapshot
 
     def snapshot_at(self, epoch: int) -> Snapshot:
         """Return the weights of a kept epoch, on the model's devices. May block on the disk."""
@@ -92,12 +112,19 @@ class ModelState:
         self._origins[snapshot] = loaded
         return snapshot
 
-    def _take_snapshot(self, epoch: int, step: int) -> ModelSnapshot:
+    def _take_snapshot(self, epoch: int, step: int, earlier: Weights) -> ModelSnapshot:
         self._replicas = self._replicas.update(self.task.model)
         position = {"id": next(self._ids), "epoch": epoch, "step": step}
-        return ModelSnapshot.take(self.task.model, self._replicas, self._pool, **position)
+        return ModelSnapshot.take(self.task.model, self._replicas, self._pool, earlier, **position)
 
     # Checkpoints
+
+    @property
+    def last_good(self) -> Checkpoint | None:
+        """The checkpoint to return to after a fault."""
+        if self._last_good is None and self.store.entries:
+            self._last_good = self.store.entries[-1].load()
+        return self._last_good
 
     def begin(self) -> None:
         """Take the model as it is before the first step."""
@@ -111,17 +138,29 @@ class ModelState:
 
     def save_checkpoint(self, score: Score | None = None, gather: Gather | None = None) -> None:
         """Make the latest snapshot a checkpoint, and the place to return to after a fault."""
-        before, taken = self.last_good, Checkpoint.take(self.task, self.latest)
-        if gather:
-            taken = taken.with_ranks(gather(taken.own_part(self.task.model)))
-        elif before:
-            taken = taken.with_ranks(before.rest.get("ranks", []))
-        self.last_good = taken
-        replaces = before and before.epoch == self.latest.epoch and self.store.entries
-        if before and replaces and before.has_weights(self.latest.weights):
-            score = self.store.entries[-1].score  # the same weights keep their score
-        if not self.latest.is_lazy:  # there is no way back to having no weights
-            self.store.add(taken, score)
+        latest, entries = self.latest, self.store.entries
+        before, ranks = self._last_weights_and_ranks()
+        replaces = entries and (entries[-1].epoch, entries[-1].step) == (latest.epoch, latest.step)
+        if replaces and same_weights(before, latest.weights):
+            score = entries[-1].score  # the same weights keep their score
+        if not latest.is_lazy and self.store.unload_latest():
+            self._last_good = None  # so that two checkpoints need not fit in memory
+        taken = Checkpoint.take(self.task, latest, self._place())
+        taken = taken.with_ranks(gather(taken.own_part(self.task.model)) if gather else ranks)
+        self._last_good = taken
+        if not latest.is_lazy:  # there is no way back to having no weights
+            self.store.add(taken, score, taken.nbytes(beside=before))
+
+    def _last_weights_and_ranks(self) -> tuple[Weights, list[Any]]:
+        last = self.last_good
+        return (last.weights, last.rest.get("ranks", [])) if last else ({}, [])
+
+    def _place(self) -> Place:
+        data = self.cursor.get_place() if self.cursor else None
+        if not self.progress.steps:
+            return Place(Kind.EPOCH_END, data)
+        kind = Kind.MID_EPOCH if self.cursor else Kind.WEIGHTS_ONLY
+        return Place(kind, data, asdict(self.progress))
 
     def update_checkpoint(self, gather: Gather | None = None) -> None:
         """Keep a change through a later fault, if no step has run since the last checkpoint."""
@@ -130,7 +169,11 @@ class ModelState:
 
     def restore(self, checkpoint: Checkpoint, reason: str = "") -> None:
         """Put the task back to the store's last entry."""
-        self.last_good = checkpoint
+        self._last_good, place = checkpoint, checkpoint.place
+        self.progress = EpochProgress(**copy.deepcopy(place.epoch or {}))
+        self._is_epoch_whole = not self.progress.steps
+        if self.cursor:
+            self.cursor.set_place(place.data, checkpoint.epoch)
         try:
             checkpoint.restore(self.task)
             if self._has_begun:
@@ -147,7 +190,7 @@ class ModelState:
             if loaded.rewinds != self.store.rewinds:  # another rewind came first
                 loaded = self.store.load(epoch)
             loaded.checkpoint.check_fits(self.task)
-            self.store.lock_folder()
+            self.saver.lock_folder()
             self.store.rewind(loaded)
             self.restore(loaded.checkpoint, f"the run was rewound to epoch {epoch}")
             self.barrier.announce()
@@ -171,7 +214,7 @@ class ModelState:
     def user_access(self, *, edit: bool) -> Iterator[None]:
         """Wrap the user's work with the model. The latest snapshot must be up to date."""
         if edit:
-            self.store.lock_folder()
+            self.saver.lock_folder()
         outermost = not self._modes_to_restore
         if outermost or (edit and not self._editors):
             self.check_unchanged()

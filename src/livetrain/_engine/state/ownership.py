@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from livetrain._control import EXIT_TIMEOUT, ModelInUse, at_exit
+from livetrain._control import EXIT_TIMEOUT, ModelInUse, after_fork, at_exit
 from livetrain._integrity import listing
 
 
@@ -62,6 +62,14 @@ def _join(threads: Iterable[threading.Thread]) -> None:
     for thread in threads:
         if thread.is_alive() and thread is not threading.current_thread():
             thread.join(EXIT_TIMEOUT)
+
+
+@after_fork
+def _forget_all() -> None:
+    global _lock
+    _lock = threading.Lock()  # a thread of the parent may have held it
+    _claims.clear()
+    _leaving.clear()
 
 
 @at_exit

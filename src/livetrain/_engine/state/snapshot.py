@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from livetrain._control import WrongState
+from livetrain._engine.previews.cloning import is_plain
 from livetrain._engine.previews.replica import ReplicaSource
 from livetrain._engine.state.buffer_pool import BufferPool
 from livetrain._engine.trees import ordinary_copy
-from livetrain._integrity import Weights, weights_of
+from livetrain._integrity import Weights, same_bits, weights_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -49,11 +50,20 @@ class ModelSnapshot(Snapshot):
 
     @classmethod
     def take(
-        cls, model: nn.Module, replicas: ReplicaSource, pool: BufferPool, **position: int
+        cls,
+        model: nn.Module,
+        replicas: ReplicaSource,
+        pool: BufferPool,
+        earlier: Weights,
+        **position: int,
     ) -> Self:
+        """Copy the model's weights, but share those that are as in an ``earlier`` snapshot."""
         live = weights_of(model)
         _synchronize(live.values())
-        weights = {name: pool.copy(name, tensor) for name, tensor in live.items()}
+        weights = {
+            name: earlier[name] if _is_unchanged(t, earlier.get(name)) else pool.copy(name, t)
+            for name, t in live.items()
+        }
         copies = {id(live[name]): weight for name, weight in weights.items()}
 
         entries: Any = model.state_dict(keep_vars=True)
@@ -80,6 +90,13 @@ class ModelSnapshot(Snapshot):
                 "making the worker."
             )
         return self.replicas.build(self.weights)
+
+
+def _is_unchanged(live: Tensor, earlier: Tensor | None) -> bool:
+    """Compare the values: a write through ``.data`` or numpy leaves no other trace."""
+    if earlier is None or not (is_plain(live) and is_plain(earlier)) or live.is_meta:
+        return False
+    return live.stride() == earlier.stride() and same_bits(live, earlier)
 
 
 def _synchronize(tensors: Iterable[Tensor]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from livetrain._control import BadInput
 from livetrain._engine.trees import map_leaves, ordinary_copy
@@ -15,10 +16,13 @@ from livetrain._engine.trees import map_leaves, ordinary_copy
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 
+def has_state_dict(thing: Any) -> bool:
+    return hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict")
+
+
 def check_stateful(state: Mapping[str, Any]) -> None:
     for name, thing in state.items():
-        has_state_dict = hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict")
-        if not (has_state_dict or isinstance(thing, GENERATORS)):
+        if not (has_state_dict(thing) or isinstance(thing, GENERATORS)):
             raise BadInput(
                 f"state[{name!r}] is a {type(thing).__name__}, whose state cannot be read. Give "
                 "it state_dict() and load_state_dict() methods, or leave it out."
@@ -37,7 +41,7 @@ def get_state(thing: Any) -> Any:
 
 
 def set_state(thing: Any, state: Any) -> None:
-    """Set an object's state, so that it shares nothing with ``state``."""
+    """Set an object's state, so that it shares nothing with ``state``. Set the RNGs after it."""
     if isinstance(thing, torch.Generator | np.random.RandomState):
         thing.set_state(state)
     elif isinstance(thing, np.random.Generator):
@@ -46,6 +50,8 @@ def set_state(thing: Any, state: Any) -> None:
         thing.setstate(state)
     else:
         thing.load_state_dict(_copied(state))
+        if isinstance(thing, DataLoader):  # torchdata's draws a seed when it is next asked
+            thing.state_dict()  # type: ignore[attr-defined]
 
 
 def get_torch_rng() -> dict[str, Any]:

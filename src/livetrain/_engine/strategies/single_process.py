@@ -1,9 +1,10 @@
 """Training in one process."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from livetrain._control import Boundary, Finding, FindingLog
+from livetrain._engine.loops.schedule import Copy
 from livetrain._engine.state.learning_rates import Group, set_rate
 from livetrain._engine.state.model_state import ModelState
 from livetrain._engine.strategies.strategy import Replay
@@ -13,6 +14,8 @@ from livetrain._runs import Score
 
 class SingleProcessStrategy:
     """The `Strategy` with no other ranks to agree with."""
+
+    is_alone = True
 
     def __init__(self, state: ModelState, log: FindingLog) -> None:
         self._state = state
@@ -24,11 +27,19 @@ class SingleProcessStrategy:
     def begin(self) -> None:
         self._state.begin()
 
-    def batches(self, task: Task, epoch: int) -> Iterable[Any]:
-        return task.data
+    def begin_pass(self, task: Task, number: int) -> None:
+        pass
 
-    def average(self, values: Mapping[str, float], boundary: Boundary) -> dict[str, float]:
-        return dict(values)
+    def in_step(self, task: Task, batches: Iterator[Any]) -> Iterator[Any]:
+        return batches
+
+    def end_step(
+        self, values: Mapping[str, float], due: Copy | None
+    ) -> tuple[dict[str, float], Copy | None]:
+        return dict(values), due
+
+    def average(self, scores: Mapping[str, float]) -> dict[str, float]:
+        return dict(scores)
 
     def save_checkpoint(self, score: Score | None) -> None:
         self._state.save_checkpoint(score)

@@ -25,14 +25,11 @@ class DataShard:
         self._log = log
         self._is_compared = False
 
-    def batches(self, task: Task, epoch: int) -> Iterator[Any]:
-        data = task.data
-        for each in _with_epochs(data):
-            each.set_epoch(epoch)
+    def in_step(self, task: Task, batches: Iterator[Any], done: int) -> Iterator[Any]:
         # A rank that ran out would leave the others waiting in the all-reduce of their next step.
-        lengths = self._channel.exchange("the start of an epoch", task.steps_per_epoch)
+        lengths = self._channel.exchange("the start of an epoch", task.epoch_length)
         is_even = None not in lengths and len(set(lengths)) == 1
-        for number, batch in enumerate(data, 1):
+        for number, batch in enumerate(batches, done + 1):
             if not is_even:
                 self._channel.exchange(f"the start of batch {number}")
             if not self._is_compared:
@@ -44,7 +41,7 @@ class DataShard:
         data: Any = task.data
         shuffles = isinstance(data, DataLoader) and isinstance(data.sampler, RandomSampler)
         sample = _first_item(data) if shuffles and is_alone(task.model) else batch
-        fingerprints = self._channel.exchange("the first batch", _fingerprint(sample))
+        fingerprints = self._channel.exchange("the first batch", fingerprint(sample))
         if fingerprints[0] and all(each == fingerprints[0] for each in fingerprints):
             self._log.report(
                 Finding(
@@ -58,12 +55,16 @@ class DataShard:
             )
 
 
-def _with_epochs(data: Any) -> list[Any]:
-    """Return the data and those of its parts that shuffle by the epoch's number."""
+def set_epoch(data: Any, number: int) -> None:
+    """Tell the data, and those of its parts that shuffle by the epoch's number."""
     samplers = [getattr(data, name, None) for name in ("sampler", "batch_sampler")]
     inner = [getattr(sampler, "sampler", None) for sampler in samplers]
-    parts = {id(part): part for part in (data, getattr(data, "dataset", None), *samplers, *inner)}
-    return [part for part in parts.values() if hasattr(part, "set_epoch")]
+    parts: dict[int, Any] = {
+        id(part): part for part in (data, getattr(data, "dataset", None), *samplers, *inner)
+    }
+    for part in parts.values():
+        if hasattr(part, "set_epoch"):
+            part.set_epoch(number)
 
 
 def _first_item(loader: DataLoader[Any]) -> Any:
@@ -77,7 +78,7 @@ def _first_item(loader: DataLoader[Any]) -> Any:
         set_global_rng(rng)
 
 
-def _fingerprint(tree: Any) -> list[int]:
+def fingerprint(tree: Any) -> list[int]:
     """Return a checksum of each array. Plain numbers may well be the same on all ranks."""
     checksums = []
 

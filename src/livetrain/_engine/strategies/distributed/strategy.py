@@ -1,6 +1,6 @@
 """Keeping the ranks in step: at each boundary they exchange messages, and decide as one."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,6 +9,7 @@ from typing import Any
 import torch.distributed as dist
 
 from livetrain._control import BadInput, Boundary, Finding, FindingLog, History, Severity
+from livetrain._engine.loops.schedule import Copy
 from livetrain._engine.previews.unwrapping import wrappers_in
 from livetrain._engine.state.learning_rates import Group, set_rate
 from livetrain._engine.state.model_state import ModelState
@@ -16,7 +17,7 @@ from livetrain._engine.strategies.distributed.channel import ControlChannel, Pee
 from livetrain._engine.strategies.distributed.faults import FaultRelay, rank_lost
 from livetrain._engine.strategies.distributed.pausing import park_together
 from livetrain._engine.strategies.distributed.replay import replay_alone
-from livetrain._engine.strategies.distributed.shards import DataShard
+from livetrain._engine.strategies.distributed.shards import DataShard, fingerprint, set_epoch
 from livetrain._engine.strategies.strategy import Replay
 from livetrain._engine.task import Task
 from livetrain._runs import Score, as_stored
@@ -24,6 +25,8 @@ from livetrain._runs import Score, as_stored
 
 class DistributedStrategy:
     """The `Strategy` of one rank of a distributed run. Making one blocks until all ranks do."""
+
+    is_alone = False
 
     def __init__(
         self, group: "dist.ProcessGroup", state: ModelState, log: FindingLog, history: History
@@ -78,16 +81,22 @@ class DistributedStrategy:
         is_new = not state.latest.step
         self._shares_weights = self._rank == 0 and is_new and not wrappers_in(state.task.model)
 
-    def batches(self, task: Task, epoch: int) -> Iterable[Any]:
-        return self._shard.batches(task, epoch)
+    def begin_pass(self, task: Task, number: int) -> None:
+        set_epoch(task.data, number)
 
-    def average(self, values: Mapping[str, float], boundary: Boundary) -> dict[str, float]:
-        topic = "the end of a step" if boundary == "step" else "the end of an epoch"
-        messages = self._channel.exchange(topic, (values, self._state.barrier.is_quiet))
-        given, quiet = zip(*messages, strict=True)
+    def in_step(self, task: Task, batches: Iterator[Any]) -> Iterator[Any]:
+        return self._shard.in_step(task, batches, self._state.progress.steps)
+
+    def end_step(
+        self, values: Mapping[str, float], due: Copy | None
+    ) -> tuple[dict[str, float], Copy | None]:
+        message = values, self._state.barrier.is_quiet, due
+        given, quiet, dues = zip(*self._channel.exchange("the end of a step", message), strict=True)
         self._all_quiet = all(quiet)
-        columns = {n: [row[n] for row in given if n in row] for each in given for n in each}
-        return {name: sum(column) / len(column) for name, column in columns.items()}
+        return _means(given), dues[0]  # rank 0 pays the most for a copy
+
+    def average(self, scores: Mapping[str, float]) -> dict[str, float]:
+        return _means(self._channel.exchange("the end of an epoch", scores))
 
     def save_checkpoint(self, score: Score | None) -> None:
         self._state.save_checkpoint(score, self._gather)
@@ -144,6 +153,10 @@ class DistributedStrategy:
         findings = self._log.findings
         new = [x for x in findings[self._findings_sent :] if x.severity is Severity.WARNING]
         self._findings_sent = len(findings)
+        if self._is_saved:  # gradients differ only while they are accumulated with no_sync
+            mine = fingerprint(own["gradients"])
+            if mine == self._channel.exchange("a checkpoint", mine)[0]:
+                own = {key: part for key, part in own.items() if key != "gradients"}
         state = as_stored(own) if self._is_saved and self._rank else None
         others = self._channel.gather("a checkpoint", (state, new))[1:]
         for rank, (_, warnings) in enumerate(others, 1):
@@ -169,3 +182,8 @@ class DistributedStrategy:
                 state.load_edit(weights, f"rank {editors[0]}")
         if new_rates or editors:
             state.update_checkpoint(self._gather)
+
+
+def _means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    columns = {name: [row[name] for row in rows if name in row] for each in rows for name in each}
+    return {name: sum(column) / len(column) for name, column in columns.items()}

@@ -1,0 +1,218 @@
+"""Keeping a run in its folder, on threads of its own."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from time import monotonic, thread_time
+from typing import Any
+
+from livetrain._control import Finding, FindingLog, History, SerialExecutor, Severity
+from livetrain._engine.checkpoints.checkpoint import Checkpoint
+from livetrain._engine.checkpoints.curves import CurveWriter
+from livetrain._engine.checkpoints.rescue import rescue
+from livetrain._engine.checkpoints.retention import Entry
+from livetrain._engine.checkpoints.store import CheckpointStore
+from livetrain._engine.checkpoints.update import FolderUpdate
+from livetrain._runs import RunFolder
+
+TICK_SECONDS = 0.5
+_CURVE_SECONDS = 1.0  # how long the curves wait for a checkpoint to take them along
+_CHECK_SECONDS = 2.0  # between saves that nothing has asked for, or 20 times what the last took
+
+
+class Saver:
+    """Saves the store's checkpoints, the history and the findings. With no folder it does nothing.
+
+    There is no queue of writes: each save brings the folder to the present state. So a slow disk
+    skips checkpoints that were dropped meanwhile, and the next save makes up for one that failed.
+
+    Attributes
+    ----------
+    cost : float
+        The seconds of CPU that it took to write the last checkpoint.
+    """
+
+    def __init__(self, store: CheckpointStore, history: History, log: FindingLog) -> None:
+        self.executor = SerialExecutor("livetrain-saver")
+        self.cost = 0.0
+        self._store, self._history, self._log = store, history, log
+        self._lock = threading.Lock()
+        self._folder: RunFolder | None = None
+        self._is_writer = self._is_due = False
+        self._saved_findings: tuple[Finding, ...] = ()
+        self._saved_rewinds = 0
+        self._next_check = self._next_curves = 0.0
+        self._closing = threading.Event()
+        self._ticker: threading.Thread | None = None
+
+    def open(
+        self,
+        folder: RunFolder,
+        settings: Mapping[str, Any],
+        resume: Callable[[Checkpoint], None],
+        defer_lock: bool,
+    ) -> None:
+        """Keep the run in a folder. If that holds one, call ``resume`` before any writing."""
+        self._folder, self._settings = folder, settings
+        with _unlocking_on_error(folder):
+            if not defer_lock:
+                folder.lock()
+            if checkpoint := self._recover(folder):
+                resume(checkpoint)
+            if not defer_lock:
+                folder.begin(settings)
+                self._is_writer = True
+
+    def lock_folder(self) -> None:
+        """Become the folder's writer, if that was deferred. Call it before the run changes."""
+        if self._is_writer:
+            return
+        with self._lock:
+            if (folder := self._folder) and not self._is_writer:
+                with _unlocking_on_error(folder):
+                    folder.lock()
+                    folder.begin(self._settings)
+                self._is_writer = True
+
+    def start(self) -> None:
+        """From now on write the curves as they grow, and look after the folder between saves."""
+        if self._folder:
+            self._next_curves = monotonic() + _CURVE_SECONDS
+            self._ticker = threading.Thread(target=self._tick, name="livetrain-curves", daemon=True)
+            self._ticker.start()
+
+    def save_soon(self) -> None:
+        """Any thread; never blocks."""
+        if self._is_writer and not self._is_due:
+            self._is_due = True
+            self.executor.post(self._save)
+
+    def close(self) -> None:
+        """Save for the last time, in another place if the folder is unusable. Blocks."""
+        self._closing.set()
+        if self._ticker:
+            self._ticker.join()
+        is_safe = self._save()
+        self._write_curves_ahead()  # up to a fault
+        with self._lock:
+            folder, self._folder, self._is_writer = self._folder, None, False
+        if folder:
+            with closing(folder):
+                if not is_safe and self._has_trained():
+                    self._log.report(rescue(folder, self._store.entries, self._history, self._log))
+
+    def _has_trained(self) -> bool:
+        return any(entry.step and entry.checkpoint for entry in self._store.entries)
+
+    def _recover(self, folder: RunFolder) -> Checkpoint | None:
+        found = folder.recover()
+        newest = found.checkpoints[-1] if found.checkpoints else None
+        saved_step = newest.step if newest and newest.run == folder.path else 0
+        self._curves = CurveWriter(self._history, folder, saved_step)
+        if newest is None:
+            return None
+        self._store.take_over(found.checkpoints)
+        self._history.extend(found.history)
+        self._log.restore(found.findings)
+        self._saved_findings = self._log.findings
+        for finding in found.news:
+            self._log.report(finding, position=(newest.epoch, newest.step))
+        return self._store.entries[-1].load()
+
+    def _tick(self) -> None:
+        while not self._closing.wait(TICK_SECONDS):
+            if monotonic() >= self._next_curves:
+                self._write_curves_ahead()
+            if monotonic() >= self._next_check:
+                self.save_soon()
+
+    def _write_curves_ahead(self) -> None:
+        self._next_curves = monotonic() + _CURVE_SECONDS
+        if self._is_writer:
+            with suppress(Exception):  # the next save tries again, and reports it
+                self._write_curves(None)
+
+    def _write_curves(self, step: int | None) -> bool:
+        # What a rewind has undone must leave the folder before its history does.
+        return self._curves.write(step, lambda: self._store.rewinds == self._saved_rewinds)
+
+    def _save(self) -> bool:
+        """Return whether the folder has the latest checkpoint."""
+        with self._lock:
+            self._is_due, folder, began = False, self._folder, monotonic()
+            if not (folder and self._is_writer):
+                return True
+            is_present = False
+            try:
+                folder.check_present()
+                is_present = True
+                if self._store.entries:
+                    self._save_checkpoints(folder)
+                if (findings := self._log.findings) != self._saved_findings:
+                    folder.write_findings(findings)
+                    self._saved_findings = findings
+            except Exception as error:
+                self._log.report(_save_failed(folder.path, error))
+            self._next_check = monotonic() + max(_CHECK_SECONDS, 20 * (monotonic() - began))
+            latest = self._store.entries[-1:]
+            return is_present and all(e.saved and e.saved.run == folder.path for e in latest)
+
+    def _save_checkpoints(self, folder: RunFolder) -> None:
+        store = self._store
+        self._notice_vanished(folder)
+        (entries, rewound_to), began_at = store.read(), monotonic()
+        update = FolderUpdate(folder, entries)
+        if undone_after := rewound_to[self._saved_rewinds :]:
+            update.remove_undone(min(undone_after))
+            self._saved_rewinds = len(rewound_to)
+        try:
+            if not update.making_room(partial(self._write_curves, entries[-1].step)):
+                return  # another rewind has come, and has asked for another save
+            for entry in update.unsaved:
+                if entry is not entries[-1] and entry not in store.entries:
+                    continue  # dropped meanwhile
+                began = thread_time()
+                store.mark_saved(entry, update.write(entry))
+                self.cost = thread_time() - began
+                if entry is entries[-1]:
+                    self._next_curves = began_at + _CURVE_SECONDS
+            update.remove_obsolete()
+        finally:
+            store.forget(update.evicted(entries))
+
+    def _notice_vanished(self, folder: RunFolder) -> None:
+        if gone := [e for e in self._store.entries if e.saved and not e.saved.is_present()]:
+            folder.remove([entry.saved for entry in gone if entry.saved])
+            self._store.forget(gone)
+            self._log.report(_vanished(folder.path, gone))
+
+
+@contextmanager
+def _unlocking_on_error(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        folder.close()
+        raise
+
+
+def _save_failed(path: Path, error: Exception) -> Finding:
+    return Finding(
+        code="save-failed",
+        severity=Severity.WARNING,
+        message=f"The run could not be saved to {path}: {error}. Training continues in memory, "
+        "and the newest and the best of the saved checkpoints are safe.",
+        hint="Free some space, or bring the folder back. Saving is tried again until it works.",
+    )
+
+
+def _vanished(path: Path, gone: Sequence[Entry]) -> Finding:
+    return Finding(
+        code="run-damaged",
+        severity=Severity.WARNING,
+        message=f"The checkpoints of epochs {sorted({entry.epoch for entry in gone})} have "
+        f"vanished from {path}. The latest state is saved again.",
+        hint="Keep programs that clean up or synchronise files away from the folder.",
+    )

@@ -1,0 +1,87 @@
+"""Finding the latest state of a run to resume: in its folder, or where it was rescued to."""
+
+import re
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+
+from livetrain._control import BadInput, Finding, History, Severity
+from livetrain._runs import journal
+from livetrain._runs.checkpoints import DamagedCheckpoint, SavedCheckpoint, damage_report
+
+
+@dataclass
+class Recovered:
+    """What a run goes on from.
+
+    Attributes
+    ----------
+    checkpoints : list
+        The resumable ones, oldest first. The last is intact. There are none for a new run.
+    news : list of Finding
+        What the user should be told of this recovery.
+    """
+
+    checkpoints: list[SavedCheckpoint] = field(default_factory=list)
+    history: History = field(default_factory=History)
+    findings: list[Finding] = field(default_factory=list)
+    news: list[Finding] = field(default_factory=list)
+    damaged: list[SavedCheckpoint] = field(default_factory=list)
+
+
+def rescue_places(identity: str) -> list[Path]:
+    """Return where a run's latest state goes if its folder is unusable, by order of preference."""
+    name = re.sub(r"\W", "_", identity)[:64]
+    data = platformdirs.user_data_path("livetrain", appauthor=False)
+    return [data / "rescued" / name, Path(tempfile.gettempdir(), f"livetrain-rescued-{name}")]
+
+
+def recover(run: Path, identity: str | None) -> Recovered:
+    """Read a folder. A rescued state counts if it was written after all that is in there."""
+    own = _read(run)
+    places = rescue_places(identity) if identity else []
+    place = max((run, *places), key=last_serial)
+    if place == run or not (rescued := _read(place)).checkpoints:
+        return own
+    first = rescued.checkpoints[0]
+    rescued.checkpoints[:0] = (saved for saved in own.checkpoints if saved.step < first.step)
+    rescued.damaged = own.damaged
+    rescued.news.append(
+        Finding(
+            code="run-rescued",
+            severity=Severity.INFO,
+            message=f"The run goes on from its latest state, which was saved in {place}.",
+            hint="You can delete that folder once the run has been saved again.",
+        )
+    )
+    return rescued
+
+
+def last_serial(run: Path) -> int:
+    return max((saved.serial for saved in SavedCheckpoint.all_in(run)), default=0)
+
+
+def _read(run: Path) -> Recovered:
+    found = Recovered([saved for saved in SavedCheckpoint.all_in(run) if saved.resumable])
+    errors: list[DamagedCheckpoint] = []
+    while found.checkpoints:
+        newest = found.checkpoints[-1]
+        try:
+            newest.verify()
+        except DamagedCheckpoint as error:
+            errors.append(error)
+            found.damaged.append(found.checkpoints.pop())
+            continue
+        _, found.news = journal.read_history(run, found.history, newest.step)
+        found.history.truncate(newest.step)
+        found.news += [damage_report(errors, newest)] if errors else []
+        found.findings = journal.read_findings(run)
+        return found
+    if errors:
+        raise BadInput(
+            f"Every checkpoint in {run} is damaged. {errors[0]} Restore the folder from a "
+            "backup, or start a new run in another folder."
+        )
+    return found

@@ -1,0 +1,185 @@
+"""Full disks, vanishing files and other processes: the latest state is kept."""
+
+import errno
+import logging
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+from helpers import (
+    PATIENCE,
+    Gate,
+    assert_same_run,
+    codes,
+    gated,
+    make_task,
+    run,
+    script,
+    until_state,
+)
+from programs import intricate_task
+
+import livetrain as lt
+from livetrain._engine import runner
+from livetrain._runs import RunFolder, codec
+
+
+class Disk:
+    """Has room for so many checkpoints of one run."""
+
+    def __init__(self, monkeypatch, folder):
+        self.room, self.written, write = 100, [], codec.write
+
+        def free():
+            return self.room - len(list(folder.glob("checkpoints/[!.]*")))
+
+        def writing(path, *arguments):
+            if folder in path.parents and free() < 1:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            write(path, *arguments)
+            self.written += [int(path.parent.name.split("-")[1])] * (path.stem == "state")
+
+        monkeypatch.setattr(codec, "write", writing)
+        monkeypatch.setattr(RunFolder, "free_bytes", lambda _: max(0, free()) * 10**9)
+
+
+def train_to(worker, epoch):
+    """Go on by one epoch at a time, with each save done before the next."""
+    if worker.status.state == "idle":
+        worker.request_pause()
+        worker.start()
+    while worker.pause().epoch < epoch:
+        worker._runner.drain()
+        with worker._barrier._changed:
+            worker.resume()
+            worker.request_pause()
+    worker._runner.drain()
+
+
+def test_on_a_tight_disk_old_checkpoints_make_room_but_not_the_best(tmp_path, monkeypatch):
+    Disk(monkeypatch, tmp_path).room = 3
+    scores = iter([5, 1, *[3] * 20])
+    task = make_task(validate=lambda _: {"loss": next(scores)})
+    with lt.TrainingWorker(task, run_dir=tmp_path) as worker:
+        for epoch in range(1, 16):
+            train_to(worker, epoch)
+            assert lt.load_run(tmp_path).epoch == epoch
+        assert lt.load_run(tmp_path).checkpoints == worker.checkpoints == (2, 14, 15)
+    assert codes(worker) == []
+
+
+def test_failed_saves_are_tried_again_unasked_and_newest_first(tmp_path, monkeypatch):
+    disk, caught_up = Disk(monkeypatch, tmp_path), threading.Event()
+    with lt.TrainingWorker(make_task(), run_dir=tmp_path) as worker:
+        train_to(worker, 1)
+        disk.room = 0
+        train_to(worker, 4)
+        assert (codes(worker), lt.load_run(tmp_path).epoch) == (["save-failed"], 1)
+        monkeypatch.setattr(RunFolder, "write_findings", lambda *_: caught_up.set())
+        with worker._runner.saver._lock:
+            disk.room = 100
+        assert caught_up.wait(PATIENCE)
+        assert disk.written == [0, 1, 4, 3, 2]
+
+
+@pytest.mark.parametrize("trouble", ["full", "renamed"])
+def test_a_folder_that_stays_unusable_costs_no_training(tmp_path, monkeypatch, trouble):
+    folder = tmp_path / "run"
+    disk = Disk(monkeypatch, folder)
+    with lt.TrainingWorker(intricate_task(), run_dir=folder) as worker:
+        train_to(worker, 2)
+        if trouble == "full":
+            disk.room = 0
+        else:
+            folder = folder.rename(tmp_path / "renamed")
+        train_to(worker, 4)
+    place = Path(worker.findings[-1].message.rpartition("saved in ")[2].rstrip("."))
+    assert (lt.load_run(place).epoch, lt.load_run(folder).epoch) == (4, 2)
+    assert dict(lt.load_run(place).history) == dict(worker.history)
+
+    disk.room = 100
+    resumed = lt.TrainingWorker(intricate_task(seed=9), 6, run_dir=folder, resume=True)
+    assert (resumed.status.epoch, codes(resumed)[-1]) == (4, "run-rescued")
+    with resumed:
+        train_to(resumed, 5)
+        assert dict(lt.load_run(folder).history) == dict(resumed.history)
+        assert {2, 3, 4, 5} <= set(lt.load_run(folder).checkpoints)
+        resumed.rewind(3)
+    last = lt.TrainingWorker(intricate_task(), 6, run_dir=folder, resume=True)
+    assert last.status.epoch == 3  # the rescued state is older than the rewind
+    last.close()
+    assert_same_run(run(intricate_task(), 6, run_dir=folder, resume=True), run(intricate_task(), 6))
+
+
+def test_when_no_place_takes_the_run_that_is_said(tmp_path, monkeypatch):
+    with lt.TrainingWorker(make_task(), run_dir=tmp_path / "run") as worker:
+        train_to(worker, 1)
+        shutil.rmtree(tmp_path / "run")
+        (tmp_path / "file").touch()
+        monkeypatch.setattr(RunFolder, "rescue_places", lambda _: [tmp_path / "file/x"])
+    assert "only in memory" in worker.findings[-1].message
+
+
+def test_checkpoints_that_vanish_are_noticed_and_the_latest_is_saved_again(tmp_path):
+    noticed = threading.Event()
+    with lt.TrainingWorker(make_task(), run_dir=tmp_path) as worker:
+        worker.events.finding_reported.connect(noticed.set)
+        train_to(worker, 3)
+        with worker._runner.saver._lock:
+            shutil.rmtree(tmp_path / "checkpoints")
+        assert noticed.wait(PATIENCE)
+        worker._runner.drain()
+        assert "epochs [0, 1, 2, 3] have vanished" in worker.findings[0].message
+        assert worker.checkpoints == lt.load_run(tmp_path).checkpoints == (3,)
+
+
+def test_saving_works_where_chmod_is_refused(tmp_path, monkeypatch):
+    def refuse(*arguments, **keywords):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "chmod", refuse)
+    assert (codes(run(make_task(), run_dir=tmp_path)), lt.load_run(tmp_path).epoch) == ([], 2)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not let a locked file be read")
+def test_the_lock_holds_through_a_backup(tmp_path):
+    with gated(at=5, run_dir=tmp_path / "run") as (worker, _):
+        worker._runner.drain()
+        shutil.copytree(tmp_path / "run", tmp_path / "backup")
+        script(f"""
+            import helpers, livetrain as lt, pytest
+            folder = {str(tmp_path / "run")!r}
+            assert lt.load_run(folder).alive
+            with pytest.raises(lt.RunInUse):
+                lt.TrainingWorker(helpers.make_task(), run_dir=folder, resume=True)
+        """)
+        assert not lt.load_run(tmp_path / "backup").alive
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs fork")
+def test_a_forked_child_exits_and_leaves_the_run_to_its_parent(tmp_path):
+    script(f"""
+        import os, signal, helpers, livetrain as lt
+        with lt.TrainingWorker(helpers.make_task(), run_dir={str(tmp_path)!r}) as worker:
+            worker.start()
+            worker.pause()
+            if not (child := os.fork()):
+                signal.alarm(20)  # less than the exit would wait for a thread
+                sys.exit(7)
+            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+            assert lt.load_run({str(tmp_path)!r}).alive
+    """)
+
+
+def test_a_blocked_listener_does_not_block_closing(monkeypatch, caplog):
+    monkeypatch.setattr(runner, "LISTENER_TIMEOUT", 0.01)
+    gate = Gate()
+    with caplog.at_level(logging.WARNING), lt.TrainingWorker(make_task(), 1) as worker:
+        worker.events.epoch_finished.connect(gate)
+        worker.start()
+        gate.wait()
+        until_state(worker, "finished")
+    gate.open()
+    assert "A listener has not returned" in caplog.text
