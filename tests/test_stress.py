@@ -1,17 +1,17 @@
 """The short form of ``scripts/stress``."""
 
 import os
+import sys
 
 import pytest
 from helpers import ROOT, python
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs fork and SIGKILL")
-def test_random_commands_and_kills():
-    assert (
-        "kills: 4 passed"
-        in python(ROOT / "scripts/stress", "commands", "kills", "--scale", 0.04).stdout
-    )
+def test_random_commands_kills_and_a_disk_that_fills():
+    parts = ["commands", "kills", "mid_epoch_kills", *["disk"] * (sys.platform == "linux")]
+    output = python(ROOT / "scripts/stress", *parts, "--scale", 0.04).stdout
+    assert output.count(" passed;") == len(parts)
 
 
 def test_dock_cycles_and_painting(display):

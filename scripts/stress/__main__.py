@@ -1,6 +1,6 @@
 """Stress the worker, the run folder and the dock. Any deadlock, tear, loss or leak fails it.
 
-xvfb-run .venv/bin/python scripts/stress [commands] [kills] [cycles] [soak] [--scale 0.01]
+xvfb-run .venv/bin/python scripts/stress [PART ...] [--scale 0.01]
 """
 
 import argparse
@@ -16,8 +16,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 
-FULL_SIZE = {"commands": 100_000, "kills": 100, "cycles": 200, "soak": 20 * 60}
-MODULES = {"commands": "headless", "kills": "headless", "cycles": "docked", "soak": "docked"}
+PARTS = {  # each one's module, and its full size
+    "commands": ("headless", 100_000),
+    "kills": ("losses", 100),
+    "mid_epoch_kills": ("losses", 50),
+    "disk": ("losses", 200),
+    "cycles": ("docked", 200),
+    "soak": ("docked", 20 * 60),
+}
 PATIENCE = 120  # seconds with no progress that count as a deadlock
 MOST_GROWTH = 20  # MB in use, in the second half of a part
 
@@ -38,8 +44,9 @@ def megabytes():
 
 def run(name, scale, seed, folder):
     """Each part is a generator that yields whenever it has made progress."""
-    size, memory = max(3, round(FULL_SIZE[name] * scale)), []
-    for _ in getattr(import_module(MODULES[name]), name)(size, seed, folder):
+    module, full_size = PARTS[name]
+    size, memory = max(3, round(full_size * scale)), []
+    for _ in getattr(import_module(module), name)(size, seed, folder):
         faulthandler.dump_traceback_later(PATIENCE, exit=True)
         memory.append(megabytes())
     for thread in threading.enumerate():
@@ -60,10 +67,10 @@ def run(name, scale, seed, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(FULL_SIZE))
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"of {', '.join(PARTS)}")
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the full size")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     for part in options.parts:
         with TemporaryDirectory() as os.environ["XDG_DATA_HOME"]:
-            run(part, options.scale, options.seed, Path(os.environ["XDG_DATA_HOME"]))
+            run(part, options.scale, options.seed, Path(os.environ["XDG_DATA_HOME"], "runs"))

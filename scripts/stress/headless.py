@@ -1,9 +1,7 @@
-"""Random commands from eight threads, and kills."""
+"""Random commands from eight threads."""
 
 import logging
-import os
 import random
-import signal
 import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
@@ -76,7 +74,7 @@ def commands(count, seed, folder):
                 worker.stop() if left < 10 and rng.random() < 0.05 else command(worker, rng)
             worker.resume()
 
-        with lt.TrainingWorker(counting_task(), run_dir=run_dir) as worker:
+        with lt.TrainingWorker(counting_task(), run_dir=run_dir, checkpoint_every=0) as worker:
             for events in vars(worker.events).values():
                 events.connect(lambda: time.sleep(0.001))
                 events.connect(lambda: 1 / 0)
@@ -87,44 +85,3 @@ def commands(count, seed, folder):
         assert [f for f in worker.findings if f.severity != "info"] == []
         assert worker.history.tail("loss", 0).steps == tuple(range(1, step + 1)), "a broken history"
         yield
-
-
-def noisy_task():
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(8, 64), nn.BatchNorm1d(64), nn.Dropout(), nn.Linear(64, 1))
-    samples = torch.utils.data.TensorDataset(torch.randn(64, 8), torch.randn(64, 1))
-    data = torch.utils.data.DataLoader(samples, 8, shuffle=True)
-    return lt.Task.supervised(model, torch.optim.Adam(model.parameters()), data, nn.MSELoss())
-
-
-def train(epochs, run_dir, started=lambda: None):
-    with lt.TrainingWorker(noisy_task(), epochs, run_dir=run_dir, resume=bool(run_dir)) as worker:
-        worker.start()
-        started()
-        worker.wait()
-    return worker
-
-
-def kills(count, seed, folder):
-    rng = random.Random(seed)
-    train(1, None)  # so that the children need not load what torch imports late
-    for _ in range(count):
-        ready, told = os.pipe()
-        if not (child := os.fork()):
-            try:
-                train(None, folder, lambda told=told: os.write(told, b"!"))
-            finally:
-                os._exit(1)
-        os.close(told)
-        assert os.read(ready, 1), "the run did not resume"
-        os.close(ready)
-        time.sleep(rng.uniform(0, 0.15))
-        os.kill(child, signal.SIGKILL)
-        assert os.waitpid(child, 0)[1] == signal.SIGKILL, "the run failed before it was killed"
-        yield
-    epochs = lt.load_run(folder).epoch + 2
-    killed, whole = train(epochs, folder), train(epochs, None)
-    assert dict(killed.history) == dict(whole.history)
-    torch.testing.assert_close(
-        *(w.snapshot().state_dict() for w in (killed, whole)), rtol=0, atol=0
-    )
