@@ -1,3 +1,4 @@
+import tempfile
 import time
 
 import platformdirs
@@ -8,24 +9,39 @@ from livetrain._workbench import Workbench
 
 
 @pytest.fixture
-def bench(tmp_path, monkeypatch):
+def benches(tmp_path, monkeypatch):
+    """The workbenches to poll, and to close in the end. They write only under ``tmp_path``."""
     monkeypatch.setattr(platformdirs, "user_data_path", lambda name, **_: tmp_path / name)
-    bench = Workbench()
-    yield bench
-    bench.close()
-    bench.background.executor.drain()
-    if bench.run and bench.run.worker:
-        bench.run.worker.close()
+    (tmp_path / "temp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temp"))
+    benches = []
+    yield benches
+    for bench in benches:
+        bench.close()
+        bench.background.executor.drain()
+        bench.drafts.executor.drain()
+        if bench.run and bench.run.worker:
+            bench.run.worker.close()
 
 
 @pytest.fixture
-def until(bench):
-    """Poll the workbench, as the dock's timer does, until a condition holds."""
+def new_bench(benches):
+    return lambda: benches.append(Workbench()) or benches[-1]
+
+
+@pytest.fixture
+def bench(new_bench):
+    return new_bench()
+
+
+@pytest.fixture
+def until(benches):
+    """Poll the workbenches, as the dock's timer does, until a condition holds."""
 
     def until(condition):
         end = time.monotonic() + PATIENCE
-        while bench.poll() or not condition():
-            assert time.monotonic() < end, (bench.status, bench.problems)
+        while any(bench.poll() for bench in benches) or not condition():
+            assert time.monotonic() < end, [(bench.status, bench.problems) for bench in benches]
             time.sleep(0.005)
 
     return until

@@ -5,58 +5,12 @@ import shutil
 import numpy as np
 import pytest
 import tifffile
+from dock_actions import close_layer, open_image, open_painted, paint, pick, saved, start, stop
 from helpers import ROOT, Gate, blobs, contents, make_task, run, script, strokes_of
 
 import livetrain as lt
 from livetrain._imaging.regions import whole
 from livetrain._workbench import ImageLayer, LabelsLayer, View, starting, strokes
-
-
-def open_image(bench, seed=0, name="A"):
-    image, truth = blobs(seed)
-    bench.selection.add(layer := ImageLayer(name, image))
-    return layer, strokes_of(truth)
-
-
-def paint(bench, values):
-    labels = bench.selection.picks[0].labels
-    np.copyto(labels.data, values, where=values > 0)
-    bench.layer_changed(labels)
-    return labels
-
-
-def open_painted(bench, seed=0, name="A"):
-    image, values = open_image(bench, seed, name)
-    pick(bench, image)
-    bench.add_labels()
-    return image, paint(bench, values)
-
-
-def pick(bench, image):
-    bench.selection.pick_image(bench.selection.picks[0], image)
-
-
-def close_layer(bench, layer):
-    bench.selection.set_layers([each for each in bench.selection.layers if each is not layer])
-
-
-def start(bench, until, command, *arguments):
-    last = bench.run
-    command(*arguments)
-    until(lambda: not bench.is_starting)
-    assert bench.run is not last, bench.problems
-    return bench.run.worker
-
-
-def stop(bench, until):
-    until(lambda: bench.run.handle.status.epoch)
-    bench.stop()
-    until(lambda: bench.can_continue and "strokes" not in bench.background)
-
-
-def saved(bench, pair=0):
-    path = bench.run.handle.folder / "labels" / f"pair{pair}_at_0_0.tif"
-    return tifffile.imread(path) if path.exists() else None
 
 
 def test_it_needs_no_qt_no_napari_and_at_first_no_torch():

@@ -61,6 +61,7 @@ class LabelsLayer(Layer):
     image: ImageLayer | None = None
     origin: Literal["viewer", "new", "saved", "prediction"] = "viewer"
     needs_redraw: bool = False  # the workbench has changed the data
+    is_edited: bool = False  # the user has, so it may hold strokes that are in no file
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,7 +54,7 @@ class Selection:
 
     def pick_image(self, pick: Pick, image: ImageLayer | None) -> None:
         old, labels = pick.image, pick.labels
-        if old and labels and not labels.image and _fits(labels, old):
+        if old and labels and not labels.image and fits(labels, old):
             labels.image = old
         pick.image, pick.labels = image, None
         pick.labels = self._labels_for(image)
@@ -113,7 +113,7 @@ class Selection:
         # Labels of no known image are taken for those of an image below them, if there is one.
         index, lowest = self.layers.index, self.layers.index(self.images[0])
         likely = [x for x in free if not x.image and not lowest < index(x) < index(image)]
-        return min(likely, key=lambda labels: not _fits(labels, image), default=None)
+        return min(likely, key=lambda labels: not fits(labels, image), default=None)
 
     def _is_same(self, owner: ImageLayer, image: ImageLayer) -> bool:
         if owner in self.source(image).layers:
@@ -125,7 +125,7 @@ class Selection:
         if source is None:
             self.layers += (source := pair.source).layers
         if labels:
-            labels = next((x for x in self.labels if _has_same_data(x, labels)), labels)
+            labels = next((x for x in self.labels if has_same_data(x, labels)), labels)
             if labels not in self.layers:
                 self.layers.append(labels)
                 labels.geometry = source.geometry
@@ -142,10 +142,10 @@ class Selection:
         return next(filter(pair.source.looks_like, sources), None)
 
 
-def _has_same_data(layer: LabelsLayer, other: LabelsLayer) -> bool:
+def has_same_data(layer: LabelsLayer, other: LabelsLayer) -> bool:
     is_quick = isinstance(layer.data, np.ndarray) and is_small(layer.data.shape)
     return is_quick and np.array_equal(layer.data, other.data)
 
 
-def _fits(labels: LabelsLayer, image: ImageLayer) -> bool:
+def fits(labels: LabelsLayer, image: ImageLayer) -> bool:
     return labels.data.shape in (image.shape, image.shape[1:])

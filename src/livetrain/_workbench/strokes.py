@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -41,6 +41,23 @@ class PieceKey(NamedTuple):
         return cls(int(number), tuple(map(int, start)))
 
 
+class SavedLabels(NamedTuple):
+    """What a run folder has of one Labels layer, by where each piece starts."""
+
+    ndim: int
+    parts: dict[tuple[int, ...], LabelImage]
+
+    def equals(self, data: Any) -> bool:
+        """Whether a layer has just these strokes."""
+        for box, _, _ in pieces(data.shape, self.ndim):
+            own, theirs = self.parts.get(start_of(box)), np.asarray(data[box])
+            if not (
+                np.array_equal(own.read().ravel(), theirs.ravel()) if own else not theirs.any()
+            ):
+                return False
+        return True
+
+
 class StrokeStore:
     """Copies of the pieces that have labels. Not for the GUI thread; one thread at a time.
 
@@ -75,22 +92,29 @@ class StrokeStore:
     def of_pair(self, number: int) -> Pieces:
         return {key.start: piece for key, piece in self.pieces.items() if key.pair == number}
 
-    def read(self, pairs: Sequence[Captured]) -> bool:
-        """Copy the pieces that have changed in the layers; return whether any has."""
+    def labels_of(self, number: int) -> SavedLabels:
+        return SavedLabels(self._ndim, {at: x.labels for at, x in self.of_pair(number).items()})
+
+    def is_saved_in(self, run: Path) -> bool:
+        """Whether the files that were written are still there."""
+        return len(self._still_in(run)) == len(self._saved)
+
+    def read(self, pairs: Sequence[Captured]) -> None:
+        """Copy the pieces that have changed in the layers."""
         self.has_unusable = False
         found = {key: piece for key, piece in self.pieces.items() if key.pair >= len(pairs)}
         for number, (image, labels) in enumerate(pairs):
             found.update(self._read(number, image, labels))
         self._images = self._images | {number: image for number, (image, _) in enumerate(pairs)}
-        changed, self.pieces = found != self.pieces, found
-        return changed
+        self.pieces = found
 
     def save(self, run: Path) -> None:
         """Bring the run folder's copies up to date."""
         for folder in (IMAGES, LABELS):
             (run / folder).mkdir(exist_ok=True)
+        present = self._still_in(run)
         for key, example in self.pieces.items():
-            saved = self._saved.get(key)
+            saved = self._saved[key] if key in present else None
             if saved is None or saved.image is not example.image:
                 write_piece(run / IMAGES / key.file_name, example.image, with_range=True)
             if saved is not example:
@@ -106,7 +130,16 @@ class StrokeStore:
         """Keep a copy of the saved pieces, before edits that come after the end of the run."""
         shutil.rmtree(run / AS_TRAINED, ignore_errors=True)
         for folder in (IMAGES, LABELS):
-            shutil.copytree(run / folder, run / AS_TRAINED / folder)
+            if (run / folder).exists():
+                shutil.copytree(run / folder, run / AS_TRAINED / folder)
+
+    def _still_in(self, run: Path) -> set[PieceKey]:
+        try:
+            images, labels = ({x.name for x in (run / f).iterdir()} for f in (IMAGES, LABELS))
+        except OSError:
+            return set()
+        names = images & labels
+        return {key for key in self._saved if key.file_name in names}
 
     def _read(
         self, number: int, data: ImageData, layer: LabelImage

@@ -2,18 +2,20 @@
 
 import math
 import os
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import Concatenate, ParamSpec
+from weakref import WeakSet
 
-from livetrain._control import AnySnapshot, BadInput, SerialExecutor
+from livetrain._control import EXIT_TIMEOUT, AnySnapshot, BadInput, SerialExecutor, at_exit
 from livetrain._workbench import starting
 from livetrain._workbench.background import BackgroundTasks
 from livetrain._workbench.continuing import with_picked
+from livetrain._workbench.drafts import Drafts, update_all
 from livetrain._workbench.layers import MAX_LAYER, LabelsLayer, Layer, Pair, Source
 from livetrain._workbench.messages import Messages
 from livetrain._workbench.previews import ImagePreview
@@ -26,6 +28,8 @@ from livetrain._workbench.using import Job
 
 P = ParamSpec("P")
 Command = Callable[Concatenate["Workbench", P], None]
+
+_workbenches: "WeakSet[Workbench]" = WeakSet()
 
 
 def _command(method: Command[P]) -> Command[P]:
@@ -56,7 +60,10 @@ class Workbench:
         self.previews: list[ImagePreview] = []
         self.job: Job | None = None
         self.background = BackgroundTasks(self.messages)
+        self.drafts = Drafts(self.selection, self.background, self.messages)
         self._run_rate: float | None = None
+        self._process = os.getpid()
+        _workbenches.add(self)
 
     # What to show
 
@@ -200,13 +207,25 @@ class Workbench:
             future.cancel()
             future.add_done_callback(_stop_unwanted)
         self._send_strokes()
+        self.drafts.save(self._saved_by_run)
         if self.run and self.run.worker:
             self.run.handle.stop()
 
     def close(self) -> None:
-        self.stop()
-        self.cancel_job()
-        self._set_previews([])
+        if self._process == os.getpid():  # a forked child has none of the threads
+            self.stop()
+            self.cancel_job()
+            self._set_previews([])
+
+    def save_at_exit(self) -> None:
+        """Save the latest strokes on this thread, because no other can start now. Blocks."""
+        if self._process != os.getpid():  # a forked child has only old strokes
+            return
+        with suppress(Exception):  # a failure has been logged
+            update_all(self.drafts.outside(self._saved_by_run))
+        if (send := self._sender()) and self.background.executor.drain(EXIT_TIMEOUT):
+            with suppress(Exception):
+                send()
 
     # Keeping up
 
@@ -214,6 +233,8 @@ class Workbench:
         """Note that a layer's pixels may have changed. Painting calls this very often."""
         if (run := self.run) and run.feed:
             run.feed.has_changes |= any(layer in (x.labels, *x.source.layers) for x in run.pairs)
+        if isinstance(layer, LabelsLayer):
+            self.drafts.layer_changed(layer)
 
     def poll(self) -> None:
         """Take the results of finished work, pass on new strokes, and catch up with the run."""
@@ -221,10 +242,11 @@ class Workbench:
         background.collect()
         if "job" not in background:
             self.job = None
+        self.drafts.poll(self._saved_by_run)
         if not (run := self.run):
             return
         is_sending = self.is_starting or "strokes" in background
-        if run.feed and not is_sending and time.monotonic() >= run.feed.due_at:
+        if run.feed and not is_sending and run.feed.is_due:
             self._send_strokes()
         if "refresh" not in background:
             background.expect("refresh", run.handle.refresh())
@@ -232,9 +254,21 @@ class Workbench:
         if rates and rates[0] != self._run_rate:  # a rewind or a fault may set it back
             self._run_rate = self.settings.learning_rate = rates[0]
 
+    @property
+    def _saved_by_run(self) -> list[LabelsLayer | None]:
+        """The layers whose strokes go to the run folder at present, and not to a draft."""
+        run = None if self.is_starting else self.run
+        return [pair.labels for pair in run.pairs] if run and run.feed and run.handle.folder else []
+
+    def _sender(self) -> Callable[[], list[str]] | None:
+        if not ((run := self.run) and run.feed):
+            return None
+        drafts = [self.drafts.of(pair) for pair in run.pairs if run.handle.folder]
+        return run.feed.sender(run.pairs, drafts)
+
     def _send_strokes(self) -> None:
-        if (run := self.run) and run.feed and run.feed.has_changes:
-            sending = run.feed.send(run.pairs, self.background.executor)
+        if send := self._sender():
+            sending = self.background.executor.submit(send)
             self.background.expect("strokes", sending, lambda notes: self.messages.note(*notes))
 
     def _start(self, make: Callable[[], DockRun]) -> None:
@@ -249,6 +283,8 @@ class Workbench:
             run.worker.start()
         if last and last.feed and run.takes_over_from(last):
             self.background.executor.post(last.feed.undo_late_strokes)
+        elif last and last.feed and last.handle.folder != run.handle.folder:
+            self.messages.problems["last run"] = last.feed.save_problem
         if run.brings_layers:
             run.pairs = self.selection.show(run.pairs)
         if run.config:
@@ -278,6 +314,12 @@ class Workbench:
             self.job = job = Job(self.run, self.settings.device)
             working = SerialExecutor("livetrain-job").submit(partial(job.do, work))
             self.background.expect("job", working, show)
+
+
+@at_exit
+def _save_all() -> None:
+    for workbench in list(_workbenches):
+        workbench.save_at_exit()
 
 
 def _stop_unwanted(starting: Future[DockRun]) -> None:

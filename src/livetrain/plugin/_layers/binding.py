@@ -11,6 +11,7 @@ from livetrain.plugin._layers.overlays import add_above, is_overlay, is_user_dra
 
 _TRANSFORMS = ("scale", "translate", "rotate", "shear", "affine")
 _PAINTING = ("paint", "set_data", "labels_update")
+_EDITS = ("paint", "labels_update", "data")  # set_data also comes with each new view
 _CHANNEL_COLOURS = ("magenta", "green", "cyan", "yellow", "red", "blue")
 
 
@@ -92,4 +93,7 @@ class LayerBinding:
         self._painted(event)
 
     def _painted(self, event: Any) -> None:
-        self._on_pixels(self._models[event.source])
+        model = self._models[event.source]
+        if isinstance(model, LabelsLayer) and event.type in _EDITS:
+            model.is_edited = True
+        self._on_pixels(model)

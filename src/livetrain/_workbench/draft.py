@@ -1,0 +1,111 @@
+"""The copy on the disk of one layer's strokes, for as long as no run holds them."""
+
+import logging
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from livetrain._control import BadInput
+from livetrain._workbench.draft_file import (
+    DraftContent,
+    ImageKey,
+    drafts_folder,
+    new_file_name,
+    read_draft,
+)
+from livetrain._workbench.layers import ImageLayer, LabelsLayer
+from livetrain._workbench.strokes import SavedLabels
+
+_logger = logging.getLogger("livetrain")
+_RESTORED = " (restored)"
+SAVE_BY_HAND = (
+    "Free some space, or save the Labels layer elsewhere with File > Save Selected Layers."
+)
+
+
+class Draft:
+    """Any thread but the GUI's may call the methods, which block.
+
+    ``in_run`` is what a run folder has of the layer. ``is_saved`` says that the last `save` left
+    no stroke unsaved, even if it had to use a temporary file.
+    """
+
+    def __init__(self, labels: LabelsLayer, image: ImageLayer, file: Path | None = None) -> None:
+        self.labels, self.image, self.file = labels, image, file
+        self.has_changes, self.is_saved = file is None, False
+        self.in_run: SavedLabels | None = None
+        self._lock = threading.Lock()
+        self._name = file.name if file else new_file_name(image.name)
+        self._written: DraftContent | None = None
+        self._key: tuple[object, ImageKey] | None = None
+        self._logged = ""
+
+    @classmethod
+    def restore(cls, file: Path, image: ImageLayer) -> Self:
+        """Read a draft, and rename it: another window may have it too, and go on writing it."""
+        name, data = read_draft(file)
+        file = file.rename(file.with_name(new_file_name(image.name)))
+        name = name.removesuffix(_RESTORED) + _RESTORED
+        return cls(
+            LabelsLayer(name, data, image=image, origin="saved", is_edited=True), image, file
+        )
+
+    def save(self) -> None:
+        """Write the layer as it is now, or remove the draft if it is not needed."""
+        with self._lock:
+            self.has_changes, self.is_saved, data = False, False, self.labels.data
+            try:
+                is_in_run = self.in_run is not None and self.in_run.equals(data)
+                content = None if is_in_run else self._content()
+                self._write(content) if content and any(content.tiles) else self._move_to(None)
+            except Exception as error:
+                self.has_changes = True
+                if str(error) != self._logged:  # at exit, the log is all that the user sees
+                    _logger.warning("%s", error)
+                    self._logged = str(error)
+                raise
+
+    def update(self) -> None:
+        """Save the layer if it has changed, or if its file has gone."""
+        if self.has_changes or (self.file and not self.file.exists()):
+            self.save()
+
+    def note_saved(self, in_run: SavedLabels) -> None:
+        with self._lock:
+            self.in_run = in_run
+        if self.file:
+            self.save()
+
+    def _content(self) -> DraftContent:
+        if not self._key or self._key[0] is not self.image.data:
+            self._key = self.image.data, ImageKey.of(self.image)
+        return DraftContent.of(self.labels.name, self._key[1], self.labels.data)
+
+    def _write(self, content: DraftContent) -> None:
+        try:
+            drafts_folder().mkdir(parents=True, exist_ok=True)
+            self._write_to(drafts_folder() / self._name, content)
+        except OSError as error:
+            text = f"The strokes in {content.name!r} could not be saved in {drafts_folder()}"
+            text += f": {error.strerror or error}."
+            with suppress(OSError):
+                self._write_to(Path(tempfile.gettempdir(), f"livetrain_{self._name}"), content)
+                text += f" For now they are in the temporary file {self.file}."
+            raise BadInput(f"{text} {SAVE_BY_HAND}") from error
+
+    def _write_to(self, file: Path, content: DraftContent) -> None:
+        if (file, content) != (self.file, self._written) or not file.exists():
+            content.write(file)
+            self._written = content
+        self._move_to(file)
+
+    def _move_to(self, file: Path | None) -> None:
+        old, self.file, self.is_saved = self.file, file, True
+        # A temporary file may not last, so it does not replace an older draft in a safer place.
+        if old and old != file and old.parent != drafts_folder():
+            old.unlink(missing_ok=True)
+        if file is None:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                (drafts_folder() / self._name).unlink()
