@@ -1,3 +1,4 @@
+import tempfile
 from contextlib import suppress
 
 import napari
@@ -6,10 +7,11 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def runs(tmp_path, monkeypatch):
-    """Keep the dock's runs out of the real data directory, also in subprocesses."""
+def runs(tmp_path, tmp_path_factory, monkeypatch):
+    """Keep the dock's runs and drafts out of the real data directory, also in subprocesses."""
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     monkeypatch.setattr(platformdirs, "user_data_path", lambda name, **_: tmp_path / name)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("temp")))
     return tmp_path / "livetrain" / "runs"
 
 

@@ -3,7 +3,7 @@ import runpy
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, make_task, press, text_of
+from helpers import ROOT, Gate, make_task, press, text_of
 from skimage import data
 from torch import nn
 
@@ -44,6 +44,24 @@ def test_labels_come_every_n_epochs_on_the_visible_slice(qtbot, viewer, eventual
         assert worker.status.state == "paused"
     np.testing.assert_array_equal(viewer.layers["s preview"].data[0], stack[2, 2:10, 5:15])
     assert list(viewer.layers["s preview"].translate) == [10, 104, 10]
+
+
+def test_the_preview_follows_a_snapshot_from_inside_an_epoch(viewer, eventually):
+    def predict(replica, x):
+        return torch.full((8, 8), int(replica[1].num_batches_tracked))
+
+    image, first, second = viewer.add_image(np.zeros((8, 8)), name="a"), Gate(4), Gate(5)
+    task = make_task(before_step=lambda: first() or second(), predict=predict)
+    with lt.TrainingWorker(task) as worker:
+        panel = attach(viewer, worker, image=image)
+        worker.start()
+        first.wait()
+        eventually(lambda: "The preview shows epoch 1." in text_of(panel))
+        worker.submit(worker.snapshot)
+        first.open()
+        eventually(lambda: "The preview shows step 4, during epoch 2." in text_of(panel))
+        assert (worker.status.state, viewer.layers["a preview"].data[0, 0]) == ("running", 4)
+        second.open()
 
 
 def test_a_failing_preview_is_shown_and_training_goes_on(viewer, eventually):

@@ -238,3 +238,23 @@ def test_a_script_gets_the_worker_with_no_event_loop(viewer, open_dock):
     widget.train()
     widget._workbench.background.executor.drain()
     assert widget.worker.pause().state == "paused"
+
+
+def test_strokes_from_before_train_come_back_after_napari_is_closed(viewer, open_dock, eventually):
+    script("""
+        import napari
+        from helpers import blobs, button
+
+        viewer = napari.Viewer()
+        viewer.add_image(blobs()[0], name="cells")
+        viewer.add_labels(blobs()[1] * 0, name="mine")
+        viewer.window.add_plugin_dock_widget("livetrain", "Live training")
+        viewer.layers["mine"].paint((20, 30), 2)
+        viewer.close()
+    """)
+    viewer.add_image(blobs()[0], name="cells", scale=(2, 3))
+    widget = open_dock()
+    eventually(lambda: "strokes on this image are back" in text_of(widget))
+    layer = viewer.layers["mine (restored)"]
+    assert (layer.data[20, 30], list(layer.scale)) == (2, [2, 3])
+    assert widget._form.labels.currentText() == layer.name

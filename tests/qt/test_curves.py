@@ -6,10 +6,12 @@ import pytest
 from helpers import make_task, press, run, text_of, until_state
 from PIL import Image
 from qtpy.QtCore import QPointF, Qt
-from qtpy.QtWidgets import QCheckBox, QFileDialog
+from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit
 
 import livetrain as lt
+from livetrain._control import History, Series
 from livetrain.qt import TrainingPanel
+from livetrain.qt._curves import Curves
 from livetrain.qt._points import Points
 
 
@@ -86,3 +88,27 @@ def test_the_curves_are_saved_as_a_table_and_a_picture(
     assert [row[2] for row in rows] == ["", "", "0.5", "", "", ""]
     with Image.open(tmp_path / "a.png") as picture:
         assert (np.asarray(picture)[..., 2].astype(int) - np.asarray(picture)[..., 0] > 100).any()
+
+
+def test_of_thousands_of_curves_a_few_are_drawn_and_any_can_be_found(show):
+    def drawn():
+        return [item.name() for item in plot.getPlotItem().listDataItems()]
+
+    worker = run(make_task())
+    worker.history.append(6, {f"metric {n}": n for n in range(4998)} | {"val/loss": 1})
+    panel, plot = show(worker)
+    assert drawn() == ["loss", "val/loss", *(f"metric {n}" for n in range(10))]
+    assert (len(plot.getPlotItem().legend.items), "12 of 5,000" in text_of(panel)) == (12, True)
+    panel.findChild(QLineEdit).setText("RIC 4997")
+    assert (drawn(), len(plot.getPlotItem().legend.items)) == (["metric 4997"], 1)
+
+
+def test_the_plot_keeps_no_points_that_the_history_has_dropped(qtbot):
+    history, curves = History(), Curves()
+    qtbot.addWidget(curves)
+    for stride in (1, 10):
+        history.truncate(-1)
+        steps = tuple(range(0, 5001, stride))
+        history.extend({"loss": Series(steps=steps, values=steps)})
+        curves.read(history, {}, ())
+        assert len(curves._curves["loss"].points) == len(steps)

@@ -1,3 +1,4 @@
+import itertools
 import runpy
 import threading
 from contextlib import ExitStack
@@ -5,13 +6,13 @@ from contextlib import ExitStack
 import pyqtgraph as pg
 import pytest
 import torch
-from helpers import ROOT, Gate, button, gated, make_task, press, run, script, text_of
+from helpers import ROOT, Gate, batches, button, gated, make_task, press, run, script, text_of
 from qtpy.QtCore import QCoreApplication, QEvent
 from qtpy.QtGui import QColor, QPalette
 from qtpy.QtWidgets import QApplication, QPlainTextEdit, QProgressBar, QSlider, QTreeWidget
 
 import livetrain as lt
-from livetrain.qt import TrainingPanel
+from livetrain.qt import TrainingPanel, _pause_offer
 
 
 @pytest.fixture
@@ -50,6 +51,56 @@ def test_the_buttons_steer_the_worker_and_never_wait_for_it(qtbot, panel, eventu
         with qtbot.waitSignal(panel.finished):
             press(qtbot, panel, "Stop")
     assert ("Stopped" in text_of(panel), enabled(panel)) == (True, [])
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr(_pause_offer, "monotonic", lambda: now[0])
+    return (now := [0.0])
+
+
+@pytest.mark.parametrize("seconds_a_step", [0.01, 6])
+def test_a_pause_after_this_step_is_offered_if_the_epoch_ends_late(
+    qtbot, panel, eventually, clock, seconds_a_step
+):
+    first, second = Gate(101), Gate(102)
+    task = make_task(before_step=lambda: first() or second(), data=batches(100))
+    with lt.TrainingWorker(task) as worker:
+        worker.start()
+        first.wait()
+        panel.set_worker(worker)
+        first.open()
+        second.wait()
+        clock[0] += seconds_a_step
+        press(qtbot, panel, "Pause")
+        is_far = seconds_a_step > 1
+        assert button(panel, "Pause after this step").isVisible() == is_far
+        assert ("This epoch ends in about 10 minutes." in text_of(panel)) == is_far
+        if is_far:
+            press(qtbot, panel, "Pause after this step")
+            assert "Pausing after this step" in text_of(panel)
+        second.open()
+        eventually(lambda: f"Paused · epoch {1 if is_far else 2}" in text_of(panel))
+        assert ("Epoch 2 is under way, at step 2 of 100." in text_of(panel)) == is_far
+        assert not button(panel, "Pause after this step").isVisible()
+
+
+def test_an_endless_stream_can_be_paused_again_and_again(qtbot, panel, eventually, clock):
+    class Stream:
+        def __iter__(self):
+            return itertools.cycle(batches())
+
+    with gated(task={"data": Stream()}) as (worker, gate):
+        panel.set_worker(worker)
+        gate.open()
+        for _ in range(2):
+            press(qtbot, panel, "Pause")
+            clock[0] += 2
+            eventually(lambda: "may be far away, or never come" in text_of(panel))
+            press(qtbot, panel, "Pause after this step")
+            eventually(lambda: "Paused" in text_of(panel))
+            assert f"Epoch 1 is under way, at step {worker.status.step}." in text_of(panel)
+            press(qtbot, panel, "Resume")
 
 
 def test_signals_arrive_in_order_on_the_gui_thread(qtbot, panel):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 from dock_actions import close_layer, open_image, open_painted, paint, pick, saved, start, stop
-from helpers import ROOT, Gate, blobs, contents, make_task, run, script, strokes_of
+from helpers import ROOT, Gate, blobs, calling_at, contents, make_task, run, script, strokes_of
 
 import livetrain as lt
 from livetrain._imaging.regions import whole
@@ -32,7 +32,28 @@ def test_a_stroke_reaches_the_preview_and_the_disk(bench, until):
     view, (preview,) = View(*[whole(image.shape)] * 3), bench.previews
     until(lambda: (r := preview.poll(view)) and (r.labels == blobs()[1] + 1).mean() > 0.9)
     np.testing.assert_array_equal(saved(bench), every_class)
-    assert "The preview shows epoch" in bench.status
+    assert "The preview shows" in bench.status
+
+
+def test_the_preview_does_not_wait_for_the_end_of_an_epoch(bench, until, monkeypatch):
+    def new_run(*arguments):
+        run = build(*arguments)
+        calling_at(run.worker.task, 2, lambda: run.worker.submit(run.worker.snapshot))
+        calling_at(run.worker.task, 3, first)
+        calling_at(run.worker.task, 4, second)
+        return run
+
+    build, first, second = starting.new_run, Gate(), Gate()
+    monkeypatch.setattr(starting, "new_run", new_run)
+    image, _ = open_painted(bench)
+    worker = start(bench, until, bench.train)
+    view, (preview,) = View(*[whole(image.shape)] * 3), bench.previews
+    until(lambda: preview.poll(view) and "shows step 2, during epoch 1." in bench.status)
+    worker.submit(worker.snapshot)
+    first.open()
+    until(lambda: preview.poll(view) and "shows step 3, during epoch 1." in bench.status)
+    assert (worker.status.state, worker.status.epoch) == ("running", 0)
+    second.open()
 
 
 @pytest.mark.parametrize("row", [0, 1], ids=["picked instead", "picked as well"])

@@ -1,4 +1,5 @@
 """The two kinds of `RunHandle`. Importing them loads no torch."""
 
 from livetrain._handles.local import LocalRun
+from livetrain._handles.progress import steps_into_epoch
 from livetrain._handles.remote import RemoteRun

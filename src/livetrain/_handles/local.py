@@ -5,7 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from livetrain._control import AnySnapshot, Finding, Preview, SerialExecutor, Status, run_into
+from livetrain._control import (
+    AnySnapshot,
+    Boundary,
+    Finding,
+    Preview,
+    SerialExecutor,
+    Status,
+    run_into,
+)
 
 if TYPE_CHECKING:
     from livetrain import TrainingWorker
@@ -46,8 +54,8 @@ class LocalRun:
     def preview(self, x: Any, snapshot: Any, predict: Any = None) -> Future[Preview]:
         return self.worker.preview(x, snapshot=snapshot, predict=predict)
 
-    def request_pause(self) -> Future[None]:
-        return run_into(Future(), self.worker.request_pause)
+    def request_pause(self, *, at: Boundary = "epoch") -> Future[None]:
+        return run_into(Future(), partial(self.worker.request_pause, at=at))
 
     def resume(self) -> Future[None]:
         return run_into(Future(), self.worker.resume)

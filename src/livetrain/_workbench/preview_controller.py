@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from livetrain._control import AnySnapshot, Preview, RunHandle, State
+from livetrain._handles import steps_into_epoch
 from livetrain._imaging.regions import Box, box_at, holds, padded, shape_of, start_of
 
 _REST = 2.0  # times a preview's own length, before the next one for newer weights alone
@@ -34,7 +35,8 @@ class PreviewController:
     def __init__(
         self, run: RunHandle, request: Callable[[AnySnapshot, Box], Future[Preview]]
     ) -> None:
-        self.epoch: int | None = None  # of what is shown where the user is looking
+        # The step and the epoch of what is shown where the user is looking.
+        self.position: tuple[int, int] | None = None
         self.snapshot: AnySnapshot | None = None
         self._run, self._request = run, request
         self._pending: tuple[Future[Preview], Box, object] | None = None
@@ -46,11 +48,26 @@ class PreviewController:
         self._was_first = False
         self._rest_until = 0.0
 
+    @property
+    def caption(self) -> str:
+        """Say which weights are shown. Empty until some are."""
+        if self.position is None:
+            return ""
+        step, epoch = self.position
+        steps = steps_into_epoch(self._run, epoch, step)
+        if steps:
+            return f"The preview shows step {step}, during epoch {epoch + 1}."
+        return f"The preview shows epoch {epoch}{'' if steps == 0 else f' · step {step}'}."
+
     def follow(self, every: int) -> None:
-        """Take the run's latest weights once in ``every`` epochs, and whenever it stands still."""
+        """Take the run's latest weights once in ``every`` epochs, and whenever it stands still.
+
+        With 1, take each new snapshot, also those from inside an epoch.
+        """
         latest, last = self._run.latest_snapshot, self.snapshot
         is_still = self._run.status.state not in (State.RUNNING, State.PAUSING)
-        if latest and (is_still or not last or latest.epoch // every != last.epoch // every):
+        is_due = not latest or not last or latest.epoch // every != last.epoch // every
+        if latest and (is_still or is_due or every == 1):
             self.snapshot = latest
 
     def poll(self, plan: PreviewPlan) -> tuple[Box, Preview] | None:
@@ -60,8 +77,8 @@ class PreviewController:
             if not future.cancelled() and inputs == plan.inputs:
                 self._failure = future.exception()
                 if not self._failure:
-                    if self._was_first or self.epoch is None or box == self._all:
-                        self.epoch = future.result().epoch
+                    if self._was_first or self.position is None or box == self._all:
+                        self.position = future.result().step, future.result().epoch
                     return box, future.result()  # one redraw is enough for this turn of the GUI
         if not self._pending and self.snapshot and (wanted := self._next(self.snapshot, plan)):
             self._shown = [*self._shown[-7:], wanted] if plan.all else [wanted]

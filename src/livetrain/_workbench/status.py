@@ -47,20 +47,18 @@ def _next_step(bench: "Workbench") -> str:
 
 def _describe_previews(bench: "Workbench") -> str:
     previews = bench.visible_previews
-    present = [
-        p.controller.epoch for p in previews if not p.past and p.controller.epoch is not None
-    ]
-    past = [p.controller.epoch for p in previews if p.past and p.controller.epoch is not None]
+    present = [p.controller for p in previews if not p.past and p.controller.position]
+    past = [p.past.epoch for p in previews if p.past and p.controller.position]
     if not previews:
         return "No image of this run is visible, so there is no preview."
     if not present:
         is_coming = bench.settings.preview_every or previews[0].controller.snapshot
         return (
-            "The preview comes after an epoch."
+            "The preview comes after the first steps."
             if is_coming
             else "For a preview, press Preview > Update now."
         )
-    text = f"The preview shows epoch {max(present)}."
+    text = max(present, key=lambda controller: controller.position or ()).caption
     if past:
         text += f" The outlines show epoch {past[0]}."
     if any(preview.is_partial for preview in previews):

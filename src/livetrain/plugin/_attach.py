@@ -49,7 +49,8 @@ def attach(
     region : Shapes layer, optional
         The preview keeps to the bounding box of its last shape, and follows as that is dragged.
     every : int
-        Epochs between previews. A pause and the finish are always shown.
+        Epochs between previews; 1 also shows the snapshots from inside a long epoch. A pause
+        and the finish are always shown.
     prepare : callable, optional
         ``prepare(crop)`` runs on the GUI thread, and returns the ``x`` for ``predict``. The
         default is a float32 tensor of shape (1, channels, Y, X).
@@ -76,7 +77,7 @@ def attach(
                 if panel.parent() is None:  # the dock has been closed
                     timer.stop()
                 elif image in viewer.layers and previews.poll(every):
-                    message.setText(f"The preview shows epoch {previews.controller.epoch}.")
+                    message.setText(previews.controller.caption)
             except Exception as error:
                 message.setText(f"The preview failed. {type(error).__name__}: {error}")
                 error.__traceback__ = None  # it is raised again at each poll

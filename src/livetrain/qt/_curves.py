@@ -13,6 +13,7 @@ from qtpy.QtWidgets import (
     QCheckBox,
     QHBoxLayout,
     QLabel,
+    QLineEdit,
     QPushButton,
     QSlider,
     QVBoxLayout,
@@ -27,6 +28,7 @@ from livetrain.qt._points import Line, Points
 _PENS = ("#56B4E9", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#0072B2", "#B8A800")
 _POINTS_PER_READ = 200_000  # catching up with a long run must not hold the GUI thread
 _NEAR_PIXELS = 4
+_MAX_CURVES = 12  # more cannot be told apart, and each one costs the GUI thread time
 
 
 @dataclass
@@ -38,6 +40,8 @@ class _Curve:
 
 class Curves(QWidget):
     """Plots a history against the step, with its marks, its controls and a read-out.
+
+    Of many curves it draws and copies only a few, which ``search`` chooses.
 
     Attributes
     ----------
@@ -75,6 +79,13 @@ class Curves(QWidget):
         self._log.setToolTip("A logarithmic scale, which leaves out values of 0 and less")
         self.save = QPushButton("Save…")
         self.save.setToolTip("Save the curves as a CSV table or as a picture")
+        self.search = QLineEdit(placeholderText="Find a curve by name", clearButtonEnabled=True)
+        self._count = QLabel()
+        self._finder = QWidget(visible=False)
+        finder = QHBoxLayout(self._finder)
+        finder.setContentsMargins(0, 0, 0, 0)
+        finder.addWidget(self.search, stretch=1)
+        finder.addWidget(self._count)
         controls = QHBoxLayout()
         for widget in (QLabel("Smooth"), self._smoothing, self._log, self.save):
             controls.addWidget(widget)
@@ -83,6 +94,7 @@ class Curves(QWidget):
         layout.setSpacing(2)
         layout.addWidget(self.view, stretch=1)
         layout.addWidget(self._readout)
+        layout.addWidget(self._finder)
         layout.addLayout(controls)
 
         self._smoothing.valueChanged.connect(self._draw)
@@ -98,16 +110,18 @@ class Curves(QWidget):
         self._remove_curves()
         self.marks.show((), {}, ())
         self._readout.clear()
+        self._finder.hide()
         self._plot.enableAutoRange()
 
     def read(
         self, history: History, checkpoints: Mapping[int, int], findings: Sequence[Finding]
     ) -> bool:
         """Add the points that are new in the history; return whether more are waiting."""
-        if not self._is_start_of(history):
+        names, generation = self._choose(list(history)), history.generation
+        if list(self._curves) != names[: len(self._curves)] or not self._is_start_of(history):
             self._remove_curves()
-        self._generation, most = history.generation, 0
-        for name in history:
+        self._generation, most = generation, 0
+        for name in names:
             points = (self._curves.get(name) or self._add_curve(name)).points
             steps, values = history.arrays(name, len(points), len(points) + _POINTS_PER_READ)
             points.extend(steps, values)
@@ -132,6 +146,17 @@ class Curves(QWidget):
             self._is_pointed_at = False
             self._readout.setText(self.marks.key)
         return False
+
+    def _choose(self, names: list[str]) -> list[str]:
+        """Return the curves to draw. Of too many, those that are searched for, losses first."""
+        self._finder.setVisible(len(names) > _MAX_CURVES)
+        if len(names) <= _MAX_CURVES:
+            return names
+        wanted = self.search.text().strip().lower()
+        found = [name for name in names if wanted in name.lower()]
+        found.sort(key=lambda name: (name.lower() != wanted, "loss" not in name.lower()))
+        self._count.setText(f"{min(len(found), _MAX_CURVES)} of {len(names):,} curves")
+        return found[:_MAX_CURVES]
 
     def _is_start_of(self, history: History) -> bool:
         """Whether the points so far are still in a history, which may be a later read of a run."""

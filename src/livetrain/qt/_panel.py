@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,10 +29,11 @@ from livetrain._control import (
     Status,
     when_gone,
 )
-from livetrain._handles import LocalRun, RemoteRun
+from livetrain._handles import LocalRun, RemoteRun, steps_into_epoch
 from livetrain.qt._curves import Curves
 from livetrain.qt._event_queue import Event, EventQueue
 from livetrain.qt._findings import FindingsView
+from livetrain.qt._pause_offer import PauseOffer
 from livetrain.qt._rewind_bar import RewindBar
 from livetrain.qt._saving import write_picture, write_table
 from livetrain.qt._status import fraction_done, headline
@@ -110,6 +112,9 @@ class TrainingPanel(QWidget):
         self._progress.setTextVisible(False)
         self._progress.setMaximumHeight(8)
         self._curves, self._rewind_bar, self._findings = Curves(), RewindBar(), FindingsView()
+        self._offer = PauseOffer()
+        self._offer.button.clicked.connect(self._request_pause_at_step)
+        self._curves.search.textChanged.connect(self._refresh)
         self._curves.stepClicked.connect(self._choose_near)
         self._curves.save.clicked.connect(self._save_curves)
         self._rewind_bar.rewind.clicked.connect(self._request_rewind)
@@ -120,7 +125,7 @@ class TrainingPanel(QWidget):
             buttons.addWidget(button)
         layout = QVBoxLayout(self)
         layout.addLayout(buttons)
-        top = self._headline, self._progress, self._curves
+        top = self._headline, self._offer, self._progress, self._curves
         for widget in (*top, self._rewind_bar, self._problem, self._findings):
             layout.addWidget(widget, stretch=widget is self._curves)
         self.set_worker(worker)
@@ -137,6 +142,7 @@ class TrainingPanel(QWidget):
         self._announced_finish = False
         self._queue.listen_to(run and run.events)
         self._dismiss()
+        self._offer.reset()
         self._curves.clear()
         self._findings.clear()
         self._timer.start() if run else self._timer.stop()
@@ -156,6 +162,11 @@ class TrainingPanel(QWidget):
 
     def _request_pause(self) -> None:
         self._command(lambda run: run.request_pause())
+
+    def _request_pause_at_step(self) -> None:
+        if self._run and self._run.status.state is State.PAUSING:
+            self._offer.is_accepted = True
+            self._command(methodcaller("request_pause", at="step"))
 
     def _request_resume(self) -> None:
         self._command(lambda run: run.resume())
@@ -244,11 +255,17 @@ class TrainingPanel(QWidget):
         self._resume.setEnabled(state in (State.PAUSING, State.PAUSED))
         self._stop.setEnabled(state in (State.RUNNING, State.PAUSING, State.PAUSED))
         self._curves.save.setEnabled(bool(run and run.history))
-        self._progress.setValue(round(_PROGRESS_STEPS * fraction_done(status)) if status else 0)
         if not (run and status):
+            self._progress.setValue(0)
             self._headline.setText("Not training")
             return
-        self._headline.setText(headline(status, is_read_only=run.is_read_only))
+        done = steps_into_epoch(run, status.epoch, status.step)
+        self._progress.setValue(round(_PROGRESS_STEPS * fraction_done(status, done)))
+        self._offer.read(status, done)
+        at_step = self._offer.is_accepted
+        self._headline.setText(
+            headline(status, done, is_read_only=run.is_read_only, pauses_at_step=at_step)
+        )
         self._findings.read(findings := run.findings)
         is_behind = self._curves.read(run.history, run.checkpoint_steps, findings)
         self._ticks = _TICKS_PER_REDRAW * is_behind

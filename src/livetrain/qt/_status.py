@@ -18,15 +18,27 @@ _AFTER_A_FAULT = (
 )
 
 
-def headline(status: Status, *, is_read_only: bool) -> str:
+def headline(
+    status: Status, steps_done: int | None, *, is_read_only: bool, pauses_at_step: bool
+) -> str:
+    """``steps_done`` counts those of the epoch that is under way."""
     state = "Read-only" if is_read_only else _HEADLINES[status.outcome or status.state]
+    state = "Pausing after this step" if pauses_at_step else state
     total = "" if status.epochs is None else f" of {status.epochs}"
-    fault = _AFTER_A_FAULT if status.after_fault and status.state is State.PAUSED else ""
-    return f"{state} · epoch {status.epoch}{total} · step {status.step}{fault}"
+    text = f"{state} · epoch {status.epoch}{total} · step {status.step}"
+    if status.state is State.PAUSED and status.after_fault:
+        return text + _AFTER_A_FAULT
+    if status.state is State.PAUSED and steps_done:
+        length = f" of {status.steps_per_epoch}" if status.steps_per_epoch else ""
+        text += (
+            f"\nEpoch {status.epoch + 1} is under way, at step {steps_done}{length}. "
+            "Resume goes on from there."
+        )
+    return text
 
 
-def fraction_done(status: Status) -> float:
+def fraction_done(status: Status, steps_done: int | None) -> float:
     """Return how much of the run is done; or of the epoch, if the run has no end."""
     length = status.steps_per_epoch
-    of_epoch = min(1.0, max(0.0, status.step / length - status.epoch)) if length else 0.0
+    of_epoch = min(1.0, steps_done / length) if length and steps_done else 0.0
     return min(1.0, (status.epoch + of_epoch) / status.epochs) if status.epochs else of_epoch
