@@ -266,6 +266,26 @@ def test_the_last_stroke_is_saved_at_exit(benches, tmp_path, run):
     assert (result.returncode, str(file) in result.stderr) == (0, run == "moved")
 
 
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_at_exit_a_closed_dock_saves_only_what_it_could_not_before(
+    bench, benches, until, monkeypatch, has_failed
+):
+    _, labels = open_painted(bench)
+    start(bench, until, bench.train)
+    until(lambda: not drafts() and "strokes" not in bench.background)
+    before = labels.data.copy()
+    with monkeypatch.context() as patch:
+        patch.setattr(strokes, "write_piece", full_disk)
+        patch.setattr(DraftContent, "write", full_disk)
+        if has_failed:
+            paint(bench, DAB * 2)
+        leave(bench, benches)
+    paint(bench, DAB)
+    bench.save_at_exit()
+    assert has_draft(labels.data) == has_failed
+    np.testing.assert_array_equal(saved(bench), before)
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork here.")
 def test_a_forked_child_exits_without_waiting_or_saving(benches, tmp_path):
     result = dock_script(

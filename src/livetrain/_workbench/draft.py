@@ -28,13 +28,13 @@ SAVE_BY_HAND = (
 class Draft:
     """Any thread but the GUI's may call the methods, which block.
 
-    ``in_run`` is what a run folder has of the layer. ``is_saved`` says that the last `save` left
-    no stroke unsaved, even if it had to use a temporary file.
+    ``in_run`` is what a run folder has of the layer. ``has_failed`` says that the last `save`
+    could write nothing, not even a temporary file.
     """
 
     def __init__(self, labels: LabelsLayer, image: ImageLayer, file: Path | None = None) -> None:
         self.labels, self.image, self.file = labels, image, file
-        self.has_changes, self.is_saved = file is None, False
+        self.has_changes, self.has_failed = file is None, False
         self.in_run: SavedLabels | None = None
         self._lock = threading.Lock()
         self._name = file.name if file else new_file_name(image.name)
@@ -55,7 +55,7 @@ class Draft:
     def save(self) -> None:
         """Write the layer as it is now, or remove the draft if it is not needed."""
         with self._lock:
-            self.has_changes, self.is_saved, data = False, False, self.labels.data
+            self.has_changes, self.has_failed, data = False, True, self.labels.data
             try:
                 is_in_run = self.in_run is not None and self.in_run.equals(data)
                 content = None if is_in_run else self._content()
@@ -102,7 +102,7 @@ class Draft:
         self._move_to(file)
 
     def _move_to(self, file: Path | None) -> None:
-        old, self.file, self.is_saved = self.file, file, True
+        old, self.file, self.has_failed = self.file, file, False
         # A temporary file may not last, so it does not replace an older draft in a safer place.
         if old and old != file and old.parent != drafts_folder():
             old.unlink(missing_ok=True)

@@ -98,13 +98,13 @@ class StrokeFeed:
 
     def _save_drafts(self, drafts: Sequence[Draft], error: Exception) -> None:
         """Keep what a failure has left unsaved. If it is the folder's, raise where that went."""
-        is_folders, is_kept = isinstance(error, _NotSaved), True
+        is_folder_error, is_kept = isinstance(error, _NotSaved), True
         for draft in drafts:
-            draft.in_run = None if is_folders else draft.in_run
+            draft.in_run = None if is_folder_error else draft.in_run
             with suppress(Exception):  # the draft has logged it
                 draft.save()
-            is_kept &= draft.is_saved
-        if not is_folders:
+            is_kept &= not draft.has_failed
+        if not is_folder_error:
             return
         text = f"The strokes could not be saved in {self._run.folder}: {error}. "
         if is_kept and (files := [str(draft.file) for draft in drafts if draft.file]):

@@ -62,7 +62,7 @@ class Workbench:
         self.background = BackgroundTasks(self.messages)
         self.drafts = Drafts(self.selection, self.background, self.messages)
         self._run_rate: float | None = None
-        self._process = os.getpid()
+        self._process, self._is_closed = os.getpid(), False
         _workbenches.add(self)
 
     # What to show
@@ -213,6 +213,7 @@ class Workbench:
 
     def close(self) -> None:
         if self._process == os.getpid():  # a forked child has none of the threads
+            self._is_closed = True  # until the next `poll`
             self.stop()
             self.cancel_job()
             self._set_previews([])
@@ -221,9 +222,12 @@ class Workbench:
         """Save the latest strokes on this thread, because no other can start now. Blocks."""
         if self._process != os.getpid():  # a forked child has only old strokes
             return
+        drafts, send = self.drafts.outside(self._saved_by_run), self._sender()
+        if self._is_closed:  # later strokes are not its own: another dock may have the layers
+            drafts, send = [draft for draft in self.drafts.outside([]) if draft.has_failed], None
         with suppress(Exception):  # a failure has been logged
-            update_all(self.drafts.outside(self._saved_by_run))
-        if (send := self._sender()) and self.background.executor.drain(EXIT_TIMEOUT):
+            update_all(drafts)
+        if send and self.background.executor.drain(EXIT_TIMEOUT):
             with suppress(Exception):
                 send()
 
@@ -238,7 +242,7 @@ class Workbench:
 
     def poll(self) -> None:
         """Take the results of finished work, pass on new strokes, and catch up with the run."""
-        background = self.background
+        background, self._is_closed = self.background, False
         background.collect()
         if "job" not in background:
             self.job = None

@@ -80,6 +80,7 @@ class Curves(QWidget):
         self.save = QPushButton("Save…")
         self.save.setToolTip("Save the curves as a CSV table or as a picture")
         self.search = QLineEdit(placeholderText="Find a curve by name", clearButtonEnabled=True)
+        self.search.setToolTip("Draw the curves that have this text in their name")
         self._count = QLabel()
         self._finder = QWidget(visible=False)
         finder = QHBoxLayout(self._finder)

@@ -8,6 +8,7 @@ from livetrain._control import State, Status
 
 _PATIENCE = 3.0  # seconds
 _PATIENCE_IF_ENDLESS = 1.0  # not 0: an epoch of unknown length may also be short
+_UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
 class PauseOffer(QWidget):
@@ -25,10 +26,13 @@ class PauseOffer(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self._label)
         layout.addWidget(self.button)
-        self.reset()
+        self.is_accepted = False
+        self._asked_at: float | None = None
+        self._timed_from: tuple[float, int] | None = None  # a time and a step
+        self.hide()
 
     def reset(self) -> None:
-        self._timed_from: tuple[float, int] | None = None
+        self._timed_from = None
         self._end_offer()
 
     def read(self, status: Status, steps_done: int | None) -> None:
@@ -53,8 +57,7 @@ class PauseOffer(QWidget):
         self._label.setText("" if self.isHidden() else _describe(left, length))
 
     def _end_offer(self) -> None:
-        self._asked_at: float | None = None
-        self.is_accepted = False
+        self._asked_at, self.is_accepted = None, False
         self._label.clear()
         self.hide()
 
@@ -66,6 +69,3 @@ def _describe(seconds: float, length: int | None) -> str:
         return "This epoch is taking a while to end."
     unit, size = next(x for x in _UNITS if seconds >= 1.5 * x[1])
     return f"This epoch ends in about {round(seconds / size)} {unit}."
-
-
-_UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
