@@ -97,8 +97,8 @@ def test_of_thousands_of_curves_a_few_are_drawn_and_any_can_be_found(show):
     worker = run(make_task())
     worker.history.append(6, {f"metric {n}": n for n in range(4998)} | {"val/loss": 1})
     panel, plot = show(worker)
-    assert drawn() == ["loss", "val/loss", *(f"metric {n}" for n in range(10))]
-    assert (len(plot.getPlotItem().legend.items), "12 of 5,000" in text_of(panel)) == (12, True)
+    assert drawn() == ["loss", "val/loss", *(f"metric {n}" for n in range(5))]
+    assert (len(plot.getPlotItem().legend.items), "7 of 5,000" in text_of(panel)) == (7, True)
     panel.findChild(QLineEdit).setText("RIC 4997")
     assert (drawn(), len(plot.getPlotItem().legend.items)) == (["metric 4997"], 1)
 

@@ -156,8 +156,9 @@ class Curves(QWidget):
         wanted = self.search.text().strip().lower()
         found = [name for name in names if wanted in name.lower()]
         found.sort(key=lambda name: (name.lower() != wanted, "loss" not in name.lower()))
-        self._count.setText(f"{min(len(found), _MAX_CURVES)} of {len(names):,} curves")
-        return found[:_MAX_CURVES]
+        del found[len(_PENS) :]  # so that each has a colour of its own
+        self._count.setText(f"{len(found)} of {len(names):,} curves")
+        return found
 
     def _is_start_of(self, history: History) -> bool:
         """Whether the points so far are still in a history, which may be a later read of a run."""
