@@ -8,10 +8,10 @@ import torch
 from helpers import blobs, python, trained
 
 import livetrain as lt
+from livetrain._imaging.outputs import check_replaceable
 from livetrain._imaging.stack import Stack
 from livetrain.recipes import PredictSettings
 from livetrain.segmentation import Example, predict
-from livetrain.segmentation._exports.writing import _is_an_export
 from livetrain.segmentation._inference.tiles import Tiles
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.segmenter import Segmenter
@@ -42,7 +42,7 @@ def test_onnx_gives_the_same_classes_from_raw_pixels_of_any_size(classes, tmp_pa
         image = np.stack([image, -image if shape[0] > 40 else (image == image.max())], dtype="f4")
         (maps,) = session.run(None, {"image": image[None]})
         assert (maps[0].argmax(axis=0) * 7 == predict(classes, image)).mean() > 0.999
-    assert _is_an_export(tmp_path / "model.onnx")
+    check_replaceable(tmp_path / "model.onnx")
     assert b"_network.py" not in (tmp_path / "model.onnx").read_bytes()
 
 
@@ -78,5 +78,5 @@ def test_an_export_overwrites_no_other_kind_of_file(classes, tmp_path):
     for _ in range(2):
         export(classes, "bioimageio", tmp_path / "a.zip", "")
     zipfile.ZipFile(tmp_path / "a.zip", "w").close()  # as a set of ROIs would be
-    with pytest.raises(lt.BadInput, match="Choose another name"):
+    with pytest.raises(lt.BadInput, match="It is kept"):
         export(classes, "bioimageio", tmp_path / "a.zip", "")

@@ -40,7 +40,7 @@ def test_objects_keep_one_number_across_tiles(from_masks, monkeypatch):
     image, _ = cells(5, (200, 170))
     whole = predict(from_masks, image)
     monkeypatch.setitem(tiles.TILE, 2, (40, 56))
-    monkeypatch.setattr("livetrain._imaging.components.IN_MEMORY_PIXELS", 0)
+    monkeypatch.setattr("livetrain._imaging.scratch.IN_MEMORY_PIXELS", 0)
     tiled = predict(from_masks, image)
     assert tiled.max() == whole.max() == len(np.unique(tiled)) - 1 > 30
     assert (renumbered(tiled, whole) == whole).mean() > 0.9995

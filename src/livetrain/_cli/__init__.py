@@ -8,13 +8,16 @@ import typer
 
 from livetrain._control import BadInput, RunExists, TrainingFailed
 from livetrain._imaging.axes import parse_axes
+from livetrain._imaging.batches import is_out_of_memory
 
 _DEFAULT_EPOCHS = 60
 
 Images = Annotated[Path, typer.Argument(help="An image file, or a folder of them.")]
 Labels = Annotated[Path, typer.Argument(help="A label file, or a folder; paired by name.")]
 RunDir = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
-Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: up to 4.")]
+Threads = Annotated[
+    int | None, typer.Option(min=1, max=1024, help="CPU threads. Default: up to 4.")
+]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or mps. Default: the fastest here.")]
 Axes = Annotated[
     str | None, typer.Option(help="The images' axes, such as ZCYX. Default: their metadata.")
@@ -56,7 +59,8 @@ def train(
         bool, typer.Option("--sparse", help="Label 0 is unlabelled, as with strokes, not a class.")
     ] = False,
     epochs: Annotated[
-        int | None, typer.Option(min=0, help="Epochs of about a second each. Default: 60.")
+        int | None,
+        typer.Option(min=0, max=2**63, help="Epochs of about a second each. Default: 60."),
     ] = None,
     seconds: Annotated[float | None, typer.Option(help="Train for this long instead.")] = None,
     axes: Axes = None,
@@ -108,7 +112,9 @@ def train(
 @app.command()
 def resume(
     run: RunDir,
-    epochs: Annotated[int | None, typer.Option(min=0, help="A new total of epochs.")] = None,
+    epochs: Annotated[
+        int | None, typer.Option(min=0, max=2**63, help="A new total of epochs.")
+    ] = None,
     threads: Threads = None,
     device: Device = None,
 ) -> None:
@@ -182,4 +188,10 @@ def main() -> None:
         typer.echo(f"Error: {error}", err=True)
         raise SystemExit(2) from None
     except TrainingFailed:  # logging has already printed the report
+        raise SystemExit(1) from None
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        remedy = "Close other programs, or use smaller images or fewer channels."
+        typer.echo(f"Error: There is not enough memory. {remedy}", err=True)
         raise SystemExit(1) from None

@@ -7,13 +7,16 @@ import typer
 
 from livetrain import BadInput, load_run
 from livetrain._cli.progress import counting, note
+from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._imaging.pairing import find_images
-from livetrain._jobs import TrainedModel
+from livetrain._jobs import TrainedModel, check_outside_data
 
 
+@exiting_on_sigterm()
 def predict(run: Path, images: Path, out: Path, axes: str | None, device: str | None) -> None:
     """Write one label TIFF for each image. A bad file is listed at the end."""
     files, model = find_images(images), TrainedModel.load(load_run(run), device)
+    check_outside_data(out, [images])
     with counting("images", len(files)) as progress:
         problems, notes = model.predict_files(files, out, progress, axes)
     note(*notes)
@@ -35,6 +38,7 @@ def evaluate(
     typer.echo(json.dumps(scores.values) if as_json else "\n".join(scores.lines))
 
 
+@exiting_on_sigterm()
 def export(run: Path, kind: str, out: Path) -> None:
     """Write a run's model for other programs."""
     typer.echo(TrainedModel.load(load_run(run)).export(kind, out, run.resolve().name))

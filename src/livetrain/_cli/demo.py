@@ -9,9 +9,11 @@ import numpy as np
 import typer
 
 from livetrain._cli.picture import draw_summary
+from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._control import BadInput
 from livetrain._handles import LocalRun
 from livetrain._imaging.examples import Example
+from livetrain._imaging.outputs import check_replaceable, writing_output
 from livetrain._imaging.sample import load_sample
 
 
@@ -27,6 +29,7 @@ def run(*, headless: bool, epochs: int, out: Path) -> None:
         typer.echo(f"{obstacle}, so the demo runs headless.")
     if out.suffix.lower() != ".png" or out.is_dir() or not os.access(out.parent, os.W_OK):
         raise BadInput(f"Cannot write {out}. Give --out a .png file in a folder that is writable.")
+    check_replaceable(out)
 
     from livetrain import TrainingWorker
     from livetrain._cli.progress import train_with_progress
@@ -37,7 +40,8 @@ def run(*, headless: bool, epochs: int, out: Path) -> None:
     with TrainingWorker(make_task([example], sparse=True), epochs) as worker:
         train_with_progress(LocalRun(worker))
         preview = worker.preview(example.read_image()).result()
-    draw_summary(image, strokes, preview, worker.history.tail("loss", 0)).save(out)
+    with exiting_on_sigterm(), writing_output(out) as partial:
+        draw_summary(image, strokes, preview, worker.history.tail("loss", 0)).save(partial, "PNG")
     typer.echo(f"Wrote {out}: the image with its strokes, the preview and the loss.")
 
 

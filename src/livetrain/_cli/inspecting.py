@@ -10,6 +10,7 @@ import typer
 from livetrain._cli.progress import note
 from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
+from livetrain._imaging.batches import describe_problem
 from livetrain._imaging.datasets import (
     LabelledImage,
     background_of,
@@ -37,8 +38,8 @@ def inspect(images: Path, labels: Path | None, axes: str | None, *, as_json: boo
             rows += list(_rows(file, stacks, found))
             opened += stacks
             labelled += found
-        except BadInput as problem:
-            problems.append(str(problem))
+        except Exception as error:
+            problems.append(describe_problem(file, error))
     together = with_same_values(labelled, background_of(labelled), as_objects=False)
     for row, alone, each in zip(rows, labelled, together, strict=False):
         if each.labels.kind == "colours" and vars(each.labels) != vars(alone.labels):

@@ -13,13 +13,26 @@ import typer
 
 from livetrain import BadInput, Rank, Run, load_run, process_group
 from livetrain._cli.progress import note, train_with_progress
-from livetrain._jobs import MAX_THREADS, RecipeRun, TrainingData, read_data
+from livetrain._cli.signals import exiting_on_sigterm
+from livetrain._imaging.pairing import is_single
+from livetrain._jobs import (
+    MAX_THREADS,
+    RecipeRun,
+    TrainingData,
+    check_outside_data,
+    check_outside_run,
+    read_data,
+)
 from livetrain.recipes import RecipeConfig
 
 
 def train(folder: Path, *, epochs: int | None, device: str | None, **settings: Any) -> None:
     """Start a run. ``settings`` are those of a `RecipeConfig`."""
     config = RecipeConfig(**settings)
+    # A run's files are not taken for images, so only the inside of a Zarr is out of bounds.
+    check_outside_data(folder, filter(is_single, map(Path, (config.images, config.labels))))
+    if config.start_from:
+        check_outside_run(folder, Path(config.start_from))
     data = read_data(replace(config, threads=_use_threads(config.threads)))
     _train(data, folder, epochs, device)
 
@@ -33,7 +46,8 @@ def resume(folder: Path, *, epochs: int | None, threads: int | None, device: str
         epochs = saved.settings["epochs"]
     else:
         config = replace(config, seconds=None)
-    if lost := [path for path in (config.images, config.labels) if not (folder / path).exists()]:
+    paths = config.images, config.labels
+    if lost := [path for path in paths if not os.path.exists(folder / path)]:  # noqa: PTH110
         raise BadInput(
             f"The run's data is no longer at {lost[0]}. Put it back, or start a new run from "
             f"this one: livetrain train IMAGES LABELS --from {shlex.quote(str(folder))}"
@@ -48,7 +62,7 @@ def _train(
     device: str | None,
     resumed: Run | None = None,
 ) -> None:
-    with _joined(device) as rank:
+    with _joined(device) as rank, exiting_on_sigterm():
         device, is_first = str(rank.device) if rank else device, not (rank and rank.index)
         run = RecipeRun(data, folder, epochs, device=device, rank=rank, resumed=resumed)
         with run.worker:

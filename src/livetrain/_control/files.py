@@ -21,6 +21,7 @@ def sync(path: Path) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write; it takes the place of ``path`` if the block succeeds."""
     partial = path.with_name(f".{path.name}.partial")
+    partial.unlink(missing_ok=True)  # if it is a link, writing would go through it
     try:
         yield partial
         sync(partial)

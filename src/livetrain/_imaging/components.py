@@ -1,36 +1,15 @@
-"""Arrays that may be larger than memory, and numbering the connected parts of one."""
+"""Numbering the connected parts of an array that may be larger than memory."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph
 from skimage import measure
 
-from livetrain._imaging.regions import Box, cover, padded, whole
-
-IN_MEMORY_PIXELS = 2**25
-
-
-@contextmanager
-def scratch(shape: Sequence[int], dtype: DTypeLike, tile: Sequence[int]) -> Iterator[Any]:
-    """Yield an array of zeros; a large one lies compressed in a temporary folder."""
-    if math.prod(shape) <= IN_MEMORY_PIXELS:
-        yield np.zeros(shape, dtype)
-        return
-    import zarr  # slow to import
-
-    # Smaller than a tile, so that reading one with a margin decodes little besides.
-    chunks = [max(1, side // 2) for side in padded(tile, len(shape), 1)]
-    with TemporaryDirectory(prefix="livetrain-") as folder:
-        yield zarr.create_array(
-            folder, shape=tuple(shape), chunks=chunks, dtype=dtype, fill_value=0
-        )
+from livetrain._imaging.regions import Box, cover, whole
 
 
 class Components:

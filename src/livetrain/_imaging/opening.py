@@ -34,6 +34,8 @@ def contents(path: Path) -> dict[str, RawImage]:
             f"{path} is not a TIFF, PNG, JPEG or Zarr file. Convert it to OME-TIFF, as Fiji can."
         )
     with reading(path):
+        if path.exists() and not (path.is_file() or path.is_dir()):  # reading might never end
+            raise ValueError("it is a pipe or a device")
         found = (ome_zarr if path.is_dir() else _FORMATS.get(suffix, tiff)).read(path)
     if len(found) == 1:
         return {str(path): found[0]}

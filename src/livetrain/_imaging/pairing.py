@@ -1,5 +1,6 @@
 """Finding image files, and matching labels to them by name."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ from livetrain._control import BadInput
 from livetrain._imaging.formats import rois
 from livetrain._imaging.formats.ome_zarr import is_zarr
 from livetrain._imaging.opening import SUFFIXES
+from livetrain._imaging.stack import reading
 
 _LABEL_SUFFIX = re.compile(r"[_\- .](cp_masks|masks?|labels?|seg|segmentation|gt|rois?|roiset)$")
 _IMAGE_SUFFIX = re.compile(r"[_\- .](img|image|raw)$")
@@ -26,16 +28,17 @@ class Pairs:
 
 def find_images(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
     """Return the file itself, or a folder's image files by name. Hidden files are left out."""
-    if _is_single(path):
+    if is_single(path):
         return [path]
-    if not path.is_dir():
+    if not os.path.isdir(path):  # noqa: PTH112
         raise BadInput(f"{path} does not exist. Give an image file, or a folder of them.")
-    found = sorted(
-        file
-        for file in path.iterdir()
-        if not file.name.startswith((".", "~$"))
-        and (is_zarr(file) if file.is_dir() else file.suffix.lower() in suffixes)
-    )
+    with reading(path):
+        found = sorted(
+            file
+            for file in path.iterdir()
+            if not file.name.startswith((".", "~$"))
+            and (is_zarr(file) if os.path.isdir(file) else file.suffix.lower() in suffixes)  # noqa: PTH112
+        )
     if not found:
         raise BadInput(f"{path} holds no TIFF, PNG, JPEG or Zarr. Give the folder that does.")
     return found
@@ -43,14 +46,14 @@ def find_images(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
 
 def pair(images: Path, labels: Path) -> Pairs:
     """Match by name, whatever the extension, letter case or usual suffix, such as ``_mask``."""
-    if _is_single(images) and _is_single(labels) and not _has_own_labels(images, labels):
+    if is_single(images) and is_single(labels) and not _has_own_labels(images, labels):
         return Pairs([(images, labels)], [], [])
     image_files, label_files = find_images(images), find_images(labels, SUFFIXES + rois.SUFFIXES)
     if images.resolve() == labels.resolve() and any(is_zarr(f / "labels") for f in image_files):
         inside = [(file, file / "labels") for file in image_files if is_zarr(file / "labels")]
         return Pairs(inside, [file for file in image_files if file not in dict(inside)], [])
     if shared := {f.resolve() for f in image_files} & {f.resolve() for f in label_files}:
-        label_files = [f for f in label_files if _is_marked(f) or _is_single(labels)]
+        label_files = [f for f in label_files if _is_marked(f) or is_single(labels)]
         shared &= {f.resolve() for f in label_files}
         image_files = [f for f in image_files if f.resolve() not in shared]
 
@@ -70,12 +73,13 @@ def pair(images: Path, labels: Path) -> Pairs:
     return Pairs(
         [(file, label_of[key]) for key, file in by_key.items() if key in label_of],
         [file for key, file in by_key.items() if key not in label_of],
-        [] if _is_single(images) else [file for file in label_files if file not in used],
+        [] if is_single(images) else [file for file in label_files if file not in used],
     )
 
 
-def _is_single(path: Path) -> bool:
-    return path.is_file() or is_zarr(path)
+def is_single(path: Path) -> bool:
+    """Whether a path is one image file or Zarr, and not a folder of them."""
+    return os.path.isfile(path) or is_zarr(path)  # noqa: PTH113  It never raises.
 
 
 def _has_own_labels(images: Path, labels: Path) -> bool:

@@ -17,6 +17,8 @@ from livetrain._imaging.regions import Box, shape_of, whole
 MAX_PIXELS = 2**38
 """Of one image. A whole slide of 200,000 x 100,000 in colour has under a quarter of that."""
 MAX_CHANNELS = 4096
+MAX_SAMPLE = 2**30
+"""Values that are measured for normalising: 256 channels of 2048 x 2048."""
 MAX_DECODED_BYTES = 2**32
 """Of what can only be decoded whole: a PNG, a JPEG, or one strip or chunk."""
 
@@ -119,7 +121,16 @@ class Stack:
     @cached_property
     def normaliser(self) -> Normaliser:
         """One for the whole image. The first call reads a sample of it."""
-        return self.known_range or Normaliser.fit(map(self.read, windows_to_measure(self.extent)))
+        if self.known_range:
+            return self.known_range
+        windows = windows_to_measure(self.extent)
+        if self.size("C") * math.prod(shape_of(windows[0])) * len(windows) > MAX_SAMPLE:
+            raise BadInput(
+                f"{self.name} has too many channels for its size, at {self.axes} "
+                f"{self.pixels.shape}: the limit is {MAX_SAMPLE:,} values in the sample that sets "
+                "its brightness. Check its axes, or save it with fewer channels."
+            )
+        return Normaliser.fit(map(self.read, windows))
 
     def read(self, box: Box | None = None) -> NDArray[Any]:
         """Return a box as (channels, *order), maybe as a view. NaN and infinity are refused."""
@@ -191,6 +202,11 @@ def reading(name: object) -> Iterator[None]:
         yield
     except BadInput:
         raise
+    except MemoryError as error:
+        raise BadInput(
+            f"There is not enough memory to read {name}. Close other programs, or save it as a "
+            "tiled TIFF or as OME-Zarr."
+        ) from error
     except Exception as error:  # each decoder has errors of its own
         raise BadInput(
             f"{name} cannot be read ({type(error).__name__}: {error}). If it is damaged or was "

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from livetrain._control import replacing
 from livetrain._imaging.formats.tiff import READ_WHOLE_BYTES, software_of
+from livetrain._imaging.outputs import writing_output
 from livetrain._imaging.regions import cover, whole
 from livetrain._imaging.stack import Stack
 
 SIGNATURE = "livetrain predict"
-"""Only files that have it are ever overwritten by results."""
 
 _TILE = 512
 _OME_UNITS = ("nm", "µm", "mm", "cm", "in")
@@ -23,7 +23,7 @@ _TAG_UNITS = {"in": "INCH", "cm": "CENTIMETER"}
 
 
 def is_a_result(path: Path) -> bool:
-    """Whether livetrain has written this file as a prediction."""
+    """Whether a file says that it is a prediction. It may have been edited since."""
     return software_of(path) == SIGNATURE
 
 
@@ -41,7 +41,9 @@ def write_piece(path: Path, stack: Stack, *, with_range: bool) -> None:
         tifffile.imwrite(partial, pixels, photometric="minisblack", metadata=metadata, **options)
 
 
-def write_labels(path: Path, results: Iterable[tuple[Stack, Any]], *, series: int = 1) -> None:
+def write_labels(
+    path: Path, results: Iterable[tuple[Stack, Any]], *, series: int = 1, overwrite: bool = False
+) -> None:
     """Write the labels of a file's images, each with the image's calibration.
 
     The file is ImageJ's kind where that can hold it, and otherwise OME-TIFF, written by the tile.
@@ -54,7 +56,7 @@ def write_labels(path: Path, results: Iterable[tuple[Stack, Any]], *, series: in
     if labels.dtype.itemsize == 8:  # neither kind has such numbers
         kind["ome"] = False
     with (
-        replacing(path) as partial,
+        writing_output(path, overwrite=overwrite) as partial,
         tifffile.TiffWriter(partial, imagej=not kind, **kind) as file,
     ):
         _write(file, image, labels, is_ome=is_ome)

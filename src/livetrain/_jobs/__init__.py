@@ -2,4 +2,5 @@
 
 from livetrain._jobs.data import TrainingData, read_data
 from livetrain._jobs.models import TrainedModel
+from livetrain._jobs.places import check_outside_data, check_outside_run
 from livetrain._jobs.training import MAX_THREADS, RecipeRun, TrainingClock, use_threads_here

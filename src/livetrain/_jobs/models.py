@@ -1,5 +1,6 @@
 """Using a trained model: predicting, scoring and exporting."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,13 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from livetrain._control import BadInput
+from livetrain._imaging.batches import describe_problem
 from livetrain._imaging.datasets import LabelledImage, notes_on
 from livetrain._imaging.labels import LabelImage
 from livetrain._imaging.opening import open_images
+from livetrain._imaging.outputs import check_replaceable
 from livetrain._imaging.regions import shape_of, whole
 from livetrain._imaging.stack import Stack, as_volume
 from livetrain._imaging.writing import is_a_result, write_labels
 from livetrain._jobs.data import open_pairs, with_channels
+from livetrain._jobs.places import check_outside_data, check_outside_run, data_of, real
 from livetrain.recipes import PredictSettings, RecipeConfig, Scores, choose_device
 
 if TYPE_CHECKING:
@@ -28,11 +32,12 @@ class TrainedModel:
 
     config: RecipeConfig
     model: Any
+    folder: Path | None = None
 
     @classmethod
     def load(cls, run: "Run", device: str | None = "cpu") -> Self:
         config = RecipeConfig.of(run)
-        return cls(config, config.load_model(run).to(choose_device(device)))
+        return cls(config, config.load_model(run).to(choose_device(device)), run.path)
 
     def predict(self, image: Stack, settings: PredictSettings) -> Any:
         """Return the labels of an image or a region, in memory."""
@@ -42,8 +47,13 @@ class TrainedModel:
         with self.config.recipe.predict(self.model, image, settings) as found:
             return found[whole(found.shape)].reshape(shape_of(box))
 
-    def predict_to_file(self, images: Sequence[Stack], out: Path, progress: Progress) -> None:
-        """Write the labels of images of any size, as the series of one TIFF."""
+    def predict_to_file(
+        self, images: Sequence[Stack], out: Path, progress: Progress, *, overwrite: bool = True
+    ) -> None:
+        """Write the labels of images of any size, as the series of one TIFF.
+
+        ``overwrite`` is for a file that the user has picked in a dialog, which has asked.
+        """
 
         def results() -> Iterator[tuple[Stack, Any]]:
             for image in map(self._as_trained, images):
@@ -51,7 +61,7 @@ class TrainedModel:
                 with self.config.recipe.predict(self.model, image, settings) as labels:
                     yield image, labels
 
-        write_labels(out, results(), series=len(images))
+        write_labels(out, results(), series=len(images), overwrite=overwrite)
 
     def predict_files(
         self, files: Sequence[Path], out: Path, progress: Progress, axes: str | None = None
@@ -60,24 +70,31 @@ class TrainedModel:
 
         ``progress`` is told how many files are done, with a fraction for the current one.
         """
-        _check_targets(files, out)
-        problems, opened = list[str](), list[Stack]()
+        # A lone file's folder is not being read, so its result may lie beside it.
+        check_outside_data(out, [*files, *{file.parent for file in files if len(files) > 1}])
+        self._make_folder(out, out)
+        problems, opened, cancellations = list[str](), list[Stack](), list[Exception]()
+        uses, inputs = Counter(_key(file) for file in files), set(map(real, files))
 
         def report(fraction: float) -> None:
-            progress(done + fraction)
+            try:
+                progress(done + fraction)
+            except Exception as cancellation:
+                cancellations.append(cancellation)
+                raise
 
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-            for done, file in enumerate(files):
-                try:
-                    images = open_images(file, self.config.hints(axes))
-                    self.predict_to_file(images, _target(file, out), report)
-                    opened += (image for image in images if image.notes)
-                except BadInput as problem:
-                    problems.append(str(problem))
-                progress(done + 1)
-        except OSError as error:
-            raise BadInput(f"Cannot write to {out}: {error}. Choose another folder.") from error
+        for done, file in enumerate(files):
+            try:
+                target = out / f"{_stem(file)}.tif"
+                _check_target(target, uses[_key(file)], inputs)
+                images = open_images(file, self.config.hints(axes))
+                self.predict_to_file(images, target, report, overwrite=False)
+                opened += (image for image in images if image.notes)
+            except Exception as error:
+                if cancellations:
+                    raise
+                problems.append(describe_problem(file, error))
+            progress(done + 1)
         return problems, notes_on(opened)
 
     def open_labelled(
@@ -96,25 +113,43 @@ class TrainedModel:
 
     def export(self, kind: str, out: Path, name: str) -> str:
         """Write the model for other programs, and return what to tell the user."""
+        check_replaceable(out)
+        self._make_folder(out.parent, out)
         maps = self.config.recipe.export(self.model, kind, out, name)
         text = f"Wrote {out}. Its output has the channels {', '.join(maps)}."
         numbers = [channel + 1 for channel in self.config.channels or ()]
         return f"{text} Give it the channels {numbers} of an image." if numbers else text
+
+    def _make_folder(self, folder: Path, out: Path) -> None:
+        """Make the folder for ``out``, unless writing that would spoil the run or its data."""
+        if self.folder:
+            check_outside_run(out, self.folder)
+            check_outside_data(folder, data_of(self.config, self.folder))
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"Cannot write to {folder}: {error}. Choose another folder.") from error
 
     def _as_trained(self, image: Stack) -> Stack:
         image = with_channels(image, self.config)
         return as_volume(image) if self.config.ndim == 3 else image
 
 
-def _target(file: Path, out: Path) -> Path:
-    return out / f"{file.stem or file.resolve().stem}.tif"
+def _stem(file: Path) -> str:
+    return file.stem or real(file).stem
 
 
-def _check_targets(files: Sequence[Path], out: Path) -> None:
-    stem, uses = Counter(file.stem.casefold() for file in files).most_common(1)[0]
+def _key(file: Path) -> str:
+    """Return a name as the file systems see it that ignore case and the form of accents."""
+    return unicodedata.normalize("NFC", _stem(file)).casefold()
+
+
+def _check_target(target: Path, uses: int, inputs: set[Path]) -> None:
     if uses > 1:
-        raise BadInput(f"{uses} images are named {stem}, and would share one result. Rename them.")
-    for file in files:
-        target = _target(file, out)
-        if target.exists() and (target.samefile(file) or not is_a_result(target)):
-            raise BadInput(f"The result would overwrite {target}. Choose another folder.")
+        raise BadInput(
+            f"{uses} images are named {target.stem}, and would share one result. Rename them."
+        )
+    if real(target) in inputs:
+        raise BadInput(f"The result would overwrite the image {target}. Choose another folder.")
+    if not (target.is_file() and is_a_result(target)):  # or else the new result may be the same
+        check_replaceable(target)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.datasets import Background
+from livetrain.recipes._checks import check_settings
 from livetrain.recipes._interface import Recipe
 from livetrain.recipes._registry import find_recipe
 
@@ -63,15 +64,15 @@ class RecipeConfig:
     @classmethod
     def of(cls, run: "Run") -> Self:
         settings = run.settings.get("recipe")
-        if isinstance(settings, dict) and settings.get("version", 0) > _VERSION:
-            raise BadInput(f"{run.path} was trained with a newer recipe. Upgrade livetrain.")
-        try:
-            return cls(**settings)  # type: ignore[arg-type]
-        except TypeError:
+        if not isinstance(settings, dict) or not settings.keys() & {"images", "labels", "sparse"}:
             raise BadInput(
                 f"{run.path} was not trained with one of livetrain's own recipes. Use the program "
                 "that made it, or read it with livetrain.load_run."
-            ) from None
+            )
+        if isinstance(version := settings.get("version"), int) and version > _VERSION:
+            raise BadInput(f"{run.path} was trained with a newer recipe. Upgrade livetrain.")
+        check_settings(run.settings, run.path)
+        return cls(**settings)
 
     @property
     def recipe(self) -> Recipe:

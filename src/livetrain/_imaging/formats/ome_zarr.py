@@ -1,5 +1,7 @@
 """OME-Zarr, versions 0.1 to 0.5, and bare Zarr arrays. The finest level is read."""
 
+import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +10,16 @@ import numpy as np
 from livetrain._control import BadInput
 from livetrain._imaging.axes import UNKNOWN
 from livetrain._imaging.formats.raw import RawImage, calibration
-from livetrain._imaging.stack import check_decodable
+from livetrain._imaging.stack import check_decodable, describe
 
 _MARKERS = (".zgroup", ".zarray", "zarr.json")
 _COUNTED_CHUNKS = 100_000
+_SMALLEST_CHUNK = 256  # values, where there are more chunks than that
 _BY_TYPE = {"time": "T", "channel": "C"}
 
 
 def is_zarr(path: Path) -> bool:
-    return any((path / marker).is_file() for marker in _MARKERS)
+    return any(os.path.isfile(path / marker) for marker in _MARKERS)  # noqa: PTH113  It never raises.
 
 
 def read(path: Path) -> list[RawImage]:
@@ -50,6 +53,11 @@ def _finest(path: Path, group: Any, multiscale: dict[str, Any]) -> RawImage:
 
 def _stored(path: Path, array: Any, described: Any, scale: list[float] | None = None) -> RawImage:
     check_decodable(path, array.chunks, array.dtype.itemsize)
+    if array.nchunks > _COUNTED_CHUNKS and math.prod(array.chunks) < _SMALLEST_CHUNK:
+        raise BadInput(
+            f"{path} has {array.nchunks:,} chunks of {describe(array.chunks)}, and the limit is "
+            f"{_COUNTED_CHUNKS:,} chunks of under {_SMALLEST_CHUNK} values. Use larger chunks."
+        )
     entries = [axis if isinstance(axis, dict) else {"name": axis or ""} for axis in described]
     axes = "".join(map(_letter, entries))
     notes: tuple[str, ...] = ()

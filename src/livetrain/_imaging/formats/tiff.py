@@ -14,6 +14,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from livetrain._imaging.axes import COLOUR, UNKNOWN
+from livetrain._imaging.formats.ome_sizes import check_declared_planes
 from livetrain._imaging.formats.raw import RawImage, calibration
 from livetrain._imaging.normalising import Normaliser
 from livetrain._imaging.stack import LazyPixels, Pixels, check_decodable
@@ -29,6 +30,7 @@ _RESOLUTION_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
 def read(path: Path) -> list[RawImage]:
     """Return each series of a file."""
     with _opened(path) as file:
+        check_declared_planes(path, file)
         # Written page by page, a stack looks like many images.
         alike = len({(series.shape, series.dtype) for series in file.series}) == 1
         if not (file.is_shaped and len(file.series) > 1 and alike and file.series[0].ndim == 2):

@@ -12,9 +12,8 @@ import numpy as np
 import torch
 
 from livetrain._imaging.normalising import LIMIT, PERCENTILES
+from livetrain._imaging.outputs import BLANK_CHECKSUM
 from livetrain.segmentation._networks.segmenter import Segmenter
-
-SIGNATURE = "livetrain export"
 
 # Written by hand, because bioimageio.spec writes only its own, latest format version, which
 # the programs that load such packages take months to catch up with.
@@ -50,7 +49,7 @@ def write_package(
     }
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as package:
         package.writestr("rdf.yaml", json.dumps(description, indent=2))  # JSON is YAML
-        package.comment = SIGNATURE.encode()
+        package.comment = BLANK_CHECKSUM.encode()
         package.writestr("README.md", readme)
         for member, content in files.items():
             package.writestr(member, content)

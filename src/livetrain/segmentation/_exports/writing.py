@@ -4,10 +4,9 @@ import copy
 import io
 import json
 import logging
-import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,10 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
 
-from livetrain._control import BadInput, replacing
+from livetrain._control import BadInput
 from livetrain._imaging.normalising import LIMIT, PERCENTILES
-from livetrain.segmentation._exports.bioimageio import SIGNATURE, write_package
+from livetrain._imaging.outputs import BLANK_CHECKSUM, writing_output
+from livetrain.segmentation._exports.bioimageio import write_package
 from livetrain.segmentation._networks.segmenter import Segmenter
 
 Activate = Callable[[Tensor], Tensor]
@@ -32,27 +32,13 @@ def export(
     """Write a model that takes raw pixels, and gives the maps with these names. Blocks."""
     if kind == "onnx" and not find_spec("onnxscript"):
         raise BadInput("This needs livetrain's `onnx` extra: pip install onnx onnxscript")
-    if out.exists() and not _is_an_export(out):
-        raise BadInput(f"{out} exists, and is not an earlier export. Choose another name.")
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(out) as partial, _quiet():
-            network = ExportedModel(model, activate, normalises=kind == "onnx").eval()
-            if kind == "onnx":
-                _write_onnx(network, model, maps, partial)
-            else:
-                _write_package(network, model, maps, partial, name)
-    except OSError as error:
-        raise BadInput(f"Cannot write {out}: {error}. Choose another place.") from error
-
-
-def _is_an_export(path: Path) -> bool:
-    """Both kinds end with the signature: as a zip's comment, or as ONNX's last metadata."""
-    with suppress(OSError), path.open("rb") as file:
-        file.seek(-len(SIGNATURE), os.SEEK_END)
-        return file.read() == SIGNATURE.encode()
-    return False
+    with writing_output(out) as partial, _quiet():
+        network = ExportedModel(model, activate, normalises=kind == "onnx").eval()
+        if kind == "onnx":
+            _write_onnx(network, model, maps, partial)
+        else:
+            _write_package(network, model, maps, partial, name)
 
 
 class ExportedModel(nn.Module):
@@ -113,7 +99,8 @@ def _write_onnx(network: nn.Module, model: Segmenter, maps: list[str], path: Pat
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.model.metadata_props["channels"] = json.dumps(maps)
-    program.model.metadata_props["made by"] = SIGNATURE
+    program.model.metadata_props["made by"] = "livetrain export"
+    program.model.metadata_props["sha256"] = BLANK_CHECKSUM  # the last in the file
     path.write_bytes(program.model_proto.SerializeToString())
 
 

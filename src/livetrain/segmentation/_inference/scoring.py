@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from livetrain._imaging.components import Components, scratch
+from livetrain._imaging.components import Components
 from livetrain._imaging.labels import LabelImage
 from livetrain._imaging.regions import Box, cover, whole
 from livetrain._imaging.scores import Overlaps, mean_by_key, object_scores, overlaps
+from livetrain._imaging.scratch import scratch
 from livetrain._imaging.stack import Stack
 from livetrain.recipes import PredictSettings, Recipe, Scores
 from livetrain.segmentation._inference.tiles import TILE

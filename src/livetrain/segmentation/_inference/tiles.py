@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from livetrain._imaging.components import scratch
-from livetrain._imaging.regions import Box, around, cover, shape_of, whole, within
+from livetrain._imaging.regions import Box, Tile, around, cover, shape_of, whole, within
+from livetrain._imaging.scratch import scratch
 from livetrain._imaging.stack import Stack
 from livetrain.recipes import PredictSettings
 from livetrain.segmentation._networks.config import binned
 from livetrain.segmentation._networks.segmenter import Segmenter
 
 TILE = {2: (1024, 1024), 3: (96, 192, 192)}
-_FEW_MAPS = 8  # more than this many take so much memory that tiles are halved
+_FEW_MAPS = 8  # more than this many take so much memory that they are made in parts of a tile
 
 
 class Tiles(ExitStack):
@@ -47,15 +47,34 @@ class Tiles(ExitStack):
         """
         cores = list(cover(self._region, self.size))
         for number, core in enumerate(cores, 1):
-            target, (inner, maps) = within(core, self._region), self._maps_around(core, margin)
-            if (uncertainty := self._settings.uncertainty) is not None:
-                values = (255 * (1 - self._certainty(maps[:, *inner]))).byte().cpu().numpy()
-                uncertainty[target[-uncertainty.ndim :]] = values
-            yield target, inner, maps
+            for part, inner, maps in self._maps_in(core, margin):
+                target = within(part, self._region)
+                if (uncertainty := self._settings.uncertainty) is not None:
+                    values = (255 * (1 - self._certainty(maps[:, *inner]))).byte().cpu().numpy()
+                    uncertainty[target[-uncertainty.ndim :]] = values
+                yield target, inner, maps
             self.progress(share * number / len(cores))
 
     @torch.no_grad()
-    def _maps_around(self, core: Box, extra: int) -> tuple[Box, Tensor]:
+    def _maps_in(self, core: Box, extra: int) -> Iterator[tuple[Box, Box, Tensor]]:
+        model, bins = self.model, self.model.config.bins
+        network, ndim = model.average, len(bins)
+        tile, features = self._features_around(core, extra)
+        space = shape_of(tile.source)
+        if model.outputs <= _FEW_MAPS:
+            maps = network.enlarged(network.maps(features, model.outputs), bins)
+            yield core, tile.inner[-ndim:], maps[0][whole([model.outputs, *space[-ndim:]])]
+            return
+        # The head needs almost no context, so the tile's wide margin gets no maps.
+        cell = np.multiply(network.strides[0], bins)
+        margin = ((3 + extra) * cell).tolist()
+        for part in cover(core, [max(1, side // 2) for side in self.size]):
+            source, inner, _ = around(within(part, tile.source), space, margin, cell.tolist())
+            spans = zip(source[-ndim:], cell, strict=True)
+            crop = features[:, :, *(slice(s.start // n, -(-s.stop // n)) for s, n in spans)]
+            yield part, inner[-ndim:], network.enlarged(network.maps(crop, model.outputs), bins)[0]
+
+    def _features_around(self, core: Box, extra: int) -> tuple[Tile, Tensor]:
         model, image = self.model, self._image
         config, network = model.config, model.average
         margin = (np.array(network.reach) + extra) * config.bins
@@ -67,8 +86,8 @@ class Tiles(ExitStack):
         pixels = image.normaliser(image.read(tile.source).reshape(-1, *space))
         pixels = np.pad(pixels, [(0, 0), *((0, rest) for rest in -np.array(space) % grid)], "edge")
         x = torch.from_numpy(binned(pixels, config.bins)).to(model.values.device)
-        maps = network.enlarged(model(x.expand(1, config.channels, *x.shape[1:])), config.bins)
-        return tile.inner[-config.ndim :], maps[0][whole([model.outputs, *space])]
+        x = x.expand(1, config.channels, *x.shape[1:])
+        return tile, network.features(x.contiguous(memory_format=model.memory_format))
 
 
 def smallest_type(values: Sequence[int]) -> np.dtype[Any]:

@@ -6,6 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from livetrain._imaging.stack import MAX_CHANNELS
+
+ANISOTROPY_LIMITS = 1 / 16, 10_000
+"""Slices that are closer than pixels are binned, which widens each tile's margin as much."""
+_MAX_BIN = 256
+
 WIDTHS: dict[str, tuple[int, ...]] = {
     "small": (16, 32, 48),
     "medium": (32, 48, 64, 64),
@@ -39,6 +45,16 @@ class ModelConfig:
     typical: float = 300.0
     smallest: float = 16.0
     is_compact: bool = True
+
+    @property
+    def is_sensible(self) -> bool:
+        """Whether a stored model with these settings can be built and run."""
+        return (
+            1 <= self.channels <= MAX_CHANNELS
+            and self.ndim in (2, 3)
+            and self.anisotropy > 0
+            and all(isinstance(n, int) and 1 <= n <= _MAX_BIN for n in self.bins)
+        )
 
     @property
     def bins(self) -> tuple[int, ...]:

@@ -78,6 +78,10 @@ class UNet(nn.Module):
 
     def forward(self, x: Tensor, outputs: int) -> Tensor:
         """Return the first ``outputs`` maps of the head."""
+        return self.maps(self.features(x), outputs)
+
+    def features(self, x: Tensor) -> Tensor:
+        """Return what the head takes, which is smaller than the input by the first stride."""
         pool: Any = functional.max_pool2d if x.ndim == 4 else functional.max_pool3d
         skips: list[Tensor] = []
         for block, stride in zip(self.down, self.strides, strict=True):
@@ -87,7 +91,7 @@ class UNet(nn.Module):
             factors = list(map(float, self.strides[level + 1]))
             x = functional.interpolate(self.narrow[level](x), scale_factor=factors)
             x = self.up[level](x + skips[level])
-        return self._head(x, outputs)
+        return x
 
     @staticmethod
     def enlarged(maps: Tensor, factors: Sides) -> Tensor:
@@ -96,7 +100,7 @@ class UNet(nn.Module):
         mode = "bilinear" if len(factors) == 2 else "trilinear"
         return functional.interpolate(maps, scale_factor=list(map(float, factors)), mode=mode)
 
-    def _head(self, x: Tensor, outputs: int) -> Tensor:
+    def maps(self, x: Tensor, outputs: int) -> Tensor:
         stride, ndim = self.strides[0], x.ndim - 2
         maps = self.head[:outputs].flatten(0, 1) @ x.flatten(2)
         maps = maps.reshape(x.shape[0], outputs, -1, *x.shape[2:])

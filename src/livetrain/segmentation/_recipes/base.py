@@ -21,7 +21,7 @@ from livetrain._imaging.stack import Stack, as_volume
 from livetrain.recipes import PredictSettings, Recipe, TaskSettings, choose_device, find_recipe
 from livetrain.segmentation._exports.writing import export
 from livetrain.segmentation._inference.tiles import Tiles
-from livetrain.segmentation._networks.config import WIDTHS, ModelConfig
+from livetrain.segmentation._networks.config import ANISOTROPY_LIMITS, WIDTHS, ModelConfig
 from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
 from livetrain.segmentation._training.objective import Objective
 from livetrain.segmentation._training.sampling import PatchSampler
@@ -94,8 +94,19 @@ class SegmentationRecipe(Recipe, Objective):
         return new
 
     def load_model(self, weights: Mapping[str, Any]) -> Segmenter:
-        model = self.build(ModelConfig(**weights["_extra_state"]), weights["values"].tolist())
-        model.load_state_dict(weights)
+        try:
+            config = ModelConfig(**weights["_extra_state"])
+            if not config.is_sensible:
+                raise ValueError(f"these settings are out of range: {config}")
+            if type(find_recipe(config.kind, config.sparse)) is not type(self):
+                raise ValueError(f"they are of {_task_of(config)}")
+            model = self.build(config, weights["values"].tolist())
+            model.load_state_dict(weights)
+        except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise BadInput(
+                f"The run's weights do not fit its recipe ({str(error)[:300]}). Restore the run "
+                "from a backup, or train again."
+            ) from error
         return model.eval()
 
     @contextmanager
@@ -136,14 +147,13 @@ class SegmentationRecipe(Recipe, Objective):
         if settings.start_from is not None:
             return self._to_fine_tune(settings.start_from, examples)
         ndim = examples[0].ndim
-        known = [a for each in examples if (a := each.image.anisotropy)] if ndim == 3 else [1.0]
         config = ModelConfig(
             channels=max(example.image.channels for example in examples),
             ndim=ndim,
             kind=self.kind,
             sparse=self.sparse,
             size=settings.size,
-            **self.measure(examples, float(np.median(known)) if known else None),
+            **self.measure(examples, _anisotropy_of(examples) if ndim == 3 else 1.0),
         )
         return self.build(config, self.classes_in(examples), settings.seed)
 
@@ -152,9 +162,9 @@ class SegmentationRecipe(Recipe, Objective):
             raise BadInput("The earlier run is not a segmentation. Choose another, or none.")
         config, model = earlier.config, copy.deepcopy(earlier).train()
         if type(recipe_of(earlier)) is not type(self):
-            was = f"the {config.kind} task from {'strokes' if config.sparse else 'full masks'}"
             raise BadInput(
-                f"The earlier run learnt {was}. Choose the same, or start a new network."
+                f"The earlier run learnt {_task_of(config)}. Choose the same, or start a new "
+                "network."
             )
         model.config = replace(config, sparse=self.sparse)
         model.learner.load_state_dict(model.average.state_dict())
@@ -164,6 +174,25 @@ class SegmentationRecipe(Recipe, Objective):
 
 def recipe_of(model: Segmenter) -> SegmentationRecipe:
     return cast(SegmentationRecipe, find_recipe(model.config.kind, model.config.sparse))
+
+
+def _task_of(config: ModelConfig) -> str:
+    return f"the {config.kind} task from {'strokes' if config.sparse else 'full masks'}"
+
+
+def _anisotropy_of(examples: Sequence[Example]) -> float | None:
+    """Return the median of the calibrated volumes, if there are any."""
+    known = [(a, each.name) for each in examples if (a := each.image.anisotropy) is not None]
+    if not known:
+        return None
+    median, (least, most) = float(np.median([a for a, _ in known])), ANISOTROPY_LIMITS
+    if least <= median <= most:
+        return median
+    value, name = next((a, name) for a, name in known if not least <= a <= most)
+    raise BadInput(
+        f"By its calibration, the slices of {name} are {value:.3g} pixels apart, and the limits "
+        f"are {least} and {most:,}. Correct its voxel size, or take stacks slice by slice."
+    )
 
 
 def _check_images(model: Segmenter, examples: Sequence[Example]) -> None:
