@@ -57,7 +57,7 @@ def places(tree, above=()):
 def spoil(path, rng):
     """Change one node of a file, and say how."""
     text = path.read_text()
-    lines = [json.loads(x) for x in (text.splitlines() if path.suffix == ".jsonl" else [text])]
+    lines = [json.loads(x) for x in (text.split("\n") if path.suffix == ".jsonl" else [text]) if x]
     *above, last = rng.choice(list(places(lines))[1:])
     parent, value = reduce(getitem, above, lines), rng.choice(VALUES)
     if value is MISSING:

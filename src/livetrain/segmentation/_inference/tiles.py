@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from livetrain._imaging.regions import Box, Tile, around, cover, shape_of, whole, within
+from livetrain._imaging.regions import Box, Tile, around, cover, padded, shape_of, whole, within
 from livetrain._imaging.scratch import scratch
 from livetrain._imaging.stack import Stack
 from livetrain.recipes import PredictSettings
@@ -60,14 +60,15 @@ class Tiles(ExitStack):
         model, bins = self.model, self.model.config.bins
         network, ndim = model.average, len(bins)
         tile, features = self._features_around(core, extra)
-        space = shape_of(tile.source)
         if model.outputs <= _FEW_MAPS:
             maps = network.enlarged(network.maps(features, model.outputs), bins)
-            yield core, tile.inner[-ndim:], maps[0][whole([model.outputs, *space[-ndim:]])]
+            space = shape_of(tile.source)[-ndim:]
+            yield core, tile.inner[-ndim:], maps[0][whole([model.outputs, *space])]
             return
         # The head needs almost no context, so the tile's wide margin gets no maps.
         cell = np.multiply(network.strides[0], bins)
         margin = ((3 + extra) * cell).tolist()
+        space = padded((features.shape[2:] * cell).tolist(), len(core), 1)
         for part in cover(core, [max(1, side // 2) for side in self.size]):
             source, inner, _ = around(within(part, tile.source), space, margin, cell.tolist())
             spans = zip(source[-ndim:], cell, strict=True)
