@@ -77,6 +77,16 @@ def pair(images: Path, labels: Path) -> Pairs:
     )
 
 
+def would_pair(labels: Path, images: Path) -> bool:
+    """Whether a new label file with this name would be taken for that of one of the images."""
+    try:
+        keys = [_key(file) for file in find_images(images)]
+    except BadInput:
+        return False
+    aliases = {alias: key for key in keys for alias in (key, _IMAGE_SUFFIX.sub("", key))}
+    return labels.suffix.lower() in SUFFIXES + rois.SUFFIXES and bool(_owner(labels, aliases))
+
+
 def is_single(path: Path) -> bool:
     """Whether a path is one image file or Zarr, and not a folder of them."""
     return os.path.isfile(path) or is_zarr(path)  # noqa: PTH113  It never raises.

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,6 +13,7 @@ from livetrain._imaging.datasets import LabelledImage, notes_on
 from livetrain._imaging.labels import LabelImage
 from livetrain._imaging.opening import open_images
 from livetrain._imaging.outputs import check_replaceable
+from livetrain._imaging.pairing import is_single, would_pair
 from livetrain._imaging.regions import shape_of, whole
 from livetrain._imaging.stack import Stack, as_volume
 from livetrain._imaging.writing import is_a_result, write_labels
@@ -72,7 +73,7 @@ class TrainedModel:
         """
         # A lone file's folder is not being read, so its result may lie beside it.
         check_outside_data(out, [*files, *{file.parent for file in files if len(files) > 1}])
-        self._make_folder(out, out)
+        self._make_folder(out, out, data_of(self.config, self.folder))
         problems, opened, cancellations = list[str](), list[Stack](), list[Exception]()
         uses, inputs = Counter(_key(file) for file in files), set(map(real, files))
 
@@ -114,17 +115,20 @@ class TrainedModel:
     def export(self, kind: str, out: Path, name: str) -> str:
         """Write the model for other programs, and return what to tell the user."""
         check_replaceable(out)
-        self._make_folder(out.parent, out)
+        data = data_of(self.config, self.folder)
+        # Beside the labels, a zip does harm only if it would be taken for an image's ROIs.
+        is_harmful = data and would_pair(out, images=data[0])
+        self._make_folder(out.parent, out, data if is_harmful else filter(is_single, data))
         maps = self.config.recipe.export(self.model, kind, out, name)
         text = f"Wrote {out}. Its output has the channels {', '.join(maps)}."
         numbers = [channel + 1 for channel in self.config.channels or ()]
         return f"{text} Give it the channels {numbers} of an image." if numbers else text
 
-    def _make_folder(self, folder: Path, out: Path) -> None:
+    def _make_folder(self, folder: Path, out: Path, data: Iterable[Path]) -> None:
         """Make the folder for ``out``, unless writing that would spoil the run or its data."""
         if self.folder:
             check_outside_run(out, self.folder)
-            check_outside_data(folder, data_of(self.config, self.folder))
+        check_outside_data(folder, data)
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -27,9 +27,9 @@ def check_outside_run(out: Path, run: Path) -> None:
         raise BadInput(f"{out} is part of the run {run}. Choose another place.")
 
 
-def data_of(config: RecipeConfig, run: Path) -> list[Path]:
+def data_of(config: RecipeConfig, run: Path | None) -> list[Path]:
     """Return where a run reads its images and labels when it is resumed."""
-    return [run / config.images, run / config.labels]
+    return [run / config.images, run / config.labels] if run else []
 
 
 def real(path: Path) -> Path:

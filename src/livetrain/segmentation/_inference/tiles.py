@@ -68,7 +68,7 @@ class Tiles(ExitStack):
         # The head needs almost no context, so the tile's wide margin gets no maps.
         cell = np.multiply(network.strides[0], bins)
         margin = ((3 + extra) * cell).tolist()
-        space = padded((features.shape[2:] * cell).tolist(), len(core), 1)
+        space = padded(np.multiply(features.shape[2:], cell).tolist(), len(core), 1)
         for part in cover(core, [max(1, side // 2) for side in self.size]):
             source, inner, _ = around(within(part, tile.source), space, margin, cell.tolist())
             spans = zip(source[-ndim:], cell, strict=True)
