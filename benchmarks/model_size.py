@@ -1,6 +1,6 @@
 """What a worker takes above a bare loop: memory and disk in model sizes, and time.
 
-    .venv/bin/python benchmarks/model_size.py lora|full [--rounds N]
+    .venv/bin/python benchmarks/model_size.py [lora] [full] [--rounds N]
 
 "lora" fine-tunes distilgpt2 with a LoRA adapter, and needs transformers and peft. "full" trains
 all of a model of 25M weights with Adam. Each loop runs in a process of its own, and previews
@@ -29,7 +29,7 @@ def lora_task():
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM
 
-    base = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    base = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", use_kernels=False)
     model = get_peft_model(base, LoraConfig(r=8, target_modules=["c_attn"], fan_in_fan_out=True))
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-4)
 
@@ -109,11 +109,12 @@ def report(model, rounds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=EPOCHS)
+    parser.add_argument("models", nargs="*", default=list(EPOCHS))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.only:
-        print(json.dumps(measure(given.model, given.only)))
+        print(json.dumps(measure(given.models[0], given.only)))
     else:
-        report(given.model, given.rounds)
+        for name in given.models:
+            report(name, given.rounds)

@@ -9,7 +9,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("accuracy", "guard_cost", "saving_cost", "worker_cost", "large_image", "dock")
+NAMES = (
+    "accuracy",
+    "guard_cost",
+    "saving_cost",
+    "worker_cost",
+    "model_size",
+    "large_image",
+    "dock",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

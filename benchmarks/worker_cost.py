@@ -1,15 +1,13 @@
-"""What a worker costs besides its guard: a snapshot, the return of pause(), and memory."""
+"""What a worker costs besides its guard: snapshots, pause(), timed copies and many curves."""
 
 import ctypes
-import multiprocessing
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import psutil
 import torch
 from paired import compare
 from torch import nn
@@ -30,12 +28,18 @@ def timed(call):
     return time.perf_counter() - began
 
 
+def time_of_a_snapshot(worker):
+    for weight in worker.task.model.parameters():  # or the last snapshot's would be shared
+        weight.data.view(-1)[0] += 1
+    return timed(worker._state.publish)
+
+
 def snapshot():
     for layers, width in [(30, 1000), (2, 3873)]:
         worker = lt.TrainingWorker(make_task(layers, width))
         source, target = np.ones((2, layers * (width + 1) * width), np.float32)
         memcpy = partial(ctypes.memmove, target.ctypes.data, source.ctypes.data, source.nbytes)
-        ratio = compare(partial(timed, worker._state.publish), partial(timed, memcpy), 41)
+        ratio = compare(partial(time_of_a_snapshot, worker), partial(timed, memcpy), 41)
         print(f"a snapshot of 30M weights in {layers:2} layers / memcpy {ratio}")
 
 
@@ -55,38 +59,47 @@ def pause():
     print(f"pause() returns {median:.2f} ms after the epoch's last callback; at p99 {p99:.2f} ms")
 
 
-def resident(run_dir, epochs):
-    """Return the bytes in memory after each epoch; for a bare loop if `run_dir` is False."""
-    torch.set_num_threads(1)
-    sizes = []
-    task = make_task(10, 1000, on_epoch=lambda _: sizes.append(psutil.Process().memory_info().rss))
-    if run_dir is False:
-        for _ in range(epochs):
-            task.step(task.data[0])
-            task.on_epoch(None)
-        return sizes
-    task.data *= 40
-    with lt.TrainingWorker(task, epochs, run_dir=run_dir) as worker:
-        worker.events.epoch_finished.connect(lambda: worker.preview(torch.ones(1, 1000), key=0))
+def timed_copies():
+    """One endless epoch, with copies as often as they are allowed, against none."""
+
+    def timer(stack, **keywords):
+        task = make_task(4, 1000, steps_per_epoch=10**9)
+        folder = stack.enter_context(TemporaryDirectory())
+        worker = stack.enter_context(lt.TrainingWorker(task, run_dir=folder, **keywords))
+        worker.request_pause()
         worker.start()
-        worker.wait()
-    return sizes
+
+        def seconds_per_step():
+            began, first = time.perf_counter(), worker.pause().step
+            worker.resume()
+            time.sleep(3)
+            seconds, steps = time.perf_counter() - began, worker.status.step - first
+            worker.pause(at="step")
+            return seconds / steps
+
+        return seconds_per_step
+
+    with ExitStack() as stack:
+        often = timer(stack, snapshot_every=0.1, checkpoint_every=2)
+        never = timer(stack, snapshot_every=None, checkpoint_every=None)
+        print(f"a step with timed copies / with none {compare(often, never, 15)}")
 
 
-def memory():
-    def apart(*arguments):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return np.array(pool.submit(resident, *arguments).result()) / (10 * 1001 * 1000 * 4)
+def metric_names():
+    def train(count):
+        task, values = make_task(1, 4), dict.fromkeys(map(str, range(count)), 1.0)
+        step, task.data = task.step, task.data * 10
+        task.step = lambda batch: {"loss": step(batch), **values}
+        with TemporaryDirectory() as folder, lt.TrainingWorker(task, 10, run_dir=folder) as worker:
+            worker.start()
+            worker.wait()
 
-    bare = apart(False, 10)[-1]
-    with TemporaryDirectory() as folder:
-        for name, run_dir in {"with a run folder": folder, "with none": None}.items():
-            early, late = (np.median(part) for part in np.split(apart(run_dir, 36)[16:] - bare, 2))
-            print(f"memory beyond a bare loop, {name}: {early:.1f} model sizes, later {late:.1f}")
+    many, few = (partial(timed, partial(train, count)) for count in (5000, 500))
+    print(f"a run with 5,000 metric names / with 500 {compare(many, few, 7)}")
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for measure in (snapshot, pause, memory):
+    for measure in (snapshot, pause, timed_copies, metric_names):
         if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
             measure()

@@ -112,3 +112,11 @@ def intricate_task(seed=0):
 
     state = {"schedule": schedule, "noise": noise}
     return lt.Task(model, optimizer, data, step, None, validate, lambda _: schedule.step(), state)
+
+
+def partly_frozen_task(seed=0):
+    """The run in ``runs/format-2/worker`` was made with it, so its structure must not change."""
+    task = intricate_task(seed)
+    task.model[0].requires_grad_(False)
+    task.model.tied = task.model[1].weight
+    return task

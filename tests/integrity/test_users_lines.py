@@ -26,6 +26,9 @@ def make_task(model):
 
     optimizer = torch.optim.SGD(model.parameters())
     return lt.Task(model, optimizer, [torch.ones(4)], step)
+
+def failing_step(batch):
+    return 1 / 0
 """
 
 
@@ -65,3 +68,10 @@ def test_an_installed_package_that_makes_the_task_is_the_user(installed):
     model, plugin = installed
     (finding,) = run(plugin.make_task(model)).findings
     assert [(site.path, site.line) for site in finding.sites] == [(plugin.__file__, 6)]
+
+
+def test_an_installed_package_that_has_the_step_is_the_user(installed):
+    model, plugin = installed
+    task = lt.Task(model, torch.optim.SGD(model.parameters()), [0], plugin.failing_step)
+    (finding,) = run(task).findings
+    assert [(site.path, site.line) for site in finding.sites] == [(plugin.__file__, 13)]

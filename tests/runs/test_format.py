@@ -10,7 +10,7 @@ import pytest
 import tifffile
 import torch
 from helpers import python, run
-from programs import intricate_task
+from programs import intricate_task, partly_frozen_task
 from safetensors.torch import save_file
 
 import livetrain as lt
@@ -83,6 +83,16 @@ def test_a_workers_run_of_format_1_opens_and_resumes(tmp_path):
     resumed = run(intricate_task(seed=99), 4, run_dir=folder, resume=True)
     # The tenth step was saved too. Other processors round differently, hence "approx".
     assert resumed.history["loss"].values[:10] == pytest.approx(saved.history["loss"].values, 1e-4)
+
+
+def test_a_run_of_format_2_opens_and_resumes_in_mid_epoch(tmp_path):
+    folder = shutil.copytree(FIXTURES.with_name("format-2") / "worker", tmp_path / "run")
+    saved = lt.load_run(folder)
+    assert (saved.epoch, saved.step, saved.checkpoints, saved.findings) == (1, 5, (0, 1), ())
+    assert saved.snapshot().state_dict().keys() == partly_frozen_task().model.state_dict().keys()
+    resumed = run(partly_frozen_task(seed=99), 3, run_dir=folder, resume=True)
+    with np.load(FIXTURES.with_name("format-2") / "expected/worker.npz") as expected:
+        assert resumed.history["loss"].values == pytest.approx(expected["losses"], 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -155,3 +155,14 @@ def test_a_damaged_shared_file_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:-1] + b"x")
     with pytest.raises(lt.BadInput, match=f"{path.name} is damaged"):
         lt.load_run(tmp_path)
+
+
+def test_weights_that_change_with_no_optimizer_stay_in_their_checkpoints(tmp_path):
+    def task():
+        made = adapter_task(on_epoch=lambda _: made.model[0].weight.mul_(0.9))
+        return made
+
+    for epochs in (2, 2):  # the second only saves the last checkpoint again
+        run(task(), epochs, run_dir=tmp_path, resume=True)
+        (path,) = tmp_path.glob("checkpoints/epoch-000002-*/weights.safetensors")
+        assert "0.weight" in load_file(path)

@@ -115,9 +115,15 @@ def _notes(run: RecipeRun, *, is_resumed: bool) -> Iterator[str]:
 
 
 def _report(run: RecipeRun, folder: Path, interrupted: bool) -> None:
-    saved, status = load_run(folder), run.status
-    if saved.step < status.step:
-        typer.echo(f"Error: {folder} holds epoch {saved.epoch} only; later saves failed.", err=True)
+    status = run.status
+    try:
+        saved = load_run(folder)
+        lack = f"holds epoch {saved.epoch} only" if saved.step < status.step else ""
+    except BadInput:
+        lack = "cannot be read any more"
+    if lack:
+        where = "The last warning above says where the rest is."
+        typer.echo(f"Error: {folder} {lack}; later saves failed. {where}", err=True)
         raise typer.Exit(1)
     if interrupted:
         command = f"livetrain resume {shlex.quote(str(folder))}"

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Protocol
 
+from livetrain._control.barrier import Boundary
 from livetrain._control.events import Events
 from livetrain._control.findings import Finding
 from livetrain._control.history import History
@@ -59,7 +60,7 @@ class RunHandle(Protocol):
         self, x: Any, snapshot: AnySnapshot, predict: Predict = None
     ) -> Future[Preview]: ...
 
-    def request_pause(self) -> Future[None]: ...
+    def request_pause(self, *, at: Boundary = "epoch") -> Future[None]: ...
 
     def resume(self) -> Future[None]: ...
 

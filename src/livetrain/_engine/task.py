@@ -13,7 +13,7 @@ from livetrain._control import BadInput, EpochResult
 from livetrain._engine.options import is_count
 from livetrain._engine.state.stateful import check_stateful
 from livetrain._engine.trees import to_device_of
-from livetrain._integrity import stack_of_caller
+from livetrain._integrity import mark_as_users, stack_of_caller
 
 Optimizers = Optimizer | Sequence[Optimizer] | Mapping[str, Optimizer]
 Predict = Callable[[Any, Any], Any]
@@ -106,6 +106,7 @@ class Task(Trainable):
         _check_data(data, may_be_one_shot=steps_per_epoch is not None)
         _check_callable(step=step)
         _check_callable(optional=True, validate=validate, on_epoch=on_epoch)
+        mark_as_users(step, validate)
         super().__init__(model, predict, state, replica)
         self.optimizers = named_optimizers(optimizer, model)
         self.data = data

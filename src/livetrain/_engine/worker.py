@@ -36,6 +36,7 @@ from livetrain._engine.task import (
     named_optimizers,
 )
 from livetrain._engine.threads import JobFuture
+from livetrain._integrity import mark_as_users
 
 T = TypeVar("T")
 
@@ -143,6 +144,7 @@ class TrainingWorker:
                 "A loop of your own counts its epochs itself, and cannot be rewound after a "
                 "fault. Leave out epochs and on_fault, or write it as a Task."
             )
+        mark_as_users(train)
         task = LoopTask(model, predict, state, replica)
         task.optimizers, task.train = named_optimizers(optimizer, model), train
         return cls(task, **options)

@@ -3,7 +3,7 @@
 from livetrain._integrity.checks.nonfinite import IN_GRADIENTS
 from livetrain._integrity.guard import CheckingGuard, Guard, NoGuard
 from livetrain._integrity.model_index import parameters_of
-from livetrain._integrity.sites import CallStack, listing, stack_of_caller
+from livetrain._integrity.sites import CallStack, listing, mark_as_users, stack_of_caller
 from livetrain._integrity.tensors import (
     Weights,
     differing,
@@ -11,6 +11,7 @@ from livetrain._integrity.tensors import (
     same_bits,
     sample_weights,
     tensors_of,
+    versions_of,
     weights_of,
 )
 from livetrain._integrity.tracing.dispatch import ThreadMode

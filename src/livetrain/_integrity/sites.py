@@ -6,7 +6,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FrameType
 
@@ -49,11 +49,23 @@ def stack_of_caller() -> CallStack:
     If the caller is an installed package, such as a napari plugin, it is the user's from now on.
     """
     paths = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-    caller = next((path for path in paths if not path.startswith(_NEVER_USERS)), "")
-    if (package := _installed_package(caller)) and package not in _users_packages:
+    _adopt(next((path for path in paths if not path.startswith(_NEVER_USERS)), ""))
+    return stack_here()
+
+
+def mark_as_users(*functions: object) -> None:
+    """Take the packages of these functions for the user's own, even if pip has installed them."""
+    for function in functions:
+        while isinstance(function, partial):
+            function = function.func
+        if code := getattr(function, "__code__", None):
+            _adopt(code.co_filename)
+
+
+def _adopt(path: str) -> None:
+    if (package := _installed_package(path)) and package not in _users_packages:
         _users_packages.add(package)
         _is_users.cache_clear()
-    return stack_here()
 
 
 def stack_here(start: FrameType | None = None) -> CallStack:

@@ -116,6 +116,14 @@ def sample_weights(model: nn.Module) -> Weights:
     return {name: _sample(t) for name, t in weights.items()}
 
 
+def versions_of(model: nn.Module) -> dict[str, int]:
+    """Return torch's count of the writes to each weight that `sample_weights` sees only part of."""
+    weights = weights_of(model)
+    if sum(map(torch.numel, weights.values())) <= _COMPARED_WHOLE:
+        return {}
+    return {name: t._version for name, t in weights.items() if not t.is_inference()}
+
+
 def _sample(tensor: Tensor) -> Tensor:
     in_memory_order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)
     # An odd stride does not stay in the same few columns.

@@ -8,7 +8,7 @@ from livetrain._control import BadInput
 from livetrain._imaging.pairing import is_single
 from livetrain.recipes import RecipeConfig
 
-_RUN_ENTRIES = ("checkpoints", "run.json", "findings.json", "history.jsonl", "lock")
+_RUN_ENTRIES = ("checkpoints", "frozen", "run.json", "findings.json", "history.jsonl", "lock")
 
 
 def check_outside_data(folder: Path, data: Iterable[Path]) -> None:

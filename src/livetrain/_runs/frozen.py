@@ -30,8 +30,8 @@ class FrozenTensors:
     Snapshots hand on a tensor that has not changed, so its identity is enough to tell.
     """
 
-    def __init__(self, earlier: Sequence[Path]) -> None:
-        self._earlier = earlier  # the shared files of the checkpoint that was resumed
+    def __init__(self, resumed: Sequence[Path] | None) -> None:
+        self._earlier = resumed  # the shared files of the checkpoint that was resumed, if any
         self._last: dict[str, tuple[ref[Tensor], Path | None]] = {}
 
     def split(self, tensors: Mapping[str, Tensor], untrained: Collection[int]) -> Split:
@@ -42,6 +42,8 @@ class FrozenTensors:
                 continue
             if name not in self._last:
                 file = self._find_earlier(name, tensor)
+                if not file and self._earlier is not None:
+                    continue  # the next checkpoint will show whether it changes
             elif self._last[name][0]() is tensor:
                 file = self._last[name][1]
             else:
@@ -61,7 +63,7 @@ class FrozenTensors:
         self._earlier = ()
 
     def _find_earlier(self, name: str, tensor: Tensor) -> Path | None:
-        for path in reversed(self._earlier):
+        for path in reversed(self._earlier or ()):
             with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
                 stored = file.get_tensor(name)
                 is_alike = (stored.shape, stored.dtype) == (tensor.shape, tensor.dtype)

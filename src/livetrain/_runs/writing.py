@@ -29,7 +29,7 @@ class CheckpointWriter:
     def __init__(self, resumed: SavedCheckpoint | None) -> None:
         self._checksums = resumed.checksums() if resumed else {}
         self._frozen = {
-            name: FrozenTensors(resumed.shared_files(name) if resumed else [])
+            name: FrozenTensors(resumed.shared_files(name) if resumed else None)
             for name in (WEIGHTS, STATE)
         }
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -166,7 +165,7 @@ class TrainingPanel(QWidget):
     def _request_pause_at_step(self) -> None:
         if self._run and self._run.status.state is State.PAUSING:
             self._offer.is_accepted = True
-            self._command(methodcaller("request_pause", at="step"))
+            self._command(lambda run: run.request_pause(at="step"))
 
     def _request_resume(self) -> None:
         self._command(lambda run: run.resume())

@@ -36,6 +36,7 @@ from livetrain._integrity import (
     is_finite,
     listing,
     sample_weights,
+    versions_of,
     weights_of,
 )
 from livetrain._runs import Kind, Score
@@ -237,14 +238,16 @@ class ModelState:
     @contextmanager
     def quick_access(self) -> Iterator[None]:
         """Like `user_access` with no edit, but it takes a snapshot only after a change."""
-        modes, before = modes_of(self.task.model), sample_weights(self.task.model)
+        model = self.task.model
+        modes, sample, versions = modes_of(model), sample_weights(model), versions_of(model)
         self._in_quick_access = True
         try:
             yield
         finally:
             self._in_quick_access = False
-            set_modes(self.task.model, modes)
-            self._report(differing(before, sample_weights(self.task.model)))
+            set_modes(model, modes)
+            written = {name for name, _ in versions_of(model).items() - versions.items()}
+            self._report(sorted(written.union(differing(sample, sample_weights(model)))))
 
     def check_unchanged(self) -> None:
         """Report changes since the latest snapshot, which no edit has declared."""
