@@ -88,7 +88,7 @@ def test_a_workers_run_of_format_1_opens_and_resumes(tmp_path):
 def test_a_run_of_format_2_opens_and_resumes_in_mid_epoch(tmp_path):
     folder = shutil.copytree(FIXTURES.with_name("format-2") / "worker", tmp_path / "run")
     saved = lt.load_run(folder)
-    assert (saved.epoch, saved.step, saved.checkpoints, saved.findings) == (1, 5, (0, 1), ())
+    assert (saved.epoch, saved.step, saved.checkpoints, saved.findings) == (1, 5, (1,), ())
     assert saved.snapshot().state_dict().keys() == partly_frozen_task().model.state_dict().keys()
     resumed = run(partly_frozen_task(seed=99), 3, run_dir=folder, resume=True)
     with np.load(FIXTURES.with_name("format-2") / "expected/worker.npz") as expected:
