@@ -64,6 +64,36 @@ def test_the_preview_follows_a_snapshot_from_inside_an_epoch(viewer, eventually)
         second.open()
 
 
+def test_a_preview_is_shown_although_the_data_has_changed_meanwhile(viewer, eventually):
+    def prepare(crop):
+        image.data = image.data + 1
+        return torch.as_tensor(crop)
+
+    image = viewer.add_image(np.ones((8, 8)), name="camera")
+    with lt.TrainingWorker(make_task(predict=lambda replica, x: x)) as worker:
+        panel = attach(viewer, worker, image=image, prepare=prepare)
+        eventually(lambda: "camera preview" in viewer.layers)
+        panel.parent().destroyOnClose()
+    assert 1 <= viewer.layers["camera preview"].data[0, 0] < image.data[0, 0]
+
+
+def test_the_preview_shrinks_with_its_region_and_recovers_when_that_comes_back(viewer, eventually):
+    image = viewer.add_image(np.ones((80, 80)), name="a")
+    region = viewer.add_shapes([np.array([[0, 0], [60, 60]])])
+    with lt.TrainingWorker(make_task(predict=lambda replica, x: x), 1) as worker:
+        worker.start()
+        worker.wait()
+        panel = attach(viewer, worker, image=image, region=region)
+        eventually(lambda: "a preview" in viewer.layers)
+        region.data = [small := np.array([[10, 10], [30, 30]])]
+        eventually(lambda: viewer.layers["a preview"].data.shape == (20, 20))
+        region.data = [small + 200]
+        eventually(lambda: "outside the image" in text_of(panel))
+        region.data = [small]
+        eventually(lambda: "shows epoch 1." in text_of(panel))
+        assert "failed" not in text_of(panel)
+
+
 def test_a_failing_preview_is_shown_and_training_goes_on(viewer, eventually):
     image = viewer.add_image(np.zeros((8, 8)))
     with lt.TrainingWorker(make_task(nn.Linear(4, 2)), 2) as worker:

@@ -107,7 +107,7 @@ def test_a_dropped_run_is_followed_while_another_process_writes_it(
     assert job.returncode == 0
     eventually(lambda: "The other process has ended" in text_of(widget))
     press(qtbot, widget, "Continue")
-    eventually(lambda: dock_state(widget) == "paused" and "Paused" in text_of(widget))
+    eventually(lambda: dock_state(widget) == "running" and "Running" in text_of(widget))
     assert [layer.name for layer in viewer.layers] == ["cell 0", "cell 0 preview"]
 
 

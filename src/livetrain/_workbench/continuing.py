@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from livetrain._control import BadInput
+from livetrain._imaging.examples import Example
 from livetrain._imaging.regions import box_at, padded
-from livetrain._workbench.layers import LabelsLayer, Pair
+from livetrain._workbench.layers import ImageLayer, LabelsLayer, Pair
 from livetrain._workbench.reopening import described
 from livetrain._workbench.selection import Selection
 from livetrain._workbench.strokes import Pieces, StrokeStore
@@ -16,6 +20,7 @@ def with_picked(
     pairs: Sequence[Pair], selection: Selection, store: StrokeStore, sparse: bool
 ) -> list[Pair]:
     """Return a run's pairs with the picked ones. Each takes its own image's place, or is added."""
+    selection.bind_labels()
     pairs, picked = list(pairs), selection.pairs()
     for new in picked:
         taken = [other.labels for other in picked if other is not new]
@@ -25,7 +30,13 @@ def with_picked(
             pairs.append(described(new))
             continue
         number = pairs.index(old)
-        source = old.source if new.source.layer in old.source.layers else new.source
+        source = old.source if _picked_image(new) in old.source.layers else new.source
+        if source.shape != new.source.shape:
+            new.capture()  # labels that fit neither have their own message
+            raise BadInput(
+                f"This run was trained with other channels of {source.layer.name!r}. Press Train "
+                "to start a new run, or set Settings > Channels back and press New."
+            )
         pairs[number] = replace(old, source=source, labels=new.labels)
         pairs[number].capture()  # refuses labels that do not fit
         if new.labels and new.labels is not old.labels:
@@ -33,9 +44,26 @@ def with_picked(
     return pairs
 
 
+def catch_up(pairs: Sequence[Pair], then: StrokeStore, now: StrokeStore) -> None:
+    """Give the layers what another process has painted since, where the user has not painted."""
+    for number, pair in enumerate(pairs):
+        old, new = then.of_pair(number), now.of_pair(number)
+        for start, piece in (old | new).items():
+            before, after = (x[start].read_labels() if start in x else 0 for x in (old, new))
+            if pair.labels and np.any(before != after):
+                pair.capture()  # refuses labels that do not fit
+                part = _writable_part(pair.labels, start, piece)
+                np.copyto(part, after, "unsafe", where=part == before)
+
+
+def _picked_image(pair: Pair) -> ImageLayer:
+    """Return the layer that the user has picked, which need not be the first channel."""
+    return (pair.labels and pair.labels.image) or pair.source.layer
+
+
 def _is_of(new: Pair, old: Pair, selection: Selection) -> bool:
     """Whether a picked pair is of the same image as one of the run's."""
-    if new.source.layer in old.source.layers:
+    if _picked_image(new) in old.source.layers:
         return True
     is_gone = selection.is_gone(old.source.layer)
     return is_gone and (new.labels is old.labels or old.source.looks_like(new.source))
@@ -43,9 +71,21 @@ def _is_of(new: Pair, old: Pair, selection: Selection) -> bool:
 
 def _copy_into(layer: LabelsLayer, pieces: Pieces, sparse: bool) -> None:
     """Put earlier strokes into the unlabelled parts of a layer."""
+    if not layer.is_chosen:
+        raise BadInput(
+            f"This run was not trained on {layer.name!r}. Press New to get the run's strokes "
+            "back and then Continue, or press Train to start a new run on that layer."
+        )
+    has_gaps = sparse or layer.origin == "new"  # in a finished mask, 0 is not a gap
     for start, piece in pieces.items():
-        labels, layer.needs_redraw = piece.read_labels(), True
-        layer.data = np.require(layer.data, np.result_type(layer.data.dtype, labels), "W")
-        part = layer.data[box_at(start, padded(piece.shape, len(start), 1))]
-        if sparse or not part.any():  # in a full mask, 0 is not a gap
-            np.copyto(part, labels, where=part == 0)
+        part = _writable_part(layer, start, piece)
+        if has_gaps or not part.any():
+            np.copyto(part, piece.read_labels(), where=part == 0)
+
+
+def _writable_part(layer: LabelsLayer, start: tuple[int, ...], piece: Example) -> NDArray[Any]:
+    """Return where a piece belongs in a layer, which is made able to hold its labels."""
+    dtype, layer.needs_redraw = np.result_type(layer.data.dtype, piece.read_labels()), True
+    layer.data = np.require(layer.data, dtype, "W")
+    part: NDArray[Any] = layer.data[box_at(start, padded(piece.shape, len(start), 1))]
+    return part

@@ -62,6 +62,7 @@ class LabelsLayer(Layer):
     origin: Literal["viewer", "new", "saved", "prediction"] = "viewer"
     needs_redraw: bool = False  # the workbench has changed the data
     is_edited: bool = False  # the user has, so it may hold strokes that are in no file
+    is_chosen: bool = False  # by the user, for its image: it is not just the dock's guess
 
 
 @dataclass(frozen=True, eq=False)

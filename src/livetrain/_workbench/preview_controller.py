@@ -23,6 +23,11 @@ class PreviewPlan(NamedTuple):
     inputs: object  # when this changes, what is shown is out of date
     all: Box = ()  # if empty, the layer shows only the latest box
     part: tuple[int, ...] = ()
+    shape: tuple[int, ...] = ()  # of the image; if given, a late result is shown while it fits
+
+    def accepts(self, asked: "PreviewPlan") -> bool:
+        """Whether the result of an earlier plan may be shown now."""
+        return self.shape == asked.shape if self.shape else self.inputs == asked.inputs
 
 
 class PreviewController:
@@ -39,7 +44,7 @@ class PreviewController:
         self.position: tuple[int, int] | None = None
         self.snapshot: AnySnapshot | None = None
         self._run, self._request = run, request
-        self._pending: tuple[Future[Preview], Box, object] | None = None
+        self._pending: tuple[Future[Preview], Box, PreviewPlan] | None = None
         self._failure: BaseException | None = None
         self._basis: tuple[AnySnapshot, object] | None = None
         self._shown: list[Box] = []  # where the layer shows that basis
@@ -73,8 +78,8 @@ class PreviewController:
     def poll(self, plan: PreviewPlan) -> tuple[Box, Preview] | None:
         """Return a preview that has arrived, or else ask for the next. Raises while it fails."""
         if self._pending and self._pending[0].done():
-            (future, box, inputs), self._pending = self._pending, None
-            if not future.cancelled() and inputs == plan.inputs:
+            (future, box, asked), self._pending = self._pending, None
+            if not future.cancelled() and plan.accepts(asked):
                 self._failure = future.exception()
                 if not self._failure:
                     if self._was_first or self.position is None or box == self._all:
@@ -82,7 +87,7 @@ class PreviewController:
                     return box, future.result()  # one redraw is enough for this turn of the GUI
         if not self._pending and self.snapshot and (wanted := self._next(self.snapshot, plan)):
             self._shown = [*self._shown[-7:], wanted] if plan.all else [wanted]
-            self._send(self.snapshot, wanted, plan.inputs)
+            self._send(self.snapshot, wanted, plan)
         if self._failure:
             raise self._failure
         return None
@@ -91,13 +96,13 @@ class PreviewController:
         if self._pending:
             self._pending[0].cancel()
 
-    def _send(self, snapshot: AnySnapshot, box: Box, inputs: object) -> None:
+    def _send(self, snapshot: AnySnapshot, box: Box, plan: PreviewPlan) -> None:
         def rest(future: object) -> None:
             self._rest_until = (now := time.monotonic()) + min(_REST * (now - began), _MAX_REST)
 
         began = time.monotonic()
         try:
-            self._pending = self._request(snapshot, box), box, inputs
+            self._pending = self._request(snapshot, box), box, plan
             self._pending[0].add_done_callback(rest)
         except Exception as error:
             self._failure = error

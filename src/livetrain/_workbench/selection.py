@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from livetrain._control import BadInput
+from livetrain._workbench.channels import ChannelGroups
 from livetrain._workbench.layers import ImageLayer, LabelsLayer, Layer, Pair, Source, is_small
 from livetrain._workbench.settings import Settings
 
@@ -20,6 +21,10 @@ class Pick:
     image: ImageLayer | None = None
     labels: LabelsLayer | None = None
 
+    def bind(self) -> None:
+        if self.image and self.labels and fits(self.labels, self.image):
+            self.labels.image = self.image
+
 
 class Selection:
     """Labels follow their image: they go with another only if the user picks them for it.
@@ -30,7 +35,11 @@ class Selection:
     def __init__(self, settings: Settings) -> None:
         self.layers: list[Layer] = []
         self.picks = [Pick()]
-        self._settings = settings
+        self._settings, self._groups = settings, ChannelGroups()
+        self._run_pairs: Sequence[Pair] = ()
+        self._run_channels = settings.channels  # the setting, when the run came
+        self._last_labels: dict[ImageLayer, LabelsLayer] = {}  # chosen by the user, or by the run
+        self._passed_over: list[ImageLayer] = []  # open when the user last picked an image
 
     @property
     def images(self) -> list[ImageLayer]:
@@ -42,49 +51,74 @@ class Selection:
 
     def set_layers(self, layers: Sequence[Layer]) -> None:
         self.layers = list(layers)
+        self._groups.keep_only(self.images)
+        self._passed_over = [x for x in self._passed_over if x in self.layers]
         for pick in self.picks:
             if pick.image not in self.layers:
                 others = [each.image for each in self.picks]
-                self.pick_image(pick, min(self.images, key=others.count, default=None))
+                self._set_image(pick, min(self.images, key=others.count, default=None))
             if pick.labels not in self.layers:
                 pick.labels = self._labels_for(pick.image)
 
     def add(self, *layers: Layer) -> None:
         self.set_layers([*self.layers, *layers])
 
+    def set_run(self, pairs: Sequence[Pair]) -> None:
+        """Note the run's layers. Its images keep their channels, and get no labels by a guess."""
+        self._run_pairs, self._run_channels = pairs, self._settings.channels
+        self._last_labels = {pair.source.layer: pair.labels for pair in pairs if pair.labels}
+        for pair in pairs:
+            self._groups.note(pair.source)
+
     def pick_image(self, pick: Pick, image: ImageLayer | None) -> None:
-        old, labels = pick.image, pick.labels
-        if old and labels and not labels.image and fits(labels, old):
-            labels.image = old
-        pick.image, pick.labels = image, None
-        pick.labels = self._labels_for(image)
+        self._passed_over = self.images
+        self._set_image(pick, image)
 
     def pick_labels(self, pick: Pick, labels: LabelsLayer | None) -> None:
         pick.labels = labels
         if labels:
-            labels.image = pick.image
+            labels.image, labels.is_chosen = pick.image, True
+        if labels and pick.image and (pair := self._run_pair_like(pick.image)):
+            self._last_labels[pair.source.layer] = labels
+
+    def bind_labels(self) -> None:
+        """Make the picked labels those of their images, even where they were only a guess."""
+        for pick in self.picks:
+            pick.bind()
 
     def add_pick(self) -> None:
         self.picks.append(Pick())
         self.set_layers(self.layers)
 
     def remove_pick(self, number: int) -> None:
-        del self.picks[number]
+        self.picks.pop(number).bind()
 
     def add_labels(self) -> None:
-        """Add an empty Labels layer for the first image that has none, or else for the first."""
+        """Add an empty Labels layer for the first image that has none, or else for the first.
+
+        An image that has been labelled gives way to a newer one that covers it.
+        """
         pick = min(self.picks, key=lambda pick: pick.labels is not None)
-        source = self.source(pick.image)
+        if (pick.labels or self._run_pair_of(pick.image)) and (top := self._new_on_top()):
+            self.pick_image(pick, self.source(top).layer)
+        self._groups.note(source := self.source(pick.image))
         data, name = np.zeros(source.shape, np.uint8), f"{source.layer.name} strokes"
         self.layers.append(labels := LabelsLayer(name, data, source.geometry, origin="new"))
         self.pick_labels(pick, labels)
 
     def source(self, image: ImageLayer | None, labels: LabelsLayer | None = None) -> Source:
-        """Return an image with its channels. They are its first axis if the labels lack that."""
+        """Return an image with its channels. They are its first axis if the labels lack that.
+
+        An image of the run has the run's channels, until the user changes the setting.
+        """
         if image is None:
             raise BadInput(NO_IMAGE)
         if self._settings.channels == "layers" and not image.rgb:
-            return Source([x for x in self.images if x.shape == image.shape and not x.rgb])
+            return Source(self._groups.of(image, self.images))
+        if (pair := self._run_pair_of(image)) and self._settings.channels == self._run_channels:
+            is_open = all(layer in self.layers for layer in pair.source.layers)
+            if is_open and (labels is None or labels.data.shape == pair.source.shape):
+                return Source(pair.source.layers, channels_first=pair.source.channels_first)
         lacks_axis = labels is not None and labels.data.shape == image.shape[1:]
         return Source([image], channels_first=self._settings.channels == "axis" or lacks_axis)
 
@@ -94,21 +128,53 @@ class Selection:
         return [Pair(self.source(pick.image, labels), labels) for labels, pick in picks.items()]
 
     def show(self, pairs: Sequence[Pair]) -> list[Pair]:
-        """Open and pick a saved run's layers. Those that are open already are used as they are."""
-        shown = [self._open(pair) for pair in pairs]
+        """Open and pick a saved run's layers."""
+        shown = self.open(pairs)
         self.picks = [Pick(pair.source.layer, pair.labels) for pair in shown] or self.picks
         return shown
+
+    def open(self, pairs: Sequence[Pair], beside: Sequence[Pair] = ()) -> list[Pair]:
+        """Add saved pairs to others of their run. Layers that are open are used as they are."""
+        opened = list(beside)
+        for pair in pairs:
+            opened.append(self._open(pair, [each.labels for each in opened]))
+        return opened
 
     def is_gone(self, image: ImageLayer) -> bool:
         """Whether another layer may take this one's place: it is closed, or has only some parts."""
         return image not in self.layers or image.known_range is not None
+
+    def _set_image(self, pick: Pick, image: ImageLayer | None) -> None:
+        pick.bind()
+        pick.image, pick.labels = image, None
+        pick.labels = self._labels_for(image)
+
+    def _new_on_top(self) -> ImageLayer | None:
+        """Return the top visible image, unless it is in use or the user has preferred another."""
+        top = next((image for image in reversed(self.images) if image.visible), None)
+        used = [x for pick in self.picks if pick.image for x in self.source(pick.image).layers]
+        return None if top in (*used, *self._passed_over) or self._run_pair_of(top) else top
+
+    def _run_pair_of(self, image: ImageLayer | None) -> Pair | None:
+        return next((pair for pair in self._run_pairs if image in pair.source.layers), None)
+
+    def _run_pair_like(self, image: ImageLayer) -> Pair | None:
+        """Return the run's pair of an image, also if that has been opened again."""
+        gone = (pair for pair in self._run_pairs if self.is_gone(pair.source.layer))
+        alike = (pair for pair in gone if self._is_same(pair.source.layer, image))
+        return self._run_pair_of(image) or next(alike, None)
 
     def _labels_for(self, image: ImageLayer | None) -> LabelsLayer | None:
         if image is None:
             return None
         taken = [pick.labels for pick in self.picks]
         free = [x for x in self.labels if x not in taken and x.origin != "prediction"]
-        if own := [x for x in free if x.image and self._is_same(x.image, image)]:
+        own = [x for x in free if x.image and self._is_same(x.image, image)]
+        if (pair := self._run_pair_like(image)) and pair.labels:
+            last = self._last_labels[pair.source.layer]
+            is_own = last in own or (last in free and last.image in pair.source.layers)
+            return last if is_own else None
+        if own:
             return own[-1]
         # Labels of no known image are taken for those of an image below them, if there is one.
         index, lowest = self.layers.index, self.layers.index(self.images[0])
@@ -120,17 +186,22 @@ class Selection:
             return True
         return self.is_gone(owner) and Source([owner]).looks_like(Source([image]))
 
-    def _open(self, pair: Pair) -> Pair:
+    def _open(self, pair: Pair, taken: Sequence[LabelsLayer | None]) -> Pair:
         source, labels = self._find(pair), pair.labels
         if source is None:
             self.layers += (source := pair.source).layers
         if labels:
-            labels = next((x for x in self.labels if has_same_data(x, labels)), labels)
+            free = (x for x in self.labels if x not in taken and self._may_be_of(x, source))
+            labels = next((x for x in free if has_same_data(x, labels)), labels)
             if labels not in self.layers:
                 self.layers.append(labels)
                 labels.geometry = source.geometry
             labels.image = source.layer
         return replace(pair, source=source, labels=labels)
+
+    def _may_be_of(self, labels: LabelsLayer, source: Source) -> bool:
+        owner = labels.image
+        return owner is None or owner in source.layers or self._is_same(owner, source.layer)
 
     def _find(self, pair: Pair) -> Source | None:
         names, by_name = pair.description["images"], {image.name: image for image in self.images}

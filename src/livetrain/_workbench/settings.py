@@ -1,11 +1,9 @@
 """What the user has chosen in the dock."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from livetrain._workbench.layers import Pair
 from livetrain._workbench.strokes import IMAGES, LABELS
 from livetrain.recipes import RecipeConfig
 
@@ -43,10 +41,6 @@ class Settings:
             start_from=str(self.start_from) if self.start_from else None,
         )
 
-    def show(self, config: RecipeConfig, pairs: Sequence[Pair]) -> None:
-        """Take over what a run's layers mean, so that Train and New do not misread them."""
+    def show(self, config: RecipeConfig) -> None:
+        """Take over what a run's labels mean, so that Train and New do not misread them."""
         self.kind, self.sparse, self.ndim = config.kind, config.sparse, config.ndim or 2
-        if any(len(pair.source.layers) > 1 for pair in pairs):
-            self.channels = "layers"
-        elif pairs:
-            self.channels = "axis" if pairs[0].source.channels_first else None

@@ -7,6 +7,7 @@ import copy
 import re
 import shutil
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -21,13 +22,16 @@ from livetrain._control import BadInput, RunHandle, State
 from livetrain._handles import RemoteRun
 from livetrain._imaging.opening import open_images
 from livetrain._imaging.pairing import pair
-from livetrain._jobs import MAX_THREADS, RecipeRun, TrainingData, read_data
+from livetrain._jobs import MAX_THREADS, TrainingData, read_data
+from livetrain._workbench.handle import IN_USE, DockHandle
 from livetrain._workbench.layers import Pair
 from livetrain._workbench.reopening import from_file, from_pieces
 from livetrain._workbench.settings import Settings
 from livetrain._workbench.stroke_feed import StrokeFeed
 from livetrain._workbench.strokes import Captured, StrokeStore
 from livetrain.recipes import RecipeConfig
+
+_CANNOT_TRAIN = "This run cannot be trained here: "
 
 
 @dataclass(eq=False)
@@ -39,6 +43,7 @@ class DockRun:
     pairs: Sequence[Pair]
     worker: "lt.TrainingWorker | None" = None  # if this dock trains it
     feed: StrokeFeed | None = None  # if it learns from the pairs' labels
+    store: StrokeStore | None = None  # its strokes, even if it is read-only
     obstacle: str = ""  # why it cannot be continued here
     notes: Sequence[str] = ()
     brings_layers: bool = False  # its pairs are from the disk, and not yet open
@@ -47,6 +52,11 @@ class DockRun:
     def is_live(self) -> bool:
         """Whether it has not finished, here or in another process."""
         return self.handle.status.state is not State.FINISHED
+
+    def refresh(self) -> Future[None]:
+        if isinstance(self.handle, DockHandle) and self.handle.is_taken_over:
+            self.obstacle = IN_USE
+        return self.handle.refresh()
 
     def takes_over_from(self, last: "DockRun") -> bool:
         """Whether this is a new run, which saves all the strokes that the last one was saving."""
@@ -87,14 +97,20 @@ def continued_run(
     last: DockRun, settings: Settings, pairs: Sequence[Pair], captured: Sequence[Captured]
 ) -> DockRun:
     """Train a finished run further: on these pairs, and at the learning rate that is shown."""
-    saved, store = lt.load_run(str(last.handle.folder)), last.feed.store if last.feed else None
+    saved, store = lt.load_run(str(last.handle.folder)), last.store
     if store:
+        if store.is_changed_in(saved.path):
+            raise BadInput(IN_USE)
         store = copy.copy(store)  # the last run stays as it is, if this one is refused
         store.read(captured)
     data = _data(RecipeConfig.of(saved), store, saved.path)
     epochs = settings.epochs and saved.epoch + settings.epochs
     run = _trainable(data, store, pairs, saved.path, epochs, settings.device, resumed=saved)
-    run.handle.set_learning_rate(settings.learning_rate)
+    if last.worker or settings.is_rate_chosen:  # the rate of a read-only run is not known
+        run.handle.set_learning_rate(settings.learning_rate)
+    if run.feed and last.store and not (last.feed and last.feed.is_set_aside):
+        now = run.feed.store.pieces
+        run.feed.replaces_strokes = any(now.get(k) is not x for k, x in last.store.pieces.items())
     return run
 
 
@@ -106,23 +122,35 @@ def rewound_run(last: DockRun, settings: Settings, epoch: int) -> DockRun:
     return replace(run, notes=[str(problem)] if problem else [])
 
 
+def followed_run(folder: Path) -> DockRun:
+    """Read a run as it is now, read-only."""
+    return _followed(lt.load_run(folder))
+
+
 def opened_run(folder: Path, device: str | None) -> DockRun:
     """Bring a run back, paused, and write nothing. One that cannot be trained here is read-only."""
-    saved = lt.load_run(folder)
+    run = _followed(saved := lt.load_run(folder))
+    try:
+        if run.config and not run.obstacle and not saved.alive:
+            planned, data = saved.settings["epochs"] or 0, _data(run.config, run.store, saved.path)
+            epochs = planned if planned > saved.epoch else 0
+            options = {"resumed": saved, "defer_lock": True}
+            run = _trainable(data, run.store, run.pairs, saved.path, epochs, device, **options)
+            run.handle.request_pause()
+    except BadInput as problem:
+        run.obstacle = _CANNOT_TRAIN + str(problem)
+    return replace(run, brings_layers=True)
+
+
+def _followed(saved: "lt.Run") -> DockRun:
     run = DockRun(RemoteRun(saved), None, ())
     try:
         config = RecipeConfig.of(saved)
         run.handle, run.config = RemoteRun(saved, config.recipe.load_model), config
-        store, run.pairs = _saved_layers(saved, config)
-        if not saved.alive:
-            planned, data = saved.settings["epochs"] or 0, _data(config, store, saved.path)
-            epochs = planned if planned > saved.epoch else 0
-            options = {"resumed": saved, "defer_lock": True}
-            run = _trainable(data, store, run.pairs, saved.path, epochs, device, **options)
-            run.handle.request_pause()
+        run.store, run.pairs = _saved_layers(saved, config)
     except BadInput as problem:
-        run.obstacle = f"This run cannot be trained here: {problem}"
-    return replace(run, brings_layers=True)
+        run.obstacle = _CANNOT_TRAIN + str(problem)
+    return run
 
 
 def _saved_layers(saved: "lt.Run", config: RecipeConfig) -> tuple[StrokeStore | None, list[Pair]]:
@@ -152,8 +180,11 @@ def _trainable(
     **options: Any,
 ) -> DockRun:
     options["settings"] = {"dock": [pair.description for pair in pairs]} if store else {}
-    run = RecipeRun(data, folder, epochs or None, device=device, on_fault="pause", **options)
-    return DockRun(run, data.config, pairs, run.worker, StrokeFeed(run, store) if store else None)
+    run = DockHandle(
+        store, data, folder, epochs or None, device=device, on_fault="pause", **options
+    )
+    feed = StrokeFeed(run, store) if store else None
+    return DockRun(run, data.config, pairs, run.worker, feed, store)
 
 
 def _new_folder(name: str) -> Path:

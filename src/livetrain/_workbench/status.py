@@ -21,7 +21,11 @@ def status_lines(bench: "Workbench") -> list[str]:
     elif run.handle.is_read_only and not run.obstacle:
         lines.insert(0, "The other process has ended. Press Continue to train the run here.")
     if run.config and not run.feed and selection.picks[0].labels:
-        lines.append("This run does not learn from strokes.")
+        lines.append(
+            "New strokes are not used while the run is read-only."
+            if run.store
+            else "This run does not learn from strokes."
+        )
     if run.feed and any(pair.labels not in selection.layers for pair in run.pairs):
         lines.append(
             "A Labels layer is gone, but its strokes still count. To paint on them again, "

@@ -7,30 +7,33 @@ from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
-from livetrain._control import BadInput, State, run_into
-from livetrain._jobs import RecipeRun
+from livetrain._control import BadInput, RunInUse, State, run_into
 from livetrain._workbench.draft import SAVE_BY_HAND, Draft
+from livetrain._workbench.handle import DockHandle
 from livetrain._workbench.layers import Pair
 from livetrain._workbench.strokes import Captured, StrokeStore
 
 _logger = logging.getLogger("livetrain")
 _MAX_REST = 0.5  # seconds between two looks at the layers: strokes are to be saved within two
 _RETRY_SECONDS = 1.0
+_REPAIR, _REOPEN = "Make the run folder usable again", "Open the run again"
 
 
 class StrokeFeed:
     """Looks at a run's layers after each change, and again and again while that fails.
 
     What the run folder cannot take goes to the layers' drafts. ``save_problem`` then says so.
+    ``is_set_aside`` says that the folder has a copy of the strokes that this run ended with.
     """
 
-    def __init__(self, run: RecipeRun, store: StrokeStore) -> None:
+    def __init__(self, run: DockHandle, store: StrokeStore) -> None:
         self.store = store
         self.has_changes = True  # there may be some from while the run was getting ready
         self.save_problem = ""
         self._run = run
         self._learnt = store.pieces
-        self._is_set_aside = False
+        self.is_set_aside = False
+        self.replaces_strokes = False  # those in the folder, which an earlier training has used
         self._due_at = 0.0
 
     @property
@@ -60,7 +63,7 @@ class StrokeFeed:
 
     def undo_late_strokes(self) -> None:
         """Save only the strokes that the run was trained on, once the others are a new run's."""
-        if self._is_set_aside:
+        if self.is_set_aside:
             self.store.pieces = self._learnt
             with suppress(_NotSaved):  # its as-trained folder has them
                 self._write(self.store.save)
@@ -69,15 +72,19 @@ class StrokeFeed:
         run, store, new = self._run, self.store, []
         is_finished = run.status.state is State.FINISHED
         store.read(captured)
-        if is_finished and store.pieces != self._learnt and not self._is_set_aside:
+        if is_finished and store.pieces != self._learnt and not self.is_set_aside:
             self._write(store.set_aside)
-            self._is_set_aside = True
+            self.is_set_aside = True
+        elif self.replaces_strokes:
+            self._write(store.set_aside)
+        self.replaces_strokes = False
         try:
             if not is_finished and store.pieces != self._learnt:
                 new, self._learnt = run.set_examples(store.examples), store.pieces
                 run.history.mark(run.status.step, "strokes")
         finally:
-            self._write(store.save)
+            if run.folder and not store.is_up_to_date_in(run.folder):
+                self._write(store.save)
             self.save_problem = ""
             for number, draft in enumerate(drafts):
                 with suppress(BadInput):  # the run is about to get the newer strokes too
@@ -92,7 +99,12 @@ class StrokeFeed:
     def _write(self, write: Callable[[Path], None]) -> None:
         try:
             if self._run.folder:
+                self._run.claim_folder()
                 write(self._run.folder)
+        except RunInUse as error:
+            raise _NotSaved("another window or program has taken it over", _REOPEN) from error
+        except BadInput as error:  # not even its lock can be written
+            raise _NotSaved(str(error.__cause__ or error).rstrip(".")) from error
         except OSError as error:
             raise _NotSaved(error.strerror or str(error)) from error
 
@@ -104,13 +116,13 @@ class StrokeFeed:
             with suppress(Exception):  # the draft has logged it
                 draft.save()
             is_kept &= not draft.has_failed
-        if not is_folder_error:
+        if not isinstance(error, _NotSaved):
             return
         text = f"The strokes could not be saved in {self._run.folder}: {error}. "
         if is_kept and (files := [str(draft.file) for draft in drafts if draft.file]):
             text += (
-                f"They are kept in {', '.join(files)} instead. Make the run folder usable "
-                "again, or press Train to start a new run on them."
+                f"They are kept in {', '.join(files)} instead. {error.remedy}, or press Train "
+                "to start a new run on them."
             )
         else:
             text += SAVE_BY_HAND
@@ -122,3 +134,7 @@ class StrokeFeed:
 
 class _NotSaved(Exception):
     """The run folder has refused a write."""
+
+    def __init__(self, cause: str, remedy: str = _REPAIR) -> None:
+        super().__init__(cause)
+        self.remedy = remedy

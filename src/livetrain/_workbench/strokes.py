@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -71,11 +72,13 @@ class StrokeStore:
         self._ndim = ndim
         self.has_unusable = False
         self._saved: dict[PieceKey, Example] = {}
+        self._stamps: dict[str, tuple[int, int]] = {}
         self._images: dict[int, ImageData] = {}
 
     @classmethod
     def load(cls, run: Path, ndim: int) -> Self:
         strokes = cls(ndim)
+        strokes._stamps = _stamps_in(run)  # first, because another process may be writing
         for files in pair(run / IMAGES, run / LABELS).matched:
             (found,), key = open_pair(*files, AxisHints()), PieceKey.of(files[0])
             box = whole(found.image.extent)
@@ -99,6 +102,14 @@ class StrokeStore:
         """Whether the files that were written are still there."""
         return len(self._still_in(run)) == len(self._saved)
 
+    def is_up_to_date_in(self, run: Path) -> bool:
+        """Whether `save` would write nothing."""
+        return self.pieces == self._saved and self.is_saved_in(run)
+
+    def is_changed_in(self, run: Path) -> bool:
+        """Whether someone else has saved strokes there."""
+        return not _stamps_in(run).items() <= self._stamps.items()
+
     def read(self, pairs: Sequence[Captured]) -> None:
         """Copy the pieces that have changed in the layers."""
         self.has_unusable = False
@@ -120,6 +131,7 @@ class StrokeStore:
             if saved is not example:
                 write_piece(run / LABELS / key.file_name, example.labels.stack, with_range=False)
                 self._saved = self._saved | {key: example}
+                self._stamps = self._stamps | {key.file_name: _stamp(run / LABELS / key.file_name)}
         # The last piece stays: with none, the run could not be opened again.
         for key in self._saved.keys() - self.pieces.keys() if self.pieces else ():
             for folder in (LABELS, IMAGES):
@@ -127,7 +139,7 @@ class StrokeStore:
             self._saved = {k: piece for k, piece in self._saved.items() if k != key}
 
     def set_aside(self, run: Path) -> None:
-        """Keep a copy of the saved pieces, before edits that come after the end of the run."""
+        """Keep a copy of the saved pieces, before they change after the end of the run."""
         shutil.rmtree(run / AS_TRAINED, ignore_errors=True)
         for folder in (IMAGES, LABELS):
             if (run / folder).exists():
@@ -172,3 +184,16 @@ class StrokeStore:
         labels = labels.copy()  # first, because the user may be painting on
         held = LabelImage(Stack.of(labels, self._ndim, image.name))
         return Example(image, held, whole(labels.shape), self._ndim, values_in(labels))
+
+
+def _stamps_in(run: Path) -> dict[str, tuple[int, int]]:
+    stamps = {}
+    for file in (run / LABELS).glob("pair*.tif"):
+        with suppress(OSError):  # it has just gone
+            stamps[file.name] = _stamp(file)
+    return stamps
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    stat = file.stat()
+    return stat.st_mtime_ns, stat.st_size

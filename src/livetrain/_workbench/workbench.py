@@ -14,7 +14,7 @@ from weakref import WeakSet
 from livetrain._control import EXIT_TIMEOUT, AnySnapshot, BadInput, SerialExecutor, at_exit
 from livetrain._workbench import starting
 from livetrain._workbench.background import BackgroundTasks
-from livetrain._workbench.continuing import with_picked
+from livetrain._workbench.continuing import catch_up, with_picked
 from livetrain._workbench.drafts import Drafts, update_all
 from livetrain._workbench.layers import MAX_LAYER, LabelsLayer, Layer, Pair, Source
 from livetrain._workbench.messages import Messages
@@ -131,6 +131,8 @@ class Workbench:
         picks = [] if self.settings.image_folder else self.selection.picks
         if not all(pick.image and pick.labels for pick in picks):
             raise BadInput(NO_LABELS if self.selection.images else NO_IMAGE)
+        if picks:
+            self.selection.bind_labels()
         pairs = [described(pair) for pair in self.selection.pairs() if picks]
         captured = [pair.capture() for pair in pairs]
         self._start(partial(starting.new_run, replace(self.settings), pairs, captured))
@@ -140,14 +142,11 @@ class Workbench:
         """Train the finished run further, also on the picked layers."""
         if not (self.can_continue and (run := self.run) and run.config):
             return
-        if not run.worker:  # another process has trained it so far
-            self.open_run(str(run.handle.folder))
-            return
-        pairs, captured = run.pairs, []
-        if run.feed:
-            pairs = with_picked(pairs, self.selection, run.feed.store, run.config.sparse)
-            captured = [pair.capture() for pair in pairs]
-        self._start(partial(starting.continued_run, run, replace(self.settings), pairs, captured))
+        if run.worker:
+            self._continue(run)
+        elif run.handle.folder:  # another process has trained it so far
+            reading = partial(starting.followed_run, run.handle.folder)
+            self._start(reading, partial(self._take_over, run))
 
     @_command
     def open_run(self, folder: str | os.PathLike[str]) -> None:
@@ -253,7 +252,7 @@ class Workbench:
         if run.feed and not is_sending and run.feed.is_due:
             self._send_strokes()
         if "refresh" not in background:
-            background.expect("refresh", run.handle.refresh())
+            background.expect("refresh", run.refresh())
         rates = run.handle.status.learning_rates
         if rates and rates[0] != self._run_rate:  # a rewind or a fault may set it back
             self._run_rate = self.settings.learning_rate = rates[0]
@@ -275,9 +274,29 @@ class Workbench:
             sending = self.background.executor.submit(send)
             self.background.expect("strokes", sending, lambda notes: self.messages.note(*notes))
 
-    def _start(self, make: Callable[[], DockRun]) -> None:
+    def _start(
+        self, make: Callable[[], DockRun], then: Callable[[DockRun], None] | None = None
+    ) -> None:
         self._send_strokes()
-        self.background.expect("start", self.background.executor.submit(make), self._show_run)
+        making = self.background.executor.submit(make)
+        self.background.expect("start", making, then or self._show_run)
+
+    def _continue(self, run: DockRun) -> None:
+        pairs, captured = run.pairs, []
+        if run.store and run.config:
+            pairs = with_picked(pairs, self.selection, run.store, run.config.sparse)
+            captured = [pair.capture() for pair in pairs]
+        self._start(partial(starting.continued_run, run, replace(self.settings), pairs, captured))
+
+    def _take_over(self, run: DockRun, latest: DockRun) -> None:
+        """Continue a run that was followed, with the strokes from there and those from here."""
+        if latest.obstacle:
+            raise BadInput(latest.obstacle)
+        if run.store and latest.store:
+            catch_up(run.pairs, run.store, latest.store)
+            run.pairs = self.selection.open(latest.pairs[len(run.pairs) :], beside=run.pairs)
+            run.store = latest.store
+        self._continue(run)
 
     def _show_run(self, run: DockRun) -> None:
         last, self.run, self._run_rate = self.run, run, None
@@ -294,7 +313,8 @@ class Workbench:
         if run.config:
             if not run.pairs and self.selection.images:  # its own images are out of reach
                 run.pairs = [Pair(self.picked_source(), None)]
-            self.settings.show(run.config, run.pairs)
+            self.settings.show(run.config)
+        self.selection.set_run(run.pairs)
         self.messages.note(*run.notes)
         self._add_previews(None)
 

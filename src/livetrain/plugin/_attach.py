@@ -12,7 +12,7 @@ from napari.layers import Image, Labels, Shapes
 from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
 
-from livetrain._control import AnySnapshot, BadInput, Preview, RunHandle
+from livetrain._control import AnySnapshot, BadInput, Preview, RunHandle, run_into
 from livetrain._handles import LocalRun
 from livetrain._imaging.regions import Box, middle_of, shape_of, start_of, whole
 from livetrain._workbench import PreviewController, PreviewPlan, Source
@@ -76,7 +76,8 @@ def attach(
             try:
                 if panel.parent() is None:  # the dock has been closed
                     timer.stop()
-                elif image in viewer.layers and previews.poll(every):
+                elif image in viewer.layers:
+                    previews.poll(every)
                     message.setText(previews.controller.caption)
             except Exception as error:
                 message.setText(f"The preview failed. {type(error).__name__}: {error}")
@@ -103,28 +104,32 @@ class _PlanePreview:
 
     def __post_init__(self) -> None:
         self.controller = PreviewController(self.run, self._request)
+        self._drawing = run_into(Future[None](), lambda: None)
         self._binding = LayerBinding(self.viewer)
         self._source = Source([self._binding.model_of(self.image)])
         self._overlay = Overlay(
             self.viewer, self.image, f"preview {id(self)}", Labels if self.as_labels else Image
         )
 
-    def poll(self, every: int) -> bool:
-        """Show a preview that has arrived, and return whether one has."""
+    def poll(self, every: int) -> None:
+        """Show a preview that has arrived. Raises for as long as the preview fails."""
         source = self._source
         box = slice_box(self.viewer, self.image, source)
         box = *middle_of(box[:-2], (1,) * len(box[:-2])), *whole(source.shape[-2:])
         box = rectangle_box(self.viewer, self.image, box, self.region)
         self.controller.follow(every)
-        if arrived := self.controller.poll(PreviewPlan(box, source.layer.revision)):
-            box, preview = arrived
-            plane = as_plane(preview.output, shape_of(box)[-2:], labels=self.as_labels)
-            looks: Any = {"opacity": 0.45} if self.as_labels else {"rgb": plane.ndim == 3}
-            pixels = plane.reshape(*shape_of(box), *plane.shape[2:])
-            layer = self._overlay.show(source, box, pixels, "preview", False, **looks)
-            if not self.as_labels:
-                layer.reset_contrast_limits()
-        return bool(arrived)
+        plan = PreviewPlan(box, (source.layer.revision, box), shape=source.shape)
+        if arrived := self.controller.poll(plan):
+            self._drawing = run_into(Future(), partial(self._draw, *arrived))
+        self._drawing.result()
+
+    def _draw(self, box: Box, preview: Preview) -> None:
+        plane = as_plane(preview.output, shape_of(box)[-2:], labels=self.as_labels)
+        looks: Any = {"opacity": 0.45} if self.as_labels else {"rgb": plane.ndim == 3}
+        pixels = plane.reshape(*shape_of(box), *plane.shape[2:])
+        layer = self._overlay.show(self._source, box, pixels, "preview", False, **looks)
+        if not self.as_labels:
+            layer.reset_contrast_limits()
 
     def _request(self, snapshot: AnySnapshot, box: Box) -> Future[Preview]:
         pixels = np.array(self._source.layer.data[(*start_of(box)[:-2], *box[-2:])])
