@@ -105,7 +105,7 @@ def test_a_fault_parks_explains_and_goes_on_at_a_sound_rate(qtbot, viewer, open_
     assert group["lr"] == 0.004
     widget.worker.set_learning_rate(1e30)
     press(qtbot, widget, "Resume")
-    eventually(lambda: "back at its last good epoch" in text_of(widget))
+    eventually(lambda: "back at its last checkpoint" in text_of(widget))
     assert (widget.worker.status.epoch, widget.worker.findings[-1].code) == (epoch, "non-finite")
     rate.setValue(0.002)
     press(qtbot, widget, "Resume")
