@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import shutil
+import sys
 import threading
 from pathlib import Path
 
@@ -113,13 +114,34 @@ def test_a_folder_that_stays_unusable_costs_no_training(tmp_path, monkeypatch, t
     assert_same_run(run(intricate_task(), 6, run_dir=folder, resume=True), run(intricate_task(), 6))
 
 
-def test_when_no_place_takes_the_run_that_is_said(tmp_path, monkeypatch):
+def test_what_no_place_takes_waits_in_memory_for_a_resume(tmp_path, monkeypatch):
+    disk = Disk(monkeypatch, tmp_path)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("platformdirs.user_data_path", lambda *_, **__: tmp_path / "data")
     with lt.TrainingWorker(make_task(), run_dir=tmp_path / "run") as worker:
         train_to(worker, 1)
-        shutil.rmtree(tmp_path / "run")
-        (tmp_path / "file").touch()
-        monkeypatch.setattr(RunFolder, "rescue_places", lambda _: [tmp_path / "file/x"])
+        disk.room = 0
+        train_to(worker, 3)
     assert "only in memory" in worker.findings[-1].message
+    with pytest.raises(lt.BadInput, match="Free some space"):
+        lt.TrainingWorker(make_task(), run_dir=tmp_path / "run", resume=True)
+    disk.room = 100
+    with lt.TrainingWorker(make_task(), run_dir=tmp_path / "run", resume=True) as resumed:
+        assert resumed.status.epoch == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs its limits and its data folder")
+def test_what_no_place_takes_is_tried_again_at_exit(tmp_path):
+    script(f"""
+        import os, resource, helpers
+        os.environ["XDG_DATA_HOME"] = {str(tmp_path)!r}
+        limit = lambda size: resource.setrlimit(resource.RLIMIT_FSIZE, (size, -1))
+        task = helpers.make_task(on_epoch=lambda _: limit(1000))
+        worker = helpers.run(task, 3, run_dir={str(tmp_path / "run")!r})
+        assert "only in memory" in worker.findings[-1].message
+        limit(-1)
+    """)
+    assert [lt.load_run(place).epoch for place in tmp_path.glob("livetrain/rescued/*")] == [3]
 
 
 def test_checkpoints_that_vanish_are_noticed_and_the_latest_is_saved_again(tmp_path):

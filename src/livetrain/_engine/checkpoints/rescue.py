@@ -1,18 +1,28 @@
 """Saving the end of a run in another place, when its own folder stays unusable."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
-from livetrain._control import Finding, FindingLog, History, Severity
+from livetrain._control import BadInput, Finding, FindingLog, History, Severity, after_fork, at_exit
 from livetrain._engine.checkpoints.retention import Entry
 from livetrain._engine.checkpoints.update import FolderUpdate
 from livetrain._runs import RunFolder
+
+_logger = logging.getLogger("livetrain")
+_waiting: dict[Path, Callable[[], Finding]] = {}  # the runs that no place has taken yet
+after_fork(_waiting.clear)
 
 
 def rescue(
     folder: RunFolder, entries: Sequence[Entry], history: History, log: FindingLog
 ) -> Finding:
-    """Write the checkpoints that are in memory to a new run folder, and say where that is."""
+    """Write the checkpoints that are in memory to a new run folder, and say where that is.
+
+    If no place takes them, they wait in memory for `finish_rescue` or for the exit.
+    """
     held = [entry for entry in entries if entry.checkpoint]
     failures = []
     for place in folder.rescue_places():
@@ -21,6 +31,7 @@ def rescue(
         except Exception as error:
             failures.append(f"{place} ({error})")
             continue
+        _waiting.pop(folder.path, None)
         return Finding(
             code="save-failed",
             severity=Severity.WARNING,
@@ -29,13 +40,29 @@ def rescue(
             hint="Resume the run once its folder works again, and it goes on from that state. "
             "The new place is also a run folder of its own.",
         )
+    _waiting[folder.path] = partial(rescue, folder, held, history, log)
     return Finding(
         code="save-failed",
         severity=Severity.WARNING,
         message=f"The run's latest state could not be saved to {folder.path}, nor to "
         f"{' or '.join(failures)}. It is only in memory.",
-        hint="Before the program ends, free some space and save worker.snapshot().state_dict().",
+        hint="Free some space before this program ends. Saving is tried again when you continue "
+        "the run, and at the exit.",
     )
+
+
+def finish_rescue(path: Path) -> None:
+    """Save what waits in memory for this folder, so that a resume does not leave it behind."""
+    if try_again := _waiting.get(path):
+        finding = try_again()
+        if path in _waiting:
+            raise BadInput(f"{finding.message} Free some space, and try again.")
+
+
+@at_exit
+def _finish_all() -> None:
+    for try_again in list(_waiting.values()):
+        _logger.warning("%s", try_again().message)
 
 
 def _write(twin: RunFolder, entries: Sequence[Entry], history: History, log: FindingLog) -> None:

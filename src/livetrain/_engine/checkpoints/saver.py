@@ -11,7 +11,7 @@ from typing import Any
 from livetrain._control import Finding, FindingLog, History, SerialExecutor, Severity
 from livetrain._engine.checkpoints.checkpoint import Checkpoint
 from livetrain._engine.checkpoints.curves import CurveWriter
-from livetrain._engine.checkpoints.rescue import rescue
+from livetrain._engine.checkpoints.rescue import finish_rescue, rescue
 from livetrain._engine.checkpoints.retention import Entry
 from livetrain._engine.checkpoints.store import CheckpointStore
 from livetrain._engine.checkpoints.update import FolderUpdate
@@ -107,6 +107,7 @@ class Saver:
         return any(entry.step and entry.checkpoint for entry in self._store.entries)
 
     def _recover(self, folder: RunFolder) -> Checkpoint | None:
+        finish_rescue(folder.path)
         found = folder.recover()
         newest = found.checkpoints[-1] if found.checkpoints else None
         saved_step = newest.step if newest and newest.run == folder.path else 0
