@@ -1,4 +1,4 @@
-"""After a fault, everything is back at the last good epoch."""
+"""After a fault, everything is back at the last checkpoint."""
 
 import random
 
