@@ -107,9 +107,9 @@ def test_a_folder_that_stays_unusable_costs_no_training(tmp_path, monkeypatch, t
         train_to(resumed, 5)
         assert dict(lt.load_run(folder).history) == dict(resumed.history)
         assert {2, 3, 4, 5} <= set(lt.load_run(folder).checkpoints)
-        resumed.rewind(3)
+        resumed.rewind(2)
     last = lt.TrainingWorker(intricate_task(), 6, run_dir=folder, resume=True)
-    assert last.status.epoch == 3  # the rescued state is older than the rewind
+    assert last.status.epoch == 2  # the rescued state is older than the rewind
     last.close()
     assert_same_run(run(intricate_task(), 6, run_dir=folder, resume=True), run(intricate_task(), 6))
 
@@ -155,6 +155,14 @@ def test_checkpoints_that_vanish_are_noticed_and_the_latest_is_saved_again(tmp_p
         worker._runner.drain()
         assert "epochs [0, 1, 2, 3] have vanished" in worker.findings[0].message
         assert worker.checkpoints == lt.load_run(tmp_path).checkpoints == (3,)
+
+
+def test_what_is_left_of_a_vanished_checkpoint_is_not_deleted(tmp_path):
+    with lt.TrainingWorker(make_task(), run_dir=tmp_path) as worker:
+        train_to(worker, 2)
+        next(tmp_path.glob("checkpoints/epoch-000001-*/state.safetensors")).unlink()
+    assert worker.checkpoints == (0, 2)
+    assert list(tmp_path.glob("checkpoints/damaged-epoch-000001-*/weights.safetensors"))
 
 
 def test_saving_works_where_chmod_is_refused(tmp_path, monkeypatch):

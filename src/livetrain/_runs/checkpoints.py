@@ -136,7 +136,8 @@ class SavedCheckpoint:
         """Take a damaged checkpoint out of the run, but leave its files to the user."""
         aside = self.path.with_name(f"damaged-{self.path.name}")
         shutil.rmtree(aside, ignore_errors=True)
-        self.path.rename(aside)
+        with suppress(FileNotFoundError):
+            self.path.rename(aside)
 
     def _index(self) -> Any:
         return json.loads((self.path / INDEX).read_bytes())

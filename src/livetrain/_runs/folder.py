@@ -4,6 +4,7 @@ import json
 import shutil
 import uuid
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class RunFolder:
         self._recovered: list[SavedCheckpoint] | None = None
         self._damaged: list[SavedCheckpoint] = []
         self._writer = CheckpointWriter(None)
+        self._rescued_from: Path | None = None
         self._serial = serial
 
     def lock(self) -> None:
@@ -66,6 +68,8 @@ class RunFolder:
         self._serial = max([self._serial, *(saved.serial for saved in found.checkpoints)])
         if found.checkpoints and found.checkpoints[-1].run == self.path:
             self._writer = CheckpointWriter(found.checkpoints[-1])
+        elif found.checkpoints:
+            self._rescued_from = found.checkpoints[-1].run
         return found
 
     def begin(self, settings: Mapping[str, Any]) -> None:
@@ -99,6 +103,7 @@ class RunFolder:
         """Begin another folder for the same run. It needs no lock, because this one has it."""
         path.mkdir(parents=True, exist_ok=True)
         manifest.write(path, *self._description)
+        (path / recovery.TAKEN).unlink(missing_ok=True)
         return RunFolder(path, resume=True, serial=max(self._serial, recovery.last_serial(path)))
 
     def check_present(self) -> None:
@@ -128,6 +133,10 @@ class RunFolder:
         self._serial += 1
         saved = SavedCheckpoint(step, epoch, self._serial, kind, self.path)
         self._writer.write(saved, trees, untrained, score)
+        if self._rescued_from:  # or it would come back after a rewind
+            with suppress(OSError):
+                (self._rescued_from / recovery.TAKEN).touch()
+            self._rescued_from = None
         return saved
 
     def remove(self, unwanted: Sequence[SavedCheckpoint]) -> None:

@@ -11,6 +11,9 @@ from livetrain._control import BadInput, Finding, History, Severity
 from livetrain._runs import journal
 from livetrain._runs.checkpoints import DamagedCheckpoint, SavedCheckpoint, damage_report
 
+TAKEN = "taken"
+"""An empty file that marks a rescued state whose run has been saved again since."""
+
 
 @dataclass
 class Recovered:
@@ -42,7 +45,7 @@ def recover(run: Path, identity: str | None) -> Recovered:
     """Read a folder. A rescued state counts if it was written after all that is in there."""
     own = _read(run)
     places = rescue_places(identity) if identity else []
-    place = max((run, *places), key=last_serial)
+    place = max((run, *(p for p in places if not (p / TAKEN).exists())), key=last_serial)
     if place == run or not (rescued := _read(place)).checkpoints:
         return own
     first = rescued.checkpoints[0]

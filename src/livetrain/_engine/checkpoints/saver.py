@@ -185,7 +185,8 @@ class Saver:
 
     def _notice_vanished(self, folder: RunFolder) -> None:
         if gone := [e for e in self._store.entries if e.saved and not e.saved.is_present()]:
-            folder.remove([entry.saved for entry in gone if entry.saved])
+            for saved in filter(None, (entry.saved for entry in gone)):
+                saved.set_aside()  # whatever is left of it
             self._store.forget(gone)
             self._log.report(_vanished(folder.path, gone))
 
