@@ -1,4 +1,7 @@
-"""Files that a command writes. Each ends with its own checksum, so that any edit shows."""
+"""Files that a command writes. Each has a checksum, so that any edit shows.
+
+A file ends with its own checksum, or else is listed with it in a hidden file of its folder.
+"""
 
 import hashlib
 import os
@@ -12,19 +15,35 @@ _MARK = "livetrain sha256 "
 BLANK_CHECKSUM = _MARK + "0" * 64
 """A format that allows no bytes after its end must end with this. Others get it appended."""
 _LENGTH = len(BLANK_CHECKSUM)
+_LIST = ".livetrain-checksums"
+
+
+class FileKept(BadInput):
+    """An output was not written, because someone's work is in its place."""
 
 
 @contextmanager
-def writing_output(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
-    """Yield a path to write. It replaces only an unchanged output, unless ``overwrite`` is set."""
+def writing_output(path: Path, *, overwrite: bool = False, listed: bool = False) -> Iterator[Path]:
+    """Yield a path to write. It replaces only an unchanged output, unless ``overwrite`` is set.
+
+    ``listed`` is for formats in which a checksum would show: it goes to the folder's list.
+    """
+    with blaming_the_output(path), replacing(path) as partial:
+        yield partial
+        checksum = _checksum(partial, 0) if listed else _add_checksum(partial)
+        # Only now: the file may have been edited meanwhile. One with no checksum is from an
+        # earlier release, and nothing is lost if it has the same content.
+        if not overwrite and not (path.is_file() and _checksum(path, 0) == checksum):
+            check_replaceable(path)
+        if listed:  # before the file takes its place, so that a crash leaves none unlisted
+            _add_to_list(path, checksum)
+
+
+@contextmanager
+def blaming_the_output(path: Path) -> Iterator[None]:
+    """Turn an error of the file system into one that names the output."""
     try:
-        with replacing(path) as partial:
-            yield partial
-            checksum = _add_checksum(partial)
-            # Only now: the file may have been edited meanwhile. One with no checksum is from an
-            # earlier release, and nothing is lost if it has the same content.
-            if not overwrite and not (path.is_file() and _checksum(path, 0) == checksum):
-                check_replaceable(path)
+        yield
     except OSError as error:
         raise BadInput(
             f"Cannot write {path}: {error.strerror or error}. Make sure that {path.parent} is "
@@ -35,18 +54,53 @@ def writing_output(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
 def check_replaceable(path: Path) -> None:
     """Raise if something is at ``path``, other than an output exactly as it was written."""
     if os.path.lexists(path) and not _is_unchanged(path):
-        raise BadInput(
+        raise FileKept(
             f"The result would overwrite {path}, which has been edited, or was written by another "
             "program or an earlier livetrain. It is kept. Move it away, or choose another place."
         )
 
 
+def remove_if_unchanged(path: Path) -> None:
+    """Remove an earlier output that no longer belongs with the others. An edited one stays."""
+    if _is_unchanged(path):
+        with blaming_the_output(path):
+            path.unlink()
+
+
+def has_own_checksum(path: Path) -> bool:
+    """Whether a file ends with the checksum of all that comes before."""
+    ending = _ending(path)
+    return ending.startswith(_MARK.encode()) and ending == _checksum(path, _LENGTH)
+
+
 def _is_unchanged(path: Path) -> bool:
     with suppress(OSError):
         if path.is_file() and not path.is_symlink():
-            ending = _ending(path)
-            return ending.startswith(_MARK.encode()) and ending == _checksum(path, _LENGTH)
+            return has_own_checksum(path) or _is_listed(path)
     return False
+
+
+def _is_listed(path: Path) -> bool:
+    lines = _list_beside(path)
+    return bool(lines) and _line(path, _checksum(path, 0)) in lines
+
+
+def _add_to_list(path: Path, checksum: bytes) -> None:
+    line, target = _line(path, checksum), path.with_name(_LIST)
+    if line not in _list_beside(path):
+        if target.is_symlink() or not target.is_file():  # writing would go through a link
+            target.unlink(missing_ok=True)
+        with target.open("ab") as file:
+            file.write(line)
+
+
+def _list_beside(path: Path) -> bytes:
+    source = path.with_name(_LIST)
+    return source.read_bytes() if source.is_file() else b""
+
+
+def _line(path: Path, checksum: bytes) -> bytes:
+    return checksum + b" " + os.fsencode(path.name) + b"\n"
 
 
 def _add_checksum(path: Path) -> bytes:

@@ -42,17 +42,23 @@ def write_piece(path: Path, stack: Stack, *, with_range: bool) -> None:
 
 
 def write_labels(
-    path: Path, results: Iterable[tuple[Stack, Any]], *, series: int = 1, overwrite: bool = False
+    path: Path,
+    results: Iterable[tuple[Stack, Any]],
+    *,
+    series: int | None = 1,
+    overwrite: bool = False,
 ) -> None:
     """Write the labels of a file's images, each with the image's calibration.
 
     The file is ImageJ's kind where that can hold it, and otherwise OME-TIFF, written by the tile.
+    ``series`` is the number of images, or None for several whose number is not known yet.
     """
     results = iter(results)
     image, labels = next(results)
     nbytes = math.prod(labels.shape) * labels.dtype.itemsize
-    is_ome = series > 1 or nbytes > READ_WHOLE_BYTES or labels.dtype not in (np.uint8, np.uint16)
-    kind: dict[str, Any] = {"ome": True, "bigtiff": nbytes * series > 2**31} if is_ome else {}
+    is_ome = series != 1 or nbytes > READ_WHOLE_BYTES or labels.dtype not in (np.uint8, np.uint16)
+    is_big = series is None or nbytes * series > 2**31
+    kind: dict[str, Any] = {"ome": True, "bigtiff": is_big} if is_ome else {}
     if labels.dtype.itemsize == 8:  # neither kind has such numbers
         kind["ome"] = False
     with (

@@ -1,0 +1,1 @@
+"""From label images to tables and outlines, for images of any size."""
