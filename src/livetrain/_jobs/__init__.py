@@ -3,7 +3,7 @@
 from livetrain._imaging.measuring.settings import MeasureSettings
 from livetrain._jobs.data import TrainingData, read_data
 from livetrain._jobs.measuring import measure
-from livetrain._jobs.models import TrainedModel
+from livetrain._jobs.models import MODEL_SUFFIX, TrainedModel
 from livetrain._jobs.places import check_outside_data, check_outside_run
 from livetrain._jobs.results import Labelled, write_results
 from livetrain._jobs.training import MAX_THREADS, RecipeRun, TrainingClock, use_threads_here

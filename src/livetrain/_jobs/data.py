@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-import livetrain as lt
 from livetrain._control import BadInput
 from livetrain._imaging.datasets import (
     LabelledImage,
@@ -21,7 +20,7 @@ from livetrain._imaging.pairing import pair
 from livetrain._imaging.stack import Stack, as_volume
 from livetrain.recipes import RecipeConfig
 
-_INHERITED = ("ndim", "channels", "background")  # from the run that is fine-tuned
+_INHERITED = ("ndim", "channels", "background")  # from the model that is fine-tuned
 _MANY_CLASSES = 20
 _MIN_SLICES = 4  # fewer are no volume
 _MIN_FOR_VALIDATION = 8
@@ -49,8 +48,8 @@ class TrainingData:
 def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
     """Open the files of a new run and hold some out, or those of a saved ``run``. Blocks."""
     folder, as_objects = run or Path(), config.recipe.labels == "objects"
-    if config.start_from and not config.likely_axes:
-        earlier = RecipeConfig.of(lt.load_run(config.start_from))
+    if config.start_from and not run:
+        earlier = RecipeConfig.open_model(Path(config.start_from).expanduser()).config
         inherited = {key: getattr(config, key) or getattr(earlier, key) for key in _INHERITED}
         config = replace(config, **inherited)
     found, notes = open_pairs(

@@ -1,14 +1,17 @@
-"""Using a trained model: predicting, scoring and exporting."""
+"""Using a trained model: predicting, scoring, saving and exporting."""
 
+import os
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from livetrain._control import BadInput
 from livetrain._imaging.batches import describe_problem
+from livetrain._imaging.classes import LabelClass
 from livetrain._imaging.datasets import LabelledImage, notes_on
 from livetrain._imaging.labels import LabelImage
 from livetrain._imaging.opening import open_images
@@ -25,20 +28,47 @@ if TYPE_CHECKING:
     from livetrain import Run
 
 Progress = Callable[[float], object]
+MODEL_SUFFIX = ".livetrain"
 
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """A model in eval mode, with the settings of its run. All methods block."""
+    """A model in eval mode, with the settings of its run. All methods block.
+
+    Attributes
+    ----------
+    folder, file : Path, optional
+        The run folder or the model file that it is from.
+    classes : tuple of LabelClass
+        Names and colours for the values that it predicts, if it has any.
+    """
 
     config: RecipeConfig
     model: Any
     folder: Path | None = None
+    classes: tuple[LabelClass, ...] = ()
+    file: Path | None = None
 
     @classmethod
     def load(cls, run: "Run", device: str | None = "cpu") -> Self:
-        config = RecipeConfig.of(run)
-        return cls(config, config.load_model(run).to(choose_device(device)), run.path)
+        config, model, classes = RecipeConfig.open_model(run)
+        return cls(config, model.to(choose_device(device)), run.path, classes)
+
+    @classmethod
+    def open(cls, path: Path | str, device: str | None = "cpu") -> Self:
+        """Read a run folder or a model file."""
+        path = Path(path).expanduser()
+        if path.suffix == MODEL_SUFFIX and not os.path.exists(path):  # noqa: PTH110
+            raise BadInput(f"There is no model file at {path}. Check the path.")
+        config, model, classes = RecipeConfig.open_model(path)
+        folder, file = (path, None) if path.is_dir() else (None, path)
+        return cls(config, model.to(choose_device(device)), folder, classes, file)
+
+    def save(self, path: Path | str, *, overwrite: bool = False) -> None:
+        """Write a model file. ``overwrite`` is for one that the user has picked in a dialog."""
+        path = Path(path).expanduser()
+        self._make_folder(path.parent, path, filter(is_single, data_of(self.config, self.folder)))
+        self.config.save_model(self.model, self.classes, path, overwrite=overwrite)
 
     def predict(self, image: Stack, settings: PredictSettings) -> Any:
         """Return the labels of an image or a region, in memory."""
@@ -47,6 +77,11 @@ class TrainedModel:
         settings = replace(settings, region=region)
         with self.config.recipe.predict(self.model, image, settings) as found:
             return found[whole(found.shape)].reshape(shape_of(box))
+
+    def predicting(self, image: Stack, progress: Progress) -> AbstractContextManager[Any]:
+        """Give the labels of an image of any size inside a block, as an array that is sliced."""
+        settings = PredictSettings(progress=progress)
+        return self.config.recipe.predict(self.model, self._as_trained(image), settings)
 
     def predict_to_file(
         self, images: Sequence[Stack], out: Path, progress: Progress, *, overwrite: bool = True
@@ -113,7 +148,12 @@ class TrainedModel:
         return self.config.recipe.score(self.model, labelled())
 
     def export(self, kind: str, out: Path, name: str) -> str:
-        """Write the model for other programs, and return what to tell the user."""
+        """Write the model as a model file or for other programs; return what to tell the user."""
+        if kind == "livetrain":
+            self.save(out)
+            return f"Wrote {out}. predict, evaluate, export and train --from take it as a run."
+        if self.file and real(out) == real(self.file):
+            raise BadInput(f"The export would overwrite the model {out}. Choose another name.")
         check_replaceable(out)
         data = data_of(self.config, self.folder)
         # Beside the labels, a zip does harm only if it would be taken for an image's ROIs.

@@ -3,12 +3,14 @@
 import math
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import livetrain as lt
 from livetrain._control import EpochResult
 from livetrain._handles import LocalRun
+from livetrain._imaging.classes import LabelClass
 from livetrain._imaging.examples import Example
 from livetrain._jobs.data import TrainingData
 from livetrain._jobs.models import TrainedModel
@@ -20,7 +22,8 @@ MAX_THREADS = 4  # the networks are too small to keep more of them busy
 class RecipeRun(LocalRun):
     """The handle of a recipe's worker, not yet started. Making one blocks.
 
-    ``resumed`` is the run in ``folder`` that is to go on. ``options`` are the worker's.
+    ``resumed`` is the run in ``folder`` that is to go on. ``classes`` are recorded for the
+    run's model; by default it keeps those that it has. ``options`` are the worker's.
 
     Attributes
     ----------
@@ -37,6 +40,7 @@ class RecipeRun(LocalRun):
         device: str | None = None,
         rank: "lt.Rank | None" = None,
         resumed: "lt.Run | None" = None,
+        classes: Sequence[LabelClass] = (),
         settings: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
@@ -46,7 +50,10 @@ class RecipeRun(LocalRun):
         if resumed and resumed.checkpoints:
             model = recipe.load_model(resumed.snapshot(resumed.checkpoints[-1]).state_dict())
         elif config.start_from:
-            start_from = TrainedModel.load(lt.load_run(config.start_from)).model
+            original = TrainedModel.open(config.start_from)
+            start_from, classes = original.model, classes or original.classes
+        if classes:
+            settings = {**(settings or {}), "classes": [asdict(each) for each in classes]}
         task = recipe.make_task(
             data.training,
             TaskSettings(

@@ -1,7 +1,8 @@
-"""What the settings in a run folder may be. Anyone may have edited that file."""
+"""What the settings in a run folder or a model file may be. Anyone may have edited them."""
 
 import math
 import os
+import re
 import reprlib
 import sys
 from collections.abc import Callable, Mapping
@@ -13,31 +14,65 @@ from livetrain._imaging.stack import MAX_CHANNELS, MAX_PIXELS
 
 Test = Callable[[Any], bool]
 Rule = tuple[Test, str]
+Blame = Callable[[str], BadInput]
+
+MODEL_SETTINGS = (
+    "kind",
+    "sparse",
+    "axes",
+    "likely_axes",
+    "overruled_axes",
+    "background",
+    "ndim",
+    "channels",
+    "size",
+)
+"""Those that a model file holds. The others are about training, or name the author's files."""
 
 
 def check_settings(settings: Mapping[str, Any], run: Path) -> None:
     """Raise unless the settings of a recipe's run are complete and make sense."""
-    _check(settings, {"epochs": _or_null(_whole(0, 2**63))}, "settings", run)
-    _check(settings["recipe"], _RECIPE, "settings.recipe", run)
-    if unknown := sorted(settings["recipe"].keys() - _RECIPE.keys()):
-        raise _invalid(run, f"settings.recipe has the unknown field {reprlib.repr(unknown[0])}")
+
+    def blame(cause: str) -> BadInput:
+        return BadInput(f"In {run / 'run.json'}, {cause}. Correct it, or restore it from a backup.")
+
+    _check(settings, {"epochs": _or_null(_whole(0, 2**63))}, "settings.", blame)
+    _check_exactly(settings["recipe"], _RECIPE, "settings.recipe", blame)
+    if "classes" in settings:
+        _check_classes(settings, "settings.", blame)
     if "dock" in settings:
-        _check(settings, {"dock": _list_of(_MAPPING, least=1)}, "settings", run)
+        _check(settings, {"dock": _list_of(_MAPPING, least=1)}, "settings.", blame)
         for number, layers in enumerate(settings["dock"]):
-            _check(layers, _LAYERS, f"settings.dock[{number}]", run)
+            _check(layers, _LAYERS, f"settings.dock[{number}].", blame)
 
 
-def _check(found: Any, rules: Mapping[str, Rule], where: str, run: Path) -> None:
+def check_model_description(description: Mapping[str, Any], blame: Blame) -> None:
+    """Raise unless the JSON data of a model file is complete and makes sense."""
+    _check(description, {"recipe": _MAPPING}, "", blame)
+    rules = {key: _RECIPE[key] for key in MODEL_SETTINGS}
+    _check_exactly(description["recipe"], rules, "recipe", blame)
+    _check_classes(description, "", blame)
+
+
+def _check_classes(found: Mapping[str, Any], prefix: str, blame: Blame) -> None:
+    _check(found, {"classes": _list_of(_MAPPING)}, prefix, blame)
+    for number, each in enumerate(found["classes"]):
+        _check_exactly(each, _CLASS, f"{prefix}classes[{number}]", blame)
+
+
+def _check_exactly(found: Any, rules: Mapping[str, Rule], where: str, blame: Blame) -> None:
+    _check(found, rules, f"{where}.", blame)
+    if unknown := sorted(found.keys() - rules.keys()):
+        raise blame(f"{where} has the unknown field {reprlib.repr(unknown[0])}")
+
+
+def _check(found: Any, rules: Mapping[str, Rule], prefix: str, blame: Blame) -> None:
     for key, (test, wanted) in rules.items():
         if key not in found:
-            raise _invalid(run, f"{where}.{key} is missing")
+            raise blame(f"{prefix}{key} is missing")
         if not test(found[key]):
             value = "null" if found[key] is None else reprlib.repr(found[key])
-            raise _invalid(run, f"{where}.{key} is {value}, but must be {wanted}")
-
-
-def _invalid(run: Path, cause: str) -> BadInput:
-    return BadInput(f"In {run / 'run.json'}, {cause}. Correct it, or restore it from a backup.")
+            raise blame(f"{prefix}{key} is {value}, but must be {wanted}")
 
 
 def _whole(least: int, most: int) -> Rule:
@@ -73,6 +108,10 @@ def _is_path(value: Any) -> bool:
         return False
 
 
+def _is_colour(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch("#[0-9a-fA-F]{6}", value))
+
+
 def _is_shape(value: Any) -> bool:
     return _list_of(_whole(1, MAX_PIXELS), 2, 32)[0](value) and math.prod(value) <= MAX_PIXELS
 
@@ -105,6 +144,11 @@ _RECIPE: dict[str, Rule] = {
     "threads": _or_null(_whole(1, 1024)),
     "start_from": _or_null(_PATH),
     "version": _one_of(1),
+}
+_CLASS: dict[str, Rule] = {
+    "value": _whole(-(2**63), 2**63 - 1),
+    "name": _TEXT,
+    "colour": (_is_colour, "a colour such as #ff8800"),
 }
 _LAYERS: dict[str, Rule] = {
     "images": _list_of(_TEXT, least=1),

@@ -1,12 +1,19 @@
-"""A recipe's settings, as a run folder stores them."""
+"""A recipe's settings, as a run folder or a model file stores them."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import livetrain as lt
 from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
+from livetrain._imaging.classes import LabelClass
 from livetrain._imaging.datasets import Background
-from livetrain.recipes._checks import check_settings
+from livetrain.recipes import _model_file
+from livetrain.recipes._checks import MODEL_SETTINGS, check_model_description, check_settings
 from livetrain.recipes._interface import Recipe
 from livetrain.recipes._registry import find_recipe
 
@@ -14,6 +21,14 @@ if TYPE_CHECKING:
     from livetrain import Run
 
 _VERSION = 1
+
+
+class SavedModel(NamedTuple):
+    """A model in eval mode on the CPU, with its settings and the names of its classes."""
+
+    config: "RecipeConfig"
+    model: Any
+    classes: tuple[LabelClass, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +55,7 @@ class RecipeConfig:
     validation : list of str
         The names of the image files that are held out.
     start_from : str, optional
-        The run that is fine-tuned.
+        The run folder or the model file that is fine-tuned.
     """
 
     kind: str = "semantic"
@@ -73,6 +88,42 @@ class RecipeConfig:
             raise BadInput(f"{run.path} was trained with a newer recipe. Upgrade livetrain.")
         check_settings(run.settings, run.path)
         return cls(**settings)
+
+    @classmethod
+    def open_model(cls, source: "Run | Path") -> SavedModel:
+        """Read the model of a run, a run folder or a model file. Blocks."""
+        if isinstance(source, Path) and os.path.isfile(source):  # noqa: PTH113  It never raises.
+            return cls._open_model_file(source)
+        run = lt.load_run(source) if isinstance(source, Path) else source
+        config = cls.of(run)
+        classes = tuple(LabelClass(**each) for each in run.settings.get("classes", ()))
+        return SavedModel(config, config.load_model(run), classes)
+
+    @classmethod
+    def _open_model_file(cls, path: Path) -> SavedModel:
+        description, weights = _model_file.read(path)
+        check_model_description(description, partial(_model_file.damaged, path))
+        config = cls(images="", labels="", **description["recipe"])
+        recipe = config.recipe
+        try:
+            model = recipe.load_model(weights)
+        except Exception as error:  # a recipe from another package may raise anything
+            cause = f"its weights do not fit its recipe ({str(error.__cause__ or error)[:300]})"
+            raise _model_file.damaged(path, cause) from error
+        return SavedModel(config, model, tuple(LabelClass(**c) for c in description["classes"]))
+
+    def save_model(
+        self, model: Any, classes: Sequence[LabelClass], path: Path, *, overwrite: bool
+    ) -> None:
+        """Write a model file, with only those settings that using the model needs. Blocks."""
+        description = {
+            "recipe": {key: getattr(self, key) for key in MODEL_SETTINGS},
+            "classes": [asdict(each) for each in classes],
+        }
+        check_model_description(
+            description, lambda cause: BadInput(f"The model cannot be saved: {cause}.")
+        )
+        _model_file.write(path, description, model.state_dict(), overwrite=overwrite)
 
     @property
     def recipe(self) -> Recipe:

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from livetrain import Rank, Task, load_run
+from livetrain import Rank, Task
 from livetrain._imaging.examples import Example
 from livetrain.recipes import RecipeConfig, TaskSettings, find_recipe
 from livetrain.segmentation._networks.segmenter import Segmenter
@@ -66,6 +67,8 @@ def predict(model: Segmenter, image: ArrayLike) -> NDArray[np.integer[Any]]:
 
 
 def load_model(run_dir: str | os.PathLike[str]) -> Segmenter:
-    """Return a run's model for `predict`: the best if it had validation, or else the latest."""
-    run = load_run(run_dir)
-    return RecipeConfig.of(run).load_model(run)
+    """Return the model of a run folder or a model file, for `predict`.
+
+    Of a run, that is the best if it had validation, or else the latest.
+    """
+    return RecipeConfig.open_model(Path(run_dir).expanduser()).model
