@@ -15,6 +15,7 @@ _DEFAULT_EPOCHS = 60
 Images = Annotated[Path, typer.Argument(help="An image file, or a folder of them.")]
 Labels = Annotated[Path, typer.Argument(help="A label file, or a folder; paired by name.")]
 RunDir = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+Model = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or a model file.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, max=1024, help="CPU threads. Default: up to 4.")
 ]
@@ -75,7 +76,7 @@ def train(
         typer.Option(help="A larger network sees more, and is slower."),
     ] = "small",
     start_from: Annotated[
-        Path | None, typer.Option("--from", help="An earlier run to fine-tune.")
+        Path | None, typer.Option("--from", help="A run folder or a model file to fine-tune.")
     ] = None,
     seed: Annotated[
         int, typer.Option(min=0, max=2**32, help="The same seed gives the same model.")
@@ -126,13 +127,13 @@ def resume(
 
 @app.command()
 def predict(
-    run: RunDir,
+    run: Model,
     images: Images,
     out: Annotated[Path, typer.Option(help="The folder for one label TIFF for each image.")],
     axes: Axes = None,
     device: Device = None,
 ) -> None:
-    """Segment images with a run's model."""
+    """Segment images with a trained model."""
     from livetrain._cli import applying
 
     applying.predict(run, images, out, parse_axes(axes), device)
@@ -140,17 +141,64 @@ def predict(
 
 @app.command()
 def evaluate(
-    run: RunDir,
+    run: Model,
     images: Images,
     labels: Labels,
     as_json: AsJson = False,
     axes: Axes = None,
     device: Device = None,
 ) -> None:
-    """Score a run's model against labels: IoU for classes, AP and F1 for objects."""
+    """Score a model against labels: IoU for classes, AP and F1 for objects."""
     from livetrain._cli import applying
 
     applying.evaluate(run, images, labels, parse_axes(axes), device, as_json=as_json)
+
+
+@app.command()
+def measure(
+    images: Images,
+    labels: Labels,
+    out: Annotated[Path, typer.Option(help="The folder for objects.csv, images.csv and outlines.")],
+    task: Annotated[
+        Literal["instance", "semantic"],
+        typer.Option(help="instance for a row for each object, semantic for each class."),
+    ] = "instance",
+    outlines: Annotated[
+        Literal["imagej", "geojson"] | None,
+        typer.Option(help="Also write outlines: an ImageJ ROI set, or GeoJSON for QuPath."),
+    ] = None,
+    min_size: Annotated[
+        float, typer.Option(help="Leave out objects of less area or volume, in calibrated units.")
+    ] = 0,
+    max_size: Annotated[float | None, typer.Option(help="Leave out larger objects.")] = None,
+    drop_edge: Annotated[
+        bool, typer.Option("--drop-edge", help="Leave out objects that touch the image's edge.")
+    ] = False,
+    classes: Annotated[
+        list[str] | None,
+        typer.Option("--class", help="A class's name, as 2=Nucleus or 2=Axon#ff8800. Repeatable."),
+    ] = None,
+    slicewise: Annotated[
+        bool, typer.Option("--slicewise", help="Measure areas on each slice, and not volumes.")
+    ] = False,
+    axes: Axes = None,
+) -> None:
+    """Count and measure the objects or classes in label images, and outline them."""
+    from livetrain._cli import measuring
+
+    measuring.measure(
+        images,
+        labels,
+        out,
+        parse_axes(axes),
+        classes or [],
+        as_objects=task == "instance",
+        outlines=outlines,
+        min_size=min_size,
+        max_size=max_size,
+        drop_edge=drop_edge,
+        slicewise=slicewise,
+    )
 
 
 @app.command()
@@ -168,13 +216,14 @@ def inspect(
 
 @app.command()
 def export(
-    run: RunDir,
+    run: Model,
     kind: Annotated[
-        Literal["bioimageio", "onnx"], typer.Option("--format", help="The file format.")
+        Literal["livetrain", "bioimageio", "onnx"],
+        typer.Option("--format", help="The file format."),
     ],
-    out: Annotated[Path, typer.Option(help="The .zip or .onnx file to write.")],
+    out: Annotated[Path, typer.Option(help="The .livetrain, .zip or .onnx file to write.")],
 ) -> None:
-    """Write a run's model for other programs, with its normalisation."""
+    """Write a model as one file, for a colleague or for other programs."""
     from livetrain._cli import applying
 
     applying.export(run, kind, out)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from livetrain import BadInput, load_run
+from livetrain import BadInput
 from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._imaging.pairing import find_images
@@ -15,7 +15,7 @@ from livetrain._jobs import TrainedModel, check_outside_data
 @exiting_on_sigterm()
 def predict(run: Path, images: Path, out: Path, axes: str | None, device: str | None) -> None:
     """Write one label TIFF for each image. A bad file is listed at the end."""
-    files, model = find_images(images), TrainedModel.load(load_run(run), device)
+    files, model = find_images(images), TrainedModel.open(run, device)
     check_outside_data(out, [images])
     with counting("images", len(files)) as progress:
         problems, notes = model.predict_files(files, out, progress, axes)
@@ -29,7 +29,7 @@ def evaluate(
     run: Path, images: Path, labels: Path, axes: str | None, device: str | None, *, as_json: bool
 ) -> None:
     """Print the recipe's scores, as means over the images."""
-    model = TrainedModel.load(load_run(run), device)
+    model = TrainedModel.open(run, device)
     found, notes = model.open_labelled(images, labels, axes)
     note(*notes)
     with counting("images", len(found)) as progress:
@@ -40,5 +40,6 @@ def evaluate(
 
 @exiting_on_sigterm()
 def export(run: Path, kind: str, out: Path) -> None:
-    """Write a run's model for other programs."""
-    typer.echo(TrainedModel.load(load_run(run)).export(kind, out, run.resolve().name))
+    """Write a model as one file, for livetrain or for other programs."""
+    model = TrainedModel.open(run)
+    typer.echo(model.export(kind, out, run.stem if model.file else run.resolve().name))
