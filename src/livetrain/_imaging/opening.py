@@ -1,9 +1,10 @@
 """From a file to its images. What cannot be read for certain is refused, or comes with a note."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,22 @@ from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import COLOUR, UNKNOWN, AxisHints, resolve
-from livetrain._imaging.formats import ome_zarr, picture, tiff
+from livetrain._imaging.formats import czi, hdf5, lif, mrc, nd2, nifti, ome_zarr, picture, tiff
+from livetrain._imaging.formats.lazy import indexed
 from livetrain._imaging.formats.raw import RawImage
 from livetrain._imaging.normalising import windows_to_measure
 from livetrain._imaging.regions import cover, whole
 from livetrain._imaging.stack import Pixels, Stack, reading
 
-_FORMATS = {suffix: module for module in (tiff, picture) for suffix in module.SUFFIXES}
+_MODULES = (tiff, picture, czi, nd2, lif, hdf5, nifti, mrc)
+_FORMATS = {suffix: module for module in _MODULES for suffix in module.SUFFIXES}
 SUFFIXES = tuple(_FORMATS)
+"""Some are double, such as ``.nii.gz``, so compare them with `suffix_of`."""
+FORMAT_NAMES = "TIFF, PNG, JPEG, BMP, GIF, Zarr, CZI, ND2, LIF, LSM, HDF5, NIfTI or MRC"
+CELLPOSE_ADVICE = (
+    "Save the masks as images instead: in Cellpose, File > Save masks as PNG/tif, or on its "
+    "command line, --save_tif."
+)
 
 
 def open_images(path: Path, hints: AxisHints | None = None) -> list[Stack]:
@@ -28,18 +37,50 @@ def open_images(path: Path, hints: AxisHints | None = None) -> list[Stack]:
 
 def contents(path: Path) -> dict[str, RawImage]:
     """Return what a file holds, by the name that messages give each image."""
-    suffix = path.suffix.lower()
-    if path.is_file() and suffix not in SUFFIXES and not tiff.is_tiff(path):
-        raise BadInput(
-            f"{path} is not a TIFF, PNG, JPEG or Zarr file. Convert it to OME-TIFF, as Fiji can."
-        )
+    file = file_of(path)
     with reading(path):
-        if path.exists() and not (path.is_file() or path.is_dir()):  # reading might never end
+        if file.exists() and not (file.is_file() or file.is_dir()):  # reading might never end
             raise ValueError("it is a pipe or a device")
-        found = (ome_zarr if path.is_dir() else _FORMATS.get(suffix, tiff)).read(path)
+        found = (ome_zarr if file.is_dir() else _format_of(file)).read(path)
     if len(found) == 1:
         return {str(path): found[0]}
     return {f"{path}, series {number}": each for number, each in enumerate(found, 1)}
+
+
+def file_of(path: Path) -> Path:
+    """Return what is on disk: of ``a.h5/raw`` that is ``a.h5``, and otherwise the path itself."""
+    return hdf5.split_dataset(path)[0]
+
+
+def suffix_of(path: Path) -> str:
+    """Return the suffix of an image's file in lower case: ``.tif``, ``.nii.gz`` or ``.h5``."""
+    file = file_of(path)
+    suffix = file.suffix.lower()
+    return Path(file.stem).suffix.lower() + suffix if suffix == ".gz" else suffix
+
+
+def stem_of(path: Path) -> str:
+    """Return an image's name with no suffix: ``a`` for ``a.nii.gz`` and for ``a.h5/raw``."""
+    name = file_of(path).name
+    return name[: len(name) - len(suffix_of(path))]
+
+
+def _format_of(file: Path) -> ModuleType:
+    """Go by a file's first bytes where its format has a signature, and otherwise by its name."""
+    suffix = suffix_of(file)
+    if suffix == ".npy":
+        raise BadInput(
+            f"{file} is not opened, because a .npy file such as Cellpose's _seg.npy can hold a "
+            f"pickle, which runs code. {CELLPOSE_ADVICE} Save other arrays as TIFF."
+        )
+    with file.open("rb") as opened:
+        start = opened.read(32)
+    for module in _MODULES:
+        if hasattr(module, "SIGNATURE") and re.match(module.SIGNATURE, start, re.DOTALL):
+            return module
+    if suffix not in _FORMATS:
+        raise BadInput(f"{file} is not a {FORMAT_NAMES} file. Convert it to OME-TIFF, as Fiji can.")
+    return _FORMATS[suffix]
 
 
 def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
@@ -81,7 +122,7 @@ def without_unknown(pixels: Pixels, axes: str) -> tuple[Pixels, str]:
     if UNKNOWN not in axes:
         return pixels, axes
     index = tuple(0 if axis == UNKNOWN else slice(None) for axis in axes)
-    return _Subarray(pixels, index), axes.replace(UNKNOWN, "")
+    return indexed(pixels, index), axes.replace(UNKNOWN, "")
 
 
 def without_empty_colours(
@@ -93,7 +134,7 @@ def without_empty_colours(
     if not (stack.channels == 3 or (stack.channels == 4 and (has_alpha or is_opaque(stack)))):
         return pixels, axes
     kept = 0 if is_grey(stack) else slice(0, 3)
-    part = _Subarray(pixels, tuple(kept if axis == "C" else slice(None) for axis in axes))
+    part = indexed(pixels, tuple(kept if axis == "C" else slice(None) for axis in axes))
     return part, axes if kept else axes.replace("C", "")
 
 
@@ -122,28 +163,3 @@ class _PaletteColours:
 
     def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
         return self._palette.take(self._indices[box[:-1]], axis=0, mode="clip")[..., box[-1]]
-
-
-@dataclass
-class _Subarray:
-    """``pixels[index]``, not yet read. A slice in the index starts at 0."""
-
-    pixels: Pixels
-    index: tuple[int | slice, ...]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        pairs = zip(self.index, self.pixels.shape, strict=True)
-        return tuple(len(range(n)[at]) for at, n in pairs if isinstance(at, slice))
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.pixels.dtype
-
-    def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        spans = (slice(*span.indices(n)[:2]) for span, n in zip(box, self.shape, strict=True))
-        full = tuple(
-            next(spans) if isinstance(at, slice) else slice(at, at + 1) for at in self.index
-        )
-        dropped = tuple(axis for axis, at in enumerate(self.index) if isinstance(at, int))
-        return np.asarray(self.pixels[full]).squeeze(dropped)

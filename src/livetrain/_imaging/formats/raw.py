@@ -39,6 +39,7 @@ _SPELLINGS = {
     "m": "meter",
     "in": "inch",
 }
+_FINEST_PRINT_DPI = 2401
 _UNITS = {word: unit for unit, words in _SPELLINGS.items() for word in (unit, *words.split())}
 
 
@@ -56,6 +57,8 @@ class RawImage:
         Whether a fourth colour is certain to be transparency.
     is_ambiguous : bool
         Whether the axes may be the writing library's guess, and not its user's word.
+    directions : mapping
+        For X, Y and Z, the side of the body that each points to: one of LR, PA and IS.
     """
 
     pixels: Pixels
@@ -69,6 +72,7 @@ class RawImage:
     has_alpha: bool = False
     is_ambiguous: bool = False
     is_lossy: bool = False
+    directions: Mapping[str, str] = field(default_factory=dict)
 
 
 def calibration(steps: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, float], str | None]:
@@ -86,7 +90,12 @@ def calibration(steps: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, float],
             )
         if axis in "TZYX" and isinstance(step, int | float) and 0 < abs(step) * factor < inf:
             spacing[axis] = abs(step) * float(factor)
-    return spacing, unit
+    return {axis: spacing[axis] for axis in "TZYX" if axis in spacing}, unit
+
+
+def microns_from_dpi(dots: float) -> float | None:
+    """Return a pixel's width, unless the resolution is only that of a screen or a printer."""
+    return _MICRONS["in"] / float(dots) if dots > _FINEST_PRINT_DPI else None
 
 
 def _spelled(unit: Any) -> str | None:

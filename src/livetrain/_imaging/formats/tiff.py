@@ -1,4 +1,4 @@
-"""TIFF: plain, BigTIFF, ImageJ hyperstacks and OME."""
+"""TIFF: plain, BigTIFF, ImageJ hyperstacks, OME, Micro-Manager and Zeiss LSM."""
 
 import logging
 import re
@@ -14,36 +14,39 @@ import tifffile
 from numpy.typing import NDArray
 
 from livetrain._imaging.axes import COLOUR, UNKNOWN
+from livetrain._imaging.formats.arranging import SERIES, as_series, upright
+from livetrain._imaging.formats.lazy import mapped
+from livetrain._imaging.formats.ome_sets import shared_xml
 from livetrain._imaging.formats.ome_sizes import check_declared_planes
 from livetrain._imaging.formats.raw import RawImage, calibration
+from livetrain._imaging.formats.tiff_steps import steps_of
 from livetrain._imaging.normalising import Normaliser
 from livetrain._imaging.stack import LazyPixels, Pixels, check_decodable
 
-SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
+SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".lsm")
+SIGNATURE = rb"II[*+]\0|MM\0[*+]"
 READ_WHOLE_BYTES = 2**26
 
 _SIDE_IMAGES = ("thumbnail", "label", "macro", "overview")  # that slide scanners add
 _SIGNS_OF_DAMAGE = re.compile("corrupt|invalid (page )?offset|missing|failed to")
-_RESOLUTION_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
+_POSITIONS = {"lsm": "PM", "mmstack": "R", "ndtiff": "R"}  # tifffile's letters, by kind of file
 
 
 def read(path: Path) -> list[RawImage]:
     """Return each series of a file."""
-    with _opened(path) as file:
+    # Micro-Manager's OME-XML says more than its own index does.
+    flags: dict[str, Any] = {"is_mmstack": False, "omexml": shared_xml(path)}
+    with _opened(path, **flags) as file:
         check_declared_planes(path, file)
-        # Written page by page, a stack looks like many images.
         alike = len({(series.shape, series.dtype) for series in file.series}) == 1
-        if not (file.is_shaped and len(file.series) > 1 and alike and file.series[0].ndim == 2):
-            return _series_of(path, file, {})
-    with _opened(path, is_shaped=False) as file:
-        return _series_of(path, file, {"is_shaped": False})
-
-
-def is_tiff(path: Path) -> bool:
-    """Whether a file with another name, such as a slide scanner's, is a TIFF inside."""
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(2) in (b"II", b"MM")
-    return False
+        if file.is_shaped and len(file.series) > 1 and alike and file.series[0].ndim == 2:
+            flags["is_shaped"] = False  # written page by page, a stack looks like many images
+        elif file.is_micromanager and file.series[0].kind != "ome":
+            flags = {}
+        else:
+            return _series_of(path, file, flags)
+    with _opened(path, **flags) as file:
+        return _series_of(path, file, flags)
 
 
 def software_of(path: Path) -> str:
@@ -53,12 +56,12 @@ def software_of(path: Path) -> str:
     return ""
 
 
-def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, bool]) -> list[RawImage]:
-    found = []
+def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, Any]) -> list[RawImage]:
+    found = list[RawImage]()
     for index, series in enumerate(file.series):
-        is_side_image = index and not file.is_shaped and series.name.lower() in _SIDE_IMAGES
         # The metadata of an OME file may list the positions in the other files of its set.
-        if is_side_image or (file.is_ome and all(not p or p.parent is not file for p in series)):
+        is_elsewhere = file.is_ome and all(not p or p.parent is not file for p in series)
+        if is_elsewhere or _is_side_image(file, index):
             continue
         _check_complete(series)
         page, said = series.keyframe, _shaped_metadata(file, index)
@@ -66,31 +69,48 @@ def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, bool]) -> l
         pixels: Pixels
         if series.nbytes <= READ_WHOLE_BYTES:
             pixels = LazyPixels(partial(_decode, path, index, flags))
+        elif series.dataoffset is not None and not series.is_multifile:
+            stored_type = series.dtype.newbyteorder(file.byteorder)
+            pixels = mapped(path, series.dataoffset, series.shape, stored_type)
         else:
-            pixels = _Windows(path, series)
-        axes, is_tagged = _axes(series), series.kind in ("imagej", "ome") or "axes" in said
-        has_palette = page.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej
+            pixels = _Windows(series)
+        axes = _axes(series)
+        is_tagged = series.kind in ("imagej", "ome", *_POSITIONS) or "axes" in said
+        is_tinted = file.is_imagej or file.is_lsm
+        has_palette = page.photometric == tifffile.PHOTOMETRIC.PALETTE and not is_tinted
         own = said.get("livetrain", {})
-        found.append(
-            RawImage(
-                pixels,
-                axes,
-                *calibration(own.get("steps") or _steps(file, series, index)),
-                palette=page.colormap.T if has_palette and page.colormap is not None else None,
-                known_range=Normaliser(*map(tuple, own["range"])) if "range" in own else None,
-                is_tagged=is_tagged,
-                is_ambiguous=series.kind == "shaped" and not is_tagged and axes.endswith("SYX"),
-                is_lossy=page.compression
-                in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
-            )
+        image = RawImage(
+            pixels,
+            axes,
+            *calibration(own.get("steps") or steps_of(file, series, index, said)),
+            palette=page.colormap.T if has_palette and page.colormap is not None else None,
+            known_range=Normaliser(*map(tuple, own["range"])) if "range" in own else None,
+            is_tagged=is_tagged,
+            is_ambiguous=series.kind == "shaped" and not is_tagged and axes.endswith("SYX"),
+            is_lossy=page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
         )
+        if {"Y", "X"} <= set(axes):
+            image = upright(image, page.tags.valueof("Orientation"))
+        found += as_series(image) if series.kind in _POSITIONS else [image]
     if not found:
         raise ValueError("it holds no image")
     return found
 
 
+def _is_side_image(file: tifffile.TiffFile, index: int) -> bool:
+    """Whether a series is only a thumbnail, or a slide's label."""
+    series = file.series[index]
+    if series.keyframe.is_reduced and not all(each.keyframe.is_reduced for each in file.series):
+        return True
+    return index > 0 and not file.is_shaped and series.name.lower() in _SIDE_IMAGES
+
+
 def _axes(series: tifffile.TiffPageSeries) -> str:
-    axes = "".join(axis if axis in "TCZYXS" else UNKNOWN for axis in series.axes.upper())
+    positions = _POSITIONS.get(series.kind, "")
+    axes = "".join(
+        SERIES if axis in positions else axis if axis in "TCZYXS" else UNKNOWN
+        for axis in series.axes.upper()
+    )
     if series.keyframe.photometric not in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR):
         return axes.replace(COLOUR, UNKNOWN if "C" in axes else "C")
     return axes
@@ -99,28 +119,6 @@ def _axes(series: tifffile.TiffPageSeries) -> str:
 def _shaped_metadata(file: tifffile.TiffFile, index: int) -> dict[str, Any]:
     described = file.shaped_metadata or ()
     return described[index] if index < len(described) else {}
-
-
-def _steps(file: tifffile.TiffFile, series: Any, index: int) -> dict[str, tuple[Any, str | None]]:
-    if series.kind == "ome":
-        images = tifffile.xml2dict(file.ome_metadata or "")["OME"]["Image"]
-        pixels = (images[index] if isinstance(images, list) else images)["Pixels"]
-        steps = {
-            axis: (pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
-            for axis in "ZYX"
-        }
-        return steps | {"T": (pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit"))}
-    page, said = series.keyframe, file.imagej_metadata or _shaped_metadata(file, index)
-    named = said.get("unit")
-    unit = named or _RESOLUTION_UNITS.get(page.resolutionunit)
-    steps = {"T": (said.get("finterval"), said.get("tunit"))}
-    if named or "spacing" in said or page.resolution != (1, 1):
-        across, down = (1 / dots if dots else None for dots in page.resolution)
-        # ImageJ leaves a spacing of 1 out.
-        steps["Z"] = said.get("spacing", 1 if named else None), said.get("zunit", named)
-        unit = None if page.resolution == (1, 1) and not named else unit
-        steps |= {"Y": (down, said.get("yunit", unit)), "X": (across, unit)}
-    return steps
 
 
 def _check_complete(series: tifffile.TiffPageSeries) -> None:
@@ -136,26 +134,20 @@ def _check_complete(series: tifffile.TiffPageSeries) -> None:
         raise EOFError("the file ends before its pixels do")
 
 
-def _decode(path: Path, index: int, flags: dict[str, bool]) -> NDArray[Any]:
+def _decode(path: Path, index: int, flags: dict[str, Any]) -> NDArray[Any]:
     with _opened(path, **flags) as file:
         return file.series[index].asarray()
 
 
 class _Windows:
-    """A large series, read by the box. It keeps no file open: there may be thousands."""
+    """A large, compressed series, read by the box. It keeps no file open: there may be many."""
 
-    def __init__(self, path: Path, series: Any) -> None:
+    def __init__(self, series: Any) -> None:
         self.shape, self.dtype = series.shape, series.dtype
-        self._path = path
-        self._offset = None if series.is_multifile else series.dataoffset
-        self._stored_type = series.dtype.newbyteorder(series.parent.byteorder)
         self._across = None if series.keyframe.is_tiled else series.axes.index("X")
-        self._store: Any = series.aszarr(level=0) if self._offset is None else None
+        self._store: Any = series.aszarr(level=0)
 
     def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        if self._offset is not None:  # mapped anew each time, so that no page stays resident
-            mapped = np.memmap(self._path, self._stored_type, "r", self._offset, self.shape)
-            return np.array(mapped[box], self.dtype)
         if (across := self._across) is None:
             return self._decode(box)
         # A strip is as wide as the image. Keep the band, for the tiles beside this one.

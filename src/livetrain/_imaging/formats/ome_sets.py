@@ -1,0 +1,77 @@
+"""OME-TIFF whose planes lie in several files, which its OME-XML names."""
+
+import re
+import struct
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from xml.etree import ElementTree
+
+_DESCRIPTION_TAG = 270
+_MAX_XML_BYTES = 2**28
+_FILE_NAME = re.compile(rb"""FileName=["']([^"']*)""")
+
+
+def shared_xml(path: Path) -> str | None:
+    """Return the OME-XML of a file that only refers to it, in another TIFF or a companion file."""
+    with suppress(OSError, ElementTree.ParseError):
+        if (root := _root_elsewhere(path, _description(path))) is not None:
+            root.attrib.pop("UUID", None)  # or tifffile would take this file for that one
+            return ElementTree.tostring(root, encoding="unicode")
+    return None
+
+
+def file_sets(files: Sequence[Path]) -> list[list[Path]]:
+    """Return each group of these TIFF files that holds one image together, in its XML's order."""
+    listed, seen, sets = set(files), set[Path](), dict[frozenset[Path], list[Path]]()
+    for path in files:
+        if path in seen:  # each file of a set may repeat the whole XML
+            continue
+        with suppress(OSError, ElementTree.ParseError):  # opening it will say what is wrong
+            for names in _files_by_image(path):
+                members = [file for name in names if (file := path.parent / name) in listed]
+                seen.update(members)
+                if len(members) > 1:
+                    sets[frozenset(members)] = members
+    return list(sets.values())
+
+
+def _files_by_image(path: Path) -> list[list[str]]:
+    text = _description(path)
+    if (root := _root_elsewhere(path, text)) is None:
+        if len(set(_FILE_NAME.findall(text))) < 2:  # most files need no parsing
+            return []
+        root = ElementTree.fromstring(text)
+    return [
+        list(dict.fromkeys(uuid.get("FileName", "") for uuid in image.iterfind(".//{*}UUID")))
+        for image in root.iterfind("{*}Image")
+    ]
+
+
+def _root_elsewhere(path: Path, description: bytes) -> ElementTree.Element | None:
+    if b"BinaryOnly" not in description:
+        return None
+    reference = ElementTree.fromstring(description).find("{*}BinaryOnly")
+    other = path.parent / ("" if reference is None else reference.get("MetadataFile", ""))
+    if not other.is_file():
+        return None
+    is_companion = other.suffix.lower() in (".ome", ".xml")
+    return ElementTree.fromstring(other.read_bytes() if is_companion else _description(other))
+
+
+def _description(path: Path) -> bytes:
+    """Return a TIFF's first description. tifffile would take a second for 2,000 files."""
+    with suppress(struct.error, ValueError, OverflowError), path.open("rb") as file:
+        header = file.read(16)
+        order = "<" if header.startswith(b"II") else ">"
+        is_big = b"+" in header[2:4]
+        count, entry = (
+            struct.Struct(order + f) for f in (("Q", "HHQQ") if is_big else ("H", "HHII"))
+        )
+        file.seek(*struct.unpack_from(order + ("8xQ" if is_big else "4xI"), header))
+        (tags,) = count.unpack(file.read(count.size))
+        for tag, _, length, offset in entry.iter_unpack(file.read(min(tags, 256) * entry.size)):
+            if tag == _DESCRIPTION_TAG and 8 < length < _MAX_XML_BYTES:
+                file.seek(offset)
+                return file.read(length).rstrip(b"\0")
+    return b""

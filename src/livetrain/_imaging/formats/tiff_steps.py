@@ -1,0 +1,80 @@
+"""The calibration of a TIFF, which each kind of TIFF keeps in a place of its own."""
+
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import tifffile
+
+from livetrain._imaging.formats.raw import microns_from_dpi
+
+Steps = dict[str, tuple[Any, str | None]]
+
+_METRIC_UNITS = {3: ("cm", 2.54), 4: ("mm", 25.4), 5: ("µm", 25_400)}  # and how many make an inch
+_USUAL_DPI = (72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600, 1200, 2400)
+
+
+def steps_of(file: tifffile.TiffFile, series: Any, index: int, shaped: dict[str, Any]) -> Steps:
+    """Return a step and a unit for each axis. ``shaped`` is tifffile's own description."""
+    if series.kind == "ome":
+        return _from_ome(file, index)
+    if series.kind == "lsm":
+        said = file.lsm_metadata or {}
+        steps: Steps = {axis: (said.get(f"VoxelSize{axis}"), "m") for axis in "ZYX"}
+        return steps | {"T": (said.get("TimeIntervall"), "s")}
+    return _from_tags(series.keyframe, file.imagej_metadata or shaped)
+
+
+def _from_ome(file: tifffile.TiffFile, index: int) -> Steps:
+    images = ElementTree.fromstring(file.ome_metadata or "").findall("{*}Image/{*}Pixels")
+    if len(images) != len(file.series):  # tifffile leaves out those that have no pixels here
+        images = [each for each in images if _is_present(each, Path(file.filehandle.path))]
+    said = images[index].attrib
+    keys = {"Z": "PhysicalSizeZ", "Y": "PhysicalSizeY", "X": "PhysicalSizeX", "T": "TimeIncrement"}
+    return {
+        axis: (_number(said.get(key, "")), said.get(f"{key}Unit", "s" if axis == "T" else "µm"))
+        for axis, key in keys.items()
+    }
+
+
+def _is_present(pixels: ElementTree.Element, path: Path) -> bool:
+    names = {uuid.get("FileName", path.name) for uuid in pixels.iterfind("{*}TiffData/{*}UUID")}
+    is_elsewhere = names and not any((path.parent / name).exists() for name in names)
+    return pixels.find("{*}TiffData") is not None and not is_elsewhere
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _from_tags(page: Any, said: dict[str, Any]) -> Steps:
+    named = said.get("unit")
+    steps: Steps = {"T": (said.get("finterval"), said.get("tunit"))}
+    if not (named or "spacing" in said or page.resolution != (1, 1)):
+        return steps
+    across, down = (1 / dots if dots else None for dots in page.resolution)
+    metric, per_inch = _METRIC_UNITS.get(page.resolutionunit, (None, 1))
+    unit = named
+    if page.parent.is_micromanager and metric and page.resolution != (1, 1):
+        # Micro-Manager counts pixels per centimetre, whatever it tells ImageJ.
+        across, down = (microns_from_dpi(dots * per_inch) for dots in page.resolution)
+        unit = "µm"
+    elif not named and page.resolution != (1, 1):
+        is_in_inches = page.resolutionunit == tifffile.RESUNIT.INCH
+        if is_in_inches and all(map(microns_from_dpi, page.resolution)):
+            (across, down), unit = map(microns_from_dpi, page.resolution), "µm"
+        elif metric and not _is_usual_dpi(page.resolution[0], per_inch):
+            unit = metric
+        elif (is_in_inches or metric) and "spacing" not in said:
+            return steps
+    # ImageJ leaves a spacing of 1 out.
+    steps["Z"] = said.get("spacing", 1 if named else None), said.get("zunit", named)
+    return steps | {"Y": (down, said.get("yunit", unit)), "X": (across, unit)}
+
+
+def _is_usual_dpi(dots: float, per_inch: float) -> bool:
+    """Whether a metric resolution is only that of a screen or a printer, converted."""
+    return any(abs(dots * per_inch - dpi) < 1.3 for dpi in _USUAL_DPI) and dots % 10 != 0
