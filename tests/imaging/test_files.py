@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 import livetrain as lt
 from livetrain._imaging import writing
@@ -83,6 +83,7 @@ WRITERS = {
     "padded.tif": (1, lambda p: tifffile.imwrite(p, PIXELS[:1, None, :, :, None])),
     "grey.png": (1, lambda p: Image.fromarray(PIXELS[0]).save(p)),
     "a png.jpg": (1, lambda p: Image.fromarray(PIXELS[0]).save(p, "png")),
+    "a tiff.png": (1, lambda p: tifffile.imwrite(p, PIXELS[0])),
     "16-bit rgba.png": (3, lambda p: p.write_bytes(imagecodecs.png_encode(last(PIXELS)))),
     "grey as rgb.png": (1, lambda p: p.write_bytes(imagecodecs.png_encode(last(PIXELS[[0] * 3])))),
 }
@@ -188,6 +189,147 @@ def test_a_zarr_with_missing_chunks_comes_with_a_note(tmp_path):
     assert one(tmp_path / "a.zarr").notes == ()
     (tmp_path / "a.zarr/0/1.0.0").unlink()
     assert "lacks some chunks" in one(tmp_path / "a.zarr").notes[0]
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_image_is_turned_as_viewers_show_it(tmp_path, suffix, orientation):
+    path, exif = tmp_path / f"a{suffix}", Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    picture = Image.fromarray(last(np.uint8(PIXELS[:3] >> 8)))
+    picture.save(path, exif=exif)
+    with Image.open(path) as file:
+        shown = np.moveaxis(np.asarray(ImageOps.exif_transpose(file)), -1, 0)
+    stack = one(path)
+    np.testing.assert_array_equal(stack.read(), shown)
+    np.testing.assert_array_equal(stack.read((slice(1, 3), slice(2, 5))), shown[:, 1:3, 2:5])
+    assert len(stack.notes) == (orientation > 1)
+
+
+@pytest.mark.parametrize("orientation", range(5, 9))
+def test_an_image_is_not_turned_if_its_labels_fit_it_only_as_stored(tmp_path, orientation):
+    path, tag = tmp_path / "a.tif", (274, "H", 1, orientation, True)
+    tifffile.imwrite(path, PIXELS[0], extratags=[tag], resolution=(2e4, 1e4), resolutionunit=3)
+    turned, stored = one(path, labels_shape=(7, 6)), one(path, labels_shape=(6, 7))
+    assert (turned.extent, turned.spacing) == ((7, 6), {"Y": 5e-5, "X": 1e-4})
+    assert (stored.spacing, "not turned" in stored.notes[0]) == ({"Y": 1e-4, "X": 5e-5}, True)
+    np.testing.assert_array_equal(stored.read(), PIXELS[:1])
+
+
+def test_damaged_exif_is_passed_over(tmp_path):
+    Image.fromarray(PIXELS[0]).save(tmp_path / "a.png", exif=b"Exif\0\0no tags at all")
+    np.testing.assert_array_equal(one(tmp_path / "a.png").read(), PIXELS[:1])
+
+
+@pytest.mark.parametrize("suffix", [".bmp", ".gif"])
+def test_bmp_and_gif_keep_their_greys_and_colours(tmp_path, suffix):
+    path, pixels = tmp_path / f"a{suffix}", np.uint8(PIXELS >> 8)
+    Image.fromarray(pixels[0]).save(path)
+    np.testing.assert_array_equal(one(path).read(), pixels[:1])
+    Image.fromarray(last(pixels[:3])).save(path)
+    np.testing.assert_array_equal(one(path).read(), pixels[:3])
+
+
+def test_the_frames_of_an_animation_are_time_points(tmp_path):
+    first, *others = map(Image.fromarray, pixels := np.uint8(PIXELS >> 8))
+    first.save(tmp_path / "a.gif", save_all=True, append_images=others)
+    assert one(tmp_path / "a.gif").axes == "TYX"
+    np.testing.assert_array_equal(one(tmp_path / "a.gif").read()[0], pixels)
+
+
+def test_a_pickle_is_never_opened(tmp_path):
+    np.save(tmp_path / "a_seg.npy", {"masks": PIXELS})
+    with pytest.raises(lt.BadInput, match=r"pickle.*Save masks as PNG"):
+        one(tmp_path / "a_seg.npy")
+
+
+def test_colour_pages_are_slices(tmp_path):
+    pixels = np.stack([last(PIXELS[:3])] * 2)
+    tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb", metadata=None)
+    stack = one(tmp_path / "a.tif")
+    assert (stack.axes, stack.channels, "--axes" in stack.notes[0]) == ("ZYXC", 3, True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "examples"),
+    [
+        ((5, 20, 20), "ZYX, CYX or TYX"),
+        ((20, 20, 5), "YXC"),
+        ((12, 20, 20, 2), "ZYXC or TYXC"),
+        ((2, 5, 20, 20), "ZCYX, CZYX, TZYX or TCYX"),
+    ],
+)
+def test_the_axes_that_are_suggested_fit_the_file(tmp_path, shape, examples):
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros(shape, np.uint8), **GREY)
+    with pytest.raises(lt.BadInput, match=f"such as {examples}.$"):
+        one(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize(
+    ("dots", "options", "width"),
+    [
+        (72, {"resolutionunit": "INCH"}, None),
+        (1200, {"resolutionunit": "INCH"}, None),
+        (72, {"resolutionunit": "NONE"}, None),
+        (118.11, {"resolutionunit": "CENTIMETER"}, None),
+        (300, {"imagej": True, "metadata": {"unit": "inch"}}, None),
+        (1, {"ome": True, "metadata": {"PhysicalSizeX": 352.7778, "PhysicalSizeY": 352.8}}, None),
+        (50_800, {"resolutionunit": "INCH"}, (0.5, "µm")),
+        (20_000, {"resolutionunit": "CENTIMETER"}, (5e-5, "cm")),
+        (300, {"imagej": True, "metadata": {"unit": "um"}}, (1 / 300, "µm")),
+    ],
+)
+def test_the_dpi_of_a_screen_or_printer_is_no_calibration(tmp_path, dots, options, width):
+    tifffile.imwrite(tmp_path / "a.tif", PIXELS[0], resolution=(dots, dots), **options)
+    stack = one(tmp_path / "a.tif")
+    assert (stack.spacing.get("X"), stack.unit) == pytest.approx(width or (None, None))
+
+
+def test_a_thumbnail_is_no_series(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(last(np.uint8(PIXELS[:3, :2, :5])), subfiletype=1, metadata=None)
+        file.write(PIXELS[0], metadata=None)
+    np.testing.assert_array_equal(one(tmp_path / "a.tif").read(), PIXELS[:1])
+
+
+def test_zarr_labels_need_no_chunks_for_their_background(tmp_path):
+    labels = np.zeros_like(PIXELS)
+    labels[0, 0, 0] = 5
+    write_zarr(tmp_path / "a.zarr/labels/cells", labels, "ZYX", 2)
+    stack = one(tmp_path / "a.zarr/labels/cells")
+    assert (stack.notes, stack.read().sum()) == ((), 5)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_plate_is_its_wells_and_not_its_tables(tmp_path, version):
+    def group(name, said):
+        attributes = {"ome": said} if version == 3 else said
+        zarr.open_group(tmp_path / name, mode="a", zarr_format=version).attrs.update(attributes)
+
+    group("p.zarr", {"plate": {"wells": [{"path": "B/9"}, {"path": "B/10"}]}})
+    for well, pixels in zip(("B/9", "B/10"), PIXELS, strict=False):
+        group(f"p.zarr/{well}", {"well": {"images": [{"path": "0"}]}})
+        write_zarr(tmp_path / f"p.zarr/{well}/0", pixels, "YX", version)
+    group("p.zarr/tables", {})
+    zarr.create_array(tmp_path / "p.zarr/tables/X", data=PIXELS[3], zarr_format=version)
+    np.testing.assert_array_equal(
+        [s.read()[0] for s in open_images(tmp_path / "p.zarr")], PIXELS[:2]
+    )
+
+
+def test_zarr_axes_go_by_their_type(tmp_path):
+    write_zarr(tmp_path / "a.zarr", PIXELS, "ZYX", 2)
+    group = zarr.open_group(tmp_path / "a.zarr")
+    (multiscale,) = group.attrs["multiscales"]
+    for axis, name in zip(multiscale["axes"], ("depth", "row", "column"), strict=True):
+        axis.update(name=name, type="space")
+    group.attrs["multiscales"] = [multiscale]
+    stack = one(tmp_path / "a.zarr")
+    assert (stack.axes, stack.spacing, stack.unit) == (
+        "ZYX",
+        {"Z": 0.5, "Y": 0.25, "X": 0.25},
+        "µm",
+    )
 
 
 def test_given_axes_overrule_metadata_and_likely_ones_do_not(tmp_path):

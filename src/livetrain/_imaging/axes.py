@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 
 from livetrain._control import BadInput
 
@@ -9,7 +10,9 @@ UNKNOWN = "?"
 COLOUR = "S"
 """Channels that a file calls red, green, blue and alpha."""
 
+_LETTERS = "ZCTYX"
 _MOST_LIKELY_CHANNELS = 8
+_EXAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ def parse_axes(text: str | None) -> str | None:
     if text is None:
         return None
     axes = text.strip().upper().replace(COLOUR, "C")
-    if len(set(axes)) != len(axes) or not {"Y", "X"} <= set(axes) <= set("TCZYX"):
+    if len(set(axes)) != len(axes) or not {"Y", "X"} <= set(axes) <= set(_LETTERS):
         raise BadInput(
             f"--axes {text} is not understood. Give one letter for each axis, in the file's "
             "order: Y and X, and any of T, Z and C. For example, --axes ZCYX."
@@ -69,14 +72,34 @@ def resolve(name: str, found: str, shape: Sequence[int], hints: AxisHints) -> tu
     if not unknown:
         return found, []
     lengths = [shape[index] for index in long]
-    if guess := _guess(lengths, hints.labels_shape):
+    # Colours that come first may be only the guess of the library that wrote them.
+    said = "".join(found[index] for index in long).replace(f"{COLOUR}YX", f"{UNKNOWN}YX")
+    said = said.replace(COLOUR, "C")
+    # Pages that each have all their colours can only be slices or frames.
+    if guess := "ZYXC" if said == f"{UNKNOWN}YXC" else _guess(lengths, hints.labels_shape):
         note = f"does not say what its axes are, and is read as {guess}. If not, give --axes."
         return _fit(guess, found, long) or found, [note]
-    example = {3: "ZYX, CYX, TYX or YXC", 4: "ZCYX, CZYX or TZYX"}.get(len(long), "TZCYX")
+    if len(long) > len(_LETTERS):
+        raise BadInput(
+            f"{name} has the shape {tuple(shape)}, with more axes than time, slices, channels, Y "
+            "and X. Save each part along the further axes, such as positions, in its own file."
+        )
+    *examples, last = _examples(said, lengths)
+    example = f"{', '.join(examples)} or {last}" if examples else last
     raise BadInput(
         f"The axes of {name} are ambiguous: its shape is {tuple(shape)}, and it does not say "
         f"which are slices, channels or time. Name them with --axes, such as {example}."
     )
+
+
+def _examples(said: str, shape: list[int]) -> list[str]:
+    """Return likely values of ``--axes`` that agree with what a file says and with its shape."""
+    if shape[-1] <= _MOST_LIKELY_CHANNELS < min(shape[-3:-1]) and said.endswith(f"{UNKNOWN}YX"):
+        said = f"{said[:-3].replace('C', UNKNOWN)}YXC"
+    free = [letter for letter in _LETTERS if letter not in said]
+    template = said.replace(UNKNOWN, "{}")
+    found = [template.format(*letters) for letters in permutations(free, said.count(UNKNOWN))]
+    return sorted(found, key=lambda axes: ("T" in axes[1:], "T" in axes))[:_EXAMPLES]
 
 
 def _fit(axes: str, found: str, long: list[int]) -> str | None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from livetrain._control import BadInput
 from livetrain._imaging.axes import COLOUR, UNKNOWN, AxisHints, resolve
 from livetrain._imaging.formats import czi, hdf5, lif, mrc, nd2, nifti, ome_zarr, picture, tiff
+from livetrain._imaging.formats.arranging import other_reading
 from livetrain._imaging.formats.lazy import indexed
 from livetrain._imaging.formats.raw import RawImage
 from livetrain._imaging.normalising import windows_to_measure
@@ -84,6 +85,8 @@ def _format_of(file: Path) -> ModuleType:
 
 
 def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
+    if (other := other_reading(stored)) and _fits(other, hints) and not _fits(stored, hints):
+        stored = other
     pixels, found = stored.pixels, stored.axes
     if stored.palette is not None and (np.diff(stored.palette.astype(int), axis=0) < 0).any():
         pixels, found = _PaletteColours(pixels, stored.palette), found + COLOUR  # else it is a tint
@@ -115,6 +118,14 @@ def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
         notes=(*stored.notes, *notes),
         known_range=stored.known_range,
     )
+
+
+def _fits(stored: RawImage, hints: AxisHints) -> bool:
+    """Whether a reading agrees with the labels, or where there are none, with the training."""
+    if hints.labels_shape is None:
+        return stored.axes == (hints.given or hints.likely)
+    sizes = zip(stored.axes, stored.pixels.shape, strict=True)
+    return hints.labels_shape == tuple(n for axis, n in sizes if n > 1 and axis not in "C" + COLOUR)
 
 
 def without_unknown(pixels: Pixels, axes: str) -> tuple[Pixels, str]:

@@ -21,7 +21,15 @@ _ORIENTATIONS = {
     7: ("YX", True),
     8: ("X", True),
 }
-_TURNED = "is turned as its orientation tag says, which some programs, such as ImageJ, ignore."
+_SWAPS_UNDONE = {5: 5, 6: 8, 7: 7, 8: 6}
+_TURNED = (
+    "is turned as its orientation tag says. If its labels were drawn in a program that ignores "
+    "the tag, such as ImageJ, save the image again from that program."
+)
+_NOT_TURNED = (
+    "is not turned as its orientation tag says, because its labels fit it as it is stored."
+)
+_AS_CHANNELS = "is read with its fourth axis as channels. If that is time, give --axes."
 
 
 def as_series(image: RawImage) -> list[RawImage]:
@@ -48,7 +56,19 @@ def upright(image: RawImage, orientation: object) -> RawImage:
         order = (image.axes.index(other[a]) if a in other else i for i, a in enumerate(image.axes))
         pixels = transposed(pixels, tuple(order))
         spacing = {other.get(axis, axis): step for axis, step in spacing.items()}
-    return replace(image, pixels=pixels, spacing=spacing, notes=(*image.notes, _TURNED))
+    notes = (*image.notes, _TURNED)
+    return replace(image, pixels=pixels, spacing=spacing, notes=notes, orientation=orientation)
+
+
+def other_reading(image: RawImage) -> RawImage | None:
+    """Return what else a file may mean, where the shape of its labels can tell the two apart."""
+    if image.orientation in _SWAPS_UNDONE:
+        notes = tuple(_NOT_TURNED if note == _TURNED else note for note in image.notes)
+        stored = upright(image, _SWAPS_UNDONE[image.orientation])
+        return replace(stored, notes=notes, orientation=1)
+    if image.may_be_channels and "T" in image.axes and not {"C", COLOUR} & set(image.axes):
+        return replace(image, axes=image.axes.replace("T", "C"), notes=(*image.notes, _AS_CHANNELS))
+    return None
 
 
 def unnamed_axes(shape: Sequence[int]) -> str:

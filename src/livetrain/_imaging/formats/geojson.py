@@ -24,10 +24,17 @@ class _Feature:
     frame: tuple[int, ...]
     class_name: str | None
     is_detection: bool
+    label: int | None
 
 
 class Annotations:
-    """The areas in a file, which can be drawn on its image as objects or as classes."""
+    """The areas in a file, which can be drawn on its image as objects or as classes.
+
+    Attributes
+    ----------
+    class_values : dict
+        The label value of each class, if the file states them.
+    """
 
     def __init__(self, path: Path, image: Stack) -> None:
         self._path, self._image = path, image
@@ -41,9 +48,17 @@ class Annotations:
         has_others = len(features) > len(self._features)
         self._notes = ("holds points or lines, which are skipped.",) * has_others
         self.class_names = {each.class_name for each in self._features if each.class_name}
+        stated = {(each.class_name or "", each.label or 0) for each in self._features}
+        is_one_each = len(stated) == len(self.class_names) == len({value for _, value in stated})
+        self.class_values = dict(stated) if is_one_each and all(map(all, stated)) else {}
 
     def as_objects(self) -> Stack:
-        """Number the areas from 1. An annotation around detections only says where they are."""
+        """Give each area its own label, or else number them from 1.
+
+        An annotation around detections only says where they are.
+        """
+        if self._has_own_labels():
+            return self._draw({each: each.label or 0 for each in self._features}, "")
         low, high = bounds([[ring for p in f.polygons for ring in p] for f in self._features])
         frames = np.array([feature.frame for feature in self._features], int)
         detections = np.flatnonzero([feature.is_detection for feature in self._features])
@@ -74,6 +89,11 @@ class Annotations:
         note = "has areas with no class, which are skipped. To use them, set their class in QuPath."
         return self._draw(drawn, note)
 
+    def _has_own_labels(self) -> bool:
+        """Whether the areas have labels that tell them apart, as `livetrain measure` writes."""
+        labels = {(each.frame, each.label) for each in self._features if each.label}
+        return len(labels) == len(self._features)
+
     def _draw(self, values: Mapping[_Feature, int], if_skipped: str) -> Stack:
         outlines = [
             Outline(polygon, feature.frame, value)
@@ -89,7 +109,9 @@ class Annotations:
         kind = said.get("objectType") or said.get("object_type") or feature.get("id")
         polygons = [rings for rings in map(_rings, _polygons(geometry)) if rings]
         frame = self._frame(geometry.get("plane") or {}) if polygons else ()
-        return _Feature(polygons, frame, _class_name(said), kind in _DETECTIONS)
+        label = said.get("label")
+        label = label if isinstance(label, int) and 0 < label < 2**32 else None
+        return _Feature(polygons, frame, _class_name(said), kind in _DETECTIONS, label)
 
     def _frame(self, plane: dict[str, int]) -> tuple[int, ...]:
         """Return an area's place along T and Z. QuPath counts from 0, and leaves 0 out."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -21,6 +22,7 @@ SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 SIGNATURE = rb"\x89HDF\r\n"
 
 _LISTED = 10
+_LABEL_WORDS = re.compile("label|mask|seg", re.IGNORECASE)  # listed last, so never the example
 _MOST_COLOURS = 4
 
 
@@ -76,7 +78,7 @@ def _choose(path: Path, file: Any, inner: str) -> tuple[str, tuple[str, ...]]:
             "For another, add /NAME to the file's name."
         )
         return tagged[0], (note,)
-    names = inside or list(images)
+    names = sorted(inside or images, key=lambda name: bool(_LABEL_WORDS.search(name)))
     listed = ", ".join(f"{name} ({describe(images[name].shape)})" for name in names[:_LISTED])
     problem = "holds several images" if inside else f"has no image named {inner}, only these"
     raise BadInput(

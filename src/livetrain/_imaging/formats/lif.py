@@ -15,7 +15,7 @@ from livetrain._imaging.formats.raw import RawImage, calibration
 from livetrain._imaging.stack import Pixels, check_decodable
 
 SUFFIXES = (".lif",)
-SIGNATURE = rb"\x70\0\0\0....\x2a"
+SIGNATURE = rb"\x70\0\0\0....\x2a....<\0"
 
 _DIMENSIONS = {"1": "X", "2": "Y", "3": "Z", "4": "T"}
 _WAVELENGTHS = ("λ", "Λ")
@@ -27,18 +27,21 @@ def read(path: Path) -> list[RawImage]:
     found, skipped = list[RawImage](), list[str]()
     with liffile.LifFile(path) as file:
         for number, image in enumerate(file.images):
-            if image.is_flim or not {"Y", "X"} <= set(image.dims) or not image.memory_block.size:
+            is_picture = not image.is_flim and {"Y", "X"} <= set(image.dims)
+            if not is_picture or image.nbytes > image.memory_block.size:
                 skipped.append(image.name)
                 continue
             pixels, steps = _pixels(path, number, image), calibration(_steps(image))
             found += as_series(RawImage(pixels, _axes(image.dims), *steps, is_tagged=True))
     if not found:
         raise BadInput(
-            f"{path} holds no XY image, only line scans, lifetime data or nothing. Export an "
-            "image as TIFF, as LAS X can."
+            f"{path} holds no whole XY image, only line scans, lifetime data, unfinished scans "
+            "or nothing. Export an image as TIFF, as LAS X can."
         )
     if skipped:
-        note = f"is from a file whose other data is left out, as no XY image: {', '.join(skipped)}."
+        note = (
+            f"lies beside scans that are no whole XY images and are left out: {', '.join(skipped)}."
+        )
         found[0] = replace(found[0], notes=(note,))
     return found
 
@@ -62,8 +65,6 @@ def _steps(image: Any) -> dict[str, tuple[float, str]]:
 
 
 def _pixels(path: Path, number: int, image: Any) -> Pixels:
-    if image.nbytes > image.memory_block.size:
-        raise EOFError(f"some of the planes of {image.name} are missing")
     if COLOUR not in image.dims:
         return mapped(path, image.memory_block.offset, image.shape, image.dtype)
     # Colours may be in either order and in padded rows, which liffile undoes for a whole image.

@@ -22,6 +22,7 @@ SIGNATURE = rb"\xda\xce\xbe\x0a"
 
 _FRAME_AXES = f"CYX{COLOUR}"
 _UNFINISHED = "was stopped before its last planes were taken, and those are read as black."
+_UNCALIBRATED = "has metadata that cannot be read, so sizes are in pixels."
 
 
 def read(path: Path) -> list[RawImage]:
@@ -36,11 +37,16 @@ def read(path: Path) -> list[RawImage]:
         pixels: Pixels = OnDemand((*loops.values(), *frame), file.dtype, frames.read)
         if frame[-1] == 3 and not file.is_legacy:  # stored as blue, green, red
             pixels = flipped(pixels, (len(pixels.shape) - 1,))
+        notes = (_UNFINISHED,) * (file.attributes.sequenceCount < math.prod(loops.values()))
+        try:
+            steps = _steps(file)
+        except Exception:  # nd2 parses all the optics to get them, and each version's differ
+            steps, notes = {}, (*notes, _UNCALIBRATED)
         image = RawImage(
             pixels,
             "".join(axis if axis in "TZ" else SERIES for axis in loops) + _FRAME_AXES,
-            *calibration(_steps(file)),
-            notes=(_UNFINISHED,) * (file.attributes.sequenceCount < math.prod(loops.values())),
+            *calibration(steps),
+            notes=notes,
             is_tagged=True,
         )
     return as_series(image)

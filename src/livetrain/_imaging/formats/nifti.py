@@ -50,6 +50,7 @@ def read(path: Path) -> list[RawImage]:
             *calibration(_steps(image.header)),
             is_tagged=True,
             has_alpha=True,
+            may_be_channels=True,
             directions=_directions(image),
         )
     )

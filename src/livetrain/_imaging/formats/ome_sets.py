@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
+from livetrain._control import BadInput
+
 _DESCRIPTION_TAG = 270
 _MAX_XML_BYTES = 2**28
 _FILE_NAME = re.compile(rb"""FileName=["']([^"']*)""")
@@ -34,6 +36,18 @@ def file_sets(files: Sequence[Path]) -> list[list[Path]]:
                 if len(members) > 1:
                     sets[frozenset(members)] = members
     return list(sets.values())
+
+
+def check_set_is_whole(path: Path) -> None:
+    """Raise if a file that holds planes of the same image as this one is not there."""
+    sets = (names for names in _files_by_image(path) if len(names) > 1)
+    if absent := [name for names in sets for name in names if not (path.parent / name).exists()]:
+        raise BadInput(
+            f"{path} is a part of an image in several files, and {absent[0]} is missing"
+            f"{f' (like {len(absent) - 1} more)' * (len(absent) > 1)}. Keep all the parts in the "
+            "same folder, under their original names. To use this part alone, open it in ImageJ "
+            "and save it as TIFF."
+        )
 
 
 def _files_by_image(path: Path) -> list[list[str]]:

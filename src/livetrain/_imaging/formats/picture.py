@@ -1,6 +1,8 @@
 """PNG, JPEG, BMP and GIF. The frames of an animation are time points."""
 
 import re
+import struct
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,8 +46,7 @@ def read(path: Path) -> list[RawImage]:
         sizes = zip("XY", map(microns_from_dpi, file.info.get("dpi", ())), strict=False)
         steps = {axis: (size, "µm") for axis, size in sizes if size}
         is_lossy = file.format == "JPEG"
-        # The PNG reader's own method would decode all pixels, to look for tags after them.
-        orientation = Image.Image.getexif(file).get(ExifTags.Base.Orientation)
+        orientation = _orientation(file)
     pixels = LazyPixels(partial(_decode, path))
     image = RawImage(
         pixels,
@@ -70,6 +71,13 @@ def _open(path: Path) -> ImageFile.ImageFile:
         f"{path} cannot be read: it is named {path.suffix}, but is damaged or holds another "
         "format. If another program opens it, save it from there as TIFF or PNG."
     )
+
+
+def _orientation(file: ImageFile.ImageFile) -> object:
+    with suppress(SyntaxError, ValueError, struct.error):  # viewers pass over damaged tags too
+        # The PNG reader's own method would decode all pixels, to look for tags after them.
+        return Image.Image.getexif(file).get(ExifTags.Base.Orientation)
+    return None
 
 
 def _palette(file: ImageFile.ImageFile) -> NDArray[Any] | None:

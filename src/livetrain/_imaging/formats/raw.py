@@ -57,6 +57,10 @@ class RawImage:
         Whether a fourth colour is certain to be transparency.
     is_ambiguous : bool
         Whether the axes may be the writing library's guess, and not its user's word.
+    orientation : int
+        The orientation tag that the pixels have been turned by. 1 is as they are stored.
+    may_be_channels : bool
+        Whether the format's users also keep channels along its T axis.
     directions : mapping
         For X, Y and Z, the side of the body that each points to: one of LR, PA and IS.
     """
@@ -72,6 +76,8 @@ class RawImage:
     has_alpha: bool = False
     is_ambiguous: bool = False
     is_lossy: bool = False
+    orientation: int = 1
+    may_be_channels: bool = False
     directions: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -89,7 +95,7 @@ def calibration(steps: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, float],
                 1 if own == unit else _MICRONS.get(own or "", 0) / _MICRONS.get(unit or "", inf)
             )
         if axis in "TZYX" and isinstance(step, int | float) and 0 < abs(step) * factor < inf:
-            spacing[axis] = abs(step) * float(factor)
+            spacing[axis] = float(f"{abs(step) * factor:.15g}")  # 0.1, and not 0.09999999999999999
     return {axis: spacing[axis] for axis in "TZYX" if axis in spacing}, unit
 
 

@@ -14,8 +14,6 @@ _OVERLAYS = (ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE)
 _MOVE, _LINE, _QUADRATIC, _CUBIC, _CLOSE = range(5)  # the steps of a Java path
 _POINTS = {_MOVE: 1, _LINE: 1, _QUADRATIC: 2, _CUBIC: 3, _CLOSE: 0}
 _CURVE_POINTS = 64
-# ImageJ has Java fill composites, which gives a centre on an edge to the other side.
-_JAVA_SHIFT = 1e-6
 
 
 def rings_of(roi: ImagejRoi) -> list[Ring]:
@@ -23,7 +21,7 @@ def rings_of(roi: ImagejRoi) -> list[Ring]:
     if roi.subtype in _OVERLAYS:
         return []
     if roi.multi_coordinates is not None:
-        return [ring - _JAVA_SHIFT for ring in _path(roi.multi_coordinates.tolist())]
+        return _path(roi.multi_coordinates.tolist())
     if roi.roitype in _POLYGONS:
         ring = np.asarray(roi.coordinates(), float)[:, ::-1]
         if len(ring) < 3:

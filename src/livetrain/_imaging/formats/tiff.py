@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from livetrain._imaging.axes import COLOUR, UNKNOWN
 from livetrain._imaging.formats.arranging import SERIES, as_series, upright
 from livetrain._imaging.formats.lazy import mapped
-from livetrain._imaging.formats.ome_sets import shared_xml
+from livetrain._imaging.formats.ome_sets import check_set_is_whole, shared_xml
 from livetrain._imaging.formats.ome_sizes import check_declared_planes
 from livetrain._imaging.formats.raw import RawImage, calibration
 from livetrain._imaging.formats.tiff_steps import steps_of
@@ -29,6 +29,8 @@ READ_WHOLE_BYTES = 2**26
 
 _SIDE_IMAGES = ("thumbnail", "label", "macro", "overview")  # that slide scanners add
 _SIGNS_OF_DAMAGE = re.compile("corrupt|invalid (page )?offset|missing|failed to")
+# Whether an OME series lacks planes that matter is checked apart.
+_HARMLESS = re.compile("OME series|read_micromanager_metadata")
 _POSITIONS = {"lsm": "PM", "mmstack": "R", "ndtiff": "R"}  # tifffile's letters, by kind of file
 
 
@@ -63,7 +65,7 @@ def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, Any]) -> li
         is_elsewhere = file.is_ome and all(not p or p.parent is not file for p in series)
         if is_elsewhere or _is_side_image(file, index):
             continue
-        _check_complete(series)
+        _check_complete(path, series)
         page, said = series.keyframe, _shaped_metadata(file, index)
         check_decodable(path, page.chunks, series.dtype.itemsize)
         pixels: Pixels
@@ -73,7 +75,9 @@ def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, Any]) -> li
             stored_type = series.dtype.newbyteorder(file.byteorder)
             pixels = mapped(path, series.dataoffset, series.shape, stored_type)
         else:
-            pixels = _Windows(series)
+            from livetrain._imaging.formats.tiff_windows import Windows  # zarr is slow to import
+
+            pixels = Windows(series)
         axes = _axes(series)
         is_tagged = series.kind in ("imagej", "ome", *_POSITIONS) or "axes" in said
         is_tinted = file.is_imagej or file.is_lsm
@@ -121,13 +125,14 @@ def _shaped_metadata(file: tifffile.TiffFile, index: int) -> dict[str, Any]:
     return described[index] if index < len(described) else {}
 
 
-def _check_complete(series: tifffile.TiffPageSeries) -> None:
+def _check_complete(path: Path, series: tifffile.TiffPageSeries) -> None:
     ends: list[tuple[int, Any]]
     if series.dataoffset is not None:
         ends = [(series.dataoffset + series.nbytes, series.keyframe)]
     else:
         pages = [page for page in series if page is not None]
         if len(pages) < len(series):
+            check_set_is_whole(path)
             raise EOFError("some of its planes are missing")
         ends = [(np.add(p.dataoffsets, p.databytecounts).max(), p) for p in pages]
     if any(end > page.parent.filehandle.size for end, page in ends):
@@ -139,35 +144,6 @@ def _decode(path: Path, index: int, flags: dict[str, Any]) -> NDArray[Any]:
         return file.series[index].asarray()
 
 
-class _Windows:
-    """A large, compressed series, read by the box. It keeps no file open: there may be many."""
-
-    def __init__(self, series: Any) -> None:
-        self.shape, self.dtype = series.shape, series.dtype
-        self._across = None if series.keyframe.is_tiled else series.axes.index("X")
-        self._store: Any = series.aszarr(level=0)
-
-    def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        if (across := self._across) is None:
-            return self._decode(box)
-        # A strip is as wide as the image. Keep the band, for the tiles beside this one.
-        global _band
-        wanted = self, (*box[:across], slice(None), *box[across + 1 :])
-        band = _band if _band and _band[0] == wanted else (wanted, self._decode(wanted[1]))
-        _band = band
-        return band[1][(slice(None),) * across + (box[across],)]
-
-    def _decode(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        import zarr  # slow to import, and only large files need it
-
-        with _decoding, self._store:  # it opens its files again, and this closes them
-            return zarr.open(self._store, mode="r")[box]
-
-
-_decoding = threading.Lock()
-_band: tuple[object, NDArray[Any]] | None = None
-
-
 @contextmanager
 def _opened(path: Path, **flags: Any) -> Iterator[tifffile.TiffFile]:
     """Open a file, and raise where tifffile would log damage and go on with fewer planes."""
@@ -175,8 +151,8 @@ def _opened(path: Path, **flags: Any) -> Iterator[tifffile.TiffFile]:
 
     def intercept(record: logging.LogRecord) -> bool:
         message = record.getMessage()
-        is_of_ome = "OME series" in message  # whether those planes matter is checked apart
-        if record.thread == thread and not is_of_ome and _SIGNS_OF_DAMAGE.search(message):
+        is_damage = _SIGNS_OF_DAMAGE.search(message) and not _HARMLESS.search(message)
+        if record.thread == thread and is_damage:
             damage.append(message)
         return record.thread != thread
 

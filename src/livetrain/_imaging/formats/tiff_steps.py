@@ -1,21 +1,40 @@
 """The calibration of a TIFF, which each kind of TIFF keeps in a place of its own."""
 
+import math
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import tifffile
 
-from livetrain._imaging.formats.raw import microns_from_dpi
+from livetrain._imaging.formats.raw import calibration, microns_from_dpi
 
 Steps = dict[str, tuple[Any, str | None]]
 
-_METRIC_UNITS = {3: ("cm", 2.54), 4: ("mm", 25.4), 5: ("µm", 25_400)}  # and how many make an inch
+_METRIC_UNITS = {3: "cm", 4: "mm", 5: "µm"}
+_PER_INCH = {None: 1, "in": 1, "cm": 2.54, "mm": 25.4, "µm": 25_400}
+_COMMONEST_DPI = (72, 96, 150, 300)
 _USUAL_DPI = (72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600, 1200, 2400)
 
 
 def steps_of(file: tifffile.TiffFile, series: Any, index: int, shaped: dict[str, Any]) -> Steps:
     """Return a step and a unit for each axis. ``shaped`` is tifffile's own description."""
+    steps = _described(file, series, index, shaped)
+    spacing, unit = calibration(steps)
+    # ImageJ and Bio-Formats take a screen's or a printer's dpi for a calibration, and save it.
+    if "X" in spacing and _is_a_dot(spacing["X"], unit):
+        return {axis: step for axis, step in steps.items() if axis == "T"}
+    return steps
+
+
+def _is_a_dot(width: float, unit: str | None) -> bool:
+    dpi = _PER_INCH.get(unit, 0) / width
+    # In a metric unit, only those are telling that no microscope or scanner has by chance.
+    usual = _USUAL_DPI if unit == "in" else _COMMONEST_DPI
+    return any(math.isclose(dpi, each, rel_tol=2e-4) for each in usual)
+
+
+def _described(file: tifffile.TiffFile, series: Any, index: int, shaped: dict[str, Any]) -> Steps:
     if series.kind == "ome":
         return _from_ome(file, index)
     if series.kind == "lsm":
@@ -56,8 +75,8 @@ def _from_tags(page: Any, said: dict[str, Any]) -> Steps:
     if not (named or "spacing" in said or page.resolution != (1, 1)):
         return steps
     across, down = (1 / dots if dots else None for dots in page.resolution)
-    metric, per_inch = _METRIC_UNITS.get(page.resolutionunit, (None, 1))
-    unit = named
+    metric = _METRIC_UNITS.get(page.resolutionunit)
+    unit, per_inch = named, _PER_INCH[metric]
     if page.parent.is_micromanager and metric and page.resolution != (1, 1):
         # Micro-Manager counts pixels per centimetre, whatever it tells ImageJ.
         across, down = (microns_from_dpi(dots * per_inch) for dots in page.resolution)
