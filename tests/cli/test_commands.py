@@ -126,7 +126,7 @@ def test_a_signalled_run_resumes_to_the_same_model(livetrain, data, tmp_path, nu
     ("arguments", "cause"),
     [
         ("train nowhere masks --run run", "nowhere does not exist"),
-        ("train masks . --run run", "holds no TIFF"),
+        ("train masks IMAGES --run run", "give the images first"),
         ("train IMAGES masks --run run --epochs 1 --seconds 1", "not both"),
         ("train IMAGES masks --run run --seconds nan", "must be a number above 0"),
         ("train IMAGES masks --run run --device abacus", "'abacus' cannot be used"),

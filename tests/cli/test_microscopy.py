@@ -105,7 +105,7 @@ def test_one_bad_file_is_named_before_training(livetrain, tmp_path, cause):
     if cause == "cannot be read":
         (tmp_path / "i/bad.tif").write_bytes((tmp_path / "i/bad.tif").read_bytes()[:9000])
     elif cause == "NaN":
-        write(tmp_path / "i/bad.tif", np.where(truth, image, np.nan))
+        write(tmp_path / "l/bad.tif", np.where(truth, image, np.nan))
     else:
         write(tmp_path / "l/bad.tif", truth[1:] if "shapes" in cause else truth / 2)
     status, _, notes = livetrain("train", tmp_path / "i", tmp_path / "l", "--run", tmp_path / "run")

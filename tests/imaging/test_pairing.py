@@ -1,7 +1,11 @@
+import numpy as np
 import pytest
 
 import livetrain as lt
-from livetrain._imaging.pairing import pair
+from livetrain._imaging.folders import name_in
+from livetrain._imaging.pairing import find_dataset, find_images, list_images, pair
+from livetrain._imaging.stack import Stack
+from livetrain._imaging.writing import write_labels
 
 
 def folder_of(path, *names):
@@ -41,3 +45,146 @@ def test_two_candidates_are_refused(tmp_path):
     images = folder_of(tmp_path / "i", "a.tif")
     with pytest.raises(lt.BadInput, match="same name"):
         pair(images, folder_of(tmp_path / "l", "a.png", "a_seg.tif"))
+
+
+def tree(root, *files):
+    for name in files:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
+def paired(root, images, labels):
+    pairs = pair(tree(root / "i", *images), tree(root / "l", *labels))
+    return {name_in(root / "i", a): name_in(root / "l", b) for a, b in pairs.matched}
+
+
+@pytest.mark.parametrize("numbers", [[0], [7], [0, 1, 2, 10, 11]])
+@pytest.mark.parametrize(
+    ("image", "labels"),
+    [
+        ("case_{:03}_0000.png", "case_{:03}.png"),
+        ("t{:03}.tif", "man_seg{:03}.tif"),
+        ("well {}.tif", "well {}_Simple Segmentation.tiff"),
+        ("well {}.tif", "well {}_Object Identities.tiff"),
+        ("{}_training.tif", "{}_manual1.png"),
+        ("img_{}.tif", "mask_{:04}.tif"),
+        ("a{0}_raw_z{0}.tif", "a{0}_gt_z{0}.tif"),
+        ("x{}.tif", "drawn by Ada x{}.tif"),
+        ("day{}/a.tif", "day{}/a_mask.png"),
+        ("day{}/a.tif", "day{}_a.png"),
+        ("day1/a{}.tif", "a{}.png"),
+        ("s{}/dapi.tif", "s{}/RoiSet.zip"),
+    ],
+)
+def test_the_habits_of_other_tools_pair(tmp_path, image, labels, numbers):
+    expected = {image.format(n): labels.format(n) for n in numbers}
+    assert paired(tmp_path, [*expected, image.format(99)], expected.values()) == expected
+
+
+def test_a_habit_with_no_known_word_is_learnt_and_told(tmp_path):
+    expected = {f"s{n}_dapi.tif": f"s{n}_nuclei.tif" for n in range(3)}
+    assert paired(tmp_path, expected, expected.values()) == expected
+    assert "s0_dapi.tif with s0_nuclei.tif" in pair(tmp_path / "i", tmp_path / "l").notes[0]
+
+
+@pytest.mark.parametrize(
+    ("images", "labels"),
+    [
+        ("a b", "x y"),
+        ("cell1 cell2", "cell10 cell20"),
+        ("cell_a", "cell_b_mask"),
+        ("day1_1 day1_2", "day2_1_mask day2_2_mask"),
+        ("day1/a", "day2/a"),
+        ("day1/a day2/a", "a"),
+        ("0a71d059 3cee89d", "d059f 89d3c1"),
+        ("s1_dapi s1_gfp s2_dapi s2_gfp", "s1 s2"),
+        ("s1 s2", "s1_cells s1_nuclei s2_cells s2_nuclei"),
+    ],
+)
+def test_names_that_are_only_alike_do_not_pair(tmp_path, images, labels):
+    with pytest.raises(lt.BadInput, match=r"No file in|fits both"):
+        paired(tmp_path, *([f"{name}.tif" for name in side.split()] for side in (images, labels)))
+
+
+def test_leftovers_are_not_forced_into_pairs(tmp_path):
+    images = "a.tif", "b.tif", "ctrl_1.tif", "ctrl_2.tif"
+    labels = "a.tif", "b_2.tif", "drug_1.tif", "drug_2.tif"
+    assert paired(tmp_path, images, labels) == {"a.tif": "a.tif"}
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "expected"),
+    [
+        (
+            "a_z{}.tif b_z{}.tif",
+            "a.tif b_mask.tif",
+            {"a_z*.tif": "a.tif", "b_z*.tif": "b_mask.tif"},
+        ),
+        ("a/{}.png b/im{}.png", "a.tif b.tif", {"a/*.png": "a.tif", "b/im*.png": "b.tif"}),
+        ("c_1_000{}.png c_2_000{}.png", "c_1.png", {"c_1_*.png": "c_1.png"}),
+        ("a_z{}_ch0.tif", "a_ch0_drawn.tif", {"a_z*_ch0.tif": "a_ch0_drawn.tif"}),
+        ("a.tif", "a_{}.png", {"a.tif": "a_*.png"}),
+        ("z{}.tif", "labels.tif", {"z*.tif": "labels.tif"}),
+    ],
+)
+def test_numbered_files_pair_with_one_file(tmp_path, images, labels, expected):
+    sides = ({x.format(n) for x in side.split() for n in range(3)} for side in (images, labels))
+    assert paired(tmp_path, *sides) == expected
+
+
+def test_subfolders_hold_images_unless_they_hold_something_else(tmp_path):
+    images = "a.tif", "day2/c.tif", "label-free/d.tif", "roi1/e.tif"
+    others = "masks/a.tif", "01_GT/TRA/a.tif", "run/images/a.tif", "run/checkpoints/x", "x.oib"
+    tree(tmp_path, *images, *others, "run/run.json", ".cache/a.tif", "Thumbs.db", "out/b/notes")
+    write_labels(tmp_path / "out/b/a.tif", [(Stack.of(np.eye(4), 2), np.eye(4, dtype="u1"))])
+    (tmp_path / "day2/again").symlink_to(tmp_path)
+    assert find_images(tmp_path) == [tmp_path / name for name in images]
+    notes = " ".join(list_images(tmp_path).notes())
+    assert all(name in notes for name in ("masks", "01_GT", "run", "x.oib", "out/b/a.tif"))
+    assert not any(name in notes for name in (".cache", "Thumbs"))
+    assert find_images(tmp_path / "out") == [tmp_path / "out/b/a.tif"]
+
+
+def test_labels_may_lie_inside_the_folder_of_images(tmp_path):
+    tree(tmp_path, "a.tif", "b/c.tif", "drawn/a.tif", "drawn/b/c.tif")
+    pairs = pair(tmp_path, tmp_path / "drawn")
+    assert (len(pairs.matched), pairs.unlabelled, pairs.notes) == (2, [], [])
+
+
+def test_the_first_release_saw_only_plain_names(tmp_path):
+    images = tree(tmp_path / "i", "a.tif", "b.tif", "day2/c.tif")
+    labels = tree(tmp_path / "l", "a_mask.tif", "b_drawn.tif", "day2/c.tif")
+    assert len(pair(images, labels).matched) == 3
+    assert names(pair(images, labels, plain_names_only=True)) == {"a.tif": "a_mask.tif"}
+
+
+@pytest.mark.parametrize(
+    ("expected", "others"),
+    [
+        ({"a2.tif": None, "a10.tif": None}, ""),
+        ({"a.tif": "a_mask.tif", "a_1.tif": None, "a_roi1.tif": None}, "gone_mask.tif"),
+        ({"a.tif": "a_cp_masks.png", "b.tif": "b.zip"}, "a_rois.zip a_flows.tif a_seg.npy"),
+        ({"a.tif": "a_Simple Segmentation.tif"}, "a_Probabilities.tif"),
+        ({"label_free_1.tif": "label_free_1_mask.tif", "label_free_2.tif": None}, ""),
+        ({"images/a.tif": "masks/a.png", "images/b.tif": "masks/b.png"}, "scribbles/a.png"),
+        ({"imagesTr/c_1_0000.png": "labelsTr/c_1.png", "imagesTs/c_2_0000.png": None}, ""),
+        (
+            {"01/t000.tif": None, "01/t001.tif": "01_GT/SEG/man_seg001.tif", "02/t001.tif": None},
+            "01_GT/TRA/man_track000.tif 01_GT/TRA/man_track001.tif 01_ST/SEG/man_seg000.tif",
+        ),
+        ({"s1/image.tif": "s1/mask.tif", "s2/image.tif": "s2/mask.tif"}, ""),
+        ({"test/images/a.tif": "test/masks/a.tif", "train/images/a.tif": "train/gt/a.tif"}, ""),
+    ],
+)
+def test_one_folder_is_a_dataset(tmp_path, expected, others):
+    root = tree(tmp_path / "data", *expected, *filter(None, expected.values()), *others.split())
+    images, labels = find_dataset(root)
+    assert images == [root / name for name in expected]
+    assert labels == {root / a: root / b for a, b in expected.items() if b}
+
+
+def test_a_folder_of_images_finds_the_labels_beside_it(tmp_path):
+    tree(tmp_path, "images/a.tif", "masks/a.tif", "other/a.tif")
+    assert list(find_dataset(tmp_path / "images")[1].values()) == [tmp_path / "masks/a.tif"]
+    assert find_dataset(tmp_path / "other")[1] == {}

@@ -97,7 +97,7 @@ IMAGE = np.zeros((20, 20))
         ([(IMAGE, IMAGE)], "no strokes"),
         ([(IMAGE, np.eye(20))], "only one class, label 1"),
         ([(IMAGE, np.eye(21))], "20 x 20, but its labels are 21 x 21"),
-        ([(np.where(np.eye(20), np.nan, 0), np.eye(20))], "20 NaN"),
+        ([(IMAGE, np.where(np.eye(20), np.nan, 0))], "NaN"),
         ([(IMAGE, np.eye(20) / 2)], "not whole numbers"),
         ([(IMAGE, np.arange(400).reshape(20, 20))], "399 values"),
         ([(IMAGE.astype(complex), np.eye(20))], "complex128"),

@@ -1,17 +1,24 @@
 """Folders of images and labels, opened as pairs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
+from livetrain._imaging.backgrounds import with_background_as_0
 from livetrain._imaging.formats import rois
+from livetrain._imaging.formats.raw import RawImage
 from livetrain._imaging.labels import LabelImage, as_labels, from_rois, plain_shape
+from livetrain._imaging.names import stem_of
 from livetrain._imaging.opening import as_image, contents, open_images
 from livetrain._imaging.pairing import Pairs
+from livetrain._imaging.palettes import with_same_colours
+from livetrain._imaging.photographs import check_order
+from livetrain._imaging.sequences import files_of, is_sequence, joined, named_axis
+from livetrain._imaging.soft_edges import without_soft_edges
 from livetrain._imaging.stack import Stack
 
 Background = Literal["black", "white"] | None
@@ -28,18 +35,35 @@ class LabelledImage:
 
 
 def open_pair(path: Path, labels_path: Path, hints: AxisHints) -> list[LabelledImage]:
-    """Open an image file and its labels, series by series."""
+    """Open an image file and its labels, series by series. Either may be a sequence of files."""
     if labels_path.suffix.lower() in rois.SUFFIXES:
-        images = open_images(path, hints)
+        images = open_file(path, hints)
         _check_series(path, len(images), labels_path, 1)
         return [LabelledImage(path, images[0], labels_path, from_rois(labels_path, images[0]))]
-    series, masks = contents(path), contents(labels_path)
+    try:
+        return _open_series(path, labels_path, hints)
+    except BadInput:
+        check_order(files_of(path)[0], files_of(labels_path)[0])
+        raise
+
+
+def _open_series(path: Path, labels_path: Path, hints: AxisHints) -> list[LabelledImage]:
+    masks = _contents(labels_path, "Z")
+    shape = plain_shape(next(iter(masks.values())))
+    series = _contents(path, _axis_of(path, labels_path, shape) if is_sequence(path) else "Z")
     _check_series(path, len(series), labels_path, len(masks))
     found = []
     for (name, stored), (mask_name, mask) in zip(series.items(), masks.items(), strict=True):
         image = as_image(name, stored, replace(hints, labels_shape=plain_shape(mask)))
         found.append(LabelledImage(path, image, labels_path, as_labels(mask_name, mask, image)))
     return found
+
+
+def open_file(path: Path, hints: AxisHints, axis: str = "Z") -> list[Stack]:
+    """Return the images of a file, or that of a sequence, whose files count along ``axis``."""
+    if not is_sequence(path):
+        return open_images(path, hints)
+    return [as_image(str(path), joined(path, named_axis(path) or axis), hints)]
 
 
 def background_of(found: list[LabelledImage]) -> Background:
@@ -49,19 +73,56 @@ def background_of(found: list[LabelledImage]) -> Background:
 
 
 def with_same_values(
-    found: list[LabelledImage], background: Background, *, as_objects: bool
+    found: list[LabelledImage],
+    background: Background,
+    *,
+    as_objects: bool,
+    ignore: int | None = None,
+    palette: Sequence[int] | None = None,
+    as_stored: bool = False,
 ) -> list[LabelledImage]:
-    """Read labels so that a value means the same in each file. Objects need only the same 0."""
+    """Read labels so that a value means the same in each file. Objects need only the same 0.
+
+    What is corrected for that is in the notes of each ``labels.stack``.
+
+    Parameters
+    ----------
+    ignore : int, optional
+        The value of the pixels that do not count.
+    palette : sequence of int, optional
+        The colour of each value in training; see `palette_of`.
+    as_stored : bool
+        Whether to correct no soft edges, palettes and backgrounds, as in the first release.
+    """
 
     def agree(labels: LabelImage) -> LabelImage:
         if as_objects and labels.kind != "grey":
             return labels
-        kind = "colours" if background and labels.kind == "grey" else labels.kind
+        is_colour = labels.kind == "grey" or (labels.palette and not as_stored)
+        kind = "colours" if background and is_colour else labels.kind
         return replace(
             labels, kind=kind, is_on_white=background == "white", is_binary=kind == "rois"
         )
 
-    return [replace(each, labels=agree(each.labels)) for each in found]
+    labels = [agree(each.labels) for each in found]
+    if not as_stored:
+        labels = without_soft_edges(labels, [each.image for each in found], ignore)
+        labels = labels if as_objects else with_same_colours(labels, palette or ())
+    labels = [replace(each, ignore=ignore) for each in labels]
+    if as_objects and not as_stored:
+        labels = with_background_as_0(labels)
+    return [replace(each, labels=own) for each, own in zip(found, labels, strict=True)]
+
+
+def notes_on_pairs(found: Sequence[LabelledImage], pairs: Pairs | None = None) -> list[str]:
+    """Say what was assumed of images and their labels, and what was left out."""
+    images = (with_note_on_no_data(each.image, "They do not count.") for each in found)
+    return notes_on([*images, *(each.labels.stack for each in found)], pairs)
+
+
+def with_note_on_no_data(image: Stack, effect: str) -> Stack:
+    note = f'has pixels that are NaN or marked as "no data". {effect}'
+    return replace(image, notes=(*image.notes, note)) if image.lacks_data else image
 
 
 def notes_on(images: Iterable[Stack], pairs: Pairs | None = None) -> list[str]:
@@ -74,16 +135,29 @@ def notes_on(images: Iterable[Stack], pairs: Pairs | None = None) -> list[str]:
         f"{first}{f' (like {len(others)} more)' if others else ''} {note}"
         for note, (first, *others) in names.items()
     ]
-    if pairs and pairs.unlabelled:
-        notes.append(_left_out(pairs.unlabelled, "images have no labels"))
-    if pairs and pairs.unused:
-        notes.append(_left_out(pairs.unused, "label files match no image"))
-    return notes
+    return [*notes, *(pairs.notes if pairs else ())]
 
 
-def _left_out(files: list[Path], why: str) -> str:
-    shown = ", ".join(file.name for file in files[:5]) + (", …" if len(files) > 5 else "")
-    return f"{len(files)} {why} and are left out: {shown}"
+def _contents(path: Path, axis: str) -> dict[str, RawImage]:
+    if is_sequence(path):
+        return {str(path): joined(path, named_axis(path) or axis)}
+    return contents(path)
+
+
+def _axis_of(sequence: Path, labels_path: Path, shape: tuple[int, ...]) -> str:
+    """Tell from the labels' shape whether the files of an image are its slices or its channels."""
+    files = files_of(sequence)
+    one = plain_shape(next(iter(contents(files[0]).values())))
+    if sorted(shape) != sorted(one):
+        return "Z"
+    # nnU-Net numbers channels so. Other numbered files may just as well be separate images.
+    if named_axis(sequence) == "C" or stem_of(files[0].name).endswith("_0000"):
+        return "C"
+    raise BadInput(
+        f"By its name, {labels_path} is for all the {len(files)} files {sequence}, but it has the "
+        f"shape of one. If it is for one, give it that name, such as {files[0].name}. If they are "
+        "channels, end their names with _c1, _c2 and so on."
+    )
 
 
 def _check_series(path: Path, images: int, labels_path: Path, labels: int) -> None:

@@ -27,7 +27,7 @@ class Example:
     ndim : int
         2 for a plane, 3 for a volume.
     values : list of int
-        The label values that occur.
+        The label values that occur, on the pixels that count.
     """
 
     image: Stack
@@ -57,10 +57,10 @@ class Example:
                 f"The shapes differ: {name} is {describe(stack.extent)}, but its labels are "
                 f"{describe(labels.shape)}. Use labels that were made on this image."
             )
-        stack.read()  # refuses NaN
         stack = Stack(name, image, stack.axes, {"Z": anisotropy, "X": 1} if anisotropy else {})
         held = LabelImage(Stack.of(labels, ndim, name))
-        return cls(stack, held, whole(labels.shape), ndim, values_in(held.read()))
+        box = whole(labels.shape)
+        return cls(stack, held, box, ndim, _values_that_count(stack, held, box))
 
     @property
     def name(self) -> str:
@@ -77,6 +77,11 @@ class Example:
     def read_labels(self) -> NDArray[np.integer[Any]]:
         return self.labels[self.box].reshape(self.shape)
 
+    def read_ignored(self) -> NDArray[np.bool_] | None:
+        """Return the pixels that must not count, if any: their label is ignored, or has no data."""
+        ignored = ignored_in(self.image, self.labels, self.box)
+        return None if ignored is None else ignored.reshape(self.shape)
+
 
 def pieces(extent: Sequence[int], ndim: int) -> Iterator[Tile]:
     """Cut an image into its planes or volumes, and large ones of those further."""
@@ -86,14 +91,33 @@ def pieces(extent: Sequence[int], ndim: int) -> Iterator[Tile]:
 
 
 def examples_in(image: Stack, labels: LabelImage, ndim: int, *, sparse: bool) -> list[Example]:
-    """Return the pieces of an image; of sparse labels, only those that have some."""
+    """Return the pieces of an image that have labels. Of sparse labels, 0 is none."""
+    boxes = (piece.source for piece in pieces(image.extent, ndim))
     found = (
-        Example(image, labels, piece.source, ndim, values_in(labels[piece.source]))
-        for piece in pieces(image.extent, ndim)
+        Example(image, labels, box, ndim, _values_that_count(image, labels, box, sparse))
+        for box in boxes
     )
-    return [example for example in found if not sparse or any(example.values)]
+    return [example for example in found if (any if sparse else len)(example.values)]
+
+
+def ignored_in(image: Stack, labels: LabelImage, box: Box) -> NDArray[np.bool_] | None:
+    """Return the pixels of a box of the image that count neither in training nor in a score."""
+    masks = image.no_data(box), labels.is_ignored(box[-len(labels.shape) :])
+    found = [mask.reshape(shape_of(box)) for mask in masks if mask is not None]
+    return np.logical_or.reduce(found) if found else None
+
+
+def _values_that_count(
+    image: Stack, labels: LabelImage, box: Box, sparse: bool = False
+) -> list[int]:
+    values = labels[box]
+    if sparse and not values.any():  # so the image need not be read
+        return []
+    ignored = ignored_in(image, labels, box)
+    return values_in(values if ignored is None else values[~ignored])
 
 
 def values_in(labels: NDArray[np.integer[Any]]) -> list[int]:
-    flat = labels.ravel()
+    if not (flat := labels.ravel()).size:
+        return []
     return np.unique(flat[np.append(True, flat[1:] != flat[:-1])]).tolist()  # runs are long

@@ -1,6 +1,9 @@
 """From a file to labels that lie on an image's grid."""
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,12 +14,15 @@ from livetrain._control import BadInput
 from livetrain._imaging.axes import COLOUR, UNKNOWN
 from livetrain._imaging.formats import rois
 from livetrain._imaging.formats.raw import RawImage
+from livetrain._imaging.levels import Levels
 from livetrain._imaging.normalising import windows_to_measure
 from livetrain._imaging.opening import is_grey, is_opaque, without_unknown
-from livetrain._imaging.regions import Box, whole
+from livetrain._imaging.regions import Box, around, box_at, padded, shape_of, whole
 from livetrain._imaging.stack import Stack, describe, reading
 
 WHITE = 0xFFFFFF
+
+_SAMPLED_PLANES, _TRIED_PLANES, _SAMPLED_SIZE = 3, 24, (1024, 1024)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +39,18 @@ class LabelImage:
         Whether the background is transparent. Black paint on it is read as 1.
     is_binary : bool
         Whether all values but 0 are read as 1.
+    least_alpha : int
+        The opacity from which a pixel on a transparent background is painted.
+    palette : tuple of int
+        The colour of each index, if the file has a palette.
+    levels : Levels, optional
+        The values that soft edges are rounded to.
+    mapping : mapping
+        The values that are read as others, so that they mean the same in each file.
+    ignore : int, optional
+        The value of the pixels that do not count. They are read as 0; see `is_ignored`.
+    background : int
+        The value that swaps with 0.
     """
 
     stack: Stack
@@ -40,27 +58,76 @@ class LabelImage:
     is_on_white: bool = False
     is_transparent: bool = False
     is_binary: bool = False
+    least_alpha: int = 1
+    palette: tuple[int, ...] = ()
+    levels: Levels | None = None
+    mapping: Mapping[int, int] = field(default_factory=dict)
+    ignore: int | None = None
+    background: int = 0
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.stack.extent
 
     def __getitem__(self, box: Box) -> NDArray[np.integer[Any]]:
+        values = self._values(box)
+        ignored = None if self.ignore is None else values == self.ignore
+        if self.background:
+            values = _mapped(values, {0: self.background, self.background: 0})
+        return values if ignored is None else values * ~ignored
+
+    def read(self) -> NDArray[np.integer[Any]]:
+        return self[whole(self.shape)]
+
+    def is_ignored(self, box: Box) -> NDArray[np.bool_] | None:
+        """Return which pixels do not count, if there are any."""
+        if self.ignore is None:
+            return None
+        ignored = self._values(box) == self.ignore
+        return ignored if ignored.any() else None
+
+    def sample(self) -> list[NDArray[np.integer[Any]]]:
+        """Return a few planes, or parts of large ones, that have more than one value."""
+        planes = (self[box].reshape(shape_of(box)[-2:]) for box in sample_boxes(self.shape))
+        return list(islice((x for x in planes if (x != x.flat[0]).any()), _SAMPLED_PLANES))
+
+    def noting(self, note: str, **changes: Any) -> "LabelImage":
+        """Return the labels read in another way, of which the user is to be told."""
+        return replace(self, stack=replace(self.stack, notes=(*self.stack.notes, note)), **changes)
+
+    def _values(self, box: Box) -> NDArray[np.integer[Any]]:
+        if self.levels is None:
+            values = self._stored(box)
+        else:
+            source, inner, _ = around(box, self.shape, (Levels.REACH,) * 2)
+            values = self.levels.rounded(self._stored(source), keep=self.ignore)[inner]
+        if self.kind == "colours" and self.is_on_white and not self.is_transparent:
+            values[(values == 0) | (values == WHITE)] ^= WHITE
+        return _mapped(values, self.mapping)
+
+    def _stored(self, box: Box) -> NDArray[np.integer[Any]]:
         planes = self.stack.read(box)
         if self.kind != "colours":
             values = whole_numbers(planes[0], self.stack.name)
             return (values != 0).astype(np.uint8) if self.is_binary else values
-        bytes_ = planes[:3] >> 8 * (planes.dtype.itemsize - 1)
-        red, green, blue = bytes_.astype(np.uint32)
-        values = red << 16 | green << 8 | blue
+        if self.palette:
+            values = np.array(self.palette, np.uint32).take(planes[0], mode="clip")
+        else:
+            values = _packed(planes[:3])
         if self.is_transparent:
-            return np.maximum(values, 1) * (planes[3] > 0)
-        if self.is_on_white:
-            values[(values == 0) | (values == WHITE)] ^= WHITE
+            return np.maximum(values, 1) * (planes[3] >= self.least_alpha)
         return values
 
-    def read(self) -> NDArray[np.integer[Any]]:
-        return self[whole(self.shape)]
+
+def sample_boxes(shape: Sequence[int]) -> list[Box]:
+    """Return planes from all over an image, or parts of them where they are large."""
+    size = np.minimum(padded(_SAMPLED_SIZE, len(shape), 1), shape)
+    # Multiples of irrational numbers spread evenly. The first is the middle.
+    steps = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29])[: len(shape)]
+    fractions = (0.5 + np.outer(range(_TRIED_PLANES), steps)) % 1
+    starts = (fractions * (np.array(shape) - size + 1)).astype(int).tolist()
+    count = 2 * math.prod(shape) // math.prod(size) - 1
+    return [box_at(start, size) for start in islice(dict.fromkeys(map(tuple, starts)), count)]
 
 
 def from_rois(path: Path, image: Stack) -> LabelImage:
@@ -86,7 +153,8 @@ def as_labels(name: str, stored: RawImage, image: Stack) -> LabelImage:
     if stack.order != image.order:  # the image has frames, but only one
         stack = replace(stack, pixels=_OneFrame(stack), axes="C" + image.order)
     if "C" not in axes:
-        return LabelImage(stack)
+        palette = () if stored.palette is None else _packed(_as_bytes(stored.palette).T).tolist()
+        return LabelImage(stack, palette=tuple(palette))
     if stack.channels not in (3, 4) or pixels.dtype.kind != "u":
         raise BadInput(
             f"{name} has {stack.channels} channels of {pixels.dtype}, but labels are one number "
@@ -111,16 +179,42 @@ def whole_numbers(labels: NDArray[Any], name: str) -> NDArray[np.integer[Any]]:
     """Return labels as integers, or say why they cannot be used."""
     if labels.dtype.kind == "b":
         return labels.astype(np.uint8)
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise BadInput(
+            f"The labels in {name} have NaN or infinite pixels. Give those a value such as -1, "
+            "and leave it out with --ignore -1."
+        )
     if labels.dtype.kind == "f" and not (labels == labels.round()).all():
         raise BadInput(
             f"The labels in {name} are not whole numbers. If they are probabilities, threshold "
-            "them; if they were resized, use nearest-neighbour interpolation."
+            "them; if resizing made their edges soft, use nearest-neighbour interpolation."
         )
     if labels.dtype.kind == "f" or labels.dtype.itemsize == 8:
         if max(labels.max().item(), -labels.min().item()) >= 2**63:
             raise BadInput(f"The labels in {name} are above 2**63. Number them again from 1.")
         return labels.astype(np.int64, copy=False)
     return labels.astype(labels.dtype.newbyteorder("="), copy=False)
+
+
+def _packed(colours: NDArray[Any]) -> NDArray[np.uint32]:
+    """Return 0xRRGGBB for red, green and blue along the first axis."""
+    red, green, blue = (colours >> 8 * (colours.dtype.itemsize - 1)).astype(np.uint32)
+    return red << 16 | green << 8 | blue
+
+
+def _as_bytes(palette: NDArray[Any]) -> NDArray[np.uint8]:
+    """TIFF's palettes have 16 bits, though some programs fill only the lower 8."""
+    return (palette >> 8 if palette.max(initial=0) > 255 else palette).astype(np.uint8)
+
+
+def _mapped(values: NDArray[Any], mapping: Mapping[int, int]) -> NDArray[Any]:
+    if not mapping:
+        return values
+    types = map(np.min_scalar_type, mapping.values())
+    result = values.astype(np.result_type(values, *types) if values.itemsize < 8 else np.int64)
+    for old, new in mapping.items():
+        result[values == old] = new
+    return result
 
 
 def _is_colour(stored: RawImage, axis: str) -> bool:

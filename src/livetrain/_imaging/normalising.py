@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from livetrain._imaging.no_data import filled, is_no_data, only_data
 from livetrain._imaging.regions import Box, box_at, padded, whole
 
 PERCENTILES = (1.0, 99.8)
@@ -29,9 +30,20 @@ class Normaliser:
     def fit(cls, crops: Iterable[NDArray[Any]]) -> Self:
         """Measure crops that have their channels first."""
         pixels = np.concatenate([crop.reshape(len(crop), -1) for crop in crops], axis=1)
-        return cls(*zip(*map(_range, pixels), strict=True))
+        return cls(*zip(*(_range(only_data(channel)) for channel in pixels), strict=True))
+
+    def no_data(self, crop: NDArray[Any]) -> NDArray[np.bool_] | None:
+        """Return the pixels that lack data in any channel, if there are some."""
+        if crop.dtype.kind not in "if":
+            return None
+        missing = np.zeros(crop.shape[1:], bool)
+        for channel, low, high in zip(crop, self.low, self.high, strict=True):
+            missing |= is_no_data(channel, low, high)
+        return missing if missing.any() else None
 
     def __call__(self, crop: NDArray[Any]) -> NDArray[np.float32]:
+        if (missing := self.no_data(crop)) is not None:
+            crop = filled(crop, missing, self.low)
         working = np.result_type(crop.dtype, np.float32)  # wider where float32 would lose digits
         low, high = np.reshape([self.low, self.high], (2, -1) + (1,) * (crop.ndim - 1))
         half = np.where(high > low, high / 2 - low / 2, 1.0)
@@ -56,6 +68,8 @@ def windows_to_measure(extent: Sequence[int]) -> list[Box]:
 
 
 def _range(pixels: NDArray[Any]) -> tuple[float, float]:
+    if not pixels.size:
+        return 0.0, 0.0
     low, high = np.percentile(pixels.astype(np.float64), PERCENTILES, overwrite_input=True)
     if high <= low:  # in an almost empty image, the few bright pixels count
         low, high = pixels.min(), pixels.max()

@@ -1,119 +1,223 @@
-"""Finding image files, and matching labels to them by name."""
+"""Finding image files, and the label file of each. Almost no file is opened for that."""
 
 import os
-import re
-import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from livetrain._control import BadInput
+from livetrain._imaging.folders import Listing, left_out_note, list_files
+from livetrain._imaging.folders import is_single as is_single
 from livetrain._imaging.formats import rois
 from livetrain._imaging.formats.ome_zarr import is_zarr
+from livetrain._imaging.matching import FIRST_SUFFIXES, LABEL_SUFFIX, Matcher
+from livetrain._imaging.names import LABEL_WORDS, Name, is_label_folder, natural_order, place_of
 from livetrain._imaging.opening import SUFFIXES
-from livetrain._imaging.stack import reading
+from livetrain._imaging.sequences import sequences_in
 
-_LABEL_SUFFIX = re.compile(r"[_\- .](cp_masks|masks?|labels?|seg|segmentation|gt|rois?|roiset)$")
-_IMAGE_SUFFIX = re.compile(r"[_\- .](img|image|raw)$")
+_OUTLINE_SUFFIXES = rois.SUFFIXES
+_LABEL_SUFFIXES = SUFFIXES + _OUTLINE_SUFFIXES
+# What Cellpose and ilastik write beside an image, and is neither an image nor labels.
+_BY_PRODUCTS = ("flows", "outlines", "output", "probabilities", "predictions", "identities")
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Images with their label files, and the files of either kind that are left over."""
+    """Images with their label files, and the files of either kind that are left over.
+
+    A path in ``matched`` may stand for a sequence of files; see `livetrain._imaging.sequences`.
+    ``notes`` say what was left out or assumed.
+    """
 
     matched: list[tuple[Path, Path]]
     unlabelled: list[Path]
     unused: list[Path]
+    notes: Sequence[str] = field(default=(), compare=False)
 
 
 def find_images(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
-    """Return the file itself, or a folder's image files by name. Hidden files are left out."""
-    if is_single(path):
-        return [path]
-    if not os.path.isdir(path):  # noqa: PTH112
-        raise BadInput(f"{path} does not exist. Give an image file, or a folder of them.")
-    with reading(path):
-        found = sorted(
-            file
-            for file in path.iterdir()
-            if not file.name.startswith((".", "~$"))
-            and (is_zarr(file) if os.path.isdir(file) else file.suffix.lower() in suffixes)  # noqa: PTH112
-        )
-    if not found:
-        raise BadInput(f"{path} holds no TIFF, PNG, JPEG or Zarr. Give the folder that does.")
-    return found
+    """Return the file itself, or the image files in a folder and its subfolders, by name."""
+    return list(list_images(path, suffixes).files)
 
 
-def pair(images: Path, labels: Path) -> Pairs:
-    """Match by name, whatever the extension, letter case or usual suffix, such as ``_mask``."""
+def list_images(
+    path: Path, suffixes: tuple[str, ...] = SUFFIXES, exclude: Iterable[Path] = ()
+) -> Listing:
+    """Return what `find_images` finds, and what it leaves out."""
+    return _not_empty(list_files(path, suffixes, exclude=exclude))
+
+
+def pair(images: Path, labels: Path, *, plain_names_only: bool = False) -> Pairs:
+    """Match label files to images by name.
+
+    ``plain_names_only`` is for a run of the first release, which knew no subfolders, few formats
+    and few names: it must find just the files that it was trained on.
+    """
     if is_single(images) and is_single(labels) and not _has_own_labels(images, labels):
         return Pairs([(images, labels)], [], [])
-    image_files, label_files = find_images(images), find_images(labels, SUFFIXES + rois.SUFFIXES)
-    if images.resolve() == labels.resolve() and any(is_zarr(f / "labels") for f in image_files):
-        inside = [(file, file / "labels") for file in image_files if is_zarr(file / "labels")]
-        return Pairs(inside, [file for file in image_files if file not in dict(inside)], [])
-    if shared := {f.resolve() for f in image_files} & {f.resolve() for f in label_files}:
-        label_files = [f for f in label_files if _is_marked(f) or is_single(labels)]
-        shared &= {f.resolve() for f in label_files}
-        image_files = [f for f in image_files if f.resolve() not in shared]
+    if plain_names_only:
+        of_images = tuple(suffix for suffix in FIRST_SUFFIXES if suffix in SUFFIXES)
+        found = list_files(images, of_images, subfolders=False)
+        candidates = list_files(labels, FIRST_SUFFIXES, subfolders=False)
+    else:
+        found = list_files(images, SUFFIXES, exclude=[labels])
+        candidates = list_files(labels, _LABEL_SUFFIXES, with_labels=True, exclude=[images])
+    image_names, label_names = _names(_not_empty(found)), _names(_not_empty(candidates))
+    if images.resolve() == labels.resolve() and (inside := _own_labels(found.files)):
+        rest = [file for file in found.files if file not in inside]
+        return _with_notes(Pairs(list(inside.items()), rest, []), found, candidates)
 
-    by_key = _unique((_key(file), file) for file in image_files)
-    bare = _unique(
-        (_IMAGE_SUFFIX.sub("", k), f) for k, f in by_key.items() if _IMAGE_SUFFIX.search(k)
-    )
-    aliases = {alias: _key(file) for alias, file in bare.items()} | {key: key for key in by_key}
-    owners = ((_owner(file, aliases), file) for file in label_files)
-    label_of = _unique((key, file) for key, file in owners if key is not None)
-    if not label_of:
-        raise BadInput(
-            f"No file in {labels} has the name of an image in {images}. Name the labels of "
-            "cell1.tif cell1.png or cell1_mask.tif, for example."
+    is_mixed = found.root.resolve() == candidates.root.resolve()
+    if is_mixed:
+        marked = _labels_among(label_names, plain_names_only)
+        label_names = label_names if is_single(labels) else marked
+        taken = {(name.folder, name.path.name) for name in label_names}
+        image_names = [name for name in image_names if (name.folder, name.path.name) not in taken]
+    matcher = Matcher(image_names, label_names, is_mixed=is_mixed and not is_single(labels))
+    matcher.match_plain_names() if plain_names_only else matcher.match_all()
+    if not matcher.found:
+        return _with_notes(
+            _as_one_stack(images, labels, image_names, label_names), found, candidates
         )
-    used = set(label_of.values())
-    return Pairs(
-        [(file, label_of[key]) for key, file in by_key.items() if key in label_of],
-        [file for key, file in by_key.items() if key not in label_of],
-        [] if is_single(images) else [file for file in label_files if file not in used],
+    position = {name.path: index for index, name in enumerate(image_names)}
+    pairs = Pairs(
+        sorted(matcher.found.items(), key=lambda x: (position.get(x[0], len(position)), x[0].name)),
+        [name.path for name in image_names if name.path not in matcher.used],
+        [n.path for n in label_names if n.path not in matcher.used and not is_single(images)],
+        matcher.notes,
     )
+    return _with_notes(pairs, found, candidates)
+
+
+def find_dataset(folder: Path) -> tuple[list[Path], dict[Path, Path]]:
+    """Return a folder's images in natural order, and the label file of each that has one.
+
+    The labels may lie beside the images, in subfolders such as ``masks``, or in such a folder
+    beside this one. Of several for one image, those in the fullest folder are taken. Each path is
+    one file.
+    """
+    names = _names(_not_empty(list_files(folder, _LABEL_SUFFIXES, with_labels=True)))
+    labels = _labels_among(names)
+    taken, stems = set(labels), {(name.folder, name.words) for name in names}
+    images = [name for name in names if name not in taken and not _is_by_product(name, stems)]
+    if not images:
+        raise BadInput(f"{folder} holds only labels. Open the folder that has the images too.")
+    labels = labels or _labels_beside(folder)
+    sizes = Counter(name.folder for name in labels)
+    labels.sort(key=lambda name: (-sizes[name.folder], _is_outlines(name.path)))
+    matcher = Matcher(images, labels, is_strict=False, is_mixed=_share_a_folder(images, labels))
+    matcher.match_all(sequences=False)
+    files = sorted((name.path for name in images), key=natural_order)
+    found = _own_labels(files) | matcher.found
+    return files, {file: found[file] for file in files if file in found}
 
 
 def would_pair(labels: Path, images: Path) -> bool:
     """Whether a new label file with this name would be taken for that of one of the images."""
     try:
-        keys = [_key(file) for file in find_images(images)]
+        names = _names(list_files(images, SUFFIXES))
     except BadInput:
         return False
-    aliases = {alias: key for key in keys for alias in (key, _IMAGE_SUFFIX.sub("", key))}
-    return labels.suffix.lower() in SUFFIXES + rois.SUFFIXES and bool(_owner(labels, aliases))
+    flat = [Name.of(name.path) for name in names]
+    matcher = Matcher(flat, [Name.of(labels)], is_strict=False)
+    matcher.match_all(sequences=False)
+    return labels.name.lower().endswith(_LABEL_SUFFIXES) and bool(matcher.found)
 
 
-def is_single(path: Path) -> bool:
-    """Whether a path is one image file or Zarr, and not a folder of them."""
-    return os.path.isfile(path) or is_zarr(path)  # noqa: PTH113  It never raises.
+def _not_empty(listing: Listing) -> Listing:
+    if not listing.files:
+        problem = f"{listing.root} holds no TIFF, PNG, JPEG or Zarr. Give the folder that does."
+        raise BadInput(" ".join([problem, *listing.notes()]))
+    return listing
+
+
+def _names(listing: Listing) -> list[Name]:
+    return [Name.of(file, folder) for file, folder in listing.files.items()]
+
+
+def _labels_among(names: list[Name], plain_names_only: bool = False) -> list[Name]:
+    """Return the files that are labels by their name, their format or their folder."""
+    folders = {name.folder: name.path.parts[-1 - len(name.folder) : -1] for name in names}
+    inside = {key for key, parts in folders.items() if any(map(is_label_folder, parts))}
+    loose = [name for name in names if name.folder not in inside and not _is_outlines(name.path)]
+    # A word that all have, as in label_free_1.tif, marks none.
+    words = LABEL_WORDS.difference(
+        set.intersection(*(set(n.words) for n in loose)) if loose else ()
+    )
+    return [
+        name
+        for name in names
+        if name.folder in inside
+        or _is_outlines(name.path)
+        or LABEL_SUFFIX.search(name.key)
+        or not (plain_names_only or words.isdisjoint(name.words) or "free" in name.words)
+    ]
+
+
+def _labels_beside(folder: Path) -> list[Name]:
+    """Return the files in ``masks`` for a folder ``images``, or in ``01_GT`` for ``01``."""
+    folder = Path(os.path.abspath(folder))  # noqa: PTH100  It keeps links.
+    try:
+        siblings = [each for each in sorted(folder.parent.iterdir()) if each != folder]
+        return [
+            name
+            for each in siblings
+            if is_label_folder(each.name) and place_of((each.name,)) == place_of((folder.name,))
+            for name in _names(list_files(each, _LABEL_SUFFIXES, with_labels=True))
+        ]
+    except (OSError, BadInput):
+        return []
+
+
+def _share_a_folder(images: list[Name], labels: list[Name]) -> bool:
+    places = {name.folder: name.path.parent for name in images}
+    return bool(labels) and all(places.get(name.folder) == name.path.parent for name in labels)
+
+
+def _is_outlines(file: Path) -> bool:
+    return file.name.lower().endswith(_OUTLINE_SUFFIXES)
+
+
+def _is_by_product(name: Name, stems: set[tuple[tuple[str, ...], tuple[str, ...]]]) -> bool:
+    is_named_so = name.key.endswith(_BY_PRODUCTS)
+    return is_named_so and any((name.folder, name.words[:-n]) in stems for n in (1, 2))
 
 
 def _has_own_labels(images: Path, labels: Path) -> bool:
     return images.resolve() == labels.resolve() and is_zarr(images / "labels")
 
 
-def _is_marked(file: Path) -> bool:
-    return bool(_LABEL_SUFFIX.search(_key(file))) or file.suffix.lower() in rois.SUFFIXES
+def _own_labels(files: Iterable[Path]) -> dict[Path, Path]:
+    """Return the ``labels`` group of each OME-Zarr that has one."""
+    zarrs = (file for file in files if not file.name.lower().endswith(_LABEL_SUFFIXES))
+    return {file: file / "labels" for file in zarrs if is_zarr(file / "labels")}
 
 
-def _owner(file: Path, aliases: dict[str, str]) -> str | None:
-    key = _key(file)
-    bare = _LABEL_SUFFIX.sub("", key).removesuffix(".ome")
-    names = (key, bare, _key(Path(bare)) if Path(bare).suffix in SUFFIXES else bare)  # a.tif.zip
-    return next((aliases[name] for name in names if name in aliases), None)
+def _as_one_stack(images: Path, labels: Path, *sides: list[Name]) -> Pairs:
+    """Pair a folder that is all one sequence with a single file, whatever their names."""
+    for names, other in zip(sides, (labels, images), strict=True):
+        for name, files in sequences_in(names) if is_single(other) else ():
+            if len(files) == len(names) and not _is_outlines(name.path):
+                return Pairs(
+                    [(name.path, labels) if other is labels else (images, name.path)], [], []
+                )
+    raise BadInput(
+        f"No file in {labels} has the name of an image in {images}. Give the images first and "
+        "the labels second, and name the labels of cell1.tif cell1.png or cell1_mask.tif, for "
+        "example."
+    )
 
 
-def _key(file: Path) -> str:
-    return unicodedata.normalize("NFC", file.stem).casefold().removesuffix(".ome")
-
-
-def _unique(named: Iterable[tuple[str, Path]]) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for key, file in named:
-        if files.setdefault(key, file) != file:
-            raise BadInput(f"{files[key]} and {file} have the same name. Rename or move one.")
-    return files
+def _with_notes(pairs: Pairs, images: Listing, labels: Listing) -> Pairs:
+    lost = [
+        left_out_note(files, why, listing.root)
+        for files, why, listing in (
+            (pairs.unlabelled, "images have no labels", images),
+            (pairs.unused, "label files match no image", labels),
+        )
+        if files
+    ]
+    known = [*images.files, *labels.files]
+    notes = dict.fromkeys([*pairs.notes, *lost, *images.notes(known), *labels.notes(known)])
+    return Pairs(pairs.matched, pairs.unlabelled, pairs.unused, list(notes))

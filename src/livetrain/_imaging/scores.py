@@ -49,6 +49,21 @@ def object_scores(counts: Overlaps) -> tuple[dict[float, float], dict[float, flo
     return ap, f1
 
 
+def without_hidden_objects(counts: Overlaps, hidden: Overlaps) -> Overlaps:
+    """Drop the predicted objects that lie mostly on the ``hidden`` pixels and match nothing.
+
+    The rim of an object in an ignored area would otherwise count as a false one.
+    """
+    if not hidden:
+        return counts
+    (ours, theirs), unseen = _areas(counts), _areas(hidden)[0]
+    matched = {a for (a, b), n in counts.items() if b and 2 * n >= ours[a] + theirs[b] - n}
+    result = Counter[tuple[int, int]]()
+    for (a, b), pixels in counts.items():
+        result[0 if unseen[a] > ours[a] and a not in matched else a, b] += pixels
+    return result
+
+
 def mean_by_key(per_image: Sequence[dict[Any, float]]) -> dict[Any, float]:
     """Average each score over the images that have it."""
     keys = sorted({key for scores in per_image for key in scores})

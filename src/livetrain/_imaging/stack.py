@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.normalising import Normaliser, windows_to_measure
-from livetrain._imaging.regions import Box, shape_of, whole
+from livetrain._imaging.regions import Box, box_at, shape_of, whole
 
 MAX_PIXELS = 2**38
 """Of one image. A whole slide of 200,000 x 100,000 in colour has under a quarter of that."""
@@ -133,21 +133,27 @@ class Stack:
         return Normaliser.fit(map(self.read, windows))
 
     def read(self, box: Box | None = None) -> NDArray[Any]:
-        """Return a box as (channels, *order), maybe as a view. NaN and infinity are refused."""
+        """Return a box as (channels, *order), maybe as a view."""
         box = box or whole(self.extent)
         spans = dict(zip(self.order, box, strict=True))
         with reading(self.name):
             crop = np.asarray(self.pixels[tuple(spans.get(a, slice(None)) for a in self.axes)])
         crop = crop.transpose([self.axes.index(a) for a in "C" + self.order if a in self.axes])
         crop = crop.reshape(self.size("C"), *shape_of(box))
-        if self.picked:
-            crop = crop[list(self.picked)]
-        if crop.dtype.kind == "f" and (bad := crop.size - np.count_nonzero(np.isfinite(crop))):
-            raise BadInput(
-                f"There are {bad} NaN or infinite pixels in {self.name}. Replace them first, for "
-                "example with numpy.nan_to_num."
-            )
-        return crop
+        return crop[list(self.picked)] if self.picked else crop
+
+    def no_data(self, box: Box) -> NDArray[np.bool_] | None:
+        """Return the pixels of a box that are NaN or marked as "no data", if there are some."""
+        return self.normaliser.no_data(self.read(box)) if self.pixels.dtype.kind in "if" else None
+
+    @cached_property
+    def lacks_data(self) -> bool:
+        """Whether some pixels have no data, as far as a sample and two corners show."""
+        boxes = windows_to_measure(self.extent)
+        if len(boxes) > 1:
+            size = shape_of(boxes[0])
+            boxes += [whole(size), box_at(np.subtract(self.extent, size), size)]
+        return any(self.no_data(box) is not None for box in boxes)
 
     def check_channels(self, count: int) -> None:
         """Refuse an image that a model with this many channels cannot take. Grey passes for RGB."""

@@ -8,10 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from livetrain._control import BadInput
 from livetrain._imaging.components import Components
+from livetrain._imaging.examples import ignored_in
 from livetrain._imaging.labels import LabelImage
 from livetrain._imaging.regions import Box, cover, whole
-from livetrain._imaging.scores import Overlaps, mean_by_key, object_scores, overlaps
+from livetrain._imaging.scores import (
+    Overlaps,
+    mean_by_key,
+    object_scores,
+    overlaps,
+    without_hidden_objects,
+)
 from livetrain._imaging.scratch import scratch
 from livetrain._imaging.stack import Stack
 from livetrain.recipes import PredictSettings, Recipe, Scores
@@ -23,6 +31,8 @@ def score_objects(
     recipe: Recipe, model: Segmenter, labelled: Iterable[tuple[Stack, LabelImage]]
 ) -> Scores:
     counts = [count_overlaps(recipe, model, *each, split=True) for each in labelled]
+    if not (counts := [each for each in counts if each]):
+        raise BadInput("All pixels are ignored or have no data, so there is nothing to score.")
     ap, f1 = map(mean_by_key, zip(*map(object_scores, counts), strict=True))
     mean = fmean(ap.values())
     lines = [f"at IoU {iou:.2f}  AP {ap[iou]:.3f}  F1 {f1[iou]:.3f}" for iou in ap]
@@ -46,10 +56,14 @@ def count_overlaps(
             store = arrays.enter_context(scratch(image.extent, np.uint32, tile))
             truth = Components.of(read, store, tile).__getitem__
         predicted = arrays.enter_context(recipe.predict(model, image, PredictSettings()))
-        counts = Counter[tuple[int, int]]()
+        counts, hidden = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
         for box in boxes:
-            counts.update(overlaps(predicted[box], truth(box)))
-        return counts
+            ours, theirs = predicted[box], truth(box)
+            if (ignored := ignored_in(image, labels, box)) is not None:
+                hidden.update(overlaps(ours[ignored], ignored[ignored]))
+                ours, theirs = ours[~ignored], theirs[~ignored]
+            counts.update(overlaps(ours, theirs))
+        return without_hidden_objects(counts, hidden) if split else counts
 
 
 def _shares_values(labels: LabelImage, tiles: Iterator[Any], ndim: int) -> bool:

@@ -6,9 +6,21 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from livetrain._imaging.regions import Box, Tile, around, cover, padded, shape_of, whole, within
+from livetrain._imaging.regions import (
+    Box,
+    Tile,
+    around,
+    box_at,
+    cover,
+    padded,
+    shape_of,
+    start_of,
+    whole,
+    within,
+)
 from livetrain._imaging.scratch import scratch
 from livetrain._imaging.stack import Stack
 from livetrain.recipes import PredictSettings
@@ -33,7 +45,7 @@ class Tiles(ExitStack):
         self.model, self.progress = model, settings.progress
         self._image, self._settings, self._certainty = image, settings, certainty
         self._region = settings.region or whole(image.extent)
-        self.shape = shape_of(self._region)
+        self.shape, self._saw_no_data = shape_of(self._region), False
         self.size = [n // (1 if model.outputs <= _FEW_MAPS else 2) for n in TILE[model.config.ndim]]
 
     def array(self, dtype: Any) -> Any:
@@ -54,6 +66,20 @@ class Tiles(ExitStack):
                     uncertainty[target[-uncertainty.ndim :]] = values
                 yield target, inner, maps
             self.progress(share * number / len(cores))
+
+    def has_data(self, target: Box) -> NDArray[np.bool_] | bool:
+        """Return which pixels at this place in the region have data."""
+        if not self._saw_no_data:
+            return True
+        start = np.add(start_of(self._region), start_of(target))
+        missing = self._image.no_data(box_at(start, shape_of(target)))
+        return True if missing is None else ~missing
+
+    def without_no_data(self, labels: Any) -> Any:
+        """Set the region's labels to 0 where the image has no data. Call it after `maps`."""
+        for box in cover(whole(self.shape), self.size) if self._saw_no_data else ():
+            labels[box] = labels[box] * self.has_data(box)
+        return labels
 
     @torch.no_grad()
     def _maps_in(self, core: Box, extra: int) -> Iterator[tuple[Box, Box, Tensor]]:
@@ -84,7 +110,9 @@ class Tiles(ExitStack):
         grid = np.multiply(network.grid, config.bins)
         tile = around(core, image.extent, margin.tolist(), grid.tolist())
         space = shape_of(tile.source)[-config.ndim :]
-        pixels = image.normaliser(image.read(tile.source).reshape(-1, *space))
+        stored = image.read(tile.source).reshape(-1, *space)
+        self._saw_no_data |= image.normaliser.no_data(stored) is not None
+        pixels = image.normaliser(stored)
         pixels = np.pad(pixels, [(0, 0), *((0, rest) for rest in -np.array(space) % grid)], "edge")
         x = torch.from_numpy(binned(pixels, config.bins)).to(model.values.device)
         x = x.expand(1, config.channels, *x.shape[1:])

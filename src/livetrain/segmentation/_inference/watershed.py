@@ -31,9 +31,11 @@ def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin
     config, shape = tiles.model.config, tiles.shape
     heights, seeds = tiles.array(np.float16), Components(tiles.array(np.uint32), tiles.size)
     for target, inner, maps in tiles.maps(0.8, margin):
-        inside, height, *seeded = (part[inner].reshape(shape_of(target)) for part in read(maps))
+        inside, height, marks, weights = (
+            part[inner].reshape(shape_of(target)) for part in read(maps)
+        )
         heights[target] = (np.maximum(height, _MIN_HEIGHT) * inside).astype(np.float16)
-        seeds.add(target, *seeded)
+        seeds.add(target, marks, weights * tiles.has_data(target))
     seeds.join(config.smallest)
     labels = tiles.array(smallest_type([2**8, seeds.count]))
     cores = list(cover(whole(shape), tiles.size))
@@ -43,7 +45,7 @@ def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin
         flood = _flooded(heights[source].reshape(space), seeds[source].reshape(space))
         labels[core] = flood.reshape(shape_of(source))[inner]
         tiles.progress(0.8 + 0.2 * number / len(cores))
-    return labels
+    return tiles.without_no_data(labels)
 
 
 def _flooded(height: NDArray[np.float16], seeds: NDArray[np.uint32]) -> NDArray[Any]:

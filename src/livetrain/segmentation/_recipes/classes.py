@@ -66,12 +66,15 @@ class Classes(SegmentationRecipe):
     ) -> PreparedExample:
         labels = np.ascontiguousarray(example.read_labels())
         indices = np.searchsorted(example.values, labels).astype(np.int16)
-        anchors = {value: _spread(labels == value) for value in self.groups([example])}
+        if (ignored := example.read_ignored()) is not None:
+            indices[ignored] = len(example.values)
+        masks = ((v, indices == example.values.index(v)) for v in self.groups([example]))
+        anchors = {value: _spread(mask) for value, mask in masks if mask.any()}
         return PreparedExample(image, indices[np.newaxis], anchors)
 
     def patch_targets(self, patch: Patch, example: Example, classes: list[int]) -> NDArray[Any]:
         index = {value: number for number, value in enumerate(classes)}
-        outputs = np.array([index.get(value, _UNLABELLED) for value in example.values])
+        outputs = np.array([*(index.get(v, _UNLABELLED) for v in example.values), _UNLABELLED])
         return np.where(patch.is_inside, outputs[patch.targets[0]], _UNLABELLED)
 
     def loss(self, maps: Tensor, targets: Tensor) -> Tensor:
@@ -104,7 +107,7 @@ class Classes(SegmentationRecipe):
         for target, inner, maps in tiles.maps():
             classes = maps[:, *inner].max(dim=0).indices  # `argmax` is many times slower
             labels[target] = values[classes.cpu().numpy()].reshape(shape_of(target))
-        return labels
+        return tiles.without_no_data(labels)
 
     def score(self, model: Segmenter, labelled: Iterable[tuple[Stack, LabelImage]]) -> Scores:
         counts = [count_overlaps(self, model, *each) for each in labelled]

@@ -27,6 +27,7 @@ from livetrain.segmentation._training.objective import Patch, PreparedExample
 
 _STEPS, _STEP = 24, 1.5  # along the directions; in the network's pixels
 _WALK = 12  # the network's pixels around a tile from which the foreground may walk into it
+_ANCHORS = 4096
 _CORE = 0.5  # the relative depth from which a pixel is in an object's core
 
 
@@ -65,7 +66,13 @@ class ObjectsFromMasks(SegmentationRecipe):
             np.minimum(np.arange(n // 2, length + n // 2, n), length - 1)
             for n, length in zip(config.bins, labels.shape, strict=True)
         )
-        targets, anchors = shape_targets(labels[np.ix_(*centres)], config)
+        ignored, grid = example.read_ignored(), np.ix_(*centres)
+        targets, anchors = shape_targets(labels[grid], config)
+        if ignored is not None:
+            targets[0][ignored[grid]] = 0
+            anchors = {key: at[~ignored[grid].ravel()[at]] for key, at in anchors.items()}
+            anchors = {0: _some_of(~ignored[grid]), **anchors}
+            anchors = {key: at for key, at in anchors.items() if len(at)}
         return PreparedExample(binned(image, config.bins), targets, anchors)
 
     def patch_targets(self, patch: Patch, example: Example, classes: list[int]) -> NDArray[Any]:
@@ -101,6 +108,11 @@ class ObjectsFromMasks(SegmentationRecipe):
 
     def score(self, model: Segmenter, labelled: Iterable[tuple[Stack, LabelImage]]) -> Scores:
         return score_objects(self, model, labelled)
+
+
+def _some_of(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+    pixels = np.flatnonzero(mask)
+    return pixels[:: len(pixels) // _ANCHORS | 1].copy()
 
 
 def _watershed_input(config: ModelConfig, tensor: Tensor) -> WatershedInput:

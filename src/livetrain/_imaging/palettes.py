@@ -1,0 +1,112 @@
+"""Classes in palette files, where one colour may have another index in each file."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from livetrain._imaging.labels import LabelImage
+from livetrain._imaging.regions import cover, whole
+
+NO_COLOUR = -1
+_GREY = 0x010101
+
+
+def with_same_colours(labels: Sequence[LabelImage], known: Sequence[int]) -> list[LabelImage]:
+    """Give each colour one value in all files. ``known`` has the colour of each value so far."""
+    values = {colour: value for value, colour in reversed(list(enumerate(known)))}
+    values.pop(NO_COLOUR, None)
+    result = [_as_known(each, values) if each.kind == "colours" else each for each in labels]
+    indexed = [n for n, each in enumerate(result) if each.palette and each.kind == "numbers"]
+    if not values and indexed and _are_greys_of_others(result, indexed):
+        return [_as_greys(each) if each.palette else each for each in result]
+    palettes = {tuple(known), *(result[n].palette for n in indexed)}
+    longest = max(palettes, key=len)
+    if all(
+        a == b or NO_COLOUR in (a, b) for p in palettes for a, b in zip(p, longest, strict=False)
+    ):
+        return result
+    used = {n: _used_colours(result[n]) for n in indexed}
+    tables = [{value: colour for colour, value in values.items()}, *used.values()]
+    if not _has_a_colour_that_moves(tables):
+        return _with_notes_on_other_colours(result, used, tables[0])
+    if not values and any(0 in table.values() for table in tables):
+        values[0] = 0  # black stays the background
+    for n, table in used.items():
+        for index, colour in table.items():
+            free = (value for value in count(index) if value not in values.values())
+            values.setdefault(colour, next(free))
+        if mapping := {i: values[colour] for i, colour in table.items() if values[colour] != i}:
+            note = "has its palette in another order, so its classes are matched by colour."
+            result[n] = result[n].noting(note, mapping=mapping)
+    return result
+
+
+def palette_of(labels: Iterable[tuple[LabelImage, Collection[int]]]) -> list[int] | None:
+    """Return the colour of each value, from palette files and the values that each has."""
+    colours = dict[int, int]()
+    for each, values in labels:
+        moved = {value: index for index, value in each.mapping.items()}
+        for value in values if each.kind == "numbers" else ():
+            if 0 <= (index := moved.get(value, value)) < len(each.palette):
+                colours.setdefault(value, each.palette[index])
+    return [colours.get(value, NO_COLOUR) for value in range(max(colours) + 1)] if colours else None
+
+
+def _as_known(labels: LabelImage, values: dict[int, int]) -> LabelImage:
+    """Read colours as the values that they had in the palettes of training."""
+    if not values:
+        return labels
+    note = "is in colours, which are read as the values that they had in training."
+    return labels.noting(note, mapping=values, is_on_white=False)
+
+
+def _values_in(labels: LabelImage) -> list[int]:
+    boxes = cover(whole(labels.shape), (2048, 2048))
+    return sorted({value for box in boxes for value in np.unique(labels[box]).tolist()})
+
+
+def _used_colours(labels: LabelImage) -> dict[int, int]:
+    return {i: labels.palette[i] for i in _values_in(labels) if i < len(labels.palette)}
+
+
+def _has_a_colour_that_moves(tables: Sequence[dict[int, int]]) -> bool:
+    places = defaultdict[int, set[frozenset[int]]](set)
+    for table in tables:
+        for colour in set(table.values()):
+            places[colour].add(frozenset(i for i, own in table.items() if own == colour))
+    return any(a.isdisjoint(b) for indices in places.values() for a in indices for b in indices)
+
+
+def _with_notes_on_other_colours(
+    labels: list[LabelImage], used: dict[int, dict[int, int]], first: dict[int, int]
+) -> list[LabelImage]:
+    note = (
+        "shows an index in another colour than other labels do, and is read by its indices. If "
+        "the colours are the classes, save all the labels as RGB."
+    )
+    for n, table in used.items():
+        if [i for i, colour in table.items() if first.setdefault(i, colour) != colour]:
+            labels[n] = labels[n].noting(note)
+    return labels
+
+
+def _are_greys_of_others(labels: Sequence[LabelImage], indexed: list[int]) -> bool:
+    """Whether some grey masks were saved with a palette, as programs that shrink PNGs do."""
+    plain = [each for each in labels if not each.palette and each.kind in ("numbers", "grey")]
+    if not plain:
+        return False
+    tables = [_used_colours(labels[n]) for n in indexed]
+    if any(colour % _GREY for table in tables for colour in table.values()):
+        return False
+    values = {value for each in plain for value in _values_in(each)}
+    greys = {colour // _GREY for table in tables for colour in table.values()}
+    return len(greys & values) > len(values.intersection(i for table in tables for i in table))
+
+
+def _as_greys(labels: LabelImage) -> LabelImage:
+    mapping = {index: colour // _GREY for index, colour in _used_colours(labels).items()}
+    note = "has a palette of greys, which are read as the values, as in the other files."
+    return replace(labels.noting(note, mapping=mapping), palette=())

@@ -1,0 +1,114 @@
+"""Numbered files that are one image together: its slices, its time points or its channels.
+
+A path with a star in place of the number stands for all of them, as in ``images/a_z*.tif``.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetrain._control import BadInput
+from livetrain._imaging.axes import UNKNOWN
+from livetrain._imaging.formats.raw import RawImage
+from livetrain._imaging.names import Name, folded, stem_of
+from livetrain._imaging.opening import contents
+from livetrain._imaging.stack import Pixels, describe
+
+_AXIS_WORDS = {"Z": "z|slice|plane|section", "T": "t|time|frame", "C": "c|ch|channel|w"}
+_COUNTER = re.compile(rf"(?i)[_\- .]*((?<![^\W\d_])({'|'.join(_AXIS_WORDS.values())})[_\- ]?)?\*")
+
+
+def sequences_in(names: Sequence[Name]) -> Iterator[tuple[Name, list[Path]]]:
+    """Yield each set of files that differ in one number, under each name that it may go by."""
+    groups = defaultdict[tuple[object, str], list[Name]](list)
+    for name in names:
+        text = name.path.name
+        numbers = list(re.finditer(r"\d+", stem_of(text))) if "*" not in text else []
+        for number in numbers:
+            pattern = f"{text[: number.start()]}*{text[number.end() :]}"
+            if number is numbers[-1] or _named_axis(pattern):
+                groups[name.folder, pattern].append(name)
+    for (_, pattern), members in groups.items():
+        if len(members) > 1:
+            path, files = members[0].path.with_name(pattern), [name.path for name in members]
+            own = Name.of(path, stem=_COUNTER.sub("", stem_of(pattern)).strip("_- ."))
+            yield replace(own, folder=members[0].folder, place=members[0].place), files
+            if own.words and members[0].folder:  # or else by the name of its folder alone
+                yield replace(members[0], path=path, key="", words=()), files
+
+
+def is_sequence(path: Path) -> bool:
+    return path.name.count("*") == 1 and not os.path.lexists(path)
+
+
+def sequence_stem(path: Path) -> str:
+    """Return the name of the whole: ``a`` for ``a_z*.tif``, and the folder's for ``z*.tif``."""
+    return _COUNTER.sub("", stem_of(path.name)).strip("_- .") or path.resolve().parent.name
+
+
+def named_axis(path: Path) -> str | None:
+    """Return the axis that a sequence's name says it counts, as ``a_t*.tif`` does."""
+    return _named_axis(path.name)
+
+
+def files_of(path: Path) -> list[Path]:
+    """Return a sequence's files by their number, or else just the file."""
+    if not is_sequence(path):
+        return [path]
+    pattern = re.compile(r"(\d+)".join(map(re.escape, path.name.split("*"))))
+    found = ((pattern.fullmatch(file.name), file) for file in path.parent.iterdir())
+    return [file for _, file in sorted((int(match[1]), file) for match, file in found if match)]
+
+
+def joined(path: Path, axis: str) -> RawImage:
+    """Open a sequence as one image, with its files along a new first axis."""
+    files, parts = files_of(path), list[RawImage]()
+    for file in files:
+        part, *others = contents(file).values()
+        first = parts[0] if parts else part
+        if others or (part.pixels.shape, part.axes) != (first.pixels.shape, first.axes):
+            raise BadInput(
+                f"The files {path} are taken for one image, but {files[0].name} is "
+                f"{describe(first.pixels.shape)} and {file.name} is "
+                f"{describe(part.pixels.shape)}. Give each its own labels, or move that one away."
+            )
+        if not np.array_equal(np.asarray(part.palette), np.asarray(first.palette)):
+            raise BadInput(f"The palettes of the files {path} differ. Save them all as RGB.")
+        parts.append(part)
+    first = parts[0]
+    if axis in first.axes and first.pixels.shape[first.axes.index(axis)] > 1:
+        axis = "T"  # a sequence of volumes
+    note = f"is {len(files)} files, which are read as one image along {axis}."
+    return replace(
+        first,
+        pixels=_Joined([part.pixels for part in parts]),
+        axes=axis + first.axes.replace(axis, UNKNOWN),
+        notes=(*first.notes, note),
+        known_range=None,
+        is_ambiguous=False,
+        is_lossy=any(part.is_lossy for part in parts),
+    )
+
+
+def _named_axis(pattern: str) -> str | None:
+    word = folded(found[2] or "") if (found := _COUNTER.search(pattern)) else ""
+    return next((axis for axis, words in _AXIS_WORDS.items() if word in words.split("|")), None)
+
+
+class _Joined:
+    """Arrays of one shape, stacked but not yet read."""
+
+    def __init__(self, parts: Sequence[Pixels]) -> None:
+        self._parts = parts
+        self.shape = (len(parts), *parts[0].shape)
+        self.dtype = np.result_type(*{part.dtype for part in parts})
+
+    def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
+        return np.stack([part[box[1:]] for part in self._parts[box[0]]], dtype=self.dtype)
