@@ -177,7 +177,7 @@ def test_a_palette_agrees_with_files_in_colour_or_in_grey(read):
 def test_objects_on_another_background_than_0(read, mask):
     (labels,), notes = read(mask, as_objects=True)
     assert (measure.label(labels.read()).max(), "background" in notes) == (12, True)
-    assert ((labels.read() > 0) == (IDS > 0)).mean() > 0.99
+    assert ((labels.read() != 0) == (IDS > 0)).mean() > 0.99
 
 
 def test_each_file_has_its_own_background_and_an_empty_one_follows_the_others(read):

@@ -10,8 +10,6 @@ from skimage import measure
 
 from livetrain._imaging.labels import LabelImage, sample_boxes
 
-_MANY_PARTS = 5
-
 
 def with_background_as_0(labels: Sequence[LabelImage]) -> list[LabelImage]:
     """Swap each mask's background with 0. One that does not show it follows the others."""
@@ -77,7 +75,5 @@ def _of_binary(mask: NDArray[np.bool_], value: int, share: float) -> int | None:
         return 0
     at_border = np.concatenate([theirs[0], theirs[-1], theirs[:, 0], theirs[:, -1]])
     enclosed = theirs.max() - np.count_nonzero(np.unique(at_border))
-    if mask.mean() > 0.5 and share > 0.5 and enclosed >= (1 if share > 0.9 else 2):
-        return value
-    is_crowded = mask.mean() > 0.3 and share > 0.4 and enclosed >= _MANY_PARTS
-    return value if is_crowded else None
+    is_around = mask.mean() > 0.5 and share > 0.5 and enclosed >= (1 if share > 0.9 else 2)
+    return value if is_around else None

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from skimage import measure
 
 from livetrain._control import BadInput
 from livetrain._imaging.labels import LabelImage, sample_boxes
@@ -62,6 +63,10 @@ def _is_photograph(plane: NDArray[Any]) -> bool:
         return False
     values, counts = np.unique(plane, return_counts=True)
     if len(values) <= _MANY_VALUES:
+        return False
+    # Tiny objects are rough too, but each value is one patch, of several pixels.
+    patches = measure.label(np.searchsorted(values, plane).squeeze() + 1).max()
+    if patches < min(2 * len(values), (plane.size - counts.max()) / 2):
         return False
     # A soft mask is rough too, but most of its pixels are near its least or its greatest value.
     shades = (values.astype(float) - values[0]) / (float(values[-1]) - float(values[0]))
