@@ -2,35 +2,42 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import typer
 
 from livetrain import BadInput
 from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
-from livetrain._imaging.pairing import find_images
+from livetrain._imaging.pairing import list_images
 from livetrain._jobs import TrainedModel, check_outside_data
 
 
 @exiting_on_sigterm()
-def predict(run: Path, images: Path, out: Path, axes: str | None, device: str | None) -> None:
+def predict(
+    run: Path, images: Path, out: Path, axes: str | None, device: str | None, *, stack: bool
+) -> None:
     """Write one label TIFF for each image. A bad file is listed at the end."""
-    files, model = find_images(images), TrainedModel.open(run, device)
+    listing, model = list_images(images), TrainedModel.open(run, device)
     check_outside_data(out, [images])
+    files = model.images_among(list(listing.files), axes, stack=stack)
     with counting("images", len(files)) as progress:
-        problems, notes = model.predict_files(files, out, progress, axes)
-    note(*notes)
+        problems, notes = model.predict_files(files, out, progress, axes, listing.root)
+    note(*notes, *listing.notes())
     typer.echo(f"Wrote {len(files) - len(problems)} label images to {out}.")
     if problems:
         raise BadInput("\n".join([f"{len(problems)} images were left out.", *problems]))
 
 
 def evaluate(
-    run: Path, images: Path, labels: Path, axes: str | None, device: str | None, *, as_json: bool
+    run: Path, images: Path, labels: Path, device: str | None, *, as_json: bool, **reading: Any
 ) -> None:
-    """Print the recipe's scores, as means over the images."""
+    """Print the recipe's scores, as means over the images.
+
+    ``reading`` has the options of `TrainedModel.open_labelled`.
+    """
     model = TrainedModel.open(run, device)
-    found, notes = model.open_labelled(images, labels, axes)
+    found, notes = model.open_labelled(images, labels, **reading)
     note(*notes)
     with counting("images", len(found)) as progress:
         scores = model.score(found, progress)

@@ -1,7 +1,8 @@
-"""``livetrain inspect``. It needs no torch."""
+"""``livetrain inspect``. It needs torch only to try the labels on a recipe."""
 
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,59 +14,104 @@ from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.batches import describe_problem
 from livetrain._imaging.datasets import (
     LabelledImage,
-    background_of,
     notes_on,
-    open_pair,
-    with_same_values,
+    notes_on_pairs,
+    open_file,
+    open_readable,
+    with_note_on_no_data,
 )
 from livetrain._imaging.examples import pieces, values_in
-from livetrain._imaging.opening import open_images
-from livetrain._imaging.pairing import find_images, pair
+from livetrain._imaging.pairing import Pairs, list_images, pair
+from livetrain._imaging.sequences import grouped
 from livetrain._imaging.stack import Stack, describe
+from livetrain._jobs import MANY_CLASSES, as_training_data
+from livetrain.recipes import RecipeConfig, TaskSettings
+
+Row = dict[str, Any]
 
 _VALUES_SHOWN = 12
 
 
-def inspect(images: Path, labels: Path | None, axes: str | None, *, as_json: bool) -> None:
+def inspect_images(images: Path, axes: str | None, *, stack: bool, as_json: bool) -> None:
     """Say how each file is read. Bad files are listed at the end."""
-    pairs, hints = pair(images, labels) if labels else None, AxisHints(axes)
-    problems, opened, rows = list[str](), list[Stack](), list[dict[str, Any]]()
-    labelled = list[LabelledImage]()
-    for file, labels_file in pairs.matched if pairs else ((f, None) for f in find_images(images)):
+    listing, rows, noted, errors = list_images(images), list[Row](), list[Stack](), {}
+    for file in grouped(listing.files) if stack else listing.files:
         try:
-            found = open_pair(file, labels_file, hints) if labels_file else []
-            stacks = [each.image for each in found] or open_images(file, hints)
-            rows += list(_rows(file, stacks, found))
-            opened += stacks
-            labelled += found
+            series = open_file(file, AxisHints(axes))
+            rows += [_row(file, image) for image in series]
+            noted += [with_note_on_no_data(image, "They do not count.") for image in series]
         except Exception as error:
-            problems.append(describe_problem(file, error))
-    together = with_same_values(labelled, background_of(labelled), as_objects=False)
-    for row, alone, each in zip(rows, labelled, together, strict=False):
-        if each.labels.kind == "colours" and vars(each.labels) != vars(alone.labels):
-            row["values"] = _values(each)
+            errors[file] = error
+    _report(rows, [*notes_on(noted), *listing.notes()], errors, as_json=as_json)
+
+
+def inspect_pairs(kind: str | None, *, as_json: bool, **settings: Any) -> None:
+    """Say how images and labels are read, and refuse them if ``train`` would.
+
+    ``settings`` are those of a `RecipeConfig`. With no ``kind``, the labels show which it is.
+    """
+    config = RecipeConfig(kind=kind or "semantic", **settings)
+    pairs = pair(Path(config.images), Path(config.labels), stack=config.stack)
+    rows, found, errors = _read(pairs, config)
+    notes = list[str]()
+    if not (kind or config.sparse) and _are_objects(rows, found):
+        config = RecipeConfig(kind="instance", **settings)
+        rows, found, errors = _read(pairs, config)
+        notes.append("The labels look like objects, so they are checked for --task instance.")
+    _report(rows, [*notes_on_pairs(found, pairs), *notes], errors, as_json=as_json)
+    data = as_training_data(found, config)
+    note(*data.notes)
+    config.recipe.make_task(data.training, TaskSettings(validation=data.validation, device="cpu"))
+
+
+def _read(
+    pairs: Pairs, config: RecipeConfig
+) -> tuple[list[Row], list[LabelledImage], dict[Path, Exception]]:
+    as_objects, hints = config.recipe.labels == "objects", AxisHints(config.axes)
+    found, errors = open_readable(pairs, hints, as_objects=as_objects, ignore=config.ignore)
+    rows = []
+    for each in found:
+        try:
+            labels = {"labels": str(each.labels_path), "values": _values(each)}
+            rows.append(_row(each.path, each.image) | labels)
+        except Exception as error:
+            errors[each.path] = error
+    return rows, [each for each in found if each.path not in errors], errors
+
+
+def _are_objects(rows: Sequence[Row], found: Sequence[LabelledImage]) -> bool:
+    values = {value for row in rows for value in row["values"] if value}
+    return len(values) > MANY_CLASSES or any(each.labels.kind == "rois" for each in found)
+
+
+def _report(
+    rows: list[Row], notes: list[str], errors: dict[Path, Exception], *, as_json: bool
+) -> None:
+    rows = list(_with_series(rows))
     typer.echo(json.dumps(rows) if as_json else "\n".join(map(_as_text, rows)))
-    note(*notes_on(opened, pairs))
-    if problems:
-        raise BadInput("\n".join(problems))
+    note(*notes)
+    if errors:
+        raise BadInput("\n".join(describe_problem(*each) for each in errors.items()))
 
 
-def _rows(file: Path, images: list[Stack], found: list[LabelledImage]) -> Iterator[dict[str, Any]]:
-    for index, image in enumerate(images):
-        image.normaliser  # noqa: B018  Reads the image or a sample, and so refuses NaN.
-        yield {
-            "image": str(file),
-            **({"series": index + 1} if len(images) > 1 else {}),
-            "axes": image.axes,
-            "shape": list(map(int, image.pixels.shape)),
-            "dtype": image.pixels.dtype.name,
-            "spacing": dict(image.spacing),
-            "unit": image.unit,
-        } | (
-            {"labels": str(found[index].labels_path), "values": _values(found[index])}
-            if found
-            else {}
-        )
+def _row(file: Path, image: Stack) -> Row:
+    image.normaliser  # noqa: B018  Reads the image or a sample, and so finds damage.
+    return {
+        "image": str(file),
+        "axes": image.axes,
+        "shape": list(map(int, image.pixels.shape)),
+        "dtype": image.pixels.dtype.name,
+        "spacing": dict(image.spacing),
+        "unit": image.unit,
+    }
+
+
+def _with_series(rows: Sequence[Row]) -> Iterator[Row]:
+    """Number the rows of each file that has several."""
+    totals, seen = Counter(row["image"] for row in rows), Counter[str]()
+    for row in rows:
+        seen[file := row["image"]] += 1
+        yield {"image": file, "series": seen[file]} | row if totals[file] > 1 else row
 
 
 def _values(each: LabelledImage) -> list[int]:
@@ -73,7 +119,7 @@ def _values(each: LabelledImage) -> list[int]:
     return sorted({value for core in cores for value in values_in(each.labels[core])})
 
 
-def _as_text(row: dict[str, Any]) -> str:
+def _as_text(row: Row) -> str:
     series = f", series {row['series']}" if "series" in row else ""
     text = f"{row['image']}{series}\n  {row['axes']}  {describe(row['shape'])}  {row['dtype']}"
     for axis, step in row["spacing"].items():

@@ -2,8 +2,9 @@
 
 import colorsys
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,54 +16,59 @@ from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.datasets import (
-    Background,
-    background_of,
-    notes_on,
-    open_pair,
-    with_same_values,
-)
-from livetrain._imaging.pairing import Pairs, pair
+from livetrain._imaging.datasets import LabelledImage, notes_on, open_readable, with_note_on_no_data
+from livetrain._imaging.folders import name_in
+from livetrain._imaging.pairing import pair
+from livetrain._imaging.sequences import as_one_file
 from livetrain._jobs import Labelled, MeasureSettings, write_results
 
 _CLASS = re.compile(r"(?:(-?\d{1,18})=)?(.+?)(#[0-9a-fA-F]{6})?", re.DOTALL)
+_NO_DATA = "They are left out of the intensities."
 
 
 @exiting_on_sigterm()
 def measure(
-    images: Path, labels: Path, out: Path, axes: str | None, classes: Sequence[str], **options: Any
+    images: Path,
+    labels: Path,
+    out: Path,
+    axes: str | None,
+    classes: Sequence[str],
+    *,
+    ignore: int | None,
+    stack: bool,
+    **options: Any,
 ) -> None:
     """Write tables and outlines. ``options`` are those of `MeasureSettings`."""
     settings = MeasureSettings(classes=_parse_classes(classes, options["as_objects"]), **options)
     is_filtered = settings.min_size or settings.max_size is not None or settings.drop_edge
     if is_filtered and not settings.as_objects:
         raise BadInput("Only objects are filtered by size and edge. Leave out --task semantic.")
-    pairs, hints = pair(images, labels), AxisHints(axes)
-    background = _background_of(pairs, hints)
+    pairs = pair(images, labels, stack=stack)
+    found, errors = open_readable(
+        pairs, AxisHints(axes), as_objects=settings.as_objects, ignore=ignore
+    )
+    by_file = defaultdict[Path, list[LabelledImage]](list)
+    for each in found:
+        by_file[each.path].append(each)
 
     @contextmanager
-    def open_file(name: str, image_file: Path, labels_file: Path) -> Iterator[list[Labelled]]:
-        found = open_pair(image_file, labels_file, hints)
-        found = with_same_values(found, background, as_objects=settings.as_objects)
-        yield [Labelled(name, each.image, each.labels) for each in found]
+    def open_file(name: str, file: Path) -> Iterator[list[Labelled]]:
+        if file in errors:
+            raise errors[file]
+        yield [
+            Labelled(name, with_note_on_no_data(each.image, _NO_DATA), each.labels)
+            for each in by_file[file]
+        ]
 
-    files = [(file.name, partial(open_file, file.name, file, mask)) for file, mask in pairs.matched]
+    names = {file: name_in(images, as_one_file(file, images)) for file, _ in pairs.matched}
+    files = [(name, partial(open_file, name, file)) for file, name in names.items()]
     with counting("images", len(files)) as progress:
         problems, notes = write_results(files, out, settings, progress, inputs=[images, labels])
-    note(*notes, *notes_on([], pairs))
+    note(*notes, *notes_on((each.labels.stack for each in found), pairs))
     if problems:
         raise BadInput("\n".join([f"The results in {out} are not complete.", *problems]))
     outlines = " and outlines" if settings.outlines else ""
     typer.echo(f"Wrote objects.csv, images.csv{outlines} for {len(files)} images to {out}.")
-
-
-def _background_of(pairs: Pairs, hints: AxisHints) -> Background:
-    """Return what is 0 in the colour masks, which is decided for all of them, as in training."""
-    found = set[Background]()
-    for files in pairs.matched:
-        with suppress(Exception):  # it fails again when it is measured, and is reported then
-            found.add(background_of(open_pair(*files, hints)))
-    return "black" if "black" in found else "white" if "white" in found else None
 
 
 def _parse_classes(texts: Sequence[str], as_objects: bool) -> tuple[LabelClass, ...]:

@@ -1,7 +1,8 @@
 """Folders of images and labels, opened as pairs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -12,16 +13,18 @@ from livetrain._imaging.backgrounds import with_background_as_0
 from livetrain._imaging.formats import rois
 from livetrain._imaging.formats.raw import RawImage
 from livetrain._imaging.labels import LabelImage, as_labels, from_rois, plain_shape
-from livetrain._imaging.names import stem_of
 from livetrain._imaging.opening import as_image, contents, open_images
 from livetrain._imaging.pairing import Pairs
 from livetrain._imaging.palettes import with_same_colours
 from livetrain._imaging.photographs import check_order
-from livetrain._imaging.sequences import files_of, is_sequence, joined, named_axis
+from livetrain._imaging.regions import cover, whole
+from livetrain._imaging.sequences import counts_channels, files_of, is_sequence, joined, named_axis
 from livetrain._imaging.soft_edges import without_soft_edges
 from livetrain._imaging.stack import Stack
 
 Background = Literal["black", "white"] | None
+
+_TILE = 2048, 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,32 @@ def _open_series(path: Path, labels_path: Path, hints: AxisHints) -> list[Labell
     return found
 
 
+def open_readable(
+    pairs: Pairs, hints: AxisHints, *, as_objects: bool, ignore: int | None
+) -> tuple[list[LabelledImage], dict[Path, Exception]]:
+    """Open pairs as one set. Return the error of each image that fails, so that a batch goes on."""
+
+    def agreed(*files: list[LabelledImage]) -> list[LabelledImage]:
+        found = [each for series in files for each in series]
+        return with_same_values(found, background_of(found), as_objects=as_objects, ignore=ignore)
+
+    opened, errors = dict[Path, list[LabelledImage]](), dict[Path, Exception]()
+    for path, labels_path in pairs.matched:
+        try:
+            opened[path] = open_pair(path, labels_path, hints)
+        except Exception as error:
+            errors[path] = error.with_traceback(None)
+    with suppress(Exception):
+        return agreed(*opened.values()), errors
+    for path, found in list(opened.items()):  # to find which ones spoil the set
+        try:
+            agreed(found)
+        except Exception as error:
+            errors[path] = error.with_traceback(None)
+            del opened[path]
+    return agreed(*opened.values()), errors
+
+
 def open_file(path: Path, hints: AxisHints, axis: str = "Z") -> list[Stack]:
     """Return the images of a file, or that of a sequence, whose files count along ``axis``."""
     if not is_sequence(path):
@@ -66,7 +95,7 @@ def open_file(path: Path, hints: AxisHints, axis: str = "Z") -> list[Stack]:
     return [as_image(str(path), joined(path, named_axis(path) or axis), hints)]
 
 
-def background_of(found: list[LabelledImage]) -> Background:
+def background_of(found: Sequence[LabelledImage]) -> Background:
     """Return what is 0 in a set of colour masks, or None if it has none."""
     on_white = {each.labels.is_on_white for each in found if each.labels.kind == "colours"}
     return None if not on_white else "white" if all(on_white) else "black"
@@ -120,6 +149,26 @@ def notes_on_pairs(found: Sequence[LabelledImage], pairs: Pairs | None = None) -
     return notes_on([*images, *(each.labels.stack for each in found)], pairs)
 
 
+def notes_on_ignoring(
+    found: Sequence[LabelledImage], values: Collection[int], ignore: int | None
+) -> list[str]:
+    """Say if one of the labels' values looks like a mark for "ignore", or if none is ignored."""
+    if ignore is not None:
+        boxes = ((e.labels, box) for e in found for box in cover(whole(e.labels.shape), _TILE))
+        if any(labels.is_ignored(box) is not None for labels, box in boxes):
+            return []
+        return [f"No pixel has the label {ignore}, so --ignore {ignore} leaves nothing out."]
+    below, above = [v for v in values if v < 0], sorted(v for v in values if v > 0)
+    marks = below if len(below) == 1 else []
+    if len(above) > 1 and above[-1] in (255, 65_535) and above[-2] < above[-1] // 4:
+        marks.append(above[-1])
+    return [
+        f"Some pixels have the label {value}, which is read like any other. If it marks pixels "
+        f"that must not count, give --ignore {value}."
+        for value in marks
+    ]
+
+
 def with_note_on_no_data(image: Stack, effect: str) -> Stack:
     note = f'has pixels that are NaN or marked as "no data". {effect}'
     return replace(image, notes=(*image.notes, note)) if image.lacks_data else image
@@ -150,8 +199,7 @@ def _axis_of(sequence: Path, labels_path: Path, shape: tuple[int, ...]) -> str:
     one = plain_shape(next(iter(contents(files[0]).values())))
     if sorted(shape) != sorted(one):
         return "Z"
-    # nnU-Net numbers channels so. Other numbered files may just as well be separate images.
-    if named_axis(sequence) == "C" or stem_of(files[0].name).endswith("_0000"):
+    if counts_channels(sequence):  # other numbered files may just as well be separate images
         return "C"
     raise BadInput(
         f"By its name, {labels_path} is for all the {len(files)} files {sequence}, but it has the "

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from livetrain._control import BadInput
@@ -14,7 +14,7 @@ from livetrain._imaging.formats.ome_zarr import is_zarr
 from livetrain._imaging.matching import FIRST_SUFFIXES, LABEL_SUFFIX, Matcher
 from livetrain._imaging.names import LABEL_WORDS, Name, is_label_folder, natural_order, place_of
 from livetrain._imaging.opening import SUFFIXES
-from livetrain._imaging.sequences import sequences_in
+from livetrain._imaging.sequences import as_one_file, grouped, sequences_in
 
 _OUTLINE_SUFFIXES = rois.SUFFIXES
 _LABEL_SUFFIXES = SUFFIXES + _OUTLINE_SUFFIXES
@@ -48,11 +48,25 @@ def list_images(
     return _not_empty(list_files(path, suffixes, exclude=exclude))
 
 
-def pair(images: Path, labels: Path, *, plain_names_only: bool = False) -> Pairs:
+def pair(
+    images: Path,
+    labels: Path,
+    *,
+    stack: bool = False,
+    exclude: Sequence[Path] = (),
+    plain_names_only: bool = False,
+) -> Pairs:
     """Match label files to images by name.
 
-    ``plain_names_only`` is for a run of the first release, which knew no subfolders, few formats
-    and few names: it must find just the files that it was trained on.
+    Parameters
+    ----------
+    stack : bool
+        Whether numbered images with numbered labels are one pair of sequences.
+    exclude : sequence of Path
+        Subfolders to leave out silently.
+    plain_names_only : bool
+        For a run of the first release, which knew no subfolders, few formats and few names: it
+        must find just the files that it was trained on.
     """
     if is_single(images) and is_single(labels) and not _has_own_labels(images, labels):
         return Pairs([(images, labels)], [], [])
@@ -61,8 +75,8 @@ def pair(images: Path, labels: Path, *, plain_names_only: bool = False) -> Pairs
         found = list_files(images, of_images, subfolders=False)
         candidates = list_files(labels, FIRST_SUFFIXES, subfolders=False)
     else:
-        found = list_files(images, SUFFIXES, exclude=[labels])
-        candidates = list_files(labels, _LABEL_SUFFIXES, with_labels=True, exclude=[images])
+        found = list_files(images, SUFFIXES, exclude=[labels, *exclude])
+        candidates = list_files(labels, _LABEL_SUFFIXES, with_labels=True, exclude=[images, *exclude])
     image_names, label_names = _names(_not_empty(found)), _names(_not_empty(candidates))
     if images.resolve() == labels.resolve() and (inside := _own_labels(found.files)):
         rest = [file for file in found.files if file not in inside]
@@ -87,23 +101,25 @@ def pair(images: Path, labels: Path, *, plain_names_only: bool = False) -> Pairs
         [n.path for n in label_names if n.path not in matcher.used and not is_single(images)],
         matcher.notes,
     )
-    return _with_notes(pairs, found, candidates)
+    return _with_notes(_stacked(pairs) if stack else pairs, found, candidates)
 
 
-def find_dataset(folder: Path) -> tuple[list[Path], dict[Path, Path]]:
+def find_dataset(folder: Path, *, exclude: Iterable[Path] = ()) -> tuple[list[Path], dict[Path, Path]]:
     """Return a folder's images in natural order, and the label file of each that has one.
 
     The labels may lie beside the images, in subfolders such as ``masks``, or in such a folder
     beside this one. Of several for one image, those in the fullest folder are taken. Each path is
-    one file.
+    one file. The folders in ``exclude`` are not looked into.
     """
-    names = _names(_not_empty(list_files(folder, _LABEL_SUFFIXES, with_labels=True)))
+    exclude = list(exclude)
+    listing = list_files(folder, _LABEL_SUFFIXES, with_labels=True, exclude=exclude)
+    names = _names(_not_empty(listing))
     labels = _labels_among(names)
     taken, stems = set(labels), {(name.folder, name.words) for name in names}
     images = [name for name in names if name not in taken and not _is_by_product(name, stems)]
     if not images:
         raise BadInput(f"{folder} holds only labels. Open the folder that has the images too.")
-    labels = labels or _labels_beside(folder)
+    labels = labels or _labels_beside(folder, exclude)
     sizes = Counter(name.folder for name in labels)
     labels.sort(key=lambda name: (-sizes[name.folder], _is_outlines(name.path)))
     matcher = Matcher(images, labels, is_strict=False, is_mixed=_share_a_folder(images, labels))
@@ -155,16 +171,17 @@ def _labels_among(names: list[Name], plain_names_only: bool = False) -> list[Nam
     ]
 
 
-def _labels_beside(folder: Path) -> list[Name]:
+def _labels_beside(folder: Path, exclude: Sequence[Path]) -> list[Name]:
     """Return the files in ``masks`` for a folder ``images``, or in ``01_GT`` for ``01``."""
     folder = Path(os.path.abspath(folder))  # noqa: PTH100  It keeps links.
+    skipped = set(map(os.path.realpath, (folder, *exclude)))
     try:
-        siblings = [each for each in sorted(folder.parent.iterdir()) if each != folder]
         return [
             name
-            for each in siblings
+            for each in sorted(folder.parent.iterdir())
             if is_label_folder(each.name) and place_of((each.name,)) == place_of((folder.name,))
-            for name in _names(list_files(each, _LABEL_SUFFIXES, with_labels=True))
+            if os.path.realpath(each) not in skipped
+            for name in _names(list_files(each, _LABEL_SUFFIXES, with_labels=True, exclude=exclude))
         ]
     except (OSError, BadInput):
         return []
@@ -194,14 +211,29 @@ def _own_labels(files: Iterable[Path]) -> dict[Path, Path]:
     return {file: file / "labels" for file in zarrs if is_zarr(file / "labels")}
 
 
+def _stacked(pairs: Pairs) -> Pairs:
+    """Join the pairs whose images and whose labels are each one sequence."""
+    labels, matched = dict(pairs.matched), list[tuple[Path, Path]]()
+    for path, files in grouped(labels).items():
+        theirs = grouped(labels[file] for file in files)
+        if len(theirs) == 1 and not _is_outlines(labels[files[0]]):
+            matched.append((path, *theirs))
+        else:
+            matched += ((file, labels[file]) for file in files)
+    return replace(pairs, matched=matched)
+
+
 def _as_one_stack(images: Path, labels: Path, *sides: list[Name]) -> Pairs:
-    """Pair a folder that is all one sequence with a single file, whatever their names."""
-    for names, other in zip(sides, (labels, images), strict=True):
-        for name, files in sequences_in(names) if is_single(other) else ():
-            if len(files) == len(names) and not _is_outlines(name.path):
-                return Pairs(
-                    [(name.path, labels) if other is labels else (images, name.path)], [], []
-                )
+    """Pair a folder that is all one sequence with a file that is given, or is named after it."""
+    for (own, other), (names, others) in [((images, labels), sides), ((labels, images), sides[::-1])]:
+        for name, files in sequences_in(names):
+            key = Name.of(as_one_file(name.path, own)).key
+            partners = [each.path for each in others if each.key == key or is_single(other)]
+            if len(files) == len(names) and len(partners) == 1 and not _is_outlines(name.path):
+                rest = [each.path for each in others if each.path != partners[0]]
+                if names is sides[0]:
+                    return Pairs([(name.path, partners[0])], [], rest)
+                return Pairs([(partners[0], name.path)], rest, [])
     raise BadInput(
         f"No file in {labels} has the name of an image in {images}. Give the images first and "
         "the labels second, and name the labels of cell1.tif cell1.png or cell1_mask.tif, for "

@@ -44,9 +44,11 @@ def with_same_colours(labels: Sequence[LabelImage], known: Sequence[int]) -> lis
     return result
 
 
-def palette_of(labels: Iterable[tuple[LabelImage, Collection[int]]]) -> list[int] | None:
-    """Return the colour of each value, from palette files and the values that each has."""
-    colours = dict[int, int]()
+def palette_of(
+    labels: Iterable[tuple[LabelImage, Collection[int]]], known: Sequence[int]
+) -> list[int] | None:
+    """Add to the ``known`` colour of each value, from palette files and the values of each."""
+    colours = {value: colour for value, colour in enumerate(known) if colour != NO_COLOUR}
     for each, values in labels:
         moved = {value: index for index, value in each.mapping.items()}
         for value in values if each.kind == "numbers" else ():

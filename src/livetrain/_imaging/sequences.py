@@ -6,7 +6,7 @@ A path with a star in place of the number stands for all of them, as in ``images
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from livetrain._imaging.opening import contents
 from livetrain._imaging.stack import Pixels, describe
 
 _AXIS_WORDS = {"Z": "z|slice|plane|section", "T": "t|time|frame", "C": "c|ch|channel|w"}
+_MOST_CHANNELS = 16
 _COUNTER = re.compile(rf"(?i)[_\- .]*((?<![^\W\d_])({'|'.join(_AXIS_WORDS.values())})[_\- ]?)?\*")
 
 
@@ -48,9 +49,38 @@ def is_sequence(path: Path) -> bool:
     return path.name.count("*") == 1 and not os.path.lexists(path)
 
 
-def sequence_stem(path: Path) -> str:
-    """Return the name of the whole: ``a`` for ``a_z*.tif``, and the folder's for ``z*.tif``."""
-    return _COUNTER.sub("", stem_of(path.name)).strip("_- .") or path.resolve().parent.name
+def grouped(files: Iterable[Path]) -> dict[Path, list[Path]]:
+    """Return the sequences among files, and each other file alone, with the files of each.
+
+    Where a name has several numbers, that of a named axis counts first.
+    """
+    names = [Name.of(file, file.parent.parts) for file in files]
+    found = {name.path: members for name, members in sequences_in(names)}
+    owners = dict[Path, Path]()
+    for path in sorted(found, key=lambda path: "ZTC?".index(named_axis(path) or "?")):
+        if owners.keys().isdisjoint(found[path]):
+            owners |= dict.fromkeys(found[path], path)
+    paths = (owners.get(name.path, name.path) for name in names)
+    return {path: found.get(path, [path]) for path in paths}
+
+
+def as_one_file(path: Path, root: Path) -> Path:
+    """Return ``a.tif`` for ``a_z*.tif`` and, in a subfolder of ``root``, for ``a/z*.tif``."""
+    if not is_sequence(path):
+        return path
+    stem = stem_of(path.name)
+    folder, own = path.parent, _COUNTER.sub("", stem).strip("_- .")
+    if not own:
+        folder, own = folder if folder == root else folder.parent, folder.resolve().name
+    return folder / (own + path.name.removeprefix(stem))
+
+
+def counts_channels(path: Path) -> bool:
+    """Whether a sequence's names are those of channels: ``a_c1``, or nnU-Net's ``a_0000``."""
+    if axis := named_axis(path):
+        return axis == "C"
+    files = files_of(path)
+    return len(files) <= _MOST_CHANNELS and stem_of(files[0].name).endswith("_0000")
 
 
 def named_axis(path: Path) -> str | None:

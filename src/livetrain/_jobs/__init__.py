@@ -1,7 +1,7 @@
 """What the dock and the commands both do with a recipe. Importing this loads no torch."""
 
 from livetrain._imaging.measuring.settings import MeasureSettings
-from livetrain._jobs.data import TrainingData, read_data
+from livetrain._jobs.data import MANY_CLASSES, TrainingData, as_training_data, read_data
 from livetrain._jobs.measuring import measure
 from livetrain._jobs.models import MODEL_SUFFIX, TrainedModel
 from livetrain._jobs.places import check_outside_data, check_outside_run

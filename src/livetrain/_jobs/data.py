@@ -11,18 +11,21 @@ from livetrain._control import BadInput
 from livetrain._imaging.datasets import (
     LabelledImage,
     background_of,
-    notes_on,
+    notes_on_ignoring,
+    notes_on_pairs,
     open_pair,
     with_same_values,
 )
 from livetrain._imaging.examples import Example, examples_in
+from livetrain._imaging.folders import name_in
 from livetrain._imaging.pairing import pair
+from livetrain._imaging.palettes import palette_of
 from livetrain._imaging.stack import Stack, as_volume
 from livetrain.recipes import RecipeConfig
 
-_INHERITED = ("ndim", "channels", "background")  # from the model that is fine-tuned
-_MANY_CLASSES = 20
-_MIN_SLICES = 4  # fewer are no volume
+_INHERITED = ("ndim", "channels", "background", "palette")  # from the model that is fine-tuned
+MANY_CLASSES = 20
+MIN_SLICES = 4  # fewer are no volume
 _MIN_FOR_VALIDATION = 8
 _MAX_HELD_OUT = 16
 
@@ -52,9 +55,20 @@ def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
         earlier = RecipeConfig.open_model(Path(config.start_from).expanduser()).config
         inherited = {key: getattr(config, key) or getattr(earlier, key) for key in _INHERITED}
         config = replace(config, **inherited)
+    images, labels = folder / config.images, folder / config.labels
     found, notes = open_pairs(
-        folder / config.images, folder / config.labels, config, config.axes, as_objects
+        images, labels, config, config.axes, as_objects, as_first_release=config.version == 1
     )
+    data = as_training_data(found, config, run)
+    return replace(data, notes=[*notes, *data.notes])
+
+
+def as_training_data(
+    found: Sequence[LabelledImage], config: RecipeConfig, run: Path | None = None
+) -> TrainingData:
+    """Cut opened files into examples, and check that they fit together. Blocks."""
+    root, as_objects = (run or Path()) / config.images, config.recipe.labels == "objects"
+    names = {each: name_in(root, each.path) for each in found}
     ndim, remarks = _dimensions(found, config, as_objects)
     by_file = defaultdict[str, list[Example]](list)
     for each in found:
@@ -62,30 +76,46 @@ def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
         if ndim == 3:
             image = as_volume(image)
             labels = replace(labels, stack=as_volume(labels.stack))
-        by_file[each.path.name] += examples_in(image, labels, ndim, sparse=config.sparse)
-    values = {e: {v for x in by_file[e.path.name] for v in x.values if v} for e in found}
+        by_file[names[each]] += examples_in(image, labels, ndim, sparse=config.sparse)
+    values = {e: {v for x in by_file[names[e]] for v in x.values if v} for e in found}
     remarks += _check_objects(values) if as_objects else _check_classes(values, config.sparse)
+    remarks += notes_on_ignoring(found, set().union(*values.values()), config.ignore)
     first = found[0].image
+    colours = () if as_objects or run else ((e.labels, {0, *own}) for e, own in values.items())
     settled = replace(
         config,
         ndim=ndim,
         likely_axes=config.likely_axes or first.axes,
         overruled_axes=first.said if config.axes else None,
         background=config.background or background_of(found),
+        palette=palette_of(colours, config.palette or ()),
     )
     held_out = config.validation if run else _held_out(by_file, as_objects)
-    return TrainingData(dict(by_file), replace(settled, validation=held_out), notes + remarks)
+    return TrainingData(dict(by_file), replace(settled, validation=held_out), remarks)
 
 
 def open_pairs(
-    images: Path, labels: Path, config: RecipeConfig, axes: str | None, as_objects: bool
+    images: Path,
+    labels: Path,
+    config: RecipeConfig,
+    axes: str | None,
+    as_objects: bool,
+    *,
+    as_first_release: bool = False,
 ) -> tuple[list[LabelledImage], list[str]]:
     """Pair and open files; return them, and what the user should be told."""
-    pairs = pair(images, labels)
+    pairs = pair(images, labels, stack=config.stack, plain_names_only=as_first_release)
     found = [each for files in pairs.matched for each in open_pair(*files, config.hints(axes))]
-    background = config.background or background_of(found)
-    notes = notes_on((each.image for each in found), pairs)
-    return with_same_values(found, background, as_objects=as_objects), notes
+    found = with_same_values(
+        found,
+        config.background or background_of(found),
+        as_objects=as_objects,
+        ignore=config.ignore,
+        palette=config.palette,
+        # The pieces that the dock saves have a range, and labels just as they were painted.
+        as_stored=as_first_release or all(each.image.known_range for each in found),
+    )
+    return found, notes_on_pairs(found, pairs)
 
 
 def with_channels(image: Stack, config: RecipeConfig) -> Stack:
@@ -117,7 +147,7 @@ def _dimensions(
     depths = [each.image.size("Z") for each in found]
     if config.ndim or max(depths) == 1:
         return config.ndim or 2, []
-    if min(depths) < _MIN_SLICES:
+    if min(depths) < MIN_SLICES:
         return 2, ["Not all images are volumes, so stacks are taken slice by slice."]
     if as_objects and any(each.labels.kind == "rois" for each in found):
         return 2, ["A ROI outlines an object on one slice, so stacks are taken slice by slice."]
@@ -135,7 +165,7 @@ def _check_objects(values: dict[LabelledImage, set[int]]) -> list[str]:
 
 
 def _check_classes(values: dict[LabelledImage, set[int]], sparse: bool) -> list[str]:
-    if len(classes := set().union(*values.values())) > _MANY_CLASSES and not sparse:
+    if len(classes := set().union(*values.values())) > MANY_CLASSES and not sparse:
         return [f"The labels have {len(classes)} classes. If they are objects, choose that task."]
     named = {frozenset(own): each.labels_path for each, own in values.items() if own}
     if len(named) > 1 and all(own in ({1}, {255}, {65_535}) for own in named):

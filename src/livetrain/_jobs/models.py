@@ -1,10 +1,9 @@
 """Using a trained model: predicting, scoring, saving and exporting."""
 
 import os
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,15 +11,17 @@ from typing import TYPE_CHECKING, Any, Self
 from livetrain._control import BadInput
 from livetrain._imaging.batches import describe_problem
 from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.datasets import LabelledImage, notes_on
+from livetrain._imaging.datasets import LabelledImage, notes_on, open_file, with_note_on_no_data
+from livetrain._imaging.folders import name_in
 from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.opening import open_images
+from livetrain._imaging.names import folded
 from livetrain._imaging.outputs import check_replaceable
 from livetrain._imaging.pairing import is_single, would_pair
 from livetrain._imaging.regions import shape_of, whole
+from livetrain._imaging.sequences import as_one_file, counts_channels, grouped, is_sequence, named_axis
 from livetrain._imaging.stack import Stack, as_volume
 from livetrain._imaging.writing import is_a_result, write_labels
-from livetrain._jobs.data import open_pairs, with_channels
+from livetrain._jobs.data import MIN_SLICES, open_pairs, with_channels
 from livetrain._jobs.places import check_outside_data, check_outside_run, data_of, real
 from livetrain.recipes import PredictSettings, RecipeConfig, Scores, choose_device
 
@@ -99,18 +100,42 @@ class TrainedModel:
 
         write_labels(out, results(), series=len(images), overwrite=overwrite)
 
+    def images_among(
+        self, files: Sequence[Path], axes: str | None = None, *, stack: bool = False
+    ) -> list[Path]:
+        """Return the files, with one path for those that are the slices or channels of one image.
+
+        They are if ``stack`` is set, or if the model takes more than each of them has.
+        """
+        found = list[Path]()
+        for path, members in grouped(files).items():
+            is_one = len(members) > 1 and (stack or self._needs_all(path, members, axes))
+            found += [path] if is_one else members
+        return found
+
     def predict_files(
-        self, files: Sequence[Path], out: Path, progress: Progress, axes: str | None = None
+        self,
+        files: Sequence[Path],
+        out: Path,
+        progress: Progress,
+        axes: str | None = None,
+        root: Path | None = None,
     ) -> tuple[list[str], list[str]]:
         """Write one label TIFF for each file; return the problems with those left out, and notes.
 
         ``progress`` is told how many files are done, with a fraction for the current one.
+        ``out`` mirrors the subfolders of ``root``, by default the folder that holds all the files.
         """
+        folders = {file.parent for file in files}
+        root = root or Path(os.path.commonpath(folders or [out]))
         # A lone file's folder is not being read, so its result may lie beside it.
-        check_outside_data(out, [*files, *{file.parent for file in files if len(files) > 1}])
-        self._make_folder(out, out, data_of(self.config, self.folder))
-        problems, opened, cancellations = list[str](), list[Stack](), list[Exception]()
-        uses, inputs = Counter(_key(file) for file in files), set(map(real, files))
+        read = [*filter(Path.is_dir, files), *(folders if len(files) > 1 else ())]
+        check_outside_data(out, [*files, *read])
+        self._make_folder(out, out, data := data_of(self.config, self.folder))
+        problems, noted, cancellations = list[str](), list[Stack](), list[Exception]()
+        targets = [out / _result_name(file, root) for file in files]
+        uses, inputs = Counter(folded(str(target)) for target in targets), set(map(real, files))
+        ready = {out}
 
         def report(fraction: float) -> None:
             try:
@@ -119,25 +144,39 @@ class TrainedModel:
                 cancellations.append(cancellation)
                 raise
 
-        for done, file in enumerate(files):
+        for done, (file, target) in enumerate(zip(files, targets, strict=True)):
             try:
-                target = out / f"{_stem(file)}.tif"
-                _check_target(target, uses[_key(file)], inputs)
-                images = open_images(file, self.config.hints(axes))
+                _check_target(target, uses[folded(str(target))], inputs)
+                images = open_file(file, self.config.hints(axes), self._axis_of(file))
+                if target.parent not in ready:
+                    self._make_folder(target.parent, target, [*read, *data])
+                    ready.add(target.parent)
                 self.predict_to_file(images, target, report, overwrite=False)
-                opened += (image for image in images if image.notes)
+                images = [with_note_on_no_data(x, "Their label is 0.") for x in images]
+                noted += (image for image in images if image.notes)
             except Exception as error:
                 if cancellations:
                     raise
                 problems.append(describe_problem(file, error))
             progress(done + 1)
-        return problems, notes_on(opened)
+        return problems, notes_on(noted)
 
     def open_labelled(
-        self, images: Path, labels: Path, axes: str | None
+        self,
+        images: Path,
+        labels: Path,
+        axes: str | None,
+        ignore: int | None = None,
+        *,
+        stack: bool = False,
     ) -> tuple[list[LabelledImage], list[str]]:
-        """Open files to `score` on: their labels mean what the model's predictions mean."""
-        return open_pairs(images, labels, self.config, axes, self.config.recipe.output == "objects")
+        """Open files to `score` on: their labels mean what the model's predictions mean.
+
+        By default, the label that was ignored in training is ignored here too.
+        """
+        config = replace(self.config, stack=stack or self.config.stack)
+        config = config if ignore is None else replace(config, ignore=ignore)
+        return open_pairs(images, labels, config, axes, config.recipe.output == "objects")
 
     def score(self, found: Sequence[LabelledImage], progress: Progress) -> Scores:
         def labelled() -> Iterator[tuple[Stack, LabelImage]]:
@@ -174,18 +213,30 @@ class TrainedModel:
         except OSError as error:
             raise BadInput(f"Cannot write to {folder}: {error}. Choose another folder.") from error
 
+    def _needs_all(self, path: Path, members: Sequence[Path], axes: str | None) -> bool:
+        """Whether a sequence's files lack the axis that they would be joined along."""
+        axis = self._axis_of(path)
+        takes_volumes = self.config.ndim == 3 and len(members) >= MIN_SLICES
+        if self.config.stack or axis == "C" or (axis == "Z" and takes_volumes):
+            with suppress(Exception):  # it fails again by itself, and is reported then
+                first = open_file(members[0], self.config.hints(axes))[0]
+                return first.size(axis) == 1 and axis in (self.config.likely_axes or "")
+        return False
+
+    def _axis_of(self, path: Path) -> str:
+        """Return the axis along which the files of a sequence are joined."""
+        has_channels = (self.config.likely_axes or "").startswith("C")
+        is_channels = has_channels and is_sequence(path) and counts_channels(path)
+        return "C" if is_channels else named_axis(path) or "Z"
+
     def _as_trained(self, image: Stack) -> Stack:
         image = with_channels(image, self.config)
         return as_volume(image) if self.config.ndim == 3 else image
 
 
-def _stem(file: Path) -> str:
-    return file.stem or real(file).stem
-
-
-def _key(file: Path) -> str:
-    """Return a name as the file systems see it that ignore case and the form of accents."""
-    return unicodedata.normalize("NFC", _stem(file)).casefold()
+def _result_name(file: Path, root: Path) -> Path:
+    name = Path(name_in(root, as_one_file(file, root)))
+    return name.parent / f"{name.stem or real(file).stem}.tif"
 
 
 def _check_target(target: Path, uses: int, inputs: set[Path]) -> None:

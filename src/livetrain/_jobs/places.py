@@ -12,7 +12,7 @@ _RUN_ENTRIES = ("checkpoints", "frozen", "run.json", "findings.json", "history.j
 
 
 def check_outside_data(folder: Path, data: Iterable[Path]) -> None:
-    """Refuse to add files to a folder of images or labels. A subfolder is not read, so is fine."""
+    """Refuse to add files to a folder of images or labels. Results in a subfolder are not read."""
     for path in data:
         if _is_inside(folder, path) if is_single(path) else _is_same(folder, path):
             raise BadInput(

@@ -1,11 +1,11 @@
 """Where each image's outlines and labels go in a folder of results."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from livetrain._control import BadInput
+from livetrain._imaging.names import folded
 from livetrain._imaging.outputs import blaming_the_output
 from livetrain._imaging.pairing import is_single
 from livetrain._imaging.stack import Stack
@@ -69,5 +69,4 @@ def _stem(name: str) -> PurePosixPath:
 
 
 def _key(stem: PurePosixPath) -> str:
-    """Return a name as the file systems see it that ignore case and the form of accents."""
-    return unicodedata.normalize("NFC", str(stem)).casefold()
+    return folded(str(stem))

@@ -23,11 +23,15 @@ MODEL_SETTINGS = (
     "likely_axes",
     "overruled_axes",
     "background",
+    "palette",
+    "ignore",
+    "stack",
     "ndim",
     "channels",
     "size",
 )
 """Those that a model file holds. The others are about training, or name the author's files."""
+_NOT_IN_VERSION_1 = {"palette": None, "ignore": None, "stack": False}
 
 
 def check_settings(settings: Mapping[str, Any], run: Path) -> None:
@@ -37,7 +41,9 @@ def check_settings(settings: Mapping[str, Any], run: Path) -> None:
         return BadInput(f"In {run / 'run.json'}, {cause}. Correct it, or restore it from a backup.")
 
     _check(settings, {"epochs": _or_null(_whole(0, 2**63))}, "settings.", blame)
-    _check_exactly(settings["recipe"], _RECIPE, "settings.recipe", blame)
+    recipe = settings["recipe"]
+    recipe = _NOT_IN_VERSION_1 | recipe if recipe.get("version") == 1 else recipe
+    _check_exactly(recipe, _RECIPE, "settings.recipe", blame)
     if "classes" in settings:
         _check_classes(settings, "settings.", blame)
     if "dock" in settings:
@@ -50,7 +56,7 @@ def check_model_description(description: Mapping[str, Any], blame: Blame) -> Non
     """Raise unless the JSON data of a model file is complete and makes sense."""
     _check(description, {"recipe": _MAPPING}, "", blame)
     rules = {key: _RECIPE[key] for key in MODEL_SETTINGS}
-    _check_exactly(description["recipe"], rules, "recipe", blame)
+    _check_exactly(_NOT_IN_VERSION_1 | description["recipe"], rules, "recipe", blame)
     _check_classes(description, "", blame)
 
 
@@ -135,6 +141,9 @@ _RECIPE: dict[str, Rule] = {
     "likely_axes": _or_null(_AXES),
     "overruled_axes": _or_null(_TEXT),  # as a file had them, so with any letters
     "background": _or_null(_one_of("black", "white")),
+    "palette": _or_null(_list_of(_whole(-1, 0xFFFFFF), most=2**16)),
+    "ignore": _or_null(_whole(-(2**63), 2**63 - 1)),
+    "stack": _FLAG,
     "ndim": _or_null(_one_of(2, 3)),
     "channels": _or_null(_list_of(_whole(0, MAX_CHANNELS - 1), most=MAX_CHANNELS)),
     "size": _TEXT,
@@ -143,7 +152,7 @@ _RECIPE: dict[str, Rule] = {
     "seconds": _or_null(_SECONDS),
     "threads": _or_null(_whole(1, 1024)),
     "start_from": _or_null(_PATH),
-    "version": _one_of(1),
+    "version": _one_of(1, 2),
 }
 _CLASS: dict[str, Rule] = {
     "value": _whole(-(2**63), 2**63 - 1),

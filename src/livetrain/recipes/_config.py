@@ -20,7 +20,7 @@ from livetrain.recipes._registry import find_recipe
 if TYPE_CHECKING:
     from livetrain import Run
 
-_VERSION = 1
+_VERSION = 2
 
 
 class SavedModel(NamedTuple):
@@ -48,14 +48,22 @@ class RecipeConfig:
         instead, for images that say the same.
     background : {"black", "white"}, optional
         The colour that is 0, if the labels are in colours.
+    palette : list of int, optional
+        The colour of each value as 0xRRGGBB, or -1, if the labels have palettes.
+    ignore : int, optional
+        The label value of the pixels that do not count.
+    stack : bool
+        Whether numbered files are read as one image.
     ndim : int, optional
         2 takes stacks slice by slice. By default 3 if the images have a Z.
     channels : list of int, optional
         The channels that the model takes from an image, counted from 0, if not all.
     validation : list of str
-        The names of the image files that are held out.
+        The names of the image files that are held out, with their subfolders.
     start_from : str, optional
         The run folder or the model file that is fine-tuned.
+    version : int
+        A run of version 1 goes on with its files as they were then paired and read.
     """
 
     kind: str = "semantic"
@@ -66,6 +74,9 @@ class RecipeConfig:
     likely_axes: str | None = None
     overruled_axes: str | None = None
     background: Background = None
+    palette: list[int] | None = None
+    ignore: int | None = None
+    stack: bool = False
     ndim: int | None = None
     channels: list[int] | None = None
     size: str = "small"
