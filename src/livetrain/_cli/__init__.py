@@ -23,6 +23,27 @@ Device = Annotated[str | None, typer.Option(help="cpu, cuda or mps. Default: the
 Axes = Annotated[
     str | None, typer.Option(help="The images' axes, such as ZCYX. Default: their metadata.")
 ]
+Ignore = Annotated[
+    int | None,
+    typer.Option(
+        metavar="VALUE",
+        min=-(2**63),
+        max=2**63 - 1,
+        help="The label of the pixels that must not count, such as -1 or 255.",
+    ),
+]
+StackFiles = Annotated[
+    bool, typer.Option("--stack", help="Read numbered files, such as a_z1.tif, as one image.")
+]
+Sparse = Annotated[
+    bool, typer.Option("--sparse", help="Label 0 is unlabelled, as with strokes, not a class.")
+]
+Slicewise = Annotated[
+    bool, typer.Option("--slicewise", help="Take stacks slice by slice, with a 2D network.")
+]
+Channels = Annotated[
+    list[int] | None, typer.Option(min=1, help="Use only this channel, from 1. Repeatable.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -56,21 +77,17 @@ def train(
     task: Annotated[
         str, typer.Option(help="semantic for classes, instance for objects, or another recipe.")
     ] = "semantic",
-    sparse: Annotated[
-        bool, typer.Option("--sparse", help="Label 0 is unlabelled, as with strokes, not a class.")
-    ] = False,
+    sparse: Sparse = False,
+    ignore: Ignore = None,
     epochs: Annotated[
         int | None,
         typer.Option(min=0, max=2**63, help="Epochs of about a second each. Default: 60."),
     ] = None,
     seconds: Annotated[float | None, typer.Option(help="Train for this long instead.")] = None,
     axes: Axes = None,
-    slicewise: Annotated[
-        bool, typer.Option("--slicewise", help="Take stacks slice by slice, with a 2D network.")
-    ] = False,
-    channel: Annotated[
-        list[int] | None, typer.Option(min=1, help="Use only this channel, from 1. Repeatable.")
-    ] = None,
+    stack: StackFiles = False,
+    slicewise: Slicewise = False,
+    channel: Channels = None,
     size: Annotated[
         Literal["small", "medium", "large"],
         typer.Option(help="A larger network sees more, and is slower."),
@@ -97,6 +114,8 @@ def train(
         labels=str(labels.resolve()),
         kind=task,
         sparse=sparse,
+        ignore=ignore,
+        stack=stack,
         axes=parse_axes(axes),
         ndim=2 if slicewise else None,
         channels=[number - 1 for number in channel] if channel else None,
@@ -131,12 +150,13 @@ def predict(
     images: Images,
     out: Annotated[Path, typer.Option(help="The folder for one label TIFF for each image.")],
     axes: Axes = None,
+    stack: StackFiles = False,
     device: Device = None,
 ) -> None:
     """Segment images with a trained model."""
     from livetrain._cli import applying
 
-    applying.predict(run, images, out, parse_axes(axes), device)
+    applying.predict(run, images, out, parse_axes(axes), device, stack=stack)
 
 
 @app.command()
@@ -145,13 +165,24 @@ def evaluate(
     images: Images,
     labels: Labels,
     as_json: AsJson = False,
+    ignore: Ignore = None,
     axes: Axes = None,
+    stack: StackFiles = False,
     device: Device = None,
 ) -> None:
     """Score a model against labels: IoU for classes, AP and F1 for objects."""
     from livetrain._cli import applying
 
-    applying.evaluate(run, images, labels, parse_axes(axes), device, as_json=as_json)
+    applying.evaluate(
+        run,
+        images,
+        labels,
+        device,
+        as_json=as_json,
+        axes=parse_axes(axes),
+        ignore=ignore,
+        stack=stack,
+    )
 
 
 @app.command()
@@ -181,7 +212,9 @@ def measure(
     slicewise: Annotated[
         bool, typer.Option("--slicewise", help="Measure areas on each slice, and not volumes.")
     ] = False,
+    ignore: Ignore = None,
     axes: Axes = None,
+    stack: StackFiles = False,
 ) -> None:
     """Count and measure the objects or classes in label images, and outline them."""
     from livetrain._cli import measuring
@@ -192,6 +225,8 @@ def measure(
         out,
         parse_axes(axes),
         classes or [],
+        ignore=ignore,
+        stack=stack,
         as_objects=task == "instance",
         outlines=outlines,
         min_size=min_size,
@@ -206,12 +241,33 @@ def inspect(
     images: Images,
     labels: Annotated[Path | None, typer.Argument(help="A label file, or a folder.")] = None,
     as_json: AsJson = False,
+    task: Annotated[
+        str | None, typer.Option(help="As for train. Default: what the labels look like.")
+    ] = None,
+    sparse: Sparse = False,
+    ignore: Ignore = None,
     axes: Axes = None,
+    stack: StackFiles = False,
+    slicewise: Slicewise = False,
+    channel: Channels = None,
 ) -> None:
-    """Show how files are read and paired: axes, shapes, calibration and label values."""
+    """Show how files are read and paired, and refuse whatever train would."""
     from livetrain._cli import inspecting
 
-    inspecting.inspect(images, labels, parse_axes(axes), as_json=as_json)
+    if not labels:
+        return inspecting.inspect_images(images, parse_axes(axes), stack=stack, as_json=as_json)
+    return inspecting.inspect_pairs(
+        task,
+        as_json=as_json,
+        images=str(images),
+        labels=str(labels),
+        sparse=sparse,
+        ignore=ignore,
+        stack=stack,
+        axes=parse_axes(axes),
+        ndim=2 if slicewise else None,
+        channels=[number - 1 for number in channel] if channel else None,
+    )
 
 
 @app.command()

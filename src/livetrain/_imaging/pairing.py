@@ -76,7 +76,9 @@ def pair(
         candidates = list_files(labels, FIRST_SUFFIXES, subfolders=False)
     else:
         found = list_files(images, SUFFIXES, exclude=[labels, *exclude])
-        candidates = list_files(labels, _LABEL_SUFFIXES, with_labels=True, exclude=[images, *exclude])
+        candidates = list_files(
+            labels, _LABEL_SUFFIXES, with_labels=True, exclude=[images, *exclude]
+        )
     image_names, label_names = _names(_not_empty(found)), _names(_not_empty(candidates))
     if images.resolve() == labels.resolve() and (inside := _own_labels(found.files)):
         rest = [file for file in found.files if file not in inside]
@@ -104,7 +106,9 @@ def pair(
     return _with_notes(_stacked(pairs) if stack else pairs, found, candidates)
 
 
-def find_dataset(folder: Path, *, exclude: Iterable[Path] = ()) -> tuple[list[Path], dict[Path, Path]]:
+def find_dataset(
+    folder: Path, *, exclude: Iterable[Path] = ()
+) -> tuple[list[Path], dict[Path, Path]]:
     """Return a folder's images in natural order, and the label file of each that has one.
 
     The labels may lie beside the images, in subfolders such as ``masks``, or in such a folder
@@ -217,7 +221,7 @@ def _stacked(pairs: Pairs) -> Pairs:
     for path, files in grouped(labels).items():
         theirs = grouped(labels[file] for file in files)
         if len(theirs) == 1 and not _is_outlines(labels[files[0]]):
-            matched.append((path, *theirs))
+            matched.append((path, next(iter(theirs))))
         else:
             matched += ((file, labels[file]) for file in files)
     return replace(pairs, matched=matched)
@@ -225,7 +229,10 @@ def _stacked(pairs: Pairs) -> Pairs:
 
 def _as_one_stack(images: Path, labels: Path, *sides: list[Name]) -> Pairs:
     """Pair a folder that is all one sequence with a file that is given, or is named after it."""
-    for (own, other), (names, others) in [((images, labels), sides), ((labels, images), sides[::-1])]:
+    for (own, other), (names, others) in [
+        ((images, labels), sides),
+        ((labels, images), sides[::-1]),
+    ]:
         for name, files in sequences_in(names):
             key = Name.of(as_one_file(name.path, own)).key
             partners = [each.path for each in others if each.key == key or is_single(other)]

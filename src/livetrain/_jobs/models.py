@@ -18,7 +18,13 @@ from livetrain._imaging.names import folded
 from livetrain._imaging.outputs import check_replaceable
 from livetrain._imaging.pairing import is_single, would_pair
 from livetrain._imaging.regions import shape_of, whole
-from livetrain._imaging.sequences import as_one_file, counts_channels, grouped, is_sequence, named_axis
+from livetrain._imaging.sequences import (
+    as_one_file,
+    counts_channels,
+    grouped,
+    is_sequence,
+    named_axis,
+)
 from livetrain._imaging.stack import Stack, as_volume
 from livetrain._imaging.writing import is_a_result, write_labels
 from livetrain._jobs.data import MIN_SLICES, open_pairs, with_channels

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.labels import whole_numbers
+from livetrain._imaging.no_data import is_no_data
 from livetrain._imaging.regions import Box, box_at, shape_of
 from livetrain._imaging.stack import Stack, as_volume, describe
 
@@ -76,9 +77,15 @@ class Frame:
         labels = np.asarray(self.labels[self._in_image(box)])
         return whole_numbers(labels, self.image.name).reshape(shape_of(box))
 
-    def read_image(self, box: Box) -> NDArray[Any]:
-        """Return the raw pixels, channels first."""
-        return self.image.read(self._in_image(box)).reshape(-1, *shape_of(box))
+    def read_intensities(self, box: Box, chosen: NDArray[np.intp]) -> NDArray[np.float64]:
+        """Return each channel's raw values at these flat indices, and NaN where it has no data."""
+        pixels = self.image.read(self._in_image(box))
+        values = pixels.reshape(len(pixels), -1)[:, chosen].astype(np.float64)
+        for channel, own in enumerate(values):
+            if is_no_data(own, 0, 0).any():  # only then is the image's range worth measuring
+                usual = self.image.normaliser
+                own[is_no_data(own, usual.low[channel], usual.high[channel])] = np.nan
+        return values
 
     def _in_image(self, box: Box) -> Box:
         return box_at(self.index, [1] * len(self.index)) + box

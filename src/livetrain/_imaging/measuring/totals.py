@@ -24,7 +24,7 @@ class Totals(NamedTuple):
     first, last, position_sum : array
         For each axis, the lowest and highest index of a pixel, and the sum over the pixels.
     known : array
-        For each channel, the number of pixels that are not NaN. Only these count below.
+        For each channel, the number of pixels that have data. Only these count below.
     intensity_sum, squares, least, most : array
         For each channel. ``squares`` sums the squared differences from the mean.
     """
@@ -70,9 +70,8 @@ def _pixels_in(frame: Frame, tile: Box, with_zero: bool) -> Totals:
     positions = np.add(np.unravel_index(chosen, labels.shape), np.c_[list(start_of(tile))])
     values = np.zeros((frame.image.channels, 0))
     if chosen.size:  # the image need not be decoded where nothing is labelled
-        values = frame.read_image(tile).reshape(len(values), -1)[:, chosen].astype(np.float64)
+        values = frame.read_intensities(tile, chosen)
     is_known = np.isfinite(values)
-    values[~is_known] = np.nan
     return Totals(
         labels=flat[chosen].astype(np.int64),
         pixels=np.ones(chosen.size, np.int64),
