@@ -178,7 +178,7 @@ def test_no_kind_of_error_ends_a_batch(livetrain, tmp_path, monkeypatch, error, 
     status, _, notes = livetrain(*PREDICT)
     assert (status, cause in notes, "a.png" in notes) == (2, True, True)
     assert names_in(tmp_path / "out") == ["b.tif", "c.tif"]
-    monkeypatch.setattr("livetrain._cli.inspecting.open_images", failing(lambda *_: []))
+    monkeypatch.setattr("livetrain._cli.inspecting.open_file", failing(lambda *_: []))
     assert cause in livetrain("inspect", "in")[2]
 
 

@@ -31,7 +31,8 @@ MODEL_SETTINGS = (
     "size",
 )
 """Those that a model file holds. The others are about training, or name the author's files."""
-_NOT_IN_VERSION_1 = {"palette": None, "ignore": None, "stack": False}
+OPTIONAL_SETTINGS = {"palette": None, "ignore": None, "stack": False}
+"""Their values where they are absent, as they may be from a model file or a run of version 1."""
 
 
 def check_settings(settings: Mapping[str, Any], run: Path) -> None:
@@ -42,7 +43,7 @@ def check_settings(settings: Mapping[str, Any], run: Path) -> None:
 
     _check(settings, {"epochs": _or_null(_whole(0, 2**63))}, "settings.", blame)
     recipe = settings["recipe"]
-    recipe = _NOT_IN_VERSION_1 | recipe if recipe.get("version") == 1 else recipe
+    recipe = OPTIONAL_SETTINGS | recipe if recipe.get("version") == 1 else recipe
     _check_exactly(recipe, _RECIPE, "settings.recipe", blame)
     if "classes" in settings:
         _check_classes(settings, "settings.", blame)
@@ -56,7 +57,7 @@ def check_model_description(description: Mapping[str, Any], blame: Blame) -> Non
     """Raise unless the JSON data of a model file is complete and makes sense."""
     _check(description, {"recipe": _MAPPING}, "", blame)
     rules = {key: _RECIPE[key] for key in MODEL_SETTINGS}
-    _check_exactly(_NOT_IN_VERSION_1 | description["recipe"], rules, "recipe", blame)
+    _check_exactly(OPTIONAL_SETTINGS | description["recipe"], rules, "recipe", blame)
     _check_classes(description, "", blame)
 
 

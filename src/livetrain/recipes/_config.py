@@ -13,7 +13,12 @@ from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.classes import LabelClass
 from livetrain._imaging.datasets import Background
 from livetrain.recipes import _model_file
-from livetrain.recipes._checks import MODEL_SETTINGS, check_model_description, check_settings
+from livetrain.recipes._checks import (
+    MODEL_SETTINGS,
+    OPTIONAL_SETTINGS,
+    check_model_description,
+    check_settings,
+)
 from livetrain.recipes._interface import Recipe
 from livetrain.recipes._registry import find_recipe
 
@@ -127,8 +132,9 @@ class RecipeConfig:
         self, model: Any, classes: Sequence[LabelClass], path: Path, *, overwrite: bool
     ) -> None:
         """Write a model file, with only those settings that using the model needs. Blocks."""
+        unset = {key for key, value in OPTIONAL_SETTINGS.items() if getattr(self, key) is value}
         description = {
-            "recipe": {key: getattr(self, key) for key in MODEL_SETTINGS},
+            "recipe": {key: getattr(self, key) for key in MODEL_SETTINGS if key not in unset},
             "classes": [asdict(each) for each in classes],
         }
         check_model_description(
