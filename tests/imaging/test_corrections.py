@@ -11,7 +11,8 @@ from skimage import draw, measure
 
 import livetrain as lt
 from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.datasets import background_of, notes_on_pairs, open_pair, with_same_values
+from livetrain._imaging.datasets import background_of, open_pair, with_same_values
+from livetrain._imaging.notes import notes_on_pairs
 from livetrain._imaging.pairing import pair
 from livetrain._imaging.regions import cover, whole
 

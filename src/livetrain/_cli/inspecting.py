@@ -14,13 +14,11 @@ from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.batches import describe_problem
 from livetrain._imaging.datasets import (
     LabelledImage,
-    notes_on,
-    notes_on_pairs,
     open_file,
     open_readable,
-    with_note_on_no_data,
 )
 from livetrain._imaging.examples import pieces, values_in
+from livetrain._imaging.notes import notes_on, notes_on_pairs, with_note_on_no_data
 from livetrain._imaging.pairing import Pairs, list_images, pair
 from livetrain._imaging.sequences import grouped
 from livetrain._imaging.stack import Stack, describe
@@ -81,7 +79,9 @@ def _read(
 
 def _are_objects(rows: Sequence[Row], found: Sequence[LabelledImage]) -> bool:
     values = {value for row in rows for value in row["values"] if value}
-    return len(values) > MANY_CLASSES or any(each.labels.kind == "rois" for each in found)
+    outlines = [each.labels for each in found if each.labels.kind == "rois"]
+    has_classes = any(each.classes for each in outlines)
+    return len(values) > MANY_CLASSES or (bool(outlines) and not has_classes)
 
 
 def _report(

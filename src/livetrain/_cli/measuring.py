@@ -1,10 +1,10 @@
 """``livetrain measure``. It needs no torch."""
 
-import colorsys
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.datasets import LabelledImage, notes_on, open_readable, with_note_on_no_data
+from livetrain._imaging.classes import LabelClass, colour_for
+from livetrain._imaging.datasets import LabelledImage, classes_of, open_readable
 from livetrain._imaging.folders import name_in
+from livetrain._imaging.notes import notes_on, with_note_on_no_data
 from livetrain._imaging.pairing import pair
 from livetrain._imaging.sequences import as_one_file
 from livetrain._jobs import Labelled, MeasureSettings, write_results
@@ -45,8 +46,13 @@ def measure(
         raise BadInput("Only objects are filtered by size and edge. Leave out --task semantic.")
     pairs = pair(images, labels, stack=stack)
     found, errors = open_readable(
-        pairs, AxisHints(axes), as_objects=settings.as_objects, ignore=ignore
+        pairs,
+        AxisHints(axes),
+        as_objects=settings.as_objects,
+        ignore=ignore,
+        classes=settings.classes,
     )
+    settings = replace(settings, classes=classes_of(found, settings.classes))
     by_file = defaultdict[Path, list[LabelledImage]](list)
     for each in found:
         by_file[each.path].append(each)
@@ -84,10 +90,5 @@ def _parse_classes(texts: Sequence[str], as_objects: bool) -> tuple[LabelClass, 
             )
         if (value := int(match[1] or 1)) in classes:
             raise BadInput(f"--class names label {value} twice. Give it one name.")
-        classes[value] = LabelClass(value, match[2], match[3] or _colour_for(value))
+        classes[value] = LabelClass(value, match[2], match[3] or colour_for(value))
     return tuple(classes.values())
-
-
-def _colour_for(value: int) -> str:
-    hue = value * 0.382 % 1  # the golden angle, which keeps neighbouring values far apart
-    return "#" + bytes(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.8, 1)).hex()

@@ -14,7 +14,7 @@ import typer
 from livetrain import BadInput, Rank, Run, load_run, process_group
 from livetrain._cli.progress import note, train_with_progress
 from livetrain._cli.signals import exiting_on_sigterm
-from livetrain._imaging.pairing import is_single
+from livetrain._imaging.folders import is_single, on_disk
 from livetrain._jobs import (
     MAX_THREADS,
     RecipeRun,
@@ -47,7 +47,7 @@ def resume(folder: Path, *, epochs: int | None, threads: int | None, device: str
     else:
         config = replace(config, seconds=None)
     paths = config.images, config.labels
-    if lost := [path for path in paths if not os.path.exists(folder / path)]:  # noqa: PTH110
+    if lost := [path for path in paths if not os.path.exists(on_disk(folder / path))]:  # noqa: PTH110
         raise BadInput(
             f"The run's data is no longer at {lost[0]}. Put it back, or start a new run from "
             f"this one: livetrain train IMAGES LABELS --from {shlex.quote(str(folder))}"

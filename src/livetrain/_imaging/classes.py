@@ -1,5 +1,6 @@
 """What the values of a label image stand for."""
 
+import colorsys
 from dataclasses import dataclass
 
 
@@ -10,3 +11,8 @@ class LabelClass:
     value: int
     name: str
     colour: str
+
+
+def colour_for(value: int) -> str:
+    hue = value * 0.382 % 1  # the golden angle, which keeps neighbouring values far apart
+    return "#" + bytes(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.8, 1)).hex()

@@ -1,30 +1,28 @@
 """Folders of images and labels, opened as pairs."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.backgrounds import with_background_as_0
-from livetrain._imaging.formats import rois
+from livetrain._imaging.classes import LabelClass
+from livetrain._imaging.corrections.backgrounds import with_background_as_0
+from livetrain._imaging.corrections.class_names import with_same_classes
+from livetrain._imaging.corrections.palettes import with_same_colours
+from livetrain._imaging.corrections.photographs import check_order
+from livetrain._imaging.corrections.soft_edges import without_soft_edges
+from livetrain._imaging.formats.arranging import aligned
 from livetrain._imaging.formats.raw import RawImage
-from livetrain._imaging.labels import LabelImage, as_labels, from_rois, plain_shape
-from livetrain._imaging.opening import as_image, contents, open_images
+from livetrain._imaging.labels import LabelImage, as_labels, from_outlines, plain_shape
+from livetrain._imaging.opening import as_image, contents, is_outlines, open_images
 from livetrain._imaging.pairing import Pairs
-from livetrain._imaging.palettes import with_same_colours
-from livetrain._imaging.photographs import check_order
-from livetrain._imaging.regions import cover, whole
 from livetrain._imaging.sequences import counts_channels, files_of, is_sequence, joined, named_axis
-from livetrain._imaging.soft_edges import without_soft_edges
 from livetrain._imaging.stack import Stack
 
 Background = Literal["black", "white"] | None
-
-_TILE = 2048, 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +37,10 @@ class LabelledImage:
 
 def open_pair(path: Path, labels_path: Path, hints: AxisHints) -> list[LabelledImage]:
     """Open an image file and its labels, series by series. Either may be a sequence of files."""
-    if labels_path.suffix.lower() in rois.SUFFIXES:
+    if is_outlines(labels_path):
         images = open_file(path, hints)
         _check_series(path, len(images), labels_path, 1)
-        return [LabelledImage(path, images[0], labels_path, from_rois(labels_path, images[0]))]
+        return [LabelledImage(path, images[0], labels_path, from_outlines(labels_path, images[0]))]
     try:
         return _open_series(path, labels_path, hints)
     except BadInput:
@@ -57,19 +55,23 @@ def _open_series(path: Path, labels_path: Path, hints: AxisHints) -> list[Labell
     _check_series(path, len(series), labels_path, len(masks))
     found = []
     for (name, stored), (mask_name, mask) in zip(series.items(), masks.items(), strict=True):
+        mask = aligned(mask, stored)
         image = as_image(name, stored, replace(hints, labels_shape=plain_shape(mask)))
         found.append(LabelledImage(path, image, labels_path, as_labels(mask_name, mask, image)))
     return found
 
 
 def open_readable(
-    pairs: Pairs, hints: AxisHints, *, as_objects: bool, ignore: int | None
+    pairs: Pairs, hints: AxisHints, **options: Any
 ) -> tuple[list[LabelledImage], dict[Path, Exception]]:
-    """Open pairs as one set. Return the error of each image that fails, so that a batch goes on."""
+    """Open pairs as one set. Return the error of each image that fails, so that a batch goes on.
+
+    ``options`` are those of `with_same_values`.
+    """
 
     def agreed(*files: list[LabelledImage]) -> list[LabelledImage]:
         found = [each for series in files for each in series]
-        return with_same_values(found, background_of(found), as_objects=as_objects, ignore=ignore)
+        return with_same_values(found, background_of(found), **options)
 
     opened, errors = dict[Path, list[LabelledImage]](), dict[Path, Exception]()
     for path, labels_path in pairs.matched:
@@ -101,6 +103,14 @@ def background_of(found: Sequence[LabelledImage]) -> Background:
     return None if not on_white else "white" if all(on_white) else "black"
 
 
+def classes_of(
+    found: Sequence[LabelledImage], known: Sequence[LabelClass] = ()
+) -> tuple[LabelClass, ...]:
+    """Add to the ``known`` classes those that the label files name."""
+    named = {each.value: each for file in found for each in file.labels.classes}
+    return (*known, *(named[value] for value in sorted(named.keys() - {x.value for x in known})))
+
+
 def with_same_values(
     found: list[LabelledImage],
     background: Background,
@@ -108,6 +118,7 @@ def with_same_values(
     as_objects: bool,
     ignore: int | None = None,
     palette: Sequence[int] | None = None,
+    classes: Sequence[LabelClass] = (),
     as_stored: bool = False,
 ) -> list[LabelledImage]:
     """Read labels so that a value means the same in each file. Objects need only the same 0.
@@ -120,6 +131,8 @@ def with_same_values(
         The value of the pixels that do not count.
     palette : sequence of int, optional
         The colour of each value in training; see `palette_of`.
+    classes : sequence of LabelClass
+        The classes that have a value already, for outlines that name theirs; see `classes_of`.
     as_stored : bool
         Whether to correct no soft edges, palettes and backgrounds, as in the first release.
     """
@@ -134,6 +147,7 @@ def with_same_values(
         )
 
     labels = [agree(each.labels) for each in found]
+    labels = labels if as_objects else with_same_classes(labels, classes)
     if not as_stored:
         labels = without_soft_edges(labels, [each.image for each in found], ignore)
         labels = labels if as_objects else with_same_colours(labels, palette or ())
@@ -141,50 +155,6 @@ def with_same_values(
     if as_objects and not as_stored:
         labels = with_background_as_0(labels)
     return [replace(each, labels=own) for each, own in zip(found, labels, strict=True)]
-
-
-def notes_on_pairs(found: Sequence[LabelledImage], pairs: Pairs | None = None) -> list[str]:
-    """Say what was assumed of images and their labels, and what was left out."""
-    images = (with_note_on_no_data(each.image, "They do not count.") for each in found)
-    return notes_on([*images, *(each.labels.stack for each in found)], pairs)
-
-
-def notes_on_ignoring(
-    found: Sequence[LabelledImage], values: Collection[int], ignore: int | None
-) -> list[str]:
-    """Say if one of the labels' values looks like a mark for "ignore", or if none is ignored."""
-    if ignore is not None:
-        boxes = ((e.labels, box) for e in found for box in cover(whole(e.labels.shape), _TILE))
-        if any(labels.is_ignored(box) is not None for labels, box in boxes):
-            return []
-        return [f"No pixel has the label {ignore}, so --ignore {ignore} leaves nothing out."]
-    below, above = [v for v in values if v < 0], sorted(v for v in values if v > 0)
-    marks = below if len(below) == 1 else []
-    if len(above) > 1 and above[-1] in (255, 65_535) and above[-2] < above[-1] // 4:
-        marks.append(above[-1])
-    return [
-        f"Some pixels have the label {value}, which is read like any other. If it marks pixels "
-        f"that must not count, give --ignore {value}."
-        for value in marks
-    ]
-
-
-def with_note_on_no_data(image: Stack, effect: str) -> Stack:
-    note = f'has pixels that are NaN or marked as "no data". {effect}'
-    return replace(image, notes=(*image.notes, note)) if image.lacks_data else image
-
-
-def notes_on(images: Iterable[Stack], pairs: Pairs | None = None) -> list[str]:
-    """Say what was assumed and what was left out, each kind once."""
-    names = defaultdict[str, list[str]](list)
-    for image in images:
-        for note in image.notes:
-            names[note].append(image.name)
-    notes = [
-        f"{first}{f' (like {len(others)} more)' if others else ''} {note}"
-        for note, (first, *others) in names.items()
-    ]
-    return [*notes, *(pairs.notes if pairs else ())]
 
 
 def _contents(path: Path, axis: str) -> dict[str, RawImage]:

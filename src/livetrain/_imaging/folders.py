@@ -5,17 +5,24 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from glob import escape
 from pathlib import Path
 
 from livetrain._control import BadInput
+from livetrain._imaging.formats.geojson import starts_as_geojson
+from livetrain._imaging.formats.hdf5 import split_dataset
 from livetrain._imaging.formats.ome_zarr import is_zarr
 from livetrain._imaging.names import Words, is_label_folder
+from livetrain._imaging.opening import CELLPOSE_ADVICE, OUTLINE_SUFFIXES, file_of
 from livetrain._imaging.stack import reading
 from livetrain._imaging.writing import SIGNATURE
 
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__")
 _PROBED_FILES, _PROBED_BYTES = 3, 4096
 _SHOWN = 5
+_PICKLES = "files are Cellpose's _seg.npy, which can run code when it is loaded,"
+_REMEDIES = {_PICKLES: CELLPOSE_ADVICE}
 
 
 @dataclass
@@ -52,18 +59,21 @@ def list_files(
     """List a file, or a folder's files in order. Hidden files are left out silently.
 
     Subfolders that hold a run or predictions are left out, and so are those that are named as
-    labels unless ``with_labels`` is set, and the folders in ``exclude``.
+    labels unless ``with_labels`` is set, and the folders in ``exclude``. ``root`` may end in a
+    pattern with stars, for some of a folder's files. The name of a dataset after it is dropped.
     """
     if is_single(root):
-        return Listing(root.parent, {root: ()})
+        return Listing(file_of(root).parent, {file_of(root): ()})
+    root, pattern = _folder_and_pattern(root)
     if not os.path.isdir(root):  # noqa: PTH112
         raise BadInput(f"{root} does not exist. Give an image file, or a folder of them.")
     listing, results = Listing(root), dict[Path, Words]()
     seen = set(map(os.path.realpath, (root, *exclude)))  # links may lead in a circle
 
     def visit(folder: Path, parts: Words) -> None:
-        files, folders, others = _entries(folder, suffixes)
-        listing.left_out["files are in no format that livetrain reads"] += others
+        files, folders, others = _entries(folder, suffixes, pattern)
+        for file in others:
+            listing.left_out[_why_unread(file)].append(file)
         own = _results_among(files)
         results.update(dict.fromkeys(own, parts))
         listing.files.update((file, parts) for file in files if not (parts and file in own))
@@ -93,30 +103,65 @@ def list_files(
 
 def is_single(path: Path) -> bool:
     """Whether a path is one image file or Zarr, and not a folder of them."""
-    return os.path.isfile(path) or is_zarr(path)  # noqa: PTH113  It never raises.
+    return os.path.isfile(file_of(path)) or is_zarr(path)  # noqa: PTH113  It never raises.
+
+
+def on_disk(path: Path) -> Path:
+    """Return the file or the folder that an argument such as ``images/*.h5/raw`` refers to."""
+    return _folder_and_pattern(path)[0]
+
+
+def dataset_in(path: Path) -> str:
+    """Return the dataset that an argument names for its HDF5 files, or else ""."""
+    return split_dataset(path)[1]
 
 
 def left_out_note(files: Sequence[Path], why: str, root: Path | None = None) -> str:
     names = [name_in(root, file) for file in files[:_SHOWN]] + ["…"] * (len(files) > _SHOWN)
-    return f"{len(files)} {why} and are left out: {', '.join(names)}"
+    remedy = f". {_REMEDIES[why]}" if why in _REMEDIES else ""
+    return f"{len(files)} {why} and are left out: {', '.join(names)}{remedy}"
 
 
 def name_in(root: Path | None, file: Path) -> str:
     """Return a file's name, with the subfolders of ``root`` that it lies in."""
+    root, file = root and on_disk(root), file_of(file)
     is_inside = root is not None and file != root and file.is_relative_to(root)
     return file.relative_to(root).as_posix() if root and is_inside else file.name
 
 
-def _entries(folder: Path, suffixes: tuple[str, ...]) -> tuple[list[Path], list[Path], list[Path]]:
+def _folder_and_pattern(path: Path) -> tuple[Path, str | None]:
+    file = file_of(path)
+    if "*" not in file.name or os.path.lexists(file):
+        return file, None
+    return file.parent, "*".join(map(escape, file.name.split("*")))
+
+
+def _entries(
+    folder: Path, suffixes: tuple[str, ...], pattern: str | None
+) -> tuple[list[Path], list[Path], list[Path]]:
     """Return a folder's files with these suffixes, its subfolders, and its other files."""
     files, folders, others = list[Path](), list[Path](), list[Path]()
     for name, is_folder in sorted(_visible(folder)):
         path = folder / name
-        if is_zarr(path) if is_folder else name.lower().endswith(suffixes):
-            files.append(path)
-        else:
-            (folders if is_folder else others).append(path)
+        if is_folder and not is_zarr(path):
+            folders.append(path)
+        elif pattern is None or fnmatch(name, pattern):
+            (files if is_folder or _has_suffix(path, suffixes) else others).append(path)
     return files, folders, others
+
+
+def _has_suffix(file: Path, suffixes: tuple[str, ...]) -> bool:
+    name = file.name.lower()
+    is_other_json = name.endswith(".json") and not starts_as_geojson(_start_of(file))
+    return name.endswith(suffixes) and not is_other_json
+
+
+def _why_unread(file: Path) -> str:
+    if file.name.lower().endswith("_seg.npy"):
+        return _PICKLES
+    if _has_suffix(file, OUTLINE_SUFFIXES):
+        return "files are outlines or archives, not images,"
+    return "files are in no format that livetrain reads"
 
 
 def _visible(folder: Path) -> Iterator[tuple[str, bool]]:

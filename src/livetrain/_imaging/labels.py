@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import COLOUR, UNKNOWN
-from livetrain._imaging.formats import rois
+from livetrain._imaging.classes import LabelClass
+from livetrain._imaging.corrections.levels import Levels
+from livetrain._imaging.formats import geojson, rois
 from livetrain._imaging.formats.raw import RawImage
-from livetrain._imaging.levels import Levels
 from livetrain._imaging.normalising import windows_to_measure
-from livetrain._imaging.opening import is_grey, is_opaque, without_unknown
+from livetrain._imaging.opening import is_grey, is_opaque, suffix_of, without_unknown
 from livetrain._imaging.regions import Box, around, box_at, padded, shape_of, whole
 from livetrain._imaging.stack import Stack, describe, reading
 
@@ -51,6 +52,10 @@ class LabelImage:
         The value of the pixels that do not count. They are read as 0; see `is_ignored`.
     background : int
         The value that swaps with 0.
+    annotations : Annotations, optional
+        The outlines of a GeoJSON file, which are drawn anew if they stand for classes.
+    classes : tuple of LabelClass
+        The names of the values, where the files have them.
     """
 
     stack: Stack
@@ -64,6 +69,8 @@ class LabelImage:
     mapping: Mapping[int, int] = field(default_factory=dict)
     ignore: int | None = None
     background: int = 0
+    annotations: geojson.Annotations | None = None
+    classes: tuple[LabelClass, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -130,9 +137,14 @@ def sample_boxes(shape: Sequence[int]) -> list[Box]:
     return [box_at(start, size) for start in islice(dict.fromkeys(map(tuple, starts)), count)]
 
 
-def from_rois(path: Path, image: Stack) -> LabelImage:
+def from_outlines(path: Path, image: Stack) -> LabelImage:
+    """Draw ImageJ's ROIs or QuPath's GeoJSON on an image's grid, as objects."""
     with reading(path):
-        return LabelImage(Stack(str(path), rois.Rois(path, image), image.order), "rois")
+        if suffix_of(path) in geojson.SUFFIXES:
+            annotations = geojson.Annotations(path, image)
+            return LabelImage(annotations.as_objects(), "rois", annotations=annotations)
+        drawn = rois.Rois(path, image)
+        return LabelImage(Stack(str(path), drawn, image.order, notes=drawn.notes), "rois")
 
 
 def plain_shape(stored: RawImage) -> tuple[int, ...]:
@@ -149,7 +161,7 @@ def as_labels(name: str, stored: RawImage, image: Stack) -> LabelImage:
             "or TIFF, from their source or after a threshold."
         )
     pixels, axes = without_unknown(stored.pixels, _axes_on(image, name, stored))
-    stack = Stack(name, pixels, axes, is_volume="Z" in image.order)
+    stack = Stack(name, pixels, axes, notes=stored.notes, is_volume="Z" in image.order)
     if stack.order != image.order:  # the image has frames, but only one
         stack = replace(stack, pixels=_OneFrame(stack), axes="C" + image.order)
     if "C" not in axes:

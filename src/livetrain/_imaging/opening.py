@@ -12,7 +12,19 @@ from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import COLOUR, UNKNOWN, AxisHints, resolve
-from livetrain._imaging.formats import czi, hdf5, lif, mrc, nd2, nifti, ome_zarr, picture, tiff
+from livetrain._imaging.formats import (
+    czi,
+    geojson,
+    hdf5,
+    lif,
+    mrc,
+    nd2,
+    nifti,
+    ome_zarr,
+    picture,
+    rois,
+    tiff,
+)
 from livetrain._imaging.formats.arranging import other_reading
 from livetrain._imaging.formats.lazy import indexed
 from livetrain._imaging.formats.raw import RawImage
@@ -24,6 +36,7 @@ _MODULES = (tiff, picture, czi, nd2, lif, hdf5, nifti, mrc)
 _FORMATS = {suffix: module for module in _MODULES for suffix in module.SUFFIXES}
 SUFFIXES = tuple(_FORMATS)
 """Some are double, such as ``.nii.gz``, so compare them with `suffix_of`."""
+OUTLINE_SUFFIXES = rois.SUFFIXES + geojson.SUFFIXES
 FORMAT_NAMES = "TIFF, PNG, JPEG, BMP, GIF, Zarr, CZI, ND2, LIF, LSM, HDF5, NIfTI or MRC"
 CELLPOSE_ADVICE = (
     "Save the masks as images instead: in Cellpose, File > Save masks as PNG/tif, or on its "
@@ -60,6 +73,10 @@ def suffix_of(path: Path) -> str:
     return Path(file.stem).suffix.lower() + suffix if suffix == ".gz" else suffix
 
 
+def is_outlines(path: Path) -> bool:
+    return path.name.lower().endswith(OUTLINE_SUFFIXES)
+
+
 def stem_of(path: Path) -> str:
     """Return an image's name with no suffix: ``a`` for ``a.nii.gz`` and for ``a.h5/raw``."""
     name = file_of(path).name
@@ -79,6 +96,8 @@ def _format_of(file: Path) -> ModuleType:
     for module in _MODULES:
         if hasattr(module, "SIGNATURE") and re.match(module.SIGNATURE, start, re.DOTALL):
             return module
+    if is_outlines(file):
+        raise BadInput(f"{file} is taken for outlines. Give their image first, and them second.")
     if suffix not in _FORMATS:
         raise BadInput(f"{file} is not a {FORMAT_NAMES} file. Convert it to OME-TIFF, as Fiji can.")
     return _FORMATS[suffix]

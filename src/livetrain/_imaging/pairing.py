@@ -7,17 +7,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from livetrain._control import BadInput
-from livetrain._imaging.folders import Listing, left_out_note, list_files
+from livetrain._imaging.folders import Listing, dataset_in, left_out_note, list_files
 from livetrain._imaging.folders import is_single as is_single
-from livetrain._imaging.formats import rois
+from livetrain._imaging.formats import hdf5
 from livetrain._imaging.formats.ome_zarr import is_zarr
 from livetrain._imaging.matching import FIRST_SUFFIXES, LABEL_SUFFIX, Matcher
 from livetrain._imaging.names import LABEL_WORDS, Name, is_label_folder, natural_order, place_of
-from livetrain._imaging.opening import SUFFIXES
+from livetrain._imaging.opening import (
+    FORMAT_NAMES,
+    OUTLINE_SUFFIXES,
+    SUFFIXES,
+    file_of,
+    is_outlines,
+)
 from livetrain._imaging.sequences import as_one_file, grouped, sequences_in
 
-_OUTLINE_SUFFIXES = rois.SUFFIXES
-_LABEL_SUFFIXES = SUFFIXES + _OUTLINE_SUFFIXES
+_LABEL_SUFFIXES = SUFFIXES + OUTLINE_SUFFIXES
 # What Cellpose and ilastik write beside an image, and is neither an image nor labels.
 _BY_PRODUCTS = ("flows", "outlines", "output", "probabilities", "predictions", "identities")
 
@@ -45,7 +50,8 @@ def list_images(
     path: Path, suffixes: tuple[str, ...] = SUFFIXES, exclude: Iterable[Path] = ()
 ) -> Listing:
     """Return what `find_images` finds, and what it leaves out."""
-    return _not_empty(list_files(path, suffixes, exclude=exclude))
+    listing, dataset = _not_empty(list_files(path, suffixes, exclude=exclude)), dataset_in(path)
+    return replace(listing, files={file / dataset: at for file, at in listing.files.items()})
 
 
 def pair(
@@ -70,6 +76,15 @@ def pair(
     """
     if is_single(images) and is_single(labels) and not _has_own_labels(images, labels):
         return Pairs([(images, labels)], [], [])
+    pairs = _pair_files(images, labels, exclude, plain_names_only)
+    pairs = _stacked(pairs) if stack else pairs
+    of_images, of_labels = dataset_in(images), dataset_in(labels)
+    return replace(pairs, matched=[(a / of_images, b / of_labels) for a, b in pairs.matched])
+
+
+def _pair_files(
+    images: Path, labels: Path, exclude: Sequence[Path], plain_names_only: bool
+) -> Pairs:
     if plain_names_only:
         of_images = tuple(suffix for suffix in FIRST_SUFFIXES if suffix in SUFFIXES)
         found = list_files(images, of_images, subfolders=False)
@@ -84,18 +99,31 @@ def pair(
         rest = [file for file in found.files if file not in inside]
         return _with_notes(Pairs(list(inside.items()), rest, []), found, candidates)
 
+    if dataset_in(images) != dataset_in(labels) and (both := found.files.keys() & candidates.files):
+        files = [(file, file) for file in found.files if file in both]
+        return _with_notes(Pairs(files, [], []), found, candidates)
+
     is_mixed = found.root.resolve() == candidates.root.resolve()
+    are_named = file_of(labels).parent == candidates.root  # as one file, or by a pattern
     if is_mixed:
         marked = _labels_among(label_names, plain_names_only)
-        label_names = label_names if is_single(labels) else marked
+        label_names = label_names if are_named else marked
         taken = {(name.folder, name.path.name) for name in label_names}
         image_names = [name for name in image_names if (name.folder, name.path.name) not in taken]
-    matcher = Matcher(image_names, label_names, is_mixed=is_mixed and not is_single(labels))
+    matcher = Matcher(image_names, label_names, is_mixed=is_mixed and not are_named)
     matcher.match_plain_names() if plain_names_only else matcher.match_all()
     if not matcher.found:
-        return _with_notes(
-            _as_one_stack(images, labels, image_names, label_names), found, candidates
+        if whole := _as_one_stack(images, labels, image_names, label_names):
+            return _with_notes(whole, found, candidates)
+        problem = (
+            f"No file in {labels} has the name of an image in {images}. Give the images first and "
+            "the labels second, and name the labels of cell1.tif cell1.png or cell1_mask.tif, for "
+            "example."
         )
+        if is_mixed and (file := next(iter(found.files))).suffix.lower() in hdf5.SUFFIXES:
+            both = (f'"{file.with_stem("*") / name}"' for name in ("raw", "label"))
+            problem += f" If each file holds both, name the datasets: {' '.join(both)}."
+        raise BadInput(" ".join([problem, *candidates.notes([*found.files, *candidates.files])]))
     position = {name.path: index for index, name in enumerate(image_names)}
     pairs = Pairs(
         sorted(matcher.found.items(), key=lambda x: (position.get(x[0], len(position)), x[0].name)),
@@ -103,7 +131,7 @@ def pair(
         [n.path for n in label_names if n.path not in matcher.used and not is_single(images)],
         matcher.notes,
     )
-    return _with_notes(_stacked(pairs) if stack else pairs, found, candidates)
+    return _with_notes(pairs, found, candidates)
 
 
 def find_dataset(
@@ -125,7 +153,7 @@ def find_dataset(
         raise BadInput(f"{folder} holds only labels. Open the folder that has the images too.")
     labels = labels or _labels_beside(folder, exclude)
     sizes = Counter(name.folder for name in labels)
-    labels.sort(key=lambda name: (-sizes[name.folder], _is_outlines(name.path)))
+    labels.sort(key=lambda name: (-sizes[name.folder], is_outlines(name.path)))
     matcher = Matcher(images, labels, is_strict=False, is_mixed=_share_a_folder(images, labels))
     matcher.match_all(sequences=False)
     files = sorted((name.path for name in images), key=natural_order)
@@ -147,7 +175,7 @@ def would_pair(labels: Path, images: Path) -> bool:
 
 def _not_empty(listing: Listing) -> Listing:
     if not listing.files:
-        problem = f"{listing.root} holds no TIFF, PNG, JPEG or Zarr. Give the folder that does."
+        problem = f"{listing.root} holds no {FORMAT_NAMES}. Give the folder that does."
         raise BadInput(" ".join([problem, *listing.notes()]))
     return listing
 
@@ -160,7 +188,7 @@ def _labels_among(names: list[Name], plain_names_only: bool = False) -> list[Nam
     """Return the files that are labels by their name, their format or their folder."""
     folders = {name.folder: name.path.parts[-1 - len(name.folder) : -1] for name in names}
     inside = {key for key, parts in folders.items() if any(map(is_label_folder, parts))}
-    loose = [name for name in names if name.folder not in inside and not _is_outlines(name.path)]
+    loose = [name for name in names if name.folder not in inside and not is_outlines(name.path)]
     # A word that all have, as in label_free_1.tif, marks none.
     words = LABEL_WORDS.difference(
         set.intersection(*(set(n.words) for n in loose)) if loose else ()
@@ -169,7 +197,7 @@ def _labels_among(names: list[Name], plain_names_only: bool = False) -> list[Nam
         name
         for name in names
         if name.folder in inside
-        or _is_outlines(name.path)
+        or is_outlines(name.path)
         or LABEL_SUFFIX.search(name.key)
         or not (plain_names_only or words.isdisjoint(name.words) or "free" in name.words)
     ]
@@ -196,10 +224,6 @@ def _share_a_folder(images: list[Name], labels: list[Name]) -> bool:
     return bool(labels) and all(places.get(name.folder) == name.path.parent for name in labels)
 
 
-def _is_outlines(file: Path) -> bool:
-    return file.name.lower().endswith(_OUTLINE_SUFFIXES)
-
-
 def _is_by_product(name: Name, stems: set[tuple[tuple[str, ...], tuple[str, ...]]]) -> bool:
     is_named_so = name.key.endswith(_BY_PRODUCTS)
     return is_named_so and any((name.folder, name.words[:-n]) in stems for n in (1, 2))
@@ -220,14 +244,14 @@ def _stacked(pairs: Pairs) -> Pairs:
     labels, matched = dict(pairs.matched), list[tuple[Path, Path]]()
     for path, files in grouped(labels).items():
         theirs = grouped(labels[file] for file in files)
-        if len(theirs) == 1 and not _is_outlines(labels[files[0]]):
+        if len(theirs) == 1 and not is_outlines(labels[files[0]]):
             matched.append((path, next(iter(theirs))))
         else:
             matched += ((file, labels[file]) for file in files)
     return replace(pairs, matched=matched)
 
 
-def _as_one_stack(images: Path, labels: Path, *sides: list[Name]) -> Pairs:
+def _as_one_stack(images: Path, labels: Path, *sides: list[Name]) -> Pairs | None:
     """Pair a folder that is all one sequence with a file that is given, or is named after it."""
     for (own, other), (names, others) in [
         ((images, labels), sides),
@@ -236,16 +260,12 @@ def _as_one_stack(images: Path, labels: Path, *sides: list[Name]) -> Pairs:
         for name, files in sequences_in(names):
             key = Name.of(as_one_file(name.path, own)).key
             partners = [each.path for each in others if each.key == key or is_single(other)]
-            if len(files) == len(names) and len(partners) == 1 and not _is_outlines(name.path):
+            if len(files) == len(names) and len(partners) == 1 and not is_outlines(name.path):
                 rest = [each.path for each in others if each.path != partners[0]]
                 if names is sides[0]:
                     return Pairs([(name.path, partners[0])], [], rest)
                 return Pairs([(partners[0], name.path)], rest, [])
-    raise BadInput(
-        f"No file in {labels} has the name of an image in {images}. Give the images first and "
-        "the labels second, and name the labels of cell1.tif cell1.png or cell1_mask.tif, for "
-        "example."
-    )
+    return None
 
 
 def _with_notes(pairs: Pairs, images: Listing, labels: Listing) -> Pairs:

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import UNKNOWN
+from livetrain._imaging.formats.hdf5 import split_dataset
 from livetrain._imaging.formats.raw import RawImage
 from livetrain._imaging.names import Name, folded, stem_of
-from livetrain._imaging.opening import contents
+from livetrain._imaging.opening import contents, file_of
 from livetrain._imaging.stack import Pixels, describe
 
 _AXIS_WORDS = {"Z": "z|slice|plane|section", "T": "t|time|frame", "C": "c|ch|channel|w"}
@@ -46,7 +47,8 @@ def sequences_in(names: Sequence[Name]) -> Iterator[tuple[Name, list[Path]]]:
 
 
 def is_sequence(path: Path) -> bool:
-    return path.name.count("*") == 1 and not os.path.lexists(path)
+    file = file_of(path)
+    return file.name.count("*") == 1 and not os.path.lexists(file)
 
 
 def grouped(files: Iterable[Path]) -> dict[Path, list[Path]]:
@@ -54,6 +56,10 @@ def grouped(files: Iterable[Path]) -> dict[Path, list[Path]]:
 
     Where a name has several numbers, that of a named axis counts first.
     """
+    files = list(files)
+    if files and (dataset := split_dataset(files[0])[1]):  # which is the same in all
+        groups = grouped(map(file_of, files)).items()
+        return {path / dataset: [file / dataset for file in members] for path, members in groups}
     names = [Name.of(file, file.parent.parts) for file in files]
     found = {name.path: members for name, members in sequences_in(names)}
     owners = dict[Path, Path]()
@@ -68,7 +74,7 @@ def as_one_file(path: Path, root: Path) -> Path:
     """Return ``a.tif`` for ``a_z*.tif`` and, in a subfolder of ``root``, for ``a/z*.tif``."""
     if not is_sequence(path):
         return path
-    stem = stem_of(path.name)
+    stem = stem_of((path := file_of(path)).name)
     folder, own = path.parent, _COUNTER.sub("", stem).strip("_- .")
     if not own:
         folder, own = folder if folder == root else folder.parent, folder.resolve().name
@@ -85,16 +91,12 @@ def counts_channels(path: Path) -> bool:
 
 def named_axis(path: Path) -> str | None:
     """Return the axis that a sequence's name says it counts, as ``a_t*.tif`` does."""
-    return _named_axis(path.name)
+    return _named_axis(file_of(path).name)
 
 
 def files_of(path: Path) -> list[Path]:
     """Return a sequence's files by their number, or else just the file."""
-    if not is_sequence(path):
-        return [path]
-    pattern = re.compile(r"(\d+)".join(map(re.escape, path.name.split("*"))))
-    found = ((pattern.fullmatch(file.name), file) for file in path.parent.iterdir())
-    return [file for _, file in sorted((int(match[1]), file) for match, file in found if match)]
+    return [file for _, file in _numbered(path)] if is_sequence(path) else [path]
 
 
 def joined(path: Path, axis: str) -> RawImage:
@@ -116,6 +118,9 @@ def joined(path: Path, axis: str) -> RawImage:
     if axis in first.axes and first.pixels.shape[first.axes.index(axis)] > 1:
         axis = "T"  # a sequence of volumes
     note = f"is {len(files)} files, which are read as one image along {axis}."
+    numbers = [number for number, _ in _numbered(path)]
+    if len(set(steps := np.diff(numbers).tolist())) > 1:
+        note += f" Some may be missing, as after number {numbers[steps.index(max(steps))]}."
     return replace(
         first,
         pixels=_Joined([part.pixels for part in parts]),
@@ -125,6 +130,13 @@ def joined(path: Path, axis: str) -> RawImage:
         is_ambiguous=False,
         is_lossy=any(part.is_lossy for part in parts),
     )
+
+
+def _numbered(sequence: Path) -> list[tuple[int, Path]]:
+    path, dataset = split_dataset(sequence)
+    pattern = re.compile(r"(\d+)".join(map(re.escape, path.name.split("*"))))
+    found = ((pattern.fullmatch(file.name), file / dataset) for file in path.parent.iterdir())
+    return sorted((int(match[1]), file) for match, file in found if match)
 
 
 def _named_axis(pattern: str) -> str | None:

@@ -7,19 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
+import livetrain as lt
 from livetrain._control import BadInput
+from livetrain._imaging.classes import LabelClass
+from livetrain._imaging.corrections.palettes import palette_of
 from livetrain._imaging.datasets import (
     LabelledImage,
     background_of,
-    notes_on_ignoring,
-    notes_on_pairs,
+    classes_of,
     open_pair,
     with_same_values,
 )
 from livetrain._imaging.examples import Example, examples_in
 from livetrain._imaging.folders import name_in
+from livetrain._imaging.notes import notes_on_ignoring, notes_on_pairs
 from livetrain._imaging.pairing import pair
-from livetrain._imaging.palettes import palette_of
 from livetrain._imaging.stack import Stack, as_volume
 from livetrain.recipes import RecipeConfig
 
@@ -32,11 +34,15 @@ _MAX_HELD_OUT = 16
 
 @dataclass(frozen=True)
 class TrainingData:
-    """Examples by the name of their file; the settings, with what the files add; and notes."""
+    """Examples by the name of their file; the settings, with what the files add; and notes.
+
+    ``classes`` are those that the label files name, and any that the model had before.
+    """
 
     by_file: dict[str, list[Example]]
     config: RecipeConfig
     notes: Sequence[str] = ()
+    classes: Sequence[LabelClass] = ()
 
     @property
     def training(self) -> list[Example]:
@@ -51,16 +57,18 @@ class TrainingData:
 def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
     """Open the files of a new run and hold some out, or those of a saved ``run``. Blocks."""
     folder, as_objects = run or Path(), config.recipe.labels == "objects"
+    known = RecipeConfig.classes_of(lt.load_run(run)) if run else ()
     if config.start_from and not run:
-        earlier = RecipeConfig.open_model(Path(config.start_from).expanduser()).config
+        earlier, _, known = RecipeConfig.open_model(Path(config.start_from).expanduser())
         inherited = {key: getattr(config, key) or getattr(earlier, key) for key in _INHERITED}
         config = replace(config, **inherited)
     images, labels = folder / config.images, folder / config.labels
+    is_first = config.version == 1
     found, notes = open_pairs(
-        images, labels, config, config.axes, as_objects, as_first_release=config.version == 1
+        images, labels, config, config.axes, as_objects, known, as_first_release=is_first
     )
     data = as_training_data(found, config, run)
-    return replace(data, notes=[*notes, *data.notes])
+    return replace(data, notes=[*notes, *data.notes], classes=classes_of(found, known))
 
 
 def as_training_data(
@@ -100,6 +108,7 @@ def open_pairs(
     config: RecipeConfig,
     axes: str | None,
     as_objects: bool,
+    classes: Sequence[LabelClass],
     *,
     as_first_release: bool = False,
 ) -> tuple[list[LabelledImage], list[str]]:
@@ -112,6 +121,7 @@ def open_pairs(
         as_objects=as_objects,
         ignore=config.ignore,
         palette=config.palette,
+        classes=classes,
         # The pieces that the dock saves have a range, and labels just as they were painted.
         as_stored=as_first_release or all(each.image.known_range for each in found),
     )
@@ -155,7 +165,8 @@ def _dimensions(
 
 
 def _check_objects(values: dict[LabelledImage, set[int]]) -> list[str]:
-    shared = [x for x, own in values.items() if x.labels.kind == "colours" or len(own) == 1]
+    masks = {each: own for each, own in values.items() if each.labels.kind != "rois"}
+    shared = [x for x, own in masks.items() if x.labels.kind == "colours" or len(own) == 1]
     return [
         f"{len(shared)} of the masks, such as {first.labels_path.name}, are binary or in colours. "
         "They are split into connected components, so objects that touch and share a value count "

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any, Self
 from livetrain._control import BadInput
 from livetrain._imaging.batches import describe_problem
 from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.datasets import LabelledImage, notes_on, open_file, with_note_on_no_data
+from livetrain._imaging.datasets import LabelledImage, open_file
 from livetrain._imaging.folders import name_in
 from livetrain._imaging.labels import LabelImage
 from livetrain._imaging.names import folded
+from livetrain._imaging.notes import notes_on, with_note_on_no_data
+from livetrain._imaging.opening import stem_of
 from livetrain._imaging.outputs import check_replaceable
 from livetrain._imaging.pairing import is_single, would_pair
 from livetrain._imaging.regions import shape_of, whole
@@ -182,7 +184,8 @@ class TrainedModel:
         """
         config = replace(self.config, stack=stack or self.config.stack)
         config = config if ignore is None else replace(config, ignore=ignore)
-        return open_pairs(images, labels, config, axes, config.recipe.output == "objects")
+        as_objects = config.recipe.output == "objects"
+        return open_pairs(images, labels, config, axes, as_objects, self.classes)
 
     def score(self, found: Sequence[LabelledImage], progress: Progress) -> Scores:
         def labelled() -> Iterator[tuple[Stack, LabelImage]]:
@@ -242,7 +245,7 @@ class TrainedModel:
 
 def _result_name(file: Path, root: Path) -> Path:
     name = Path(name_in(root, as_one_file(file, root)))
-    return name.parent / f"{name.stem or real(file).stem}.tif"
+    return name.parent / f"{stem_of(name) or real(file).stem}.tif"
 
 
 def _check_target(target: Path, uses: int, inputs: set[Path]) -> None:

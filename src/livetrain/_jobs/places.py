@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from livetrain._control import BadInput
-from livetrain._imaging.pairing import is_single
+from livetrain._imaging.folders import is_single, on_disk
 from livetrain.recipes import RecipeConfig
 
 _RUN_ENTRIES = ("checkpoints", "frozen", "run.json", "findings.json", "history.jsonl", "lock")
@@ -13,7 +13,7 @@ _RUN_ENTRIES = ("checkpoints", "frozen", "run.json", "findings.json", "history.j
 
 def check_outside_data(folder: Path, data: Iterable[Path]) -> None:
     """Refuse to add files to a folder of images or labels. Results in a subfolder are not read."""
-    for path in data:
+    for path in map(on_disk, data):
         if _is_inside(folder, path) if is_single(path) else _is_same(folder, path):
             raise BadInput(
                 f"Writing to {folder} would overwrite the data in {path}, or be taken for more of "

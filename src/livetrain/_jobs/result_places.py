@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from livetrain._control import BadInput
 from livetrain._imaging.names import folded
+from livetrain._imaging.opening import stem_of
 from livetrain._imaging.outputs import blaming_the_output
 from livetrain._imaging.pairing import is_single
 from livetrain._imaging.stack import Stack
@@ -65,7 +66,7 @@ class ResultPlaces:
 
 def _stem(name: str) -> PurePosixPath:
     path = PurePosixPath(name)
-    return path.parent / path.stem
+    return path.parent / stem_of(Path(name))
 
 
 def _key(stem: PurePosixPath) -> str:

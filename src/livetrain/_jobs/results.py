@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from livetrain._imaging.batches import describe_problem
-from livetrain._imaging.datasets import notes_on
 from livetrain._imaging.measuring.columns import Columns, MeasuredFrame, joined, summary
 from livetrain._imaging.measuring.outlines import SUFFIXES
 from livetrain._imaging.measuring.relabelling import KeptLabels, copy_of
 from livetrain._imaging.measuring.settings import MeasureSettings
 from livetrain._imaging.measuring.spreadsheets import Spreadsheet
+from livetrain._imaging.notes import notes_on
 from livetrain._imaging.outputs import (
     FileKept,
     blaming_the_output,

@@ -47,6 +47,7 @@ class RecipeRun(LocalRun):
         self.config = config = data.config
         self._recipe = recipe = config.recipe
         model = start_from = None
+        classes = classes or data.classes
         if resumed and resumed.checkpoints:
             model = recipe.load_model(resumed.snapshot(resumed.checkpoints[-1]).state_dict())
         elif config.start_from:

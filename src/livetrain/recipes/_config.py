@@ -112,8 +112,12 @@ class RecipeConfig:
             return cls._open_model_file(source)
         run = lt.load_run(source) if isinstance(source, Path) else source
         config = cls.of(run)
-        classes = tuple(LabelClass(**each) for each in run.settings.get("classes", ()))
-        return SavedModel(config, config.load_model(run), classes)
+        return SavedModel(config, config.load_model(run), cls.classes_of(run))
+
+    @staticmethod
+    def classes_of(run: "Run") -> tuple[LabelClass, ...]:
+        """Return the names and colours that a run has for its classes, once `of` has checked it."""
+        return tuple(LabelClass(**each) for each in run.settings.get("classes", ()))
 
     @classmethod
     def _open_model_file(cls, path: Path) -> SavedModel:

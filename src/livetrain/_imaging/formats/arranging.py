@@ -1,5 +1,6 @@
 """What several formats need done to their images: splitting, squeezing and turning."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -28,6 +29,12 @@ _TURNED = (
 )
 _NOT_TURNED = (
     "is not turned as its orientation tag says, because its labels fit it as it is stored."
+)
+_OPPOSITE = dict(zip("LRPAIS", "RLAPSI", strict=True))
+_REALIGNED = "is stored in another orientation than its image, and is turned to fit it."
+_NOT_REALIGNED = (
+    "states another orientation and place than its image, and is laid on it as it is stored. If "
+    "its header is right, resample it to the image's grid."
 )
 _AS_CHANNELS = "is read with its fourth axis as channels. If that is time, give --axes."
 
@@ -69,6 +76,24 @@ def other_reading(image: RawImage) -> RawImage | None:
     if image.may_be_channels and "T" in image.axes and not {"C", COLOUR} & set(image.axes):
         return replace(image, axes=image.axes.replace("T", "C"), notes=(*image.notes, _AS_CHANNELS))
     return None
+
+
+def aligned(labels: RawImage, image: RawImage) -> RawImage:
+    """Turn labels so that their axes point as the image's do, if both fill the same space.
+
+    Scripts often save labels in the image's order but with a blank header, and so somewhere else.
+    """
+    if not (labels.directions and image.directions) or labels.directions == image.directions:
+        return labels
+    own = {s: axis for axis, side in labels.directions.items() for s in (side, _OPPOSITE[side])}
+    sources = {axis: own[side] for axis, side in image.directions.items() if axis in labels.axes}
+    is_in_place = math.dist(labels.centre, image.centre) < image.spacing.get("X", 1)
+    if not (is_in_place and set(sources.values()) == set(sources)):
+        return replace(labels, notes=(*labels.notes, _NOT_REALIGNED))
+    flips = [old for new, old in sources.items() if labels.directions[old] != image.directions[new]]
+    pixels = flipped(labels.pixels, tuple(map(labels.axes.index, flips)))
+    order = tuple(labels.axes.index(sources.get(axis, axis)) for axis in labels.axes)
+    return replace(labels, pixels=transposed(pixels, order), notes=(*labels.notes, _REALIGNED))
 
 
 def unnamed_axes(shape: Sequence[int]) -> str:

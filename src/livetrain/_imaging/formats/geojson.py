@@ -1,8 +1,12 @@
 """GeoJSON as QuPath writes it: outlines in pixels, with classes and planes."""
 
+import gzip
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +16,7 @@ from livetrain._control import BadInput
 from livetrain._imaging.formats.outlines import Drawing, Outline, Ring, bounds
 from livetrain._imaging.stack import Stack
 
-SUFFIXES = (".geojson",)
+SUFFIXES = (".geojson", ".geojson.gz", ".json")
 MAX_BYTES = 2**30
 
 _DETECTIONS = ("detection", "cell", "PathDetectionObject", "PathCellObject")
@@ -23,6 +27,7 @@ class _Feature:
     polygons: list[list[Ring]]
     frame: tuple[int, ...]
     class_name: str | None
+    colour: str | None
     is_detection: bool
     label: int | None
 
@@ -34,6 +39,8 @@ class Annotations:
     ----------
     class_values : dict
         The label value of each class, if the file states them.
+    class_colours : dict
+        The same for their colours, as #rrggbb.
     """
 
     def __init__(self, path: Path, image: Stack) -> None:
@@ -48,6 +55,7 @@ class Annotations:
         has_others = len(features) > len(self._features)
         self._notes = ("holds points or lines, which are skipped.",) * has_others
         self.class_names = {each.class_name for each in self._features if each.class_name}
+        self.class_colours = {f.class_name: f.colour for f in self._features if f.colour}
         stated = {(each.class_name or "", each.label or 0) for each in self._features}
         is_one_each = len(stated) == len(self.class_names) == len({value for _, value in stated})
         self.class_values = dict(stated) if is_one_each and all(map(all, stated)) else {}
@@ -111,7 +119,9 @@ class Annotations:
         frame = self._frame(geometry.get("plane") or {}) if polygons else ()
         label = said.get("label")
         label = label if isinstance(label, int) and 0 < label < 2**32 else None
-        return _Feature(polygons, frame, _class_name(said), kind in _DETECTIONS, label)
+        return _Feature(
+            polygons, frame, _class_name(said), _colour(said), kind in _DETECTIONS, label
+        )
 
     def _frame(self, plane: dict[str, int]) -> tuple[int, ...]:
         """Return an area's place along T and Z. QuPath counts from 0, and leaves 0 out."""
@@ -129,14 +139,21 @@ class Annotations:
         return tuple(places.get(axis, 0) for axis in image.order[:-2])
 
 
+def starts_as_geojson(start: bytes) -> bool:
+    """Tell outlines from the settings that many programs keep in a ``.json`` file."""
+    return bool(re.search(rb'"type"\s*:\s*"(Feature|FeatureCollection|(Multi)?Polygon)"', start))
+
+
 def _load(path: Path) -> Any:
-    if path.stat().st_size > MAX_BYTES:
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        text = b"".join(islice(iter(partial(file.read, 2**20), b""), MAX_BYTES // 2**20 + 1))
+    if len(text) > MAX_BYTES:
         raise BadInput(
             f"{path} is larger than {MAX_BYTES >> 30} GiB, the limit for GeoJSON. Export it "
             "without measurements, or as a label image."
         )
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(text)
     except ValueError as error:
         raise BadInput(
             f"{path} is not valid JSON ({error}). Export it again from QuPath, with File > Export "
@@ -188,3 +205,13 @@ def _class_name(properties: dict[str, Any]) -> str | None:
         said = said.get("name", said.get("names"))
     name = ": ".join(said) if isinstance(said, list) else "" if said is None else str(said)
     return name.strip() or None
+
+
+def _colour(properties: dict[str, Any]) -> str | None:
+    """Return the class's colour: three numbers, or before QuPath 0.4 one."""
+    match properties.get("classification"):
+        case {"color": [int(red), int(green), int(blue), *_]}:
+            return "#" + bytes(part & 255 for part in (red, green, blue)).hex()
+        case {"colorRGB": int(packed)}:
+            return f"#{packed & 0xFFFFFF:06x}"
+    return None

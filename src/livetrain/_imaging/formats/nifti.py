@@ -52,6 +52,7 @@ def read(path: Path) -> list[RawImage]:
             has_alpha=True,
             may_be_channels=True,
             directions=_directions(image),
+            centre=tuple(image.affine[:3] @ [*(np.array([*stored.shape, 1, 1][:3]) - 1) / 2, 1]),
         )
     )
 

@@ -63,6 +63,8 @@ class RawImage:
         Whether the format's users also keep channels along its T axis.
     directions : mapping
         For X, Y and Z, the side of the body that each points to: one of LR, PA and IS.
+    centre : tuple of float
+        Where its middle lies in the scanner, if it has ``directions``.
     """
 
     pixels: Pixels
@@ -79,6 +81,7 @@ class RawImage:
     orientation: int = 1
     may_be_channels: bool = False
     directions: Mapping[str, str] = field(default_factory=dict)
+    centre: tuple[float, ...] = ()
 
 
 def calibration(steps: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, float], str | None]:

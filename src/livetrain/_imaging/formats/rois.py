@@ -39,7 +39,7 @@ def _read(path: Path) -> list[ImagejRoi]:
         files = [e for e in archive.infolist() if not Path(e.filename).name.startswith(".")]
         members = [entry for entry in files if entry.filename.lower().endswith(".roi")]
         if files and not members:
-            raise BadInput(f"{path} holds no ImageJ ROIs. If it holds label images, unzip it.")
+            raise BadInput(f"{path} holds no ImageJ ROIs. Unzip it, and give what it holds.")
         check_decodable(path, [sum(entry.file_size for entry in members)], 1)
         return [ImagejRoi.frombytes(archive.read(entry)) for entry in members]
 

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from skimage import measure
 
 from livetrain._control import BadInput
+from livetrain._imaging.corrections.levels import Levels
+from livetrain._imaging.corrections.photographs import check_no_photograph
 from livetrain._imaging.labels import LabelImage, sample_boxes
-from livetrain._imaging.levels import Levels
-from livetrain._imaging.photographs import check_no_photograph
 from livetrain._imaging.stack import Stack
 
 _CRUMB = 4  # pixels

@@ -1,0 +1,1 @@
+"""Reading labels as they were meant, where their stored values would mislead."""
