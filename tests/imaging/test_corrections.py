@@ -23,6 +23,7 @@ BINARY = np.uint8(IDS > 0) * 255
 CLASSES = np.uint8((IDS > 0) * (1 + IDS % 2))
 COLOURS = np.uint8([(0, 0, 0), (255, 0, 0), (0, 255, 0)])
 IMAGE = np.uint8(RNG.normal(40 + 140 * (IDS > 0), 8))
+FEW_PHOTONS = np.uint8(np.random.default_rng(0).poisson(0.5 + 3 * (IDS > 0)))
 
 
 @pytest.fixture
@@ -71,6 +72,12 @@ def test_soft_edges_are_rounded_with_a_note(read, soften, mask):
     assert "soft edges" in notes
     assert np.unique(labels.read()).tolist() == np.unique(right).tolist()
     assert (labels.read() == right).mean() > 0.98
+
+
+def test_a_soft_mask_of_16_bits_agrees_with_a_hard_one(read):
+    mask = np.uint16(IDS > 0) * 65_535
+    labels, _ = read(ndimage.gaussian_filter(mask, 1), mask)
+    assert [np.unique(each.read()).tolist() for each in labels] == [[0, 65_535]] * 2
 
 
 def test_a_grey_class_does_not_grow_on_the_edges_of_a_white_one(read):
@@ -122,9 +129,10 @@ HEALTHY = {
 @pytest.mark.parametrize("as_objects", [False, True])
 @pytest.mark.parametrize("name", HEALTHY)
 def test_healthy_labels_are_read_as_they_are(read, name, as_objects):
-    (labels,), notes = read(HEALTHY[name], as_objects=as_objects)
-    assert notes == ""
-    np.testing.assert_array_equal(labels.read(), HEALTHY[name])
+    for image in (IMAGE, BINARY):  # a simulated image may be as even as labels
+        (labels,), notes = read(HEALTHY[name], as_objects=as_objects, image=image)
+        assert notes == ""
+        np.testing.assert_array_equal(labels.read(), HEALTHY[name])
 
 
 @pytest.mark.parametrize("name", ["nuclei", "isbi2012", "nerve", "vessels", "worms", "plant3d"])
@@ -187,13 +195,22 @@ def test_each_file_has_its_own_background_and_an_empty_one_follows_the_others(re
     assert [measure.label(each.read()).max() for each in labels] == [12, 12, 12, 0]
 
 
+def test_classes_on_another_background_keep_their_values_with_a_note(read):
+    (_, inverted), notes = read(BINARY, 255 - BINARY)
+    assert ("1.tif seems to have 255 as its background" in notes, "0.tif" in notes) == (True, False)
+    np.testing.assert_array_equal(inverted.read(), 255 - BINARY)
+    assert read(np.uint8(IDS == 0) + 1)[1] == ""
+
+
 def test_an_ignored_frame_is_no_background(read):
     mask = np.where(np.hypot(Y - 48, X - 64) < 45, IDS, 255)
     for ignore in (None, 255):
         assert read(mask, as_objects=True, ignore=ignore)[0][0].background == 0
 
 
-@pytest.mark.parametrize("image", [IMAGE, IMAGE / 255, np.dstack([IMAGE, IMAGE // 2, IMAGE])])
+@pytest.mark.parametrize(
+    "image", [IMAGE, IMAGE / 255, np.dstack([IMAGE, IMAGE // 2, IMAGE]), FEW_PHOTONS]
+)
 def test_the_wrong_order_is_refused(read, image):
     with pytest.raises(lt.BadInput, match="give the images first"):
         read(image, image=IDS)

@@ -10,7 +10,7 @@ from scipy import ndimage
 from skimage import draw
 
 from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.labels import from_rois
+from livetrain._imaging.labels import from_outlines
 from livetrain._imaging.measuring import masks, tracing
 from livetrain._imaging.stack import Stack
 from livetrain._jobs import Labelled, MeasureSettings, write_results
@@ -51,7 +51,7 @@ def _any_size(request, monkeypatch):
 @pytest.mark.usefixtures("_any_size")
 def test_rois_read_back_to_the_same_labels(tmp_path):
     image = outlined(labels := tangled(), tmp_path, "imagej")
-    np.testing.assert_array_equal(from_rois(tmp_path / "a.zip", image).read(), labels)
+    np.testing.assert_array_equal(from_outlines(tmp_path / "a.zip", image).read(), labels)
     rois = roifile.roiread(tmp_path / "a.zip")
     assert [(roi.name, roi.composite) for roi in rois[2:]] == [("3", True), ("4", False)]
 
@@ -81,7 +81,7 @@ def test_outlines_lie_on_their_slice_and_frame(axes, shape, tmp_path):
     labels = np.random.default_rng(1).choice(np.uint8([0, 1]), extent)
     labels[..., 1, :, :] = 0
     image = outlined(labels, tmp_path, "imagej", axes, shape)
-    np.testing.assert_array_equal(from_rois(tmp_path / "a.zip", image).read() > 0, labels)
+    np.testing.assert_array_equal(from_outlines(tmp_path / "a.zip", image).read() > 0, labels)
     outlined(labels, tmp_path, "geojson", axes, shape)
     planes = [each["geometry"]["plane"] for each in features_in(tmp_path)]
     found = [[plane[axis.lower()] for axis in image.order[:-2]] for plane in planes]
@@ -104,4 +104,4 @@ def test_a_roi_may_lie_beyond_16_bits(tmp_path):
     labels = np.zeros((3, 70_000), np.uint8)
     labels[1, 40_000:40_003], labels[1:, 65_530:65_540] = 1, 2
     image = outlined(labels, tmp_path, "imagej")
-    np.testing.assert_array_equal(from_rois(tmp_path / "a.zip", image).read(), labels)
+    np.testing.assert_array_equal(from_outlines(tmp_path / "a.zip", image).read(), labels)

@@ -20,6 +20,7 @@ from livetrain._imaging.datasets import (
 from livetrain._imaging.examples import pieces, values_in
 from livetrain._imaging.notes import notes_on, notes_on_pairs, with_note_on_no_data
 from livetrain._imaging.pairing import Pairs, list_images, pair
+from livetrain._imaging.regions import Box
 from livetrain._imaging.sequences import grouped
 from livetrain._imaging.stack import Stack, describe
 from livetrain._jobs import MANY_CLASSES, as_training_data
@@ -115,8 +116,11 @@ def _with_series(rows: Sequence[Row]) -> Iterator[Row]:
 
 
 def _values(each: LabelledImage) -> list[int]:
-    cores = (piece.core for piece in pieces(each.labels.shape, 2))
-    return sorted({value for core in cores for value in values_in(each.labels[core])})
+    def counted(box: Box) -> list[int]:
+        values, ignored = each.labels[box], each.labels.is_ignored(box)
+        return values_in(values if ignored is None else values[~ignored])
+
+    return sorted({v for piece in pieces(each.labels.shape, 2) for v in counted(piece.core)})
 
 
 def _as_text(row: Row) -> str:

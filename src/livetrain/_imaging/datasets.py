@@ -9,7 +9,10 @@ from typing import Any, Literal
 from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.corrections.backgrounds import with_background_as_0
+from livetrain._imaging.corrections.backgrounds import (
+    with_background_as_0,
+    with_notes_on_backgrounds,
+)
 from livetrain._imaging.corrections.class_names import with_same_classes
 from livetrain._imaging.corrections.palettes import with_same_colours
 from livetrain._imaging.corrections.photographs import check_order
@@ -152,8 +155,8 @@ def with_same_values(
         labels = without_soft_edges(labels, [each.image for each in found], ignore)
         labels = labels if as_objects else with_same_colours(labels, palette or ())
     labels = [replace(each, ignore=ignore) for each in labels]
-    if as_objects and not as_stored:
-        labels = with_background_as_0(labels)
+    if not as_stored:
+        labels = with_background_as_0(labels) if as_objects else with_notes_on_backgrounds(labels)
     return [replace(each, labels=own) for each, own in zip(found, labels, strict=True)]
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.regions import Box, Tile, around, cover, shape_of, whole
+from livetrain._imaging.regions import Box, Tile, around, box_at, cover, shape_of, start_of, whole
 from livetrain._imaging.stack import Stack, describe
 
 _UNCUT_PIXELS = 2048**2
@@ -111,8 +111,12 @@ def _values_that_count(
     image: Stack, labels: LabelImage, box: Box, sparse: bool = False
 ) -> list[int]:
     values = labels[box]
-    if sparse and not values.any():  # so the image need not be read
-        return []
+    if sparse:  # so that the image is read only under the strokes
+        if not values.any():
+            return []
+        at = np.array(np.nonzero(values))
+        if image.no_data(box_at(at.min(axis=1) + start_of(box), np.ptp(at, axis=1) + 1)) is None:
+            return values_in(values)
     ignored = ignored_in(image, labels, box)
     return values_in(values if ignored is None else values[~ignored])
 

@@ -7,11 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from glob import escape
+from itertools import islice
 from pathlib import Path
 
 from livetrain._control import BadInput
 from livetrain._imaging.formats.geojson import starts_as_geojson
 from livetrain._imaging.formats.hdf5 import split_dataset
+from livetrain._imaging.formats.ome_sets import file_sets
 from livetrain._imaging.formats.ome_zarr import is_zarr
 from livetrain._imaging.names import Words, is_label_folder
 from livetrain._imaging.opening import CELLPOSE_ADVICE, OUTLINE_SUFFIXES, file_of
@@ -33,11 +35,14 @@ class Listing:
     ----------
     left_out : dict
         The other files and folders, by what they are.
+    sets : dict
+        The parts of each OME-TIFF that lies in several files. Only the first is among ``files``.
     """
 
     root: Path
     files: dict[Path, Words] = field(default_factory=dict)
     left_out: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
+    sets: dict[Path, list[Path]] = field(default_factory=dict)
 
     def notes(self, used: Iterable[Path] = ()) -> list[str]:
         """Say what is left out, but for the ``used`` files and the folders that have some."""
@@ -45,7 +50,12 @@ class Listing:
         for folder in {os.path.dirname(file) for file in known}:  # noqa: PTH120  It is faster.
             known.update(map(str, (Path(folder), *Path(folder).parents)))
         rest = {why: [p for p in ps if str(p) not in known] for why, ps in self.left_out.items()}
-        return [left_out_note(paths, why, self.root) for why, paths in rest.items() if paths]
+        notes = [left_out_note(paths, why, self.root) for why, paths in rest.items() if paths]
+        return notes + [
+            f"{first} is read as one image with {len(parts) - 1} more files, as its OME-XML says."
+            + f" So are {len(self.sets) - 1} more sets." * (len(self.sets) > 1)
+            for first, parts in islice(self.sets.items(), 1)
+        ]
 
 
 def list_files(
@@ -53,7 +63,7 @@ def list_files(
     suffixes: tuple[str, ...],
     *,
     with_labels: bool = False,
-    subfolders: bool = True,
+    is_plain: bool = False,
     exclude: Iterable[Path] = (),
 ) -> Listing:
     """List a file, or a folder's files in order. Hidden files are left out silently.
@@ -61,6 +71,7 @@ def list_files(
     Subfolders that hold a run or predictions are left out, and so are those that are named as
     labels unless ``with_labels`` is set, and the folders in ``exclude``. ``root`` may end in a
     pattern with stars, for some of a folder's files. The name of a dataset after it is dropped.
+    A listing that ``is_plain`` has no subfolders and no sets.
     """
     if is_single(root):
         return Listing(file_of(root).parent, {file_of(root): ()})
@@ -74,10 +85,14 @@ def list_files(
         files, folders, others = _entries(folder, suffixes, pattern)
         for file in others:
             listing.left_out[_why_unread(file)].append(file)
+        if not is_plain and (sets := file_sets(files)):
+            listing.sets |= {each[0]: each for each in sets}
+            later = {file for each in sets for file in each[1:]} - listing.sets.keys()
+            files = [file for file in files if file not in later]
         own = _results_among(files)
         results.update(dict.fromkeys(own, parts))
         listing.files.update((file, parts) for file in files if not (parts and file in own))
-        for inner in folders if subfolders else ():
+        for inner in () if is_plain else folders:
             if (target := os.path.realpath(inner)) in seen:
                 continue
             seen.add(target)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 _CODES = (-9999, -32_767, -32_768, -65_504, -99_999, -999_999, -(2**31) + 1, -(2**31))
 _HUGE = 1e19  # such as the limits of float32, and the fill values of netCDF and numpy.ma
+_LIMITS = 1e36
 _FAR = 1e6
 
 
@@ -32,8 +33,9 @@ def only_data(pixels: NDArray[Any]) -> NDArray[Any]:
     rest, finite = pixels[~suspect], pixels[np.isfinite(pixels)]
     if len(np.unique(pixels[suspect & np.isfinite(pixels)])) > len(_CODES):
         return finite  # the image's own values are that large
-    if not rest.size:
-        return rest
+    if not rest.size:  # with nothing to compare, only the codes and the types' limits are marks
+        sizes = np.abs(finite.astype(np.float64))
+        return finite[(sizes >= _HUGE) & (sizes < _LIMITS)]
     return pixels[~is_no_data(pixels, float(rest.min()), float(rest.max()))]
 
 

@@ -26,10 +26,10 @@ from livetrain._imaging.formats import (
     tiff,
 )
 from livetrain._imaging.formats.arranging import other_reading
-from livetrain._imaging.formats.lazy import indexed
+from livetrain._imaging.formats.lazy import OnDemand, indexed
 from livetrain._imaging.formats.raw import RawImage
 from livetrain._imaging.normalising import windows_to_measure
-from livetrain._imaging.regions import cover, whole
+from livetrain._imaging.regions import Box, cover, whole
 from livetrain._imaging.stack import Pixels, Stack, reading
 
 _MODULES = (tiff, picture, czi, nd2, lif, hdf5, nifti, mrc)
@@ -127,6 +127,8 @@ def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
         pixels, axes = without_empty_colours(
             name, pixels, axes.replace(COLOUR, "C"), has_alpha=stored.has_alpha
         )
+    if stored.no_data is not None and stored.palette is None:
+        pixels = _with_nan(pixels, axes, stored.no_data)
     return Stack(
         name,
         pixels,
@@ -145,6 +147,18 @@ def _fits(stored: RawImage, hints: AxisHints) -> bool:
         return stored.axes == (hints.given or hints.likely)
     sizes = zip(stored.axes, stored.pixels.shape, strict=True)
     return hints.labels_shape == tuple(n for axis, n in sizes if n > 1 and axis not in "C" + COLOUR)
+
+
+def _with_nan(pixels: Pixels, axes: str, mark: float) -> Pixels:
+    """Return the pixels as floats, with NaN where all channels have the mark."""
+    channels = tuple(index for index, axis in enumerate(axes) if axis == "C")
+    dtype = np.promote_types(pixels.dtype, np.float32)
+
+    def read(box: Box) -> NDArray[Any]:
+        crop = np.asarray(pixels[box])
+        return np.where((crop == mark).all(channels, keepdims=True), np.nan, crop.astype(dtype))
+
+    return OnDemand(pixels.shape, dtype, read)
 
 
 def without_unknown(pixels: Pixels, axes: str) -> tuple[Pixels, str]:

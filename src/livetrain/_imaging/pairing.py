@@ -12,7 +12,14 @@ from livetrain._imaging.folders import is_single as is_single
 from livetrain._imaging.formats import hdf5
 from livetrain._imaging.formats.ome_zarr import is_zarr
 from livetrain._imaging.matching import FIRST_SUFFIXES, LABEL_SUFFIX, Matcher
-from livetrain._imaging.names import LABEL_WORDS, Name, is_label_folder, natural_order, place_of
+from livetrain._imaging.names import (
+    LABEL_WORDS,
+    Name,
+    Words,
+    is_label_folder,
+    natural_order,
+    place_of,
+)
 from livetrain._imaging.opening import (
     FORMAT_NAMES,
     OUTLINE_SUFFIXES,
@@ -20,7 +27,7 @@ from livetrain._imaging.opening import (
     file_of,
     is_outlines,
 )
-from livetrain._imaging.sequences import as_one_file, grouped, sequences_in
+from livetrain._imaging.sequences import as_one_file, grouped, sequences_in, shared_stem
 
 _LABEL_SUFFIXES = SUFFIXES + OUTLINE_SUFFIXES
 # What Cellpose and ilastik write beside an image, and is neither an image nor labels.
@@ -87,14 +94,16 @@ def _pair_files(
 ) -> Pairs:
     if plain_names_only:
         of_images = tuple(suffix for suffix in FIRST_SUFFIXES if suffix in SUFFIXES)
-        found = list_files(images, of_images, subfolders=False)
-        candidates = list_files(labels, FIRST_SUFFIXES, subfolders=False)
+        found = list_files(images, of_images, is_plain=True)
+        candidates = list_files(labels, FIRST_SUFFIXES, is_plain=True)
     else:
         found = list_files(images, SUFFIXES, exclude=[labels, *exclude])
         candidates = list_files(
             labels, _LABEL_SUFFIXES, with_labels=True, exclude=[images, *exclude]
         )
-    image_names, label_names = _names(_not_empty(found)), _names(_not_empty(candidates))
+    found, candidates = _not_empty(found), _not_empty(candidates)
+    label_names = _names(candidates)
+    image_names = _names(found, label_names)
     if images.resolve() == labels.resolve() and (inside := _own_labels(found.files)):
         rest = [file for file in found.files if file not in inside]
         return _with_notes(Pairs(list(inside.items()), rest, []), found, candidates)
@@ -113,6 +122,10 @@ def _pair_files(
     matcher = Matcher(image_names, label_names, is_mixed=is_mixed and not are_named)
     matcher.match_plain_names() if plain_names_only else matcher.match_all()
     if not matcher.found:
+        if found.sets and len(image_names) == 1 and is_single(labels):
+            return _with_notes(
+                Pairs([(image_names[0].path, file_of(labels))], [], []), found, candidates
+            )
         if whole := _as_one_stack(images, labels, image_names, label_names):
             return _with_notes(whole, found, candidates)
         problem = (
@@ -121,8 +134,8 @@ def _pair_files(
             "example."
         )
         if is_mixed and (file := next(iter(found.files))).suffix.lower() in hdf5.SUFFIXES:
-            both = (f'"{file.with_stem("*") / name}"' for name in ("raw", "label"))
-            problem += f" If each file holds both, name the datasets: {' '.join(both)}."
+            named = (f'"{file.with_stem("*") / name}"' for name in ("raw", "label"))
+            problem += f" If each file holds both, name the datasets: {' '.join(named)}."
         raise BadInput(" ".join([problem, *candidates.notes([*found.files, *candidates.files])]))
     position = {name.path: index for index, name in enumerate(image_names)}
     pairs = Pairs(
@@ -180,8 +193,19 @@ def _not_empty(listing: Listing) -> Listing:
     return listing
 
 
-def _names(listing: Listing) -> list[Name]:
-    return [Name.of(file, folder) for file, folder in listing.files.items()]
+def _names(listing: Listing, labels: Sequence[Name] = ()) -> list[Name]:
+    """Name each file. A set goes by what its names share, or by the one part that has labels."""
+
+    def stem_of_set(parts: list[Path], folder: Words) -> str:
+        matcher = Matcher([Name.of(part, folder) for part in parts], others, is_strict=False)
+        matcher.match_plain_names()
+        return shared_stem(list(matcher.found) if len(matcher.found) == 1 else parts)
+
+    others = [name for name in labels if name.path not in listing.sets]
+    return [
+        Name.of(file, at, stem_of_set(listing.sets[file], at) if file in listing.sets else None)
+        for file, at in listing.files.items()
+    ]
 
 
 def _labels_among(names: list[Name], plain_names_only: bool = False) -> list[Name]:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from string import digits
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,13 @@ def as_one_file(path: Path, root: Path) -> Path:
     if not own:
         folder, own = folder if folder == root else folder.parent, folder.resolve().name
     return folder / (own + path.name.removeprefix(stem))
+
+
+def shared_stem(files: Sequence[Path]) -> str:
+    """Return ``a`` for ``a_z01_c1.tif``, ``a_z02_c2.tif`` and so on. One file keeps its stem."""
+    stems = [stem_of(file.name) for file in files]
+    start = os.path.commonprefix(stems)  # noqa: RUF071  These are no paths.
+    return start if len(files) == 1 else _COUNTER.sub("", start.rstrip(digits) + "*")
 
 
 def counts_channels(path: Path) -> bool:

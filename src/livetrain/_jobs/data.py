@@ -85,6 +85,11 @@ def as_training_data(
             image = as_volume(image)
             labels = replace(labels, stack=as_volume(labels.stack))
         by_file[names[each]] += examples_in(image, labels, ndim, sparse=config.sparse)
+    if not (config.sparse or any(by_file.values())):
+        raise BadInput(
+            'There is nothing to train on: all pixels have the ignored label, NaN or "no data". '
+            "Check --ignore and the images."
+        )
     values = {e: {v for x in by_file[names[e]] for v in x.values if v} for e in found}
     remarks += _check_objects(values) if as_objects else _check_classes(values, config.sparse)
     remarks += notes_on_ignoring(found, set().union(*values.values()), config.ignore)

@@ -1,4 +1,4 @@
-"""Masks of objects whose background is not 0, such as black objects on white."""
+"""Masks whose background is not 0, such as black objects on white."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,10 +20,30 @@ def with_background_as_0(labels: Sequence[LabelImage]) -> list[LabelImage]:
     for each, own in zip(labels, found, strict=True):
         if own is None:
             own = usual if usual and (each[sample_boxes(each.shape)[0]] == usual).any() else 0
-        shown = f"#{own:06x}" if each.kind == "colours" else own
+        shown = _shown(each, own)
         note = f"has {shown} around its objects, so that is read as the background, and not 0."
         result.append(each.noting(note, background=own) if own else each)
     return result
+
+
+def with_notes_on_backgrounds(labels: Sequence[LabelImage]) -> list[LabelImage]:
+    """Classes keep their values, so only say where 0 is drawn on another value."""
+
+    def noted(each: LabelImage) -> LabelImage:
+        own = None if each.kind == "rois" or each.ignore is not None else _background_of(each)
+        if not own or all(plane.all() for plane in each.sample()):
+            return each
+        return each.noting(
+            f"seems to have {_shown(each, own)} as its background, and not 0. As classes, the "
+            "values are read as they are, so the background must be the same in all files, and 0 "
+            "for --sparse."
+        )
+
+    return list(map(noted, labels))
+
+
+def _shown(labels: LabelImage, value: int) -> str:
+    return f"#{value:06x}" if labels.kind == "colours" else str(value)
 
 
 def _background_of(labels: LabelImage) -> int | None:

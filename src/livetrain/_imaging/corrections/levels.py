@@ -168,8 +168,8 @@ def _thin_levels(present: list[int], found: list[int], span: float, is_colour: b
 
 
 def _usual(value: int, noise: float, is_colour: bool) -> int:
-    """Take a value that is almost 0 or 255 for that, so that all files agree on it."""
+    """Take a value that is almost black or white for that, so that all files agree on it."""
     parts = _channels(value, is_colour).astype(int)
-    nearest = 255 * (parts > 127)
+    nearest = np.where(parts > 2**15, 65_535, 255 * (parts > 127))
     parts = np.where(np.abs(parts - nearest) <= noise / 2, nearest, parts)
     return int(parts @ [1 << 16, 1 << 8, 1]) if is_colour else int(parts[0])

@@ -30,9 +30,21 @@ def check_no_photograph(labels: LabelImage, image: Stack) -> list[NDArray[Any]]:
         if _commonest(planes[0]).mean() < 0.25 and len(np.unique(planes[0])) < planes[0].size / 4:
             raise BadInput(
                 f"{labels.stack.name} looks like an image and not like labels: most pixels differ "
-                "from their neighbours. Give labels, with one value for each class or object."
+                "from their neighbours. Give labels, with one value for each class or object. If "
+                "it is a mask with soft edges, as from resizing or JPEG, save it again unsmoothed."
             )
     return planes
+
+
+def check_not_swapped(labels: LabelImage, image: Stack, *, is_speckled: bool) -> None:
+    """Catch the images that pass for soft masks, such as saturated ones, by their even partner."""
+    box = sample_boxes(labels.shape)[0]
+    plane = labels.stack.read(box)[0]
+    if _roughness(plane) > 0.15 and (is_speckled or _has_many_shades(plane)):
+        other = image.read(box)[0]
+        if other.min() < other.max() and _roughness(other) < 0.1:
+            hint = " If the order is right, the labels have soft edges: save them unsmoothed."
+            raise BadInput(_swapped(image.name, labels.stack.name) + hint)
 
 
 def check_order(image: Path, labels: Path) -> None:
@@ -52,22 +64,29 @@ def check_order(image: Path, labels: Path) -> None:
 
 def _check_planes(name: str, image: NDArray[Any], labels_name: str, labels: NDArray[Any]) -> None:
     if image.min() < image.max() and _roughness(image) < 0.2 and _is_photograph(labels):
-        raise BadInput(
-            f"The images and the labels seem to be swapped: {name} looks like labels, and "
-            f"{labels_name} like an image. They are in the wrong order; give the images first."
-        )
+        raise BadInput(_swapped(name, labels_name))
 
 
-def _is_photograph(plane: NDArray[Any]) -> bool:
-    if _roughness(plane) < 0.3 or not np.isfinite(plane).all():
-        return False
+def _swapped(name: str, labels_name: str) -> str:
+    return (
+        f"The images and the labels seem to be swapped: {name} looks like labels, and "
+        f"{labels_name} like an image. They are in the wrong order; give the images first."
+    )
+
+
+def _has_many_shades(plane: NDArray[Any]) -> bool:
     values, counts = np.unique(plane, return_counts=True)
     if len(values) <= _MANY_VALUES:
         return False
     # Tiny objects are rough too, but each value is one patch, of several pixels.
     patches = measure.label(np.searchsorted(values, plane).squeeze() + 1).max()
-    if patches < min(2 * len(values), (plane.size - counts.max()) / 2):
+    return bool(patches >= min(2 * len(values), (plane.size - counts.max()) / 2))
+
+
+def _is_photograph(plane: NDArray[Any]) -> bool:
+    if _roughness(plane) < 0.3 or not np.isfinite(plane).all() or not _has_many_shades(plane):
         return False
+    values, counts = np.unique(plane, return_counts=True)
     # A soft mask is rough too, but most of its pixels are near its least or its greatest value.
     shades = (values.astype(float) - values[0]) / (float(values[-1]) - float(values[0]))
     middle, ends = counts[abs(shades - 0.5) < 0.3].sum(), (shades < 0.1, shades > 0.9)

@@ -16,7 +16,7 @@ from skimage import measure
 
 from livetrain._control import BadInput
 from livetrain._imaging.corrections.levels import Levels
-from livetrain._imaging.corrections.photographs import check_no_photograph
+from livetrain._imaging.corrections.photographs import check_no_photograph, check_not_swapped
 from livetrain._imaging.labels import LabelImage, sample_boxes
 from livetrain._imaging.stack import Stack
 
@@ -52,9 +52,12 @@ def without_soft_edges(
             verdicts[index] = verdict
         groups[result[index].kind == "colours", each.stack.pixels.dtype].append(index)
     for members in groups.values():
-        if soft := [index for index in members if index in verdicts]:
-            levels = _levels_of([result[index] for index in soft], ignore)
-            for index in members if 2 * len(soft) >= len(members) else soft:
+        soft = [index for index in members if index in verdicts]
+        levels = _levels_of([result[index] for index in soft], ignore) if soft else None
+        for index in members:
+            if not (levels and index in verdicts):
+                check_not_swapped(result[index], images[index], is_speckled=index in verdicts)
+            if index in verdicts or 2 * len(soft) >= len(members):
                 result[index] = _rounded(result[index], levels, verdicts.get(index))
     return result
 

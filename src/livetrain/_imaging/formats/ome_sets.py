@@ -24,10 +24,11 @@ def shared_xml(path: Path) -> str | None:
 
 
 def file_sets(files: Sequence[Path]) -> list[list[Path]]:
-    """Return each group of these TIFF files that holds one image together, in its XML's order."""
+    """Return each group of these files that holds one image together, in its XML's order."""
     listed, seen, sets = set(files), set[Path](), dict[frozenset[Path], list[Path]]()
     for path in files:
-        if path in seen:  # each file of a set may repeat the whole XML
+        # Each file of a set may repeat the whole XML, and opening a pipe would never end.
+        if path in seen or ".tif" not in path.suffix.lower() or not path.is_file():
             continue
         with suppress(OSError, ElementTree.ParseError):  # opening it will say what is wrong
             for names in _files_by_image(path):

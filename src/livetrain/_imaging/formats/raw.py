@@ -61,6 +61,8 @@ class RawImage:
         The orientation tag that the pixels have been turned by. 1 is as they are stored.
     may_be_channels : bool
         Whether the format's users also keep channels along its T axis.
+    no_data : float, optional
+        The value that the file gives to pixels that hold no measurement.
     directions : mapping
         For X, Y and Z, the side of the body that each points to: one of LR, PA and IS.
     centre : tuple of float
@@ -80,6 +82,7 @@ class RawImage:
     is_lossy: bool = False
     orientation: int = 1
     may_be_channels: bool = False
+    no_data: float | None = None
     directions: Mapping[str, str] = field(default_factory=dict)
     centre: tuple[float, ...] = ()
 

@@ -92,6 +92,7 @@ def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, Any]) -> li
             is_tagged=is_tagged,
             is_ambiguous=series.kind == "shaped" and not is_tagged and axes.endswith("SYX"),
             is_lossy=page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
+            no_data=page.nodata if "GDAL_NODATA" in page.tags else None,
         )
         if {"Y", "X"} <= set(axes):
             image = upright(image, page.tags.valueof("Orientation"))
