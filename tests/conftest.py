@@ -76,3 +76,11 @@ def real_data():
 def eventually(qtbot):
     """Run the event loop until a condition holds."""
     return lambda condition: qtbot.waitUntil(lambda: bool(condition()), timeout=90_000)
+
+
+@pytest.fixture(scope="session")
+def model_file(tmp_path_factory):
+    """A network that finds the objects in the images of `project_actions.write_cells`."""
+    from project_actions import write_model
+
+    return write_model(tmp_path_factory.mktemp("model") / "cells.livetrain")

@@ -199,14 +199,18 @@ def trained(examples, epochs, **keywords):
 def button(widget, text):
     from qtpy.QtWidgets import QPushButton
 
-    return next(b for b in widget.findChildren(QPushButton) if b.text() == text)
+    return next((b for b in widget.findChildren(QPushButton) if b.text() == text), None)
+
+
+def can_press(widget, text):
+    return (found := button(widget, text)) is not None and found.isEnabled()
 
 
 def press(qtbot, widget, text):
     """Click a real button, once it is enabled."""
     from qtpy.QtCore import Qt
 
-    qtbot.waitUntil(button(widget, text).isEnabled, timeout=PATIENCE * 1000)
+    qtbot.waitUntil(lambda: can_press(widget, text), timeout=PATIENCE * 1000)
     qtbot.mouseClick(button(widget, text), Qt.MouseButton.LeftButton)
 
 

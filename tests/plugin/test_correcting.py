@@ -4,31 +4,25 @@ import dask.array
 import numpy as np
 import pyqtgraph as pg
 import pytest
-from helpers import add_blobs, blobs, button, cells, dock_state, press, strokes_of, text_of
+from helpers import (
+    add_blobs,
+    blobs,
+    can_press,
+    cells,
+    dock_state,
+    press,
+    strokes_of,
+    text_of,
+)
+from mouse import drag
 from qtpy.QtCore import QPoint, QPointF, Qt
-from qtpy.QtGui import QMouseEvent
-from qtpy.QtWidgets import QAbstractButton, QApplication, QComboBox, QScrollArea
+from qtpy.QtWidgets import QAbstractButton, QComboBox, QTabBar, QTableView
 from skimage import measure
-from superqt import QCollapsible
 
 import livetrain as lt
 from livetrain._imaging.scores import object_scores, overlaps
 
-LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
-
-
-def drag(viewer, *places):
-    """Send the canvas the mouse events of a drag through places in the world."""
-    canvas = viewer.window._qt_viewer.canvas
-    to_screen = canvas.view.scene.node_transform(canvas._scene_canvas.scene).map
-    points = [QPointF(*to_screen([x, y])[:2]) for y, x in places]
-    kinds = QMouseEvent.Type
-    events = [(kinds.MouseButtonPress, points[0], LEFT, LEFT)]
-    events += [(kinds.MouseMove, point, NONE, LEFT) for point in points[1:]]
-    events += [(kinds.MouseButtonRelease, points[-1], LEFT, NONE)]
-    for kind, point, pressed, held in events:
-        event = QMouseEvent(kind, point, point, pressed, held, Qt.KeyboardModifier.NoModifier)
-        QApplication.sendEvent(canvas.native, event)
+LEFT = Qt.MouseButton.LeftButton
 
 
 def pause_after(qtbot, widget, eventually, epochs):
@@ -83,7 +77,7 @@ def test_a_class_painted_with_the_mouse_is_learnt_and_can_be_rewound_past(
 def test_a_stopped_run_is_rewound_in_its_folder(qtbot, viewer, open_dock, eventually):
     add_blobs(viewer)
     widget = open_dock()
-    widget._form.settings.epochs.setValue(3)
+    widget._form.settings.run.epochs.setValue(3)
     press(qtbot, widget, "Train")
     eventually(lambda: "Finished" in text_of(widget))
     click_step(qtbot, widget, widget.worker.status.step / 3)
@@ -97,7 +91,7 @@ def test_a_stopped_run_is_rewound_in_its_folder(qtbot, viewer, open_dock, eventu
 def test_a_fault_parks_explains_and_goes_on_at_a_sound_rate(qtbot, viewer, open_dock, eventually):
     add_blobs(viewer)
     widget = open_dock()
-    rate = widget._form.settings.rate
+    rate = widget._form.settings.run.rate
     rate.setValue(0.004)
     press(qtbot, widget, "Train")
     epoch = pause_after(qtbot, widget, eventually, 1)
@@ -115,7 +109,7 @@ def test_a_fault_parks_explains_and_goes_on_at_a_sound_rate(qtbot, viewer, open_
 def test_previews_on_demand_in_a_rectangle_with_uncertainty(qtbot, viewer, open_dock, eventually):
     truth = add_blobs(viewer)
     widget = open_dock()
-    settings = widget._form.preview
+    settings = widget._form.settings.preview
     settings.every.setValue(0)
     settings.region.setCurrentText("A rectangle")
     settings.uncertainty.setChecked(True)
@@ -170,12 +164,12 @@ def test_objects_in_a_volume_from_channel_layers(qtbot, viewer, open_dock, event
     viewer.add_labels(truth, scale=(3, 1, 1))
     widget = open_dock()
     form = widget._form
-    form.kind.setCurrentText("Separate objects")
-    form.settings.sparse.setCurrentText("Full masks")
-    form.settings.ndim.setCurrentText("3D")
-    form.settings.channels.setCurrentText("All layers of its shape")
-    form.settings.epochs.setValue(8)
-    form.preview.region.setCurrentText("The whole image")
+    form.classes.kind.setCurrentText("Separate objects")
+    form.settings.run.sparse.setCurrentText("Full masks")
+    form.settings.run.ndim.setCurrentText("3D")
+    form.settings.run.channels.setCurrentText("All layers of its shape")
+    form.settings.run.epochs.setValue(8)
+    form.settings.preview.region.setCurrentText("The whole image")
     press(qtbot, widget, "Train")
     eventually(lambda: "shows epoch 8." in text_of(widget))
     design = widget.worker.task.model.design
@@ -200,7 +194,7 @@ def test_several_pairs_train_together_and_outlive_their_layers(
             strokes_of(truth) * np.isin(truth + 1, [label, 3]), name=f"strokes {seed}"
         )
     widget = open_dock()
-    widget._form.settings.add_pair.click()
+    widget._form.settings.run.add_pair.click()
     press(qtbot, widget, "Train")
     eventually(lambda: "image 1 preview" in viewer.layers and "image 0 preview" in viewer.layers)
     assert widget.worker.task.model.classes == [1, 2, 3]
@@ -235,9 +229,7 @@ def test_a_key_pauses_and_resumes(qtbot, viewer, open_dock, eventually):
     press(qtbot, widget, "Train")
     widget.window().activateWindow()
     for ready, state in [("Pause", "paused"), ("Resume", "running")]:
-        eventually(
-            lambda ready=ready: button(widget, ready).isEnabled() and widget.isActiveWindow()
-        )
+        eventually(lambda ready=ready: can_press(widget, ready) and widget.isActiveWindow())
         qtbot.keyClick(viewer.window._qt_viewer.canvas.native, Qt.Key.Key_F8)
         eventually(lambda state=state: dock_state(widget) == state)
 
@@ -247,13 +239,10 @@ def test_it_fits_its_dock_and_explains_each_control(viewer, open_dock, eventuall
     viewer.theme = theme
     viewer.add_image(np.zeros((9, 9)), name="a very long name " * 20)
     widget = open_dock()
-    content = widget.findChild(QScrollArea).widget()
-    assert content.minimumSizeHint().height() < 750
-    widget._form.settings.add_pair.click()
-    for fold in widget.findChildren(QCollapsible):
-        fold.expand(animate=False)
-    assert content.minimumSizeHint().width() < widget.minimumWidth() <= 400
+    widget._form.settings.run.add_pair.click()
+    assert widget._form.minimumSizeHint().width() <= widget.minimumWidth() <= 400
     for control in widget.findChildren((QAbstractButton, QComboBox)):
-        assert control.toolTip() or control.parent().toolTip(), control
+        is_qts_own = isinstance(control.parent(), (QTabBar, QTableView))
+        assert control.toolTip() or control.parent().toolTip() or is_qts_own, control
     ink = widget.findChild(pg.PlotWidget).getPlotItem().getAxis("left").textPen().color()
     assert (ink.lightness() > 127) == (theme == "dark")

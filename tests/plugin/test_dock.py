@@ -1,7 +1,7 @@
 import imageio.v3 as iio
 import numpy as np
 import pytest
-from helpers import Gate, add_blobs, blobs, button, dock_state, press, script, text_of
+from helpers import Gate, add_blobs, blobs, dock_state, press, script, text_of
 
 from livetrain._workbench import starting
 from livetrain.plugin._sample import open_demo
@@ -27,7 +27,7 @@ def test_paint_train_pause_resume_and_stop_on_real_membranes(
     press(qtbot, widget, "Resume")
     eventually(lambda: widget.worker.status.epoch >= 8)
     press(qtbot, widget, "Stop")
-    eventually(button(widget, "Train").isEnabled)
+    eventually(lambda: dock_state(widget) == "finished")
 
     membrane = viewer.layers["em preview"].data == 2
     assert (membrane & (mask > 0)).sum() / (membrane | (mask > 0)).sum() > 0.45
@@ -41,10 +41,10 @@ def test_the_preview_lies_on_the_image_and_keeps_out_of_the_way(
 ):
     widget = open_dock()
     truth = add_blobs(viewer, scale=(2, 0.5), translate=(10, -3))
-    widget._form.settings.epochs.setValue(3)
+    widget._form.settings.run.epochs.setValue(3)
     for _ in range(2):
         earlier = widget.worker
-        press(qtbot, widget, "Train")
+        widget.train()
         eventually(lambda w=earlier: widget.worker is not w and dock_state(widget) == "finished")
         eventually(lambda: "shows epoch 3." in text_of(widget))
     image, preview, strokes = viewer.layers
@@ -52,9 +52,10 @@ def test_the_preview_lies_on_the_image_and_keeps_out_of_the_way(
     assert (list(preview.scale), list(preview.translate)) == ([2, 0.5], [10, -3])
     assert (preview.data == truth).mean() > 0.9
     assert viewer.layers.selection.active is strokes
-    assert (widget._form.image.count(), widget._form.labels.count()) == (1, 1)
+    picks = widget._form.images.picks
+    assert (picks.image.count(), picks.labels.count()) == (1, 1)
     image.name = "<b>renamed</b>"
-    assert widget._form.image.currentText() == "<b>renamed</b>"
+    assert picks.image.currentText() == "<b>renamed</b>"
 
 
 def test_a_stack_is_previewed_on_the_visible_slice(qtbot, viewer, open_dock, eventually):
@@ -63,17 +64,12 @@ def test_a_stack_is_previewed_on_the_visible_slice(qtbot, viewer, open_dock, eve
     viewer.add_image(images, name="stack", rgb=False)
     viewer.add_labels(masks)
     widget = open_dock()
-    widget._form.settings.sparse.setCurrentText("Full masks")
-    widget._form.settings.epochs.setValue(3)
+    widget._form.settings.run.sparse.setCurrentText("Full masks")
+    widget._form.settings.run.epochs.setValue(3)
     press(qtbot, widget, "Train")
     eventually(lambda: "shows epoch 3." in text_of(widget))
     viewer.dims.set_current_step(0, 2)
     eventually(lambda: (viewer.layers["stack preview"].data[2] == truths[2]).mean() > 0.9)
-
-
-def with_nan(image):
-    image[3, 4] = np.nan
-    return image
 
 
 @pytest.mark.parametrize(
@@ -82,7 +78,6 @@ def with_nan(image):
         (lambda image, strokes: (image, strokes * 0), "no strokes"),
         (lambda image, strokes: (image, np.sign(strokes)), "only one class"),
         (lambda image, strokes: (image, strokes[1:]), "shapes differ"),
-        (lambda image, strokes: (with_nan(image), strokes), "1 NaN or infinite pixels in 'cells'"),
     ],
 )
 def test_bad_layers_are_named_and_the_dock_stays_usable(
@@ -104,9 +99,9 @@ def test_bad_layers_are_named_and_the_dock_stays_usable(
 def test_an_empty_viewer_leads_the_user_to_painting(qtbot, viewer, open_dock):
     widget = open_dock()
     press(qtbot, widget, "Train")
-    assert "Open an image" in text_of(widget)
+    assert "Open a folder" in text_of(widget)
     viewer.add_image(np.zeros((30, 40, 3), np.uint8), rgb=True, scale=(2, 2))
-    assert "Press New" in text_of(widget)
+    assert "no strokes yet" in text_of(widget)
     press(qtbot, widget, "New")
     strokes = viewer.layers[1]
     assert (strokes.data.shape, list(strokes.scale), strokes.mode) == ((30, 40), [2, 2], "paint")
@@ -117,8 +112,8 @@ def test_layers_that_change_in_mid_run_harm_nothing(qtbot, viewer, open_dock, ev
     widget = open_dock()
     press(qtbot, widget, "Train")
     eventually(lambda: "cells preview" in viewer.layers)
-    viewer.layers["cells"].data = with_nan(viewer.layers["cells"].data.copy())
-    eventually(lambda: "The preview failed. There are 1 NaN" in text_of(widget))
+    viewer.layers["cells"].data = np.pad(blobs(1)[0][:40, :50], 1, constant_values=np.nan)
+    eventually(lambda: viewer.layers["cells preview"].data.shape == (42, 52))
     viewer.layers.clear()
     epoch = widget.worker.status.epoch
     eventually(lambda: widget.worker.status.epoch > epoch + 1)

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import tifffile
-from helpers import add_blobs, blobs, button, dock_state, press, python, script, strokes_of, text_of
+from helpers import add_blobs, blobs, dock_state, press, python, script, strokes_of, text_of
 from qtpy.QtWidgets import QTreeWidget
 
 import livetrain as lt
@@ -18,7 +18,7 @@ def train_and_stop(qtbot, widget, eventually):
     press(qtbot, widget, "Train")
     eventually(lambda: widget.worker and widget.worker.status.epoch >= 2)
     press(qtbot, widget, "Stop")
-    eventually(button(widget, "Continue").isEnabled)
+    eventually(lambda: widget._workbench.can_continue)
 
 
 def test_painting_undo_and_new_data_are_saved_also_after_the_run(
@@ -78,7 +78,7 @@ def test_repainting_for_a_new_run_spares_the_stopped_one(qtbot, viewer, open_doc
     strokes.data = np.minimum(trained_on, 2)
     eventually(lambda: saved_strokes(widget).max() == 2)
     assert tifffile.imread(first / "as-trained/labels/pair0_at_0_0.tif").max() == 3
-    press(qtbot, widget, "Train")
+    widget.train()
     eventually(lambda: widget.run_dir != first and widget.worker.status.step)
     eventually(
         lambda: np.array_equal(tifffile.imread(first / "labels/pair0_at_0_0.tif"), trained_on)
@@ -100,8 +100,8 @@ def test_continue_takes_new_layers_in_the_place_of_deleted_ones(
     )
     press(qtbot, widget, "Stop")
     viewer.add_labels(np.where(strokes == 3, 5, strokes), name="again")
-    widget._form.labels.setCurrentText("again")
-    press(qtbot, widget, "Continue")
+    widget._form.images.picks.labels.setCurrentText("again")
+    press(qtbot, widget, "Train")
     eventually(lambda: 5 in viewer.layers["cells preview"].data)
     np.testing.assert_array_equal(viewer.layers["mine"].data, kept)
 
@@ -109,11 +109,11 @@ def test_continue_takes_new_layers_in_the_place_of_deleted_ones(
 def test_continue_trains_the_same_network_further(qtbot, viewer, open_dock, eventually):
     add_blobs(viewer)
     widget = open_dock()
-    widget._form.settings.epochs.setValue(1)
+    widget._form.settings.run.epochs.setValue(1)
     press(qtbot, widget, "Train")
     eventually(lambda: dock_state(widget) == "finished")
     first, folder = widget.worker.history["loss"], widget.run_dir
-    press(qtbot, widget, "Continue")
+    press(qtbot, widget, "Train")
     eventually(lambda: "Finished · epoch 2 of 2" in text_of(widget))
     assert widget.run_dir == folder
     assert lt.load_run(folder).history["loss"].values[: len(first)] == first.values
@@ -203,16 +203,16 @@ def test_another_image_gets_its_own_strokes_and_continue_learns_both(
     widget, (image, truth) = open_dock(), blobs(1)
     train_and_stop(qtbot, widget, eventually)
     viewer.add_image(image, name="B")
-    widget._form.image.setCurrentText("B")
-    press(qtbot, widget, "Train")
-    assert "Press New" in text_of(widget)
+    widget._form.images.picks.image.setCurrentText("B")
+    widget.train()
+    assert "no strokes yet" in text_of(widget)
     press(qtbot, widget, "New")
     viewer.layers["B strokes"].data = strokes_of(np.where(truth == 2, 6, truth))
-    press(qtbot, widget, "Continue")
+    press(qtbot, widget, "Train")
     eventually(lambda: "B preview" in viewer.layers and 7 in viewer.layers["B preview"].data)
     assert 7 in tifffile.imread(widget.run_dir / "labels/pair1_at_0_0.tif")
-    widget._form.image.setCurrentText("cells")
-    assert widget._form.labels.currentText() == "strokes"
+    widget._form.images.picks.image.setCurrentText("cells")
+    assert widget._form.images.picks.labels.currentText() == "strokes"
 
 
 def test_deleted_strokes_come_back_and_a_new_rate_counts_with_continue(
@@ -222,9 +222,9 @@ def test_deleted_strokes_come_back_and_a_new_rate_counts_with_continue(
     widget = open_dock()
     train_and_stop(qtbot, widget, eventually)
     old, first = viewer.layers.pop(viewer.layers.index("strokes")).data, widget.worker
-    widget._form.settings.rate.setValue(0.001)
+    widget._form.settings.run.rate.setValue(0.001)
     press(qtbot, widget, "New")
-    press(qtbot, widget, "Continue")
+    press(qtbot, widget, "Train")
     new = viewer.layers["cells strokes"]
     np.testing.assert_array_equal(new.data, old)
     new.paint((4, 4), 2)
@@ -257,4 +257,4 @@ def test_strokes_from_before_train_come_back_after_napari_is_closed(viewer, open
     eventually(lambda: "strokes on this image are back" in text_of(widget))
     layer = viewer.layers["mine (restored)"]
     assert (layer.data[20, 30], list(layer.scale)) == (2, [2, 3])
-    assert widget._form.labels.currentText() == layer.name
+    assert widget._form.images.picks.labels.currentText() == layer.name

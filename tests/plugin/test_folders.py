@@ -6,7 +6,18 @@ import sys
 import numpy as np
 import pytest
 import tifffile
-from helpers import Gate, add_blobs, blobs, button, dock_state, make_task, press, run, text_of
+from helpers import (
+    Gate,
+    add_blobs,
+    blobs,
+    button,
+    can_press,
+    dock_state,
+    make_task,
+    press,
+    run,
+    text_of,
+)
 from qtpy.QtWidgets import QFileDialog
 
 import livetrain as lt
@@ -24,15 +35,18 @@ def folder(tmp_path):
 
 
 def use(widget, eventually, text):
-    eventually(button(widget, "Use").isEnabled)
-    next(a for a in button(widget, "Use").menu().actions() if a.text().startswith(text)).trigger()
+    action = next(
+        a for a in button(widget, "Model ▾").menu().actions() if a.text().startswith(text)
+    )
+    eventually(action.isEnabled)
+    action.trigger()
 
 
 def test_train_on_a_folder_then_predict_and_export(
     qtbot, viewer, open_dock, eventually, folder, tmp_path, monkeypatch
 ):
     widget = open_dock()
-    settings = widget._form.settings
+    settings = widget._form.settings.run
     settings.images.line.setText(f'"{folder}"')
     settings.sparse.setCurrentText("Full masks")
     settings.epochs.setValue(2)
@@ -100,13 +114,13 @@ def test_a_dropped_run_is_followed_while_another_process_writes_it(
             eventually(lambda: widget._workbench.run.handle.latest_snapshot.epoch > shown)
             assert "Another process" in text_of(widget)
             assert "Read-only · epoch" in text_of(widget)
-            assert not any(button(widget, text).isEnabled() for text in ("Pause", "Resume", "Stop"))
+            assert not any(can_press(widget, text) for text in ("Pause", "Resume", "Stop"))
         finally:
             job.terminate()
             job.stdout.read()
     assert job.returncode == 0
     eventually(lambda: "The other process has ended" in text_of(widget))
-    press(qtbot, widget, "Continue")
+    press(qtbot, widget, "Train")
     eventually(lambda: dock_state(widget) == "running" and "Running" in text_of(widget))
     assert [layer.name for layer in viewer.layers] == ["cell 0", "cell 0 preview"]
 
@@ -117,4 +131,4 @@ def test_a_run_of_another_program_shows_its_curves(viewer, eventually, tmp_path)
     (widget,) = viewer.window.dock_widgets.values()
     eventually(lambda: "Read-only · epoch 2 of 2 · step 6" in text_of(widget))
     assert "own recipe" in text_of(widget)
-    assert not button(widget, "Continue").isEnabled()
+    assert not widget._workbench.can_continue

@@ -4,6 +4,7 @@ import time
 import platformdirs
 import pytest
 from helpers import PATIENCE
+from project_actions import close, write_cells
 
 from livetrain._workbench import Workbench
 
@@ -17,7 +18,7 @@ def benches(tmp_path, monkeypatch):
     benches = []
     yield benches
     for bench in benches:
-        bench.close()
+        close(bench) if bench.project else bench.close()
         bench.background.executor.drain()
         bench.drafts.executor.drain()
         if bench.run and bench.run.worker:
@@ -45,3 +46,14 @@ def until(benches):
             time.sleep(0.005)
 
     return until
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path.resolve() / "my cells"
+
+
+@pytest.fixture
+def masks(folder):
+    """Fills ``folder`` with three images."""
+    return write_cells(folder)

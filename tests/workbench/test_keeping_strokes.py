@@ -12,6 +12,7 @@ from helpers import Gate, blobs, contents, script, strokes_of
 
 from livetrain._workbench import ImageLayer, LabelsLayer, starting, strokes
 from livetrain._workbench.draft_file import DraftContent, ImageKey, drafts_folder, read_draft
+from livetrain._workbench.label_file import PackedLabels
 
 DAB = np.eye(96, 80, dtype=np.uint8)
 
@@ -162,7 +163,9 @@ def test_strokes_that_an_earlier_run_holds_get_no_draft(bench, until):
 def test_a_draft_is_a_plain_tiff_of_the_layer(tmp_path, shape, dtype):
     data = np.zeros(shape, dtype)
     data.flat[[0, 11, -1]] = 1, 200, 3
-    DraftContent.of("é", ImageKey("A", [], ""), data).write(file := tmp_path / "a.tif")
+    DraftContent("é", ImageKey("A", [], ""), PackedLabels.of(data)).write(
+        file := tmp_path / "a.tif"
+    )
     assert read_draft(file)[0] == "é"
     np.testing.assert_array_equal(read_draft(file)[1], data)
     np.testing.assert_array_equal(tifffile.imread(file), data)

@@ -54,7 +54,7 @@ def test_strokes_never_overwrite_those_of_another_window(
     np.testing.assert_array_equal(tifffile.imread(draft.file), labels.data)
     mine.continue_training()
     until(lambda: not mine.is_starting)
-    assert "Press Open…" in "".join(mine.problems)
+    assert "Open a run" in "".join(mine.problems)
     np.testing.assert_array_equal(saved(mine), theirs.data)
     assert not (folder / "as-trained").exists()
 

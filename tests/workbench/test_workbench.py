@@ -18,7 +18,7 @@ def test_it_needs_no_qt_no_napari_and_at_first_no_torch():
         from livetrain._workbench import Workbench
         bench = Workbench()
         bench.train()
-        assert "Open an image" in bench.problems[0]
+        assert "Open a folder" in bench.problems[0]
         assert not {"qtpy", "napari", "torch"} & set(sys.modules)
     """)
 
@@ -141,7 +141,7 @@ def test_strokes_belong_to_their_image(bench, order, leave):
     pick(bench, b) if leave == "switch" else close_layer(bench, a)
     bench.train()
     assert (row.image, row.labels, bench.is_starting) == (b, None, False)
-    assert "Press New" in bench.problems[0]
+    assert "no strokes yet" in bench.problems[0]
     if leave == "close":
         bench.selection.add(a := ImageLayer("A again", a.data.copy()))
     pick(bench, a)
@@ -210,7 +210,7 @@ def test_looking_at_a_run_writes_nothing_and_resume_trains_it(bench, until, stor
 def test_continue_is_not_offered_for_a_run_of_the_users_own_model(bench, until, tmp_path):
     run(make_task(), run_dir=tmp_path / "run")
     assert start(bench, until, bench.open_run, tmp_path / "run") is None
-    assert (bench.can_continue, bench.can_use_model) == (False, False)
+    assert (bench.can_continue, bench.jobs.can_use_model) == (False, False)
     assert "own recipes" in bench.problems[0]
     assert len(bench.run.handle.history["loss"]) == 6
 

@@ -1,47 +1,33 @@
 """The handle of a run that is known only through its folder."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
-from functools import lru_cache
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
 import livetrain as lt
 from livetrain._control import (
     AnySnapshot,
-    Events,
     Finding,
     History,
-    Preview,
-    SerialExecutor,
     State,
     Status,
-    WrongState,
     run_into,
 )
+from livetrain._handles.read_only import LoadModel, ReadOnlyRun
 
 _MIN_INTERVAL = 1.0
 _REST = 10  # times the length of a read: a long history on a network disk takes a while
 
 
-class RemoteRun:
-    """A read-only `RunHandle`. It never locks or writes the folder, and sends no events.
+class RemoteRun(ReadOnlyRun):
+    """A read-only `RunHandle`. It never locks or writes the folder."""
 
-    ``load_model`` builds the run's model from a state dict. Without it there are no previews.
-    """
-
-    is_read_only = True
-
-    def __init__(
-        self, run: "lt.Run", load_model: Callable[[Mapping[str, Any]], Any] | None = None
-    ) -> None:
+    def __init__(self, run: "lt.Run", load_model: LoadModel | None = None) -> None:
+        super().__init__(load_model)
         self.run = run
         self.folder: Path | None = run.path
-        self._executor = SerialExecutor("livetrain-preview")
-        self.events = Events(self._executor)
-        self._load: Any = load_model and lru_cache(2)(lambda x: load_model(x.state_dict()))
         self._reading = run_into(Future[None](), lambda: None)
         self._due_at = 0.0
 
@@ -75,22 +61,6 @@ class RemoteRun:
 
     def snapshot(self, epoch: int) -> Future[AnySnapshot]:
         return self._executor.submit(lambda: self.run.snapshot(epoch))
-
-    def preview(self, x: Any, snapshot: AnySnapshot, predict: Any = None) -> Future[Preview]:
-        def call() -> Preview:
-            assert self._load
-            assert predict
-            output = predict(self._load(snapshot), x)
-            return Preview(output=output, snapshot_id=0, epoch=snapshot.epoch, step=snapshot.step)
-
-        return self._executor.submit(call)
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> Future[None]:
-        future = Future[None]()
-        future.set_exception(WrongState("This run is read-only. Control it where it is trained."))
-        return future
-
-    request_pause = resume = stop = set_learning_rate = rewind = _refuse
 
     def _read(self) -> None:
         began = monotonic()

@@ -34,8 +34,8 @@ def with_picked(
         if source.shape != new.source.shape:
             new.capture()  # labels that fit neither have their own message
             raise BadInput(
-                f"This run was trained with other channels of {source.layer.name!r}. Press Train "
-                "to start a new run, or set Settings > Channels back and press New."
+                f"This run was trained with other channels of {source.layer.name!r}. Choose "
+                "Model > Start over, or set Settings > Channels back and press New."
             )
         pairs[number] = replace(old, source=source, labels=new.labels)
         pairs[number].capture()  # refuses labels that do not fit
@@ -74,7 +74,7 @@ def _copy_into(layer: LabelsLayer, pieces: Pieces, sparse: bool) -> None:
     if not layer.is_chosen:
         raise BadInput(
             f"This run was not trained on {layer.name!r}. Press New to get the run's strokes "
-            "back and then Continue, or press Train to start a new run on that layer."
+            "back and then Train, or choose Model > Start over to train on that layer alone."
         )
     has_gaps = sparse or layer.origin == "new"  # in a finished mask, 0 is not a gap
     for start, piece in pieces.items():

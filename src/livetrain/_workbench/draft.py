@@ -11,11 +11,12 @@ from livetrain._control import BadInput
 from livetrain._workbench.draft_file import (
     DraftContent,
     ImageKey,
-    drafts_folder,
     new_file_name,
     read_draft,
 )
+from livetrain._workbench.label_file import PackedLabels
 from livetrain._workbench.layers import ImageLayer, LabelsLayer
+from livetrain._workbench.places import drafts_folder
 from livetrain._workbench.strokes import SavedLabels
 
 _logger = logging.getLogger("livetrain")
@@ -59,7 +60,8 @@ class Draft:
             try:
                 is_in_run = self.in_run is not None and self.in_run.equals(data)
                 content = None if is_in_run else self._content()
-                self._write(content) if content and any(content.tiles) else self._move_to(None)
+                is_needed = content and not content.labels.is_empty
+                self._write(content) if content and is_needed else self._move_to(None)
             except Exception as error:
                 self.has_changes = True
                 if str(error) != self._logged:  # at exit, the log is all that the user sees
@@ -81,7 +83,7 @@ class Draft:
     def _content(self) -> DraftContent:
         if not self._key or self._key[0] is not self.image.data:
             self._key = self.image.data, ImageKey.of(self.image)
-        return DraftContent.of(self.labels.name, self._key[1], self.labels.data)
+        return DraftContent(self.labels.name, self._key[1], PackedLabels.of(self.labels.data))
 
     def _write(self, content: DraftContent) -> None:
         try:

@@ -9,9 +9,10 @@ from weakref import WeakSet
 from livetrain._control import BadInput, SerialExecutor
 from livetrain._workbench.background import BackgroundTasks
 from livetrain._workbench.draft import Draft
-from livetrain._workbench.draft_file import ImageKey, drafts_folder, find_drafts
+from livetrain._workbench.draft_file import ImageKey, find_drafts
 from livetrain._workbench.layers import ImageLayer, LabelsLayer, Pair, Source
 from livetrain._workbench.messages import Messages
+from livetrain._workbench.places import drafts_folder
 from livetrain._workbench.selection import Selection, fits, has_same_data
 
 _REST = 0.5  # seconds between two saves: strokes are to be on the disk within two

@@ -10,8 +10,8 @@ from livetrain._jobs import RecipeRun
 from livetrain._workbench.strokes import StrokeStore
 
 IN_USE = (
-    "Another window or program has taken over this run. Press Open… and choose the run again, "
-    "to get its latest state."
+    "Another window or program has taken over this run. Choose Model > Open a run, to get its "
+    "latest state."
 )
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -34,18 +35,32 @@ class Layer:
     geometry: Mapping[str, Any] = field(default_factory=dict)
     visible: bool = True
     revision: int = 0
+    is_replaced: bool = False  # by the workbench, so the viewer is to remove it
 
 
 @dataclass(eq=False)
 class ImageLayer(Layer):
     """An image, or one channel of one.
 
-    The last two fields are for an image that is rebuilt from a run folder: where it has pixels
-    for certain, and how all of it was normalised if only parts were kept.
+    Attributes
+    ----------
+    axes : str, optional
+        A letter for each axis of `shape`, if the user or its file has said what they are.
+    file, in_file
+        Where the viewer has read it, and how livetrain reads that file.
+    siblings
+        All the layers that one layer was split into, by channel.
+    probe, known_range
+        For an image that is rebuilt from a run folder: where it has pixels for certain, and how
+        all of it was normalised if only parts were kept.
     """
 
     rgb: bool = False
     channel: int | None = None
+    axes: str | None = None
+    file: Path | None = None
+    in_file: Stack | None = None
+    siblings: Sequence["ImageLayer"] = field(default=(), repr=False)
     probe: Box | None = None
     known_range: Normaliser | None = None
 
@@ -59,7 +74,9 @@ class LabelsLayer(Layer):
     """Strokes, masks or a result. ``image`` is the one that they were made on, if that is known."""
 
     image: ImageLayer | None = None
-    origin: Literal["viewer", "new", "saved", "prediction"] = "viewer"
+    origin: Literal["viewer", "new", "saved", "prediction", "result"] = "viewer"
+    edits: int = 0  # counts changes of its pixels
+    last_painted: int = 0
     needs_redraw: bool = False  # the workbench has changed the data
     is_edited: bool = False  # the user has, so it may hold strokes that are in no file
     is_chosen: bool = False  # by the user, for its image: it is not just the dock's guess
@@ -72,18 +89,21 @@ class ImageData:
     name: str
     arrays: tuple[Any, ...]
     axes: str
-    scale: Sequence[float]
-    known_range: Normaliser | None
+    spacing: Mapping[str, float]
+    unit: str | None = None
+    known_range: Normaliser | None = None
+    opened: Stack | None = None  # if the layers only show an image that is read from its file
 
     @cached_property
     def stack(self) -> Stack:
+        if self.opened:
+            return self.opened
         pixels, axes = self.arrays[0], self.axes
         if len(self.arrays) > 1:
             pixels, axes = _StackedChannels(self.arrays), "C" + axes
         elif axes.endswith("C"):
             pixels, axes = without_empty_colours(self.name, pixels, axes, has_alpha=True)
-        spacing = dict(zip("XYZ", self.scale[::-1], strict=False))
-        return Stack(self.name, pixels, axes, spacing, known_range=self.known_range)
+        return Stack(self.name, pixels, axes, self.spacing, self.unit, known_range=self.known_range)
 
     def read_first(self, box: Box) -> NDArray[Any]:
         """Return a box of the first channel. This reads nothing else."""
@@ -91,10 +111,16 @@ class ImageData:
 
 
 class Source:
-    """The layers that make one image: one, or one for each channel."""
+    """The layers that make one image: one, or one for each channel. They may show ``opened``."""
 
-    def __init__(self, layers: Sequence[ImageLayer], *, channels_first: bool = False) -> None:
-        self.layers, self.layer = list(layers), layers[0]
+    def __init__(
+        self,
+        layers: Sequence[ImageLayer],
+        *,
+        channels_first: bool = False,
+        opened: Stack | None = None,
+    ) -> None:
+        self.layers, self.layer, self._opened = list(layers), layers[0], opened
         self.channels_first = channels_first and not self.layer.rgb and len(self.layer.shape) > 2
         self._data: ImageData | None = None
 
@@ -102,6 +128,12 @@ class Source:
     def shape(self) -> tuple[int, ...]:
         """The shape that its labels have."""
         return self.layer.shape[self.channels_first :]
+
+    @property
+    def order(self) -> str:
+        """A letter for each axis of `shape`: as they were named, or else as is assumed."""
+        named = (self.layer.axes or "").replace("C", "")
+        return named if len(named) == len(self.shape) else _AXES[-len(self.shape) :]
 
     @property
     def is_partial(self) -> bool:
@@ -119,13 +151,23 @@ class Source:
         """Return the same object for as long as the layers hold the same arrays."""
         arrays, last = tuple(layer.data for layer in self.layers), self._data
         if last is None or any(a is not b for a, b in zip(arrays, last.arrays, strict=True)):
-            axes = "C" * self.channels_first + _AXES[-len(self.shape) :] + "C" * self.layer.rgb
-            scale = [float(step) for step in self.geometry.get("scale", ())]
+            axes = "C" * self.channels_first + self.order + "C" * self.layer.rgb
             known = [each for layer in self.layers if (each := layer.known_range)]
             low, high = sum((x.low for x in known), ()), sum((x.high for x in known), ())
             joined = Normaliser(low, high) if len(known) == len(arrays) else None
-            last = self._data = ImageData(repr(self.layer.name), arrays, axes, scale, joined)
+            name, calibration = repr(self.layer.name), self._calibration()
+            last = self._data = ImageData(name, arrays, axes, *calibration, joined, self._opened)
         return last
+
+    def _calibration(self) -> tuple[Mapping[str, float], str | None]:
+        """Return the layer's scale and unit, or its file's if the viewer has ignored those."""
+        geometry, in_file = self.geometry, self.layer.in_file
+        steps = zip(self.order[::-1], geometry.get("scale", ())[::-1], strict=False)
+        spacing = {axis: abs(float(step)) for axis, step in steps if axis in "ZYX"}
+        if in_file and in_file.spacing and set(spacing.values()) <= {1}:
+            return {x: step for x, step in in_file.spacing.items() if x in self.order}, in_file.unit
+        units = geometry.get("units")
+        return spacing, f"{units[-1]:~P}" if units and str(units[-1]) != "pixel" else None
 
     def looks_like(self, other: "Source") -> bool:
         """Whether another is this image, opened again. Only a small window is compared."""
@@ -142,11 +184,15 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """An image and its labels. ``description`` is what a run folder records of them."""
+    """An image and its labels. ``description`` is what a run folder records of them.
+
+    ``accepted`` has the parts of a result that stand, whatever the network predicts.
+    """
 
     source: Source
     labels: LabelsLayer | None
     description: Mapping[str, Any] = field(default_factory=dict)
+    accepted: LabelsLayer | None = None
 
     def capture(self) -> tuple[ImageData, LabelImage]:
         """Refuse layers that do not belong together. Reads no pixel."""
@@ -156,7 +202,7 @@ class Pair:
             raise BadInput(
                 f"The shapes differ: {self.source.layer.name!r} is {self.source.shape}, but "
                 f"{name!r} is {shape}. Choose labels that were made on this image, or press New. "
-                "If one axis is the channels, say so under Settings > Channels."
+                "If one axis is the channels, say so under Axes."
             )
         labels = Stack(repr(name), self.labels.data, _AXES[-len(shape) :])
         return self.source.capture(), LabelImage(labels)

@@ -11,6 +11,16 @@ _logger = logging.getLogger("livetrain")
 _NOTE_SECONDS = 10
 
 
+def in_dock_words(text: str) -> str:
+    """The messages about files name an option of the commands, which the dock has as a box."""
+    text = text.replace("with --axes, such as --axes", "under Axes, such as")
+    return (
+        text.replace("give --axes", "set Axes")
+        .replace("with --axes", "under Axes")
+        .replace("--axes", "Axes")
+    )
+
+
 class Messages:
     """Notes, which go away after a while, and problems, which stay until they are solved."""
 

@@ -1,6 +1,7 @@
 """The dock's preview of one image, with the recipe's own prediction."""
 
 import math
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import AnySnapshot, Preview, RunHandle
+from livetrain._imaging.editing import with_accepted
 from livetrain._imaging.regions import Box, middle_of, shape_of, whole
 from livetrain._imaging.scores import renumbered
 from livetrain._jobs import TrainedModel, use_threads_here
 from livetrain._workbench.layers import ImageData, Pair, is_small
 from livetrain._workbench.preview_controller import PreviewController, PreviewPlan
 from livetrain._workbench.settings import Settings
+from livetrain._workbench.starting import DockRun
 from livetrain.recipes import PredictSettings, RecipeConfig
 
 _QUICK_PIXELS = 512**2  # so small a slice is previewed at once, whatever part is visible
@@ -50,6 +53,8 @@ class ImagePreview:
     settings: Settings
     past: AnySnapshot | None = None
     is_partial: bool = False  # whether only the middle of the view is covered
+    latest: PreviewResult | None = None  # of those that cover whole planes
+    arrivals: int = 0  # counts those
     _demands: int = 0
     _plan: PreviewPlan | None = None
     _shown: Any = None
@@ -76,12 +81,15 @@ class ImagePreview:
         if arrived is None:
             return None
         labels, uncertainty = arrived[1].output
-        return PreviewResult(arrived[0], labels, uncertainty, keep=bool(self._plan.all))
+        result = PreviewResult(arrived[0], labels, uncertainty, keep=bool(self._plan.all))
+        if labels.shape[-2:] == self.pair.source.shape[-2:]:
+            self.latest, self.arrivals = result, self.arrivals + 1
+        return result
 
-    def _inputs(self) -> tuple[ImageData, bool, int, int]:
+    def _inputs(self) -> tuple[ImageData, bool, int, int, int]:
         with_uncertainty = self.settings.show_uncertainty and not self.past
-        source = self.pair.source
-        return source.capture(), with_uncertainty, source.layer.revision, self._demands
+        source, edits = self.pair.source, self.pair.accepted.edits if self.pair.accepted else 0
+        return source.capture(), with_uncertainty, source.layer.revision, edits, self._demands
 
     def _plan_for(self, view: View) -> PreviewPlan:
         shape, ndim = self.pair.source.shape, self.config.ndim or 2
@@ -100,11 +108,49 @@ class ImagePreview:
         fits = self._shown is not None and self._shown.shape == self.pair.source.shape
         before = self._shown[box].copy() if fits and self.shows_objects else None
         uncertainty = np.zeros(shape_of(box), np.uint8) if with_uncertainty else None
+        accepted = self.pair.accepted.data if self.pair.accepted else None
 
         def predict(model: Any, _: None) -> tuple[NDArray[Any], NDArray[np.uint8] | None]:
             use_threads_here(1)  # the other cores are training's and the window's
             settings = PredictSettings(region=box, uncertainty=uncertainty, quick=True)
             labels = TrainedModel(self.config, model).predict(image.stack, settings)
+            if accepted is not None:
+                labels = with_accepted(labels, accepted[box], as_objects=self.shows_objects)
             return renumbered(labels, before) if self.shows_objects else labels, uncertainty
 
         return self.run.preview(None, snapshot, predict)
+
+
+class PreviewList(list[ImagePreview]):
+    """One preview for each image, and a second one while a ``past`` epoch is shown."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.past: AnySnapshot | None = None
+        self._settings = settings
+
+    def follow(self, run: DockRun | None, pairs: Sequence[Pair]) -> None:
+        snapshots = dict.fromkeys([None, self.past])
+        wanted = [(pair, past) for past in snapshots for pair in pairs if run and run.config]
+        self._keep([preview for preview in self if (preview.pair, preview.past) in wanted])
+        present = [(preview.pair, preview.past) for preview in self]
+        for pair, past in wanted:
+            if run and run.config and (pair, past) not in present:
+                self.append(ImagePreview(run.handle, run.config, pair, self._settings, past))
+
+    def show_past(self, past: AnySnapshot | None) -> None:
+        self.past = past
+        self._keep([preview for preview in self if not preview.past])
+
+    def update_now(self) -> None:
+        for preview in self:
+            if not preview.past:
+                preview.demand()
+
+    def clear(self) -> None:
+        self.past = None
+        self._keep([])
+
+    def _keep(self, kept: list[ImagePreview]) -> None:
+        for preview in set(self) - set(kept):
+            preview.controller.close()
+        self[:] = kept

@@ -52,8 +52,8 @@ def from_pieces(description: Mapping[str, Any], pieces: Pieces) -> Pair:
     return Pair(source, LabelsLayer(description["labels"], labels, origin="saved"), description)
 
 
-def from_file(image: Stack) -> Pair:
-    """Make layers of the first image of a run on files, to preview on."""
+def from_file(image: Stack, name: str = "") -> Pair:
+    """Make layers that show an image from a file."""
     pixels: Any = _ChannelsFirst(image)
     if is_small(image.extent):
         pixels = image.read()
@@ -63,12 +63,15 @@ def from_file(image: Stack) -> Pair:
         chunks = -1, *padded((1024, 1024), len(image.extent), 1)
         meta = np.empty((0,) * len(chunks), pixels.dtype)
         pixels = dask.array.from_array(pixels, chunks, name=False, fancy=False, meta=meta)
+    is_calibrated = "X" in image.spacing
     description = {
-        "images": [Path(image.name).stem],
+        "images": [name or Path(image.name).stem],
         "rgb": image.axes.endswith("C") and pixels.dtype == np.uint8,
-        "scale": [(image.anisotropy or 1) if axis == "Z" else 1 for axis in image.order],
+        "scale": [
+            abs(image.spacing.get(a, 1)) if is_calibrated and a in "ZYX" else 1 for a in image.order
+        ],
     }
-    source = _source(pixels, description)
+    source = Source(_source(pixels, description).layers, opened=image)
     return Pair(source, None, {"images": [x.name for x in source.layers], "channels_first": False})
 
 

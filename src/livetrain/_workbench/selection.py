@@ -7,11 +7,14 @@ import numpy as np
 
 from livetrain._control import BadInput
 from livetrain._workbench.channels import ChannelGroups
+from livetrain._workbench.layer_axes import axes_in_file, with_axes
 from livetrain._workbench.layers import ImageLayer, LabelsLayer, Layer, Pair, Source, is_small
 from livetrain._workbench.settings import Settings
 
-NO_IMAGE = "Open an image first, or try File > Open Sample > livetrain."
-NO_LABELS = "This image has no Labels layer. Press New and paint on it, or choose one under Labels."
+NO_IMAGE = "Open a folder of images, or an image. To try it out: File > Open Sample > livetrain."
+NO_LABELS = (
+    "This image has no strokes yet. Click a class and paint, or choose a layer under Labels."
+)
 
 
 @dataclass(eq=False)
@@ -101,10 +104,21 @@ class Selection:
         pick = min(self.picks, key=lambda pick: pick.labels is not None)
         if (pick.labels or self._run_pair_of(pick.image)) and (top := self._new_on_top()):
             self.pick_image(pick, self.source(top).layer)
+        if pick.image and not pick.image.axes and (axes := axes_in_file(pick.image)):
+            self.set_axes(pick, axes)
         self._groups.note(source := self.source(pick.image))
         data, name = np.zeros(source.shape, np.uint8), f"{source.layer.name} strokes"
         self.layers.append(labels := LabelsLayer(name, data, source.geometry, origin="new"))
         self.pick_labels(pick, labels)
+
+    def set_axes(self, pick: Pick, axes: str) -> None:
+        if (image := pick.image) is None:
+            raise BadInput(NO_IMAGE)
+        if (layers := with_axes(image, axes)) != [image]:
+            image.is_replaced, at = True, self.layers.index(image)
+            self.layers[at : at + 1] = layers
+            self._set_image(pick, layers[0])
+            self.set_layers(self.layers)
 
     def source(self, image: ImageLayer | None, labels: LabelsLayer | None = None) -> Source:
         """Return an image with its channels. They are its first axis if the labels lack that.
@@ -113,6 +127,8 @@ class Selection:
         """
         if image is None:
             raise BadInput(NO_IMAGE)
+        if image.siblings and all(layer in self.layers for layer in image.siblings):
+            return Source(image.siblings)
         if self._settings.channels == "layers" and not image.rgb:
             return Source(self._groups.of(image, self.images))
         if (pair := self._run_pair_of(image)) and self._settings.channels == self._run_channels:
@@ -120,7 +136,8 @@ class Selection:
             if is_open and (labels is None or labels.data.shape == pair.source.shape):
                 return Source(pair.source.layers, channels_first=pair.source.channels_first)
         lacks_axis = labels is not None and labels.data.shape == image.shape[1:]
-        return Source([image], channels_first=self._settings.channels == "axis" or lacks_axis)
+        is_said = image.axes.startswith("C") if image.axes else self._settings.channels == "axis"
+        return Source([image], channels_first=is_said or lacks_axis)
 
     def pairs(self) -> list[Pair]:
         """Return the picks that are complete, each once."""

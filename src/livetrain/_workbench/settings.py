@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Literal
 
 from livetrain._workbench.strokes import IMAGES, LABELS
-from livetrain.recipes import RecipeConfig
+from livetrain.recipes import RecipeConfig, list_recipes
 
 
 @dataclass(kw_only=True)
 class Settings:
-    """Those of a run count from the next start. Those of the preview count at once."""
+    """Those of a run count from the next start. Those of results and previews count at once."""
 
     kind: str = "semantic"
     sparse: bool = True
@@ -25,9 +25,27 @@ class Settings:
     image_folder: Path | None = None  # takes the place of the layers
     label_folder: Path | None = None
 
+    axes: str | None = None  # of a project's images, if not as their files say
+    label_files: Literal["masks", "strokes", "unused"] = "masks"  # those of a project
+
+    min_size: float = 0.0
+    max_size: float = 0.0  # 0 is no limit
+    drop_edge: bool = False
+    outlines: Literal["imagej", "geojson"] | None = "imagej"
+
     preview_region: Literal["view", "rectangle", "whole"] = "view"
     preview_every: int = 1  # epochs; 0 is on demand
     show_uncertainty: bool = False
+
+    @property
+    def finds_objects(self) -> bool:
+        return list_recipes()[self.kind].finds_objects
+
+    @property
+    def of_network(self) -> tuple[object, ...]:
+        """The settings that a run cannot change as it goes on."""
+        files = self.start_from, self.image_folder, self.label_folder
+        return self.kind, self.sparse, self.ndim, self.channels, self.axes, self.size, *files
 
     def recipe_config(self) -> RecipeConfig:
         files = self.image_folder
@@ -41,6 +59,7 @@ class Settings:
             start_from=str(self.start_from) if self.start_from else None,
         )
 
-    def show(self, config: RecipeConfig) -> None:
+    def show(self, config: RecipeConfig, *, keeps_strokes: bool) -> None:
         """Take over what a run's labels mean, so that Train and New do not misread them."""
-        self.kind, self.sparse, self.ndim = config.kind, config.sparse, config.ndim or 2
+        self.kind, self.ndim = config.kind, config.ndim or 2
+        self.sparse = self.sparse if keeps_strokes else config.sparse

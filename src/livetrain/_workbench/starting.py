@@ -4,9 +4,8 @@ These functions block, and import torch. The worker that they make is not yet st
 """
 
 import copy
-import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,16 +14,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 import livetrain as lt
-from livetrain._control import BadInput, RunHandle, State
-from livetrain._handles import RemoteRun
+from livetrain._control import AnySnapshot, BadInput, RunHandle, State
+from livetrain._handles import FixedModel, RemoteRun
+from livetrain._imaging.classes import LabelClass
+from livetrain._imaging.examples import Example
 from livetrain._imaging.opening import open_images
 from livetrain._imaging.pairing import pair
-from livetrain._jobs import MAX_THREADS, TrainingData, read_data
+from livetrain._jobs import MAX_THREADS, TrainedModel, TrainingData, read_data
+from livetrain._workbench.classes import read_classes
 from livetrain._workbench.handle import IN_USE, DockHandle
 from livetrain._workbench.layers import Pair
+from livetrain._workbench.places import runs_folder, safe_name
 from livetrain._workbench.reopening import from_file, from_pieces
 from livetrain._workbench.settings import Settings
 from livetrain._workbench.stroke_feed import StrokeFeed
@@ -47,6 +48,20 @@ class DockRun:
     obstacle: str = ""  # why it cannot be continued here
     notes: Sequence[str] = ()
     brings_layers: bool = False  # its pairs are from the disk, and not yet open
+    model_file: Path | None = None  # if it is only a model that was loaded
+    classes: Sequence[LabelClass] = ()  # if it brings names and colours
+
+    @property
+    def trained_snapshot(self) -> AnySnapshot | None:
+        """The latest weights of a recipe's model, once it has learnt something."""
+        latest = self.handle.latest_snapshot if self.config else None
+        return latest if latest and latest.step else None
+
+    @property
+    def can_fine_tune(self) -> bool:
+        """Whether it is a loaded model that can go on learning from strokes on whole images."""
+        config = self.config if self.model_file else None
+        return config is not None and config.sparse and not config.channels
 
     @property
     def is_live(self) -> bool:
@@ -64,20 +79,16 @@ class DockRun:
         return has_all and self.handle.folder not in (None, last.handle.folder)
 
 
-def runs_folder() -> Path:
-    """Return where the dock keeps its runs: in the user's data directory."""
-    return platformdirs.user_data_path("livetrain", appauthor=False) / "runs"
-
-
 def new_run(settings: Settings, pairs: Sequence[Pair], captured: Sequence[Captured]) -> DockRun:
     """Make a run on layers, or on the folders that the settings name."""
     config, store = settings.recipe_config(), StrokeStore(settings.ndim) if pairs else None
     if store:
         store.read(captured)
-    data, folder, obstacle = _data(config, store, None), None, ""
+    data, folder, obstacle = training_data(config, _examples(store), None), None, ""
     pairs = pairs or [from_file(first.image) for first in data.training[:1]]
     try:
-        folder = _new_folder(pairs[0].source.layer.name if store else Path(config.images).name)
+        name = pairs[0].source.layer.name if store else Path(config.images).name
+        folder = new_folder(runs_folder(), name)
         if store:
             store.save(folder)
     except OSError as error:
@@ -103,7 +114,7 @@ def continued_run(
             raise BadInput(IN_USE)
         store = copy.copy(store)  # the last run stays as it is, if this one is refused
         store.read(captured)
-    data = _data(RecipeConfig.of(saved), store, saved.path)
+    data = training_data(RecipeConfig.of(saved), _examples(store), saved.path)
     epochs = settings.epochs and saved.epoch + settings.epochs
     run = _trainable(data, store, pairs, saved.path, epochs, settings.device, resumed=saved)
     if last.worker or settings.is_rate_chosen:  # the rate of a read-only run is not known
@@ -114,12 +125,19 @@ def continued_run(
     return run
 
 
-def rewound_run(last: DockRun, settings: Settings, epoch: int) -> DockRun:
+def rewound_run(continued: Callable[[], DockRun], epoch: int) -> DockRun:
     """Continue a finished run, paused at an earlier epoch."""
-    run = continued_run(last, replace(settings, epochs=0), last.pairs, [])
+    run = continued()
     run.handle.request_pause()
     problem = run.handle.rewind(epoch).exception()
     return replace(run, notes=[str(problem)] if problem else [])
+
+
+def loaded_model(file: Path) -> DockRun:
+    """Read a model file, to predict with."""
+    model = TrainedModel.open(file)
+    handle = FixedModel(model.model.state_dict(), model.config.recipe.load_model)
+    return DockRun(handle, model.config, (), model_file=file, classes=model.classes)
 
 
 def followed_run(folder: Path) -> DockRun:
@@ -132,14 +150,15 @@ def opened_run(folder: Path, device: str | None) -> DockRun:
     run = _followed(saved := lt.load_run(folder))
     try:
         if run.config and not run.obstacle and not saved.alive:
-            planned, data = saved.settings["epochs"] or 0, _data(run.config, run.store, saved.path)
+            data = training_data(run.config, _examples(run.store), saved.path)
+            planned = saved.settings["epochs"] or 0
             epochs = planned if planned > saved.epoch else 0
             options = {"resumed": saved, "defer_lock": True}
             run = _trainable(data, run.store, run.pairs, saved.path, epochs, device, **options)
             run.handle.request_pause()
     except BadInput as problem:
         run.obstacle = _CANNOT_TRAIN + str(problem)
-    return replace(run, brings_layers=True)
+    return replace(run, brings_layers=True, classes=read_classes(saved.path))
 
 
 def _followed(saved: "lt.Run") -> DockRun:
@@ -161,13 +180,20 @@ def _saved_layers(saved: "lt.Run", config: RecipeConfig) -> tuple[StrokeStore | 
     return store, [from_pieces(each, store.of_pair(n)) for n, each in enumerate(descriptions)]
 
 
-def _data(config: RecipeConfig, store: StrokeStore | None, folder: Path | None) -> TrainingData:
+def _examples(store: StrokeStore | None) -> list[Example] | None:
+    return store.examples if store else None
+
+
+def training_data(
+    config: RecipeConfig, examples: list[Example] | None, folder: Path | None
+) -> TrainingData:
+    """Return the examples, or else those of the files that the settings name."""
     import torch
 
     # torch's threads spin while the window has their core, so one core is left to it.
     threads = min(max(1, torch.get_num_threads() - 1), MAX_THREADS)
     config = replace(config, threads=threads, seconds=None)
-    return TrainingData({"": store.examples}, config) if store else read_data(config, folder)
+    return read_data(config, folder) if examples is None else TrainingData({"": examples}, config)
 
 
 def _trainable(
@@ -187,10 +213,10 @@ def _trainable(
     return DockRun(run, data.config, pairs, run.worker, feed, store)
 
 
-def _new_folder(name: str) -> Path:
-    stem = f"{datetime.now():%Y-%m-%d_%H%M%S}_" + re.sub(r"[^\w-]+", "_", name)[:40]
-    runs_folder().mkdir(parents=True, exist_ok=True)
-    for folder in (runs_folder() / (f"{stem}_{n}" if n else stem) for n in count()):
+def new_folder(parent: Path, name: str) -> Path:
+    stem = f"{datetime.now():%Y-%m-%d_%H%M%S}_{safe_name(name)}"
+    parent.mkdir(parents=True, exist_ok=True)
+    for folder in (parent / (f"{stem}_{n}" if n else stem) for n in count()):
         with suppress(FileExistsError):
             folder.mkdir()
             break

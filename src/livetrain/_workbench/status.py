@@ -6,20 +6,18 @@ from livetrain._workbench.selection import NO_IMAGE, NO_LABELS
 from livetrain.recipes import list_recipes
 
 if TYPE_CHECKING:
+    from livetrain._workbench.open_layers import OpenLayers
     from livetrain._workbench.workbench import Workbench
 
 
-def status_lines(bench: "Workbench") -> list[str]:
-    run, selection = bench.run, bench.selection
-    if bench.is_starting:
-        return ["Getting ready…"]
-    if not run or not (bench.is_busy or run.handle.is_read_only or bench.pair_of_pick):
-        return [_next_step(bench)]
-    lines = [_describe_previews(bench)] if run.config else []
-    if run.handle.is_read_only and run.is_live:
-        lines.insert(0, "Another process is training this run.")
-    elif run.handle.is_read_only and not run.obstacle:
-        lines.insert(0, "The other process has ended. Press Continue to train the run here.")
+def advice_on_layers(layers: "OpenLayers") -> list[str]:
+    bench, selection = layers.bench, layers.selection
+    run = bench.run
+    if run and run.model_file:
+        return [describe_previews(bench) if selection.images else NO_IMAGE]
+    if not run or not (bench.is_busy or run.handle.is_read_only or layers.pair_of_pick):
+        return [_next_step(layers)]
+    lines = [describe_previews(bench)] if run.config else []
     if run.config and not run.feed and selection.picks[0].labels:
         lines.append(
             "New strokes are not used while the run is read-only."
@@ -29,15 +27,53 @@ def status_lines(bench: "Workbench") -> list[str]:
     if run.feed and any(pair.labels not in selection.layers for pair in run.pairs):
         lines.append(
             "A Labels layer is gone, but its strokes still count. To paint on them again, "
-            "press Stop, New and Continue."
+            "press Stop, New and Train."
         )
     if any(pair.source.is_partial for pair in run.pairs):
         lines.append("Only the parts with strokes were kept: open the image to see the rest.")
     return lines
 
 
-def _next_step(bench: "Workbench") -> str:
-    settings, pick = bench.settings, bench.selection.picks[0]
+def advice_on_run(bench: "Workbench") -> list[str]:
+    """Say what is unusual about who trains the run, or about what Train will do."""
+    run = bench.run
+    if not run or bench.is_busy:
+        return []
+    if run.handle.is_read_only and run.is_live:
+        return ["Another process is training this run."]
+    if bench.has_other_settings:
+        return ["The settings have changed, so Train starts a new network."]
+    if run.handle.is_read_only and bench.can_continue:
+        return ["The other process has ended. Press Train to go on here."]
+    return []
+
+
+def describe_previews(bench: "Workbench") -> str:
+    previews = bench.visible_previews
+    present = [p.controller for p in previews if not p.past and p.controller.position]
+    past = [p.past.epoch for p in previews if p.past and p.controller.position]
+    if not previews:
+        return "No image of this run is visible, so there is no preview."
+    if not present:
+        if not (bench.settings.preview_every or previews[0].controller.snapshot):
+            return "For a preview, press Update now under Settings."
+        is_trained = bench.run and bench.run.trained_snapshot
+        return (
+            "The preview is coming." if is_trained else "The preview comes after the first steps."
+        )
+    text = max(present, key=lambda controller: controller.position or ()).caption
+    if bench.run and bench.run.model_file:
+        text = f"The preview is from the model {bench.run.model_file.stem}."
+    if past:
+        text += f" The outlines show epoch {past[0]}."
+    if any(preview.is_partial for preview in previews):
+        text += " It covers the middle of the view. The results will cover all of the image."
+    return text
+
+
+def _next_step(layers: "OpenLayers") -> str:
+    bench, pick = layers.bench, layers.selection.picks[0]
+    settings = bench.settings
     if settings.image_folder:
         return "Press Train to learn from the folder."
     if not (pick.image and pick.labels):
@@ -45,26 +81,5 @@ def _next_step(bench: "Workbench") -> str:
     press = (
         f"{list_recipes()[settings.kind].instructions} Then press" if settings.sparse else "Press"
     )
-    can_add = bench.run and bench.run.feed and bench.can_continue
-    return f"{press} Train{', or Continue to add this image to the last run' if can_add else ''}."
-
-
-def _describe_previews(bench: "Workbench") -> str:
-    previews = bench.visible_previews
-    present = [p.controller for p in previews if not p.past and p.controller.position]
-    past = [p.past.epoch for p in previews if p.past and p.controller.position]
-    if not previews:
-        return "No image of this run is visible, so there is no preview."
-    if not present:
-        is_coming = bench.settings.preview_every or previews[0].controller.snapshot
-        return (
-            "The preview comes after the first steps."
-            if is_coming
-            else "For a preview, press Preview > Update now."
-        )
-    text = max(present, key=lambda controller: controller.position or ()).caption
-    if past:
-        text += f" The outlines show epoch {past[0]}."
-    if any(preview.is_partial for preview in previews):
-        text += " It covers the middle of the view. Zoom in, or press Use to predict all of it."
-    return text
+    adds = bench.run and bench.run.feed and bench.can_continue and not bench.has_other_settings
+    return f"{press} Train{', to add this image to what the network has learnt' if adds else ''}."

@@ -92,7 +92,7 @@ class StrokeFeed:
         if store.has_unusable:
             raise BadInput(
                 "Some strokes are outside the parts of the image that the run has kept, and are "
-                "not used. Press Stop, open the image and choose it, then press Continue."
+                "not used. Press Stop, open the image and choose it, then press Train."
             )
         return [f"Now also learning label {', '.join(map(str, new))}."] if new else []
 
@@ -121,8 +121,8 @@ class StrokeFeed:
         text = f"The strokes could not be saved in {self._run.folder}: {error}. "
         if is_kept and (files := [str(draft.file) for draft in drafts if draft.file]):
             text += (
-                f"They are kept in {', '.join(files)} instead. {error.remedy}, or press Train "
-                "to start a new run on them."
+                f"They are kept in {', '.join(files)} instead. {error.remedy}, or choose "
+                "Model > Start over to start a new run on them."
             )
         else:
             text += SAVE_BY_HAND

@@ -119,6 +119,11 @@ class StrokeStore:
         self._images = self._images | {number: image for number, (image, _) in enumerate(pairs)}
         self.pieces = found
 
+    def read_pair(self, number: int, image: ImageData, labels: LabelImage) -> None:
+        """Like `read`, for one pair whose image does not change. That is not held on to."""
+        found = dict(self._read(number, image, labels))
+        self.pieces = {k: x for k, x in self.pieces.items() if k.pair != number} | found
+
     def save(self, run: Path) -> None:
         """Bring the run folder's copies up to date."""
         for folder in (IMAGES, LABELS):
@@ -165,6 +170,7 @@ class StrokeStore:
             key = PieceKey(number, start_of(box))
             labels = labels.reshape(labels.shape[-self._ndim :])
             known = self.pieces.get(key) if is_same_image else None
+            known = known if known and known.shape == labels.shape else None
             if known and np.array_equal(known.read_labels(), labels):
                 yield key, known
                 continue

@@ -1,20 +1,46 @@
-"""Using a run's model from the dock: predicting a whole image or a folder, and exporting."""
+"""Using a run's model from the dock: predicting, saving it, and writing results."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 import livetrain as lt
 from livetrain._control import BadInput, at_exit
+from livetrain._imaging.classes import LabelClass
+from livetrain._imaging.editing import with_accepted
 from livetrain._imaging.pairing import find_images
-from livetrain._jobs import TrainedModel
+from livetrain._imaging.stack import Stack
+from livetrain._jobs import Labelled, MeasureSettings, TrainedModel, write_results
 from livetrain._workbench.layers import ImageData, LabelsLayer
 from livetrain._workbench.starting import DockRun
 from livetrain.recipes import PredictSettings, choose_device
 
 _exiting = threading.Event()
 at_exit(_exiting.set)
+is_exiting = _exiting.is_set
+_PROBLEMS_SHOWN = 5
+
+
+class ResultImage(NamedTuple):
+    """An image, and what reads the parts of its result that the user has settled."""
+
+    stack: Stack
+    checked: Callable[[], NDArray[Any] | None] = lambda: None
+    accepted: Callable[[], NDArray[Any] | None] = lambda: None
+
+
+class ResultFile(NamedTuple):
+    """A name in the tables, and what opens each series that goes by it."""
+
+    name: str
+    open: Callable[[], list[ResultImage]]
+    path: Path | None = None
 
 
 class _Cancelled(Exception):
@@ -24,9 +50,12 @@ class _Cancelled(Exception):
 class Job:
     """Work with a copy of the model, beside any training. Its methods block."""
 
-    def __init__(self, run: DockRun, device: str | None) -> None:
+    def __init__(
+        self, run: DockRun | None, device: str | None, classes: Sequence[LabelClass]
+    ) -> None:
         self.fraction, self.is_cancelled = 0.0, False
-        self._run, self._device = run, device
+        self._run, self._device, self._classes = run, device, tuple(classes)
+        self._latest = run.trained_snapshot if run else None  # what the user saw
 
     def do(self, work: Callable[["Job"], Any]) -> Any:
         try:
@@ -37,34 +66,99 @@ class Job:
     def predict(self, image: ImageData, out: Path | LabelsLayer) -> LabelsLayer | str:
         """Put the labels of all of an image into a layer or a file."""
         if isinstance(out, LabelsLayer):
-            out.data = self._model().predict(image.stack, PredictSettings(progress=self._report))
+            out.data = self.predict_with(image.stack, None)
             return out
         self._model().predict_to_file([image.stack], out, self._report)
         return f"Wrote {out}."
 
+    def predict_with(self, image: Stack, accepted: NDArray[Any] | None) -> NDArray[Any]:
+        return _predict(self._model(), image, accepted, self._report)
+
     def predict_folder(self, images: Path, out: Path) -> str:
         files, model = find_images(images), self._model()
         problems, notes = model.predict_files(files, out, lambda n: self._report(n / len(files)))
-        summary = f"Wrote {len(files) - len(problems)} label images to {out}."
-        if problems:
-            raise BadInput("\n".join([f"{summary} {len(problems)} were left out.", *problems[:5]]))
-        return " ".join([summary, *notes])
+        return _outcome(
+            f"Wrote {len(files) - len(problems)} label images to {out}.", problems, notes
+        )
 
     def export(self, kind: str, out: Path) -> str:
         return self._model().export(kind, out, out.stem)
 
+    def save_model(self, out: Path) -> str:
+        self._model().save(out, overwrite=True)  # the dialog has asked
+        return f"Saved the model as {out}. It has none of your images in it."
+
+    def export_results(
+        self, files: Sequence[ResultFile], out: Path, settings: MeasureSettings
+    ) -> str:
+        """Write label images, tables and outlines. Checked images are not predicted."""
+        model = self._model() if self._run else None
+
+        def labelled(number: int, file: ResultFile) -> Generator[Labelled, None, None]:
+            def report(fraction: float) -> None:
+                self._report((number + fraction / 2) / len(files))
+
+            for image in file.open():
+                if (checked := image.checked()) is not None:
+                    yield Labelled(file.name, image.stack, checked)
+                elif not model:
+                    raise BadInput("It is not checked, and no network has been trained.")
+                elif (accepted := image.accepted()) is not None:
+                    yield Labelled(
+                        file.name, image.stack, _predict(model, image.stack, accepted, report)
+                    )
+                else:
+                    with model.predicting(image.stack, report) as labels:
+                        yield Labelled(file.name, image.stack, labels)
+
+        openers = [(x.name, partial(closing, labelled(n, x))) for n, x in enumerate(files)]
+        problems, notes = write_results(
+            openers,
+            out,
+            settings,
+            lambda done: self._report(done / len(files)),
+            with_labels=True,
+            inputs=[file.path for file in files if file.path and file.path.is_relative_to(out)],
+        )
+        images = f"{len(files)} image{'s' * (len(files) > 1)}"
+        which = images if model else f"the {images.replace(' ', ' checked ')}"
+        return _outcome(
+            f"Wrote the results of {'the other images' if problems else which} to {out}.",
+            problems,
+            notes,
+        )
+
     def _model(self) -> TrainedModel:
         """Return the model that the command line would take: the best if there is validation."""
-        config, handle = self._run.config, self._run.handle
-        folder, latest = handle.folder, handle.latest_snapshot
-        assert config
-        assert latest
+        if not (self._run and self._run.config and self._latest):
+            raise BadInput("There is no trained network yet. Paint, and press Train.")
+        config, folder = self._run.config, self._run.handle.folder
         if folder and config.validation:
-            return TrainedModel.load(lt.load_run(folder), self._device)
-        model = config.recipe.load_model(latest.state_dict())
-        return TrainedModel(config, model.to(choose_device(self._device)))
+            model = TrainedModel.load(lt.load_run(folder), self._device)
+        else:
+            network = config.recipe.load_model(self._latest.state_dict())
+            model = TrainedModel(config, network.to(choose_device(self._device)))
+        return replace(model, classes=self._classes or model.classes)
 
     def _report(self, fraction: float) -> None:
-        self.fraction = fraction
-        if self.is_cancelled or _exiting.is_set():
+        self.fraction = max(self.fraction, fraction)
+        if self.is_cancelled or is_exiting():
             raise _Cancelled
+
+
+def _predict(
+    model: TrainedModel,
+    image: Stack,
+    accepted: NDArray[Any] | None,
+    progress: Callable[[float], None],
+) -> NDArray[Any]:
+    labels = model.predict(image, PredictSettings(progress=progress))
+    as_objects = model.config.recipe.output == "objects"
+    return labels if accepted is None else with_accepted(labels, accepted, as_objects=as_objects)
+
+
+def _outcome(summary: str, problems: Sequence[str], notes: Sequence[str]) -> str:
+    if problems:
+        count = f"{len(problems)} {'was' if len(problems) == 1 else 'were'} left out."
+        raise BadInput("\n".join([f"{summary} {count}", *problems[:_PROBLEMS_SHOWN]]))
+    return " ".join([summary, *notes])

@@ -1,34 +1,37 @@
 """The dock's model: all that it shows, and all that it can do."""
 
-import math
 import os
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
-from typing import Concatenate, ParamSpec
+from typing import Any, Concatenate, Literal, ParamSpec
 from weakref import WeakSet
 
-from livetrain._control import EXIT_TIMEOUT, AnySnapshot, BadInput, SerialExecutor, at_exit
+from livetrain._control import BadInput, SerialExecutor, State, at_exit
+from livetrain._imaging.classes import LabelClass
 from livetrain._workbench import starting
 from livetrain._workbench.background import BackgroundTasks
-from livetrain._workbench.continuing import catch_up, with_picked
-from livetrain._workbench.drafts import Drafts, update_all
-from livetrain._workbench.layers import MAX_LAYER, LabelsLayer, Layer, Pair, Source
-from livetrain._workbench.messages import Messages
-from livetrain._workbench.previews import ImagePreview
-from livetrain._workbench.reopening import described
-from livetrain._workbench.selection import NO_IMAGE, NO_LABELS, Selection
+from livetrain._workbench.brush import Brush
+from livetrain._workbench.classes import ClassList
+from livetrain._workbench.jobs import Jobs
+from livetrain._workbench.layers import LabelsLayer, Layer
+from livetrain._workbench.measurements import Measurements
+from livetrain._workbench.messages import Messages, in_dock_words
+from livetrain._workbench.open_layers import OpenLayers
+from livetrain._workbench.previews import ImagePreview, PreviewList
+from livetrain._workbench.project.opening import FoundProject, open_project, project_of_run
+from livetrain._workbench.project.project import Project
 from livetrain._workbench.settings import Settings
 from livetrain._workbench.starting import DockRun
-from livetrain._workbench.status import status_lines
-from livetrain._workbench.using import Job
+from livetrain._workbench.status import advice_on_run
+from livetrain._workbench.workspace import Workspace
 
 P = ParamSpec("P")
 Command = Callable[Concatenate["Workbench", P], None]
 
+_PAUSES = State.PAUSING, State.PAUSED
 _workbenches: "WeakSet[Workbench]" = WeakSet()
 
 
@@ -54,18 +57,28 @@ class Workbench:
 
     def __init__(self) -> None:
         self.settings = Settings()
-        self.selection = Selection(self.settings)
         self.messages = Messages()
-        self.run: DockRun | None = None
-        self.previews: list[ImagePreview] = []
-        self.job: Job | None = None
         self.background = BackgroundTasks(self.messages)
-        self.drafts = Drafts(self.selection, self.background, self.messages)
+        self.classes = ClassList(self.settings)
+        self.open_layers = OpenLayers(self)
+        self.selection, self.drafts = self.open_layers.selection, self.open_layers.drafts
+        self.project: Project | None = None
+        self.brush = Brush(self)
+        self.run: DockRun | None = None
+        self.previews = PreviewList(self.settings)
+        self.measurements = Measurements(self)
+        self.jobs = Jobs(self)
+        self.is_user_dragging = False  # set by the viewer: a layer must not be swapped meanwhile
         self._run_rate: float | None = None
+        self._run_settings = self.settings.of_network
         self._process, self._is_closed = os.getpid(), False
         _workbenches.add(self)
 
     # What to show
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.project or self.open_layers
 
     @property
     def is_starting(self) -> bool:
@@ -82,175 +95,212 @@ class Workbench:
         return bool(run and run.handle.folder and not run.obstacle and not run.is_live)
 
     @property
-    def can_use_model(self) -> bool:
-        latest = self.run and self.run.config and self.run.handle.latest_snapshot
-        return bool(latest and latest.step and not self.job)
+    def has_other_settings(self) -> bool:
+        """Whether the user has since chosen another kind of network than the run has."""
+        return self.run is not None and self.settings.of_network != self._run_settings
 
     @property
-    def pair_of_pick(self) -> Pair | None:
-        """The run's pair that has the picked image."""
-        image, pairs = self.selection.picks[0].image, self.run.pairs if self.run else ()
-        return next((pair for pair in pairs if image in pair.source.layers), None)
+    def trained_run(self) -> DockRun | None:
+        """The run, once it can predict; in a project, only if that is what the user asks for."""
+        run = self.run
+        if not (run and run.config and run.trained_snapshot):
+            return None
+        return None if self.project and run.config.kind != self.settings.kind else run
+
+    @property
+    def result_classes(self) -> tuple[LabelClass, ...]:
+        """The names and colours of what is predicted. The classes of objects are only brushes."""
+        run, settings = None if self.project else self.run, self.settings
+        is_other = run and run.config and run.config.kind != settings.kind
+        return () if settings.finds_objects or is_other else self.classes.all
+
+    @property
+    def main_action(self) -> Literal["Train", "Pause", "Resume"]:
+        """What the main button does."""
+        if self.is_starting or not (self.is_busy and self.run):
+            return "Train"
+        return "Resume" if self.run.handle.status.state in _PAUSES else "Pause"
+
+    @property
+    def can_press_main(self) -> bool:
+        is_stopping = self.run and self.run.handle.status.state is State.STOPPING
+        return not (self.is_starting or (self.is_busy and is_stopping))
 
     @property
     def visible_previews(self) -> list[ImagePreview]:
-        """The previews whose image is open; of several images, only the visible ones."""
-        found = [p for p in self.previews if p.pair.source.layer in self.selection.layers]
-        is_alone = len({preview.pair for preview in found}) == 1
-        return [preview for preview in found if is_alone or preview.pair.source.layer.visible]
+        pairs = self.workspace.visible_pairs
+        return [preview for preview in self.previews if preview.pair in pairs]
 
     @property
     def status(self) -> str:
-        return " ".join([*status_lines(self), *self.messages.notes])
+        if self.is_starting or "open project" in self.background:
+            return " ".join(["Getting ready…", *self.messages.notes])
+        lines = *advice_on_run(self), *self.workspace.advice(), *self.messages.notes
+        return in_dock_words(" ".join(lines))
 
     @property
     def problems(self) -> list[str]:
         obstacle = self.run.obstacle if self.run else ""
-        return list(filter(None, dict.fromkeys([*self.messages.problems.values(), obstacle])))
-
-    @property
-    def is_too_large_for_a_layer(self) -> bool:
-        return bool(self.selection.images) and math.prod(self.picked_source().shape) > MAX_LAYER
-
-    def picked_source(self) -> Source:
-        """Return the picked image, with the channels that it has in the run if it is in that."""
-        pair, pick = self.pair_of_pick, self.selection.picks[0]
-        return pair.source if pair else self.selection.source(pick.image, pick.labels)
+        found = *self.messages.problems.values(), obstacle, *self.workspace.problems
+        return list(filter(None, dict.fromkeys(map(in_dock_words, found))))
 
     # Commands
+
+    @_command
+    def do(self, command: Callable[..., object], *arguments: Any) -> None:
+        """Run a command of one of the workbench's parts."""
+        command(*arguments)
 
     @_command
     def add_labels(self) -> None:
         self.selection.add_labels()
 
     @_command
-    def train(self) -> None:
-        """Start a new run, on the picked layers or on a folder."""
-        if self.is_busy:
+    def open_project(self, folder: str | os.PathLike[str]) -> None:
+        """Open a folder of images, with all the work that has been done on it."""
+        folder = Path(folder).expanduser().resolve()
+        if not (self.project and self.project.folder == folder):
+            opening = SerialExecutor("livetrain-open").submit(partial(open_project, folder))
+            if earlier := self.background.forget("open project"):
+                earlier.add_done_callback(_release_unwanted)
+            self.background.expect("open project", opening, self._set_project)
+
+    @_command
+    def close_project(self) -> None:
+        self._set_project(None)
+
+    @_command
+    def press_main(self) -> None:
+        """Pause, resume or train: the run's network further, if its settings still hold."""
+        run, action = self.run, self.main_action
+        if run and action != "Train":
+            command = run.handle.request_pause if action == "Pause" else run.handle.resume
+            self.background.expect("pause", command())
+        elif self.is_busy:
             return
-        picks = [] if self.settings.image_folder else self.selection.picks
-        if not all(pick.image and pick.labels for pick in picks):
-            raise BadInput(NO_LABELS if self.selection.images else NO_IMAGE)
-        if picks:
-            self.selection.bind_labels()
-        pairs = [described(pair) for pair in self.selection.pairs() if picks]
-        captured = [pair.capture() for pair in pairs]
-        self._start(partial(starting.new_run, replace(self.settings), pairs, captured))
+        elif run and self.can_continue and run.config and not self.has_other_settings:
+            self.workspace.continue_training(run)
+        else:
+            is_base = run and run.can_fine_tune and not self.has_other_settings
+            start_from = run.model_file if run and is_base else self.settings.start_from
+            self.workspace.train(replace(self.settings, start_from=start_from))
+
+    @_command
+    def train(self) -> None:
+        """Start a new network, unless one is being trained."""
+        if not self.is_busy:
+            self.workspace.train(replace(self.settings))
+
+    @_command
+    def start_over(self) -> None:
+        """Stop, and start a new network. The last one stays in its run folder."""
+        self.stop()
+        self.workspace.train(replace(self.settings))
 
     @_command
     def continue_training(self) -> None:
-        """Train the finished run further, also on the picked layers."""
-        if not (self.can_continue and (run := self.run) and run.config):
-            return
-        if run.worker:
-            self._continue(run)
-        elif run.handle.folder:  # another process has trained it so far
-            reading = partial(starting.followed_run, run.handle.folder)
-            self._start(reading, partial(self._take_over, run))
+        if self.can_continue and self.run and self.run.config:
+            self.workspace.continue_training(self.run)
 
     @_command
     def open_run(self, folder: str | os.PathLike[str]) -> None:
         if self.is_busy:
             raise BadInput("Stop the current run before you open another.")
-        self._start(partial(starting.opened_run, Path(folder), self.settings.device))
+        if not (images := project_of_run(folder := Path(folder))):
+            self._set_project(None)
+            self.start(partial(starting.opened_run, folder, self.settings.device))
+        elif self.project and self.project.folder == images:
+            self.project.training.reopen(folder.expanduser().resolve())
+        else:
+            opening = self.background.executor.submit(partial(open_project, images, folder))
+            self.background.expect("open project", opening, self._set_project)
+
+    @_command
+    def load_model(self, file: str | os.PathLike[str]) -> None:
+        """Predict with a model file from now on. Any training stops, once that has been read."""
+        self.workspace.load_model(Path(file).expanduser().absolute())
 
     def set_learning_rate(self, rate: float) -> None:
         self.settings.learning_rate, self.settings.is_rate_chosen = rate, True
         if self.run and self.run.worker and self.run.is_live:
             self.background.expect("rate", self.run.handle.set_learning_rate(rate))
 
-    def update_previews(self) -> None:
-        for preview in self.previews:
-            if not preview.past:
-                preview.demand()
-
     def show_epoch(self, epoch: int | None) -> None:
         """Preview an earlier epoch beside the latest, or stop doing so."""
         self.background.forget("past")
-        self._set_previews([preview for preview in self.previews if not preview.past])
+        self.previews.show_past(None)
         if self.run and epoch is not None:
-            self.background.expect("past", self.run.handle.snapshot(epoch), self._add_previews)
+            self.background.expect("past", self.run.handle.snapshot(epoch), self.previews.show_past)
 
     @_command
     def rewind(self, epoch: int) -> None:
         """Go back to an earlier epoch. A finished run is opened again for that, paused."""
         if self.can_continue and self.run and self.run.worker:
-            self._start(partial(starting.rewound_run, self.run, replace(self.settings), epoch))
+            self.workspace.rewind(self.run, epoch)
         elif self.run:
-            shown = (p.past for p in self.previews if p.past and p.past.epoch == epoch)
-            self.background.expect("rewind", self.run.handle.rewind(next(shown, epoch)))
-
-    @_command
-    def predict_image(self, out: Path | None = None) -> None:
-        """Predict all of the picked image, into a new layer or a file."""
-        source = self.picked_source()
-        name, geometry = f"{source.layer.name} prediction", source.geometry
-        layer = LabelsLayer(name, None, geometry, origin="prediction", image=source.layer)
-        self._start_job(partial(Job.predict, image=source.capture(), out=out or layer))
-
-    @_command
-    def predict_folder(self, images: Path, out: Path) -> None:
-        self._start_job(lambda job: job.predict_folder(images, out))
-
-    @_command
-    def export(self, kind: str, out: Path) -> None:
-        self._start_job(lambda job: job.export(kind, out))
-
-    def cancel_job(self) -> None:
-        if self.job:
-            self.job.is_cancelled = True
+            past = self.previews.past
+            to = past if past and past.epoch == epoch else epoch
+            self.background.expect("rewind", self.run.handle.rewind(to))
 
     def stop(self) -> None:
         """Stop the run, call off one that is starting, and save the latest strokes."""
         if future := self.background.forget("start"):
             future.cancel()
             future.add_done_callback(_stop_unwanted)
-        self._send_strokes()
-        self.drafts.save(self._saved_by_run)
+        self._save()
         if self.run and self.run.worker:
             self.run.handle.stop()
 
     def close(self) -> None:
         if self._process == os.getpid():  # a forked child has none of the threads
             self._is_closed = True  # until the next `poll`
+            if opening := self.background.forget("open project"):
+                opening.add_done_callback(_release_unwanted)
             self.stop()
-            self.cancel_job()
-            self._set_previews([])
+            self.jobs.cancel()
+            self.previews.clear()
+            if self.project:
+                self._set_project(None)
 
     def save_at_exit(self) -> None:
         """Save the latest strokes on this thread, because no other can start now. Blocks."""
-        if self._process != os.getpid():  # a forked child has only old strokes
-            return
-        drafts, send = self.drafts.outside(self._saved_by_run), self._sender()
-        if self._is_closed:  # later strokes are not its own: another dock may have the layers
-            drafts, send = [draft for draft in self.drafts.outside([]) if draft.has_failed], None
-        with suppress(Exception):  # a failure has been logged
-            update_all(drafts)
-        if send and self.background.executor.drain(EXIT_TIMEOUT):
-            with suppress(Exception):
-                send()
+        if self._process == os.getpid():  # a forked child has only old strokes
+            for workspace in self._workspaces:
+                workspace.save_at_exit(is_closed=self._is_closed)
+
+    # For the workbench's parts
+
+    def start(
+        self, make: Callable[[], DockRun], then: Callable[[DockRun], None] | None = None
+    ) -> None:
+        """Make a run in the background. It then becomes the current one, or goes to ``then``."""
+        if earlier := self.background.forget("start"):
+            earlier.add_done_callback(_stop_unwanted)
+        self.open_layers.send_strokes()
+        self.background.expect(
+            "start", self.background.executor.submit(make), then or self._show_run
+        )
 
     # Keeping up
 
     def layer_changed(self, layer: Layer) -> None:
         """Note that a layer's pixels may have changed. Painting calls this very often."""
-        if (run := self.run) and run.feed:
-            run.feed.has_changes |= any(layer in (x.labels, *x.source.layers) for x in run.pairs)
         if isinstance(layer, LabelsLayer):
-            self.drafts.layer_changed(layer)
+            layer.edits += 1
+        for workspace in self._workspaces:
+            workspace.layer_changed(layer)
 
     def poll(self) -> None:
         """Take the results of finished work, pass on new strokes, and catch up with the run."""
         background, self._is_closed = self.background, False
         background.collect()
-        if "job" not in background:
-            self.job = None
-        self.drafts.poll(self._saved_by_run)
+        for workspace in self._workspaces:
+            workspace.poll()
+        self.previews.follow(self.run, self.workspace.pairs)
+        self.brush.poll()
+        self.measurements.poll()
         if not (run := self.run):
             return
-        is_sending = self.is_starting or "strokes" in background
-        if run.feed and not is_sending and run.feed.is_due:
-            self._send_strokes()
         if "refresh" not in background:
             background.expect("refresh", run.refresh())
         rates = run.handle.status.learning_rates
@@ -258,86 +308,48 @@ class Workbench:
             self._run_rate = self.settings.learning_rate = rates[0]
 
     @property
-    def _saved_by_run(self) -> list[LabelsLayer | None]:
-        """The layers whose strokes go to the run folder at present, and not to a draft."""
-        run = None if self.is_starting else self.run
-        return [pair.labels for pair in run.pairs] if run and run.feed and run.handle.folder else []
+    def _workspaces(self) -> list[Workspace]:
+        """Open layers are looked after also while a project is shown."""
+        return [self.open_layers, self.project] if self.project else [self.open_layers]
 
-    def _sender(self) -> Callable[[], list[str]] | None:
-        if not ((run := self.run) and run.feed):
-            return None
-        drafts = [self.drafts.of(pair) for pair in run.pairs if run.handle.folder]
-        return run.feed.sender(run.pairs, drafts)
+    def _save(self) -> None:
+        for workspace in self._workspaces:
+            workspace.save()
 
-    def _send_strokes(self) -> None:
-        if send := self._sender():
-            sending = self.background.executor.submit(send)
-            self.background.expect("strokes", sending, lambda notes: self.messages.note(*notes))
-
-    def _start(
-        self, make: Callable[[], DockRun], then: Callable[[DockRun], None] | None = None
-    ) -> None:
-        self._send_strokes()
-        making = self.background.executor.submit(make)
-        self.background.expect("start", making, then or self._show_run)
-
-    def _continue(self, run: DockRun) -> None:
-        pairs, captured = run.pairs, []
-        if run.store and run.config:
-            pairs = with_picked(pairs, self.selection, run.store, run.config.sparse)
-            captured = [pair.capture() for pair in pairs]
-        self._start(partial(starting.continued_run, run, replace(self.settings), pairs, captured))
-
-    def _take_over(self, run: DockRun, latest: DockRun) -> None:
-        """Continue a run that was followed, with the strokes from there and those from here."""
-        if latest.obstacle:
-            raise BadInput(latest.obstacle)
-        if run.store and latest.store:
-            catch_up(run.pairs, run.store, latest.store)
-            run.pairs = self.selection.open(latest.pairs[len(run.pairs) :], beside=run.pairs)
-            run.store = latest.store
-        self._continue(run)
+    def _set_run(self, run: DockRun | None) -> DockRun | None:
+        """Return the last run, which is stopped."""
+        last, self.run, self._run_rate = self.run, run, None
+        if last and last.worker:
+            last.handle.stop()
+        self.previews.clear()
+        self.background.forget("past")
+        return last
 
     def _show_run(self, run: DockRun) -> None:
-        last, self.run, self._run_rate = self.run, run, None
-        self._set_previews([])
-        self.background.forget("past")
+        last = self._set_run(run)
         if run.worker:
             run.worker.start()
-        if last and last.feed and run.takes_over_from(last):
-            self.background.executor.post(last.feed.undo_late_strokes)
-        elif last and last.feed and last.handle.folder != run.handle.folder:
-            self.messages.problems["last run"] = last.feed.save_problem
-        if run.brings_layers:
-            run.pairs = self.selection.show(run.pairs)
         if run.config:
-            if not run.pairs and self.selection.images:  # its own images are out of reach
-                run.pairs = [Pair(self.picked_source(), None)]
-            self.settings.show(run.config)
-        self.selection.set_run(run.pairs)
+            self.settings.show(run.config, keeps_strokes=bool(run.model_file))
+            self.classes.take(run.classes)
+        self._run_settings = self.settings.of_network
+        self.workspace.adopt(run, last)
         self.messages.note(*run.notes)
-        self._add_previews(None)
 
-    def _add_previews(self, past: AnySnapshot | None) -> None:
-        if (run := self.run) and run.config:
-            for pair in run.pairs:
-                self.previews.append(
-                    ImagePreview(run.handle, run.config, pair, self.settings, past)
-                )
-
-    def _set_previews(self, kept: list[ImagePreview]) -> None:
-        for preview in set(self.previews) - set(kept):
-            preview.controller.close()
-        self.previews = kept
-
-    def _start_job(self, work: Callable[[Job], LabelsLayer | str]) -> None:
-        def show(result: LabelsLayer | str) -> None:
-            self.messages.note(result) if isinstance(result, str) else self.selection.add(result)
-
-        if self.run and self.can_use_model:
-            self.job = job = Job(self.run, self.settings.device)
-            working = SerialExecutor("livetrain-job").submit(partial(job.do, work))
-            self.background.expect("job", working, show)
+    def _set_project(self, found: FoundProject | None) -> None:
+        if not (found or self.project):
+            return
+        self.stop()
+        self.jobs.cancel()
+        last = self._set_run(None)
+        if last and last.worker:  # its folder is free only then, and may be opened again next
+            self.background.executor.post(last.worker.close)
+        self.selection.set_run(())
+        if self.project:
+            self.project.close()
+        self.project = Project(self, found) if found else None
+        if self.project:
+            self.project.bring_back_model()
 
 
 @at_exit
@@ -349,3 +361,8 @@ def _save_all() -> None:
 def _stop_unwanted(starting: Future[DockRun]) -> None:
     if not starting.cancelled() and not starting.exception():
         starting.result().handle.stop()
+
+
+def _release_unwanted(opening: Future[FoundProject]) -> None:
+    if not opening.cancelled() and not opening.exception():
+        opening.result().store.release()

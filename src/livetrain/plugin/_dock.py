@@ -6,16 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer
-from qtpy.QtGui import QCloseEvent
-from qtpy.QtWidgets import QScrollArea, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtCore import QEvent, QObject, QSize, QTimer
+from qtpy.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
+from qtpy.QtWidgets import QSizePolicy, QWidget
 
-from livetrain._control import Finding, RunHandle, Severity, weakly, when_gone
+from livetrain._control import weakly, when_gone
 from livetrain._workbench import DockRun, Workbench
-from livetrain.plugin._layers.binding import LayerBinding
-from livetrain.plugin._layers.previews import PreviewLayers
+from livetrain.plugin._layers.overlays import is_user_dragging
+from livetrain.plugin._layers.scene import Scene
+from livetrain.plugin._reader import opener_of
+from livetrain.plugin._widgets.controls import column
 from livetrain.plugin._widgets.form import Form
-from livetrain.qt import TrainingPanel
 
 if TYPE_CHECKING:
     from livetrain import TrainingWorker
@@ -24,7 +25,7 @@ _POLL_MS = 50
 
 
 class LiveTraining(QWidget):
-    """The "Live training" dock: trains a recipe on Image and Labels layers.
+    """The "Live training" dock: trains on a folder of images, or on Image and Labels layers.
 
     It owns its worker, and stops it when the dock or the viewer is closed. Its methods are
     for the GUI thread, and never block.
@@ -33,20 +34,18 @@ class LiveTraining(QWidget):
     def __init__(self, napari_viewer: Any, parent: QWidget | None = None) -> None:
         super().__init__(parent)
         self._workbench = bench = Workbench()
-        self._binding = LayerBinding(napari_viewer, bench.layer_changed)
-        self._previews = PreviewLayers(self._binding, bench)
-        self._shown_run: RunHandle | None = None
+        self._scene = Scene(napari_viewer, bench)
         self._timer = QTimer(self)
         self._timer.timeout.connect(self._poll)
         self._timer.start(_POLL_MS)
         when_gone(self, bench.close)  # `viewer.close()` sends no event
 
         self._form = Form(bench, weakly(self._call))
-        self._panel = TrainingPanel(pause_key="F8", on_rewind=bench.rewind)
-        self._lay_out()
-        self._form.preview.region.currentIndexChanged.connect(self._choose_region)
-        self._panel.findingReported.connect(self._reveal)
-        self._panel.epochChosen.connect(bench.show_epoch)
+        column(self, self._form)
+        self.setMinimumWidth(320)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+        self.setAcceptDrops(True)
+        self._form.settings.preview.region.currentIndexChanged.connect(self._choose_region)
         for name in ("inserted", "removed", "moved", "renamed"):
             getattr(napari_viewer.layers.events, name).connect(self._read_layers)
         self._read_layers()
@@ -64,8 +63,16 @@ class LiveTraining(QWidget):
         return run.handle.folder if run else None
 
     def train(self) -> None:
-        """Do what the Train button does."""
+        """Start to train a new network, unless one is being trained."""
         self._call(self._workbench.train)
+
+    def open_project(self, folder: str | os.PathLike[str]) -> None:
+        """Open a folder of images, with the strokes, corrections and network that it last had."""
+        self._call(self._workbench.open_project, folder)
+
+    def load_model(self, file: str | os.PathLike[str]) -> None:
+        """Predict with a model file. Any training stops, once that has been read."""
+        self._call(self._workbench.load_model, file)
 
     def open_run(self, run_dir: str | os.PathLike[str]) -> None:
         """Bring back a run with its layers, curves, findings and model, paused.
@@ -84,6 +91,7 @@ class LiveTraining(QWidget):
             if self.parent() is None:
                 self._timer.stop()
                 self._workbench.close()
+                self._scene.project.draw()
             else:
                 self._timer.start()
                 self.parent().installEventFilter(self)
@@ -101,31 +109,17 @@ class LiveTraining(QWidget):
         self._workbench.stop()
         super().closeEvent(event)
 
-    def _lay_out(self) -> None:
-        content, scroll = QWidget(), QScrollArea()
-        self._scroll_bar = scroll.verticalScrollBar()
-        self._panel.layout().setContentsMargins(0, 0, 0, 0)
-        column = QVBoxLayout(content)
-        column.setContentsMargins(6, 4, 6, 4)
-        column.addWidget(self._form)
-        column.addWidget(self._panel, stretch=1)
-        scroll.setWidget(content)
-        scroll.setWidgetResizable(True)
-        scroll.setFrameShape(QScrollArea.Shape.NoFrame)
-        scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(scroll)
-        self.setMinimumWidth(320)
-        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        paths = _dropped(event)
+        if paths and (self._workbench.project or opener_of(paths[0])):  # or else napari takes it
+            event.acceptProposedAction()
 
-    def _reveal(self, finding: Finding) -> None:
-        """Scroll down to an error's report, once that has been laid out."""
-        if finding.severity is Severity.ERROR:
-            QTimer.singleShot(_POLL_MS, self._scroll_to_end)
-
-    def _scroll_to_end(self) -> None:
-        self._scroll_bar.setValue(self._scroll_bar.maximum())
+    def dropEvent(self, event: QDropEvent) -> None:
+        paths, project = _dropped(event), self._workbench.project
+        if paths and (opening := opener_of(paths[0])):
+            opening(self)
+        elif project:
+            self._call(self._workbench.do, project.add_images, paths)
 
     def _current_run(self) -> DockRun | None:
         if self._workbench.is_starting and threading.current_thread() is threading.main_thread():
@@ -134,26 +128,23 @@ class LiveTraining(QWidget):
 
     def _choose_region(self) -> None:
         bench = self._workbench
-        if bench.settings.preview_region == "rectangle" and bench.selection.images:
-            self._previews.add_rectangle(bench.picked_source())
+        if bench.settings.preview_region == "rectangle" and (source := bench.workspace.source):
+            self._scene.previews.add_rectangle(source)
 
     def _read_layers(self, event: object = None) -> None:
-        self._workbench.selection.set_layers(self._binding.models(self._workbench.selection.layers))
+        self._scene.read_layers()
         self._form.draw()
 
     def _call(self, command: Callable[..., object], *arguments: Any) -> None:
+        self._workbench.is_user_dragging = is_user_dragging()
         command(*arguments)
-        self._draw()
+        self._scene.draw()
+        self._form.draw()
 
     def _poll(self) -> None:
         self._call(self._workbench.poll)
-        self._previews.draw()
+        self._scene.previews.draw()
 
-    def _draw(self) -> None:
-        bench = self._workbench
-        with bench.messages.reporting("layers"):
-            self._binding.draw(bench.selection.layers)
-        if bench.run and bench.run.handle is not self._shown_run:
-            self._shown_run = bench.run.handle
-            self._panel.set_worker(self._shown_run)
-        self._form.draw()
+
+def _dropped(event: QDropEvent) -> list[Path]:
+    return [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]

@@ -50,11 +50,11 @@ class Curves(QWidget):
 
     stepClicked = Signal(float)
 
-    def __init__(self, parent: QWidget | None = None) -> None:
+    def __init__(self, parent: QWidget | None = None, *, compact: bool = False) -> None:
         super().__init__(parent)
         self.view = pg.PlotWidget(background=None, enableMenu=False)
         self.view.setStyleSheet("background: transparent; border: none")
-        self.view.setMinimumHeight(120)
+        self.view.setMinimumHeight(64 if compact else 120)
         self.view.setToolTip("Click to look at an earlier epoch. Scroll to zoom.")
         self.view.viewport().installEventFilter(self)
         self._plot = plot = self.view.getPlotItem()
@@ -66,7 +66,7 @@ class Curves(QWidget):
         self.marks = Marks(plot)
         self._curves: dict[str, _Curve] = {}
         self._generation = 0
-        self._is_pointed_at = False
+        self._is_pointed_at, self._is_compact = False, compact
 
         self._readout = QLabel()
         self._readout.setTextFormat(Qt.TextFormat.RichText)
@@ -87,16 +87,25 @@ class Curves(QWidget):
         finder.setContentsMargins(0, 0, 0, 0)
         finder.addWidget(self.search, stretch=1)
         finder.addWidget(self._count)
-        controls = QHBoxLayout()
+        folded = QWidget()
+        controls = QHBoxLayout(folded)
+        controls.setContentsMargins(0, 0, 0, 0)
         for widget in (QLabel("Smooth"), self._smoothing, self._log, self.save):
             controls.addWidget(widget)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(2)
         layout.addWidget(self.view, stretch=1)
-        layout.addWidget(self._readout)
+        layout.addLayout(line := QHBoxLayout())
+        line.addWidget(self._readout, stretch=1)
         layout.addWidget(self._finder)
-        layout.addLayout(controls)
+        layout.addWidget(folded)
+        if compact:
+            line.addWidget(more := QPushButton("…", checkable=True))
+            more.setToolTip("Smooth the curves, change their scale or save them")
+            more.setStyleSheet("padding: 0 6px")
+            more.toggled.connect(folded.setVisible)
+            folded.hide()
 
         self._smoothing.valueChanged.connect(self._draw)
         self._log.toggled.connect(self._set_log)
@@ -135,7 +144,8 @@ class Curves(QWidget):
         return most == _POINTS_PER_READ
 
     def sizeHint(self) -> QSize:
-        return QSize(300, 240)  # pyqtgraph's own would make a dock 600 pixels wide
+        # pyqtgraph's own would make a dock 600 pixels wide
+        return self.minimumSizeHint() if self._is_compact else QSize(300, 240)
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)

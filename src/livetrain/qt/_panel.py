@@ -58,6 +58,8 @@ class TrainingPanel(QWidget):
         A key that pauses and resumes, such as "F8".
     on_rewind : callable, optional
         Called with the chosen epoch when the user presses Rewind, in place of ``worker.rewind``.
+    compact : bool
+        Leave out the buttons, for a program that has its own, and fold the curves' controls away.
 
     Attributes
     ----------
@@ -83,6 +85,7 @@ class TrainingPanel(QWidget):
         *,
         pause_key: str | None = None,
         on_rewind: Callable[[int], object] | None = None,
+        compact: bool = False,
     ) -> None:
         super().__init__(parent)
         self._run: RunHandle | None = None
@@ -110,7 +113,8 @@ class TrainingPanel(QWidget):
         self._progress.setRange(0, _PROGRESS_STEPS)
         self._progress.setTextVisible(False)
         self._progress.setMaximumHeight(8)
-        self._curves, self._rewind_bar, self._findings = Curves(), RewindBar(), FindingsView()
+        self._curves, self._rewind_bar = Curves(compact=compact), RewindBar()
+        self._findings = FindingsView()
         self._offer = PauseOffer()
         self._offer.button.clicked.connect(self._request_pause_at_step)
         self._curves.search.textChanged.connect(self._refresh)
@@ -120,12 +124,17 @@ class TrainingPanel(QWidget):
         self._rewind_bar.dismiss.clicked.connect(self._dismiss)
 
         buttons = QHBoxLayout()
-        for button in (self._pause, self._resume, self._stop):
+        for button in () if compact else (self._pause, self._resume, self._stop):
             buttons.addWidget(button)
         layout = QVBoxLayout(self)
         layout.addLayout(buttons)
+        if compact:
+            layout.setContentsMargins(0, 0, 0, 0)
+            layout.setSpacing(2)
+            self._progress.hide()
         top = self._headline, self._offer, self._progress, self._curves
-        for widget in (*top, self._rewind_bar, self._problem, self._findings):
+        rest = self._rewind_bar, self._problem, self._findings
+        for widget in (*top[:-1], *rest, top[-1]) if compact else (*top, *rest):
             layout.addWidget(widget, stretch=widget is self._curves)
         self.set_worker(worker)
 

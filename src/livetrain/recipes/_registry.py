@@ -20,27 +20,35 @@ class RecipeInfo:
         Its name in the dock, and what to paint for it.
     for_masks, for_strokes : str
         The `Recipe` class for each kind of labels, as ``module:Class``.
+    classes : tuple of str
+        The names that the dock starts with, for the labels 1, 2 and so on.
+    finds_objects : bool
+        Whether its results are objects. Its strokes then mean background, inside and border.
     """
 
     title: str
     instructions: str
     for_masks: str
     for_strokes: str
+    classes: tuple[str, ...] = ("Background", "Foreground")
+    finds_objects: bool = False
 
 
 _BUILT_IN = {
     "semantic": RecipeInfo(
         title="Classes of pixels",
-        instructions="Paint the background with label 1, and what you look for with label 2.",
+        instructions="Click a class and paint a few strokes with it. Do so for each class.",
         for_masks="livetrain.segmentation:Classes",
         for_strokes="livetrain.segmentation:Classes",
     ),
     "instance": RecipeInfo(
         title="Separate objects",
-        instructions="Paint the background with label 1, the inside of a few objects with 2, and "
-        "the borders between touching ones with 3.",
+        instructions="Click a class and paint a few strokes: on the background, inside a few "
+        "objects, and on the border where two touch.",
         for_masks="livetrain.segmentation:ObjectsFromMasks",
         for_strokes="livetrain.segmentation:ObjectsFromStrokes",
+        classes=("Background", "Inside", "Border"),
+        finds_objects=True,
     ),
 }
 

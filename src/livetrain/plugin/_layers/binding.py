@@ -1,8 +1,9 @@
 """Keeping the workbench's layers and the viewer's the same."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from napari import layers as napari
 
@@ -12,6 +13,7 @@ from livetrain.plugin._layers.overlays import add_above, is_overlay, is_user_dra
 _TRANSFORMS = ("scale", "translate", "rotate", "shear", "affine")
 _PAINTING = ("paint", "set_data", "labels_update")
 _EDITS = ("paint", "labels_update", "data")  # set_data also comes with each new view
+BRUSH_SIZE = 5
 _CHANNEL_COLOURS = ("magenta", "green", "cyan", "yellow", "red", "blue")
 
 
@@ -27,17 +29,21 @@ class LayerBinding:
     ) -> None:
         self.viewer, self._on_pixels = viewer, on_pixels
         self._models: WeakKeyDictionary[napari.Layer, Layer] = WeakKeyDictionary()
+        self._reused: WeakSet[napari.Layer] = WeakSet()
 
     def models(self, before: list[Layer]) -> list[Layer]:
         """Return the models of the viewer's layers, and those of ``before`` not yet drawn."""
         layers = (x for x in self.viewer.layers if isinstance(x, napari.Image | napari.Labels))
-        drawn = [self.model_of(layer) for layer in layers if not is_overlay(layer)]
+        drawn = [self.model_of(x) for x in layers if not (is_overlay(x) or x in self._reused)]
+        drawn = [model for model in drawn if not model.is_replaced]
         return drawn + [model for model in before if not model.revision]
 
     def model_of(self, layer: Any) -> Any:
         if layer not in self._models:
             is_image = isinstance(layer, napari.Image)
             model = ImageLayer("", None, rgb=bool(layer.rgb)) if is_image else LabelsLayer("", None)
+            if isinstance(model, ImageLayer) and layer.source.path:
+                model.file = Path(layer.source.path)
             self._bind(layer, model)
         self._models[layer].name = layer.name  # the list tells of a new name before the layer does
         return self._models[layer]
@@ -46,6 +52,13 @@ class LayerBinding:
         """Return the layer of a model, or None if it is not in the viewer."""
         return next((x for x in self.viewer.layers if model and self._models.get(x) is model), None)
 
+    def rebind(self, layer: Any, model: Layer | None) -> None:
+        """Make a layer show one model after another, or none. It is not among `models`."""
+        self._reused.add(layer)
+        self._models.pop(layer, None)
+        if model:
+            self._bind(layer, model)
+
     def draw(self, models: list[Layer]) -> None:
         """Show the layers that the workbench has added or changed."""
         for model in list(models):
@@ -53,15 +66,16 @@ class LayerBinding:
                 self._add(model)
             elif isinstance(model, LabelsLayer) and model.needs_redraw:
                 model.needs_redraw, self.layer_of(model).data = False, model.data
+        for layer, model in list(self._models.items()):
+            if model.is_replaced and layer in self.viewer.layers:
+                self.viewer.layers.remove(layer)
 
     def _add(self, model: Any) -> None:
         options = {"name": model.name, **model.geometry}
         if isinstance(model, LabelsLayer):
             layer = napari.Labels(model.data, **options)
         else:
-            if model.channel is not None:
-                options |= {"colormap": _CHANNEL_COLOURS[model.channel % 6], "blending": "additive"}
-            layer = napari.Image(model.data, rgb=model.rgb, **options)
+            layer = napari.Image(model.data, rgb=model.rgb, **options, **channel_looks(model))
         self._bind(layer, model)
         if isinstance(model, LabelsLayer) and model.origin == "prediction":
             add_above(self.viewer, self.layer_of(model.image), layer)
@@ -69,7 +83,7 @@ class LayerBinding:
         layer.opacity = 1.0
         self.viewer.add_layer(layer)
         if isinstance(model, LabelsLayer) and model.origin == "new":
-            layer.mode, layer.brush_size = "paint", 5
+            layer.mode, layer.brush_size = "paint", BRUSH_SIZE
 
     def _bind(self, layer: Any, model: Layer) -> None:
         self._models[layer] = model
@@ -89,11 +103,21 @@ class LayerBinding:
         model.revision += 1
 
     def _layer_changed(self, event: Any) -> None:
-        self._read(event.source)
-        self._painted(event)
+        if event.source in self._models:
+            self._read(event.source)
+            self._painted(event)
 
     def _painted(self, event: Any) -> None:
-        model = self._models[event.source]
+        model = self._models.get(layer := event.source)
         if isinstance(model, LabelsLayer) and event.type in _EDITS:
             model.is_edited = True
-        self._on_pixels(model)
+            if event.type == "paint" and layer.mode != "erase":
+                model.last_painted = layer.selected_label
+        if model:
+            self._on_pixels(model)
+
+
+def channel_looks(model: ImageLayer) -> dict[str, str]:
+    if model.channel is None:
+        return {}
+    return {"colormap": _CHANNEL_COLOURS[model.channel % 6], "blending": "additive"}

@@ -32,6 +32,10 @@ def is_overlay(layer: Layer) -> bool:
     )
 
 
+def overlays_of(viewer: Any, image: Layer) -> list[Layer]:
+    return [x for x in viewer.layers if is_overlay(x) and _tags[x].image() is image]
+
+
 def add_above(viewer: Any, image: Layer | None, layer: Layer) -> None:
     """Add a layer above an image, its channels and its other overlays, and so under the strokes."""
     layers, selected = list(viewer.layers), list(viewer.layers.selection)
@@ -104,14 +108,24 @@ class Overlay:
         for key in ("scale", "translate", "rotate", "shear"):
             if not np.allclose(getattr(layer, key), geometry[key], rtol=1e-12):
                 setattr(layer, key, geometry[key])
-        if _tags[layer] != tag:
-            _tags[layer] = tag
-            layer.name = tag.name
+        self._rename(layer, tag)
         return layer
 
     def blank(self) -> None:
         if (layer := self.layer) is not None:
             layer.data = np.zeros(layer.data.shape, layer.data.dtype)
+
+    def empty(self) -> None:
+        """Show nothing and take no room, because the image's layer may now have other pixels."""
+        if (layer := self.layer) is not None:
+            layer.data = np.zeros((1,) * layer.ndim, layer.data.dtype)
+            layer.features = {}
+            self._rename(layer, _tags[layer]._replace(name=f"{self.image.name} {self.role}"))
+
+    def _rename(self, layer: Layer, tag: _OverlayInfo) -> None:
+        if _tags[layer] != tag:
+            _tags[layer] = tag
+            layer.name = tag.name
 
     def remove(self) -> None:
         if (layer := self.layer) is not None:

@@ -9,6 +9,7 @@ from napari.utils import Colormap
 from livetrain._imaging.regions import middle_of, shape_of, start_of
 from livetrain._workbench import ImagePreview, PreviewResult, Source, View, Workbench
 from livetrain.plugin._layers.binding import LayerBinding
+from livetrain.plugin._layers.brush import ClassColours
 from livetrain.plugin._layers.overlays import Overlay, is_user_dragging
 from livetrain.plugin._layers.view import rectangle_box, slice_box, visible_part
 
@@ -19,14 +20,23 @@ _OPACITY = 0.45
 class PreviewLayers:
     """Tells each preview what the user sees, and shows what comes back."""
 
-    def __init__(self, binding: LayerBinding, workbench: Workbench) -> None:
+    def __init__(self, binding: LayerBinding, workbench: Workbench, colours: ClassColours) -> None:
+        self._colours = colours
         self._binding, self._viewer, self._workbench = binding, binding.viewer, workbench
         self._overlays: dict[ImagePreview, Overlay] = {}
 
-    def draw(self) -> None:
+    def layer_of(self, preview: ImagePreview) -> Any:
+        return self._overlays[preview].layer if preview in self._overlays else None
+
+    def retire(self) -> None:
+        """Clear away what is out of date."""
         bench = self._workbench
+        bench.previews.follow(bench.run, bench.workspace.pairs)
         for preview in self._overlays.keys() - set(bench.previews):
             self._retire(preview, self._overlays.pop(preview))
+
+    def draw(self) -> None:
+        bench = self._workbench
         for number, preview in enumerate(bench.previews):
             with bench.messages.reporting(f"preview {number}", "The preview failed. "):
                 if preview in bench.visible_previews:
@@ -59,9 +69,11 @@ class PreviewLayers:
             layer = self._show(preview, overlay, result)
         if not settings.show_uncertainty:
             self._uncertainty(overlay).remove()
-        strokes = None if preview.shows_objects else self._binding.layer_of(preview.pair.labels)
-        if layer is not None and strokes is not None and layer.colormap is not strokes.colormap:
-            layer.colormap = strokes.colormap
+        if layer is not None and not preview.shows_objects:
+            strokes = self._binding.layer_of(preview.pair.labels)
+            colormap = self._colours.colormap if strokes is None else strokes.colormap
+            if layer.colormap is not colormap and (strokes is not None or preview.config.sparse):
+                layer.colormap = colormap
         contour = int(viewer.dims.ndisplay == 2)  # napari draws none in its 3D view
         if layer is not None and preview.past and layer.contour != contour:
             layer.contour, layer.opacity = contour, 1.0 if contour else _OPACITY
@@ -79,7 +91,10 @@ class PreviewLayers:
     def _retire(self, preview: ImagePreview, overlay: Overlay) -> None:
         run, folder = self._workbench.run, preview.run.folder
         (overlay if preview.past else self._uncertainty(overlay)).remove()
-        if run and run.handle is not preview.run and not (folder and folder == run.handle.folder):
+        sources = [pair.source for pair in self._workbench.workspace.pairs]
+        if self._workbench.project and preview.pair.source not in sources:
+            overlay.empty()
+        elif run and run.handle is not preview.run and not (folder and folder == run.handle.folder):
             overlay.blank()  # it shows another run's network
 
     def _uncertainty(self, preview: Overlay) -> Overlay:

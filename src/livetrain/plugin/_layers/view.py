@@ -1,5 +1,6 @@
 """Which part of an image the user is looking at."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,24 @@ def rectangle_box(viewer: Any, layer: Image, box: Box, shapes: Shapes | None) ->
     if (high <= low).any():
         raise BadInput("The region lies outside the image. Drag it back.")
     return *box[:-2], *map(slice, low.tolist(), high.tolist())
+
+
+def look_at(
+    viewer: Any, layer: Image, point: Sequence[int] | None = None, side: float | None = None
+) -> None:
+    """Show all of an image, or so many pixels around a point. Other layers do not count."""
+    if viewer.dims.ndisplay == 3:
+        viewer.reset_view()
+        return
+    shape = np.array(layer.data.shape[: layer.ndim])
+    middle = layer.data_to_world((shape - 1) / 2 if point is None else point)
+    if point is not None:
+        lead = range(viewer.dims.ndim - layer.ndim, viewer.dims.ndim - 2)
+        viewer.dims.set_point(list(lead), list(middle[:-2]))
+    shown, camera = _displayed(viewer, layer), viewer.scene.camera
+    sides = (np.minimum(shape, side) if side else shape) * np.abs(layer.scale)
+    camera.center = tuple(np.take(middle, shown))
+    camera.zoom = 0.95 * float(np.min(np.divide(viewer.canvas.size, sides[shown])))
 
 
 def _displayed(viewer: Any, layer: Image) -> list[int]:

@@ -1,11 +1,11 @@
 """Small widgets that the dock is made of."""
 
+import html
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import Qt
-from qtpy.QtGui import QIcon
+from qtpy.QtCore import QEvent, QSize, Qt
 from qtpy.QtWidgets import (
     QComboBox,
     QFileDialog,
@@ -13,10 +13,15 @@ from qtpy.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QLineEdit,
+    QMenu,
     QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QVBoxLayout,
     QWidget,
 )
-from superqt import QCollapsible
+
+SPACING = 3
 
 
 def text_label() -> QLabel:
@@ -36,6 +41,14 @@ def button(text: str, tooltip: str, slot: Callable[[], object]) -> QPushButton:
     return widget
 
 
+def toggle(text: str, tooltip: str, slot: Callable[[], object]) -> QPushButton:
+    """Make a button that shows whether it is the one in use."""
+    widget = button(text, tooltip, slot)
+    widget.setCheckable(True)
+    widget.setStyleSheet("QPushButton:checked {background: #007acc; color: white}")
+    return widget
+
+
 def choice(options: Mapping[str, Any]) -> QComboBox:
     box = QComboBox()
     # A long entry must not widen the dock.
@@ -51,6 +64,7 @@ def row(*widgets: QWidget, stretched: int = 1) -> QWidget:
     container = QWidget()
     layout = QHBoxLayout(container)
     layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(SPACING)
     for index, widget in enumerate(widgets):
         layout.addWidget(widget, stretch=index < stretched)
     return container
@@ -67,24 +81,65 @@ def form_layout(parent: QWidget, rows: Mapping[str, tuple[QWidget, str]]) -> QFo
     return layout
 
 
-class Section(QCollapsible):
-    """A section that is folded away at first. Its arrow is text, so that it follows the theme."""
+def heading(text: str) -> QLabel:
+    label = QLabel(text)
+    label.setStyleSheet("font-weight: bold")
+    return label
 
-    def __init__(self, title: str, content: QWidget, tooltip: str) -> None:
-        super().__init__(expandedIcon=QIcon(), collapsedIcon=QIcon())
-        self._title = title
-        self.setDuration(0)
-        self.addWidget(content)
-        self.layout().setContentsMargins(0, 0, 0, 0)
-        self.layout().setSpacing(0)
-        self.content().layout().setContentsMargins(8, 2, 0, 4)
-        self.toggleButton().setToolTip(tooltip)
-        self.toggleButton().setStyleSheet("text-align: left; background: transparent")
-        self.toggleButton().toggled.connect(self._point)
-        self._point(False)
 
-    def _point(self, is_open: bool) -> None:
-        self.setText(f"{'▾' if is_open else '▸'} {self._title}")
+def menu_button(text: str, tooltip: str, menu: QMenu) -> QPushButton:
+    """Its arrow is text, so that it follows the theme."""
+    widget = QPushButton(f"{text} ▾".strip())
+    widget.setToolTip(tooltip)
+    widget.setStyleSheet("QPushButton::menu-indicator {width: 0}")
+    widget.setMenu(menu)
+    return widget
+
+
+def plain(text: str) -> str:
+    """Return the user's text as a button or a menu needs it."""
+    return text.replace("&", "&&")
+
+
+def plain_tip(text: str) -> str:
+    """Return the user's text as a tooltip needs it."""
+    return f"<qt>{html.escape(text)}</qt>"
+
+
+def column(parent: QWidget, *widgets: QWidget, stretched: QWidget | None = None) -> QVBoxLayout:
+    layout = QVBoxLayout(parent)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(SPACING)
+    for widget in widgets:
+        layout.addWidget(widget, stretch=widget is stretched)
+    return layout
+
+
+class Shrinking(QScrollArea):
+    """Is as tall as its content, but scrolls before it would push other controls out of sight."""
+
+    def __init__(self, content: QWidget, least: int) -> None:
+        super().__init__()
+        self._least = least
+        self.setWidget(content)
+        self.setWidgetResizable(True)
+        self.setStyleSheet("QScrollArea {padding: 0; margin: 0}")
+        self.setFrameShape(QScrollArea.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
+
+    def sizeHint(self) -> QSize:
+        content = self.widget()
+        wrapped = content.heightForWidth(self.viewport().width())
+        return QSize(0, wrapped if wrapped > 0 else content.sizeHint().height())
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(0, min(self._least, self.sizeHint().height()))
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.LayoutRequest:
+            self.updateGeometry()
+        return super().viewportEvent(event)
 
 
 class FolderField(QWidget):

@@ -1,52 +1,59 @@
-"""The widgets for the settings that are folded away: of a run, and of its preview."""
+"""The settings that most work does not need: of a run, its preview and the results."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from qtpy.QtCore import QSignalBlocker
-from qtpy.QtWidgets import QCheckBox, QComboBox, QDoubleSpinBox, QPushButton, QSpinBox, QWidget
+from qtpy.QtWidgets import (
+    QCheckBox,
+    QDialog,
+    QDoubleSpinBox,
+    QLineEdit,
+    QSpinBox,
+    QTabWidget,
+    QVBoxLayout,
+    QWidget,
+)
 
 from livetrain._workbench import Workbench
-from livetrain.plugin._widgets.controls import FolderField, button, choice, form_layout
+from livetrain.plugin._widgets.controls import FolderField, choice, form_layout
+from livetrain.plugin._widgets.part import Part
 
 _CHANNELS = {"This layer": None, "All layers of its shape": "layers", "Its first axis": "axis"}
 _DEVICES = {"Automatic": None, "CPU": "cpu", "CUDA": "cuda", "MPS": "mps"}
+_OUTLINES = {"For Fiji (ROI set)": "imagej", "For QuPath (GeoJSON)": "geojson", "None": None}
 _REGIONS = {"What is visible": "view", "A rectangle": "rectangle", "The whole image": "whole"}
 
 
-class SettingsForm(QWidget):
-    """A form whose widgets edit the workbench's settings. ``call`` runs a change, and redraws."""
+class SettingsDialog(QDialog):
+    """Stays open beside the viewer. A change counts at once."""
 
-    def __init__(self, workbench: Workbench, call: Callable[..., None]) -> None:
-        super().__init__()
-        self.workbench, self.call = workbench, call
-        self._boxes: dict[str, QComboBox] = {}
+    def __init__(self, workbench: Workbench, call: Callable[..., None], parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Live training settings")
+        self.run, self.preview = RunSettings(workbench, call), PreviewSettings(workbench, call)
+        self.results = ResultSettings(workbench, call)
+        self._tabs = QTabWidget()
+        for title, page in {
+            "Training": self.run,
+            "Preview": self.preview,
+            "Results": self.results,
+        }.items():
+            page.layout().setContentsMargins(8, 8, 8, 8)
+            self._tabs.addTab(page, title)
+        QVBoxLayout(self).addWidget(self._tabs)
 
-    def bound(self, name: str, widget: Any) -> Any:
-        """Make a widget set the setting with this name."""
-        change = partial(self.call, setattr, self.workbench.settings, name)
-        if isinstance(widget, QComboBox):
-            self._boxes[name] = widget
-            widget.currentIndexChanged.connect(lambda: change(widget.currentData()))
-        elif isinstance(widget, FolderField):
-            widget.line.textChanged.connect(lambda: change(widget.path))
-        elif isinstance(widget, QCheckBox):
-            widget.toggled.connect(change)
-        else:
-            widget.valueChanged.connect(change)
-        return widget
-
-    def command(self, text: str, tooltip: str, command: Callable[[], object]) -> QPushButton:
-        return button(text, tooltip, partial(self.call, command))
+    def show_page(self, page: Part) -> None:
+        self._tabs.setCurrentWidget(page)
+        self.show()
+        self.raise_()
 
     def draw(self) -> None:
-        for name, box in self._boxes.items():
-            with QSignalBlocker(box):
-                box.setCurrentIndex(box.findData(getattr(self.workbench.settings, name)))
+        for page in (self.run, self.preview, self.results):
+            page.draw()
 
 
-class RunSettings(SettingsForm):
+class RunSettings(Part):
     """The rare settings. All but the learning rate are for the next start."""
 
     def __init__(self, workbench: Workbench, call: Callable[..., None]) -> None:
@@ -64,9 +71,10 @@ class RunSettings(SettingsForm):
         self.rate.valueChanged.connect(partial(call, workbench.set_learning_rate))
         self._drawn_rate = 0.0
         self.start_from = bound("start_from", FolderField("A new network", "Choose a run"))
-        self.images = bound("image_folder", FolderField("The layers above", "Choose the images"))
+        self.images = bound("image_folder", FolderField("The open layers", "Choose the images"))
         labels = bound("label_folder", FolderField("The same folder", "Choose the labels"))
         self.add_pair = self.command("Add a layer pair", "", workbench.selection.add_pick)
+        self._folder = QLineEdit(readOnly=True, placeholderText="None yet")
         rows = {
             "Labels are": (self.sparse, "In strokes, 0 is unlabelled. In masks, 0 is background."),
             "Stacks": (self.ndim, "3D uses the neighbouring slices, and the layer's scale along Z"),
@@ -80,21 +88,24 @@ class RunSettings(SettingsForm):
             "Label folder": (labels, "Their labels, paired by name"),
             "": (self.add_pair, "Train on another image and its labels too"),
         }
-        form_layout(self, rows)
+        form_layout(self, rows).addRow("Run folder", self._folder)
         self._for_next_start = [widget for widget, _ in rows.values() if widget is not self.rate]
+        self._for_layers = self.sparse, self.channels, self.images, labels, self.add_pair
 
     def draw(self) -> None:
         super().draw()
-        is_busy, rate = self.workbench.is_busy, self.workbench.settings.learning_rate
+        bench, rate = self.workbench, self.workbench.settings.learning_rate
         for widget in self._for_next_start:
-            widget.setEnabled(not is_busy)
+            widget.setEnabled(not (bench.is_busy or (bench.project and widget in self._for_layers)))
+        if self._folder.text() != (folder := str((bench.run and bench.run.handle.folder) or "")):
+            self._folder.setText(folder)
         if rate != self._drawn_rate:  # otherwise the user may be typing
             self._drawn_rate = rate
             with QSignalBlocker(self.rate):
                 self.rate.setValue(rate)
 
 
-class PreviewSettings(SettingsForm):
+class PreviewSettings(Part):
     """Where and how often the preview is made. All of it can change at any time."""
 
     def __init__(self, workbench: Workbench, call: Callable[..., None]) -> None:
@@ -103,11 +114,33 @@ class PreviewSettings(SettingsForm):
         every = QSpinBox(maximum=10_000, value=1, specialValueText="On demand")
         self.every = self.bound("preview_every", every)
         self.uncertainty = self.bound("show_uncertainty", QCheckBox("Show uncertainty"))
-        self.now = self.command("Update now", "", workbench.update_previews)
+        self.now = self.command("Update now", "", workbench.previews.update_now)
         rows = {
             "Region": (self.region, "The part that is previewed. A smaller one is quicker."),
             "Every N epochs": (self.every, "Preview every N epochs. With 0, only on demand."),
             "": (self.uncertainty, "Marks in yellow where the network is unsure: paint there next"),
             " ": (self.now, "Preview the latest epoch"),
+        }
+        form_layout(self, rows)
+
+
+class ResultSettings(Part):
+    """Which objects count, on screen and in what Export results writes."""
+
+    def __init__(self, workbench: Workbench, call: Callable[..., None]) -> None:
+        super().__init__(workbench, call)
+        unit = "An area or a volume: in the image's unit if it is calibrated, and else in pixels"
+        least, most = (
+            QDoubleSpinBox(maximum=1e15, specialValueText="No limit", keyboardTracking=False)
+            for _ in range(2)
+        )
+        self.min_size, self.max_size = self.bound("min_size", least), self.bound("max_size", most)
+        self.drop_edge = self.bound("drop_edge", QCheckBox("Leave out objects at the edge"))
+        self.outlines = self.bound("outlines", choice(_OUTLINES))
+        rows = {
+            "Smallest object": (self.min_size, unit),
+            "Largest object": (self.max_size, unit),
+            "": (self.drop_edge, "They are cut off, so their size would be wrong"),
+            "Outlines": (self.outlines, "The program in which you will open the outlines"),
         }
         form_layout(self, rows)

@@ -1,0 +1,123 @@
+"""Correcting a label image by a line that the user draws on one of its planes.
+
+``labels`` is a plane or a volume, and is changed in place.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from skimage import draw, measure
+
+from livetrain._control import BadInput
+from livetrain._imaging.scores import overlaps
+
+Labels = NDArray[Any]
+BACKGROUND, INSIDE, BORDER = 1, 2, 3
+"""What strokes for objects mean."""
+
+_NO_OBJECT = "There is no object there. Click on one, or drag across several."
+
+
+class Line(NamedTuple):
+    """``points`` are (Y, X) on the slice ``z``, which is () in a plane."""
+
+    z: tuple[int, ...]
+    points: NDArray[np.intp]
+
+    def mask(self, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+        """Return the pixels of a plane that it passes."""
+        ends = zip(self.points, [*self.points[1:], self.points[-1]], strict=True)
+        y, x = np.concatenate([draw.line(*first, *last) for first, last in ends], axis=1)
+        is_inside = (y >= 0) & (x >= 0) & (y < shape[-2]) & (x < shape[-1])
+        mask = np.zeros(shape[-2:], bool)
+        mask[y[is_inside], x[is_inside]] = True
+        return mask
+
+    def enclosed(self, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+        """Return the pixels inside it, once its ends are joined."""
+        if not (inside := draw.polygon2mask(shape[-2:], self.points)).sum() > 2:
+            raise BadInput("That line encloses nothing. Drag all the way around.")
+        return inside
+
+
+def touched(labels: Labels, line: Line) -> list[int]:
+    """Return the objects that a line touches."""
+    if not (found := np.setdiff1d(labels[line.z][line.mask(labels.shape)], 0).tolist()):
+        raise BadInput(_NO_OBJECT)
+    return found
+
+
+def keep(kept: Labels, labels: Labels, line: Line, first_free: int) -> None:
+    """Copy the objects that a line touches, under new numbers."""
+    for number, value in enumerate(touched(labels, line), first_free):
+        kept[labels == value] = number
+
+
+def keep_regions(kept: Labels, classes: Labels, line: Line) -> None:
+    """Copy the connected regions of a class that a line touches."""
+    regions = measure.label(classes, connectivity=1)
+    np.copyto(kept, classes, "unsafe", where=np.isin(regions, touched(regions, line)))
+
+
+def delete(labels: Labels, line: Line) -> None:
+    labels[np.isin(labels, touched(labels, line))] = 0
+
+
+def merge(labels: Labels, line: Line) -> None:
+    first, *others = touched(labels, line)
+    if not others:
+        raise BadInput("That is only one object. Drag from one object to the other.")
+    labels[np.isin(labels, others)] = first
+
+
+def split(labels: Labels, line: Line, first_free: int) -> None:
+    """Cut the objects that a line crosses, in a volume through all slices. No pixel is lost."""
+    cut, number = line.mask(labels.shape), first_free
+    for value in touched(labels, line):
+        (box,) = ndimage.find_objects((labels == value).view(np.uint8))
+        inside = labels[box] == value
+        parts, count = ndimage.label(inside & ~cut[box[-2:]])
+        if count > ndimage.label(inside)[1]:
+            nearest = ndimage.distance_transform_edt(
+                parts == 0, return_distances=False, return_indices=True
+            )
+            numbers = np.array([0, value, *range(number, number := number + count - 1)])
+            labels[box][inside] = numbers[parts[tuple(nearest)]][inside]
+    if number == first_free:
+        raise BadInput("That line cuts no object in two. Drag it right across, from edge to edge.")
+
+
+def redraw(labels: Labels, line: Line, first_free: int) -> None:
+    """Make what a line encloses one object. On that plane it replaces those mostly inside it."""
+    plane, inside = labels[line.z], line.enclosed(labels.shape)
+    values, counts = np.unique(plane[inside & (plane > 0)], return_counts=True)
+    replaced = [
+        value
+        for count, value in sorted(zip(counts, values, strict=True), reverse=True)
+        if 2 * count > np.count_nonzero(plane == value)
+    ]
+    plane[np.isin(plane, replaced)] = 0
+    plane[inside] = replaced[0] if replaced else first_free
+
+
+def with_accepted(predicted: Labels, accepted: Labels, *, as_objects: bool) -> Labels:
+    """Return a prediction in which the accepted parts stand exactly as they were accepted."""
+    if not as_objects:
+        return np.where(accepted > 0, accepted, predicted)
+    shared = overlaps(predicted, accepted > 0)
+    covered = [value for (value, under), n in shared.items() if under and n > shared[value, False]]
+    rest = np.where(np.isin(predicted, covered), 0, predicted).astype(np.uint32)
+    return np.where(accepted > 0, accepted + rest.max(), rest).astype(np.uint32)
+
+
+def objects_as_strokes(objects: Labels, ndim: int, *, is_whole: bool) -> NDArray[np.uint8]:
+    """Return the strokes that describe objects. Unless those are all, the rest is unlabelled."""
+    size = (1,) * (objects.ndim - ndim) + (3,) * ndim
+    highest = ndimage.maximum_filter(objects, size)
+    lowest = ndimage.minimum_filter(np.where(objects > 0, objects, objects.max()), size)
+    strokes = np.full(objects.shape, BACKGROUND if is_whole else 0, np.uint8)
+    strokes[objects > 0] = INSIDE
+    strokes[(highest > lowest) & (lowest > 0)] = BORDER
+    return strokes

@@ -1,0 +1,134 @@
+"""What a project's network learns from. All of it blocks, and is for one thread."""
+
+import math
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetrain._control import BadInput, State
+from livetrain._imaging.editing import objects_as_strokes
+from livetrain._imaging.examples import Example
+from livetrain._imaging.labels import LabelImage
+from livetrain._imaging.stack import Stack, as_volume
+from livetrain._workbench.handle import DockHandle
+from livetrain._workbench.layers import ImageData
+from livetrain._workbench.project.images import ProjectImage
+from livetrain._workbench.project.reading import OpenImage, Reader, Reading
+from livetrain._workbench.strokes import IMAGES, LABELS, PieceKey, StrokeStore
+
+_MAX_FROM_LABEL_FILES = 2**26  # pixels; they are held in memory, and copied to the run folder
+
+Edits = Mapping[ProjectImage, int]
+"""The images that have labels, each with a number that changes as those do."""
+
+
+class ProjectFeed:
+    """An image that cannot be learnt from is left out, and ``problems`` then says why."""
+
+    def __init__(self, reader: Reader, reading: Reading) -> None:
+        self.reading = reading
+        self.seen: Edits = {}
+        self.problems: dict[ProjectImage, str] = {}
+        self._reader, self._store = reader, StrokeStore(reading.ndim)
+        self._numbers: dict[ProjectImage, int] = {}
+        self._is_cleared = False
+
+    def first_choices(self, edits: Edits) -> list[list[Example]]:
+        """Read all labels. Return them, and then each group of those with as many channels."""
+        for image in edits:
+            self._read(image)
+        groups = defaultdict[int, list[Example]](list)
+        for example in (examples := self._store.examples):
+            groups[example.image.channels].append(example)
+        largest_first = sorted(groups.values(), key=len, reverse=True)
+        return [examples, *largest_first] if len(groups) > 1 else [examples]
+
+    def start_with(self, examples: list[Example], edits: Edits) -> None:
+        """Note what the run has taken. The rest is offered to it in the next `send`."""
+        taken, store = set(examples), self._store
+        left = {key.pair for key, piece in store.pieces.items() if piece not in taken}
+        store.pieces = {key: piece for key, piece in store.pieces.items() if key.pair not in left}
+        self.seen = {x: n for x, n in edits.items() if self._numbers.get(x) not in left}
+
+    def send(self, run: DockHandle, edits: Edits) -> None:
+        """Give a run the labels that have changed, and keep copies in its folder as it trains."""
+        store, before = self._store, self._store.pieces
+        changed = [x for x in {**self.seen, **edits} if self.seen.get(x) != edits.get(x)]
+        self.seen = edits
+        for image in changed:
+            learnt = store.pieces
+            self._read(image) if image in edits else self._drop(image)
+            try:
+                if store.pieces != learnt and store.pieces:  # with none, it goes on with the last
+                    run.set_examples(store.examples)
+            except BadInput as error:
+                store.pieces = learnt
+                self._leave_out(image, f"{error} Or choose Model > Start over.")
+        if run.folder and run.status.state is State.RUNNING:
+            run.claim_folder()
+            if store.pieces != before:
+                run.history.mark(run.status.step, "strokes")
+            self._save(run.folder)
+
+    def with_names(self, error: object) -> str:
+        """Return a message with the names of images in place of those of their pieces."""
+        names = {number: image.title for image, number in self._numbers.items()}
+        piece = r"pair\d+_at[_\d]+\.tif"
+        return re.sub(piece, lambda found: names[PieceKey.of(Path(found[0])).pair], str(error))
+
+    def _read(self, image: ProjectImage) -> None:
+        number = self._numbers.setdefault(image, len(self._numbers))
+        self.problems = {x: text for x, text in self.problems.items() if x is not image}
+        try:
+            opened = self._reader.open(image, self.reading)
+            held = sum(
+                math.prod(x.shape) for k, x in self._store.pieces.items() if k.pair != number
+            )
+            if opened.labels and not opened.roles and held > _MAX_FROM_LABEL_FILES:
+                raise BadInput(
+                    f"The dock learns from label files of up to {_MAX_FROM_LABEL_FILES:,} pixels "
+                    'in all. For more, use "livetrain train".'
+                )
+            stack = as_volume(opened.stack) if self.reading.ndim == 3 else opened.stack
+            if (strokes := self._strokes_of(opened)) is None:
+                return self._drop(image)
+            labels = LabelImage(Stack(image.title, strokes.reshape(stack.extent), stack.order))
+            data = ImageData(image.title, (), stack.axes, {}, opened=stack)
+            self._store.read_pair(number, data, labels)
+        except BadInput as error:
+            self._drop(image)
+            self._leave_out(image, error)
+
+    def _strokes_of(self, opened: OpenImage) -> NDArray[Any] | None:
+        """Return an image's strokes, on top of what stands of its result."""
+        strokes, checked = (self._reader.read(opened, role) for role in ("strokes", "checked"))
+        result = self._reader.read(opened, "accepted") if checked is None else checked
+        if result is None:
+            return strokes
+        if self.reading.finds_objects:
+            ndim = min(self.reading.ndim, result.ndim)
+            result = objects_as_strokes(result, ndim, is_whole=checked is not None)
+        return result if strokes is None else np.where(strokes > 0, strokes, result)
+
+    def _drop(self, image: ProjectImage) -> None:
+        number = self._numbers.get(image)
+        self._store.pieces = {k: x for k, x in self._store.pieces.items() if k.pair != number}
+
+    def _leave_out(self, image: ProjectImage, cause: object) -> None:
+        self.problems = self.problems | {image: self.with_names(cause)}
+
+    def _save(self, folder: Path) -> None:
+        try:
+            for name in () if self._is_cleared else (IMAGES, LABELS):  # those of an earlier day
+                shutil.rmtree(folder / name, ignore_errors=True)
+            self._is_cleared = True
+            if not self._store.is_up_to_date_in(folder):
+                self._store.save(folder)
+        except OSError as error:
+            raise BadInput(f"The labels could not be copied to {folder}: {error}.") from error

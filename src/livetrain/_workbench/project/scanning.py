@@ -1,0 +1,47 @@
+"""Looking through a project's folders. No image is opened. All of it blocks."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from livetrain._control import BadInput
+from livetrain._imaging.folders import name_in
+from livetrain._imaging.pairing import find_dataset
+from livetrain._workbench.project.store import ImageId, ProjectStore, Role
+
+
+class Scan(NamedTuple):
+    """Image files by name, their label files, and the work on them for one recipe."""
+
+    files: Mapping[str, Path]
+    label_files: Mapping[Path, Path]
+    kind: str
+    work: Mapping[ImageId, list[tuple[Role, Path]]]
+
+
+def scan(
+    folder: Path, added: Sequence[str], exports: Sequence[str], store: ProjectStore, kind: str
+) -> Scan:
+    files, label_files = list_folder(folder, exports)
+    return Scan(with_added(files, added), label_files, kind, store.files(kind))
+
+
+def list_folder(folder: Path, exports: Sequence[str]) -> tuple[dict[str, Path], dict[Path, Path]]:
+    """Return a folder's images by name, and their label files."""
+    if not folder.is_dir():
+        raise BadInput(
+            f"There is no folder {folder}. If it has been moved, open it where it is now."
+        )
+    images, label_files = find_dataset(folder, exclude=[folder / each for each in exports])
+    return {name_in(folder, file): file for file in images}, label_files
+
+
+def with_added(files: Mapping[str, Path], added: Sequence[str]) -> dict[str, Path]:
+    """Add the files from other folders that are still there."""
+    more = {name_of_added(file): file for file in map(Path, added) if file.exists()}
+    return {**files, **{name: file for name, file in more.items() if name not in files}}
+
+
+def name_of_added(file: Path) -> str:
+    """The name has the file's folder, as another folder may have a file of the same name."""
+    return f"{file.parent.name}/{file.name}".lstrip("/")

@@ -1,0 +1,55 @@
+"""Keeping napari's brush and the dock's classes the same."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from napari.utils.colormaps import CyclicLabelColormap
+
+from livetrain._workbench import ERASER, Workbench
+from livetrain.plugin._layers.binding import LayerBinding
+
+_PAINTING = ("paint", "fill", "polygon")
+
+
+class ClassColours:
+    """Gives layers the classes' colours, once: the user may change them in napari afterwards."""
+
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self._made: tuple[tuple[str, ...], Any] = (), None
+        self._given: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+    @property
+    def colormap(self) -> Any:
+        if (colours := self._bench.classes.colours) != self._made[0]:
+            self._made = colours, CyclicLabelColormap(colors=["transparent", *colours])
+        return self._made[1]
+
+    def give(self, layer: Any) -> None:
+        if self._given.get(layer) is not (colormap := self.colormap):
+            self._given[layer] = layer.colormap = colormap
+
+
+class BrushBinding:
+    def __init__(self, binding: LayerBinding, bench: Workbench, colours: ClassColours) -> None:
+        self._binding, self._bench, self._colours = binding, bench, colours
+        self._choices = 0
+
+    def draw(self) -> None:
+        brush, selection = self._bench.brush, self._binding.viewer.layers.selection
+        if (layer := self._binding.layer_of(self._bench.workspace.strokes)) is None:
+            return
+        if self._bench.classes.all:
+            self._colours.give(layer)
+        if brush.choices != self._choices and brush.value is not None:
+            selection.active, layer.visible = layer, True
+            layer.selected_label = brush.value or layer.selected_label
+            if brush.value == ERASER or layer.mode not in _PAINTING:
+                layer.mode = "paint" if brush.value else "erase"
+        self._choices = brush.choices
+        if selection.active is not layer:
+            brush.value = None
+        elif layer.mode == "erase" or layer.mode in _PAINTING:
+            brush.value = ERASER if layer.mode == "erase" else layer.selected_label
+        else:
+            brush.value = None

@@ -1,0 +1,89 @@
+"""The layer that marks a place to check, and takes the lines of the tools for corrections."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Points
+
+from livetrain._control import BadInput
+from livetrain._imaging.uncertainty import VIEW, Place
+from livetrain._workbench import Project, Workbench
+from livetrain.plugin._layers.binding import LayerBinding
+from livetrain.plugin._layers.view import look_at
+
+_RING, _DOT = VIEW / 3, 4  # in the image's pixels; in the screen's
+
+
+class Pointer:
+    """``has_zoomed`` says that the view is one that it has set."""
+
+    def __init__(self, binding: LayerBinding, bench: Workbench) -> None:
+        self.has_zoomed = False
+        self._viewer, self._bench = binding.viewer, bench
+        self._layer: Any = None
+        self._image: Any = None
+        self._focus: Place | None = None
+        self._choices = 0
+
+    def draw(self, project: Project, image: Image) -> None:
+        self._image, browser, brush = image, project.browser, self._bench.brush
+        focus = browser.focus if browser.is_ready else self._focus
+        if focus is not self._focus:
+            self._focus, self.has_zoomed = focus, focus is not None
+            self._mark(focus)
+        selection = self._viewer.layers.selection
+        if brush.tool and (brush.choices != self._choices or self._layer is None):
+            selection.active = layer = self._ready_layer()
+            layer.mode, layer.mouse_pan = "pan_zoom", False
+        elif brush.tool and selection.active is not self._layer:
+            brush.tool = None  # the user has gone to another layer
+        if not brush.tool and self._layer is not None and not self._layer.mouse_pan:
+            self._layer.mouse_pan = True
+        self._choices = brush.choices
+
+    def remove(self) -> None:
+        if self._layer is not None and self._layer in self._viewer.layers:
+            self._viewer.layers.remove(self._layer)
+        self._layer = self._image = self._focus = None
+
+    def _mark(self, place: Place | None) -> None:
+        if place and len(place.point) == self._image.ndim:
+            look_at(self._viewer, self._image, place.point, VIEW * 1.25)
+            self._set([self._image.data_to_world(place.point)], _RING * self._image.scale[-1])
+        elif self._layer is not None:
+            self._set([], 1)
+
+    def _set(self, points: list[Any], size: float) -> None:
+        layer = self._ready_layer()
+        layer.data = np.reshape([point[-2:] for point in points], (-1, 2))
+        layer.size, layer.selected_data = size, set()
+
+    def _ready_layer(self) -> Points:
+        layers = self._viewer.layers
+        if self._layer is None or self._layer not in layers:
+            looks = {"face_color": "transparent", "border_color": "yellow", "border_width": 0.04}
+            self._layer, selected = Points(ndim=2, name="pointer", **looks), list(layers.selection)
+            self._layer.mouse_drag_callbacks.append(self._drag)
+            layers.append(self._layer)
+            layers.selection = selected
+        return self._layer
+
+    def _drag(self, layer: Points, event: Any) -> Iterator[None]:
+        if not (tool := self._bench.brush.tool) or event.button != 1:
+            return
+        points = [event.position]
+        yield
+        while event.type == "mouse_move":
+            points.append(event.position)
+            self._set(points, _DOT / self._viewer.scene.camera.zoom)
+            yield
+        self._set([], 1)
+        self._bench.do(self._use, tool, points)
+
+    def _use(self, tool: str, points: list[Any]) -> None:
+        dims, project = self._viewer.dims, self._bench.project
+        if sorted(dims.displayed) != [dims.ndim - 2, dims.ndim - 1]:
+            raise BadInput(f"{tool} works on a slice along Y and X. Go back to that view.")
+        if project and self._image is not None:
+            project.corrections.use(tool, [self._image.world_to_data(point) for point in points])

@@ -1,0 +1,45 @@
+"""All that the dock shows in the viewer."""
+
+from typing import Any
+
+from livetrain._workbench import LabelsLayer, Workbench
+from livetrain.plugin._layers.binding import LayerBinding
+from livetrain.plugin._layers.brush import BrushBinding, ClassColours
+from livetrain.plugin._layers.previews import PreviewLayers
+from livetrain.plugin._layers.project import ProjectLayers
+
+
+class Scene:
+    def __init__(self, viewer: Any, bench: Workbench) -> None:
+        # napari gives plugins a proxy, through which a layer is not identical with itself.
+        viewer, self._bench = getattr(viewer, "__wrapped__", viewer), bench
+        self._binding = binding = LayerBinding(viewer, bench.layer_changed)
+        colours = ClassColours(bench)
+        self.previews = PreviewLayers(binding, bench, colours)
+        self.project = ProjectLayers(binding, bench, colours)
+        self._brush = BrushBinding(binding, bench, colours)
+        self._measured: object = None
+
+    def read_layers(self) -> None:
+        selection = self._bench.selection
+        selection.set_layers(self._binding.models(selection.layers))
+
+    def draw(self) -> None:
+        """Draw all but new previews."""
+        with self._bench.messages.reporting("layers"):
+            self._binding.draw(self._bench.selection.layers)
+            self.project.draw()
+            self.previews.retire()
+            self._brush.draw()
+            self._draw_features()
+
+    def _draw_features(self) -> None:
+        if (measured := self._bench.measurements.current) and measured is not self._measured:
+            owner = measured.owner
+            layer = (
+                self._binding.layer_of(owner)
+                if isinstance(owner, LabelsLayer)
+                else self.previews.layer_of(owner)
+            )
+            if layer is not None:
+                layer.features, self._measured = dict(measured.features), measured

@@ -1,0 +1,142 @@
+"""The dock's first part: which image to work on."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from qtpy.QtCore import QSignalBlocker
+from qtpy.QtGui import QKeySequence
+from qtpy.QtWidgets import QFileDialog, QLabel, QMenu, QShortcut, QWidget
+
+from livetrain._workbench import ProjectImage, Workbench, recent_folders
+from livetrain.plugin._widgets.controls import (
+    Shrinking,
+    button,
+    choice,
+    column,
+    heading,
+    menu_button,
+    plain,
+    plain_tip,
+    row,
+    text_label,
+)
+from livetrain.plugin._widgets.image_table import ImageTable
+from livetrain.plugin._widgets.layer_picks import LayerPicks
+from livetrain.plugin._widgets.part import Part
+
+_LABEL_FILES = {"Full masks": "masks", "Strokes": "strokes", "Not used": "unused"}
+_AXES_TIP = (
+    "What the image's axes are: T is time, Z slices, C channels, Y and X the plane. "
+    "To change them during training, press Stop first."
+)
+
+
+class ImagesPart(Part):
+    """A project's images, or else the open layers."""
+
+    def __init__(self, bench: Workbench, call: Callable[..., None]) -> None:
+        super().__init__(bench, call)
+        self.picks, self.table = LayerPicks(bench, call), ImageTable(self._go_to)
+        self._picks = Shrinking(self.picks, 60)
+        self._folder, self._basis = text_label(), text_label()
+        for label in (self._folder, self._basis):
+            label.setWordWrap(False)
+        self.menu = QMenu(self)
+        self.menu.aboutToShow.connect(self._fill_menu)
+        opener = button("Open folder…", "Work on all images of a folder", self._choose_folder)
+        more = menu_button("", "Recent folders, and more images", self.menu)
+
+        steps: list[tuple[str, str, Callable[[], None], tuple[str, ...]]] = [
+            (
+                "Previous",
+                "The image before (Page Up, or ,)",
+                partial(self._step, -1),
+                ("PgUp", ","),
+            ),
+            ("Next", "The image after (Page Down, or .)", partial(self._step, 1), ("PgDown", ".")),
+            ("Next to check", "Go to where the network is least sure (F9)", self._check, ("F9",)),
+        ]
+        self._steps = [button(text, tooltip, slot) for text, tooltip, slot, _ in steps]
+        self._browsing = QWidget()
+        column(self._browsing, self.table, row(*self._steps, stretched=3), stretched=self.table)
+        for step, (*_, keys) in zip(self._steps, steps, strict=True):
+            for key in keys:  # they work only while the buttons are shown
+                QShortcut(QKeySequence(key), self._browsing).activated.connect(step.click)
+
+        self.axes = choice({})
+        self.axes.setToolTip(_AXES_TIP)
+        self.axes.currentTextChanged.connect(lambda text: self.do(bench.workspace.set_axes, text))
+        self._axes_row = row(QLabel("Axes"), self.axes, self._basis, stretched=0)
+        self._axes_row.layout().setStretch(2, 1)
+        self.label_files = self.bound("label_files", choice(_LABEL_FILES))
+        self.label_files.setToolTip("In masks, 0 is background. In strokes, 0 is unlabelled.")
+        self._files_row = row(QLabel("Label files are"), self.label_files, stretched=0)
+
+        top = row(heading("1  Images"), self._folder, opener, more, stretched=0)
+        top.layout().setStretch(1, 1)
+        parts = top, self._picks, self._browsing, self._axes_row, self._files_row
+        column(self, *parts, stretched=self._browsing)
+
+    def draw(self) -> None:
+        super().draw()
+        bench, project = self.workbench, self.workbench.project
+        self._picks.setVisible(not project)
+        self._browsing.setVisible(bool(project))
+        self._folder.setText(project.folder.name if project else "")
+        self._folder.setToolTip(plain_tip(str(project.folder)) if project else "")
+        self._files_row.setVisible(bool(project and project.images.has_label_files))
+        self.label_files.setEnabled(not bench.is_busy)
+        self._draw_axes()
+        self.picks.draw()
+        if project:
+            self.table.draw(project)
+            self._steps[-1].setEnabled(bench.trained_run is not None)
+
+    def _draw_axes(self) -> None:
+        found, box = self.workbench.workspace.axes, self.axes
+        self._axes_row.setVisible(found is not None)
+        if found:
+            options = list(filter(None, dict.fromkeys([*found.options, found.axes])))
+            with QSignalBlocker(box):
+                if options != [box.itemText(index) for index in range(box.count())]:
+                    box.clear()
+                    box.addItems(options)
+                box.setCurrentIndex(box.findText(found.axes))
+            box.setEnabled(found.options != [found.axes] and not self.workbench.is_busy)
+            self._basis.setText(found.basis)
+
+    def _fill_menu(self) -> None:
+        bench, menu = self.workbench, self.menu
+        menu.clear()
+        for folder in (folders := recent_folders()):
+            menu.addAction(plain(str(folder)), partial(self.call, bench.open_project, folder))
+        if not folders:
+            menu.addAction("No recent folders").setEnabled(False)
+        if bench.project:
+            menu.addSeparator()
+            menu.addAction("Add images…", self._choose_images)
+            menu.addAction("Close the folder", partial(self.call, bench.close_project))
+
+    def _choose_folder(self) -> None:
+        project = self.workbench.project
+        start = str(project.folder.parent) if project else ""
+        if folder := QFileDialog.getExistingDirectory(self, "Open a folder of images", start):
+            self.call(self.workbench.open_project, folder)
+
+    def _choose_images(self) -> None:
+        names, _ = QFileDialog.getOpenFileNames(self, "Add images")
+        if names and (project := self.workbench.project):
+            self.do(project.add_images, [Path(name) for name in names])
+
+    def _go_to(self, image: ProjectImage) -> None:
+        if project := self.workbench.project:
+            self.do(project.browser.go_to, image)
+
+    def _step(self, by: int) -> None:
+        if project := self.workbench.project:
+            self.do(project.browser.step, by)
+
+    def _check(self) -> None:
+        if project := self.workbench.project:
+            self.do(project.browser.go_to_least_sure)

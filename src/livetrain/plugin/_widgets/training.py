@@ -1,0 +1,60 @@
+"""The dock's third part: training, and how it is going."""
+
+from collections.abc import Callable
+from functools import partial
+
+from qtpy.QtGui import QKeySequence
+from qtpy.QtWidgets import QShortcut, QSizePolicy
+
+from livetrain._control import RunHandle
+from livetrain._workbench import Workbench
+from livetrain.plugin._widgets.controls import Shrinking, button, column, heading, menu_button, row
+from livetrain.plugin._widgets.model_menu import ModelMenu
+from livetrain.plugin._widgets.part import Part
+from livetrain.plugin._widgets.settings import SettingsDialog
+from livetrain.qt import TrainingPanel
+
+_TIPS = {
+    "Train": "Learn from the strokes (F8)",
+    "Pause": "Pause training (F8)",
+    "Resume": "Go on training (F8)",
+}
+
+
+class TrainingPart(Part):
+    """One main button, and the panel with the loss curve and any warnings."""
+
+    def __init__(
+        self, bench: Workbench, call: Callable[..., None], settings: SettingsDialog
+    ) -> None:
+        super().__init__(bench, call)
+        self._shown_run: RunHandle | None = None
+        self._main = self.command("Train", "", bench.press_main)
+        self._main.setStyleSheet("font-weight: bold")
+        self._stop = self.command("Stop", "End training. The network stays.", bench.stop)
+        QShortcut(QKeySequence("F8"), self).activated.connect(self._main.click)
+        self.menu = ModelMenu(self)
+        model = menu_button("Model", "Save or load a model, or start over", self.menu)
+        more = button(
+            "Settings…", "Most work needs none", partial(settings.show_page, settings.run)
+        )
+        self.panel = TrainingPanel(on_rewind=bench.rewind, compact=True)
+        self.panel.epochChosen.connect(bench.show_epoch)
+        self._area = Shrinking(self.panel, 130)
+        self._area.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+        top, buttons = row(heading("3  Training"), model, more), row(self._main, self._stop)
+        self._stop.setMinimumWidth(70)
+        column(self, top, buttons, self._area, stretched=self._area)
+
+    def draw(self) -> None:
+        bench = self.workbench
+        if self._main.toolTip() != _TIPS[action := bench.main_action]:
+            self._main.setText(action)
+            self._main.setToolTip(_TIPS[action])
+        self._main.setEnabled(bench.can_press_main)
+        self._stop.setEnabled(bench.is_busy)
+        self.menu.draw()
+        handle = bench.run.handle if bench.run and not bench.run.model_file else None
+        if handle is not self._shown_run:
+            self._shown_run = handle
+            self.panel.set_worker(handle)

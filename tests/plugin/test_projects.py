@@ -1,0 +1,257 @@
+"""A folder of images in a real window, worked on with the mouse and the keys."""
+
+import shutil
+
+import napari
+import numpy as np
+import pytest
+import roifile
+import tifffile
+from helpers import button, dock_state, press, text_of
+from mouse import LEFT, drag
+from project_actions import read_table, strokes_for, write_cells
+from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+from qtpy.QtGui import QDropEvent
+from qtpy.QtWidgets import QFileDialog, QInputDialog, QPushButton
+from scipy import ndimage
+from skimage import io
+
+from livetrain._imaging.editing import objects_as_strokes
+from livetrain._imaging.scores import object_scores, overlaps
+
+
+class User:
+    """Works in one window."""
+
+    def __init__(self, viewer, qtbot, eventually, monkeypatch):
+        self.viewer, self.qtbot, self.until = viewer, qtbot, eventually
+        self.monkeypatch = monkeypatch
+        _, self.widget = viewer.window.add_plugin_dock_widget("livetrain", "Live training")
+        self.form, self.bench = self.widget._form, self.widget._workbench
+
+    @property
+    def project(self):
+        return self.bench.project
+
+    @property
+    def names(self):
+        return [layer.name for layer in self.viewer.layers if layer.visible]
+
+    @property
+    def states(self):
+        return [image.state("masks") for image in self.project.images]
+
+    def press(self, text, choosing=None):
+        if choosing:
+            self.monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(choosing))
+        press(self.qtbot, self.widget, text)
+        self.settle()
+
+    def settle(self):
+        self.until(lambda: self.project or self.bench.problems)
+        self.until(lambda: self.project.browser.is_ready and not self.project.corrections.is_busy)
+        self.widget._poll()
+
+    def paint(self, strokes):
+        """Paint with each class's button, as napari's brush does."""
+        for value in np.unique(strokes)[1:]:
+            self.qtbot.mouseClick(self.form.classes.buttons[value], LEFT)
+            layer = self.viewer.layers.selection.active
+            layer.data_setitem(np.nonzero(strokes == value), layer.selected_label)
+
+    def export(self, out):
+        out.mkdir()
+        self.press("Export results…", choosing=out)
+        self.until(lambda: not self.bench.jobs.current)
+        assert self.bench.problems == []
+        return read_table(out / "images.csv"), read_table(out / "objects.csv")
+
+
+@pytest.fixture
+def user_of(qtbot, eventually, monkeypatch):
+    return lambda viewer: User(viewer, qtbot, eventually, monkeypatch)
+
+
+@pytest.fixture
+def user(viewer, user_of):
+    return user_of(viewer)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path.resolve() / "my cells"
+
+
+def middle_of(mask):
+    return np.unravel_index(
+        ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1].argmax(), mask.shape
+    )
+
+
+def test_the_whole_job_on_nuclei_with_a_restart(user, user_of, real_data, folder, tmp_path):
+    source = real_data / "nuclei" / "test"
+    shutil.copytree(source / "images", folder)
+    before = sorted(folder.rglob("*"))
+    truth = {x.name: io.imread(next(source.glob(f"masks/{x.stem}.*"))) for x in before}
+
+    user.press("Open folder…", choosing=folder)
+    for _ in range(5):
+        strokes = objects_as_strokes(truth[user.project.shown.image.name], 2, is_whole=True)
+        user.paint(strokes * (np.arange(len(strokes)) % 12 == 0)[:, None])
+        user.press("Next")
+    user.press("Train")
+    user.until(lambda: user.widget.worker and user.widget.worker.status.epoch >= 8)
+    user.press("Pause")
+    user.until(lambda: dock_state(user.widget) == "paused" and user.project.survey.is_up_to_date)
+    assert user.states == ["painted"] * 5 + ["predicted"] * 25
+
+    user.press("Next to check")
+    place, image = user.project.browser.focus, user.project.shown.image
+    assert user.viewer.scene.camera.center[1:] == pytest.approx(place.point, abs=1)
+    user.until(lambda: f"{image.count} objects" in user.form.results.count.text())
+    count, found = image.count, user.viewer.layers[f"{image.title} preview"].data
+    user.viewer.reset_view()
+    user.press("Delete")
+    drag(user.viewer, middle_of(found == np.bincount(found[found > 0]).argmax()))
+    user.until(lambda: f"{count - 1} objects" in user.form.results.count.text())
+    corrected, step = user.project.checked.data.copy(), user.widget.worker.status.step
+    states, worker = user.states, user.widget.worker
+    user.viewer.close()
+    worker.wait()
+
+    user = user_of(napari.Viewer())
+    user.form.images.menu.aboutToShow.emit()
+    user.form.images.menu.actions()[0].trigger()
+    user.settle()
+    user.until(lambda: dock_state(user.widget) == "paused")
+    assert (user.states, user.widget.worker.status.step) == (states, step)
+    user.press("Resume")
+    user.until(lambda: user.widget.worker.status.epoch >= 11)
+    user.press("Stop")
+    user.until(lambda: dock_state(user.widget) == "finished")
+    images, objects = user.export(out := tmp_path / "results")
+    user.viewer.close()
+
+    written = {name: tifffile.imread(next(out.rglob(f"{name[:-4]}*.tif"))) for name in truth}
+    np.testing.assert_array_equal(written[image.name], corrected)
+    assert np.mean([object_scores(overlaps(written[x], truth[x]))[0][0.5] for x in truth]) > 0.6
+    counts = {name: len(np.unique(labels)) - 1 for name, labels in written.items()}
+    assert {row["image"]: int(row["count"]) for row in images} == counts
+    assert sum(float(row["area"]) for row in objects) == sum(
+        map(np.count_nonzero, written.values())
+    )
+    assert len(roifile.roiread(next(out.rglob(f"{image.name[:-4]}*.zip")))) == count - 1
+    assert sorted(folder.rglob("*")) == before
+
+
+def test_each_image_is_shown_alone_with_its_own_strokes(user, folder):
+    masks = write_cells(folder)
+    user.viewer.add_image(np.eye(9), name="mine")
+    (data := QMimeData()).setUrls([QUrl.fromLocalFile(str(folder))])
+    drop = Qt.DropAction.CopyAction, data, LEFT, Qt.KeyboardModifier.NoModifier
+    user.widget.dropEvent(QDropEvent(QPointF(9, 9), *drop))
+    user.settle()
+    assert [x.text() for x in user.form.classes.buttons.values()] == [
+        "Background",
+        "Inside",
+        "Border",
+    ]
+    user.press("Inside")
+    drag(user.viewer, (20, 10), (20, 40))
+    strokes = user.viewer.layers["strokes"]
+    assert (strokes.data[20, 10:40] == 2).all()
+    painted = strokes.data.copy()
+
+    user.viewer.window._qt_window.activateWindow()
+    user.until(user.widget.isActiveWindow)
+    user.qtbot.keyClick(user.viewer.window._qt_viewer.canvas.native, Qt.Key.Key_PageDown)
+    user.settle()
+    assert user.names == ["cells 1.tif", "strokes"]
+    strokes.undo()
+    assert (strokes.data.shape, strokes.data.any()) == (masks["cells 1.tif"].shape, False)
+    assert (user.viewer.layers.selection.active, strokes.mode) == (strokes, "paint")
+    user.press("Previous")
+    np.testing.assert_array_equal(strokes.data, painted)
+
+    user.form.images.menu.aboutToShow.emit()
+    user.form.images.menu.actions()[-1].trigger()
+    assert user.names == ["mine"]
+
+
+def test_a_colleague_corrects_and_exports_with_a_model_file(user, folder, model_file, tmp_path):
+    masks = write_cells(folder)
+    user.press("Open folder…", choosing=folder)
+    user.widget.load_model(model_file)
+    user.until(lambda: "objects" in user.form.results.count.text())
+    preview = user.viewer.layers["cells 0.tif preview"]
+    count, mask = len(np.unique(preview.data)) - 1, masks["cells 0.tif"]
+    user.until(lambda: len(preview.features))
+    assert preview.features["area"].sum() == np.count_nonzero(preview.data)
+
+    a, b = (middle_of(mask == x) for x in np.argsort(np.bincount(mask.ravel()))[-3:-1])
+    user.press("Delete")
+    drag(user.viewer, a)
+    user.until(lambda: f"{count - 1} objects" in user.form.results.count.text())
+    assert (user.project.checked.data[a], user.project.checked.data[b] > 0) == (0, True)
+    assert not preview.data.any()
+    user.press("Undo")
+    user.until(lambda: preview.data.any() and not user.project.checked)
+    user.press("Accept image")
+    images, objects = user.export(tmp_path / "out")
+    assert (int(images[0]["count"]), user.states[0], user.widget.worker) == (
+        count,
+        "checked",
+        None,
+    )
+    assert len(objects) == sum(int(row["count"]) for row in images)
+
+
+def test_classes_are_buttons_with_a_name_and_a_colour(user, folder, monkeypatch):
+    write_cells(folder)
+    user.press("Open folder…", choosing=folder)
+    classes = user.form.classes
+    classes.kind.setCurrentIndex(classes.kind.findData("semantic"))
+    user.settle()
+    user.press("Add class")
+    monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("<b>R&D</b>", True))
+    user.qtbot.mouseDClick(classes.buttons[3], LEFT)
+    strokes = user.viewer.layers["strokes"]
+    assert (classes.buttons[3].text(), strokes.selected_label) == ("<b>R&&D</b>", 3)
+    swatch = classes.buttons[3].icon().pixmap(4).toImage().pixelColor(1, 1)
+    assert strokes.get_color(3) == pytest.approx(swatch.getRgbF(), abs=0.01)
+    strokes.selected_label = 2  # in napari's own controls
+    user.until(classes.buttons[2].isChecked)
+
+
+def test_a_file_has_its_own_axes_and_a_layer_shows_what_is_assumed(user, folder):
+    folder.mkdir()
+    pixels = np.random.default_rng(0).integers(0, 999, (5, 2, 24, 32), "u2")
+    metadata = {"axes": "ZCYX", "unit": "um", "spacing": 2}
+    tifffile.imwrite(folder / "a.tif", pixels, imagej=True, resolution=(4, 4), metadata=metadata)
+    axes = user.form.images.axes
+    user.viewer.add_image(pixels, name="mine")
+    user.until(lambda: "ssumed" in text_of(user.form.images))
+    axes.setCurrentText("ZCYX")
+    user.qtbot.mouseClick(user.form.classes.buttons[1], LEFT)
+    assert user.viewer.layers.selection.active.data.shape[-3:] in ((5, 24, 32), (1, 24, 32))
+
+    user.press("Open folder…", choosing=folder)
+    strokes = user.viewer.layers["strokes"]
+    assert (axes.currentText(), len(user.names)) == ("ZCYX", 3)
+    assert (strokes.data.shape, list(strokes.scale)) == ((5, 24, 32), [2, 0.25, 0.25])
+
+
+def test_the_main_buttons_are_in_sight_on_a_small_screen(user, folder):
+    masks, window = write_cells(folder, 40), user.viewer.window._qt_window
+    window.resize(1366, 700)  # what a title bar and a task bar leave of 768
+    user.press("Open folder…", choosing=folder)
+    user.paint(strokes_for(masks["cells 0.tif"]))
+    user.press("Train")
+    user.until(lambda: user.bench.trained_run)
+    shown = [x for x in user.widget.findChildren(QPushButton) if x.isVisible()]
+    assert window.height() == 700
+    assert [x.text() for x in shown if x.visibleRegion().boundingRect() != x.rect()] == []
+    main = "Open folder…", "Next", "Inside", "Pause", "Accept image", "Export results…"
+    heights = [button(user.widget, text).mapTo(window, QPoint()).y() for text in main]
+    assert heights == sorted(set(heights))
+    user.widget.worker.close()

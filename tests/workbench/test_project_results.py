@@ -1,0 +1,197 @@
+"""A folder as a project: training on it, correcting results, and writing them."""
+
+import numpy as np
+import pytest
+import tifffile
+from dock_actions import open_image, start, stop
+from helpers import blobs, strokes_of
+from project_actions import (
+    close,
+    correct,
+    export,
+    go_to,
+    open_folder,
+    paint_on,
+    preview_of,
+    states,
+    strokes_for,
+)
+from scipy import ndimage
+
+from livetrain._imaging.scores import object_scores, overlaps
+from livetrain._jobs import TrainedModel
+
+FIRST, SECOND, THIRD = (f"cells {n}.tif" for n in range(3))
+
+
+def count(labels):
+    return len(np.setdiff1d(labels, 0))
+
+
+def middle(labels, value):
+    return np.round(ndimage.center_of_mass(labels == value)).astype(int)
+
+
+def largest_two(labels):
+    return np.argsort(-np.bincount(labels.ravel())[1:])[:2] + 1
+
+
+def learnt(bench):
+    return {each.shape for each in bench.run.worker.task.data._cache.examples}
+
+
+@pytest.fixture
+def project(bench, until, folder, masks, model_file):
+    """It predicts with a loaded model."""
+    project = open_folder(bench, until, folder)
+    start(bench, until, bench.load_model, model_file)
+    return project
+
+
+def test_a_loaded_model_predicts_and_counts_all_images_with_no_training(
+    bench, new_bench, until, project, folder, masks, tmp_path
+):
+    until(lambda: project.survey.is_up_to_date)
+    assert (states(project), bench.is_busy) == (["predicted"] * 3, False)
+    images, _ = export(bench, until, tmp_path / "out")
+    assert [int(row["count"]) for row in images] == (counts := [x.count for x in project.images])
+    for name, mask in masks.items():
+        labels = tifffile.imread(tmp_path / "out/labels" / name)
+        assert object_scores(overlaps(labels, mask))[0][0.5] > 0.7
+    close(bench)
+    project = open_folder(later := new_bench(), until, folder)
+    assert (later.run.model_file.name, [x.count for x in project.images]) == (
+        "cells.livetrain",
+        counts,
+    )
+
+
+def test_a_loaded_model_predicts_an_open_layer_and_adds_no_image(bench, until, model_file):
+    image, _ = open_image(bench)
+    start(bench, until, bench.load_model, model_file)
+    until(lambda: bench.previews)
+    assert bench.selection.layers == [image]
+    assert [preview.pair.source.layer for preview in bench.previews] == [image]
+
+
+def test_next_to_check_goes_to_the_least_sure_place_and_then_on(bench, until, project, folder):
+    image = tifffile.imread(folder / THIRD)
+    image[40:64, 16:40] = np.random.default_rng(0).uniform(0, 0.8, (24, 24))  # neither nor
+    tifffile.imwrite(folder / THIRD, image)
+    project.survey.forget()
+    until(lambda: project.survey.is_up_to_date)
+    project.browser.go_to_least_sure()
+    assert project.browser.wanted.name == THIRD
+    assert np.abs(np.subtract(project.browser.focus.point, (52, 28))).max() <= 12
+    project.browser.go_to_least_sure()
+    assert project.browser.wanted.name != THIRD
+
+
+def test_each_tool_corrects_the_result_and_can_be_undone(bench, until, project):
+    labels = preview_of(bench, until)
+    (a, b), total = (middle(labels, value) for value in largest_two(labels)), count(labels)
+    empty = np.unravel_index(ndimage.distance_transform_edt(labels == 0).argmax(), labels.shape)
+    square = np.add(empty, [(-2, -2), (-2, 2), (2, 2), (2, -2)])
+    across = np.add(a, [(0, -10), (0, 10)])
+    for tool, points, gain in [("Delete", [a], -1), ("Split", across, 1), ("Redraw", square, 1)]:
+        correct(bench, until, "use", tool, points)
+        assert (count(project.checked.data), list(bench.previews)) == (total + gain, [])
+        correct(bench, until, "undo")
+        assert project.checked is None
+    correct(bench, until, "use", "Merge", [a, b])
+    assert project.checked.data[*a] == project.checked.data[*b] != 0
+    correct(bench, until, "use", "Delete", [empty])
+    assert "no object there" in bench.problems[0]
+    correct(bench, until, "discard")
+    assert project.checked is None
+
+
+def test_what_is_corrected_is_measured_and_never_predicted_over(
+    bench, new_bench, until, project, folder, model_file, tmp_path
+):
+    labels = preview_of(bench, until)
+    correct(bench, until, "use", "Delete", [middle(labels, largest_two(labels)[0])])
+    checked = project.checked.data
+    until(lambda: bench.measurements.text == f"{count(labels) - 1} objects")
+    areas = bench.measurements.current.features["area"]
+    go_to(bench, until, SECOND)
+    labels = preview_of(bench, until)
+    correct(bench, until, "use", "Keep", [middle(labels, kept := largest_two(labels)[0])])
+    close(bench)
+
+    other = TrainedModel.open(model_file)
+    for weights in other.model.parameters():
+        weights.data.zero_()
+    other.save(tmp_path / "useless.livetrain")
+    project = open_folder(later := new_bench(), until, folder)
+    start(later, until, later.load_model, tmp_path / "useless.livetrain")
+    _, objects = export(later, until, tmp_path / "out")
+    assert [float(row["area"]) for row in objects if row["image"] == FIRST] == list(areas)
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out/labels" / FIRST), checked)
+    result = tifffile.imread(tmp_path / "out/labels" / SECOND)
+    np.testing.assert_array_equal(result == result[*middle(labels, kept)], labels == kept)
+
+
+def test_filters_count_on_screen_as_in_the_table(bench, until, project, tmp_path):
+    labels = preview_of(bench, until)
+    bench.settings.drop_edge = True
+    (row, *_), _ = export(bench, until, tmp_path / "out")
+    assert 0 < int(row["count"]) < count(labels)
+    until(lambda: bench.measurements.text.startswith(f"{row['count']} object"))
+
+
+def test_training_takes_in_all_labels_as_they_come_and_goes_on_another_day(
+    bench, new_bench, until, folder, masks
+):
+    tifffile.imwrite(
+        folder / "two channels.tif",
+        np.random.default_rng(0).random((2, 9, 9), "f4"),
+        imagej=True,
+        metadata={"axes": "CYX"},
+    )
+    project = open_folder(bench, until, folder)
+    bench.press_main()
+    until(lambda: bench.problems)
+    assert "Nothing is painted" in bench.problems[0]
+    paint_on(bench, strokes_for(masks[FIRST]))
+    worker = start(bench, until, bench.press_main)
+    go_to(bench, until, "two channels.tif")
+    paint_on(bench, 1)
+    until(lambda: "does not learn from this image" in "".join(bench.problems))
+    assert "pair" not in "".join(bench.problems)
+    go_to(bench, until, SECOND)
+    until(lambda: bench.trained_run)
+    correct(bench, until, "accept")
+    until(lambda: learnt(bench) == {masks[FIRST].shape, masks[SECOND].shape})
+    close(bench)
+    worker.wait()
+
+    project = open_folder(later := new_bench(), until, folder)
+    until(lambda: later.main_action == "Resume" and later.can_press_main)
+    assert (later.run.handle.status.step, states(project)[1]) == (worker.status.step, "checked")
+    later.press_main()
+    until(lambda: later.run.handle.status.step > worker.status.step and len(learnt(later)) == 2)
+    first = later.run.handle.folder
+    start(later, until, later.start_over)
+    assert later.run.handle.folder != first
+
+
+def test_the_names_of_classes_reach_the_tables_and_the_model(bench, until, folder, tmp_path):
+    folder.mkdir()
+    image, truth = blobs()
+    tifffile.imwrite(folder / "a.tif", image)
+    project = open_folder(bench, until, folder)
+    bench.settings.kind = "semantic"
+    until(lambda: project.browser.is_ready)
+    bench.brush.pick_new_class()
+    bench.classes.rename(3, "Gland é")
+    paint_on(bench, strokes_of(truth))
+    start(bench, until, bench.press_main)
+    stop(bench, until)
+    correct(bench, until, "use", "Redraw", [(0, 0), (0, 9), (9, 9), (9, 0)])
+    assert (project.checked.data[1:9, 1:9] == 3).all()
+    _, rows = export(bench, until, tmp_path / "out")
+    assert [row["class"] for row in rows] == ["Background", "Foreground", "Gland é"]
+    bench.do(bench.jobs.save_model, file := tmp_path / "m.livetrain")
+    until(lambda: not bench.jobs.current)
+    assert TrainedModel.open(file).classes == bench.classes.all
