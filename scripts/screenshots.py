@@ -1,18 +1,23 @@
 """Go through the tutorial, and take its pictures and the README's.
 
-xvfb-run .venv/bin/python scripts/screenshots.py
+xvfb-run .venv/bin/python scripts/screenshots.py DATA/nuclei/train
 """
 
 import os
+import shutil
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import napari
+import numpy as np
 import pyqtgraph as pg
 from napari._qt.dialogs.qt_notification import NapariQtNotification
 from PIL import Image
 from qtpy.QtCore import QEventLoop, QPoint, Qt, QTimer
 from qtpy.QtTest import QTest
+
+from livetrain._imaging.editing import objects_as_strokes
 
 OUT = Path(__file__).parents[1] / "docs" / "images"
 
@@ -33,32 +38,51 @@ def take(viewer, name):
     picture.quantize(256, Image.Quantize.FASTOCTREE).save(OUT / f"{name}.png", optimize=True)
 
 
-def main():
+def strokes_for(mask):
+    """Return a few lines across the background, and all that crosses some of the nuclei."""
+    right = objects_as_strokes(mask, 2, is_whole=True)
+    y, x = np.indices(mask.shape)
+    wave = (y + 6 * np.sin(x / 17) + x / 5) % 70 < 3
+    return right * (wave & ((x + y) % 150 < 100))
+
+
+def main(data, folder):
+    files = sorted((data / "images").iterdir())[:30]
+    masks = {}
+    folder.mkdir()
+    for number, file in enumerate(files, 1):
+        shutil.copyfile(file, folder / (name := f"well {number:02}{file.suffix}"))
+        masks[name] = np.asarray(Image.open(next(data.glob(f"masks/{file.stem}.*"))))
+
     viewer = napari.Viewer()
     viewer.window.resize(1280, 760)
-    *_, strokes = viewer.open_sample("livetrain", "glands")
-    strokes.mode, strokes.brush_size = "paint", 5
     _, widget = viewer.window.add_plugin_dock_widget("livetrain", "Live training")
-    QTimer.singleShot(100, viewer.reset_view)
+    widget.open_project(folder)
+    bench = widget._workbench
+    until(lambda: bench.project)
+    browser = bench.project.browser
+    for image in list(bench.project.images)[4::-1]:
+        browser.go_to(image)
+        until(lambda: browser.is_ready)
+        strokes = strokes_for(masks[image.name])
+        viewer.layers["strokes"].data_setitem(np.nonzero(strokes), strokes[strokes > 0])
+    bench.brush.pick(2)
     take(viewer, "strokes")
 
     widget.train()
-    until(lambda: widget.worker and widget.worker.status.epoch >= 8)
+    until(lambda: widget.worker and widget.worker.status.epoch >= 20)
     take(viewer, "dock")
 
-    viewer.theme = "light"
-    widget._form.preview.uncertainty.setChecked(True)
-    for y in range(20, 60):  # one more stroke on a gland
-        strokes.paint((y, 120), 2)
-    epoch = widget.worker.status.epoch
-    until(lambda: widget.worker.status.epoch >= epoch + 4)
-    take(viewer, "uncertainty")
-
-    viewer.theme = "dark"
-    widget._form.preview.uncertainty.setChecked(False)
     widget.worker.pause()
+    until(lambda: bench.project.survey.is_up_to_date)
+    browser.go_to_least_sure()
+    until(lambda: f"{browser.wanted.title} preview" in viewer.layers)
+    take(viewer, "check")
+
+    browser.go_to(bench.project.images[0])
+    until(lambda: f"{browser.wanted.title} preview" in viewer.layers)
     plot = widget.findChild(pg.PlotWidget)
-    QTest.mouseClick(plot.viewport(), Qt.MouseButton.LeftButton, pos=QPoint(plot.width() // 4, 60))
+    QTest.mouseClick(plot.viewport(), Qt.MouseButton.LeftButton, pos=QPoint(plot.width() // 4, 30))
     until(lambda: any(" at epoch " in layer.name for layer in viewer.layers))
     take(viewer, "past")
     widget.worker.close()
@@ -67,4 +91,4 @@ def main():
 
 if __name__ == "__main__":
     with TemporaryDirectory() as os.environ["XDG_DATA_HOME"]:
-        main()
+        main(Path(sys.argv[1]), Path(os.environ["XDG_DATA_HOME"]) / "nuclei")
