@@ -12,12 +12,12 @@ contributions:
       title: Open glands with starter strokes
       python_name: livetrain.plugin._sample:sample_layers
     - id: livetrain.get_reader
-      title: Open a livetrain run
+      title: Open a folder of images, a model or a run
       python_name: livetrain.plugin._reader:get_reader
   readers:
     - command: livetrain.get_reader
       accepts_directories: true
-      filename_patterns: ["*run.json"]
+      filename_patterns: ["*run.json", "*.livetrain"]
   widgets:
     - command: livetrain.live_training
       display_name: Live training

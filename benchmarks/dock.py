@@ -72,7 +72,7 @@ def throughput(widget, image, strokes):
         headless.request_pause()
         headless.start()
         for name, every in {"off": 0, "on": 1}.items():
-            widget._form.preview.every.setValue(every)
+            widget._form.settings.preview.every.setValue(every)
             ratio = compare(
                 lambda: steps_per_second(widget.worker), lambda: steps_per_second(headless), 5
             )

@@ -17,7 +17,10 @@ NAMES = (
     "model_size",
     "large_image",
     "dock",
+    "project",
+    "next_to_check",
 )
+ON_DATA = "accuracy", "next_to_check"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -27,4 +30,4 @@ if __name__ == "__main__":
     for name in options.names or NAMES:
         print(f"\n== {name}", flush=True)
         script = Path(__file__).with_name(f"{name}.py")
-        subprocess.run([sys.executable, script, *[options.data] * (name == "accuracy")], check=True)
+        subprocess.run([sys.executable, script, *[options.data] * (name in ON_DATA)], check=True)
