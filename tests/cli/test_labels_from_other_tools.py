@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+from dataclasses import replace
 
 import h5py
 import nibabel
@@ -106,6 +107,26 @@ def test_text_among_rois_is_told_of(ok, save):
     assert (rows[0]["values"], "skipped" in notes) == ([0, 1], True)
 
 
+@pytest.mark.parametrize("task", ["instance", "semantic"])
+@pytest.mark.parametrize("outlines", ["imagej", "geojson"])
+def test_outlines_of_a_volume_measure_as_its_labels_do(ok, save, tmp_path, task, outlines):
+    save("a.tif", np.stack([IMAGE] * 3), metadata={"axes": "ZYX"})
+    save("l.tif", np.stack([IDS % 3, IDS, 5 * IDS]))
+    ok(f"measure a.tif l.tif --task {task} --outlines {outlines} --out first")
+    ok(f"measure a.tif first --task {task} --out second")
+    first, second = (table(tmp_path / x, "label", "volume") for x in ("first", "second"))
+    assert first == second
+
+
+def test_rois_that_were_added_to_measured_ones_are_new_objects(ok, save):
+    save("a.tif", IMAGE), save("l.tif", np.where(LEFT, 0, np.arange(64)[:, None] // 32 * 5 + 2))
+    ok("measure a.tif l.tif --outlines imagej --out out")
+    drawn = ImagejRoi(roitype=ROI_TYPE.RECT, left=1, top=1, right=5, bottom=5, name="new")
+    copy = replace(drawn, top=8, bottom=9, name="copy", props="livetrain_label: 7\n")
+    roiwrite("out/a.zip", [drawn, copy], mode="a")
+    assert ok("inspect a.tif out/a.zip --json")[0][0]["values"] == [0, 2, 7, 8, 9]
+
+
 def test_datasets_of_hdf5_are_named_for_a_file_or_a_folder(livetrain, ok, save, tmp_path):
     for name in ("h/a.h5", "h/day2/b.h5"):
         save(name, {"volumes/raw": IMAGE, "label": MASK})
@@ -203,7 +224,8 @@ def short_epochs(monkeypatch):
 def test_ignored_pixels_are_neither_learnt_nor_scored(ok, save, task, mark):
     truth = np.int16(MASK if task == "semantic" else IDS)
     save("a.tif", IMAGE), save("part.tif", np.where(np.arange(80) < 50, mark, truth))
-    assert f"give --ignore {mark}" in ok(f"inspect a.tif part.tif --task {task}")[1]
+    for command in ("inspect", "measure --out tables"):
+        assert f"give --ignore {mark}" in ok(f"{command} a.tif part.tif --task {task}")[1]
     ok(f"train a.tif part.tif --task {task} --ignore {mark} --run run --epochs 3")
     ok("predict run a.tif --out out")
     assert ((tifffile.imread("out/a.tif") > 0) == MASK).mean() > 0.9

@@ -81,8 +81,7 @@ def _read(
 def _are_objects(rows: Sequence[Row], found: Sequence[LabelledImage]) -> bool:
     values = {value for row in rows for value in row["values"] if value}
     outlines = [each.labels for each in found if each.labels.kind == "rois"]
-    has_classes = any(each.classes for each in outlines)
-    return len(values) > MANY_CLASSES or (bool(outlines) and not has_classes)
+    return len(values) > MANY_CLASSES or not all(each.has_classes for each in outlines)
 
 
 def _report(

@@ -18,7 +18,7 @@ from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.classes import LabelClass, colour_for
 from livetrain._imaging.datasets import LabelledImage, classes_of, open_readable
 from livetrain._imaging.folders import name_in
-from livetrain._imaging.notes import notes_on, with_note_on_no_data
+from livetrain._imaging.notes import notes_on, notes_on_ignoring, with_note_on_no_data
 from livetrain._imaging.pairing import pair
 from livetrain._imaging.sequences import as_one_file
 from livetrain._jobs import Labelled, MeasureSettings, write_results
@@ -73,6 +73,7 @@ def measure(
     note(*notes, *notes_on((each.labels.stack for each in found), pairs))
     if problems:
         raise BadInput("\n".join([f"The results in {out} are not complete.", *problems]))
+    note(*notes_on_ignoring(found, ignore))
     outlines = " and outlines" if settings.outlines else ""
     typer.echo(f"Wrote objects.csv, images.csv{outlines} for {len(files)} images to {out}.")
 

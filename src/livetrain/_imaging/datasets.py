@@ -145,9 +145,8 @@ def with_same_values(
             return labels
         is_colour = labels.kind == "grey" or (labels.palette and not as_stored)
         kind = "colours" if background and is_colour else labels.kind
-        return replace(
-            labels, kind=kind, is_on_white=background == "white", is_binary=kind == "rois"
-        )
+        is_binary = kind == "rois" and not labels.has_classes
+        return replace(labels, kind=kind, is_on_white=background == "white", is_binary=is_binary)
 
     labels = [agree(each.labels) for each in found]
     labels = labels if as_objects else with_same_classes(labels, classes)

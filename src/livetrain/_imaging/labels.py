@@ -40,6 +40,8 @@ class LabelImage:
         Whether the background is transparent. Black paint on it is read as 1.
     is_binary : bool
         Whether all values but 0 are read as 1.
+    has_classes : bool
+        Whether the values of outlines are classes, and not only their numbers.
     least_alpha : int
         The opacity from which a pixel on a transparent background is painted.
     palette : tuple of int
@@ -63,6 +65,7 @@ class LabelImage:
     is_on_white: bool = False
     is_transparent: bool = False
     is_binary: bool = False
+    has_classes: bool = False
     least_alpha: int = 1
     palette: tuple[int, ...] = ()
     levels: Levels | None = None
@@ -144,7 +147,8 @@ def from_outlines(path: Path, image: Stack) -> LabelImage:
             annotations = geojson.Annotations(path, image)
             return LabelImage(annotations.as_objects(), "rois", annotations=annotations)
         drawn = rois.Rois(path, image)
-        return LabelImage(Stack(str(path), drawn, image.order, notes=drawn.notes), "rois")
+        stack = Stack(str(path), drawn, image.order, notes=drawn.notes)
+        return LabelImage(stack, "rois", has_classes=drawn.has_classes)
 
 
 def plain_shape(stored: RawImage) -> tuple[int, ...]:

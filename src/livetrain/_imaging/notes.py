@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from livetrain._imaging.datasets import LabelledImage
+from livetrain._imaging.examples import values_in
 from livetrain._imaging.pairing import Pairs
 from livetrain._imaging.regions import cover, whole
 from livetrain._imaging.stack import Stack
@@ -19,14 +20,19 @@ def notes_on_pairs(found: Sequence[LabelledImage], pairs: Pairs | None = None) -
 
 
 def notes_on_ignoring(
-    found: Sequence[LabelledImage], values: Collection[int], ignore: int | None
+    found: Sequence[LabelledImage], ignore: int | None, values: Collection[int] | None = None
 ) -> list[str]:
-    """Say if one of the labels' values looks like a mark for "ignore", or if none is ignored."""
+    """Say if one of the labels' values looks like a mark for "ignore", or if none is ignored.
+
+    Where the ``values`` are not known, those of a sample are taken.
+    """
     if ignore is not None:
         boxes = ((e.labels, box) for e in found for box in cover(whole(e.labels.shape), _TILE))
         if any(labels.is_ignored(box) is not None for labels, box in boxes):
             return []
         return [f"No pixel has the label {ignore}, so --ignore {ignore} leaves nothing out."]
+    if values is None:
+        values = {v for each in found for plane in each.labels.sample() for v in values_in(plane)}
     below, above = [v for v in values if v < 0], sorted(v for v in values if v > 0)
     marks = below if len(below) == 1 else []
     if len(above) > 1 and above[-1] in (255, 65_535) and above[-2] < above[-1] // 4:

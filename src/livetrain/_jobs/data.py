@@ -92,7 +92,7 @@ def as_training_data(
         )
     values = {e: {v for x in by_file[names[e]] for v in x.values if v} for e in found}
     remarks += _check_objects(values) if as_objects else _check_classes(values, config.sparse)
-    remarks += notes_on_ignoring(found, set().union(*values.values()), config.ignore)
+    remarks += notes_on_ignoring(found, config.ignore, set().union(*values.values()))
     first = found[0].image
     colours = () if as_objects or run else ((e.labels, {0, *own}) for e, own in values.items())
     settled = replace(

@@ -32,7 +32,9 @@ def with_same_classes(
         if not each.annotations:
             return each
         stack = each.annotations.as_classes(values)
-        each = replace(each, stack=stack, is_binary=False, classes=classes)
+        each = replace(
+            each, stack=stack, is_binary=False, has_classes=bool(classes), classes=classes
+        )
         return each.noting(note) if classes else each
 
     return list(map(drawn, labels))

@@ -1,6 +1,9 @@
 """ImageJ's regions of interest, drawn as a label image."""
 
+import re
 import zipfile
+from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 
 from roifile import ImagejRoi
@@ -14,7 +17,15 @@ SUFFIXES = (".zip", ".roi")
 
 
 class Rois(Drawing):
-    """The n-th area as label n, on an image's grid. ``notes`` say whether any ROI was skipped."""
+    """The n-th area as label n, on an image's grid, unless the ROIs state their labels.
+
+    Attributes
+    ----------
+    notes : tuple of str
+        Whether any ROI was skipped.
+    has_classes : bool
+        Whether each ROI states the value of its class.
+    """
 
     def __init__(self, path: Path, image: Stack) -> None:
         rois = _read(path)
@@ -25,11 +36,28 @@ class Rois(Drawing):
                 "no object. Draw areas, or use ImageJ's Edit > Selection > Line to Area."
             )
         self.notes = ("holds text, lines or points, which are skipped.",) * (len(areas) < len(rois))
-        outlines = [
-            Outline(rings, _frame(path, roi, image), number)
-            for number, (roi, rings) in enumerate(areas, 1)
-        ]
+        frames = [_frame(path, roi, image) for roi, _ in areas]
+        classes = [_stated(roi, "class") for roi, _ in areas]
+        self.has_classes = bool(areas) and None not in classes
+        labels = _numbered([_stated(roi, "label") for roi, _ in areas], frames)
+        values = [value or 0 for value in classes] if self.has_classes else labels
+        outlines = list(map(Outline, (rings for _, rings in areas), frames, values))
         super().__init__(path, outlines, image)
+
+
+def _stated(roi: ImagejRoi, key: str) -> int | None:
+    """Return a property that `livetrain measure` writes, and ImageJ keeps."""
+    found = re.search(rf"^livetrain_{key}: (\d{{1,9}})$", roi.props, re.MULTILINE)
+    return int(found[1]) if found else None
+
+
+def _numbered(stated: Sequence[int | None], frames: Sequence[tuple[int, ...]]) -> list[int]:
+    """Give new labels to the ROIs that were drawn or copied since."""
+    new, seen, labels = count(max(filter(None, stated), default=0) + 1), set(), []
+    for label, frame in zip(stated, frames, strict=True):
+        labels.append(label if label and (label, frame) not in seen else next(new))
+        seen.add((label, frame))
+    return labels
 
 
 def _read(path: Path) -> list[ImagejRoi]:

@@ -70,12 +70,13 @@ class _RoiSet:
 
     archive: zipfile.ZipFile
     image: Stack
+    label_key: str
 
     @classmethod
     @contextmanager
     def open(cls, path: Path, image: Stack, settings: MeasureSettings) -> Iterator["_RoiSet"]:
         with zipfile.ZipFile(path, "w") as archive:
-            yield cls(archive, image)
+            yield cls(archive, image, "label" if settings.as_objects else "class")
 
     def add(self, outline: Outline) -> None:
         roi = _as_roi([ring for polygon in outline.polygons for ring in polygon])
@@ -89,7 +90,7 @@ class _RoiSet:
             # The name is also a file's, and roifile miscounts characters beyond 16 bits.
             words.insert(1, re.sub(r"[^\w .+-]|[^\0-\uffff]", "_", named.name))
             roi.stroke_color = bytes([255, *_rgb(named)])
-        roi.name = " ".join(words)
+        roi.name, roi.props = " ".join(words), f"livetrain_{self.label_key}: {outline.label}\n"
         entry = zipfile.ZipInfo(f"{roi.name}.roi")  # with no date, so the same labels give the same
         self.archive.writestr(entry, roi.tobytes(), zipfile.ZIP_DEFLATED)
 
