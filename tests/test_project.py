@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from helpers import ROOT, python
+from shortcuts import run_as_main
 
 
 def test_the_two_manifests_are_the_same():
@@ -24,11 +25,12 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert "demo" in python(site / "bin" / "livetrain", "--help", **there).stdout
 
 
-def test_the_readme_shows_the_headless_example_and_it_runs():
+def test_the_readme_shows_the_headless_example_and_it_runs(capsys):
     (shown,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
     example = ROOT / "examples/headless.py"
     assert shown.split() == example.read_text().split('"""')[2].split()
-    assert "completed" in python(example).stdout
+    run_as_main(example)
+    assert "completed" in capsys.readouterr().out
 
 
 def test_each_code_has_an_entry_in_the_docs():

@@ -5,17 +5,20 @@ import sys
 
 import pytest
 from helpers import ROOT, python
+from shortcuts import with_one_thread
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs fork and SIGKILL")
 def test_random_commands_kills_and_a_disk_that_fills():
     parts = ["commands", "kills", "mid_epoch_kills", *["disk"] * (sys.platform == "linux")]
-    output = python(ROOT / "scripts/stress", *parts, "--scale", 0.04).stdout
+    output = python(ROOT / "scripts/stress", *parts, "--scale", 0.04, env=with_one_thread()).stdout
     assert output.count(" passed;") == len(parts)
 
 
 def test_dock_cycles_and_painting(display):
     assert (
         "soak: 6 passed"
-        in python(ROOT / "scripts/stress", "cycles", "soak", "--scale", 0.005).stdout
+        in python(
+            ROOT / "scripts/stress", "cycles", "soak", "--scale", 0.005, env=with_one_thread()
+        ).stdout
     )

@@ -1,18 +1,8 @@
-import sys
-
 import pytest
-
-from livetrain._cli import main
+from shortcuts import command
 
 
 @pytest.fixture
-def livetrain(monkeypatch, capsys):
+def livetrain(capsys):
     """Run a command in this process; return its exit status and its output."""
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["livetrain", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return call
+    return lambda *arguments: (command(*arguments), *capsys.readouterr())

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from helpers import assert_same, blobs, python, script, state_of
+from helpers import ROOT, assert_same, blobs, python, script, state_of
 from PIL import Image
+from shortcuts import short_epochs
 
 import livetrain as lt
 from livetrain.segmentation import Classes, load_model, predict
@@ -78,6 +79,7 @@ def test_fine_tuning_grows_the_head_and_keeps_what_it_knew(livetrain, tmp_path):
     assert (predict(load_model(tuned), image) == truth).mean() > 0.9
 
 
+@short_epochs()
 def test_after_the_head_grows_on_resume_the_old_best_is_no_rival(livetrain, data, tmp_path):
     masks = {path: np.asarray(Image.open(path)) for path in data[1].iterdir()}
     for path, mask in masks.items():
@@ -98,6 +100,7 @@ def test_predictions_overwrite_only_earlier_predictions(livetrain, data, tmp_pat
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "[é] 0.tif"), blobs()[1])
 
 
+@short_epochs()
 def test_a_budget_in_seconds_ends_the_run_and_stays_spent(livetrain, data, tmp_path):
     assert livetrain("train", *data, "--run", tmp_path / "run", "--seconds", 1e-3)[0] == 0
     assert livetrain("resume", tmp_path / "run")[0] == 0
@@ -105,9 +108,18 @@ def test_a_budget_in_seconds_ends_the_run_and_stays_spent(livetrain, data, tmp_p
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@short_epochs()
 def test_a_signalled_run_resumes_to_the_same_model(livetrain, data, tmp_path, number):
     command = ["train", *data, "--threads", 1, "--seed", 5, "--run"]
-    arguments = [sys.executable, "-m", "livetrain", *map(str, command), tmp_path / "a"]
+    program = f"""if True:
+        import sys
+        sys.path.insert(0, {str(ROOT / "tests")!r})
+        from shortcuts import main, short_epochs
+        with short_epochs():
+            main()
+    """
+    arguments = [sys.executable, "-c", program, *map(str, command), tmp_path / "a"]
+    arguments += ["--epochs", "100000"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         assert any(line.startswith(b"epoch 1") for line in process.stdout)
         process.send_signal(number)

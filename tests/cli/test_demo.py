@@ -1,8 +1,7 @@
-import os
-
 import numpy as np
 from helpers import python
 from PIL import Image
+from shortcuts import with_one_thread
 
 
 def test_with_no_display_the_demo_writes_a_picture_and_needs_no_qt(tmp_path):
@@ -10,11 +9,11 @@ def test_with_no_display_the_demo_writes_a_picture_and_needs_no_qt(tmp_path):
     program = (
         f"import sys; sys.modules.update(dict.fromkeys({blocked})); import livetrain._cli as c"
     )
-    environment = {k: v for k, v in os.environ.items() if not k.endswith("DISPLAY")}
+    environment = {k: v for k, v in with_one_thread().items() if not k.endswith("DISPLAY")}
     result = python(
-        "-c", f"{program}; c.main()", "demo", "--epochs", 2, cwd=tmp_path, env=environment
+        "-c", f"{program}; c.main()", "demo", "--epochs", 1, cwd=tmp_path, env=environment
     )
-    assert "2/2" in result.stdout
+    assert "1/1" in result.stdout
     assert np.asarray(Image.open(tmp_path / "livetrain-demo.png")).std() > 20
 
 

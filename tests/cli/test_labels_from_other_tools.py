@@ -14,9 +14,9 @@ from helpers import assert_same, cells, state_of
 from microscope_files import ome_xml, write_lsm
 from PIL import Image
 from roifile import ROI_SUBTYPE, ROI_TYPE, ImagejRoi, roiwrite
+from shortcuts import short_epochs
 
 from livetrain.segmentation import load_model
-from livetrain.segmentation._training import sampling
 
 IMAGE, IDS = cells(0, (64, 80), gap=3)
 MASK = np.uint8(IDS > 0)
@@ -214,12 +214,7 @@ def test_numbered_slices_are_one_stack_on_request_and_a_gap_is_told_of(ok, save,
     assert set(table(tmp_path / "tables", "image", "centroid_z")) == {("a.tif", "2.5")}
 
 
-@pytest.fixture
-def short_epochs(monkeypatch):
-    monkeypatch.setattr(sampling, "_FOR_PLANES", sampling._FOR_PLANES._replace(steps=24))
-
-
-@pytest.mark.usefixtures("short_epochs")
+@short_epochs(24)
 @pytest.mark.parametrize(("task", "mark"), [("semantic", -1), ("instance", 255)])
 def test_ignored_pixels_are_neither_learnt_nor_scored(ok, save, task, mark):
     truth = np.int16(MASK if task == "semantic" else IDS)
@@ -234,7 +229,7 @@ def test_ignored_pixels_are_neither_learnt_nor_scored(ok, save, task, mark):
     assert scores.get("mean_iou", scores.get("mean_ap")) == 1
 
 
-@pytest.mark.usefixtures("short_epochs")
+@short_epochs()
 def test_pixels_with_no_data_do_not_count_however_they_are_marked(ok, save):
     image, models = np.float32(np.uint16(100 * IMAGE + 99)), []
     files = {

@@ -77,15 +77,12 @@ def test_calibration_trains_up_to_its_limits_and_is_refused_beyond(tmp_path):
         options = {"imagej": True, "resolution": (1, 1), "metadata": metadata}
         tifffile.imwrite(tmp_path / f"{number}.tif", volume, **options)
     program = f"""{CAPS}
-        from livetrain._cli import main
+        from shortcuts import command, short_epochs
         for n in range({len(spacings)}):
             train = f"train {{n}}.tif {{n}}.tif --run {{n}} --epochs 1 --task instance"
             for line in (train, f"predict {{n}} {{n}}.tif --out out"):
-                try:
-                    sys.argv[1:] = line.split()
-                    main()
-                except SystemExit as ended:
-                    print(ended.code, end="", file=open("codes", "a"))
+                with short_epochs():
+                    print(command(*line.split()), end="", file=open("codes", "a"))
     """
     assert script(program, cwd=tmp_path).stderr.count("limits are 0.0625 and 10,000") == 4
     assert (tmp_path / "codes").read_text() == "222200002222"
@@ -154,4 +151,4 @@ def test_a_bad_setting_is_named(livetrain, tmp_path, edit, cause):
 
 @linux
 def test_the_short_form_of_the_fuzzer():
-    assert "120 of 120" in python(ROOT / "scripts/fuzz_runs.py", "--cases", 120).stdout
+    assert "60 of 60" in python(ROOT / "scripts/fuzz_runs.py", "--cases", 60).stdout

@@ -9,11 +9,11 @@ from helpers import (
     lines_of,
     make_task,
     marked_lines,
-    python,
     run,
     state_of,
     until_state,
 )
+from shortcuts import run_as_main
 
 import livetrain as lt
 
@@ -126,7 +126,8 @@ def test_what_a_loop_cannot_do_is_refused_with_the_remedy():
         finish(loop_worker()).rewind(1)
 
 
-def test_federated_averaging_learns_what_no_client_could():
-    error, warnings = python(ROOT / "examples/federated_averaging.py").stdout.splitlines()
+def test_federated_averaging_learns_what_no_client_could(capsys):
+    run_as_main(ROOT / "examples/federated_averaging.py")
+    error, warnings = capsys.readouterr().out.splitlines()
     assert float(error.split()[-1]) < 0.2
     assert warnings == "warnings 0"

@@ -4,6 +4,7 @@ import importlib.util
 
 import pytest
 from helpers import ROOT, lines_of, marked_lines, python
+from shortcuts import with_one_thread
 
 GALLERY = {
     "preview_from_a_thread_worker": ("preview-leak", "loaded other weights"),
@@ -39,7 +40,8 @@ def test_the_shared_loss_term_is_found_with_plain_optimizers_too():
 
 
 def test_thread_worker_corrupts_the_run_and_livetrain_does_not():
-    output = python(ROOT / "examples/failures/preview_from_a_thread_worker.py").stdout
+    example = ROOT / "examples/failures/preview_from_a_thread_worker.py"
+    output = python(example, env=with_one_thread()).stdout
     theirs, ours = ([*map(float, line.split()[1:])] for line in output.splitlines()[:2])
     assert theirs[0] == ours[0]
     assert theirs[-1] > 10 * ours[-1]

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from helpers import blobs, python, script, strokes_of
+from helpers import blobs, script, strokes_of
+from shortcuts import command, short_epochs
 
 import livetrain as lt
 from livetrain._engine.loops import loop
 from livetrain._jobs import RecipeRun, TrainingData
-from livetrain.recipes import RecipeConfig, find_recipe
+from livetrain.recipes import RecipeConfig, find_recipe, list_recipes
 from livetrain.segmentation import Example
 
 ENTRY_POINTS = "[livetrain.recipes]\nthreshold = threshold_recipe:INFO\nbroken = no_such_module:X\n"
@@ -29,20 +30,26 @@ def installed(tmp_path):
     return {"cwd": tmp_path, "env": os.environ | paths}
 
 
-def test_the_commands_train_resume_and_predict_with_it(installed, tmp_path):
-    def livetrain(command, **keywords):
-        return python("-m", "livetrain", *command.split(), **installed | keywords)
-
+def test_the_commands_train_resume_and_predict_with_it(
+    installed, tmp_path, monkeypatch, capsys, caplog
+):
+    monkeypatch.chdir(tmp_path)
     image, truth = blobs()
     tifffile.imwrite(tmp_path / "a.tif", image)
     tifffile.imwrite(tmp_path / "a_mask.tif", strokes_of(np.minimum(truth, 1)))
-    trained = livetrain("train a.tif a_mask.tif --run run --task threshold --sparse --epochs 1")
-    assert "broken is left out" in trained.stderr
-    livetrain("resume run --epochs 3")
-    livetrain("predict run a.tif --out out")
-    assert (tifffile.imread(tmp_path / "out/a.tif") == 1 + (truth > 0)).mean() > 0.9
-    without = livetrain("predict run a.tif --out out", env=None, check=False)
-    assert (without.returncode, "'threshold' is unknown" in without.stderr) == (2, True)
+    train = "train a.tif a_mask.tif --run run --task threshold --sparse --epochs 1"
+    predict = "predict", "run", "a.tif", "--out", "out"
+    try:
+        with monkeypatch.context() as patched:
+            patched.syspath_prepend(tmp_path / "site")
+            list_recipes.cache_clear()
+            assert command(*train.split()) == command("resume", "run", "--epochs", 3) == 0
+            assert command(*predict) == 0
+    finally:
+        list_recipes.cache_clear()
+    assert "broken is left out" in caplog.text
+    assert (tifffile.imread("out/a.tif") == 1 + (truth > 0)).mean() > 0.9
+    assert (command(*predict), "'threshold' is unknown" in capsys.readouterr().err) == (2, True)
 
 
 def test_the_workbench_trains_and_previews_with_it(installed):
@@ -68,6 +75,7 @@ def test_a_run_folder_cannot_name_code_to_import():
         find_recipe("os:system", sparse=True)
 
 
+@short_epochs()
 def test_a_pause_does_not_use_up_a_runs_seconds(monkeypatch):
     now = [0]
     monkeypatch.setattr(loop, "monotonic", lambda: now[0])

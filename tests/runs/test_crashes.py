@@ -24,6 +24,12 @@ EPOCHS = 6
 CALLS = [(os, name) for name in ("fsync", "rename", "replace", "mkdir", "unlink", "rmdir")]
 
 
+@pytest.fixture(autouse=True)
+def _without_waiting_for_the_disk(monkeypatch):
+    """What a killed process has written is kept whether it was synced or not."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
 @contextmanager
 def disk_calls(on_call):
     """Call back before each operation on the disk, and in the middle of each tensor file."""
@@ -47,7 +53,7 @@ def disk_calls(on_call):
 
 def train_with_a_rewind(folder, on_call):
     """Save at each boundary before going on, so that the calls come in a fixed order."""
-    worker = lt.TrainingWorker(intricate_task(), EPOCHS, run_dir=folder, keep=3)
+    worker = lt.TrainingWorker(intricate_task(), EPOCHS, run_dir=folder, keep=3, guard="off")
     with patch.object(saver, "TICK_SECONDS", None), worker:
         worker.request_pause()
         worker.start()
@@ -75,7 +81,7 @@ def train_with_a_rewind(folder, on_call):
 
 
 def check_resumes(folder, straight):
-    resumed = run(intricate_task(seed=99), EPOCHS, run_dir=folder, resume=True)
+    resumed = run(intricate_task(seed=99), EPOCHS, run_dir=folder, resume=True, guard="off")
     assert_same_run(resumed, straight)
     assert "run-damaged" not in codes(resumed)
     assert dict(lt.load_run(folder).history) == dict(straight.history)
@@ -113,7 +119,8 @@ def test_a_kill_at_any_step_of_a_save_resumes_exactly(tmp_path):
         sys.path.insert(0, {str(ROOT / "tests/runs")!r})
         from test_crashes import intricate_task, train_with_a_rewind
         torch.set_num_threads(1)
-        intricate_task()  # for its imports, once for all children
+        os.fsync = lambda descriptor: None
+        train_with_a_rewind(pathlib.Path({str(tmp_path)!r}, "first"), int)  # for its imports
         for fatal in range({total}):
             if (child := os.fork()) == 0:
                 calls = itertools.count()

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from helpers import python, run
+from helpers import run
 from programs import intricate_task, partly_frozen_task
 from safetensors.torch import save_file
+from shortcuts import command
 
 import livetrain as lt
 from livetrain._runs import codec
@@ -105,7 +106,7 @@ def test_a_recipes_run_of_format_1_predicts_the_same_and_resumes(name, tmp_path)
     with np.load(FIXTURES / "expected" / f"{name}.npz") as expected:
         prediction, next_losses = expected["prediction"], expected["next_losses"]
     assert (predict(load_model(folder), tifffile.imread(image)) == prediction).mean() > 0.998
-    python("-m", "livetrain", "resume", folder, "--epochs", saved.epoch + 1)
+    assert command("resume", folder, "--epochs", saved.epoch + 1, "--threads", 1) == 0
     loss = lt.load_run(folder).history["loss"]
     assert loss.steps == tuple(range(1, saved.step + 65))
     assert loss.values[: saved.step] == saved.history["loss"].values

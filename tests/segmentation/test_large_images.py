@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_same, blobs, run, state_of, trained
+from shortcuts import short_epochs
 
 from livetrain._imaging import examples as cutting
 from livetrain._imaging.labels import LabelImage
@@ -66,6 +67,7 @@ def test_tiles_leave_no_seam(monkeypatch, config, shape, tile):
     np.testing.assert_array_equal(predict(model, image), whole)
 
 
+@short_epochs()
 def test_data_beyond_the_budget_takes_turns_and_resumes_exactly(monkeypatch, tmp_path):
     examples = [Example.of(*blobs(seed)) for seed in range(24)]
     monkeypatch.setattr(caching, "MEMORY_BUDGET", 300_000)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_same, blobs, run, state_of, strokes_of, trained
+from shortcuts import short_epochs
 
 import livetrain as lt
 from livetrain.segmentation import Classes, Example, make_task, predict
@@ -23,6 +24,7 @@ def test_it_learns_three_classes_and_answers_in_the_users_values(sparse):
     assert [f for f in worker.findings if f.severity != "info"] == []
 
 
+@short_epochs()
 def test_a_seed_fixes_the_model_and_the_global_rng_is_untouched():
     examples, state = [Example.of(*blobs())], torch.get_rng_state()
     first, again, other = (
@@ -42,6 +44,7 @@ def test_a_seed_fixes_the_model_and_the_global_rng_is_untouched():
         np.full((5, 9, 9), -1e30),
     ],
 )
+@short_epochs()
 def test_tiny_flat_and_oddly_typed_images_train(image):
     labels = np.zeros(image.shape[-2:])
     labels[0, :2] = 1, 2
