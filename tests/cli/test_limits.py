@@ -92,12 +92,19 @@ def test_calibration_trains_up_to_its_limits_and_is_refused_beyond(tmp_path):
 def test_256_classes_are_predicted_in_under_2_gb():
     program = f"""{CAPS}
         import numpy as np
-        from livetrain.segmentation import Classes, predict
+        from livetrain._imaging.stack import Stack
+        from livetrain.recipes import PredictSettings
+        from livetrain.segmentation import Classes
         from livetrain.segmentation._networks.config import ModelConfig
-        for size, shape in (("large", (1100, 600)), ("small", (50, 110, 100))):
+        for size, shape, tile in (  # one whole tile, with its margins, takes the most
+            ("large", (1100, 600), np.s_[512:1024, 0:512]),
+            ("small", (50, 110, 100), np.s_[0:48, 0:96, 0:96]),
+        ):
             config = ModelConfig(channels=1, ndim=len(shape), size=size)
             model = Classes(False).build(config, list(range(256))).eval()
-            assert predict(model, np.zeros(shape, "u1")).shape == shape
+            image = Stack.of(np.zeros(shape, "u1"), len(shape))
+            with Classes(False).predict(model, image, PredictSettings(region=tile)) as labels:
+                assert labels.shape == np.zeros(shape)[tile].shape
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
     """
     assert int(script(program).stdout) < 2000

@@ -1,73 +1,72 @@
 """A recipe from another package gets the commands and the dock."""
 
-import os
 import shutil
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
-from helpers import blobs, script, strokes_of
+from helpers import PATIENCE, blobs, strokes_of
 from shortcuts import command, short_epochs
 
 import livetrain as lt
 from livetrain._engine.loops import loop
 from livetrain._jobs import RecipeRun, TrainingData
+from livetrain._workbench import ImageLayer, LabelsLayer, View, Workbench
 from livetrain.recipes import RecipeConfig, find_recipe, list_recipes
 from livetrain.segmentation import Example
 
 ENTRY_POINTS = "[livetrain.recipes]\nthreshold = threshold_recipe:INFO\nbroken = no_such_module:X\n"
 
 
-@pytest.fixture
-def installed(tmp_path):
-    """Return how to run a program for which the example recipe is installed."""
-    (info := tmp_path / "site/threshold-1.0.dist-info").mkdir(parents=True)
+@contextmanager
+def installed(folder):
+    """Install the example recipe, beside one that is broken."""
+    (info := folder / "site/threshold-1.0.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: threshold\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text(ENTRY_POINTS)
     shutil.copy(Path(__file__).with_name("threshold_recipe.py"), info.parent)
-    paths = {"PYTHONPATH": str(info.parent), "XDG_DATA_HOME": str(tmp_path)}
-    return {"cwd": tmp_path, "env": os.environ | paths}
-
-
-def test_the_commands_train_resume_and_predict_with_it(
-    installed, tmp_path, monkeypatch, capsys, caplog
-):
-    monkeypatch.chdir(tmp_path)
-    image, truth = blobs()
-    tifffile.imwrite(tmp_path / "a.tif", image)
-    tifffile.imwrite(tmp_path / "a_mask.tif", strokes_of(np.minimum(truth, 1)))
-    train = "train a.tif a_mask.tif --run run --task threshold --sparse --epochs 1"
-    predict = "predict", "run", "a.tif", "--out", "out"
     try:
-        with monkeypatch.context() as patched:
-            patched.syspath_prepend(tmp_path / "site")
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            monkeypatch.syspath_prepend(info.parent)
             list_recipes.cache_clear()
-            assert command(*train.split()) == command("resume", "run", "--epochs", 3) == 0
-            assert command(*predict) == 0
+            yield
     finally:
         list_recipes.cache_clear()
+
+
+def test_the_commands_train_resume_and_predict_with_it(tmp_path, monkeypatch, capsys, caplog):
+    monkeypatch.chdir(tmp_path)
+    image, truth = blobs()
+    tifffile.imwrite("a.tif", image)
+    tifffile.imwrite("a_mask.tif", strokes_of(np.minimum(truth, 1)))
+    train = "train a.tif a_mask.tif --run run --task threshold --sparse --epochs 1"
+    predict = "predict", "run", "a.tif", "--out", "out"
+    with installed(tmp_path):
+        assert command(*train.split()) == command("resume", "run", "--epochs", 3) == 0
+        assert command(*predict) == 0
     assert "broken is left out" in caplog.text
     assert (tifffile.imread("out/a.tif") == 1 + (truth > 0)).mean() > 0.9
     assert (command(*predict), "'threshold' is unknown" in capsys.readouterr().err) == (2, True)
 
 
-def test_the_workbench_trains_and_previews_with_it(installed):
-    program = """
-        from helpers import blobs, strokes_of
-        from livetrain._workbench import ImageLayer, LabelsLayer, View, Workbench
-        bench, (image, truth) = Workbench(), blobs()
+def test_the_workbench_trains_and_previews_with_it(tmp_path):
+    image, truth = blobs()
+    with installed(tmp_path), closing(Workbench()) as bench:
         bench.selection.add(ImageLayer("a", image), LabelsLayer("b", strokes_of(truth.clip(0, 1))))
         bench.settings.kind, bench.settings.epochs = "threshold", 3
         assert "Paint dark pixels" in bench.status
         bench.train()
         while bench.is_busy:
+            bench.background.executor.drain()
             bench.poll()
+            if bench.run:
+                bench.run.worker.wait(PATIENCE)
         while not (result := bench.previews[0].poll(View(*[(slice(0, 96), slice(0, 80))] * 3))):
             pass
-        assert (result.labels == 1 + (truth > 0)).mean() > 0.9
-    """
-    script(program, **installed)
+    bench.run.worker.close()
+    assert (result.labels == 1 + (truth > 0)).mean() > 0.9
 
 
 def test_a_run_folder_cannot_name_code_to_import():
