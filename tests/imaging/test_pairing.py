@@ -41,6 +41,16 @@ def test_images_and_labels_may_share_a_folder(tmp_path):
         assert names(pair(images, labels)) == {"a.tif": "a_masks.tif"}
 
 
+@pytest.mark.parametrize("ending", ["_Object Identities.tiff", "_anno.bmp", "-binary.png"])
+def test_in_one_folder_a_longer_name_may_be_that_of_labels(tmp_path, ending):
+    expected = {f"well{n}.tif": f"well{n}{ending}" for n in (1, 2, 10)}
+    others = "well1_Probabilities.h5", "well1_2.tif"
+    both = folder_of(tmp_path / "both", *expected, *expected.values(), *others)
+    pairs = pair(both, both)
+    assert (names(pairs), "paired by the part" in pairs.notes[0]) == (expected, True)
+    assert {file.name for file in pairs.unlabelled} == set(others)
+
+
 def test_two_candidates_are_refused(tmp_path):
     images = folder_of(tmp_path / "i", "a.tif")
     with pytest.raises(lt.BadInput, match="same name"):

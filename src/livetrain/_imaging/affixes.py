@@ -126,5 +126,5 @@ def _check_no_rivals(best: list[tuple[Name, Name]], other: list[tuple[Name, Name
             if partners.get(name, rival) is not rival:
                 raise BadInput(
                     f"By its name, {name.path} fits both {partners[name].path} and {rival.path}. "
-                    "Move the files of one kind to another folder."
+                    'Move one kind to another folder, or pick one by a pattern such as "*_a.tif".'
                 )

@@ -11,9 +11,8 @@ from livetrain._imaging.folders import Listing, dataset_in, left_out_note, list_
 from livetrain._imaging.folders import is_single as is_single
 from livetrain._imaging.formats import hdf5
 from livetrain._imaging.formats.ome_zarr import is_zarr
-from livetrain._imaging.matching import FIRST_SUFFIXES, LABEL_SUFFIX, Matcher
+from livetrain._imaging.matching import FIRST_SUFFIXES, Matcher
 from livetrain._imaging.names import (
-    LABEL_WORDS,
     Name,
     Words,
     is_label_folder,
@@ -27,11 +26,10 @@ from livetrain._imaging.opening import (
     file_of,
     is_outlines,
 )
+from livetrain._imaging.roles import by_products, labels_among, named_after_others
 from livetrain._imaging.sequences import as_one_file, grouped, sequences_in, shared_stem
 
 _LABEL_SUFFIXES = SUFFIXES + OUTLINE_SUFFIXES
-# What Cellpose and ilastik write beside an image, and is neither an image nor labels.
-_BY_PRODUCTS = ("flows", "outlines", "output", "probabilities", "predictions", "identities")
 
 
 @dataclass(frozen=True)
@@ -83,68 +81,20 @@ def pair(
     """
     if is_single(images) and is_single(labels) and not _has_own_labels(images, labels):
         return Pairs([(images, labels)], [], [])
-    pairs = _pair_files(images, labels, exclude, plain_names_only)
-    pairs = _stacked(pairs) if stack else pairs
-    of_images, of_labels = dataset_in(images), dataset_in(labels)
-    return replace(pairs, matched=[(a / of_images, b / of_labels) for a, b in pairs.matched])
-
-
-def _pair_files(
-    images: Path, labels: Path, exclude: Sequence[Path], plain_names_only: bool
-) -> Pairs:
     if plain_names_only:
-        of_images = tuple(suffix for suffix in FIRST_SUFFIXES if suffix in SUFFIXES)
-        found = list_files(images, of_images, is_plain=True)
+        found = list_files(images, tuple(set(FIRST_SUFFIXES) & set(SUFFIXES)), is_plain=True)
         candidates = list_files(labels, FIRST_SUFFIXES, is_plain=True)
     else:
         found = list_files(images, SUFFIXES, exclude=[labels, *exclude])
         candidates = list_files(
             labels, _LABEL_SUFFIXES, with_labels=True, exclude=[images, *exclude]
         )
-    found, candidates = _not_empty(found), _not_empty(candidates)
-    label_names = _names(candidates)
-    image_names = _names(found, label_names)
-    if images.resolve() == labels.resolve() and (inside := _own_labels(found.files)):
-        rest = [file for file in found.files if file not in inside]
-        return _with_notes(Pairs(list(inside.items()), rest, []), found, candidates)
-
-    if dataset_in(images) != dataset_in(labels) and (both := found.files.keys() & candidates.files):
-        files = [(file, file) for file in found.files if file in both]
-        return _with_notes(Pairs(files, [], []), found, candidates)
-
-    is_mixed = found.root.resolve() == candidates.root.resolve()
-    are_named = file_of(labels).parent == candidates.root  # as one file, or by a pattern
-    if is_mixed:
-        marked = _labels_among(label_names, plain_names_only)
-        label_names = label_names if are_named else marked
-        taken = {(name.folder, name.path.name) for name in label_names}
-        image_names = [name for name in image_names if (name.folder, name.path.name) not in taken]
-    matcher = Matcher(image_names, label_names, is_mixed=is_mixed and not are_named)
-    matcher.match_plain_names() if plain_names_only else matcher.match_all()
-    if not matcher.found:
-        if found.sets and len(image_names) == 1 and is_single(labels):
-            return _with_notes(
-                Pairs([(image_names[0].path, file_of(labels))], [], []), found, candidates
-            )
-        if whole := _as_one_stack(images, labels, image_names, label_names):
-            return _with_notes(whole, found, candidates)
-        problem = (
-            f"No file in {labels} has the name of an image in {images}. Give the images first and "
-            "the labels second, and name the labels of cell1.tif cell1.png or cell1_mask.tif, for "
-            "example."
-        )
-        if is_mixed and (file := next(iter(found.files))).suffix.lower() in hdf5.SUFFIXES:
-            named = (f'"{file.with_stem("*") / name}"' for name in ("raw", "label"))
-            problem += f" If each file holds both, name the datasets: {' '.join(named)}."
-        raise BadInput(" ".join([problem, *candidates.notes([*found.files, *candidates.files])]))
-    position = {name.path: index for index, name in enumerate(image_names)}
-    pairs = Pairs(
-        sorted(matcher.found.items(), key=lambda x: (position.get(x[0], len(position)), x[0].name)),
-        [name.path for name in image_names if name.path not in matcher.used],
-        [n.path for n in label_names if n.path not in matcher.used and not is_single(images)],
-        matcher.notes,
-    )
-    return _with_notes(pairs, found, candidates)
+    sides = images, labels, _not_empty(found), _not_empty(candidates)
+    if not (pairs := _in_one_file(*sides) or _by_name(*sides, plain_names_only)):
+        raise _no_pairs(*sides)
+    pairs = _with_notes(_stacked(pairs) if stack else pairs, found, candidates)
+    of_images, of_labels = dataset_in(images), dataset_in(labels)
+    return replace(pairs, matched=[(a / of_images, b / of_labels) for a, b in pairs.matched])
 
 
 def find_dataset(
@@ -159,9 +109,9 @@ def find_dataset(
     exclude = list(exclude)
     listing = list_files(folder, _LABEL_SUFFIXES, with_labels=True, exclude=exclude)
     names = _names(_not_empty(listing))
-    labels = _labels_among(names)
-    taken, stems = set(labels), {(name.folder, name.words) for name in names}
-    images = [name for name in names if name not in taken and not _is_by_product(name, stems)]
+    labels = labels_among(names)
+    taken = {*labels, *by_products(names)}
+    images = [name for name in names if name not in taken]
     if not images:
         raise BadInput(f"{folder} holds only labels. Open the folder that has the images too.")
     labels = labels or _labels_beside(folder, exclude)
@@ -186,6 +136,57 @@ def would_pair(labels: Path, images: Path) -> bool:
     return labels.name.lower().endswith(_LABEL_SUFFIXES) and bool(matcher.found)
 
 
+def _in_one_file(images: Path, labels: Path, found: Listing, candidates: Listing) -> Pairs | None:
+    """Pair what holds its own labels: an OME-Zarr, or HDF5 of which two datasets are named."""
+    if dataset_in(images) != dataset_in(labels):
+        inside = {file: file for file in found.files if file in candidates.files}
+    else:
+        inside = _own_labels(found.files) if images.resolve() == labels.resolve() else {}
+    rest = [file for file in found.files if file not in inside]
+    return Pairs(list(inside.items()), rest, []) if inside else None
+
+
+def _by_name(
+    images: Path, labels: Path, found: Listing, candidates: Listing, plain_names_only: bool
+) -> Pairs | None:
+    label_names = _names(candidates)
+    image_names = _names(found, label_names)
+    needs_label_word = False
+    if found.root.resolve() == candidates.root.resolve():
+        if labels == candidates.root:  # and not one file or a pattern
+            marked = labels_among(label_names, plain_names_only)
+            needs_label_word = bool(marked) or plain_names_only
+            label_names = marked if needs_label_word else named_after_others(label_names)
+        taken = {(name.folder, name.path.name) for name in label_names}
+        image_names = [name for name in image_names if (name.folder, name.path.name) not in taken]
+    matcher = Matcher(image_names, label_names, is_mixed=needs_label_word)
+    matcher.match_plain_names() if plain_names_only else matcher.match_all()
+    if not matcher.found:
+        if found.sets and len(image_names) == 1 and is_single(labels):
+            return Pairs([(image_names[0].path, file_of(labels))], [], [])
+        return _as_one_stack(images, labels, image_names, label_names)
+    position = {name.path: index for index, name in enumerate(image_names)}
+    return Pairs(
+        sorted(matcher.found.items(), key=lambda x: (position.get(x[0], len(position)), x[0].name)),
+        [name.path for name in image_names if name.path not in matcher.used],
+        [n.path for n in label_names if n.path not in matcher.used and not is_single(images)],
+        matcher.notes,
+    )
+
+
+def _no_pairs(images: Path, labels: Path, found: Listing, candidates: Listing) -> BadInput:
+    problem = (
+        f"No file in {labels} has the name of an image in {images}. Give the images first and the "
+        "labels second, and name the labels of cell1.tif cell1.png or cell1_mask.tif, for example."
+    )
+    if images == labels and (file := next(iter(found.files))).suffix.lower() in hdf5.SUFFIXES:
+        named = (f'"{file.with_stem("*") / name}"' for name in ("raw", "label"))
+        problem += f" If each file holds both, name the datasets: {' '.join(named)}."
+    elif images == labels:
+        problem += f' Or pick each kind by a pattern: "{images}/X_*" "{labels}/Y_*".'
+    return BadInput(" ".join([problem, *candidates.notes([*found.files, *candidates.files])]))
+
+
 def _not_empty(listing: Listing) -> Listing:
     if not listing.files:
         problem = f"{listing.root} holds no {FORMAT_NAMES}. Give the folder that does."
@@ -208,25 +209,6 @@ def _names(listing: Listing, labels: Sequence[Name] = ()) -> list[Name]:
     ]
 
 
-def _labels_among(names: list[Name], plain_names_only: bool = False) -> list[Name]:
-    """Return the files that are labels by their name, their format or their folder."""
-    folders = {name.folder: name.path.parts[-1 - len(name.folder) : -1] for name in names}
-    inside = {key for key, parts in folders.items() if any(map(is_label_folder, parts))}
-    loose = [name for name in names if name.folder not in inside and not is_outlines(name.path)]
-    # A word that all have, as in label_free_1.tif, marks none.
-    words = LABEL_WORDS.difference(
-        set.intersection(*(set(n.words) for n in loose)) if loose else ()
-    )
-    return [
-        name
-        for name in names
-        if name.folder in inside
-        or is_outlines(name.path)
-        or LABEL_SUFFIX.search(name.key)
-        or not (plain_names_only or words.isdisjoint(name.words) or "free" in name.words)
-    ]
-
-
 def _labels_beside(folder: Path, exclude: Sequence[Path]) -> list[Name]:
     """Return the files in ``masks`` for a folder ``images``, or in ``01_GT`` for ``01``."""
     folder = Path(os.path.abspath(folder))  # noqa: PTH100  It keeps links.
@@ -246,11 +228,6 @@ def _labels_beside(folder: Path, exclude: Sequence[Path]) -> list[Name]:
 def _share_a_folder(images: list[Name], labels: list[Name]) -> bool:
     places = {name.folder: name.path.parent for name in images}
     return bool(labels) and all(places.get(name.folder) == name.path.parent for name in labels)
-
-
-def _is_by_product(name: Name, stems: set[tuple[tuple[str, ...], tuple[str, ...]]]) -> bool:
-    is_named_so = name.key.endswith(_BY_PRODUCTS)
-    return is_named_so and any((name.folder, name.words[:-n]) in stems for n in (1, 2))
 
 
 def _has_own_labels(images: Path, labels: Path) -> bool:
