@@ -193,6 +193,20 @@ def test_the_files_of_an_ome_set_are_one_image(ok, save, tmp_path, labels):
     assert results(tmp_path / "out") == ["a_z1.ome.tif"]
 
 
+@pytest.mark.parametrize(
+    "slices", [{1: [2]}, {0: [3], 1: [1], 3: [3]}, {0: [0, 3], 1: [1], 3: [1, 2]}]
+)
+def test_labels_for_some_slices_of_a_volume_go_with_those(ok, save, tmp_path, slices):
+    for frame in range(4):
+        save(f"01/t{frame:03}.tif", np.uint8([MASK * 0 + 10 * frame + z for z in range(5)]))
+        for z in slices.get(frame, ()):
+            save(f"01_GT/SEG/man_seg_{frame:03}_{z:03}.tif", IDS)
+    assert "no labels are left out" in ok("measure 01 01_GT/SEG --out tables")[1]
+    shades = {int(shade) for (shade,) in table(tmp_path / "tables", "mean_intensity_1")}
+    assert shades == {10 * frame + z for frame, own in slices.items() for z in own}
+    assert "in 2D" in ok("train 01 01_GT/SEG --task instance --run run --epochs 0")[0]
+
+
 def test_results_mirror_subfolders_of_any_format(ok, save, tmp_path):
     for name in ("a.tif", "b.bmp", "day2/a.tif"):
         save(f"i/{name}", np.uint8(100 * IMAGE + 50)), save(f"l/{name}", MASK)

@@ -19,6 +19,7 @@ from livetrain._imaging.corrections.photographs import check_order
 from livetrain._imaging.corrections.soft_edges import without_soft_edges
 from livetrain._imaging.formats.arranging import aligned
 from livetrain._imaging.formats.raw import RawImage
+from livetrain._imaging.labelled_slices import is_for_a_slice, slice_for
 from livetrain._imaging.labels import LabelImage, as_labels, from_outlines, plain_shape
 from livetrain._imaging.opening import as_image, contents, is_outlines, open_images
 from livetrain._imaging.pairing import Pairs
@@ -44,11 +45,19 @@ def open_pair(path: Path, labels_path: Path, hints: AxisHints) -> list[LabelledI
         images = open_file(path, hints)
         _check_series(path, len(images), labels_path, 1)
         return [LabelledImage(path, images[0], labels_path, from_outlines(labels_path, images[0]))]
+    if is_for_a_slice(files_of(labels_path)[0]):
+        volume = open_file(path, AxisHints(hints.given, likely="ZYX"))[0]
+        return [_with_slice(path, volume, file) for file in files_of(labels_path)]
     try:
         return _open_series(path, labels_path, hints)
     except BadInput:
         check_order(files_of(path)[0], files_of(labels_path)[0])
         raise
+
+
+def _with_slice(path: Path, volume: Stack, labels_path: Path) -> LabelledImage:
+    image, (name, mask) = slice_for(labels_path, volume), next(iter(contents(labels_path).items()))
+    return LabelledImage(path, image, labels_path, as_labels(name, mask, image))
 
 
 def _open_series(path: Path, labels_path: Path, hints: AxisHints) -> list[LabelledImage]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from livetrain._control import BadInput
 from livetrain._imaging.affixes import match_by_affixes
-from livetrain._imaging.names import LABEL_WORDS, Name, without_roles
+from livetrain._imaging.names import Name, without_roles
 from livetrain._imaging.opening import SUFFIXES
 from livetrain._imaging.sequences import sequences_in
 
@@ -88,11 +88,10 @@ class Matcher:
         ):
             self._add(found)
             image, label = found[0]
-            if LABEL_WORDS.isdisjoint(label.words):
-                self.notes.append(
-                    f"{len(found)} images are paired by the part of their name that a label file "
-                    f"shares, such as {image.path.name} with {label.path.name}."
-                )
+            self.notes.append(
+                f"{len(found)} images are paired by the part of their name that a label file "
+                f"shares, such as {image.path.name} with {label.path.name}."
+            )
 
     def _match_across_folders(self) -> None:
         """Pair names that occur only once, where just one side is sorted into subfolders."""

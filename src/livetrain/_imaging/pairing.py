@@ -11,6 +11,7 @@ from livetrain._imaging.folders import Listing, dataset_in, left_out_note, list_
 from livetrain._imaging.folders import is_single as is_single
 from livetrain._imaging.formats import hdf5
 from livetrain._imaging.formats.ome_zarr import is_zarr
+from livetrain._imaging.labelled_slices import by_volume, is_for_a_slice
 from livetrain._imaging.matching import FIRST_SUFFIXES, Matcher
 from livetrain._imaging.names import (
     Name,
@@ -114,7 +115,7 @@ def find_dataset(
     images = [name for name in names if name not in taken]
     if not images:
         raise BadInput(f"{folder} holds only labels. Open the folder that has the images too.")
-    labels = labels or _labels_beside(folder, exclude)
+    labels = [x for x in labels or _labels_beside(folder, exclude) if not is_for_a_slice(x.path)]
     sizes = Counter(name.folder for name in labels)
     labels.sort(key=lambda name: (-sizes[name.folder], is_outlines(name.path)))
     matcher = Matcher(images, labels, is_strict=False, is_mixed=_share_a_folder(images, labels))
@@ -159,6 +160,7 @@ def _by_name(
             label_names = marked if needs_label_word else named_after_others(label_names)
         taken = {(name.folder, name.path.name) for name in label_names}
         image_names = [name for name in image_names if (name.folder, name.path.name) not in taken]
+    label_names = label_names if plain_names_only or is_single(labels) else by_volume(label_names)
     matcher = Matcher(image_names, label_names, is_mixed=needs_label_word)
     matcher.match_plain_names() if plain_names_only else matcher.match_all()
     if not matcher.found:
