@@ -109,6 +109,23 @@ def test_strokes_do_not_go_with_another_image_of_that_name(new_bench, until, fol
     np.testing.assert_array_equal(tifffile.imread(kept), painted)
 
 
+def test_a_project_of_format_1_opens_whole(bench, until, folder, tmp_path):
+    frozen = Path(__file__).parents[1] / "runs/format-project-1"
+    shutil.copytree(frozen / "images", folder)
+    shutil.copytree(frozen / "project", projects_folder() / "as it was")
+    project = open_folder(bench, until, folder)
+    assert (states(project), project.shown.image.name) == (
+        ["painted", "checked", "predicted"],
+        SECOND,
+    )
+    assert (bench.classes.all[1].name, bench.settings.min_size) == ("Noyau é", 12.5)
+    (row,), _ = export(bench, until, tmp_path / "out")
+    assert (row["count"], float(row["total_area"])) == ("6", 977)
+    layers = go_to(bench, until, FIRST).layers
+    sizes = {role: np.count_nonzero(layer.data) for role, layer in layers.items()}
+    assert sizes == {"strokes": 1408, "accepted": 193}
+
+
 def test_a_newer_project_is_refused_and_left_alone(new_bench, until, folder, painted):
     (file,) = projects_folder().glob("*/project.json")
     file.write_text(text := json.dumps(json.loads(file.read_text()) | {"format": 2}))
