@@ -1,8 +1,10 @@
 """What keeps tests quick. A new process spends five seconds on importing torch."""
 
+import multiprocessing
 import os
 import runpy
 import sys
+import textwrap
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -33,9 +35,48 @@ def command(*arguments):
     return ended.value.code
 
 
-def run_as_main(path):
-    with patch.object(sys, "argv", [str(path)]):
+def run_as_main(path, *arguments):
+    with patch.object(sys, "argv", [*map(str, (path, *arguments))]):
         runpy.run_path(str(path), run_name="__main__")
+
+
+@contextmanager
+def forked(source):
+    """Start a script in a copy of a process that has imported torch; yield it and its output.
+
+    It ends without running ``atexit``, so a test of that needs a new process. It can use the
+    names in this module.
+    """
+    if os.name == "nt":
+        pytest.skip("needs fork")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch._dynamo", "livetrain._jobs", "livetrain.segmentation"])
+    ours, theirs = context.Pipe(duplex=False)
+    process = context.Process(target=_run, args=(textwrap.dedent(source), theirs))
+    with ours, open(ours.fileno(), encoding="utf-8", closefd=False) as output:
+        with theirs:
+            process.start()
+        try:
+            yield process, output
+        finally:
+            process.kill()
+            process.join()
+
+
+def run_forked(source, status=0):
+    """Run a script as `forked` does, check its exit status, and return its output."""
+    with forked(source) as (process, output):
+        text = output.read()
+        process.join()
+    assert process.exitcode == status, text
+    return text
+
+
+def _run(source, pipe):
+    for descriptor in (1, 2):
+        os.dup2(pipe.fileno(), descriptor)
+    torch.set_num_threads(1)
+    exec(source, globals() | {"__name__": "__main__"})
 
 
 def with_one_thread():

@@ -1,16 +1,15 @@
 import json
+import os
 import shutil
 import signal
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import tifffile
 import torch
-from helpers import ROOT, assert_same, blobs, python, script, state_of
+from helpers import assert_same, blobs, python, script, state_of
 from PIL import Image
-from shortcuts import short_epochs
+from shortcuts import forked, short_epochs
 
 import livetrain as lt
 from livetrain.segmentation import Classes, load_model, predict
@@ -111,21 +110,14 @@ def test_a_budget_in_seconds_ends_the_run_and_stays_spent(livetrain, data, tmp_p
 @short_epochs()
 def test_a_signalled_run_resumes_to_the_same_model(livetrain, data, tmp_path, number):
     command = ["train", *data, "--threads", 1, "--seed", 5, "--run"]
-    program = f"""if True:
-        import sys
-        sys.path.insert(0, {str(ROOT / "tests")!r})
-        from shortcuts import main, short_epochs
-        with short_epochs():
-            main()
-    """
-    arguments = [sys.executable, "-c", program, *map(str, command), tmp_path / "a"]
-    arguments += ["--epochs", "100000"]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
-        assert any(line.startswith(b"epoch 1") for line in process.stdout)
-        process.send_signal(number)
-        rest = process.stdout.read().decode()
+    arguments = [*map(str, [*command, tmp_path / "a", "--epochs", 10**6])]
+    with forked(f"with short_epochs(): sys.exit(command(*{arguments}))") as (process, output):
+        assert any(line.startswith("epoch 1") for line in output)
+        os.kill(process.pid, number)
+        rest = output.read()
+        process.join()
     if number != signal.SIGKILL:
-        assert (process.returncode, "livetrain resume" in rest) == (0, True), rest
+        assert (process.exitcode, "livetrain resume" in rest) == (0, True), rest
     epochs = lt.load_run(tmp_path / "a").epoch + 1
     assert livetrain("resume", tmp_path / "a", "--epochs", epochs)[0] == 0
     livetrain(*command, tmp_path / "b", "--epochs", epochs)

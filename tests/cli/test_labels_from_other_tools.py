@@ -151,6 +151,11 @@ def test_a_pattern_picks_some_files_of_a_folder(ok, save):
     ]
 
 
+def test_a_pattern_that_fits_nothing_is_named(livetrain, save):
+    save("d/a.tif", IMAGE)
+    assert "named like *.png" in livetrain("inspect", "d/*.png")[2]
+
+
 def test_a_dataset_for_nnunet_with_labels_in_any_orientation(ok, save, tmp_path):
     image, affine = np.stack([IMAGE] * 5).T, np.diag([-1.0, 1, 2, 1])
     labels = nibabel.Nifti1Image(np.stack([MASK * (z > 2) for z in range(5)]).T, affine)

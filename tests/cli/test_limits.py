@@ -9,7 +9,8 @@ import pytest
 import tifffile
 import torch
 import zarr
-from helpers import ROOT, python, script
+from helpers import ROOT
+from shortcuts import run_forked
 
 import livetrain as lt
 from livetrain.segmentation import Classes, predict
@@ -19,10 +20,9 @@ from livetrain.segmentation._networks.config import ModelConfig
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's caps on memory")
 
 CAPS = """
-        import resource, torch
+        import resource
         resource.setrlimit(resource.RLIMIT_DATA, (2000 << 20,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (100, 100))
-        torch.set_num_threads(1)
 """
 
 
@@ -38,7 +38,8 @@ def write_ome(path, planes=1, annotation="", **sizes):
 
 
 @linux
-def test_small_files_that_declare_absurd_sizes_are_refused(tmp_path):
+def test_small_files_that_declare_absurd_sizes_are_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (folder := tmp_path / "in").mkdir()
     write_ome(folder / "frames.tif", Z=30_000, T=30_000)
     write_ome(folder / "wide.tif", X=10**6, Y=10**6)
@@ -58,17 +59,15 @@ def test_small_files_that_declare_absurd_sizes_are_refused(tmp_path):
         "truncated.tif": '{"shape": [30000, 30000, 8, 8], "truncated": true}',
     }.items():
         tifffile.imwrite(folder / name, np.zeros((8, 8), "u1"), description=text, metadata=None)
-    program = (
-        CAPS + "        from livetrain._cli import main; sys.argv[1:] = 'inspect', 'in'; main()"
-    )
-    ended = script(program, cwd=tmp_path, check=False)
-    lines = ended.stderr.splitlines()
-    assert (ended.returncode, "memory" in ended.stderr.lower()) == (2, False), ended.stderr
+    printed = run_forked(f"{CAPS}        sys.exit(command('inspect', 'in'))", status=2)
+    assert "memory" not in printed.lower()
+    lines = printed.splitlines()
     assert [name for name in limited if not any(name in x and "limit" in x for x in lines)] == []
 
 
 @linux
-def test_calibration_trains_up_to_its_limits_and_is_refused_beyond(tmp_path):
+def test_calibration_trains_up_to_its_limits_and_is_refused_beyond(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     volume = np.zeros((8, 32, 32), "u1")
     volume[2:6, 8:20, 8:20] = 1
     spacings = [1e-300, 1e-6, 1 / 16, 10_000, 1e9, 1e300]
@@ -77,14 +76,13 @@ def test_calibration_trains_up_to_its_limits_and_is_refused_beyond(tmp_path):
         options = {"imagej": True, "resolution": (1, 1), "metadata": metadata}
         tifffile.imwrite(tmp_path / f"{number}.tif", volume, **options)
     program = f"""{CAPS}
-        from shortcuts import command, short_epochs
         for n in range({len(spacings)}):
             train = f"train {{n}}.tif {{n}}.tif --run {{n}} --epochs 1 --task instance"
             for line in (train, f"predict {{n}} {{n}}.tif --out out"):
                 with short_epochs():
                     print(command(*line.split()), end="", file=open("codes", "a"))
     """
-    assert script(program, cwd=tmp_path).stderr.count("limits are 0.0625 and 10,000") == 4
+    assert run_forked(program).count("limits are 0.0625 and 10,000") == 4
     assert (tmp_path / "codes").read_text() == "222200002222"
 
 
@@ -107,7 +105,7 @@ def test_256_classes_are_predicted_in_under_2_gb():
                 assert labels.shape == np.zeros(shape)[tile].shape
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
     """
-    assert int(script(program).stdout) < 2000
+    assert int(run_forked(program)) < 2000
 
 
 @pytest.mark.parametrize(
@@ -158,4 +156,5 @@ def test_a_bad_setting_is_named(livetrain, tmp_path, edit, cause):
 
 @linux
 def test_the_short_form_of_the_fuzzer():
-    assert "60 of 60" in python(ROOT / "scripts/fuzz_runs.py", "--cases", 60).stdout
+    fuzzer = str(ROOT / "scripts/fuzz_runs.py")
+    assert "60 of 60" in run_forked(f"run_as_main({fuzzer!r}, '--cases', 60)")

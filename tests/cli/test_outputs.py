@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
-from helpers import ROOT, blobs, contents, script
+from helpers import ROOT, blobs, contents
 from PIL import Image
+from shortcuts import forked
 
 import livetrain as lt
 from livetrain._imaging import outputs, scratch
@@ -224,7 +225,7 @@ def test_the_place_that_is_full_is_blamed(livetrain, tmp_path, monkeypatch, is_t
 def test_sigterm_in_the_middle_of_a_write_leaves_no_temporary_file(tmp_path, line):
     (temporary := tmp_path / "temporary").mkdir()
     program = f"""
-        import os, signal
+        import signal, tempfile
         from livetrain import _cli
         from livetrain._control import files
         from livetrain._imaging import scratch
@@ -235,10 +236,13 @@ def test_sigterm_in_the_middle_of_a_write_leaves_no_temporary_file(tmp_path, lin
             os.kill(os.getpid(), signal.SIGTERM)
 
         files.sync, scratch.IN_MEMORY_PIXELS, sys.argv = sync, 0, ["livetrain", *{line.split()}]
+        tempfile.tempdir = {str(temporary)!r}
         _cli.main()
     """
-    ended = script(program, check=False, env=os.environ | {"TMPDIR": str(temporary)})
-    assert ended.returncode in (0 if "train" in line else None, 128 + signal.SIGTERM), ended.stderr
+    with forked(program) as (process, output):
+        printed = output.read()
+        process.join()
+    assert process.exitcode in (0 if "train" in line else None, 128 + signal.SIGTERM), printed
     assert [*tmp_path.rglob("*.partial"), *temporary.glob("livetrain*")] == []
 
 

@@ -3,8 +3,8 @@
 import importlib.util
 
 import pytest
-from helpers import ROOT, lines_of, marked_lines, python
-from shortcuts import with_one_thread
+from helpers import ROOT, lines_of, marked_lines
+from shortcuts import run_forked
 
 GALLERY = {
     "preview_from_a_thread_worker": ("preview-leak", "loaded other weights"),
@@ -41,7 +41,8 @@ def test_the_shared_loss_term_is_found_with_plain_optimizers_too():
 
 def test_thread_worker_corrupts_the_run_and_livetrain_does_not():
     example = ROOT / "examples/failures/preview_from_a_thread_worker.py"
-    output = python(example, env=with_one_thread()).stdout
-    theirs, ours = ([*map(float, line.split()[1:])] for line in output.splitlines()[:2])
+    output = run_forked(f"run_as_main({str(example)!r})")
+    lines = [x for x in output.splitlines() if x.startswith(("thread_worker: ", "livetrain:  "))]
+    theirs, ours = ([*map(float, line.split()[1:])] for line in lines)
     assert theirs[0] == ours[0]
     assert theirs[-1] > 10 * ours[-1]

@@ -4,15 +4,13 @@ import errno
 import itertools
 import os
 import random
-import signal
-import subprocess
-import sys
 from contextlib import contextmanager
 from unittest.mock import patch
 
 import pytest
-from helpers import ROOT, assert_same_run, codes, python, run, script
+from helpers import ROOT, assert_same_run, codes, python, run
 from programs import intricate_task
+from shortcuts import forked, run_forked
 
 import livetrain as lt
 from livetrain._engine.checkpoints import saver
@@ -114,11 +112,10 @@ def test_a_full_disk_at_any_step_of_a_save_is_reported_and_harms_nothing(tmp_pat
 
 def test_a_kill_at_any_step_of_a_save_resumes_exactly(tmp_path):
     straight, total = run(intricate_task(), EPOCHS), count_calls(tmp_path / "count")
-    script(f"""
-        import itertools, os, pathlib, torch
+    run_forked(f"""
+        import itertools, pathlib
         sys.path.insert(0, {str(ROOT / "tests/runs")!r})
         from test_crashes import intricate_task, train_with_a_rewind
-        torch.set_num_threads(1)
         os.fsync = lambda descriptor: None
         train_with_a_rewind(pathlib.Path({str(tmp_path)!r}, "first"), int)  # for its imports
         for fatal in range({total}):
@@ -135,13 +132,14 @@ def test_a_kill_at_any_step_of_a_save_resumes_exactly(tmp_path):
 
 
 JOB = f"""
-import os, sys, time, torch, livetrain as lt
+import os, select, sys, torch, livetrain as lt
 sys.path.insert(0, {str(ROOT / "tests")!r})
 from programs import intricate_task
 torch.set_num_threads(1)
 with lt.TrainingWorker(intricate_task(), run_dir=sys.argv[1], resume=True) as worker:
     if os.fork() == 0:  # like a DataLoader's worker, it outlives its parent
-        sys.stdin.read()
+        (closed := select.poll()).register(1, select.POLLERR)
+        closed.poll()
         os._exit(0)
     worker.events.epoch_finished.connect(lambda result: print(result.epoch, flush=True))
     worker.start()
@@ -152,18 +150,17 @@ with lt.TrainingWorker(intricate_task(), run_dir=sys.argv[1], resume=True) as wo
 def test_a_job_killed_again_and_again_from_outside_resumes_exactly(tmp_path):
     rng = random.Random(0)
     for _ in range(3):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen([sys.executable, "-c", JOB, tmp_path], **pipes) as job:
+        with forked(f"sys.argv[1:] = [{str(tmp_path)!r}]\n{JOB}") as (job, output):
             try:
-                assert job.stdout.readline()
+                assert output.readline()
                 target = lt.load_run(tmp_path).epoch + rng.randrange(5, 20)
                 while lt.load_run(tmp_path).epoch < target:
-                    assert job.stdout.readline()
+                    assert output.readline()
                 with pytest.raises(lt.RunInUse):
                     lt.TrainingWorker(intricate_task(), run_dir=tmp_path, resume=True)
             finally:
-                job.send_signal(signal.SIGKILL)
-                job.wait()
+                job.kill()
+                job.join()
             lt.TrainingWorker(intricate_task(), run_dir=tmp_path, resume=True).close()
     epochs = lt.load_run(tmp_path).epoch + 2
     assert epochs > 10

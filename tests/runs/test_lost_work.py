@@ -21,6 +21,7 @@ from helpers import (
     until_state,
 )
 from programs import intricate_task
+from shortcuts import run_forked
 
 import livetrain as lt
 from livetrain._engine import runner
@@ -178,7 +179,7 @@ def test_the_lock_holds_through_a_backup(tmp_path):
     with gated(at=5, run_dir=tmp_path / "run") as (worker, _):
         worker._runner.drain()
         shutil.copytree(tmp_path / "run", tmp_path / "backup")
-        script(f"""
+        run_forked(f"""
             import helpers, livetrain as lt, pytest
             folder = {str(tmp_path / "run")!r}
             assert lt.load_run(folder).alive

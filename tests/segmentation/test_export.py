@@ -5,7 +5,8 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import blobs, python, trained
+from helpers import blobs, trained
+from shortcuts import run_forked
 
 import livetrain as lt
 from livetrain._imaging.outputs import check_replaceable
@@ -61,15 +62,16 @@ def test_the_package_passes_the_test_of_bioimageio_core_and_predicts_the_same(cl
     export(classes, "bioimageio", tmp_path / "model.zip", "[é] my/run")
     image = blobs(1, (160, 120))[0]
     np.save(tmp_path / "image.npy", image := np.stack([image, -image]))
-    program = """if True:
+    program = f"""
+        os.chdir({str(tmp_path)!r})
         import numpy as np
         from bioimageio.core import predict, test_model
         summary = test_model("model.zip")
         assert summary.status == "passed", summary.format()
-        sample = predict(model="model.zip", inputs={"image": np.load("image.npy")[None]})
+        sample = predict(model="model.zip", inputs=dict(image=np.load("image.npy")[None]))
         np.save("maps.npy", sample.members["maps"].data)
     """
-    python("-c", program, cwd=tmp_path)
+    run_forked(program)
     found = np.load(tmp_path / "maps.npy")[0].argmax(axis=0) * 7
     assert (found == predict(classes, image))[40:-40, 40:-40].mean() > 0.999  # it pads the edge
 

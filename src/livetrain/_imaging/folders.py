@@ -108,6 +108,8 @@ def list_files(
 
     with reading(root):
         visit(root, ())
+    if pattern and not listing.files:
+        raise BadInput(f"No image or labels in {root} are named like {pattern}. Check the pattern.")
     if listing.files.keys() <= results.keys():  # the predictions are what was asked for
         listing.files = results
     elif inner_results := [file for file, parts in results.items() if parts]:
