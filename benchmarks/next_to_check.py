@@ -2,10 +2,11 @@
 
 .venv/bin/python benchmarks/next_to_check.py DATA [--split test] [--seeds 8]
 
-A simulated user, who knows the true masks of 30 images of nuclei, visits one image after every
-two epochs and paints on the two largest mistakes in view. In order, the view is the whole image.
+A simulated user knows the true masks of 30 images of nuclei. After every two epochs they visit one
+image and correct the largest wrong object in view: with a stroke inside it, one on the background
+beside it, and one along its border if it touches another. In order, the view is the whole image.
 Led by the dock, it is only what the dock zooms to. The accuracy is the mean AP at IoU 0.5 over
-all the images, averaged over seeds, each of which has its own order of the images.
+all the images. Each seed has its own order of the images.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from livetrain._imaging.scores import object_scores, overlaps
 from livetrain._imaging.uncertainty import VIEW, UnsurePlaces, least_sure
 from livetrain.recipes import PredictSettings, TaskSettings, find_recipe
 
-STROKE_PIXELS, STROKES_PER_VISIT, EPOCHS_PER_VISIT, SMALLEST_MISTAKE = 60, 2, 2, 6
+EPOCHS_PER_VISIT, SMALLEST_MISTAKE, BRUSH, BESIDE = 2, 16, 3, 12
 RECIPE = find_recipe("instance", sparse=True)
 
 
@@ -31,10 +32,10 @@ class Image:
     def __init__(self, path):
         (self.stack,) = open_images(path)
         (mask,) = open_images(next((path.parents[1] / "masks").glob(f"{path.stem}.*")))
-        self.truth = mask.read()[0]
+        self.truth = mask.read()[0].astype(int)
         self.right = objects_as_strokes(self.truth, 2, is_whole=True)
         self.strokes = np.zeros(self.truth.shape, np.uint8)
-        self.places, self.visited = [], []
+        self.predicted, self.places, self.visited = 0 * self.truth, [], []
 
     def predict(self, model):
         unsure = UnsurePlaces(self.stack.extent)
@@ -43,33 +44,32 @@ class Image:
         return object_scores(overlaps(self.predicted, self.truth))[0][0.5]
 
     def mistakes(self):
-        """Yield a label, a mask of where it is needed, and how much a pixel there matters."""
-        seen, right = objects_as_strokes(self.predicted, 2, is_whole=True), self.right
-        near = ndimage.binary_dilation  # an edge that is off by a pixel is no mistake
-        yield BACKGROUND, (seen > BACKGROUND) & ~near(right > BACKGROUND), 1
-        yield INSIDE, (right == INSIDE) & ~near(seen > BACKGROUND), 1
-        yield INSIDE, (right == INSIDE) & (seen == BORDER) & ~near(right == BORDER, iterations=3), 4
-        yield BORDER, (right == BORDER) & (seen == INSIDE) & ~near(seen == BORDER, iterations=3), 4
+        """Yield the mask of each true object that has no match, and of each made-up one."""
+        both = np.zeros((self.truth.max() + 1, int(self.predicted.max()) + 1))
+        np.add.at(both, (self.truth, self.predicted), 1)
+        true, found = both.sum(1, keepdims=True), both.sum(0)
+        is_matched = (2 * both > true + found - both)[:, 1:].any(1)
+        yield from (self.truth == n for n in np.flatnonzero(~is_matched) if n)
+        yield from (self.predicted == n for n in np.flatnonzero(2 * both[0] > found) if n)
 
     def correct(self, view):
-        """Paint on the largest mistakes in view, and return how many strokes that took."""
-        found = []
-        for label, wrong, weight in self.mistakes():
-            parts, _ = ndimage.label(wrong & view & (self.strokes == 0), np.ones((3, 3)))
-            sizes = np.bincount(parts.ravel())
-            largest = 1 + np.argsort(-sizes[1:])[:STROKES_PER_VISIT]
-            found += [(weight * sizes[n], label, parts == n) for n in largest]
-        found = [x for x in sorted(found, key=lambda x: -x[0]) if x[0] >= SMALLEST_MISTAKE]
-        for _, label, where in found[:STROKES_PER_VISIT]:
-            self.paint(label, where)
-        return len(found[:STROKES_PER_VISIT])
-
-    def paint(self, label, where):
-        """Paint a short, flat stroke through the middle of an area."""
-        pixels = np.argwhere(where)
-        middle = np.unravel_index(ndimage.distance_transform_edt(where).argmax(), where.shape)
-        nearest = np.argsort(np.abs((pixels - middle) * (6, 1)).max(1))[:STROKE_PIXELS]
-        self.strokes[tuple(pixels[nearest].T)] = label
+        """Paint on the largest mistake in view, and return how many strokes that took."""
+        seen = (x for x in self.mistakes() if (x & view).any() and not self.strokes[x].any())
+        mistake = max(seen, key=np.count_nonzero, default=0)
+        if np.count_nonzero(mistake) < SMALLEST_MISTAKE:
+            return 0
+        row = ndimage.distance_transform_edt(np.pad(mistake, 1)).max(1).argmax() - 1
+        line = (abs(np.arange(len(mistake)) - row) <= BRUSH // 2)[:, None]
+        distance = ndimage.distance_transform_edt(~mistake)
+        places = {
+            INSIDE: line & mistake,
+            BACKGROUND: line & (distance <= BESIDE),
+            BORDER: distance <= 1,
+        }
+        strokes = {label: where & (self.right == label) for label, where in places.items()}
+        for label, where in strokes.items():
+            self.strokes[where] = label
+        return sum(where.any() for where in strokes.values())
 
 
 def examples(images):
@@ -80,11 +80,10 @@ def examples(images):
 def simulate(files, seed, is_led, budget):
     """Return the accuracy after each number of strokes, up to the budget."""
     images = [Image(files[n]) for n in np.random.default_rng(seed).permutation(len(files))]
-    current, used, curve = images[0], 2, np.zeros(budget + 1)
-    for label in (BACKGROUND, INSIDE):
-        current.paint(label, np.pad((current.right == label)[1:-1, 1:-1], 1))
+    current, curve = images[0], np.zeros(budget + 1)
+    used = current.correct(True) + current.correct(True)
     task = RECIPE.make_task(examples(images), TaskSettings(seed=seed, device="cpu"))
-    for visit in range(1, 2 * budget):
+    for visit in range(1, budget):
         for batch in chain(*[task.data] * EPOCHS_PER_VISIT):
             task.step(batch)
         model = RECIPE.load_model(task.model.state_dict())
@@ -102,23 +101,23 @@ def simulate(files, seed, is_led, budget):
     return curve
 
 
-def main(folder, seeds, budget, only):
+def main(data, split, seeds, budget):
     torch.set_num_threads(1)
-    files = sorted((folder / "images").iterdir())[:30]
-    for name in only.split():
+    files = sorted((data / "nuclei" / split / "images").iterdir())[:30]
+    for name in ("in order", "led"):
         curves = np.array([simulate(files, seed, name == "led", budget) for seed in range(seeds)])
-        print(f"{name}: AP after 4, 8, … strokes", curves.mean(0)[4::4].round(3))
-        for goal in (0.55, 0.6, 0.65, 0.7):
+        print(f"{name}: AP after 10, 20, … strokes", curves.mean(0)[10::10].round(3))
+        means = curves[:, 10:].mean(1)
+        print(f"  mean from 10 strokes on: {means.mean():.3f} of {means.round(3)}")
+        for goal in (0.7, 0.75, 0.78):
             needed = np.where((curves >= goal).any(1), (curves >= goal).argmax(1), np.inf)
-            print(
-                f"  strokes to reach AP {goal}: median {np.median(needed)} of {needed}", flush=True
-            )
+            print(f"  strokes to reach {goal}: median {np.median(needed)} of {needed}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--budget", type=int, default=40, help="strokes")
-    parser.add_argument("--only", default="ordered led")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--budget", type=int, default=50, help="strokes")
     main(**vars(parser.parse_args()))
