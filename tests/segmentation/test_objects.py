@@ -1,5 +1,7 @@
 """Instance segmentation, in planes and volumes."""
 
+from dataclasses import replace
+
 import imageio.v3 as iio
 import numpy as np
 import pytest
@@ -34,6 +36,19 @@ def test_strokes_on_background_inside_and_borders_suffice():
     model = trained([Example.of(image, strokes)], 6, kind="instance", sparse=True)
     image, truth = cells(9)
     assert ap(predict(model, image), truth) > 0.75
+
+
+@pytest.mark.parametrize("tile", [(1024, 1024), (40, 56)])
+def test_an_object_that_looks_like_border_all_over_is_kept(tile, monkeypatch):
+    image, truth = cells(0, (160, 160))
+    strokes = np.where(truth > 0, 3, 1)
+    strokes[truth == 1] = 2
+    model = trained([Example.of(image, strokes)], 2, kind="instance", sparse=True)
+    monkeypatch.setitem(tiles.TILE, 2, tile)
+    assert ap(predict(model, image), ndimage.label(truth > 0)[0]) > 0.8
+
+    model.config = replace(model.config, needs_seeds=True)  # as earlier releases stored it
+    assert predict(model, image).max() < truth.max() / 4
 
 
 def test_objects_keep_one_number_across_tiles(from_masks, monkeypatch):

@@ -37,7 +37,7 @@ def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin
         heights[target] = (np.maximum(height, _MIN_HEIGHT) * inside).astype(np.float16)
         seeds.add(target, marks, weights * tiles.has_data(target))
     seeds.join(config.smallest)
-    labels = tiles.array(smallest_type([2**8, seeds.count]))
+    labels = tiles.array(smallest_type([2**8, seeds.count]) if config.needs_seeds else np.uint32)
     cores = list(cover(whole(shape), tiles.size))
     for number, core in enumerate(cores, 1):
         source, inner, _ = around(core, shape, [_FLOOD * n for n in config.bins])
@@ -45,7 +45,24 @@ def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin
         flood = _flooded(heights[source].reshape(space), seeds[source].reshape(space))
         labels[core] = flood.reshape(shape_of(source))[inner]
         tiles.progress(0.8 + 0.2 * number / len(cores))
+    if not config.needs_seeds:
+        labels = _with_unseeded(tiles, labels, seeds.count, heights)
     return tiles.without_no_data(labels)
+
+
+def _with_unseeded(tiles: Tiles, flooded: Any, count: int, heights: Any) -> Any:
+    """Make an object of each piece of foreground that no seed has reached."""
+    cores = list(cover(whole(tiles.shape), tiles.size))
+    rest = Components(tiles.array(np.uint32), tiles.size)
+    for core in cores:
+        is_left = (heights[core] > 0) & (flooded[core] == 0)
+        rest.add(core, is_left, is_left * tiles.has_data(core))
+    rest.join(tiles.model.config.smallest)
+    labels = tiles.array(smallest_type([2**8, count + rest.count]))
+    for core in cores:
+        numbers = rest[core]
+        labels[core] = np.where(numbers > 0, numbers + count, flooded[core]).astype(labels.dtype)
+    return labels
 
 
 def _flooded(height: NDArray[np.float16], seeds: NDArray[np.uint32]) -> NDArray[Any]:

@@ -33,6 +33,8 @@ class ModelConfig:
         The pixels of a typical object, and of the smallest that is not taken for noise.
     is_compact : bool
         Whether objects are round enough to be found by their centres, unlike fibres.
+    needs_seeds : bool
+        Whether a piece of foreground that has no seed is dropped.
     """
 
     channels: int
@@ -45,6 +47,7 @@ class ModelConfig:
     typical: float = 300.0
     smallest: float = 16.0
     is_compact: bool = True
+    needs_seeds: bool = True
 
     @property
     def is_sensible(self) -> bool:

@@ -39,6 +39,10 @@ class ObjectsFromStrokes(Classes):
     def classes_in(self, examples: Sequence[Example]) -> list[int]:
         return list(_STROKES)
 
+    def measure(self, examples: Sequence[Example], anisotropy: float | None) -> dict[str, Any]:
+        # Or else a few Border strokes make small objects vanish, which look like border all over.
+        return super().measure(examples, anisotropy) | {"needs_seeds": False}
+
     def with_priors(self, loss: Tensor, maps: Tensor, targets: Tensor, images: Tensor) -> Tensor:
         # Borders between objects need no edge in the image, so here they count as inside.
         probabilities = maps.softmax(dim=1)
