@@ -1,7 +1,8 @@
 """The settings that a model is built from, and the scale at which it sees an image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from livetrain._imaging.stack import MAX_CHANNELS
 ANISOTROPY_LIMITS = 1 / 16, 10_000
 """Slices that are closer than pixels are binned, which widens each tile's margin as much."""
 _MAX_BIN = 256
+_OPTIONAL = ("needs_seeds",)
 
 WIDTHS: dict[str, tuple[int, ...]] = {
     "small": (16, 32, 48),
@@ -48,6 +50,11 @@ class ModelConfig:
     smallest: float = 16.0
     is_compact: bool = True
     needs_seeds: bool = True
+
+    def as_stored(self) -> dict[str, Any]:
+        """Leave out the fields that the first release lacks, where they change nothing."""
+        unset = {name for name in _OPTIONAL if getattr(self, name) == getattr(ModelConfig, name)}
+        return {name: value for name, value in asdict(self).items() if name not in unset}
 
     @property
     def is_sensible(self) -> bool:

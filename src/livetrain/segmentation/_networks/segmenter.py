@@ -1,7 +1,6 @@
 """The model: a network that learns, and a running average of it that predicts."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -104,7 +103,7 @@ class Segmenter(nn.Module):
         torch._foreach_lerp_(_floats(self.average), _floats(self.learner), weight)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return asdict(self.config)
+        return self.config.as_stored()
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.config = ModelConfig(**state)
