@@ -11,7 +11,7 @@ from helpers import button, dock_state, press, text_of
 from mouse import LEFT, drag
 from project_actions import read_table, strokes_for, write_cells
 from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
-from qtpy.QtGui import QDropEvent
+from qtpy.QtGui import QDropEvent, QOpenGLContext
 from qtpy.QtWidgets import QFileDialog, QInputDialog, QPushButton
 from scipy import ndimage
 from skimage import io
@@ -239,6 +239,19 @@ def test_a_file_has_its_own_axes_and_a_layer_shows_what_is_assumed(user, folder)
     strokes = user.viewer.layers["strokes"]
     assert (axes.currentText(), len(user.names)) == ("ZCYX", 3)
     assert (strokes.data.shape, list(strokes.scale)) == ((5, 24, 32), [2, 0.25, 0.25])
+
+
+def test_layers_are_freed_in_the_canvas_s_own_context(user):
+    canvas, contexts = user.viewer.window._qt_viewer.canvas.native, []
+    user.viewer.show()
+    user.viewer.add_image(np.eye(9))
+    user.until(canvas.isValid)
+    canvas.doneCurrent()
+    user.viewer.layers.events.removed.connect(
+        lambda: contexts.append(QOpenGLContext.currentContext()), position="first"
+    )
+    user.viewer.layers.pop()
+    assert contexts == [canvas.context()] != [None]
 
 
 def test_the_main_buttons_are_in_sight_on_a_small_screen(user, folder):

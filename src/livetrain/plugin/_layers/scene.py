@@ -1,5 +1,6 @@
 """All that the dock shows in the viewer."""
 
+from contextlib import suppress
 from typing import Any
 
 from livetrain._workbench import LabelsLayer, Workbench
@@ -19,6 +20,8 @@ class Scene:
         self.project = ProjectLayers(binding, bench, colours)
         self._brush = BrushBinding(binding, bench, colours)
         self._measured: object = None
+        self._viewer = viewer
+        viewer.layers.events.removing.connect(self._make_canvas_current)
 
     def read_layers(self) -> None:
         selection = self._bench.selection
@@ -32,6 +35,11 @@ class Scene:
             self.previews.retire()
             self._brush.draw()
             self._draw_features()
+
+    def _make_canvas_current(self, event: object) -> None:
+        """Napari frees a layer in whichever OpenGL context is current, which may crash Mesa."""
+        with suppress(AttributeError):  # there is no window, or it is being closed
+            self._viewer.window._qt_viewer.canvas.native.makeCurrent()  # noqa: SLF001
 
     def _draw_features(self) -> None:
         if (measured := self._bench.measurements.current) and measured is not self._measured:
