@@ -119,3 +119,12 @@ def test_a_missing_device_and_a_wrong_channel_count_are_named():
         make_task(examples, device="cuda:99")
     with pytest.raises(lt.BadInput, match="takes 1, but the image has 3"):
         predict(make_task(examples).model, np.zeros((3, 8, 8)))
+
+
+@pytest.mark.parametrize(
+    ("painted", "lacking"),
+    [(1, r"inside objects \(label 2\)\."), (3, "on the background .* or in")],
+)
+def test_the_kind_of_stroke_that_objects_lack_is_named(painted, lacking):
+    with pytest.raises(lt.BadInput, match=f"no strokes {lacking}"):
+        make_task([Example.of(IMAGE, painted * np.eye(20))], kind="instance", sparse=True)

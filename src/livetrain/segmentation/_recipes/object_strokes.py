@@ -29,12 +29,15 @@ class ObjectsFromStrokes(Classes):
     output = "objects"
 
     def check_labels(self, values: set[int]) -> None:
-        if not {_BACKGROUND, _INSIDE} <= values <= {0, *_STROKES}:
+        if not values <= {0, *_STROKES}:
             raise BadInput(
                 "Strokes for objects need label 1 on the background and 2 inside objects, and "
                 f"may have 3 on borders; these have {sorted(values - {0})[:8]}. If each label is "
                 "a whole object, they are full masks, not sparse strokes."
             )
+        places = {_BACKGROUND: "on the background", _INSIDE: "inside objects"}
+        if lacking := [f"{places[n]} (label {n})" for n in places if n not in values]:
+            raise BadInput(f"There are no strokes {' or '.join(lacking)}. Paint a few there too.")
 
     def classes_in(self, examples: Sequence[Example]) -> list[int]:
         return list(_STROKES)
