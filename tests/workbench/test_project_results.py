@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 from dock_actions import open_image, start, stop
-from helpers import blobs, strokes_of
+from helpers import blobs, cells, strokes_of
 from project_actions import (
     close,
     correct,
@@ -17,6 +17,7 @@ from project_actions import (
     strokes_for,
 )
 from scipy import ndimage
+from shortcuts import short_epochs
 
 from livetrain._imaging.scores import object_scores, overlaps
 from livetrain._jobs import TrainedModel
@@ -195,3 +196,23 @@ def test_the_names_of_classes_reach_the_tables_and_the_model(bench, until, folde
     bench.do(bench.jobs.save_model, file := tmp_path / "m.livetrain")
     until(lambda: not bench.jobs.current)
     assert TrainedModel.open(file).classes == bench.classes.all
+
+
+@short_epochs()
+def test_a_lone_plane_among_volumes_is_previewed_corrected_and_exported(
+    bench, until, folder, tmp_path
+):
+    folder.mkdir()
+    volume, mask = cells(0, (12, 40, 40))
+    tifffile.imwrite(folder / "a.tif", volume, metadata={"axes": "ZYX"})
+    tifffile.imwrite(folder / "b.tif", volume[6])
+    project = open_folder(bench, until, folder)
+    paint_on(bench, 1 + (mask > 0))
+    start(bench, until, bench.train)
+    go_to(bench, until, "b.tif")
+    assert (bench.run.config.ndim, preview_of(bench, until).shape) == (3, (40, 40))
+    correct(bench, until, "accept")
+    until(lambda: len(learnt(bench)) == 2)
+    stop(bench, until)
+    images, _ = export(bench, until, tmp_path / "out")
+    assert (int(images[1]["count"]), bench.problems) == (count(project.checked.data), [])

@@ -92,7 +92,8 @@ class ImagePreview:
         return source.capture(), with_uncertainty, source.layer.revision, edits, self._demands
 
     def _plan_for(self, view: View) -> PreviewPlan:
-        shape, ndim = self.pair.source.shape, self.config.ndim or 2
+        shape = self.pair.source.shape
+        ndim = min(self.config.ndim or 2, len(shape))  # a 3D network also takes a lone plane
         wanted = rest = view.rectangle
         if self.settings.preview_region != "rectangle":
             is_quick = math.prod(shape_of(view.plane)) <= _QUICK_PIXELS
