@@ -241,6 +241,14 @@ def test_a_file_has_its_own_axes_and_a_layer_shows_what_is_assumed(user, folder)
     assert (strokes.data.shape, list(strokes.scale)) == ((5, 24, 32), [2, 0.25, 0.25])
 
 
+def test_a_deeper_layer_of_the_user_s_own_does_not_hide_the_image(user, folder):
+    folder.mkdir()
+    tifffile.imwrite(folder / "a.tif", np.ones((5, 20, 20), np.uint8), metadata={"axes": "ZYX"})
+    user.viewer.add_image(np.zeros((40, 20, 20)))
+    user.press("Open folder…", choosing=folder)
+    assert user.viewer.dims.point[0] == 4
+
+
 def test_layers_are_freed_in_the_canvas_s_own_context(user):
     canvas, contexts = user.viewer.window._qt_viewer.canvas.native, []
     user.viewer.show()

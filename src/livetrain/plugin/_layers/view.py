@@ -67,9 +67,10 @@ def look_at(
         return
     shape = np.array(layer.data.shape[: layer.ndim])
     middle = layer.data_to_world((shape - 1) / 2 if point is None else point)
-    if point is not None:
-        lead = range(viewer.dims.ndim - layer.ndim, viewer.dims.ndim - 2)
-        viewer.dims.set_point(list(lead), list(middle[:-2]))
+    # Other layers may have kept the sliders beyond this one's slices.
+    nearest = np.clip(viewer.dims.point[-layer.ndim :], *layer.extent.world)
+    lead = range(viewer.dims.ndim - layer.ndim, viewer.dims.ndim - 2)
+    viewer.dims.set_point(list(lead), list((nearest if point is None else middle)[:-2]))
     shown, camera = _displayed(viewer, layer), viewer.scene.camera
     sides = (np.minimum(shape, side) if side else shape) * np.abs(layer.scale)
     camera.center = tuple(np.take(middle, shown))
