@@ -84,3 +84,32 @@ def model_file(tmp_path_factory):
     from project_actions import write_model
 
     return write_model(tmp_path_factory.mktemp("model") / "cells.livetrain")
+
+
+@pytest.fixture(scope="session")
+def _example_site(tmp_path_factory):
+    from helpers import ROOT, python
+
+    site = tmp_path_factory.mktemp("site")
+    options = "--no-deps", "--no-index", "--no-build-isolation", "--target", site
+    python("-m", "pip", "install", *options, ROOT / "examples/package")
+    (broken := site / "broken-1.0.dist-info").mkdir()
+    (broken / "METADATA").write_text("Name: broken\nVersion: 1.0\n")
+    points = (f"[livetrain.{x}]\nbroken = no_such_module:X\n" for x in ("recipes", "networks"))
+    (broken / "entry_points.txt").write_text("".join(points))
+    return site
+
+
+@pytest.fixture
+def example_package(_example_site, monkeypatch):
+    """Install ``examples/package``, beside one that is broken. Gives what takes them away."""
+    from livetrain.recipes import list_recipes
+
+    def uninstall():
+        sys.path[:] = (path for path in sys.path if path != str(_example_site))
+        list_recipes.cache_clear()
+
+    uninstall()
+    monkeypatch.syspath_prepend(_example_site)
+    yield uninstall
+    uninstall()

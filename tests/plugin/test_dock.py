@@ -2,6 +2,7 @@ import imageio.v3 as iio
 import numpy as np
 import pytest
 from helpers import Gate, add_blobs, blobs, dock_state, press, script, text_of
+from qtpy.QtWidgets import QComboBox
 
 from livetrain._workbench import starting
 from livetrain.plugin._sample import open_demo
@@ -175,3 +176,16 @@ def test_the_dock_opens_without_torch_and_quitting_in_mid_run_exits_cleanly(disp
         timer.start(20)
         napari.run()
     """)
+
+
+def test_another_packages_network_and_recipe_are_in_the_menus(
+    example_package, qtbot, viewer, open_dock, eventually
+):
+    truth, widget = add_blobs(viewer), open_dock()
+    assert any(box.findText("A threshold") > 0 for box in widget.findChildren(QComboBox))
+    widget._form.settings.run.network.setCurrentText("tiny-unet")
+    widget._form.settings.run.epochs.setValue(3)
+    press(qtbot, widget, "Train")
+    eventually(lambda: "shows epoch 3." in text_of(widget))
+    assert type(widget.worker.task.model.learner.module).__name__ == "TinyUNet"
+    assert (viewer.layers["cells preview"].data == truth).mean() > 0.8

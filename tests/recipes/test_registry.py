@@ -1,8 +1,6 @@
-"""A recipe from another package gets the commands and the dock."""
+"""A recipe or a network from another package gets the commands and the dock."""
 
-import shutil
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -15,45 +13,29 @@ from livetrain._engine.loops import loop
 from livetrain._jobs import RecipeRun, TrainingData
 from livetrain._workbench import ImageLayer, LabelsLayer, View, Workbench
 from livetrain.recipes import RecipeConfig, find_recipe, list_recipes
-from livetrain.segmentation import Example
-
-ENTRY_POINTS = "[livetrain.recipes]\nthreshold = threshold_recipe:INFO\nbroken = no_such_module:X\n"
+from livetrain.segmentation import Example, load_model
 
 
-@contextmanager
-def installed(folder):
-    """Install the example recipe, beside one that is broken."""
-    (info := folder / "site/threshold-1.0.dist-info").mkdir(parents=True)
-    (info / "METADATA").write_text("Name: threshold\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text(ENTRY_POINTS)
-    shutil.copy(Path(__file__).with_name("threshold_recipe.py"), info.parent)
-    try:
-        with pytest.MonkeyPatch.context() as monkeypatch:
-            monkeypatch.syspath_prepend(info.parent)
-            list_recipes.cache_clear()
-            yield
-    finally:
-        list_recipes.cache_clear()
-
-
-def test_the_commands_train_resume_and_predict_with_it(tmp_path, monkeypatch, capsys, caplog):
+def test_the_commands_train_resume_and_predict_with_it(example_package, tmp_path, monkeypatch, capsys, caplog):
     monkeypatch.chdir(tmp_path)
     image, truth = blobs()
     tifffile.imwrite("a.tif", image)
     tifffile.imwrite("a_mask.tif", strokes_of(np.minimum(truth, 1)))
     train = "train a.tif a_mask.tif --run run --task threshold --sparse --epochs 1"
     predict = "predict", "run", "a.tif", "--out", "out"
-    with installed(tmp_path):
-        assert command(*train.split()) == command("resume", "run", "--epochs", 3) == 0
-        assert command(*predict) == 0
+    assert command(*train.split(), "--network", "tiny-unet") == 2
+    assert "has a network of its own" in capsys.readouterr().err
+    assert command(*train.split()) == command("resume", "run", "--epochs", 3) == 0
+    assert command(*predict) == 0
     assert "broken is left out" in caplog.text
     assert (tifffile.imread("out/a.tif") == 1 + (truth > 0)).mean() > 0.9
+    example_package()
     assert (command(*predict), "'threshold' is unknown" in capsys.readouterr().err) == (2, True)
 
 
-def test_the_workbench_trains_and_previews_with_it(tmp_path):
+def test_the_workbench_trains_and_previews_with_it(example_package):
     image, truth = blobs()
-    with installed(tmp_path), closing(Workbench()) as bench:
+    with closing(Workbench()) as bench:
         bench.selection.add(ImageLayer("a", image), LabelsLayer("b", strokes_of(truth.clip(0, 1))))
         bench.settings.kind, bench.settings.epochs = "threshold", 3
         assert "Paint dark pixels" in bench.status
@@ -67,6 +49,24 @@ def test_the_workbench_trains_and_previews_with_it(tmp_path):
             pass
     bench.run.worker.close()
     assert (result.labels == 1 + (truth > 0)).mean() > 0.9
+
+
+@short_epochs()
+def test_a_run_finds_its_installed_network_by_name(example_package, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, pixels in zip(("a.tif", "a_mask.tif"), blobs(), strict=True):
+        tifffile.imwrite(name, pixels)
+    train = "train", "a.tif", "a_mask.tif", "--epochs", 1
+    assert command(*train, "--run", "run", "--network", "broken") == 2
+    assert "cannot be imported" in capsys.readouterr().err
+    assert command(*train, "--run", "run", "--network", "tiny-unet") == 0
+    assert command("export", "run", "--format", "livetrain", "--out", "a.livetrain") == 0
+    assert command(*train, "--run", "next", "--from", "a.livetrain") == 0
+    assert command("resume", "next", "--epochs", 2) == 0
+    assert type(load_model("next").average.module).__name__ == "TinyUNet"
+    example_package()
+    assert command("predict", "a.livetrain", "a.tif", "--out", "out") == 2
+    assert "install the package that has it" in capsys.readouterr().err
 
 
 def test_a_run_folder_cannot_name_code_to_import():

@@ -44,6 +44,12 @@ Slicewise = Annotated[
 Channels = Annotated[
     list[int] | None, typer.Option(min=1, help="Use only this channel, from 1. Repeatable.")
 ]
+OwnNetwork = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE.py:FUNCTION", help="What built the model's network, if it is yours."
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -92,6 +98,10 @@ def train(
         Literal["small", "medium", "large"],
         typer.Option(help="A larger network sees more, and is slower."),
     ] = "small",
+    network: Annotated[
+        str | None,
+        typer.Option(help="unet, an installed network's name, or FILE.py:FUNCTION. Default: unet."),
+    ] = None,
     start_from: Annotated[
         Path | None, typer.Option("--from", help="A run folder or a model file to fine-tune.")
     ] = None,
@@ -120,6 +130,7 @@ def train(
         ndim=2 if slicewise else None,
         channels=[number - 1 for number in channel] if channel else None,
         size=size,
+        network=network,
         epochs=_DEFAULT_EPOCHS if epochs is None and seconds is None else epochs,
         seconds=seconds,
         start_from=str(start_from.resolve()) if start_from else None,
@@ -137,11 +148,12 @@ def resume(
     ] = None,
     threads: Threads = None,
     device: Device = None,
+    network: OwnNetwork = None,
 ) -> None:
     """Continue a run from its last checkpoint."""
     from livetrain._cli import training
 
-    training.resume(run, epochs=epochs, threads=threads, device=device)
+    training.resume(run, epochs=epochs, threads=threads, device=device, network=network)
 
 
 @app.command()
@@ -152,11 +164,12 @@ def predict(
     axes: Axes = None,
     stack: StackFiles = False,
     device: Device = None,
+    network: OwnNetwork = None,
 ) -> None:
     """Segment images with a trained model."""
     from livetrain._cli import applying
 
-    applying.predict(run, images, out, parse_axes(axes), device, stack=stack)
+    applying.predict(run, images, out, parse_axes(axes), device, network, stack=stack)
 
 
 @app.command()
@@ -169,6 +182,7 @@ def evaluate(
     axes: Axes = None,
     stack: StackFiles = False,
     device: Device = None,
+    network: OwnNetwork = None,
 ) -> None:
     """Score a model against labels: IoU for classes, AP and F1 for objects."""
     from livetrain._cli import applying
@@ -178,6 +192,7 @@ def evaluate(
         images,
         labels,
         device,
+        network,
         as_json=as_json,
         axes=parse_axes(axes),
         ignore=ignore,
@@ -278,11 +293,12 @@ def export(
         typer.Option("--format", help="The file format."),
     ],
     out: Annotated[Path, typer.Option(help="The .livetrain, .zip or .onnx file to write.")],
+    network: OwnNetwork = None,
 ) -> None:
     """Write a model as one file, for a colleague or for other programs."""
     from livetrain._cli import applying
 
-    applying.export(run, kind, out)
+    applying.export(run, kind, out, network)
 
 
 def main() -> None:

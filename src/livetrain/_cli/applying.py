@@ -7,6 +7,7 @@ from typing import Any
 import typer
 
 from livetrain import BadInput
+from livetrain._cli.networks import parse_network
 from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._imaging.pairing import list_images
@@ -15,10 +16,17 @@ from livetrain._jobs import TrainedModel, check_outside_data
 
 @exiting_on_sigterm()
 def predict(
-    run: Path, images: Path, out: Path, axes: str | None, device: str | None, *, stack: bool
+    run: Path,
+    images: Path,
+    out: Path,
+    axes: str | None,
+    device: str | None,
+    network: str | None,
+    *,
+    stack: bool,
 ) -> None:
     """Write one label TIFF for each image. A bad file is listed at the end."""
-    listing, model = list_images(images), TrainedModel.open(run, device)
+    listing, model = list_images(images), TrainedModel.open(run, device, parse_network(network))
     check_outside_data(out, [images])
     files = model.images_among(list(listing.files), axes, stack=stack)
     with counting("images", len(files)) as progress:
@@ -30,13 +38,20 @@ def predict(
 
 
 def evaluate(
-    run: Path, images: Path, labels: Path, device: str | None, *, as_json: bool, **reading: Any
+    run: Path,
+    images: Path,
+    labels: Path,
+    device: str | None,
+    network: str | None,
+    *,
+    as_json: bool,
+    **reading: Any,
 ) -> None:
     """Print the recipe's scores, as means over the images.
 
     ``reading`` has the options of `TrainedModel.open_labelled`.
     """
-    model = TrainedModel.open(run, device)
+    model = TrainedModel.open(run, device, parse_network(network))
     found, notes = model.open_labelled(images, labels, **reading)
     note(*notes)
     with counting("images", len(found)) as progress:
@@ -46,7 +61,7 @@ def evaluate(
 
 
 @exiting_on_sigterm()
-def export(run: Path, kind: str, out: Path) -> None:
+def export(run: Path, kind: str, out: Path, network: str | None) -> None:
     """Write a model as one file, for livetrain or for other programs."""
-    model = TrainedModel.open(run)
+    model = TrainedModel.open(run, network=parse_network(network))
     typer.echo(model.export(kind, out, run.stem if model.file else run.resolve().name))

@@ -12,6 +12,7 @@ import torch
 import typer
 
 from livetrain import BadInput, Rank, Run, load_run, process_group
+from livetrain._cli.networks import parse_network
 from livetrain._cli.progress import note, train_with_progress
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._imaging.folders import is_single, on_disk
@@ -26,9 +27,12 @@ from livetrain._jobs import (
 from livetrain.recipes import RecipeConfig
 
 
-def train(folder: Path, *, epochs: int | None, device: str | None, **settings: Any) -> None:
+def train(
+    folder: Path, *, epochs: int | None, device: str | None, network: str | None, **settings: Any
+) -> None:
     """Start a run. ``settings`` are those of a `RecipeConfig`."""
-    config = RecipeConfig(**settings)
+    config = RecipeConfig(**settings, network=parse_network(network))
+    torch.manual_seed(config.seed)  # for the dropout in a network of the user's own
     # A run's files are not taken for images, so only the inside of a Zarr is out of bounds.
     check_outside_data(folder, filter(is_single, map(Path, (config.images, config.labels))))
     if config.start_from:
@@ -37,10 +41,17 @@ def train(folder: Path, *, epochs: int | None, device: str | None, **settings: A
     _train(data, folder, epochs, device)
 
 
-def resume(folder: Path, *, epochs: int | None, threads: int | None, device: str | None) -> None:
+def resume(
+    folder: Path,
+    *,
+    epochs: int | None,
+    threads: int | None,
+    device: str | None,
+    network: str | None,
+) -> None:
     """Continue a run, on the data and with the settings that it records."""
     saved = load_run(folder)
-    config = RecipeConfig.of(saved)
+    config = RecipeConfig.of(saved, parse_network(network))
     config = replace(config, threads=_use_threads(threads or config.threads))
     if epochs is None:
         epochs = saved.settings["epochs"]
@@ -127,6 +138,7 @@ def _report(run: RecipeRun, folder: Path, interrupted: bool) -> None:
         raise typer.Exit(1)
     if interrupted:
         command = f"livetrain resume {shlex.quote(str(folder))}"
+        command += " --network FILE.py:FUNCTION" * callable(run.config.network)
         typer.echo(f"Stopped and saved after epoch {status.epoch}. To continue: {command}")
         return
     typer.echo(f"Trained for {status.epoch} epochs; the run is in {folder}.")

@@ -25,7 +25,7 @@ from livetrain._imaging.pairing import pair
 from livetrain._imaging.stack import Stack, as_volume
 from livetrain.recipes import RecipeConfig
 
-_INHERITED = ("ndim", "channels", "background", "palette")  # from the model that is fine-tuned
+_INHERITED = ("ndim", "channels", "background", "palette", "network")  # by fine-tuning
 MANY_CLASSES = 20
 MIN_SLICES = 4  # fewer are no volume
 _MIN_FOR_VALIDATION = 8
@@ -59,7 +59,8 @@ def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
     folder, as_objects = run or Path(), config.recipe.labels == "objects"
     known = RecipeConfig.classes_of(lt.load_run(run)) if run else ()
     if config.start_from and not run:
-        earlier, _, known = RecipeConfig.open_model(Path(config.start_from).expanduser())
+        source = Path(config.start_from).expanduser()
+        earlier, _, known = RecipeConfig.open_model(source, config.network)
         inherited = {key: getattr(config, key) or getattr(earlier, key) for key in _INHERITED}
         config = replace(config, **inherited)
     images, labels = folder / config.images, folder / config.labels

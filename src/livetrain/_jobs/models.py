@@ -31,7 +31,7 @@ from livetrain._imaging.stack import Stack, as_volume
 from livetrain._imaging.writing import is_a_result, write_labels
 from livetrain._jobs.data import MIN_SLICES, open_pairs, with_channels
 from livetrain._jobs.places import check_outside_data, check_outside_run, data_of, real
-from livetrain.recipes import PredictSettings, RecipeConfig, Scores, choose_device
+from livetrain.recipes import Network, PredictSettings, RecipeConfig, Scores, choose_device
 
 if TYPE_CHECKING:
     from livetrain import Run
@@ -64,12 +64,14 @@ class TrainedModel:
         return cls(config, model.to(choose_device(device)), run.path, classes)
 
     @classmethod
-    def open(cls, path: Path | str, device: str | None = "cpu") -> Self:
+    def open(
+        cls, path: Path | str, device: str | None = "cpu", network: Network | None = None
+    ) -> Self:
         """Read a run folder or a model file."""
         path = Path(path).expanduser()
         if path.suffix == MODEL_SUFFIX and not os.path.exists(path):  # noqa: PTH110
             raise BadInput(f"There is no model file at {path}. Check the path.")
-        config, model, classes = RecipeConfig.open_model(path)
+        config, model, classes = RecipeConfig.open_model(path, network)
         folder, file = (path, None) if path.is_dir() else (None, path)
         return cls(config, model.to(choose_device(device)), folder, classes, file)
 

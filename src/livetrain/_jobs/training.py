@@ -51,7 +51,7 @@ class RecipeRun(LocalRun):
         if resumed and resumed.checkpoints:
             model = recipe.load_model(resumed.snapshot(resumed.checkpoints[-1]).state_dict())
         elif config.start_from:
-            original = TrainedModel.open(config.start_from)
+            original = TrainedModel.open(config.start_from, network=config.network)
             start_from, classes = original.model, classes or original.classes
         if classes:
             settings = {**(settings or {}), "classes": [asdict(each) for each in classes]}

@@ -16,6 +16,7 @@ class Settings:
     sparse: bool = True
     ndim: int = 2
     channels: Literal["layers", "axis"] | None = None
+    network: str | None = None
     size: str = "small"
     device: str | None = None
     epochs: int = 0  # until stopped
@@ -45,7 +46,8 @@ class Settings:
     def of_network(self) -> tuple[object, ...]:
         """The settings that a run cannot change as it goes on."""
         files = self.start_from, self.image_folder, self.label_folder
-        return self.kind, self.sparse, self.ndim, self.channels, self.axes, self.size, *files
+        reading = self.sparse, self.ndim, self.channels, self.axes
+        return self.kind, *reading, self.network, self.size, *files
 
     def recipe_config(self) -> RecipeConfig:
         files = self.image_folder
@@ -56,6 +58,7 @@ class Settings:
             labels=str((self.label_folder or files) if files else LABELS),
             ndim=self.ndim,
             size=self.size,
+            network=self.network,
             start_from=str(self.start_from) if self.start_from else None,
         )
 

@@ -7,9 +7,11 @@ docs/development.md. Importing this loads no torch.
 from livetrain.recipes._config import RecipeConfig
 from livetrain.recipes._devices import choose_device
 from livetrain.recipes._interface import PredictSettings, Recipe, Scores, TaskSettings
+from livetrain.recipes._networks import Network, find_network, list_networks, name_of_network
 from livetrain.recipes._registry import RecipeInfo, find_recipe, list_recipes
 
 __all__ = [
+    "Network",
     "PredictSettings",
     "Recipe",
     "RecipeConfig",
@@ -17,6 +19,9 @@ __all__ = [
     "Scores",
     "TaskSettings",
     "choose_device",
+    "find_network",
     "find_recipe",
+    "list_networks",
     "list_recipes",
+    "name_of_network",
 ]

@@ -29,10 +29,11 @@ MODEL_SETTINGS = (
     "ndim",
     "channels",
     "size",
+    "network",
 )
 """Those that a model file holds. The others are about training, or name the author's files."""
-OPTIONAL_SETTINGS = {"palette": None, "ignore": None, "stack": False}
-"""Their values where they are absent, as they may be from a model file or a run of version 1."""
+OPTIONAL_SETTINGS = {"palette": None, "ignore": None, "stack": False, "network": None}
+"""Their values where they are absent, as they may be from a model file or an earlier release."""
 
 
 def check_settings(settings: Mapping[str, Any], run: Path) -> None:
@@ -42,9 +43,7 @@ def check_settings(settings: Mapping[str, Any], run: Path) -> None:
         return BadInput(f"In {run / 'run.json'}, {cause}. Correct it, or restore it from a backup.")
 
     _check(settings, {"epochs": _or_null(_whole(0, 2**63))}, "settings.", blame)
-    recipe = settings["recipe"]
-    recipe = OPTIONAL_SETTINGS | recipe if recipe.get("version") == 1 else recipe
-    _check_exactly(recipe, _RECIPE, "settings.recipe", blame)
+    _check_exactly(OPTIONAL_SETTINGS | settings["recipe"], _RECIPE, "settings.recipe", blame)
     if "classes" in settings:
         _check_classes(settings, "settings.", blame)
     if "dock" in settings:
@@ -148,6 +147,7 @@ _RECIPE: dict[str, Rule] = {
     "ndim": _or_null(_one_of(2, 3)),
     "channels": _or_null(_list_of(_whole(0, MAX_CHANNELS - 1), most=MAX_CHANNELS)),
     "size": _TEXT,
+    "network": _or_null(_TEXT),
     "validation": _list_of(_TEXT),
     "seed": _whole(0, 2**32),
     "seconds": _or_null(_SECONDS),

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -20,6 +20,7 @@ from livetrain.recipes._checks import (
     check_settings,
 )
 from livetrain.recipes._interface import Recipe
+from livetrain.recipes._networks import Network, name_of_network
 from livetrain.recipes._registry import find_recipe
 
 if TYPE_CHECKING:
@@ -63,6 +64,8 @@ class RecipeConfig:
         2 takes stacks slice by slice. By default 3 if the images have a Z.
     channels : list of int, optional
         The channels that the model takes from an image, counted from 0, if not all.
+    network : str or callable, optional
+        If not the recipe's usual one. Of a function, only the name is stored.
     validation : list of str
         The names of the image files that are held out, with their subfolders.
     start_from : str, optional
@@ -85,6 +88,7 @@ class RecipeConfig:
     ndim: int | None = None
     channels: list[int] | None = None
     size: str = "small"
+    network: Network | None = None
     validation: list[str] = field(default_factory=list)
     seed: int = 0
     seconds: float | None = None
@@ -93,7 +97,8 @@ class RecipeConfig:
     version: int = _VERSION
 
     @classmethod
-    def of(cls, run: "Run") -> Self:
+    def of(cls, run: "Run", network: Network | None = None) -> Self:
+        """Read a run's settings. ``network`` takes the place of the name that they have."""
         settings = run.settings.get("recipe")
         if not isinstance(settings, dict) or not settings.keys() & {"images", "labels", "sparse"}:
             raise BadInput(
@@ -103,15 +108,15 @@ class RecipeConfig:
         if isinstance(version := settings.get("version"), int) and version > _VERSION:
             raise BadInput(f"{run.path} was trained with a newer recipe. Upgrade livetrain.")
         check_settings(run.settings, run.path)
-        return cls(**settings)
+        return cls(**settings).with_network(network)
 
     @classmethod
-    def open_model(cls, source: "Run | Path") -> SavedModel:
+    def open_model(cls, source: "Run | Path", network: Network | None = None) -> SavedModel:
         """Read the model of a run, a run folder or a model file. Blocks."""
         if isinstance(source, Path) and os.path.isfile(source):  # noqa: PTH113  It never raises.
-            return cls._open_model_file(source)
+            return cls._open_model_file(source, network)
         run = lt.load_run(source) if isinstance(source, Path) else source
-        config = cls.of(run)
+        config = cls.of(run, network)
         return SavedModel(config, config.load_model(run), cls.classes_of(run))
 
     @staticmethod
@@ -120,14 +125,16 @@ class RecipeConfig:
         return tuple(LabelClass(**each) for each in run.settings.get("classes", ()))
 
     @classmethod
-    def _open_model_file(cls, path: Path) -> SavedModel:
+    def _open_model_file(cls, path: Path, network: Network | None) -> SavedModel:
         description, weights = _model_file.read(path)
         check_model_description(description, partial(_model_file.damaged, path))
-        config = cls(images="", labels="", **description["recipe"])
+        config = cls(images="", labels="", **description["recipe"]).with_network(network)
         recipe = config.recipe
         try:
             model = recipe.load_model(weights)
         except Exception as error:  # a recipe from another package may raise anything
+            if config.network and isinstance(error, BadInput):
+                raise  # the network is more likely to be wrong than the file
             cause = f"its weights do not fit its recipe ({str(error.__cause__ or error)[:300]})"
             raise _model_file.damaged(path, cause) from error
         return SavedModel(config, model, tuple(LabelClass(**c) for c in description["classes"]))
@@ -137,8 +144,9 @@ class RecipeConfig:
     ) -> None:
         """Write a model file, with only those settings that using the model needs. Blocks."""
         unset = {key for key, value in OPTIONAL_SETTINGS.items() if getattr(self, key) is value}
+        settings = self.as_settings()["recipe"]
         description = {
-            "recipe": {key: getattr(self, key) for key in MODEL_SETTINGS if key not in unset},
+            "recipe": {key: settings[key] for key in MODEL_SETTINGS if key not in unset},
             "classes": [asdict(each) for each in classes],
         }
         check_model_description(
@@ -148,7 +156,8 @@ class RecipeConfig:
 
     @property
     def recipe(self) -> Recipe:
-        return find_recipe(self.kind, self.sparse)
+        recipe = find_recipe(self.kind, self.sparse)
+        return recipe.with_network(self.network) if self.network else recipe
 
     def load_model(self, run: "Run") -> Any:
         """Return a run's model: the best if it had validation, or else the latest."""
@@ -160,4 +169,8 @@ class RecipeConfig:
         return AxisHints(axes, self.likely_axes, self.overruled_axes)
 
     def as_settings(self) -> dict[str, Any]:
-        return {"recipe": asdict(self)}
+        name = name_of_network(self.network) if self.network else None
+        return {"recipe": asdict(replace(self, network=name))}
+
+    def with_network(self, network: Network | None) -> Self:
+        return replace(self, network=network or self.network)

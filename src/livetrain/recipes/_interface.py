@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from livetrain._control import BadInput
 from livetrain._imaging.examples import Example
 from livetrain._imaging.labels import LabelImage
 from livetrain._imaging.regions import Box
 from livetrain._imaging.stack import Stack
+from livetrain.recipes._networks import Network
 
 if TYPE_CHECKING:
     from livetrain import Rank, Task
@@ -100,6 +101,10 @@ class Recipe(ABC):
         self, model: Any, image: Stack, settings: PredictSettings
     ) -> AbstractContextManager[Any]:
         """Give the result as an array that can be sliced, and may be on disk, inside a block."""
+
+    def with_network(self, network: Network) -> Self:
+        """Return a copy of the recipe that makes and loads its models with this network."""
+        raise BadInput("This task has a network of its own. Do not choose another for it.")
 
     def new_labels(self, model: Any, examples: Sequence[Example]) -> list[int]:
         """Return the label values that a model would learn in addition, to tell the user."""

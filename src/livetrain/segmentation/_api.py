@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from livetrain import Rank, Task
 from livetrain._imaging.examples import Example
-from livetrain.recipes import RecipeConfig, TaskSettings, find_recipe
+from livetrain.recipes import Network, RecipeConfig, TaskSettings, find_recipe
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._recipes.base import recipe_of
 
@@ -21,6 +21,7 @@ def make_task(
     kind: Literal["semantic", "instance"] = "semantic",
     sparse: bool = False,
     size: Literal["small", "medium", "large"] = "small",
+    network: Network | None = None,
     seed: int = 0,
     device: str | None = None,
     validation: Sequence[Example] = (),
@@ -38,6 +39,9 @@ def make_task(
         background, 2 inside and 3 on borders.
     size : {"small", "medium", "large"}
         A larger network sees further, and is slower.
+    network : str or callable, optional
+        In place of the U-Net: a network's name, or ``build(channels, outputs, ndim)``, which
+        returns a new ``nn.Module``. See docs/networks.md.
     seed : int
         The recipe draws from its own generators only.
     device : str, optional
@@ -45,8 +49,8 @@ def make_task(
     validation : sequence of Example
         Held-out examples, scored after each epoch as ``val/loss`` and ``val/iou``.
     start_from : model, optional
-        A result of `load_model` to fine-tune a copy of. It keeps its size, and its head grows by
-        any new classes.
+        A result of `load_model` to fine-tune a copy of. It keeps its network, and its head grows
+        by any new classes.
     rank : Rank, optional
         From `livetrain.process_group`. The ranks share out the examples and average their
         gradients; give the worker ``distributed=True``.
@@ -54,7 +58,8 @@ def make_task(
     settings = TaskSettings(
         validation=validation, size=size, seed=seed, device=device, rank=rank, start_from=start_from
     )
-    return find_recipe(kind, sparse).make_task(examples, settings)
+    recipe = find_recipe(kind, sparse)
+    return (recipe.with_network(network) if network else recipe).make_task(examples, settings)
 
 
 def predict(model: Segmenter, image: ArrayLike) -> NDArray[np.integer[Any]]:
@@ -66,9 +71,10 @@ def predict(model: Segmenter, image: ArrayLike) -> NDArray[np.integer[Any]]:
     return recipe_of(model).predict_array(model, image)
 
 
-def load_model(run_dir: str | os.PathLike[str]) -> Segmenter:
+def load_model(run_dir: str | os.PathLike[str], *, network: Network | None = None) -> Segmenter:
     """Return the model of a run folder or a model file, for `predict`.
 
-    Of a run, that is the best if it had validation, or else the latest.
+    Of a run, that is the best if it had validation, or else the latest. ``network`` is the function
+    that built its network, if that is not an installed one.
     """
-    return RecipeConfig.open_model(Path(run_dir).expanduser()).model
+    return RecipeConfig.open_model(Path(run_dir).expanduser(), network).model

@@ -15,7 +15,7 @@ from livetrain._workbench.settings import Settings
 FORMAT = 1
 _FILE = "project.json"
 _SETTINGS = (
-    *("kind", "ndim", "size", "epochs", "axes", "label_files"),
+    *("kind", "ndim", "network", "size", "epochs", "axes", "label_files"),
     *("min_size", "max_size", "drop_edge", "outlines", "show_uncertainty"),
 )
 

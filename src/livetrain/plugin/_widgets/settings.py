@@ -18,6 +18,7 @@ from qtpy.QtWidgets import (
 from livetrain._workbench import Workbench
 from livetrain.plugin._widgets.controls import FolderField, choice, form_layout
 from livetrain.plugin._widgets.part import Part
+from livetrain.recipes import list_networks
 
 _CHANNELS = {"This layer": None, "All layers of its shape": "layers", "Its first axis": "axis"}
 _DEVICES = {"Automatic": None, "CPU": "cpu", "CUDA": "cuda", "MPS": "mps"}
@@ -62,6 +63,8 @@ class RunSettings(Part):
         self.sparse = bound("sparse", choice({"Strokes": True, "Full masks": False}))
         self.ndim = bound("ndim", choice({"2D, slice by slice": 2, "3D": 3}))
         self.channels = bound("channels", choice(_CHANNELS))
+        networks = {title: None if x == "unet" else x for x, title in list_networks().items()}
+        self.network = bound("network", choice(networks))
         size = bound("size", choice({size.title(): size for size in ("small", "medium", "large")}))
         self.epochs = bound("epochs", QSpinBox(maximum=1_000_000, specialValueText="Until stopped"))
         # With keyboard tracking, typing 0.005 would set 0.0 on the way.
@@ -79,7 +82,8 @@ class RunSettings(Part):
             "Labels are": (self.sparse, "In strokes, 0 is unlabelled. In masks, 0 is background."),
             "Stacks": (self.ndim, "3D uses the neighbouring slices, and the layer's scale along Z"),
             "Channels": (self.channels, "Where the image's channels are. RGB needs no setting."),
-            "Network": (size, "A larger one sees more of the image at once, but needs a GPU"),
+            "Network": (self.network, "Other packages can add networks to this list"),
+            "Size": (size, "A larger U-Net sees more of the image at once, but needs a GPU"),
             "Device": (bound("device", choice(_DEVICES)), "Automatic takes a GPU if there is one"),
             "Epochs": (self.epochs, "An epoch takes about a second"),
             "Learning rate": (self.rate, "Takes effect at once, also during training"),

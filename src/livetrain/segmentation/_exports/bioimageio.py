@@ -25,7 +25,7 @@ def write_package(
 ) -> None:
     """Pack ``weights.pt``, ``input.npy`` and ``output.npy`` with their description."""
     config = model.config
-    summary = f"A {config.ndim}D U-Net for {config.kind} segmentation, trained with livetrain."
+    summary = f"A {config.ndim}D network for {config.kind} segmentation, trained with livetrain."
     readme = (
         f"# {name}\n\n{summary} Its output has the channels {', '.join(maps)}.\n\n"
         "## Validation\n\nNone is included: check the model on your own images.\n"
@@ -42,7 +42,7 @@ def write_package(
         "name": f"livetrain {re.sub(r'[^A-Za-z0-9 ()_-]+', '_', name)}"[:64].strip(),
         "description": summary,
         "documentation": "README.md",
-        "tags": ["livetrain", "unet", f"{config.kind}-segmentation", f"{config.ndim}d"],
+        "tags": ["livetrain", f"{config.kind}-segmentation", f"{config.ndim}d"],
         "inputs": [image | {"test_tensor": file("input.npy")}],
         "outputs": [output | {"test_tensor": file("output.npy")}],
         "weights": {"torchscript": file("weights.pt") | {"pytorch_version": version}},

@@ -21,6 +21,7 @@ from livetrain._control import BadInput
 from livetrain._imaging.normalising import LIMIT, PERCENTILES
 from livetrain._imaging.outputs import BLANK_CHECKSUM, writing_output
 from livetrain.segmentation._exports.bioimageio import write_package
+from livetrain.segmentation._networks.base import enlarged
 from livetrain.segmentation._networks.segmenter import Segmenter
 
 Activate = Callable[[Tensor], Tensor]
@@ -35,10 +36,16 @@ def export(
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
     with writing_output(out) as partial, _quiet():
         network = ExportedModel(model, activate, normalises=kind == "onnx").eval()
-        if kind == "onnx":
-            _write_onnx(network, model, maps, partial)
-        else:
-            _write_package(network, model, maps, partial, name)
+        try:
+            if kind == "onnx":
+                _write_onnx(network, model, maps, partial)
+            else:
+                _write_package(network, model, maps, partial, name)
+        except RuntimeError as error:
+            raise BadInput(
+                f"torch cannot export the network {model.config.network} ({error!s:.500}). Try "
+                "another format."
+            ) from error
 
 
 class ExportedModel(nn.Module):
@@ -57,7 +64,7 @@ class ExportedModel(nn.Module):
         x = functional.pad(x, [n for rest in rests[::-1] for n in (0, rest)], "replicate")
         pool: Any = functional.avg_pool2d if config.ndim == 2 else functional.avg_pool3d
         maps = self.network(pool(x, config.bins) if config.binning > 1 else x, self._outputs)
-        maps = self.network.enlarged(maps, config.bins)[tuple(map(slice, (None, None, *sides)))]
+        maps = enlarged(maps, config.bins)[tuple(map(slice, (None, None, *sides)))]
         return self._activate(maps)
 
 

@@ -24,6 +24,7 @@ from livetrain._imaging.regions import (
 from livetrain._imaging.scratch import scratch
 from livetrain._imaging.stack import Stack
 from livetrain.recipes import PredictSettings
+from livetrain.segmentation._networks.base import enlarged
 from livetrain.segmentation._networks.config import binned
 from livetrain.segmentation._networks.segmenter import Segmenter
 
@@ -46,7 +47,8 @@ class Tiles(ExitStack):
         self._image, self._settings, self._certainty = image, settings, certainty
         self._region = settings.region or whole(image.extent)
         self.shape, self._saw_no_data = shape_of(self._region), False
-        self.size = [n // (1 if model.outputs <= _FEW_MAPS else 2) for n in TILE[model.config.ndim]]
+        is_slim = model.outputs <= _FEW_MAPS and model.config.is_built_in
+        self.size = [n // (1 if is_slim else 2) for n in TILE[model.config.ndim]]
 
     def array(self, dtype: Any) -> Any:
         """Return an array of the region's shape, maybe on disk, that lasts as long as the block."""
@@ -87,19 +89,19 @@ class Tiles(ExitStack):
         network, ndim = model.average, len(bins)
         tile, features = self._features_around(core, extra)
         if model.outputs <= _FEW_MAPS:
-            maps = network.enlarged(network.maps(features, model.outputs), bins)
+            maps = enlarged(network.maps(features, model.outputs), bins)
             space = shape_of(tile.source)[-ndim:]
             yield core, tile.inner[-ndim:], maps[0][whole([model.outputs, *space])]
             return
         # The head needs almost no context, so the tile's wide margin gets no maps.
-        cell = np.multiply(network.strides[0], bins)
+        cell = np.multiply(network.stride, bins)
         margin = ((3 + extra) * cell).tolist()
         space = padded(np.multiply(features.shape[2:], cell).tolist(), len(core), 1)
         for part in cover(core, [max(1, side // 2) for side in self.size]):
             source, inner, _ = around(within(part, tile.source), space, margin, cell.tolist())
             spans = zip(source[-ndim:], cell, strict=True)
             crop = features[:, :, *(slice(s.start // n, -(-s.stop // n)) for s, n in spans)]
-            yield part, inner[-ndim:], network.enlarged(network.maps(crop, model.outputs), bins)[0]
+            yield part, inner[-ndim:], enlarged(network.maps(crop, model.outputs), bins)[0]
 
     def _features_around(self, core: Box, extra: int) -> tuple[Tile, Tensor]:
         model, image = self.model, self._image
@@ -116,7 +118,7 @@ class Tiles(ExitStack):
         pixels = np.pad(pixels, [(0, 0), *((0, rest) for rest in -np.array(space) % grid)], "edge")
         x = torch.from_numpy(binned(pixels, config.bins)).to(model.values.device)
         x = x.expand(1, config.channels, *x.shape[1:])
-        return tile, network.features(x.contiguous(memory_format=model.memory_format))
+        return tile, network.features(x)
 
 
 def smallest_type(values: Sequence[int]) -> np.dtype[Any]:

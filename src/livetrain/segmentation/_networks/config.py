@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._imaging.stack import MAX_CHANNELS
+from livetrain._networks import Geometry
 
+BUILT_IN = ("unet",)
 ANISOTROPY_LIMITS = 1 / 16, 10_000
 """Slices that are closer than pixels are binned, which widens each tile's margin as much."""
 _MAX_BIN = 256
-_OPTIONAL = ("needs_seeds",)
+_OPTIONAL = ("needs_seeds", "network", "grid", "reach")
 
 WIDTHS: dict[str, tuple[int, ...]] = {
     "small": (16, 32, 48),
@@ -37,6 +39,8 @@ class ModelConfig:
         Whether objects are round enough to be found by their centres, unlike fibres.
     needs_seeds : bool
         Whether a piece of foreground that has no seed is dropped.
+    network : str
+        The network's name. One of the user's own also has the ``grid`` and ``reach`` found for it.
     """
 
     channels: int
@@ -50,6 +54,13 @@ class ModelConfig:
     smallest: float = 16.0
     is_compact: bool = True
     needs_seeds: bool = True
+    network: str = "unet"
+    grid: Sequence[int] = ()
+    reach: Sequence[int] = ()
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.network in BUILT_IN
 
     def as_stored(self) -> dict[str, Any]:
         """Leave out the fields that the first release lacks, where they change nothing."""
@@ -64,6 +75,7 @@ class ModelConfig:
             and self.ndim in (2, 3)
             and self.anisotropy > 0
             and all(isinstance(n, int) and 1 <= n <= _MAX_BIN for n in self.bins)
+            and (self.is_built_in or Geometry(self.grid, self.reach).is_sensible(self.ndim))
         )
 
     @property

@@ -7,8 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from livetrain._control import BadInput
+from livetrain.recipes import Network
+from livetrain.segmentation._networks.base import HeadedNetwork
 from livetrain.segmentation._networks.config import ModelConfig
-from livetrain.segmentation._networks.unet import ConvBlock, UNet
+from livetrain.segmentation._networks.own import OwnNetwork
+from livetrain.segmentation._networks.unet import UNet
 
 MAX_CLASSES = 256
 """More label values than this are objects, not classes."""
@@ -40,27 +43,26 @@ class Segmenter(nn.Module):
         values: Sequence[int],
         generator: torch.Generator,
         shape_maps: int = 0,
+        network: Network | None = None,
     ) -> None:
         super().__init__()
         self.config, self.shape_maps = config, shape_maps
-        room = shape_maps or MAX_CLASSES
-        with torch.device("meta"):  # torch's own initialisation would draw from the global RNG
-            self.learner = UNet(config, room)
-            self.average = UNet(config, room).requires_grad_(False)
-        self.to_empty(device="cpu")
         self.register_buffer("values", torch.tensor(values, dtype=torch.int64))
-        for module in self.learner.modules():
-            if isinstance(module, nn.Conv2d | nn.Conv3d):
-                nn.init.kaiming_uniform_(module.weight, a=5**0.5, generator=generator)
-            elif isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
-                module.reset_parameters()
-        head = nn.init.zeros_(self.learner.head)
-        nn.init.kaiming_uniform_(head.data[: self.outputs, 0], a=5**0.5, generator=generator)
-        nn.init.zeros_(self.learner.bias)
-        self.average.load_state_dict(self.learner.state_dict())
-        for module in self.modules():
-            if isinstance(module, ConvBlock):
-                module.conv.to(memory_format=self.memory_format)
+        self.learner = self._new_network(network, generator)
+        first_column = self.learner.head.data[: self.outputs, 0]
+        nn.init.kaiming_uniform_(first_column, a=5**0.5, generator=generator)
+        self.average = self._new_network(network, generator)
+        if not set(self.learner.parameters()).isdisjoint(self.average.parameters()):
+            raise BadInput(
+                f"{config.network} returns the same weights each time. Make it build a new network."
+            )
+        self.average.requires_grad_(False).load_state_dict(self.learner.state_dict())
+
+    def _new_network(self, network: Network | None, generator: torch.Generator) -> HeadedNetwork:
+        config, room = self.config, self.shape_maps or MAX_CLASSES
+        if config.is_built_in:
+            return UNet(config, room, generator)
+        return OwnNetwork(config, room, generator, network or config.network)
 
     @property
     def design(self) -> ModelConfig:
@@ -77,7 +79,7 @@ class Segmenter(nn.Module):
 
     @property
     def memory_format(self) -> torch.memory_format:
-        return torch.channels_last if self.config.ndim == 2 else torch.channels_last_3d
+        return self.learner.memory_format
 
     @torch.no_grad()
     def add_classes(self, values: Sequence[int]) -> None:
@@ -94,7 +96,6 @@ class Segmenter(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Map a normalised and binned batch to scores."""
-        x = x.contiguous(memory_format=self.memory_format)
         return (self.learner if self.training else self.average)(x, self.outputs)
 
     @torch.no_grad()

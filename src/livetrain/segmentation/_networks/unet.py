@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from livetrain.segmentation._networks.base import HeadedNetwork, Sides, enlarged
 from livetrain.segmentation._networks.config import WIDTHS, ModelConfig
-
-Sides = tuple[int, ...]
 
 
 class ConvBlock(nn.Module):
@@ -34,26 +33,42 @@ class ConvBlock(nn.Module):
         return conv._conv_forward(x, weight, norm.bias - norm.running_mean * scale).relu_()
 
 
-class UNet(nn.Module):
-    """Maps (batch, channels, *space) to maps of the same size. Skips are added, not stacked.
+class UNet(HeadedNetwork):
+    """A U-Net whose skips are added, not stacked.
 
     It works at half the image's resolution, which is where a CPU's time goes. The head is a
     smooth enlargement plus a learnt detail for each pixel. Z is left out of pooling and kernels
     for as long as slices are much further apart than pixels.
-
-    Attributes
-    ----------
-    grid : tuple of int
-        The sides of an input must be multiples of these.
-    reach : tuple of int
-        No pixel further away than this affects a pixel's output.
     """
 
-    def __init__(self, config: ModelConfig, outputs: int) -> None:
+    def __init__(self, config: ModelConfig, outputs: int, generator: torch.Generator) -> None:
         super().__init__()
         widths = WIDTHS[config.size]
         self.strides, kernels = _levels(config.voxel, len(widths))
-        first = self.strides[0]
+        self.stride = self.strides[0]
+        self.memory_format = torch.channels_last if config.ndim == 2 else torch.channels_last_3d
+        with torch.device("meta"):  # torch's own initialisation would draw from the global RNG
+            self._make_layers(config, widths, kernels)
+        self.to_empty(device="cpu")
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d | nn.Conv3d):
+                nn.init.kaiming_uniform_(module.weight, a=5**0.5, generator=generator)
+            elif isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
+                module.reset_parameters()
+        for module in self.modules():
+            if isinstance(module, ConvBlock):
+                module.conv.to(memory_format=self.memory_format)
+        self.head = nn.Parameter(torch.zeros(outputs, 1 + math.prod(self.stride), widths[0]))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+        steps = torch.tensor(self.strides).cumprod(dim=0)
+        halves = torch.tensor(kernels) // 2
+        self.grid = tuple(steps[-1].tolist())
+        spread = (3 * halves * steps).sum(dim=0) - (halves * steps)[-1] + steps[0] + steps[-1]
+        self.reach = tuple(spread.tolist())
+
+    def _make_layers(self, config: ModelConfig, widths: Sides, kernels: Sequence[Sides]) -> None:
+        first = self.stride
         stem = ConvBlock(config.channels, widths[0], tuple(3 * s - 2 for s in first), first)
         entries = [
             ConvBlock(a, b, k) for (a, b), k in zip(pairwise(widths), kernels[1:], strict=True)
@@ -67,21 +82,9 @@ class UNet(nn.Module):
         self.up = nn.ModuleList(
             ConvBlock(w, w, k) for w, k in zip(widths, kernels[:-1], strict=False)
         )
-        self.head = nn.Parameter(torch.empty(outputs, 1 + math.prod(first), widths[0]))
-        self.bias = nn.Parameter(torch.empty(outputs))
-
-        steps = torch.tensor(self.strides, device="cpu").cumprod(dim=0)
-        halves = torch.tensor(kernels, device="cpu") // 2
-        self.grid: Sides = tuple(steps[-1].tolist())
-        spread = (3 * halves * steps).sum(dim=0) - (halves * steps)[-1] + steps[0] + steps[-1]
-        self.reach: Sides = tuple(spread.tolist())
-
-    def forward(self, x: Tensor, outputs: int) -> Tensor:
-        """Return the first ``outputs`` maps of the head."""
-        return self.maps(self.features(x), outputs)
 
     def features(self, x: Tensor) -> Tensor:
-        """Return what the head takes, which is smaller than the input by the first stride."""
+        x = x.contiguous(memory_format=self.memory_format)
         pool: Any = functional.max_pool2d if x.ndim == 4 else functional.max_pool3d
         skips: list[Tensor] = []
         for block, stride in zip(self.down, self.strides, strict=True):
@@ -93,19 +96,12 @@ class UNet(nn.Module):
             x = self.up[level](x + skips[level])
         return x
 
-    @staticmethod
-    def enlarged(maps: Tensor, factors: Sides) -> Tensor:
-        if max(factors) == 1:
-            return maps
-        mode = "bilinear" if len(factors) == 2 else "trilinear"
-        return functional.interpolate(maps, scale_factor=list(map(float, factors)), mode=mode)
-
     def maps(self, x: Tensor, outputs: int) -> Tensor:
-        stride, ndim = self.strides[0], x.ndim - 2
+        stride, ndim = self.stride, x.ndim - 2
         maps = self.head[:outputs].flatten(0, 1) @ x.flatten(2)
         maps = maps.reshape(x.shape[0], outputs, -1, *x.shape[2:])
         coarse = maps[:, :, 0] + self.bias[:outputs].view(-1, *[1] * ndim)
-        smooth = self.enlarged(coarse, stride)
+        smooth = enlarged(coarse, stride)
         detail = maps[:, :, 1:].reshape(x.shape[0], outputs, *stride, *x.shape[2:])
         interleaved = (axis for n in range(2, 2 + ndim) for axis in (n + ndim, n))
         return smooth + detail.permute(0, 1, *interleaved).reshape(smooth.shape)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -18,10 +18,19 @@ from livetrain import BadInput, Task
 from livetrain._imaging.examples import Example
 from livetrain._imaging.regions import whole
 from livetrain._imaging.stack import Stack, as_volume
-from livetrain.recipes import PredictSettings, Recipe, TaskSettings, choose_device, find_recipe
+from livetrain.recipes import (
+    Network,
+    PredictSettings,
+    Recipe,
+    TaskSettings,
+    choose_device,
+    find_recipe,
+    name_of_network,
+)
 from livetrain.segmentation._exports.writing import export
 from livetrain.segmentation._inference.tiles import Tiles
-from livetrain.segmentation._networks.config import ANISOTROPY_LIMITS, WIDTHS, ModelConfig
+from livetrain.segmentation._networks.config import ANISOTROPY_LIMITS, BUILT_IN, WIDTHS, ModelConfig
+from livetrain.segmentation._networks.own import geometry_of
 from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
 from livetrain.segmentation._training.objective import Objective
 from livetrain.segmentation._training.sampling import PatchSampler
@@ -30,6 +39,7 @@ from livetrain.segmentation._training.validation import Validation
 
 LEARNING_RATE = 5e-3
 _FINE_TUNING_RATE = 3e-3
+_OWN_RATE = 2e-3
 
 
 class SegmentationRecipe(Recipe, Objective):
@@ -39,6 +49,7 @@ class SegmentationRecipe(Recipe, Objective):
     """
 
     kind: str
+    network: Network | None = None
 
     @abstractmethod
     def check_labels(self, values: set[int]) -> None:
@@ -63,7 +74,12 @@ class SegmentationRecipe(Recipe, Objective):
         return {"anisotropy": anisotropy or 1.0}
 
     def build(self, config: ModelConfig, classes: list[int], seed: int = 0) -> Segmenter:
-        return Segmenter(config, classes, torch.Generator().manual_seed(seed))
+        return Segmenter(config, classes, torch.Generator().manual_seed(seed), 0, self.network)
+
+    def with_network(self, network: Network) -> Self:
+        recipe = copy.copy(self)
+        recipe.network = network
+        return recipe
 
     def make_task(self, examples: Sequence[Example], settings: TaskSettings) -> Task:
         self._check_values(examples)
@@ -77,7 +93,9 @@ class SegmentationRecipe(Recipe, Objective):
         scorable = [e for e in settings.validation if any(e.values) or not self.sparse]
         validate = Validation(self, model, scorable) if scorable else None
         rate = LEARNING_RATE if settings.start_from is None else _FINE_TUNING_RATE
-        optimizer = torch.optim.AdamW(model.learner.parameters(), rate, fused=True)
+        rate = rate if model.config.is_built_in else _OWN_RATE
+        trained = [each for each in model.learner.parameters() if each.requires_grad]
+        optimizer = torch.optim.AdamW(trained, rate, fused=True)
         one_step = partial(step, self, model, optimizer, data, rank.size if rank else 1)
         predict = self.predict_array
         return Task(model, optimizer, data, one_step, predict, validate, state={"patches": data})
@@ -100,9 +118,17 @@ class SegmentationRecipe(Recipe, Objective):
                 raise ValueError(f"these settings are out of range: {config}")
             if type(find_recipe(config.kind, config.sparse)) is not type(self):
                 raise ValueError(f"they are of {_task_of(config)}")
+            self._check_network(config)
             model = self.build(config, weights["values"].tolist())
             model.load_state_dict(weights)
+        except BadInput:
+            raise
         except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            if self.network and self.network not in BUILT_IN:
+                raise BadInput(
+                    f"The weights do not fit the network {name_of_network(self.network)} "
+                    f"({error!s:.300}). Give the network as it was in training."
+                ) from error
             raise BadInput(
                 f"The run's weights do not fit its recipe ({str(error)[:300]}). Restore the run "
                 "from a backup, or train again."
@@ -141,6 +167,14 @@ class SegmentationRecipe(Recipe, Objective):
             )
         self.check_labels(values)
 
+    def _check_network(self, config: ModelConfig) -> None:
+        """Refuse another network, unless both are the user's own, which may be renamed."""
+        given = name_of_network(self.network or config.network)
+        if given != config.network and (config.is_built_in or given in BUILT_IN):
+            raise BadInput(
+                f"The model has the network {config.network}, and not {given}. Choose no network."
+            )
+
     def _new_model(self, examples: Sequence[Example], settings: TaskSettings) -> Segmenter:
         if settings.size not in WIDTHS:
             raise BadInput(f"The size {settings.size!r} is unknown. Use one of {list(WIDTHS)}.")
@@ -155,6 +189,10 @@ class SegmentationRecipe(Recipe, Objective):
             size=settings.size,
             **self.measure(examples, _anisotropy_of(examples) if ndim == 3 else 1.0),
         )
+        if network := self.network:
+            config = replace(config, network=name_of_network(network))
+            if not config.is_built_in:
+                config = replace(config, **geometry_of(network, config.channels, ndim)._asdict())
         return self.build(config, self.classes_in(examples), settings.seed)
 
     def _to_fine_tune(self, earlier: Segmenter, examples: Sequence[Example]) -> Segmenter:

@@ -47,7 +47,9 @@ class ObjectsFromMasks(SegmentationRecipe):
         return measure_objects(examples, anisotropy)
 
     def build(self, config: ModelConfig, classes: list[int], seed: int = 0) -> Segmenter:
-        return Segmenter(config, [], torch.Generator().manual_seed(seed), 2 + config.ndim)
+        return Segmenter(
+            config, [], torch.Generator().manual_seed(seed), 2 + config.ndim, self.network
+        )
 
     def classes_in(self, examples: Sequence[Example]) -> list[int]:
         return []

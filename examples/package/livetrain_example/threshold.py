@@ -1,18 +1,11 @@
-"""The smallest recipe, as another package would write it."""
+"""The smallest recipe."""
 
 from contextlib import contextmanager
 
 import torch
 
 import livetrain as lt
-from livetrain.recipes import Recipe, RecipeInfo
-
-INFO = RecipeInfo(
-    title="A threshold",
-    instructions="Paint dark pixels with label 1 and bright ones with label 2.",
-    for_masks="threshold_recipe:Threshold",
-    for_strokes="threshold_recipe:Threshold",
-)
+from livetrain.recipes import Recipe
 
 
 class Threshold(Recipe):

@@ -1,0 +1,57 @@
+"""The networks that a recipe may be given. Listing them imports none of them."""
+
+import inspect
+from collections.abc import Callable
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from livetrain._control import BadInput
+
+if TYPE_CHECKING:
+    from torch import nn
+
+BuildNetwork = Callable[[int, int, int], "nn.Module"]
+"""``build(channels, outputs, ndim)``, which returns a new network."""
+Network = str | BuildNetwork
+"""Such a function, or a name. A name is only ever looked up among the installed packages."""
+
+_BUILT_IN = {"unet": "U-Net"}
+_GROUP = "livetrain.networks"
+
+
+def list_networks() -> dict[str, str]:
+    """Return the titles of the networks, by the name that ``--network`` takes."""
+    return _BUILT_IN | {n: n for n in sorted(entry_points(group=_GROUP).names - _BUILT_IN.keys())}
+
+
+def find_network(network: Network) -> BuildNetwork:
+    """Return the function that builds a network of the user's own."""
+    if not isinstance(network, str):
+        return network
+    for point in entry_points(group=_GROUP, name=network):
+        try:
+            return point.load()
+        except Exception as error:  # another package may raise anything
+            raise BadInput(
+                f"The network {network!r} is installed, but cannot be imported: {error!r}. "
+                "Install its package again."
+            ) from error
+    if ":" in network:
+        raise BadInput(
+            f"This model needs the network {network!r}, and livetrain imports no file by itself. "
+            "Give the function that builds it: --network FILE.py:FUNCTION on the command line, or "
+            "network=FUNCTION in Python. For the dock, install it as a package."
+        )
+    raise BadInput(
+        f"The network {network!r} is unknown. Use one of {list(list_networks())} or "
+        "FILE.py:FUNCTION, or install the package that has it."
+    )
+
+
+def name_of_network(network: Network) -> str:
+    """Return what is stored for a network: its name, or for a function ``FILE.py:FUNCTION``."""
+    if isinstance(network, str):
+        return network
+    file = Path(getattr(inspect.getmodule(network), "__file__", None) or "").name
+    return f"{file}:{getattr(network, '__name__', type(network).__name__)}"

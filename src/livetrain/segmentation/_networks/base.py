@@ -1,0 +1,51 @@
+"""What training and prediction need of a network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Sides = tuple[int, ...]
+
+
+class HeadedNetwork(nn.Module, ABC):
+    """Maps (batch, channels, *space) to maps of the same size, through a linear head.
+
+    Attributes
+    ----------
+    grid : tuple of int
+        The sides of an input must be multiples of these.
+    reach : tuple of int
+        No pixel further away than this affects a pixel's output.
+    stride : tuple of int
+        The features are this much smaller than the input.
+    head, bias : Parameter
+        A row for each map. The head starts as 0, but for the first column of the maps in use.
+    """
+
+    grid: Sides
+    reach: Sides
+    stride: Sides
+    head: nn.Parameter
+    bias: nn.Parameter
+    memory_format = torch.contiguous_format  # any other would break a call of `view`
+
+    def forward(self, x: Tensor, outputs: int) -> Tensor:
+        """Return the first ``outputs`` maps of the head."""
+        return self.maps(self.features(x), outputs)
+
+    @abstractmethod
+    def features(self, x: Tensor) -> Tensor:
+        """Return what the head takes."""
+
+    @abstractmethod
+    def maps(self, x: Tensor, outputs: int) -> Tensor: ...
+
+
+def enlarged(maps: Tensor, factors: Sequence[int]) -> Tensor:
+    if max(factors) == 1:
+        return maps
+    mode = "bilinear" if len(factors) == 2 else "trilinear"
+    return functional.interpolate(maps, scale_factor=list(map(float, factors)), mode=mode)
