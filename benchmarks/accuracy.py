@@ -1,23 +1,25 @@
-"""How good a model is after a time budget, on one thread, beside its peers.
+"""How good a model is after some seconds of training on one thread, beside its peers.
 
-    .venv/bin/python benchmarks/accuracy.py DATA [--tune] [--seeds N]
+    .venv/bin/python benchmarks/accuracy.py DATA [--tune] [--seeds N] [--cases NAME ...]
 
-livetrain runs as the command line does, with its default settings. Budgets are for a machine on
-which the plain U-Net takes 0.28 s a step, and are scaled to this one. `--tune` scores on a part
-of the training split, and leaves the test split unseen.
+livetrain runs as the command line does, with its default settings. `--tune` scores on a part of
+the training split, and leaves the test split unseen.
 """
 
 import argparse
-import shutil
 import time
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import peers
+import tifffile
 import torch
+from scipy import ndimage
 from skimage.io import imread
 
 from livetrain._imaging.scores import class_ious, object_scores, overlaps
@@ -25,85 +27,146 @@ from livetrain._jobs import RecipeRun, read_data
 from livetrain.recipes import RecipeConfig
 from livetrain.segmentation import load_model, predict
 
-REFERENCE_STEP = 0.28
-CASES = [  # the data set, its labels, the budget, the target
-    ("nuclei", "masks", 15, 0.73),
-    ("nuclei", "masks", 60, 0.78),
-    ("nuclei", "scribbles", 10, 0.82),
-    ("isbi2012", "scribbles", 30, 0.60),
-    ("plant3d", "masks", 60, None),
-]
+
+def ap(found, masks):
+    """The mean AP at IoU 0.5."""
+    return np.mean([object_scores(overlaps(*x))[0][0.5] for x in zip(found, masks, strict=True)])
 
 
-def split(folder, labels, tune):
-    """Return the files to train on, and (image, masks) pairs to score on."""
-    training = sorted((folder / "train" / labels).iterdir())
+def iou(found, masks):
+    """The mean IoU of the classes other than background. In strokes, class k is k + 1."""
+    ious = [class_ious(overlaps(a - 1, b)) for a, b in zip(found, masks, strict=True)]
+    return np.mean([np.mean([x for k, x in each.items() if k]) for each in ious])
+
+
+def foreground_iou(found, masks):
+    return iou(found, [np.uint8(each > 0) for each in masks])
+
+
+def object_iou(found, masks):
+    return foreground_iou([1 + (each > 0) for each in found], masks)
+
+
+def count(found, masks):
+    """The objects found, as a ratio to those that there are."""
+    ours, true = (sum(np.count_nonzero(np.unique(x)) for x in each) for each in (found, masks))
+    return ours / true
+
+
+class Case(NamedTuple):
+    data: str
+    labels: str
+    kind: str
+    seconds: int
+    measure: Callable
+    network: str | None = None
+
+
+CASES = {
+    "nuclei-masks-15": Case("nuclei", "masks", "instance", 15, ap),
+    "nuclei-masks": Case("nuclei", "masks", "instance", 60, ap),
+    "worms-masks": Case("worms", "masks", "instance", 60, ap),
+    "plant3d-masks": Case("plant3d", "masks", "instance", 60, ap),
+    "nuclei": Case("nuclei", "scribbles", "semantic", 10, foreground_iou),
+    "isbi2012": Case("isbi2012", "scribbles", "semantic", 30, foreground_iou),
+    "vessels": Case("vessels", "scribbles", "semantic", 30, foreground_iou),
+    "nerve": Case("nerve", "scribbles", "semantic", 30, iou),
+    "leukocytes": Case("leukocytes", "scribbles", "semantic", 30, iou),
+    "leukocytes-dinov2": Case("leukocytes", "scribbles", "semantic", 30, iou, "dinov2"),
+    "worms": Case("worms", "scribbles", "instance", 30, ap),
+    "nuclei-count": Case("nuclei", "scribbles", "instance", 30, count),
+    "plant3d": Case("plant3d", "two slices", "semantic", 20, foreground_iou),
+    "plant3d-objects": Case("plant3d", "two slices", "instance", 20, object_iou),
+}
+
+
+def split(case, data, tune):
+    """Return (image, labels) pairs to train on, and (image, masks) pairs to score on."""
+    folder, is_derived = data / case.data, case.labels == "two slices"
+    training = sorted((folder / "train" / ("masks" if is_derived else case.labels)).iterdir())
     scored = sorted((folder / ("train" if tune else "test") / "masks").iterdir())
     if tune:
-        training = training[:: 2 if labels == "masks" else 1]
-        scored = [file for file in scored if file.name not in {each.name for each in training}]
-    return training, [read_pair(file) for file in scored]
+        training = training[:: 2 if case.labels == "masks" else 1]
+        scored = [x for x in scored if x.name not in {each.name for each in training}] or scored
+    pairs = list(map(read_pair, training))
+    pairs = [(image, on_two_slices(masks)) for image, masks in pairs] if is_derived else pairs
+    return pairs, list(map(read_pair, scored))
 
 
 def read_pair(labels):
     return imread(labels.parents[1] / "images" / labels.name), imread(labels)
 
 
-def fit_livetrain(files, seconds, seed):
-    sparse = files[0].parent.name == "scribbles"
-    with TemporaryDirectory() as folder:
-        for file in files:
-            shutil.copy(file, folder)
-        images, kind = str(files[0].parents[1] / "images"), "semantic" if sparse else "instance"
-        config = RecipeConfig(
-            kind=kind, sparse=sparse, images=images, labels=folder, seconds=seconds, seed=seed
-        )
-        data, run = read_data(config), Path(folder, "run")
-        with RecipeRun(data, run, None, device="cpu").worker as worker:
+def on_two_slices(masks):
+    """Paint every eighth row of two slices, but not near the edge of an object."""
+    strokes = np.zeros(masks.shape, np.uint8)
+    for z in (len(masks) // 3, 2 * len(masks) // 3):
+        is_clear = ndimage.maximum_filter(masks[z], 5) == ndimage.minimum_filter(masks[z], 5)
+        strokes[z, 4::8] = ((1 + (masks[z] > 0)) * is_clear)[4::8]
+    return strokes
+
+
+def fit_livetrain(case, pairs, seed):
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        for number, (image, labels) in enumerate(pairs):
+            tifffile.imwrite(folder / f"{number:03}.tif", image)
+            tifffile.imwrite(folder / f"{number:03}_mask.tif", labels)
+        settings = {"kind": case.kind, "seconds": case.seconds, "network": case.network}
+        sparse = case.labels != "masks"
+        config = RecipeConfig(sparse=sparse, images=name, labels=name, seed=seed, **settings)
+        with RecipeRun(read_data(config), folder / "run", None, device="cpu").worker as worker:
             worker.start()
             worker.wait()
-        return partial(predict, load_model(run))
+        return partial(segment_with, load_model(folder / "run"))
 
 
-def score(segment, pairs, labels):
-    """Return the mean AP at IoU 0.5, or the mean IoU of label 2; and the time to predict."""
+def segment_with(model, image):
+    return predict(model, np.moveaxis(image, -1, 0) if image.ndim > model.config.ndim else image)
+
+
+def score(case, segment, pairs):
+    """Return the case's figure, and the time to predict."""
     began = time.perf_counter()
     found = [segment(image) for image, _ in pairs]
-    seconds, both = time.perf_counter() - began, zip(found, (m for _, m in pairs), strict=True)
-    if labels == "masks":
-        return np.mean([object_scores(overlaps(a, b))[0][0.5] for a, b in both]), seconds
-    return np.mean([class_ious(overlaps(a == 2, b > 0))[True] for a, b in both]), seconds
+    seconds = time.perf_counter() - began
+    return case.measure(found, [masks for _, masks in pairs]), seconds
 
 
-def rivals(name, labels, files, seconds):
-    if labels == "scribbles":
-        yield "random forest", peers.fit_forest(list(map(read_pair, files)))
-    if name == "nuclei":
-        yield "Otsu", peers.otsu_watershed if labels == "masks" else lambda x: 1 + peers.otsu(x)
-    if (name, labels) == ("nuclei", "masks") and find_spec("cellpose"):
-        yield "Cellpose 3", peers.fit_cellpose(list(map(read_pair, files)), seconds)
+def obeyed(case, segment, pairs):
+    """Return the share of its strokes that the class with the lowest share gets."""
+    found = np.concatenate([segment(image)[strokes > 0] for image, strokes in pairs])
+    found = 1 + (found > 0) if case.kind == "instance" else found
+    painted = np.concatenate([strokes[strokes > 0] for _, strokes in pairs])
+    return min((found[painted == label] == label).mean() for label in np.unique(painted))
+
+
+def rivals(case, pairs):
+    if (case.labels, case.kind) == ("scribbles", "semantic") and pairs[0][0].ndim == 2:
+        yield "random forest", peers.fit_forest(pairs)
+    if case.data == "nuclei":
+        is_objects = case.kind == "instance"
+        yield "Otsu", peers.otsu_watershed if is_objects else lambda x: 1 + peers.otsu(x)
+    if (case.data, case.labels) == ("nuclei", "masks") and find_spec("cellpose"):
+        yield "Cellpose 3", peers.fit_cellpose(pairs, case.seconds)
+
+
+def spread(values):
+    return f"{np.median(values):.3f} ({min(values):.3f} to {max(values):.3f})"
 
 
 def main(data, tune, seeds, cases):
-    scale = peers.plain_step_seconds() / REFERENCE_STEP
-    print(f"Budgets are scaled by {scale:.2f}.")
-    for name, labels, budget, target in (CASES[number] for number in cases):
-        files, pairs = split(data / name, labels, tune)
-        if not pairs:
-            continue
-        results = [
-            score(fit_livetrain(files, budget * scale, s), pairs, labels) for s in range(seeds)
-        ]
-        scores, times = np.transpose(results)
-        print(f"{name}, {labels}, {budget} s; the target is {target}")
-        ours = f"{min(scores):.3f}, the worst of {scores.round(3)}"
-        print(f"  {'livetrain':14}{ours}; predicts in {np.median(times):.2f} s")
-        for rival, segment in rivals(name, labels, files, budget * scale):
-            result, seconds = score(segment, pairs, labels)
-            print(
-                f"  {rival:14}{result:.3f}; takes {seconds / np.median(times):.1f} times as long",
-                flush=True,
-            )
+    for name, case in ((name, CASES[name]) for name in cases):
+        training, scored = split(case, data, tune)
+        models = [fit_livetrain(case, training, seed) for seed in range(seeds)]
+        scores, times = np.transpose([score(case, each, scored) for each in models])
+        print(f"{name}, {case.seconds} s: {case.measure.__name__} {spread(scores)}", flush=True)
+        if case.labels == "two slices":
+            print(f"  strokes obeyed: {spread([obeyed(case, each, training) for each in models])}")
+        for rival, segment in rivals(case, training):
+            result, seconds = score(case, segment, scored)
+            slower = seconds / np.median(times)
+            print(f"  {rival}: {result:.3f}; predicting takes {slower:.1f} times as long")
 
 
 if __name__ == "__main__":
@@ -111,6 +174,6 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)))
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     torch.set_num_threads(1)
     main(**vars(parser.parse_args()))

@@ -12,11 +12,13 @@ import livetrain as lt
 from livetrain._engine.loops import loop
 from livetrain._jobs import RecipeRun, TrainingData
 from livetrain._workbench import ImageLayer, LabelsLayer, View, Workbench
-from livetrain.recipes import RecipeConfig, find_recipe, list_recipes
+from livetrain.recipes import RecipeConfig, find_recipe
 from livetrain.segmentation import Example, load_model
 
 
-def test_the_commands_train_resume_and_predict_with_it(example_package, tmp_path, monkeypatch, capsys, caplog):
+def test_the_commands_train_resume_and_predict_with_it(
+    example_package, tmp_path, monkeypatch, capsys, caplog
+):
     monkeypatch.chdir(tmp_path)
     image, truth = blobs()
     tifffile.imwrite("a.tif", image)

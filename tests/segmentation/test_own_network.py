@@ -124,7 +124,10 @@ SHARED = nn.Conv2d(1, 16, 1)
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda c, n, d: nn.Conv2d(c, 2, 1), r"gives the shape \(1, 2, 64, 64\).*\(1, 16, 64, 64\)"),
+        (
+            lambda c, n, d: nn.Conv2d(c, 2, 1),
+            r"gives the shape \(1, 2, 64, 64\).*\(1, 16, 64, 64\)",
+        ),
         (lambda c, n, d: nn.Conv2d(c, n, 3), r"gives the shape \(1, 16, 62, 62\)"),
         (lambda c, n, d: nn.Conv2d(3, n, 1), "raises RuntimeError"),
         (lambda c, n, d: Pair(c, n, 1), "In training mode.*tuple"),
