@@ -18,26 +18,34 @@ _FLOOD = 64  # the network's pixels around a tile from which a seed may flood it
 
 
 class WatershedInput(NamedTuple):
-    """``weights`` sum over a seed to about its object's size."""
+    """``weights`` sum over a seed to about its object's size.
+
+    With ``evidence``, an object needs no seed, but this must sum over it to more than 0.
+    """
 
     inside: NDArray[np.bool_]
     height: NDArray[np.float32]
     seeds: NDArray[np.bool_]
     weights: NDArray[Any]
+    evidence: NDArray[np.float32] | None = None
 
 
 def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin: int = 0) -> Any:
     """Number the objects in all tiles. ``read`` turns a tile's maps into a watershed's input."""
     config, shape = tiles.model.config, tiles.shape
     heights, seeds = tiles.array(np.float16), Components(tiles.array(np.uint32), tiles.size)
+    evidence = None
     for target, inner, maps in tiles.maps(0.8, margin):
-        inside, height, marks, weights = (
-            part[inner].reshape(shape_of(target)) for part in read(maps)
+        inside, height, marks, weights, *more = (
+            part[inner].reshape(shape_of(target)) for part in read(maps) if part is not None
         )
+        if more:
+            evidence = tiles.array(np.float16) if evidence is None else evidence
+            evidence[target] = (more[0] * inside).astype(np.float16)
         heights[target] = (np.maximum(height, _MIN_HEIGHT) * inside).astype(np.float16)
         seeds.add(target, marks, weights * tiles.has_data(target))
     seeds.join(config.smallest)
-    labels = tiles.array(smallest_type([2**8, seeds.count]) if config.needs_seeds else np.uint32)
+    labels = tiles.array(smallest_type([2**8, seeds.count]) if evidence is None else np.uint32)
     cores = list(cover(whole(shape), tiles.size))
     for number, core in enumerate(cores, 1):
         source, inner, _ = around(core, shape, [_FLOOD * n for n in config.bins])
@@ -45,24 +53,36 @@ def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin
         flood = _flooded(heights[source].reshape(space), seeds[source].reshape(space))
         labels[core] = flood.reshape(shape_of(source))[inner]
         tiles.progress(0.8 + 0.2 * number / len(cores))
-    if not config.needs_seeds:
-        labels = _with_unseeded(tiles, labels, seeds.count, heights)
+    if evidence is not None:
+        count = _add_unseeded(tiles, labels, seeds.count, heights)
+        labels = _without_doubtful(tiles, labels, count, evidence)
     return tiles.without_no_data(labels)
 
 
-def _with_unseeded(tiles: Tiles, flooded: Any, count: int, heights: Any) -> Any:
-    """Make an object of each piece of foreground that no seed has reached."""
+def _add_unseeded(tiles: Tiles, labels: Any, count: int, heights: Any) -> int:
+    """Make an object of each piece of foreground that no seed has reached; return the new count."""
     cores = list(cover(whole(tiles.shape), tiles.size))
     rest = Components(tiles.array(np.uint32), tiles.size)
     for core in cores:
-        is_left = (heights[core] > 0) & (flooded[core] == 0)
+        is_left = (heights[core] > 0) & (labels[core] == 0)
         rest.add(core, is_left, is_left * tiles.has_data(core))
     rest.join(tiles.model.config.smallest)
-    labels = tiles.array(smallest_type([2**8, count + rest.count]))
-    for core in cores:
+    for core in cores if rest.count else ():
         numbers = rest[core]
-        labels[core] = np.where(numbers > 0, numbers + count, flooded[core]).astype(labels.dtype)
-    return labels
+        labels[core] = np.where(numbers > 0, numbers + count, labels[core])
+    return count + rest.count
+
+
+def _without_doubtful(tiles: Tiles, labels: Any, count: int, evidence: Any) -> Any:
+    cores, sums = list(cover(whole(tiles.shape), tiles.size)), np.zeros(count + 1)
+    for core in cores:
+        sums += np.bincount(labels[core].ravel(), evidence[core].ravel(), len(sums))
+    is_kept = np.append(False, sums[1:] > 0)
+    kept = tiles.array(smallest_type([2**8, int(is_kept.sum())]))
+    numbers = (np.cumsum(is_kept) * is_kept).astype(kept.dtype)
+    for core in cores:
+        kept[core] = numbers[labels[core]]
+    return kept
 
 
 def _flooded(height: NDArray[np.float16], seeds: NDArray[np.uint32]) -> NDArray[Any]:

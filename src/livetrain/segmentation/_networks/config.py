@@ -11,10 +11,11 @@ from livetrain._imaging.stack import MAX_CHANNELS
 from livetrain._networks import Geometry
 
 BUILT_IN = ("unet",)
+REVISION = 2
 ANISOTROPY_LIMITS = 1 / 16, 10_000
 """Slices that are closer than pixels are binned, which widens each tile's margin as much."""
 _MAX_BIN = 256
-_OPTIONAL = ("needs_seeds", "network", "grid", "reach")
+_OPTIONAL = ("revision", "network", "grid", "reach")
 
 WIDTHS: dict[str, tuple[int, ...]] = {
     "small": (16, 32, 48),
@@ -37,8 +38,9 @@ class ModelConfig:
         The pixels of a typical object, and of the smallest that is not taken for noise.
     is_compact : bool
         Whether objects are round enough to be found by their centres, unlike fibres.
-    needs_seeds : bool
-        Whether a piece of foreground that has no seed is dropped.
+    revision : int
+        Which design it has, so that a stored model predicts as it did. From 2 on, the U-Net has
+        contrast filters and repeats a volume's faces, and objects from strokes are cleaned up.
     network : str
         The network's name. One of the user's own also has the ``grid`` and ``reach`` found for it.
     """
@@ -53,7 +55,7 @@ class ModelConfig:
     typical: float = 300.0
     smallest: float = 16.0
     is_compact: bool = True
-    needs_seeds: bool = True
+    revision: int = 1
     network: str = "unet"
     grid: Sequence[int] = ()
     reach: Sequence[int] = ()
@@ -74,6 +76,7 @@ class ModelConfig:
             1 <= self.channels <= MAX_CHANNELS
             and self.ndim in (2, 3)
             and self.anisotropy > 0
+            and 1 <= self.revision <= REVISION
             and all(isinstance(n, int) and 1 <= n <= _MAX_BIN for n in self.bins)
             and (self.is_built_in or Geometry(self.grid, self.reach).is_sensible(self.ndim))
         )

@@ -33,9 +33,12 @@ class Segmenter(nn.Module):
         The user's label value for each class.
     shape_maps : int
         The number of outputs of a model that has no classes.
+    confidence : Tensor or None
+        For objects from strokes, the mean probability of foreground on the Inside strokes.
     """
 
     values: Tensor
+    confidence: Tensor | None
 
     def __init__(
         self,
@@ -48,6 +51,8 @@ class Segmenter(nn.Module):
         super().__init__()
         self.config, self.shape_maps = config, shape_maps
         self.register_buffer("values", torch.tensor(values, dtype=torch.int64))
+        is_rated = (config.kind, config.sparse) == ("instance", True) and config.revision > 1
+        self.register_buffer("confidence", torch.tensor(0.5) if is_rated else None)
         self.learner = self._new_network(network, generator)
         first_column = self.learner.head.data[: self.outputs, 0]
         nn.init.kaiming_uniform_(first_column, a=5**0.5, generator=generator)

@@ -14,7 +14,20 @@ from livetrain.segmentation._networks.config import WIDTHS, ModelConfig
 
 
 class ConvBlock(nn.Module):
-    """Convolution, batch norm and ReLU. In eval mode the norm is folded into the convolution."""
+    """Convolution, batch norm and ReLU. In eval mode the norm is folded into the convolution.
+
+    Attributes
+    ----------
+    contrast_filters : int
+        So many filters have their mean taken off. They see no brightness, so the norm brings out
+        the faint lines and textures that it would drown.
+    repeats_faces : bool
+        Whether to pad with the outer pixels. Most of a small patch of a volume is near a face,
+        and a network that is used to zeros there fails deep inside the whole.
+    """
+
+    contrast_filters = 0
+    repeats_faces = False
 
     def __init__(self, inputs: int, outputs: int, kernel: Sides, stride: Sides | int = 1) -> None:
         super().__init__()
@@ -25,12 +38,22 @@ class ConvBlock(nn.Module):
         self.norm: Any = (nn.BatchNorm2d if is_flat else nn.BatchNorm3d)(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        conv, norm = self.conv, self.norm
+        weight, norm = self.conv.weight, self.norm
+        if count := self.contrast_filters:
+            first = weight[:count]
+            weight = torch.cat([first - first.mean(tuple(range(2, x.ndim)), True), weight[count:]])
         if self.training:
-            return norm(conv(x)).relu_()
+            return norm(self._convolve(x, weight)).relu_()
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        weight = conv.weight * scale.view(-1, *[1] * (x.ndim - 1))
-        return conv._conv_forward(x, weight, norm.bias - norm.running_mean * scale).relu_()
+        weight = weight * scale.view(-1, *[1] * (x.ndim - 1))
+        return self._convolve(x, weight, norm.bias - norm.running_mean * scale).relu_()
+
+    def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        padding = self.conv.padding
+        if self.repeats_faces:
+            x = functional.pad(x, [n for side in padding[::-1] for n in (side, side)], "replicate")
+        convolve: Any = functional.conv2d if x.ndim == 4 else functional.conv3d
+        return convolve(x, weight, bias, self.conv.stride, 0 if self.repeats_faces else padding)
 
 
 class UNet(HeadedNetwork):
@@ -58,6 +81,7 @@ class UNet(HeadedNetwork):
         for module in self.modules():
             if isinstance(module, ConvBlock):
                 module.conv.to(memory_format=self.memory_format)
+                module.repeats_faces = config.revision > 1 and config.ndim == 3
         self.head = nn.Parameter(torch.zeros(outputs, 1 + math.prod(self.stride), widths[0]))
         self.bias = nn.Parameter(torch.zeros(outputs))
 
@@ -70,6 +94,7 @@ class UNet(HeadedNetwork):
     def _make_layers(self, config: ModelConfig, widths: Sides, kernels: Sequence[Sides]) -> None:
         first = self.stride
         stem = ConvBlock(config.channels, widths[0], tuple(3 * s - 2 for s in first), first)
+        stem.contrast_filters = widths[0] // 2 if config.revision > 1 else 0
         entries = [
             ConvBlock(a, b, k) for (a, b), k in zip(pairwise(widths), kernels[1:], strict=True)
         ]

@@ -29,7 +29,13 @@ from livetrain.recipes import (
 )
 from livetrain.segmentation._exports.writing import export
 from livetrain.segmentation._inference.tiles import Tiles
-from livetrain.segmentation._networks.config import ANISOTROPY_LIMITS, BUILT_IN, WIDTHS, ModelConfig
+from livetrain.segmentation._networks.config import (
+    ANISOTROPY_LIMITS,
+    BUILT_IN,
+    REVISION,
+    WIDTHS,
+    ModelConfig,
+)
 from livetrain.segmentation._networks.own import geometry_of
 from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
 from livetrain.segmentation._training.objective import Objective
@@ -75,6 +81,12 @@ class SegmentationRecipe(Recipe, Objective):
 
     def build(self, config: ModelConfig, classes: list[int], seed: int = 0) -> Segmenter:
         return Segmenter(config, classes, torch.Generator().manual_seed(seed), 0, self.network)
+
+    def training_loss(
+        self, model: Segmenter, maps: Tensor, targets: Tensor, images: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        loss = self.loss(maps, targets)
+        return loss, loss
 
     def with_network(self, network: Network) -> Self:
         recipe = copy.copy(self)
@@ -187,6 +199,7 @@ class SegmentationRecipe(Recipe, Objective):
             kind=self.kind,
             sparse=self.sparse,
             size=settings.size,
+            revision=REVISION,
             **self.measure(examples, _anisotropy_of(examples) if ndim == 3 else 1.0),
         )
         if network := self.network:

@@ -23,7 +23,7 @@ from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
 from livetrain.segmentation._recipes.base import SegmentationRecipe
 from livetrain.segmentation._training.objective import Patch, PreparedExample
-from livetrain.segmentation._training.priors import with_priors
+from livetrain.segmentation._training.priors import rarity, with_priors
 
 _UNLABELLED = -100  # the target that cross-entropy ignores
 _SMALL_STROKE = 64  # pixels
@@ -84,8 +84,14 @@ class Classes(SegmentationRecipe):
         weights = labelled.clamp(max=_SMALL_STROKE)
         return (weights * sums / labelled.clamp(1)).sum() / weights.sum().clamp(1)
 
-    def with_priors(self, loss: Tensor, maps: Tensor, targets: Tensor, images: Tensor) -> Tensor:
-        return with_priors(loss, maps.softmax(dim=1), targets, images) if self.sparse else loss
+    def training_loss(
+        self, model: Segmenter, maps: Tensor, targets: Tensor, images: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if not self.sparse:
+            return super().training_loss(model, maps, targets, images)
+        probabilities = maps.softmax(dim=1)
+        loss = self.loss(maps + rarity(probabilities), targets)
+        return loss, with_priors(loss, probabilities, targets, images)
 
     def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         known = targets != _UNLABELLED

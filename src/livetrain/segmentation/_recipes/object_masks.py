@@ -89,9 +89,6 @@ class ObjectsFromMasks(SegmentationRecipe):
         loss = loss + 4 * (maps[:, 1] - depth).square()
         return (weight * (loss + inside * (maps[:, 2:] - inward).square().sum(1))).mean()
 
-    def with_priors(self, loss: Tensor, maps: Tensor, targets: Tensor, images: Tensor) -> Tensor:
-        return loss
-
     def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         known = targets[:, 0] > 0
         return maps[:, 0][known] > 0, targets[:, 1][known] > 0

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from livetrain._imaging.examples import Example
 from livetrain.segmentation._networks.config import ModelConfig
+from livetrain.segmentation._networks.segmenter import Segmenter
 
 
 class PreparedExample(NamedTuple):
@@ -47,10 +48,12 @@ class Objective(Protocol):
         """Return a patch's targets as `loss` takes them."""
 
     def loss(self, maps: Tensor, targets: Tensor) -> Tensor:
-        """Return how far the network's maps are from the labels: the loss that is plotted."""
+        """Return how far the network's maps are from the labels."""
 
-    def with_priors(self, loss: Tensor, maps: Tensor, targets: Tensor, images: Tensor) -> Tensor:
-        """Add what is expected of the pixels that have no label."""
+    def training_loss(
+        self, model: Segmenter, maps: Tensor, targets: Tensor, images: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the loss to plot, and the one to minimise, which has the priors too."""
 
     def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Return the predicted and the true class of each pixel that has a label."""

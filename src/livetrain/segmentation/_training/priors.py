@@ -1,13 +1,24 @@
-"""Loss terms for the pixels between strokes."""
+"""What is expected of the pixels between strokes."""
 
 import torch
 from torch import Tensor
 
+_RARITY, _RAREST = 0.7, 0.02
 _SMOOTHNESS = 8.0
 _EVENNESS = 6.0
 _FADING = 8.0
 _FLOOR = 0.05  # a patch with less variance than this is flat, and its noise should not count
 _EDGE = 0.1  # the difference between normalised neighbours from which they count as an edge
+
+
+def rarity(probabilities: Tensor) -> Tensor:
+    """Return what to add to each class's score in the loss: logit adjustment (Menon et al. 2021).
+
+    The classes take turns in a batch, so the network would expect a rare one as often as any
+    other, and give it all that is unclear. A class's share is that of the batch's prediction.
+    """
+    shares = probabilities.detach().mean([0, *range(2, probabilities.ndim)], keepdim=True)
+    return -_RARITY * (shares + _RAREST).log()
 
 
 def with_priors(loss: Tensor, probabilities: Tensor, targets: Tensor, images: Tensor) -> Tensor:

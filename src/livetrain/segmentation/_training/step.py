@@ -27,9 +27,9 @@ def step(
     images, targets = _moved(batch.images, device), _moved(batch.targets, device)
     with _mixed_precision(device):
         maps = model(images).float()
-    loss = objective.loss(maps, targets)
+    loss, total = objective.training_loss(model, maps, targets, images)
     optimizer.zero_grad()
-    objective.with_priors(loss, maps, targets, images).backward()
+    total.backward()
     if ranks > 1:
         _average_gradients(model, ranks)
     optimizer.step()

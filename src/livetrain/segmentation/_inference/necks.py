@@ -1,0 +1,50 @@
+"""Telling round objects apart where they touch, by their outline alone."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from skimage import measure, morphology, segmentation
+
+_NECK = 0.85  # the most that a neck may have of the width of the smaller part
+_ROUND = 1.6  # the most that a ball as large as a part may have of the part's own width
+_SINGLE = 1.15  # so round a clump is one object
+_LARGEST_BOX = 2**19  # pixels; a larger clump is slow, and seldom more than an early guess
+
+
+def cut_at_necks(mask: NDArray[np.bool_], voxel: Sequence[float]) -> NDArray[np.bool_]:
+    """Return the mask with a gap across each neck, in the clumps that fall into round parts."""
+    clumps, cut = measure.label(mask, connectivity=1), mask.copy()
+    for number, box in enumerate(ndimage.find_objects(clumps), 1):
+        if clumps[box].size <= _LARGEST_BOX:
+            parts = _round_parts(np.pad(clumps[box] == number, 1), voxel)
+            if parts is not None:
+                gaps = (parts > 0) & (morphology.dilation(parts) > parts)
+                cut[box] &= ~gaps[(slice(1, -1),) * mask.ndim]
+    return cut
+
+
+def _round_parts(clump: NDArray[np.bool_], voxel: Sequence[float]) -> NDArray[Any] | None:
+    depth = ndimage.distance_transform_edt(ndimage.binary_fill_holes(clump), voxel)
+    if radius_of(clump.sum(), voxel) < _SINGLE * depth.max():
+        return None
+    smooth = ndimage.gaussian_filter(depth, np.reciprocal(voxel))
+    peaks = morphology.h_maxima(np.log(smooth.clip(1)), -math.log(_NECK))
+    markers, count = measure.label(peaks, return_num=True)
+    if count < 2:
+        return None
+    parts = segmentation.watershed(-smooth, markers, mask=depth > 0)
+    sizes = np.bincount(parts.ravel(), minlength=count + 1)[1:]
+    is_round = radius_of(sizes, voxel) < _ROUND * np.array(
+        ndimage.maximum(depth, parts, range(1, count + 1))
+    )
+    return parts if np.average(is_round, weights=sizes) > 0.75 else None
+
+
+def radius_of(pixels: Any, voxel: Sequence[float]) -> Any:
+    """Return that of a disc or a ball with so many pixels."""
+    ball = math.pi if len(voxel) == 2 else 4 / 3 * math.pi
+    return (pixels * math.prod(voxel) / ball) ** (1 / len(voxel))
