@@ -54,6 +54,7 @@ def test_a_huge_image_is_read_only_around_its_strokes_and_the_region():
         (ModelConfig(channels=1, size="medium"), (260, 30), (50, 50)),
         (ModelConfig(channels=1, ndim=3, anisotropy=5), (40, 120, 9), (9, 40, 40)),
         (ModelConfig(channels=1, ndim=3), (110, 9, 12), (20, 20, 20)),
+        (ModelConfig(channels=1, ndim=3, revision=2), (110, 9, 12), (20, 20, 20)),
     ],
 )
 def test_tiles_leave_no_seam(monkeypatch, config, shape, tile):

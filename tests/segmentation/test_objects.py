@@ -1,7 +1,5 @@
 """Instance segmentation, in planes and volumes."""
 
-from dataclasses import replace
-
 import imageio.v3 as iio
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ from skimage import draw, segmentation
 from livetrain._imaging.scores import class_ious, object_scores, overlaps, renumbered
 from livetrain.segmentation import Example, predict
 from livetrain.segmentation._inference import tiles
+from livetrain.segmentation._inference.necks import cut_at_necks
 
 
 def ap(predicted, truth):
@@ -47,8 +46,43 @@ def test_an_object_that_looks_like_border_all_over_is_kept(tile, monkeypatch):
     monkeypatch.setitem(tiles.TILE, 2, tile)
     assert ap(predict(model, image), ndimage.label(truth > 0)[0]) > 0.8
 
-    model.config = replace(model.config, needs_seeds=True)  # as earlier releases stored it
+    model.confidence = None  # as in the first revision
     assert predict(model, image).max() < truth.max() / 4
+
+
+@pytest.mark.parametrize("tile", [(1024, 1024), (40, 56)])
+def test_an_object_must_be_nearly_as_sure_as_the_strokes(tile, monkeypatch):
+    image, truth = cells(0, gap=4)
+    model = trained([Example.of(image, 1 + (truth > 0))], 2, kind="instance", sparse=True)
+    monkeypatch.setitem(tiles.TILE, 2, tile)
+    assert (model.confidence > 0.8, ap(predict(model, image), truth) > 0.9) == (True, True)
+    model.average.head.data *= 0.05
+    model.average.bias.data *= 0.05
+    assert not predict(model, image).any()
+
+
+@pytest.mark.parametrize("voxel", [(1, 1), (3, 1, 1)])
+def test_round_objects_are_cut_apart_at_a_neck_and_long_ones_are_not(voxel):
+    def pieces(*centres):
+        places = np.moveaxis(np.indices((12, 30, 120)[-len(voxel) :]), 0, -1) * voxel
+        distances = (np.linalg.norm(places - (18, 15, x)[-len(voxel) :], axis=-1) for x in centres)
+        mask = np.min(list(distances), axis=0) < 10
+        assert ndimage.label(mask)[1] == 1
+        return ndimage.label(cut_at_necks(mask, voxel))[1]
+
+    assert (pieces(20), pieces(20, 24), pieces(20, 37), pieces(20, 37, 54)) == (1, 1, 2, 3)
+    assert pieces(*range(12, 52), *range(69, 108)) == 1
+
+
+def test_strokes_on_two_slices_of_a_real_volume_are_obeyed(real_data):
+    image, truth = (
+        iio.imread(next(real_data.glob(f"plant3d/train/{kind}/*"))) for kind in ("images", "masks")
+    )
+    strokes = np.zeros_like(truth)
+    strokes[33::33, ::8] = 1 + (truth[33::33, ::8] > 0)
+    found = predict(trained([Example.of(image, strokes)], 8, kind="instance", sparse=True), image)
+    assert (found[strokes == 1] == 0).mean() > 0.85
+    assert (found[strokes == 2] > 0).mean() > 0.75
 
 
 def test_objects_keep_one_number_across_tiles(from_masks, monkeypatch):
