@@ -1,16 +1,18 @@
 """Count the strokes that an accuracy takes with "Next to check", and with the images in order.
 
-.venv/bin/python benchmarks/next_to_check.py DATA [--split test] [--seeds 8]
+.venv/bin/python benchmarks/next_to_check.py DATA [--split test] [--seeds 6]
 
-A simulated user knows the true masks of 30 images of nuclei. After every two epochs they visit one
-image and correct the largest wrong object in view: with a stroke inside it, one on the background
-beside it, and one along its border if it touches another. In order, the view is the whole image.
-Led by the dock, it is only what the dock zooms to. The accuracy is the mean AP at IoU 0.5 over
-all the images. Each seed has its own order of the images.
+A simulated user knows the true masks of 30 images of nuclei, and paints an object on each of the
+first three. After every four epochs they visit one image and correct the largest wrong object in
+view: with a stroke inside it, one on the background beside it, and one along its border if it
+touches another. In order, the view is the whole image. Led by the dock, it is only what the dock
+zooms to. The accuracy is the mean AP at IoU 0.5 over all the images. Each seed has its own order of
+the images.
 """
 
 import argparse
 from itertools import chain
+from multiprocessing import Pool
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +26,7 @@ from livetrain._imaging.scores import object_scores, overlaps
 from livetrain._imaging.uncertainty import VIEW, UnsurePlaces, least_sure
 from livetrain.recipes import PredictSettings, TaskSettings, find_recipe
 
-EPOCHS_PER_VISIT, SMALLEST_MISTAKE, BRUSH, BESIDE = 2, 16, 3, 12
+EPOCHS_PER_VISIT, SMALLEST_MISTAKE, BRUSH, BESIDE = 4, 16, 3, 12
 RECIPE = find_recipe("instance", sparse=True)
 
 
@@ -52,6 +54,13 @@ class Image:
         yield from (self.truth == n for n in np.flatnonzero(~is_matched) if n)
         yield from (self.predicted == n for n in np.flatnonzero(2 * both[0] > found) if n)
 
+    def view_at(self, point):
+        y, x = np.indices(self.truth.shape)
+        return np.maximum(abs(y - point[0]), abs(x - point[1])) <= VIEW / 2
+
+    def has_mistake(self, view):
+        return any((x & view).any() and x.sum() >= SMALLEST_MISTAKE for x in self.mistakes())
+
     def correct(self, view):
         """Paint on the largest mistake in view, and return how many strokes that took."""
         seen = (x for x in self.mistakes() if (x & view).any() and not self.strokes[x].any())
@@ -78,12 +87,14 @@ def examples(images):
 
 
 def simulate(files, seed, is_led, budget):
-    """Return the accuracy after each number of strokes, up to the budget."""
-    images = [Image(files[n]) for n in np.random.default_rng(seed).permutation(len(files))]
-    current, curve = images[0], np.zeros(budget + 1)
-    used = current.correct(True) + current.correct(True)
+    """Return the accuracy after each number of strokes, and how often a view had a mistake."""
+    torch.set_num_threads(1)
+    rng = np.random.default_rng(seed)
+    images = [Image(files[n]) for n in rng.permutation(len(files))]
+    current, curve, hits = images[2], np.zeros(budget + 1), []
+    used = sum(image.correct(True) for image in images[:3])
     task = RECIPE.make_task(examples(images), TaskSettings(seed=seed, device="cpu"))
-    for visit in range(1, budget):
+    for visit in range(3, budget):
         for batch in chain(*[task.data] * EPOCHS_PER_VISIT):
             task.step(batch)
         model = RECIPE.load_model(task.model.state_dict())
@@ -92,24 +103,28 @@ def simulate(files, seed, is_led, budget):
             break
         if is_led:
             current, place = least_sure(images, current)
-            y, x = np.indices(current.truth.shape)
-            view = np.maximum(abs(y - place.point[0]), abs(x - place.point[1])) <= VIEW / 2
+            view = current.view_at(place.point)
+            hits.append(current.has_mistake(view))
         else:
             current, view = images[visit % len(images)], True
+            hits.append(current.has_mistake(current.view_at(rng.integers(current.truth.shape))))
         used += current.correct(view)
         RECIPE.set_examples(task, examples(images))
-    return curve
+    return curve, np.mean(hits)
 
 
 def main(data, split, seeds, budget):
-    torch.set_num_threads(1)
     files = sorted((data / "nuclei" / split / "images").iterdir())[:30]
-    for name in ("in order", "led"):
-        curves = np.array([simulate(files, seed, name == "led", budget) for seed in range(seeds)])
+    for name in ("led", "in order"):
+        with Pool(2) as pool:
+            runs = [(files, seed, name == "led", budget) for seed in range(seeds)]
+            curves, hits = map(np.array, zip(*pool.starmap(simulate, runs), strict=True))
         print(f"{name}: AP after 10, 20, … strokes", curves.mean(0)[10::10].round(3))
         means = curves[:, 10:].mean(1)
         print(f"  mean from 10 strokes on: {means.mean():.3f} of {means.round(3)}")
-        for goal in (0.7, 0.75, 0.78):
+        views = "its views" if name == "led" else "random views of that size"
+        print(f"  {hits.mean():.0%} of {views} have a mistake")
+        for goal in (0.75, 0.78, 0.8, 0.82):
             needed = np.where((curves >= goal).any(1), (curves >= goal).argmax(1), np.inf)
             print(f"  strokes to reach {goal}: median {np.median(needed)} of {needed}", flush=True)
 
@@ -118,6 +133,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--split", default="test")
-    parser.add_argument("--seeds", type=int, default=8)
-    parser.add_argument("--budget", type=int, default=50, help="strokes")
+    parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("--budget", type=int, default=40, help="strokes")
     main(**vars(parser.parse_args()))

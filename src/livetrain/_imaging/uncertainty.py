@@ -73,7 +73,8 @@ T = TypeVar("T", bound=Surveyed)
 def least_sure(images: Sequence[T], current: T | None) -> tuple[T, Place] | None:
     """Return the least sure place that has not been visited, and note the visit.
 
-    The current image comes last, because what was just painted there has not been learnt yet.
+    The images take turns, or two odd ones would get all the strokes. The current one comes last,
+    because what was just painted there has not been learnt yet.
     """
     unseen = (
         (image, place)
@@ -81,7 +82,11 @@ def least_sure(images: Sequence[T], current: T | None) -> tuple[T, Place] | None
         for place in image.places
         if not any(map(place.is_near, image.visited))
     )
-    found = max(unseen, key=lambda x: (x[0] is not current, x[1].uncertainty), default=None)
+    found = max(
+        unseen,
+        key=lambda x: (x[0] is not current, -len(x[0].visited), x[1].uncertainty),
+        default=None,
+    )
     if found:
         found[0].visited.append(found[1])
     return found
