@@ -25,18 +25,19 @@ def otsu_watershed(image):
 
 
 def fit_forest(pairs):
-    """A random forest on 24 multiscale features, as ilastik works."""
+    """A random forest on 24 multiscale features of each channel, as ilastik works."""
     from sklearn.ensemble import RandomForestClassifier
 
     def features(image):
         low, high = np.percentile(image, (1, 99.8))
         measure = partial(feature.multiscale_basic_features, sigma_min=0.5, sigma_max=16, workers=1)
-        return measure((image - low) / (high - low)).reshape(image.size, -1)
+        found = measure((np.atleast_3d(image) - low) / (high - low), channel_axis=-1)
+        return found.reshape(-1, found.shape[-1])
 
     x = np.concatenate([features(image)[strokes.ravel() > 0] for image, strokes in pairs])
     y = np.concatenate([strokes[strokes > 0] for _, strokes in pairs])
     forest = RandomForestClassifier(50, max_depth=10, random_state=0).fit(x, y)
-    return lambda image: forest.predict(features(image)).reshape(image.shape)
+    return lambda image: forest.predict(features(image)).reshape(image.shape[:2])
 
 
 def fit_cellpose(pairs, seconds):
@@ -77,7 +78,7 @@ def fit_cellpose(pairs, seconds):
 
 
 class PlainUNet(nn.Module):
-    """The textbook network. With 16 to 128 channels, it is the yardstick for time budgets."""
+    """The textbook network."""
 
     def __init__(self, widths=(16, 32, 64, 128), classes=3):
         super().__init__()
@@ -102,16 +103,3 @@ class PlainUNet(nn.Module):
         for widen, block, skip in zip(self.widen, self.up, skips[-2::-1], strict=True):
             x = block(torch.cat([widen(x), skip], dim=1))
         return self.head(x)
-
-
-def plain_step_seconds():
-    model = PlainUNet()
-    optimizer, times = torch.optim.Adam(model.parameters()), []
-    images, targets = torch.randn(8, 1, 64, 64), torch.randint(3, (8, 64, 64))
-    for _ in range(15):
-        began = time.perf_counter()
-        optimizer.zero_grad()
-        F.cross_entropy(model(images), targets).backward()
-        optimizer.step()
-        times.append(time.perf_counter() - began)
-    return float(np.median(times))

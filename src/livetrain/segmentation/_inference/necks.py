@@ -10,8 +10,7 @@ from scipy import ndimage
 from skimage import measure, morphology, segmentation
 
 _NECK = 0.85  # the most that a neck may have of the width of the smaller part
-_ROUND = 1.6  # the most that a ball as large as a part may have of the part's own width
-_SINGLE = 1.15  # so round a clump is one object
+_ROUND, _SINGLE = 2.5, 1.3  # the `elongation` of a round part, and of a clump that is one object
 _LARGEST_BOX = 2**19  # pixels; a larger clump is slow, and seldom more than an early guess
 
 
@@ -29,7 +28,7 @@ def cut_at_necks(mask: NDArray[np.bool_], voxel: Sequence[float]) -> NDArray[np.
 
 def _round_parts(clump: NDArray[np.bool_], voxel: Sequence[float]) -> NDArray[Any] | None:
     depth = ndimage.distance_transform_edt(ndimage.binary_fill_holes(clump), voxel)
-    if radius_of(clump.sum(), voxel) < _SINGLE * depth.max():
+    if elongation(clump.sum(), depth.max(), voxel) < _SINGLE:
         return None
     smooth = ndimage.gaussian_filter(depth, np.reciprocal(voxel))
     peaks = morphology.h_maxima(np.log(smooth.clip(1)), -math.log(_NECK))
@@ -38,13 +37,12 @@ def _round_parts(clump: NDArray[np.bool_], voxel: Sequence[float]) -> NDArray[An
         return None
     parts = segmentation.watershed(-smooth, markers, mask=depth > 0)
     sizes = np.bincount(parts.ravel(), minlength=count + 1)[1:]
-    is_round = radius_of(sizes, voxel) < _ROUND * np.array(
-        ndimage.maximum(depth, parts, range(1, count + 1))
-    )
+    depths = np.array(ndimage.maximum(depth, parts, range(1, count + 1)))
+    is_round = elongation(sizes, depths, voxel) < _ROUND
     return parts if np.average(is_round, weights=sizes) > 0.75 else None
 
 
-def radius_of(pixels: Any, voxel: Sequence[float]) -> Any:
-    """Return that of a disc or a ball with so many pixels."""
+def elongation(pixels: Any, depth: Any, voxel: Sequence[float]) -> Any:
+    """Return an object's size, as a ratio to that of the largest disc or ball inside it."""
     ball = math.pi if len(voxel) == 2 else 4 / 3 * math.pi
-    return (pixels * math.prod(voxel) / ball) ** (1 / len(voxel))
+    return pixels * math.prod(voxel) / (ball * depth ** len(voxel))

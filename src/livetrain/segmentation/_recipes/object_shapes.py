@@ -11,7 +11,7 @@ from skimage import measure
 
 from livetrain._imaging.examples import Example
 from livetrain._imaging.regions import Box, around
-from livetrain.segmentation._inference.necks import radius_of
+from livetrain.segmentation._inference.necks import elongation
 from livetrain.segmentation._networks.config import ModelConfig
 
 _RADIUS = {2: 14, 3: 8}  # of the objects that the small network sees best
@@ -74,5 +74,5 @@ def _scale_of(masks: list[NDArray[np.bool_]], voxel: tuple[float, ...]) -> dict[
         "binning": max(1, round(float(np.median(depths)) / _RADIUS[ndim])),
         "typical": float(np.median(sizes)),
         "smallest": float(np.percentile(sizes, 20)) / 4,
-        "is_compact": bool(np.median(radius_of(sizes, voxel) / depths) < 1.7),
+        "is_compact": bool(np.median(elongation(sizes, depths, voxel)) < 1.7**ndim),
     }
