@@ -11,14 +11,14 @@ from skimage import measure, morphology, segmentation
 
 _NECK = 0.85  # the most that a neck may have of the width of the smaller part
 _ROUND, _SINGLE = 2.5, 1.3  # the `elongation` of a round part, and of a clump that is one object
-_LARGEST_BOX = 2**19  # pixels; a larger clump is slow, and seldom more than an early guess
+_BOXES = range(32, 2**19)  # pixels; a larger clump is slow, and seldom more than an early guess
 
 
 def cut_at_necks(mask: NDArray[np.bool_], voxel: Sequence[float]) -> NDArray[np.bool_]:
     """Return the mask with a gap across each neck, in the clumps that fall into round parts."""
     clumps, cut = measure.label(mask, connectivity=1), mask.copy()
     for number, box in enumerate(ndimage.find_objects(clumps), 1):
-        if clumps[box].size <= _LARGEST_BOX:
+        if clumps[box].size in _BOXES:
             parts = _round_parts(np.pad(clumps[box] == number, 1), voxel)
             if parts is not None:
                 gaps = (parts > 0) & (morphology.dilation(parts) > parts)

@@ -56,7 +56,7 @@ class ObjectsFromStrokes(Classes):
         if model.confidence is not None:
             painted = targets == _STROKES.index(_INSIDE)
             gaps = (probabilities[:, 1].detach() - model.confidence) * painted
-            model.confidence += gaps.sum() / painted.sum().clamp(1) / _RATED_STEPS
+            model.confidence.add_(gaps.sum() / painted.sum().clamp(1) / _RATED_STEPS)
         return loss, with_priors(loss, probabilities, targets.clamp(max=1), images)
 
     def map_names(self, model: Segmenter) -> list[str]:
