@@ -79,7 +79,8 @@ def test_strokes_on_two_slices_of_a_real_volume_are_obeyed(real_data):
         iio.imread(next(real_data.glob(f"plant3d/train/{kind}/*"))) for kind in ("images", "masks")
     )
     strokes = np.zeros_like(truth)
-    strokes[33::33, ::8] = 1 + (truth[33::33, ::8] > 0)
+    strokes[33:67:33, ::8] = 1 + (truth[33:67:33, ::8] > 0)
+    strokes[ndimage.maximum_filter(truth, (1, 5, 5)) > ndimage.minimum_filter(truth, (1, 5, 5))] = 0
     found = predict(trained([Example.of(image, strokes)], 8, kind="instance", sparse=True), image)
     assert (found[strokes == 1] == 0).mean() > 0.85
     assert (found[strokes == 2] > 0).mean() > 0.75

@@ -40,7 +40,8 @@ class ModelConfig:
         Whether objects are round enough to be found by their centres, unlike fibres.
     revision : int
         Which design it has, so that a stored model predicts as it did. From 2 on, the U-Net has
-        contrast filters and repeats a volume's faces, and objects from strokes are cleaned up.
+        contrast filters and repeats a volume's faces, the loss on strokes allows for rare classes,
+        and objects from strokes are cleaned up.
     network : str
         The network's name. One of the user's own also has the ``grid`` and ``reach`` found for it.
     """

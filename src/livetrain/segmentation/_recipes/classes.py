@@ -23,7 +23,7 @@ from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
 from livetrain.segmentation._recipes.base import SegmentationRecipe
 from livetrain.segmentation._training.objective import Patch, PreparedExample
-from livetrain.segmentation._training.priors import rarity, with_priors
+from livetrain.segmentation._training.priors import priors, rarity
 
 _UNLABELLED = -100  # the target that cross-entropy ignores
 _SMALL_STROKE = 64  # pixels
@@ -90,8 +90,16 @@ class Classes(SegmentationRecipe):
         if not self.sparse:
             return super().training_loss(model, maps, targets, images)
         probabilities = maps.softmax(dim=1)
-        loss = self.loss(maps + rarity(probabilities), targets)
-        return loss, with_priors(loss, probabilities, targets, images)
+        loss, adjusted = self._losses(model, maps, rarity(probabilities), targets)
+        return loss, adjusted + priors(loss, probabilities, targets, images)
+
+    def _losses(
+        self, model: Segmenter, maps: Tensor, offsets: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return how far the prediction is from the strokes, and that adjusted for rarity."""
+        if model.config.revision == 1:
+            return (self.loss(maps, targets),) * 2
+        return self.loss(maps.detach(), targets), self.loss(maps + offsets, targets)
 
     def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         known = targets != _UNLABELLED

@@ -18,7 +18,7 @@ from livetrain.segmentation._inference.tiles import Tiles
 from livetrain.segmentation._inference.watershed import WatershedInput, label_objects
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._recipes.classes import Classes
-from livetrain.segmentation._training.priors import rarity, with_priors
+from livetrain.segmentation._training.priors import priors, rarity
 
 _BACKGROUND, _INSIDE, _BORDER = _STROKES = (1, 2, 3)
 _RATED_STEPS = 50
@@ -52,12 +52,12 @@ class ObjectsFromStrokes(Classes):
         # Borders between objects need no edge in the image, so here they count as inside.
         background = maps.softmax(dim=1)[:, :1]
         probabilities = torch.cat([background, 1 - background], dim=1)
-        loss = self.loss(maps + rarity(probabilities)[:, [0, 1, 1]], targets)
+        loss, adjusted = self._losses(model, maps, rarity(probabilities)[:, [0, 1, 1]], targets)
         if model.confidence is not None:
             painted = targets == _STROKES.index(_INSIDE)
             gaps = (probabilities[:, 1].detach() - model.confidence) * painted
             model.confidence.add_(gaps.sum() / painted.sum().clamp(1) / _RATED_STEPS)
-        return loss, with_priors(loss, probabilities, targets.clamp(max=1), images)
+        return loss, adjusted + priors(loss, probabilities, targets.clamp(max=1), images)
 
     def map_names(self, model: Segmenter) -> list[str]:
         return ["background", "inside", "border"]

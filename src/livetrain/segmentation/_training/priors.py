@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-_RARITY, _RAREST = 0.7, 0.02
+_RARITY, _RAREST = 0.5, 0.02  # more than half of the full adjustment wears thin classes away
 _SMOOTHNESS = 8.0
 _EVENNESS = 6.0
 _FADING = 8.0
@@ -21,12 +21,12 @@ def rarity(probabilities: Tensor) -> Tensor:
     return -_RARITY * (shares + _RAREST).log()
 
 
-def with_priors(loss: Tensor, probabilities: Tensor, targets: Tensor, images: Tensor) -> Tensor:
+def priors(loss: Tensor, probabilities: Tensor, targets: Tensor, images: Tensor) -> Tensor:
     roughness = _roughness(probabilities, images)
     unevenness = _unevenness(probabilities, images, targets)
     # These are weak while strokes are still missed, or they would wipe out a thin or rare class.
     weight = torch.exp(-_FADING * loss.detach())
-    return loss + weight * (_SMOOTHNESS * roughness + _EVENNESS * unevenness)
+    return weight * (_SMOOTHNESS * roughness + _EVENNESS * unevenness)
 
 
 def _roughness(probabilities: Tensor, images: Tensor) -> Tensor:
