@@ -108,6 +108,7 @@ def test_the_whole_job_on_nuclei_with_a_restart(user, user_of, real_data, folder
     user.press("Next to check")
     place, image = user.project.browser.focus, user.project.shown.image
     assert user.viewer.scene.camera.center[1:] == pytest.approx(place.point, abs=1)
+    user.until(lambda: user.bench.measurements.current)  # until then, the count is the list's
     user.until(lambda: f"{image.count} objects" in user.form.results.count.text())
     count, found = image.count, user.viewer.layers[f"{image.title} preview"].data
     user.viewer.reset_view()
