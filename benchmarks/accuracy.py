@@ -140,7 +140,7 @@ def obeyed(case, segment, pairs):
 
 
 def rivals(case, pairs):
-    if (case.labels, case.kind) == ("scribbles", "semantic") and pairs[0][0].ndim == 2:
+    if (case.labels, case.kind) == ("scribbles", "semantic"):
         yield "random forest", peers.fit_forest(pairs)
     if case.data == "nuclei":
         is_objects = case.kind == "instance"
