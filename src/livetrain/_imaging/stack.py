@@ -51,6 +51,8 @@ class Stack:
         The axes as its file has them.
     notes : tuple of str
         What was assumed in reading it, which the user should be told.
+    channel_names : tuple of str
+        What the file calls each of its channels, picked or not; or nothing.
     """
 
     name: str
@@ -63,6 +65,7 @@ class Stack:
     notes: tuple[str, ...] = ()
     known_range: Normaliser | None = None
     is_volume: bool = False
+    channel_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         shape = self.pixels.shape
