@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 
 
-def write_czi(path, blocks, *, compression=0, metres=()):
+def write_czi(path, blocks, *, compression=0, metres=(), channels=""):
     """Write (pixels, place) pairs. A place is such as {"X": 5, "S": 1}; "zoom" marks a pyramid."""
 
     def segment(name, data):
@@ -30,7 +30,11 @@ def write_czi(path, blocks, *, compression=0, metres=()):
         body += segment(b"ZISRAWSUBBLOCK", head + data)
         entries.append(entry)
     items = "".join(f'<Distance Id="{a}"><Value>{m}</Value></Distance>' for a, m in metres)
-    xml = f"<ImageDocument><Metadata><Scaling><Items>{items}</Items></Scaling></Metadata></ImageDocument>"  # noqa: E501
+    xml = (
+        f"<ImageDocument><Metadata><Scaling><Items>{items}</Items></Scaling><Information><Image>"
+        f"<Dimensions><Channels>{channels}</Channels></Dimensions></Image></Information>"
+        "</Metadata></ImageDocument>"
+    )
     metadata = segment(b"ZISRAWMETADATA", struct.pack("<ii248x", len(xml), 0) + xml.encode())
     directory = segment(b"ZISRAWDIRECTORY", struct.pack("<i124x", len(entries)) + b"".join(entries))
     end = start + len(body)
@@ -107,7 +111,7 @@ def _variant(name, value):
     return b"\x0b" + label + sizes + items + bytes(8 * len(value))
 
 
-def write_lif(path, images, *, cut=()):
+def write_lif(path, images, *, cut=(), hardware=""):
     """Write {name: (pixels, axes)}: 0.5 µm and 3 s apart. M counts tiles, and S is BGR."""
     numbers = {"X": 1, "Y": 2, "Z": 3, "T": 4, "M": 10}
     elements, blocks = "", b""
@@ -131,7 +135,8 @@ def write_lif(path, images, *, cut=()):
         elements += (
             f'<Element Name="{name}"><Data><Image><ImageDescription><Channels>'
             f"{channels or _lif_channel(stored, 0, 0)}</Channels><Dimensions>{dimensions}"
-            f'</Dimensions></ImageDescription></Image></Data><Memory Size="{len(data)}" '
+            f'</Dimensions></ImageDescription><Attachment Name="HardwareSetting">{hardware}'
+            f'</Attachment></Image></Data><Memory Size="{len(data)}" '
             f'MemoryBlockID="{name}"/></Element>'
         )
         blocks += struct.pack("<IIBQBI", 0x70, 0, 0x2A, len(data), 0x2A, len(name))

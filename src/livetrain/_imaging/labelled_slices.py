@@ -43,4 +43,5 @@ def slice_for(labels: Path, volume: Stack) -> Stack:
         {axis: step for axis, step in volume.spacing.items() if axis != "Z"},
         volume.unit,
         notes=("is taken alone, as its labels are. Slices with no labels are left out.",),
+        channel_names=volume.channel_names,
     )

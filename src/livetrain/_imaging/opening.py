@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import COLOUR, UNKNOWN, AxisHints, resolve
+from livetrain._imaging.channels import real_names
 from livetrain._imaging.formats import (
     czi,
     geojson,
@@ -117,6 +118,7 @@ def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
         axes = axes.replace(COLOUR, "C")
         if not hints.given and not notes:
             notes = ["is read as having channels first. If they are slices or time, give --axes."]
+    names = stored.names.get(found[axes.index("C")] if "C" in axes else "C", ())
     pixels, axes = without_unknown(pixels, axes)
     if len(set(axes.replace(COLOUR, "C"))) < len(axes) or not {"Y", "X"} <= set(axes):
         raise BadInput(
@@ -129,6 +131,7 @@ def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
         )
     if stored.no_data is not None and stored.palette is None:
         pixels = _with_nan(pixels, axes, stored.no_data)
+    channels = pixels.shape[axes.index("C")] if "C" in axes else 1
     return Stack(
         name,
         pixels,
@@ -138,6 +141,7 @@ def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
         said=found,
         notes=(*stored.notes, *notes),
         known_range=stored.known_range,
+        channel_names=real_names(names) if len(names) == channels else (),
     )
 
 

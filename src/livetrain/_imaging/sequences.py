@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import UNKNOWN
+from livetrain._imaging.channels import name_key, real_names
 from livetrain._imaging.formats.hdf5 import split_dataset
 from livetrain._imaging.formats.raw import RawImage
 from livetrain._imaging.names import Name, folded, stem_of
@@ -137,7 +138,24 @@ def joined(path: Path, axis: str) -> RawImage:
         known_range=None,
         is_ambiguous=False,
         is_lossy=any(part.is_lossy for part in parts),
+        names=_joined_names(path, parts, axis),
     )
+
+
+def _joined_names(path: Path, parts: Sequence[RawImage], axis: str) -> dict[str, Sequence[object]]:
+    """Return the channels' names that all files share, or along ``axis`` each file's only one."""
+    each = [real_names(part.names.get("C", ())) for part in parts]
+    named = {tuple(map(name_key, names)): names for names in each if names}
+    if len(named) > 1 and max(map(len, named)) > 1:
+        one, other, *_ = (", ".join(names) for names in named.values())
+        raise BadInput(
+            f"The files {path} are taken for one image, but some have the channels {one} and "
+            f"others {other}. Save them with the same channels in the same order."
+        )
+    shared = {"C": next(iter(named.values()))} if len(named) == 1 else {}
+    if max(map(len, each)) == 1 and (axis == "C" or not shared):
+        return {axis: [names[0] if names else "" for names in each]}
+    return {**shared}
 
 
 def _numbered(sequence: Path) -> list[tuple[int, Path]]:

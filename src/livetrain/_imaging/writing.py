@@ -81,7 +81,8 @@ def _axes_of(image: Stack, pixels: Any) -> str:
     order = "".join(axis for axis in image.order if axis in image.axes)
     if len(pixels.shape) == len(image.extent):
         return order
-    if re.search("YXC?$", image.axes):
+    # Channels that lie side by side in each pixel cannot have names.
+    if re.search("YX$" if image.channel_names else "YXC?$", image.axes):
         return image.axes
     return order.replace("YX", "CYX") if "C" in image.axes else order
 
@@ -94,8 +95,11 @@ def _write(file: tifffile.TiffWriter, image: Stack, pixels: Any, *, is_ome: bool
         options["resolution"] = 1 / spacing["X"], 1 / spacing["Y"]
         options["resolutionunit"] = _TAG_UNITS.get(image.unit or "", "NONE")
     read = _reader(image, pixels, axes)
+    names = _names_of(image, pixels)
     if not is_ome:
-        file.write(read(whole(shape)), metadata=_imagej_metadata(image, axes), **options)
+        planes = math.prod(shape[:-2]) // max(1, len(names))
+        labels = {"Labels": names * planes} if names else {}
+        file.write(read(whole(shape)), metadata=_imagej_metadata(image, axes) | labels, **options)
         return
     has_samples = axes.endswith("C") and shape[-1] > 1
     options["photometric"] = "rgb" if has_samples and shape[-1] == 3 else "minisblack"
@@ -103,7 +107,15 @@ def _write(file: tifffile.TiffWriter, image: Stack, pixels: Any, *, is_ome: bool
     tile = (_TILE, _TILE, shape[-1]) if axes.endswith("C") else (_TILE, _TILE)
     tiles = (read(box).reshape(shape_of(box)[-len(tile) :]) for box in cover(whole(shape), tile))
     metadata = _ome_metadata(image, re.sub("C$", COLOUR, axes))
+    metadata |= {"Channel": {"Name": names}} if names else {}
     file.write(tiles, shape=shape, dtype=pixels.dtype, tile=tile[:2], metadata=metadata, **options)
+
+
+def _names_of(image: Stack, pixels: Any) -> list[str]:
+    """Return the names of a result's channels. Labels have none."""
+    if len(pixels.shape) == len(image.extent) or not image.channel_names:
+        return []
+    return [image.channel_names[index] for index in image.picked or range(image.channels)]
 
 
 def _reader(image: Stack, pixels: Any, axes: str) -> Callable[[Box], NDArray[Any]]:

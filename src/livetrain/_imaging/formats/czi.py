@@ -1,7 +1,7 @@
 """Zeiss CZI. Each scene is a series, with its tiles in their places, at the finest level."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import COLOUR
+from livetrain._imaging.channels import real_names
 from livetrain._imaging.formats.arranging import as_series
 from livetrain._imaging.formats.lazy import cached, mapped
 from livetrain._imaging.formats.raw import RawImage, calibration
@@ -35,7 +36,8 @@ def read(path: Path) -> list[RawImage]:
         entries = file.subblock_directory
         if file.header.file_part or any(entry.file_part for entry in entries):
             raise BadInput(f"{path} is a CZI that is split over several files. {_EXPORT}")
-        spacing, unit = calibration(_steps(file.metadata()))
+        root = ElementTree.fromstring((file.metadata() or "<none/>").rstrip("\0"))
+    steps, names = calibration(_steps(root)), _names(root)
     finest = [e for e in entries if not e.pyramid_type and e.stored_shape >= e.shape] or entries
     scenes = defaultdict[tuple[Any, ...], list[_Block]](list)
     for entry in sorted(finest, key=lambda entry: entry.mosaic_index or 0):
@@ -43,17 +45,23 @@ def read(path: Path) -> list[RawImage]:
         # Views, phases, illuminations and the like are separate images too.
         others = sorted((a, at) for a, at in place.items() if at and a not in f"{_AXES}S")
         scenes[place.get("S", 0), entry.shape[-1], *others].append(_Block.of(path, entry))
-    images = (
-        RawImage(
-            _Scene(path, blocks), _AXES + COLOUR, spacing, unit, is_tagged=True, has_alpha=True
-        )
-        for _, blocks in sorted(scenes.items())
-    )
-    return [series for image in images for series in as_series(image)]
+    found = list[RawImage]()
+    for _, blocks in sorted(scenes.items()):
+        image = RawImage(_Scene(path, blocks), _AXES + COLOUR, *steps, is_tagged=True)
+        channels = [block.start[_AXES.index("C")] for block in blocks]
+        own = names[min(channels) : max(channels) + 1]
+        found += as_series(replace(image, has_alpha=True, names={"C": own}))
+    return found
 
 
-def _steps(xml: str | None) -> dict[str, tuple[float, str]]:
-    root = ElementTree.fromstring((xml or "<none/>").rstrip("\0"))
+def _names(root: ElementTree.Element) -> list[str]:
+    """Return each channel's name, or its dye where it is only named after its detector."""
+    channels = root.findall("Metadata/Information/Image/Dimensions/Channels/Channel")
+    given = (real_names([each.get("Name"), each.findtext("Fluor")]) for each in channels)
+    return [next(filter(None, names), "") for names in given]
+
+
+def _steps(root: ElementTree.Element) -> dict[str, tuple[float, str]]:
     places = {axis: (f"Scaling/Items/Distance[@Id='{axis}']/Value", "m") for axis in "ZYX"}
     places["T"] = "Information/Image/Dimensions/T/Positions/Interval/Increment", "s"
     return {

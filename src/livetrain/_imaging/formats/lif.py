@@ -32,7 +32,8 @@ def read(path: Path) -> list[RawImage]:
                 skipped.append(image.name)
                 continue
             pixels, steps = _pixels(path, number, image), calibration(_steps(image))
-            found += as_series(RawImage(pixels, _axes(image.dims), *steps, is_tagged=True))
+            axes, names = _axes(image.dims), {"C": _names(image.xml_element)}
+            found += as_series(RawImage(pixels, axes, *steps, is_tagged=True, names=names))
     if not found:
         raise BadInput(
             f"{path} holds no whole XY image, only line scans, lifetime data, unfinished scans "
@@ -52,6 +53,32 @@ def _axes(dims: tuple[str, ...]) -> str:
         "C" if dim == spectrum else dim if dim in tuple(f"TZCYX{COLOUR}") else SERIES
         for dim in dims
     )
+
+
+def _names(element: Any) -> list[str]:
+    """Return the dyes: from the channels, or in older files from the detectors or the camera."""
+    channels = element.findall("Data/Image/ImageDescription/Channels/ChannelDescription")
+    channels.sort(key=lambda channel: int(channel.get("BytesInc", 0)))
+    own = [channel.findtext("ChannelProperty[Key='DyeName']/Value") for channel in channels]
+    hardware = "Data/Image/Attachment[@Name='HardwareSetting']"
+    scans = element.findall(f"{hardware}//LDM_Block_Sequential_List/ATLConfocalSettingDefinition")
+    main = element.findall(f"{hardware}/ATLConfocalSettingDefinition")
+    camera = element.findall(f"{hardware}/ATLCameraSettingDefinition//WideFieldChannelInfo")
+    filters = [each.get("UserDefName") or each.get("FluoCubeName") for each in camera]
+    for names in (own, _dyes(scans or main), filters):
+        if any(names) and len(names) == len(channels):
+            return [(name or "").removeprefix("Leica/") for name in names]
+    return []
+
+
+def _dyes(scans: list[Any]) -> list[str | None]:
+    """Return the dye of each detector that is on, scan after scan."""
+    found = list[str | None]()
+    for scan in scans:
+        dyes = {band.get("Channel"): band.get("DyeName") for band in scan.iter("MultiBand")}
+        active = scan.findall("DetectorList/Detector[@IsActive='1']")
+        found += [dyes.get(detector.get("Channel")) for detector in active]
+    return found
 
 
 def _steps(image: Any) -> dict[str, tuple[float, str]]:

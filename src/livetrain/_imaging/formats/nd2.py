@@ -2,6 +2,7 @@
 
 import math
 import threading
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -39,17 +40,24 @@ def read(path: Path) -> list[RawImage]:
             pixels = flipped(pixels, (len(pixels.shape) - 1,))
         notes = (_UNFINISHED,) * (file.attributes.sequenceCount < math.prod(loops.values()))
         try:
-            steps = _steps(file)
+            steps, names = _steps(file), _names(file)
         except Exception:  # nd2 parses all the optics to get them, and each version's differ
-            steps, notes = {}, (*notes, _UNCALIBRATED)
+            steps, names, notes = {}, [], (*notes, _UNCALIBRATED)
         image = RawImage(
             pixels,
             "".join(axis if axis in "TZ" else SERIES for axis in loops) + _FRAME_AXES,
             *calibration(steps),
             notes=notes,
             is_tagged=True,
+            names={"C": names},
         )
     return as_series(image)
+
+
+def _names(file: Any) -> list[str]:
+    with suppress(Exception):  # the oldest files have only a part of this
+        return [each.channel.name for each in file.metadata.channels]
+    return []
 
 
 def _steps(file: Any) -> dict[str, tuple[float, str]]:

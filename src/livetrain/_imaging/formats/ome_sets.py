@@ -4,8 +4,11 @@ import re
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from xml.etree import ElementTree
+
+import tifffile
 
 from livetrain._control import BadInput
 
@@ -49,6 +52,25 @@ def check_set_is_whole(path: Path) -> None:
             "same folder, under their original names. To use this part alone, open it in ImageJ "
             "and save it as TIFF."
         )
+
+
+def ome_pixels(file: tifffile.TiffFile, index: int) -> ElementTree.Element:
+    """Return the element that describes one of tifffile's series."""
+    images = _all_pixels(file.ome_metadata or "")
+    if len(images) != len(file.series):  # tifffile leaves out those that have no pixels here
+        images = [each for each in images if _is_present(each, Path(file.filehandle.path))]
+    return images[index]
+
+
+@lru_cache(maxsize=1)  # a plate has a thousand series
+def _all_pixels(xml: str) -> list[ElementTree.Element]:
+    return ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")
+
+
+def _is_present(pixels: ElementTree.Element, path: Path) -> bool:
+    names = {uuid.get("FileName", path.name) for uuid in pixels.iterfind("{*}TiffData/{*}UUID")}
+    is_elsewhere = names and not any((path.parent / name).exists() for name in names)
+    return pixels.find("{*}TiffData") is not None and not is_elsewhere
 
 
 def _files_by_image(path: Path) -> list[list[str]]:

@@ -39,7 +39,7 @@ def read(path: Path) -> list[RawImage]:
         return [_stored(path, node, names or node.attrs.get("_ARRAY_DIMENSIONS") or [])]
     said = node.attrs.get("ome", node.attrs)
     if multiscales := said.get("multiscales"):
-        image = _finest(path, node, multiscales[0])
+        image = replace(_finest(path, node, multiscales[0]), names={"C": _names(said)})
         # Labels are mostly background, for which no chunks are written.
         is_labels = "image-label" in said or path.resolve().parent.name == "labels"
         return [replace(image, notes=()) if is_labels else image]
@@ -50,6 +50,10 @@ def read(path: Path) -> list[RawImage]:
     if path.name == "labels" and len(found) > 1:
         raise BadInput(f"{path} holds several label images. Give one, such as {children[0]}.")
     return found
+
+
+def _names(said: Any) -> list[object]:
+    return [channel.get("label") for channel in (said.get("omero") or {}).get("channels") or ()]
 
 
 def _children(path: Path, said: Any) -> list[Path]:

@@ -1,7 +1,7 @@
 """What a format's reader hands over."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
@@ -67,6 +67,8 @@ class RawImage:
         For X, Y and Z, the side of the body that each points to: one of LR, PA and IS.
     centre : tuple of float
         Where its middle lies in the scanner, if it has ``directions``.
+    names : mapping
+        What the file calls each place along an axis. They count if that is read as channels.
     """
 
     pixels: Pixels
@@ -85,6 +87,7 @@ class RawImage:
     no_data: float | None = None
     directions: Mapping[str, str] = field(default_factory=dict)
     centre: tuple[float, ...] = ()
+    names: Mapping[str, Sequence[object]] = field(default_factory=dict)
 
 
 def calibration(steps: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, float], str | None]:

@@ -19,6 +19,7 @@ from livetrain._imaging.formats.lazy import mapped
 from livetrain._imaging.formats.ome_sets import check_set_is_whole, shared_xml
 from livetrain._imaging.formats.ome_sizes import check_declared_planes
 from livetrain._imaging.formats.raw import RawImage, calibration
+from livetrain._imaging.formats.tiff_names import names_of
 from livetrain._imaging.formats.tiff_steps import steps_of
 from livetrain._imaging.normalising import Normaliser
 from livetrain._imaging.stack import LazyPixels, Pixels, check_decodable
@@ -93,6 +94,7 @@ def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, Any]) -> li
             is_ambiguous=series.kind == "shaped" and not is_tagged and axes.endswith("SYX"),
             is_lossy=page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
             no_data=page.nodata if "GDAL_NODATA" in page.tags else None,
+            names=names_of(file, series, index, said),
         )
         if {"Y", "X"} <= set(axes):
             image = upright(image, page.tags.valueof("Orientation"))

@@ -1,12 +1,11 @@
 """The calibration of a TIFF, which each kind of TIFF keeps in a place of its own."""
 
 import math
-from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import tifffile
 
+from livetrain._imaging.formats.ome_sets import ome_pixels
 from livetrain._imaging.formats.raw import calibration, microns_from_dpi
 
 Steps = dict[str, tuple[Any, str | None]]
@@ -45,21 +44,12 @@ def _described(file: tifffile.TiffFile, series: Any, index: int, shaped: dict[st
 
 
 def _from_ome(file: tifffile.TiffFile, index: int) -> Steps:
-    images = ElementTree.fromstring(file.ome_metadata or "").findall("{*}Image/{*}Pixels")
-    if len(images) != len(file.series):  # tifffile leaves out those that have no pixels here
-        images = [each for each in images if _is_present(each, Path(file.filehandle.path))]
-    said = images[index].attrib
+    said = ome_pixels(file, index).attrib
     keys = {"Z": "PhysicalSizeZ", "Y": "PhysicalSizeY", "X": "PhysicalSizeX", "T": "TimeIncrement"}
     return {
         axis: (_number(said.get(key, "")), said.get(f"{key}Unit", "s" if axis == "T" else "µm"))
         for axis, key in keys.items()
     }
-
-
-def _is_present(pixels: ElementTree.Element, path: Path) -> bool:
-    names = {uuid.get("FileName", path.name) for uuid in pixels.iterfind("{*}TiffData/{*}UUID")}
-    is_elsewhere = names and not any((path.parent / name).exists() for name in names)
-    return pixels.find("{*}TiffData") is not None and not is_elsewhere
 
 
 def _number(text: str) -> float | None:
