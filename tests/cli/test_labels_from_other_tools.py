@@ -235,17 +235,45 @@ def test_numbered_slices_are_one_stack_on_request_and_a_gap_is_told_of(ok, save,
 
 @short_epochs(24)
 @pytest.mark.parametrize(("task", "mark"), [("semantic", -1), ("instance", 255)])
-def test_ignored_pixels_are_neither_learnt_nor_scored(ok, save, task, mark):
+def test_ignored_pixels_are_neither_learnt_nor_scored(livetrain, ok, save, task, mark):
     truth = np.int16(MASK if task == "semantic" else IDS)
     save("a.tif", IMAGE), save("part.tif", np.where(np.arange(80) < 50, mark, truth))
     for command in ("inspect", "measure --out tables"):
-        assert f"give --ignore {mark}" in ok(f"{command} a.tif part.tif --task {task}")[1]
+        status, _, notes = livetrain(*f"{command} a.tif part.tif --task {task}".split())
+        assert (status, f"give --ignore {mark}" in notes) == (2, True)
     ok(f"train a.tif part.tif --task {task} --ignore {mark} --run run --epochs 3")
     ok("predict run a.tif --out out")
     assert ((tifffile.imread("out/a.tif") > 0) == MASK).mean() > 0.9
     save("own.tif", np.where(LEFT, mark, np.int16(tifffile.imread("out/a.tif"))))
     scores = ok("evaluate run a.tif own.tif --json")[0]
     assert scores.get("mean_iou", scores.get("mean_ap")) == 1
+
+
+def test_what_is_said_of_labels_is_inherited_until_it_is_overruled(livetrain, ok, save):
+    save("a.tif", IMAGE), save("void.png", np.where(LEFT, 255, MASK))
+    save("inverted.png", 255 - 255 * MASK), save("usual.png", 255 * MASK)
+    ok("train a.tif void.png --ignore 255 --run void --epochs 0")
+    ok("export void --format livetrain --out void.livetrain")
+    ok("train a.tif void.png --from void.livetrain --run tuned --epochs 0")
+    ok("train a.tif void.png --from tuned --ignore none --run all --epochs 0")
+    assert [255 in load_model(run).classes for run in ("tuned", "all")] == [False, True]
+    ok("evaluate all a.tif void.png")
+    ok("train a.tif inverted.png --task instance --background white --run a --epochs 0")
+    ok("train a.tif inverted.png --task instance --from a --run b --epochs 0")
+    for command in ("resume b", "evaluate b a.tif inverted.png"):
+        assert "255 as its background" in ok(command)[1]
+    assert "give --background 0" in livetrain("evaluate", "b", "a.tif", "usual.png")[2]
+    ok("evaluate b a.tif usual.png --background 0")
+
+
+def test_a_run_of_version_2_goes_on_with_the_background_that_it_guessed(ok, save, tmp_path):
+    save("a.tif", IMAGE), save("l.png", 255 - 255 * MASK)
+    ok("train a.tif l.png --task instance --background 255 --run run --epochs 0")
+    stored = json.loads((file := tmp_path / "run/run.json").read_text())
+    del stored["settings"]["recipe"]["background_value"]
+    stored["settings"]["recipe"]["version"] = 2
+    file.write_text(json.dumps(stored))
+    assert "255 as its background" in ok("resume run")[1]
 
 
 @short_epochs()
@@ -273,6 +301,8 @@ def test_pixels_with_no_data_do_not_count_however_they_are_marked(ok, save):
         ([MASK * 0 + 7], ["--ignore", 7], "all pixels have the ignored label"),
         ([MASK], ["--sparse"], "only one class"),
         ([MASK, MASK * 255], [], "disagree"),
+        ([1 - MASK], ["--task", "instance"], "--background 1"),
+        ([MASK], ["--background", "pale"], "is no label"),
         ([np.uint8(100 * IMAGE + 50)], [], "looks like an image"),
         ([MASK], ["--channel", 2], "channel 2 is asked for"),
     ],

@@ -11,6 +11,7 @@ from skimage import draw, measure
 
 import livetrain as lt
 from livetrain._imaging.axes import AxisHints
+from livetrain._imaging.corrections.doubts import check_one_reading
 from livetrain._imaging.datasets import background_of, open_pair, with_same_values
 from livetrain._imaging.notes import notes_on_pairs
 from livetrain._imaging.pairing import pair
@@ -30,7 +31,7 @@ FEW_PHOTONS = np.uint8(np.random.default_rng(0).poisson(0.5 + 3 * (IDS > 0)))
 def read(tmp_path):
     """Return the labels of some masks as a set, and the notes on them."""
 
-    def read_(*masks, as_objects=False, image=IMAGE, **options):
+    def read_(*masks, as_objects=False, image=IMAGE, sparse=False, **options):
         tifffile.imwrite(tmp_path / "image.tif", image)
         found = []
         for number, mask in enumerate(masks):
@@ -40,7 +41,11 @@ def read(tmp_path):
                 tifffile.imwrite(path := tmp_path / f"{number}.tif", mask)
             found += open_pair(tmp_path / "image.tif", path, AxisHints())
         found = with_same_values(found, background_of(found), as_objects=as_objects, **options)
-        return [each.labels for each in found], " ".join(notes_on_pairs(found))
+        labels = [each.labels for each in found]
+        if not options.keys() & {"as_stored", "guesses_background"}:
+            said = {"background": options.get("background_value"), "ignore": options.get("ignore")}
+            check_one_reading(labels, as_objects=as_objects, sparse=sparse, **said)
+        return labels, " ".join(notes_on_pairs(found))
 
     return read_
 
@@ -143,6 +148,7 @@ def test_real_labels_get_no_note(real_data, name):
         for as_objects in (False, True):
             agreed = with_same_values(found, None, as_objects=as_objects)
             assert not any(each.labels.stack.notes for each in agreed)
+            check_one_reading([each.labels for each in agreed], as_objects=as_objects)
 
 
 def test_palettes_are_matched_by_colour(read):
@@ -157,10 +163,15 @@ def test_palettes_are_matched_by_colour(read):
 
 
 def test_palettes_that_only_show_the_same_indices_keep_them(read):
-    labels, notes = read(with_palette(CLASSES, COLOURS), with_palette(CLASSES, COLOURS // 2))
+    table = np.vstack([COLOURS, [(0, 0, 255)]])
+    labels, _ = read(with_palette(CLASSES, table), with_palette(CLASSES, table // 2))
     assert all((each.read() == CLASSES).all() for each in labels)
-    assert "read by its indices" in notes
     assert read(with_palette(CLASSES, COLOURS), with_palette(IDS > 0, COLOURS[:2]))[1] == ""
+
+
+def test_palettes_that_were_cut_down_to_other_colours_are_refused(read):
+    with pytest.raises(lt.BadInput, match=r"1\.png shows the index 1 in another colour.*as RGB"):
+        read(with_palette(IDS > 0, COLOURS[:2]), with_palette(IDS > 0, COLOURS[::2]))
 
 
 def test_a_palette_agrees_with_files_in_colour_or_in_grey(read):
@@ -169,43 +180,120 @@ def test_a_palette_agrees_with_files_in_colour_or_in_grey(read):
         np.testing.assert_array_equal(*(each.read() for each in read(*masks)[0]))
 
 
+ON_ANOTHER_BACKGROUND = [
+    (255 - BINARY, 255),
+    (np.dstack([255 - BINARY] * 3), 255),
+    (np.uint8(IDS > 0) + 1, 1),
+    (IDS + 1, 1),
+    (IDS - np.uint16(1), 65_535),
+    (IDS - np.int16(1), -1),
+    (np.uint8([(68, 1, 84), (250, 230, 30), (30, 140, 140)])[CLASSES], 0x440154),
+    (np.uint8([(68, 1, 84), (255, 255, 255)])[BINARY // 255], 0x440154),
+    (blurred(255 - BINARY), 255),
+]
+
+
+@pytest.mark.parametrize(("mask", "value"), ON_ANOTHER_BACKGROUND)
+def test_objects_on_another_background_than_0_need_its_value(read, mask, value):
+    with pytest.raises(lt.BadInput, match=rf"--background ({value}\b|'#{value:06x}')") as refusal:
+        read(mask, as_objects=True)
+    assert "--" not in refusal.value.in_the_dock
+    for option in ({"background_value": value}, {"guesses_background": True}):
+        (labels,), _ = read(mask, as_objects=True, **option)
+        if option.get("background_value") or not labels.is_on_white:
+            assert measure.label(labels.read()).max() == 12
+            assert ((labels.read() != 0) == (IDS > 0)).mean() > 0.99
+
+
 @pytest.mark.parametrize(
-    "mask",
-    [
-        255 - BINARY,
-        np.dstack([255 - BINARY] * 3),
-        np.uint8(IDS > 0) + 1,
-        IDS + 1,
-        IDS - np.uint16(1),
-        IDS - np.int16(1),
-        np.uint8([(68, 1, 84), (250, 230, 30), (30, 140, 140)])[CLASSES],
-        with_palette(2 - CLASSES, COLOURS[::-1]),
-        blurred(255 - BINARY),
-    ],
+    "mask", [np.uint8(IDS == 0), 255 - BINARY, np.where(IDS == 0, 13, IDS * (IDS > 1))]
 )
-def test_objects_on_another_background_than_0(read, mask):
-    (labels,), notes = read(mask, as_objects=True)
-    assert (measure.label(labels.read()).max(), "background" in notes) == (12, True)
-    assert ((labels.read() != 0) == (IDS > 0)).mean() > 0.99
+def test_a_sheet_with_gaps_is_one_object_once_the_user_says_so(read, mask):
+    with pytest.raises(lt.BadInput, match="--background 0"):
+        read(mask, as_objects=True)
+    np.testing.assert_array_equal(
+        read(mask, as_objects=True, background_value=0)[0][0].read(), mask
+    )
+    np.testing.assert_array_equal(read(mask)[0][0].read(), mask)  # as classes it needs no word
 
 
-def test_each_file_has_its_own_background_and_an_empty_one_follows_the_others(read):
+def test_black_around_the_colours_of_a_palette_is_the_background(read):
+    (labels,), _ = read(with_palette(2 - CLASSES, COLOURS[::-1]), as_objects=True)
+    np.testing.assert_array_equal(labels.read() > 0, IDS > 0)
+
+
+@pytest.mark.parametrize("as_objects", [False, True])
+@pytest.mark.parametrize("value", [None, 255])
+def test_files_with_opposite_backgrounds_are_refused(read, as_objects, value):
+    with pytest.raises(lt.BadInput, match="If their backgrounds differ"):
+        read(BINARY, 255 - BINARY, as_objects=as_objects, background_value=value)
+
+
+def test_a_background_that_no_file_has_is_refused(read):
+    with pytest.raises(lt.BadInput, match="no labels have that value"):
+        read(IDS, as_objects=True, background_value=255)
+
+
+def test_a_stored_run_gives_each_file_its_own_background(read):
     masks = 255 - BINARY, 255 - BINARY, BINARY, IDS * 0 + 255
-    labels, _ = read(*masks, as_objects=True)
+    labels, _ = read(*masks, as_objects=True, guesses_background=True)
     assert [measure.label(each.read()).max() for each in labels] == [12, 12, 12, 0]
 
 
-def test_classes_on_another_background_keep_their_values_with_a_note(read):
-    (_, inverted), notes = read(BINARY, 255 - BINARY)
-    assert ("1.tif seems to have 255 as its background" in notes, "0.tif" in notes) == (True, False)
-    np.testing.assert_array_equal(inverted.read(), 255 - BINARY)
-    assert read(np.uint8(IDS == 0) + 1)[1] == ""
+@pytest.mark.parametrize("as_objects", [False, True])
+def test_white_beside_black_may_be_a_label(read, as_objects):
+    mask = np.uint8([(255, 255, 255), (0, 0, 0), (255, 0, 0)])[CLASSES]
+    with pytest.raises(lt.BadInput, match=r"--background white.*--background black"):
+        read(mask, as_objects=as_objects)
+    for value, which in ((0xFFFFFF, 0), (0, 1)):
+        (labels,), _ = read(mask, as_objects=as_objects, background_value=value)
+        np.testing.assert_array_equal(labels.read() == 0, which == CLASSES)
+
+
+def test_strokes_on_a_white_canvas_are_refused(read):
+    mask = np.uint8([255, 0, 128])[CLASSES]
+    with pytest.raises(lt.BadInput, match="--background 255"):
+        read(mask, sparse=True)
+    (labels,), _ = read(mask, sparse=True, background_value=255)
+    np.testing.assert_array_equal(labels.read() > 0, IDS > 0)
+
+
+@pytest.mark.parametrize("as_objects", [False, True])
+@pytest.mark.parametrize(
+    ("mask", "mark"),
+    [(IDS > 0, 255), (CLASSES, 255), (IDS, 65_535), (CLASSES, -1), (HEALTHY["tissue"] % 200, 255)],
+)
+def test_a_value_that_stands_apart_needs_a_word(read, as_objects, mask, mark):
+    mask = np.where((X < 5) & (Y < 5), mark, np.int32(mask))
+    with pytest.raises(lt.BadInput, match=f"--ignore {mark};.*--ignore none"):
+        read(mask, as_objects=as_objects)
+    with pytest.raises(lt.BadInput, match=f"--ignore {mark};"):
+        read(mask, as_objects=as_objects, ignore=999)
+    assert mark not in read(mask, as_objects=as_objects, ignore=mark)[0][0].read()
+    assert mark in read(mask, as_objects=as_objects, ignore="none")[0][0].read()
+
+
+def test_a_mark_is_found_on_any_slice_and_in_any_file(read):
+    volume = np.stack([CLASSES] * 40)
+    volume[37, 0, 0] = 255
+    with pytest.raises(lt.BadInput, match="--ignore 255"):
+        read(volume, image=np.stack([IMAGE] * 40))
+    with pytest.raises(lt.BadInput, match=r"1\.tif has the value 255"):
+        read(CLASSES, BINARY)
+    read(IDS, BINARY, as_objects=True)
+    read(np.uint8([0, 128, 255])[CLASSES])
+
+
+def test_speckles_that_may_be_a_jpegs_need_a_word(read):
+    mask = np.uint8(IDS * 3 + RNG.integers(4, size=IDS.shape) * (IDS > 0) * (blurred(BINARY) < 255))
+    with pytest.raises(lt.BadInput, match=r"speckled.*--ignore none"):
+        read(mask)
+    np.testing.assert_array_equal(read(mask, ignore="none")[0][0].read(), mask)
 
 
 def test_an_ignored_frame_is_no_background(read):
     mask = np.where(np.hypot(Y - 48, X - 64) < 45, IDS, 255)
-    for ignore in (None, 255):
-        assert read(mask, as_objects=True, ignore=ignore)[0][0].background == 0
+    assert read(mask, as_objects=True, ignore=255)[0][0].background == 0
 
 
 @pytest.mark.parametrize(

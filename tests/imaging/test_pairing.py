@@ -90,6 +90,7 @@ def paired(root, images, labels):
 def test_the_habits_of_other_tools_pair(tmp_path, image, labels, numbers):
     expected = {image.format(n): labels.format(n) for n in numbers}
     assert paired(tmp_path, [*expected, image.format(99)], expected.values()) == expected
+    pair(tmp_path / "i", tmp_path / "l").checked()
 
 
 def test_a_habit_with_no_known_word_is_learnt_and_told(tmp_path):
@@ -115,6 +116,21 @@ def test_a_habit_with_no_known_word_is_learnt_and_told(tmp_path):
 def test_names_that_are_only_alike_do_not_pair(tmp_path, images, labels):
     with pytest.raises(lt.BadInput, match=r"No file in|fits both"):
         paired(tmp_path, *([f"{name}.tif" for name in side.split()] for side in (images, labels)))
+
+
+def test_names_that_share_only_their_end_pair_by_patterns(tmp_path):
+    paired(tmp_path, ["Ctrl_1.tif", "Ctrl_2.tif"], ["drug_1_mask.tif", "drug_2_mask.tif"])
+    with pytest.raises(lt.BadInput, match=r'different samples.*Ctrl\*" ".*drug\*"'):
+        pair(tmp_path / "i", tmp_path / "l").checked()
+    assert len(pair(tmp_path / "i/Ctrl*", tmp_path / "l/drug*").checked().matched) == 2
+
+
+def test_numbers_from_0_do_not_pair_with_numbers_from_1(tmp_path):
+    paired(tmp_path, [f"t{n}.tif" for n in range(4)], [f"t{n + 1}_mask.tif" for n in range(4)])
+    with pytest.raises(lt.BadInput, match="off by one"):
+        pair(tmp_path / "i", tmp_path / "l").checked()
+    (tmp_path / "l/t4_mask.tif").unlink()
+    assert len(pair(tmp_path / "i", tmp_path / "l").checked().matched) == 3
 
 
 def test_leftovers_are_not_forced_into_pairs(tmp_path):

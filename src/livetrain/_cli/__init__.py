@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -29,12 +30,17 @@ Axes = Annotated[
     str | None, typer.Option(help="The images' axes, such as ZCYX. Default: their metadata.")
 ]
 Ignore = Annotated[
-    int | None,
+    str | None,
     typer.Option(
         metavar="VALUE",
-        min=-(2**63),
-        max=2**63 - 1,
-        help="The label of the pixels that must not count, such as -1 or 255.",
+        help="The label of the pixels that must not count, such as -1 or 255; or none.",
+    ),
+]
+Background = Annotated[
+    str | None,
+    typer.Option(
+        metavar="VALUE",
+        help="The labels' background, where that is unclear: such as 0, 255, white or '#440154'.",
     ),
 ]
 StackFiles = Annotated[
@@ -118,6 +124,7 @@ def train(
         ),
     ] = "semantic",
     sparse: Sparse = False,
+    background: Background = None,
     ignore: Ignore = None,
     epochs: Annotated[
         int | None,
@@ -161,7 +168,8 @@ def train(
         labels=str(labels.resolve()) if labels else "",
         kind=task,
         sparse=sparse,
-        ignore=ignore,
+        background_value=_parse_label("--background", background),
+        ignore=_parse_ignore(ignore),
         stack=stack,
         axes=parse_axes(axes),
         ndim=2 if slicewise else None,
@@ -222,6 +230,7 @@ def evaluate(
     images: Images,
     labels: Labels,
     as_json: AsJson = False,
+    background: Background = None,
     ignore: Ignore = None,
     axes: Axes = None,
     stack: StackFiles = False,
@@ -239,7 +248,8 @@ def evaluate(
         network,
         as_json=as_json,
         axes=parse_axes(axes),
-        ignore=ignore,
+        background=_parse_label("--background", background),
+        ignore=_parse_ignore(ignore),
         stack=stack,
     )
 
@@ -250,9 +260,12 @@ def measure(
     labels: Labels,
     out: Annotated[Path, typer.Option(help="The folder for objects.csv, images.csv and outlines.")],
     task: Annotated[
-        Literal["instance", "semantic"],
-        typer.Option(help="instance for a row for each object, semantic for each class."),
-    ] = "instance",
+        Literal["instance", "semantic"] | None,
+        typer.Option(
+            help="instance for a row for each object, semantic for each class. Default: what the "
+            "labels hold."
+        ),
+    ] = None,
     outlines: Annotated[
         Literal["imagej", "geojson"] | None,
         typer.Option(help="Also write outlines: an ImageJ ROI set, or GeoJSON for QuPath."),
@@ -271,6 +284,7 @@ def measure(
     slicewise: Annotated[
         bool, typer.Option("--slicewise", help="Measure areas on each slice, and not volumes.")
     ] = False,
+    background: Background = None,
     ignore: Ignore = None,
     axes: Axes = None,
     stack: StackFiles = False,
@@ -284,9 +298,10 @@ def measure(
         out,
         parse_axes(axes),
         classes or [],
-        ignore=ignore,
+        background=_parse_label("--background", background),
+        ignore=_parse_ignore(ignore),
         stack=stack,
-        as_objects=task == "instance",
+        as_objects=task == "instance" if task else None,
         outlines=outlines,
         min_size=min_size,
         max_size=max_size,
@@ -304,6 +319,7 @@ def inspect(
         str | None, typer.Option(help="As for train. Default: what the labels look like.")
     ] = None,
     sparse: Sparse = False,
+    background: Background = None,
     ignore: Ignore = None,
     axes: Axes = None,
     stack: StackFiles = False,
@@ -321,7 +337,8 @@ def inspect(
         images=str(images),
         labels=str(labels),
         sparse=sparse,
-        ignore=ignore,
+        background_value=_parse_label("--background", background),
+        ignore=_parse_ignore(ignore),
         stack=stack,
         axes=parse_axes(axes),
         ndim=2 if slicewise else None,
@@ -343,6 +360,25 @@ def export(
     from livetrain._cli import applying
 
     applying.export(run, kind, out, network)
+
+
+def _parse_ignore(text: str | None) -> int | Literal["none"] | None:
+    return "none" if text and text.lower() == "none" else _parse_label("--ignore", text)
+
+
+def _parse_label(option: str, text: str | None) -> int | None:
+    """Return a label's value. That of a colour is 0xRRGGBB."""
+    if text is None:
+        return None
+    word = {"black": "#000000", "white": "#ffffff"}.get(text.lower(), text.strip("' "))
+    if re.fullmatch("#[0-9a-fA-F]{6}", word):
+        return int(word[1:], 16)
+    if re.fullmatch("[-+]?[0-9]{1,19}", word) and -(2**63) <= int(word) < 2**63:
+        return int(word)
+    raise BadInput(
+        f"{option} {text} is no label. Give a whole number, black, white, or a colour such as "
+        "'#ff8800'."
+    )
 
 
 def main() -> None:

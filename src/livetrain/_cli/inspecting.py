@@ -12,6 +12,7 @@ from livetrain._cli.progress import note
 from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.batches import describe_problem
+from livetrain._imaging.corrections.doubts import check_one_reading
 from livetrain._imaging.datasets import (
     LabelledImage,
     open_file,
@@ -52,7 +53,7 @@ def inspect_pairs(kind: str | None, *, as_json: bool, **settings: Any) -> None:
     config = RecipeConfig(kind=kind or "semantic", **settings)
     if config.recipe.labels == "images":
         return _inspect_targets(config, as_json=as_json)
-    pairs = pair(Path(config.images), Path(config.labels), stack=config.stack)
+    pairs = pair(Path(config.images), Path(config.labels), stack=config.stack).checked()
     rows, found, errors = _read(pairs, config)
     notes = list[str]()
     if not (kind or config.sparse) and _are_objects(rows, found):
@@ -60,6 +61,13 @@ def inspect_pairs(kind: str | None, *, as_json: bool, **settings: Any) -> None:
         rows, found, errors = _read(pairs, config)
         notes.append("The labels look like objects, so they are checked for --task instance.")
     _report(rows, [*notes_on_pairs(found, pairs), *notes], errors, as_json=as_json)
+    check_one_reading(
+        [each.labels for each in found],
+        as_objects=config.recipe.labels == "objects",
+        sparse=config.sparse,
+        background=config.background_value,
+        ignore=config.ignore,
+    )
     return _try_recipe(found, config)
 
 
@@ -82,7 +90,13 @@ def _read(
     pairs: Pairs, config: RecipeConfig
 ) -> tuple[list[Row], list[LabelledImage], dict[Path, Exception]]:
     as_objects, hints = config.recipe.labels == "objects", AxisHints(config.axes)
-    found, errors = open_readable(pairs, hints, as_objects=as_objects, ignore=config.ignore)
+    found, errors = open_readable(
+        pairs,
+        hints,
+        as_objects=as_objects,
+        background_value=config.background_value,
+        ignore=config.ignore,
+    )
     rows = []
     for each in found:
         try:

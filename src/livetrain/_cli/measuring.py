@@ -16,8 +16,10 @@ from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.classes import LabelClass, colour_for
+from livetrain._imaging.corrections.doubts import check_one_reading
 from livetrain._imaging.datasets import LabelledImage, classes_of, open_readable
 from livetrain._imaging.folders import name_in
+from livetrain._imaging.labels import Ignore
 from livetrain._imaging.notes import notes_on, notes_on_ignoring, with_note_on_no_data
 from livetrain._imaging.pairing import pair
 from livetrain._imaging.sequences import as_one_file
@@ -35,23 +37,28 @@ def measure(
     axes: str | None,
     classes: Sequence[str],
     *,
-    ignore: int | None,
+    background: int | None,
+    ignore: Ignore,
     stack: bool,
     **options: Any,
 ) -> None:
     """Write tables and outlines. ``options`` are those of `MeasureSettings`."""
+    options["as_objects"] = options["as_objects"] is not False
     settings = MeasureSettings(classes=_parse_classes(classes, options["as_objects"]), **options)
     is_filtered = settings.min_size or settings.max_size is not None or settings.drop_edge
     if is_filtered and not settings.as_objects:
         raise BadInput("Only objects are filtered by size and edge. Leave out --task semantic.")
-    pairs = pair(images, labels, stack=stack)
+    pairs = pair(images, labels, stack=stack).checked()
     found, errors = open_readable(
         pairs,
         AxisHints(axes),
         as_objects=settings.as_objects,
+        background_value=background,
         ignore=ignore,
         classes=settings.classes,
     )
+    read = [each.labels for each in found]
+    check_one_reading(read, as_objects=settings.as_objects, background=background, ignore=ignore)
     settings = replace(settings, classes=classes_of(found, settings.classes))
     by_file = defaultdict[Path, list[LabelledImage]](list)
     for each in found:
@@ -73,7 +80,7 @@ def measure(
     note(*notes, *notes_on((each.labels.stack for each in found), pairs))
     if problems:
         raise BadInput("\n".join([f"The results in {out} are not complete.", *problems]))
-    note(*notes_on_ignoring(found, ignore))
+    note(*notes_on_ignoring(found))
     outlines = " and outlines" if settings.outlines else ""
     typer.echo(f"Wrote objects.csv, images.csv{outlines} for {len(files)} images to {out}.")
 

@@ -9,10 +9,7 @@ from typing import Any, Literal
 from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.corrections.backgrounds import (
-    with_background_as_0,
-    with_notes_on_backgrounds,
-)
+from livetrain._imaging.corrections.backgrounds import with_background, with_guessed_backgrounds
 from livetrain._imaging.corrections.class_names import with_same_classes
 from livetrain._imaging.corrections.palettes import with_same_colours
 from livetrain._imaging.corrections.photographs import check_order
@@ -21,7 +18,7 @@ from livetrain._imaging.examples import everywhere
 from livetrain._imaging.formats.arranging import aligned
 from livetrain._imaging.formats.raw import RawImage
 from livetrain._imaging.labelled_slices import is_for_a_slice, slice_for
-from livetrain._imaging.labels import LabelImage, as_labels, from_outlines, plain_shape
+from livetrain._imaging.labels import Ignore, LabelImage, as_labels, from_outlines, plain_shape
 from livetrain._imaging.opening import as_image, contents, is_outlines, open_images
 from livetrain._imaging.pairing import Pairs
 from livetrain._imaging.sequences import counts_channels, files_of, is_sequence, joined, named_axis
@@ -96,7 +93,10 @@ def open_readable(
 
     def agreed(*files: list[LabelledImage]) -> list[LabelledImage]:
         found = [each for series in files for each in series]
-        return with_same_values(found, background_of(found), **options)
+        found = with_same_values(found, background_of(found), **options)
+        for each in found:
+            each.labels.values  # noqa: B018  Reads all of it, and so finds damage.
+        return found
 
     opened, errors = dict[Path, list[LabelledImage]](), dict[Path, Exception]()
     for path, labels_path in pairs.matched:
@@ -141,18 +141,23 @@ def with_same_values(
     background: Background,
     *,
     as_objects: bool,
-    ignore: int | None = None,
+    background_value: int | None = None,
+    ignore: Ignore = None,
     palette: Sequence[int] | None = None,
     classes: Sequence[LabelClass] = (),
     as_stored: bool = False,
+    guesses_background: bool = False,
 ) -> list[LabelledImage]:
     """Read labels so that a value means the same in each file. Objects need only the same 0.
 
-    What is corrected for that is in the notes of each ``labels.stack``.
+    What is corrected for that is in the notes of each ``labels.stack``. Call `check_one_reading`
+    on the result, which refuses what would have to be guessed.
 
     Parameters
     ----------
-    ignore : int, optional
+    background_value : int, optional
+        The value or the colour that is read as 0, if the user has named it.
+    ignore : int or "none", optional
         The value of the pixels that do not count.
     palette : sequence of int, optional
         The colour of each value in training; see `palette_of`.
@@ -160,24 +165,30 @@ def with_same_values(
         The classes that have a value already, for outlines that name theirs; see `classes_of`.
     as_stored : bool
         Whether to correct no soft edges, palettes and backgrounds, as in the first release.
+    guesses_background : bool
+        Whether to find the background of objects as the runs up to version 2 did.
     """
+    is_named = background_value is not None
 
     def agree(labels: LabelImage) -> LabelImage:
         if as_objects and labels.kind != "grey":
-            return labels
+            return replace(labels, is_on_white=False) if is_named else labels
         is_colour = labels.kind == "grey" or (labels.palette and not as_stored)
         kind = "colours" if background and is_colour else labels.kind
         is_binary = kind == "rois" and not labels.has_classes
-        return replace(labels, kind=kind, is_on_white=background == "white", is_binary=is_binary)
+        is_on_white = background == "white" and not is_named
+        return replace(labels, kind=kind, is_on_white=is_on_white, is_binary=is_binary)
 
     labels = [agree(each.labels) for each in found]
     labels = labels if as_objects else with_same_classes(labels, classes)
     if not as_stored:
         labels = without_soft_edges(labels, [each.image for each in found], ignore)
         labels = labels if as_objects else with_same_colours(labels, palette or ())
-    labels = [replace(each, ignore=ignore) for each in labels]
-    if not as_stored:
-        labels = with_background_as_0(labels) if as_objects else with_notes_on_backgrounds(labels)
+    labels = [replace(each, ignore=None if ignore == "none" else ignore) for each in labels]
+    if guesses_background and as_objects and not (as_stored or is_named):
+        labels = with_guessed_backgrounds(labels)
+    elif not as_stored:
+        labels = [with_background(x, background_value, as_objects=as_objects) for x in labels]
     return [replace(each, labels=own) for each, own in zip(found, labels, strict=True)]
 
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.labels import LabelImage
+from livetrain._imaging.labels import values_in as values_in
 from livetrain._imaging.regions import Box, Tile, around, box_at, cover, shape_of, start_of, whole
 from livetrain._imaging.stack import Stack, describe
 
@@ -146,9 +147,3 @@ def _values_that_count(
             return values_in(values)
     ignored = ignored_in(image, labels, box)
     return values_in(values if ignored is None else values[~ignored])
-
-
-def values_in(labels: NDArray[np.integer[Any]]) -> list[int]:
-    if not (flat := labels.ravel()).size:
-        return []
-    return np.unique(flat[np.append(True, flat[1:] != flat[:-1])]).tolist()  # runs are long

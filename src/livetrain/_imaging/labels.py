@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +19,32 @@ from livetrain._imaging.formats import geojson, rois
 from livetrain._imaging.formats.raw import RawImage
 from livetrain._imaging.normalising import windows_to_measure
 from livetrain._imaging.opening import is_grey, is_opaque, suffix_of, without_unknown
-from livetrain._imaging.regions import Box, around, box_at, padded, shape_of, whole
+from livetrain._imaging.regions import Box, around, box_at, cover, padded, shape_of, whole
 from livetrain._imaging.stack import Stack, describe, reading
 
 WHITE = 0xFFFFFF
+GREY = 0x010101
+"""Each grey is a multiple of this."""
 
 _SAMPLED_PLANES, _TRIED_PLANES, _SAMPLED_SIZE = 3, 24, (1024, 1024)
+
+Ignore = int | Literal["none"] | None
+"""The label of the pixels that do not count. With "none" the user has said that all do."""
+
+
+class UnclearLabels(BadInput):
+    """Labels with two plausible readings. The dock has no options, so it has another remedy."""
+
+    def __init__(self, cause: str, with_options: str, without_options: str) -> None:
+        super().__init__(f"{cause} {with_options}")
+        self.in_the_dock = f"{cause} {without_options}"
+
+
+class Prediction(NamedTuple):
+    """What a file that livetrain wrote says of its labels. Earlier releases said nothing."""
+
+    holds: Literal["classes", "objects"] | None = None
+    classes: tuple[LabelClass, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +79,10 @@ class LabelImage:
         The outlines of a GeoJSON file, which are drawn anew if they stand for classes.
     classes : tuple of LabelClass
         The names of the values, where the files have them.
+    prediction : Prediction, optional
+        If livetrain wrote the file, so that its values mean what they say.
+    doubt : UnclearLabels, optional
+        Why this reading may be wrong. Only a run that was started with it goes on with it.
     """
 
     stack: Stack
@@ -74,10 +99,18 @@ class LabelImage:
     background: int = 0
     annotations: geojson.Annotations | None = None
     classes: tuple[LabelClass, ...] = ()
+    prediction: Prediction | None = None
+    doubt: UnclearLabels | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.stack.extent
+
+    @cached_property
+    def values(self) -> list[int]:
+        """All values, before any is ignored or swaps with 0. The first call reads the file."""
+        boxes = cover(whole(self.shape), (2048, 2048))
+        return sorted({value for box in boxes for value in values_in(self._values(box))})
 
     def __getitem__(self, box: Box) -> NDArray[np.integer[Any]]:
         values = self._values(box)
@@ -127,6 +160,12 @@ class LabelImage:
         if self.is_transparent:
             return np.maximum(values, 1) * (planes[3] >= self.least_alpha)
         return values
+
+
+def values_in(labels: NDArray[np.integer[Any]]) -> list[int]:
+    if not (flat := labels.ravel()).size:
+        return []
+    return np.unique(flat[np.append(True, flat[1:] != flat[:-1])]).tolist()  # runs are long
 
 
 def sample_boxes(shape: Sequence[int]) -> list[Box]:

@@ -37,6 +37,8 @@ class Matcher:
         The label file of each image. Either may stand for a sequence of files.
     used : set of Path
         The files that are in a pair.
+    by_shared_part : list of (Name, Name)
+        One pair for each habit of naming that had to be learnt.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class Matcher:
         self.found: dict[Path, Path] = {}
         self.used: set[Path] = set()
         self.notes: list[str] = []
+        self.by_shared_part: list[tuple[Name, Name]] = []
         self._images, self._labels = images, labels
         self._is_mixed, self._is_strict = is_mixed, is_strict
         self._members: dict[Path, list[Path]] = {}
@@ -87,6 +90,7 @@ class Matcher:
             is_strict=self._is_strict,
         ):
             self._add(found)
+            self.by_shared_part.append(found[0])
             image, label = found[0]
             self.notes.append(
                 f"{len(found)} images are paired by the part of their name that a label file "

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from livetrain._control import BadInput
 from livetrain._imaging.folders import Listing, dataset_in, left_out_note, list_files
@@ -12,6 +13,7 @@ from livetrain._imaging.folders import is_single as is_single
 from livetrain._imaging.formats import hdf5
 from livetrain._imaging.formats.ome_zarr import is_zarr
 from livetrain._imaging.labelled_slices import by_volume, is_for_a_slice
+from livetrain._imaging.labels import UnclearLabels
 from livetrain._imaging.matching import FIRST_SUFFIXES, Matcher
 from livetrain._imaging.names import (
     Name,
@@ -19,6 +21,7 @@ from livetrain._imaging.names import (
     is_label_folder,
     natural_order,
     place_of,
+    without_roles,
 )
 from livetrain._imaging.opening import (
     FORMAT_NAMES,
@@ -38,13 +41,20 @@ class Pairs:
     """Images with their label files, and the files of either kind that are left over.
 
     A path in ``matched`` may stand for a sequence of files; see `livetrain._imaging.sequences`.
-    ``notes`` say what was left out or assumed.
+    ``notes`` say what was left out or assumed, and ``doubt`` why the pairs may be wrong.
     """
 
     matched: list[tuple[Path, Path]]
     unlabelled: list[Path]
     unused: list[Path]
     notes: Sequence[str] = field(default=(), compare=False)
+    doubt: UnclearLabels | None = field(default=None, compare=False)
+
+    def checked(self) -> Self:
+        """Refuse pairs that may be wrong. Only a run that was started with them goes on."""
+        if self.doubt:
+            raise self.doubt
+        return self
 
 
 def find_images(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
@@ -173,7 +183,52 @@ def _by_name(
         [name.path for name in image_names if name.path not in matcher.used],
         [n.path for n in label_names if n.path not in matcher.used and not is_single(images)],
         matcher.notes,
+        _doubt_on_numbers(image_names, label_names)
+        # A pattern says which names belong together.
+        or (
+            _doubt_on_words(matcher) if (images, labels) == (found.root, candidates.root) else None
+        ),
     )
+
+
+def _doubt_on_numbers(images: Sequence[Name], labels: Sequence[Name]) -> UnclearLabels | None:
+    """Notice that one program may have counted from 0, and the other from 1."""
+
+    def last_numbers(names: Sequence[Name]) -> list[int]:
+        numbers = ([int(word) for word in name.words if word.isdecimal()] for name in names)
+        return sorted(own[-1] if own else -1 for own in numbers)
+
+    count, sides = len(images), sorted(map(last_numbers, (images, labels)))
+    if sides != [list(range(count)), list(range(1, count + 1))]:
+        return None
+    remedy = "If so, number both alike. If not, move away the label file that has no image."
+    cause = (
+        f"Of the {count} images in {images[0].path.parent} and their {count} label files, one kind "
+        "is numbered from 0 and the other from 1, so each pair may be off by one."
+    )
+    return UnclearLabels(cause, remedy, remedy)
+
+
+def _doubt_on_words(matcher: Matcher) -> UnclearLabels | None:
+    """``dapi_1`` and ``nuclei_1`` belong together, but ``control_1`` and ``drug_1`` do not."""
+    for image, label in matcher.by_shared_part:
+        own, other = (without_roles(name.words) for name in (image, label))
+        if own[0] not in other and other[0] not in own and (own[0] + other[0]).isalpha():
+            patterns = (
+                x.path.parent / _start_of(x, w[0]) for x, w in ((image, own), (label, other))
+            )
+            return UnclearLabels(
+                f"{image.path} and {label.path} share only the end of their names, so they may be "
+                "of different samples.",
+                "If such files are pairs, say so with patterns: "
+                + " ".join(f'"{each}*"' for each in patterns),
+                "If they are a pair, give the labels the image's name.",
+            )
+    return None
+
+
+def _start_of(name: Name, word: str) -> str:
+    return name.path.name[: name.key.find(word) + len(word)]
 
 
 def _no_pairs(images: Path, labels: Path, found: Listing, candidates: Listing) -> BadInput:
@@ -282,4 +337,4 @@ def _with_notes(pairs: Pairs, images: Listing, labels: Listing) -> Pairs:
     ]
     known = [*images.files, *labels.files]
     notes = dict.fromkeys([*pairs.notes, *lost, *images.notes(known), *labels.notes(known)])
-    return Pairs(pairs.matched, pairs.unlabelled, pairs.unused, list(notes))
+    return replace(pairs, notes=list(notes))

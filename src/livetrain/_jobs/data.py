@@ -10,6 +10,7 @@ import numpy as np
 import livetrain as lt
 from livetrain._control import BadInput
 from livetrain._imaging.classes import LabelClass
+from livetrain._imaging.corrections.doubts import check_one_reading
 from livetrain._imaging.corrections.palettes import palette_of
 from livetrain._imaging.datasets import (
     LabelledImage,
@@ -28,6 +29,7 @@ from livetrain._imaging.stack import Stack, as_volume
 from livetrain.recipes import RecipeConfig
 
 _INHERITED = ("ndim", "channels", "background", "palette", "network")  # by fine-tuning
+_LAST_TO_GUESS = 2  # the version of the runs whose backgrounds were guessed
 MANY_CLASSES = 20
 MIN_SLICES = 4  # fewer are no volume
 _MIN_FOR_VALIDATION = 8
@@ -60,16 +62,24 @@ def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
     """Open the files of a new run and hold some out, or those of a saved ``run``. Blocks."""
     folder, as_objects = run or Path(), config.recipe.labels == "objects"
     known = RecipeConfig.classes_of(lt.load_run(run)) if run else ()
+    earlier = None
     if config.start_from and not run:
         source = Path(config.start_from).expanduser()
         earlier, _, known = RecipeConfig.open_model(source, config.network)
         inherited = {key: getattr(config, key) or getattr(earlier, key) for key in _INHERITED}
         config = replace(config, **inherited)
     images, labels = folder / config.images, folder / config.labels if config.labels else None
-    is_first = config.version == 1
     found, notes = open_pairs(
-        images, labels, config, config.axes, as_objects, known, as_first_release=is_first
+        images,
+        labels,
+        config,
+        config.axes,
+        as_objects,
+        known,
+        earlier=earlier,
+        is_resumed=bool(run),
     )
+    config = _with_reading_of(earlier, config)
     data = as_training_data(found, config, run)
     return replace(data, notes=[*notes, *data.notes], classes=classes_of(found, known))
 
@@ -98,7 +108,7 @@ def as_training_data(
         )
     values = {e: {v for x in by_file[names[e]] for v in x.values if v} for e in found}
     remarks += _check_objects(values) if as_objects else _check_classes(values, config.sparse)
-    remarks += notes_on_ignoring(found, config.ignore, set().union(*values.values()))
+    remarks += notes_on_ignoring(found)
     first = found[0].image
     colours = () if as_objects or run else ((e.labels, {0, *own}) for e, own in values.items())
     settled = replace(
@@ -121,9 +131,14 @@ def open_pairs(
     as_objects: bool,
     classes: Sequence[LabelClass],
     *,
-    as_first_release: bool = False,
+    earlier: RecipeConfig | None = None,
+    is_resumed: bool = False,
 ) -> tuple[list[LabelledImage], list[str]]:
-    """Pair and open files; return them, and what the user should be told."""
+    """Pair and open files; return them, and what the user should be told.
+
+    Where ``config`` names no background or ignored value, that of an ``earlier`` model holds.
+    A run that ``is_resumed`` reads its files as it did, whatever doubts there are now.
+    """
     if config.recipe.labels == "images":
         return _open_with_targets(images, labels, config, axes)
     if labels is None:
@@ -131,19 +146,39 @@ def open_pairs(
             f"The task {config.kind} needs labels. Give a label file or a folder of them after "
             "the images. To learn from noisy images alone, give --task denoise."
         )
-    pairs = pair(images, labels, stack=config.stack, plain_names_only=as_first_release)
-    found = [each for files in pairs.matched for each in open_pair(*files, config.hints(axes))]
+    is_first = is_resumed and config.version == 1
+    pairs = pair(images, labels, stack=config.stack, plain_names_only=is_first)
+    matched = (pairs if is_resumed else pairs.checked()).matched
+    found = [each for files in matched for each in open_pair(*files, config.hints(axes))]
+    # The pieces that the dock saves have a range, and labels just as they were painted.
+    as_stored = is_first or all(each.image.known_range for each in found)
+    said, config = config.background_value, _with_reading_of(earlier, config)
     found = with_same_values(
         found,
         config.background or background_of(found),
         as_objects=as_objects,
+        background_value=config.background_value,
         ignore=config.ignore,
         palette=config.palette,
         classes=classes,
-        # The pieces that the dock saves have a range, and labels just as they were painted.
-        as_stored=as_first_release or all(each.image.known_range for each in found),
+        as_stored=as_stored,
+        guesses_background=is_resumed and config.version <= _LAST_TO_GUESS,
     )
+    if not (is_resumed or as_stored):
+        check_one_reading(
+            [each.labels for each in found],
+            as_objects=as_objects,
+            sparse=config.sparse and not as_objects,
+            # A swap that is only inherited must still fit the look of these files.
+            background=said if config.background_value else config.background_value,
+            ignore=config.ignore,
+        )
     return found, notes_on_pairs(found, pairs)
+
+
+def _with_reading_of(earlier: RecipeConfig | None, config: RecipeConfig) -> RecipeConfig:
+    unset = [key for key in ("background_value", "ignore") if getattr(config, key) is None]
+    return replace(config, **{key: getattr(earlier or config, key) for key in unset})
 
 
 def _open_with_targets(
@@ -214,11 +249,4 @@ def _check_objects(values: dict[LabelledImage, set[int]]) -> list[str]:
 def _check_classes(values: dict[LabelledImage, set[int]], sparse: bool) -> list[str]:
     if len(classes := set().union(*values.values())) > MANY_CLASSES and not sparse:
         return [f"The labels have {len(classes)} classes. If they are objects, choose that task."]
-    named = {frozenset(own): each.labels_path for each, own in values.items() if own}
-    if len(named) > 1 and all(own in ({1}, {255}, {65_535}) for own in named):
-        listed = ", but ".join(f"{path} uses {min(own)}" for own, path in named.items())
-        raise BadInput(
-            f"The binary masks disagree on their foreground: {listed}. That would be learnt as "
-            "different classes. Save all with the same value."
-        )
     return []

@@ -13,7 +13,7 @@ from livetrain._imaging.batches import describe_problem
 from livetrain._imaging.classes import LabelClass
 from livetrain._imaging.datasets import LabelledImage, open_file
 from livetrain._imaging.folders import name_in
-from livetrain._imaging.labels import LabelImage
+from livetrain._imaging.labels import Ignore, LabelImage
 from livetrain._imaging.names import folded
 from livetrain._imaging.notes import notes_on, with_note_on_no_data
 from livetrain._imaging.opening import stem_of
@@ -185,18 +185,21 @@ class TrainedModel:
         images: Path,
         labels: Path,
         axes: str | None,
-        ignore: int | None = None,
+        ignore: Ignore = None,
         *,
+        background: int | None = None,
         stack: bool = False,
     ) -> tuple[list[LabelledImage], list[str]]:
         """Open files to `score` on: their labels mean what the model's predictions mean.
 
-        By default, the label that was ignored in training is ignored here too.
+        By default, the background and the ignored label are those of training.
         """
-        config = replace(self.config, stack=stack or self.config.stack)
-        config = config if ignore is None else replace(config, ignore=ignore)
+        stack = stack or self.config.stack
+        config = replace(self.config, stack=stack, ignore=ignore, background_value=background)
         as_objects = config.recipe.output == "objects"
-        return open_pairs(images, labels, config, axes, as_objects, self.classes)
+        return open_pairs(
+            images, labels, config, axes, as_objects, self.classes, earlier=self.config
+        )
 
     def score(self, found: Sequence[LabelledImage], progress: Progress) -> Scores:
         def labelled() -> Iterator[tuple[Stack, LabelImage | Stack]]:

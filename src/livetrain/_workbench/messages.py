@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from livetrain._control import LivetrainError, explain_import_order
+from livetrain._imaging.labels import UnclearLabels
 
 _logger = logging.getLogger("livetrain")
 _NOTE_SECONDS = 10
@@ -20,6 +21,10 @@ def in_dock_words(text: str) -> str:
         .replace("with --axes", "under Axes")
         .replace("--axes", "Axes")
     )
+
+
+def text_of(error: BaseException) -> str:
+    return error.in_the_dock if isinstance(error, UnclearLabels) else str(error)
 
 
 class Messages:
@@ -46,7 +51,9 @@ class Messages:
         try:
             yield
         except Exception as error:
-            known = str(error) if isinstance(error, LivetrainError) else explain_import_order(error)
+            known = (
+                text_of(error) if isinstance(error, LivetrainError) else explain_import_order(error)
+            )
             text = prefix + (known or f"{type(error).__name__}: {error}")
             if not known and text != self.problems.get(topic):
                 _logger.exception("The dock met an error")

@@ -23,6 +23,7 @@ MODEL_SETTINGS = (
     "likely_axes",
     "overruled_axes",
     "background",
+    "background_value",
     "palette",
     "ignore",
     "stack",
@@ -32,7 +33,13 @@ MODEL_SETTINGS = (
     "network",
 )
 """Those that a model file holds. The others are about training, or name the author's files."""
-OPTIONAL_SETTINGS = {"palette": None, "ignore": None, "stack": False, "network": None}
+OPTIONAL_SETTINGS = {
+    "background_value": None,
+    "palette": None,
+    "ignore": None,
+    "stack": False,
+    "network": None,
+}
 """Their values where they are absent, as they may be from a model file or an earlier release."""
 
 
@@ -125,6 +132,7 @@ def _is_shape(value: Any) -> bool:
 _TEXT: Rule = lambda value: isinstance(value, str), "text"
 _FLAG: Rule = lambda value: isinstance(value, bool), "true or false"
 _MAPPING: Rule = lambda value: isinstance(value, dict), "a set of fields"
+_LABEL = _whole(-(2**63), 2**63 - 1)
 _PATH: Rule = _is_path, "a path"
 _AXES: Rule = _is_axes, "axes such as ZCYX"
 _SECONDS: Rule = (
@@ -141,8 +149,11 @@ _RECIPE: dict[str, Rule] = {
     "likely_axes": _or_null(_AXES),
     "overruled_axes": _or_null(_TEXT),  # as a file had them, so with any letters
     "background": _or_null(_one_of("black", "white")),
+    "background_value": _or_null(_LABEL),
     "palette": _or_null(_list_of(_whole(-1, 0xFFFFFF), most=2**16)),
-    "ignore": _or_null(_whole(-(2**63), 2**63 - 1)),
+    "ignore": _or_null(
+        (lambda value: value == "none" or _LABEL[0](value), f"'none' or {_LABEL[1]}")
+    ),
     "stack": _FLAG,
     "ndim": _or_null(_one_of(2, 3)),
     "channels": _or_null(_list_of(_whole(0, MAX_CHANNELS - 1), most=MAX_CHANNELS)),
@@ -156,7 +167,7 @@ _RECIPE: dict[str, Rule] = {
     "version": _one_of(1, 2),
 }
 _CLASS: dict[str, Rule] = {
-    "value": _whole(-(2**63), 2**63 - 1),
+    "value": _LABEL,
     "name": _TEXT,
     "colour": (_is_colour, "a colour such as #ff8800"),
 }

@@ -12,6 +12,7 @@ from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.classes import LabelClass
 from livetrain._imaging.datasets import Background
+from livetrain._imaging.labels import Ignore
 from livetrain.recipes import _model_file
 from livetrain.recipes._checks import (
     MODEL_SETTINGS,
@@ -54,10 +55,12 @@ class RecipeConfig:
         instead, for images that say the same.
     background : {"black", "white"}, optional
         The colour that is 0, if the labels are in colours.
+    background_value : int, optional
+        The label value or the colour that is the background, as the user gave it.
     palette : list of int, optional
         The colour of each value as 0xRRGGBB, or -1, if the labels have palettes.
-    ignore : int, optional
-        The label value of the pixels that do not count.
+    ignore : int or "none", optional
+        The label value of the pixels that do not count, as the user gave it.
     stack : bool
         Whether numbered files are read as one image.
     ndim : int, optional
@@ -71,7 +74,8 @@ class RecipeConfig:
     start_from : str, optional
         The run folder or the model file that is fine-tuned.
     version : int
-        A run of version 1 goes on with its files as they were then paired and read.
+        A run of version 1 goes on with its files as they were then paired and read. Up to
+        version 2, the background of objects is guessed unless it is given.
     """
 
     kind: str = "semantic"
@@ -82,8 +86,9 @@ class RecipeConfig:
     likely_axes: str | None = None
     overruled_axes: str | None = None
     background: Background = None
+    background_value: int | None = None
     palette: list[int] | None = None
-    ignore: int | None = None
+    ignore: Ignore = None
     stack: bool = False
     ndim: int | None = None
     channels: list[int] | None = None

@@ -8,45 +8,40 @@ import numpy as np
 from numpy.typing import NDArray
 from skimage import measure
 
-from livetrain._imaging.labels import LabelImage, sample_boxes
+from livetrain._imaging.labels import GREY, WHITE, LabelImage, sample_boxes
 
 
-def with_background_as_0(labels: Sequence[LabelImage]) -> list[LabelImage]:
-    """Swap each mask's background with 0. One that does not show it follows the others."""
-    found = [0 if each.kind == "rois" else _background_of(each) for each in labels]
+def with_background(labels: LabelImage, value: int | None, *, as_objects: bool) -> LabelImage:
+    """Swap the background that the user has named with 0. Outlines have none."""
+    if value == WHITE and labels.kind != "colours":  # white is also the highest grey
+        value = 65_535 if labels.stack.pixels.dtype == np.uint16 else 255
+    colours = labels.palette if as_objects and labels.kind == "numbers" else ()
+    if value is None and 0 in colours[1:] and any(colour % GREY for colour in colours):
+        around = value_around(labels) or 0  # among colours, black all around leaves no doubt
+        value = around if colours[0] and colours[around : around + 1] == (0,) else None
+    return _swapped(labels, value) if value and labels.kind != "rois" else labels
+
+
+def with_guessed_backgrounds(labels: Sequence[LabelImage]) -> list[LabelImage]:
+    """Read objects as the runs up to version 2 did: the value around them is the background."""
+    found = [0 if each.kind == "rois" else value_around(each) for each in labels]
     votes = Counter(value for value in found if value is not None)
     usual = max(votes, key=lambda value: (votes[value], value == 0), default=0)
     result = []
     for each, own in zip(labels, found, strict=True):
         if own is None:
             own = usual if usual and (each[sample_boxes(each.shape)[0]] == usual).any() else 0
-        shown = _shown(each, own)
-        note = f"has {shown} around its objects, so that is read as the background, and not 0."
-        result.append(each.noting(note, background=own) if own else each)
+        result.append(_swapped(each, own) if own else each)
     return result
 
 
-def with_notes_on_backgrounds(labels: Sequence[LabelImage]) -> list[LabelImage]:
-    """Classes keep their values, so only say where 0 is drawn on another value."""
-
-    def noted(each: LabelImage) -> LabelImage:
-        own = None if each.kind == "rois" or each.ignore is not None else _background_of(each)
-        if not own or all(plane.all() for plane in each.sample()):
-            return each
-        return each.noting(
-            f"seems to have {_shown(each, own)} as its background, and not 0. As classes, the "
-            "values are read as they are, so the background must be the same in all files, and 0 "
-            "for --sparse."
-        )
-
-    return list(map(noted, labels))
+def _swapped(labels: LabelImage, value: int) -> LabelImage:
+    shown = f"#{value:06x}" if labels.kind == "colours" else value
+    return labels.noting(f"is read with {shown} as its background.", background=value)
 
 
-def _shown(labels: LabelImage, value: int) -> str:
-    return f"#{value:06x}" if labels.kind == "colours" else str(value)
-
-
-def _background_of(labels: LabelImage) -> int | None:
+def value_around(labels: LabelImage) -> int | None:
+    """Return the value that lies around the others, as a background does, if one clearly does."""
     planes = labels.sample() if labels.ignore is None else _without_ignored(labels)
     verdicts = {_background_in(plane) for plane in planes} - {None}
     return verdicts.pop() if len(verdicts) == 1 else 0 if 0 in verdicts else None

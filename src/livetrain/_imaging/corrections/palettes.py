@@ -5,13 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import count
 
-import numpy as np
-
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.regions import cover, whole
+from livetrain._imaging.labels import GREY, LabelImage, UnclearLabels
 
 NO_COLOUR = -1
-_GREY = 0x010101
 
 
 def with_same_colours(labels: Sequence[LabelImage], known: Sequence[int]) -> list[LabelImage]:
@@ -31,7 +27,7 @@ def with_same_colours(labels: Sequence[LabelImage], known: Sequence[int]) -> lis
     used = {n: _used_colours(result[n]) for n in indexed}
     tables = [{value: colour for colour, value in values.items()}, *used.values()]
     if not _has_a_colour_that_moves(tables):
-        return _with_notes_on_other_colours(result, used, tables[0])
+        return _with_doubts_on_other_colours(result, used, tables[0])
     if not values and any(0 in table.values() for table in tables):
         values[0] = 0  # black stays the background
     for n, table in used.items():
@@ -65,13 +61,8 @@ def _as_known(labels: LabelImage, values: dict[int, int]) -> LabelImage:
     return labels.noting(note, mapping=values, is_on_white=False)
 
 
-def _values_in(labels: LabelImage) -> list[int]:
-    boxes = cover(whole(labels.shape), (2048, 2048))
-    return sorted({value for box in boxes for value in np.unique(labels[box]).tolist()})
-
-
 def _used_colours(labels: LabelImage) -> dict[int, int]:
-    return {i: labels.palette[i] for i in _values_in(labels) if i < len(labels.palette)}
+    return {i: labels.palette[i] for i in labels.values if i < len(labels.palette)}
 
 
 def _has_a_colour_that_moves(tables: Sequence[dict[int, int]]) -> bool:
@@ -82,16 +73,22 @@ def _has_a_colour_that_moves(tables: Sequence[dict[int, int]]) -> bool:
     return any(a.isdisjoint(b) for indices in places.values() for a in indices for b in indices)
 
 
-def _with_notes_on_other_colours(
+def _with_doubts_on_other_colours(
     labels: list[LabelImage], used: dict[int, dict[int, int]], first: dict[int, int]
 ) -> list[LabelImage]:
-    note = (
-        "shows an index in another colour than other labels do, and is read by its indices. If "
-        "the colours are the classes, save all the labels as RGB."
+    """Indices count if a palette is only a way to show them, and so has colours to spare."""
+    remedy = (
+        "If the colours are the classes, save all the labels as RGB. If the indices are, save them "
+        "with no palette."
     )
     for n, table in used.items():
-        if [i for i, colour in table.items() if first.setdefault(i, colour) != colour]:
-            labels[n] = labels[n].noting(note)
+        is_other = [i for i, colour in table.items() if first.setdefault(i, colour) != colour]
+        if is_other and set(labels[n].palette) <= {0, *table.values()}:
+            cause = (
+                f"{labels[n].stack.name} shows the index {is_other[0]} in another colour than "
+                "other labels do, so it may be the same class or another."
+            )
+            labels[n] = replace(labels[n], doubt=UnclearLabels(cause, remedy, remedy))
     return labels
 
 
@@ -101,14 +98,14 @@ def _are_greys_of_others(labels: Sequence[LabelImage], indexed: list[int]) -> bo
     if not plain:
         return False
     tables = [_used_colours(labels[n]) for n in indexed]
-    if any(colour % _GREY for table in tables for colour in table.values()):
+    if any(colour % GREY for table in tables for colour in table.values()):
         return False
-    values = {value for each in plain for value in _values_in(each)}
-    greys = {colour // _GREY for table in tables for colour in table.values()}
+    values = {value for each in plain for value in each.values}
+    greys = {colour // GREY for table in tables for colour in table.values()}
     return len(greys & values) > len(values.intersection(i for table in tables for i in table))
 
 
 def _as_greys(labels: LabelImage) -> LabelImage:
-    mapping = {index: colour // _GREY for index, colour in _used_colours(labels).items()}
+    mapping = {index: colour // GREY for index, colour in _used_colours(labels).items()}
     note = "has a palette of greys, which are read as the values, as in the other files."
     return replace(labels.noting(note, mapping=mapping), palette=())

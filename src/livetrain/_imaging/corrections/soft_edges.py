@@ -17,7 +17,7 @@ from skimage import measure
 from livetrain._control import BadInput
 from livetrain._imaging.corrections.levels import Levels
 from livetrain._imaging.corrections.photographs import check_no_photograph, check_not_swapped
-from livetrain._imaging.labels import LabelImage, sample_boxes
+from livetrain._imaging.labels import Ignore, LabelImage, UnclearLabels, sample_boxes
 from livetrain._imaging.stack import Stack
 
 _CRUMB = 4  # pixels
@@ -33,13 +33,13 @@ Softness = Literal["blurred", "noisy"] | None
 
 
 def without_soft_edges(
-    labels: Sequence[LabelImage], images: Sequence[Stack], ignore: int | None
+    labels: Sequence[LabelImage], images: Sequence[Stack], ignore: Ignore
 ) -> list[LabelImage]:
     """Round soft masks to the values that they had, or refuse them where those are unclear."""
     result, verdicts = list(labels), dict[int, Softness]()
     groups = defaultdict[object, list[int]](list)
     for index, (each, image) in enumerate(zip(labels, images, strict=True)):
-        if each.kind == "rois":
+        if each.kind == "rois" or (each.prediction and each.prediction.holds):
             continue
         result[index] = each = _with_hard_alpha(each) if each.is_transparent else each
         planes = check_no_photograph(replace(each, is_on_white=False), image)
@@ -58,7 +58,7 @@ def without_soft_edges(
             if not (levels and index in verdicts):
                 check_not_swapped(result[index], images[index], is_speckled=index in verdicts)
             if index in verdicts or 2 * len(soft) >= len(members):
-                result[index] = _rounded(result[index], levels, verdicts.get(index))
+                result[index] = _rounded(result[index], levels, verdicts.get(index), ignore)
     return result
 
 
@@ -123,12 +123,12 @@ def _with_hard_alpha(labels: LabelImage) -> LabelImage:
     return labels
 
 
-def _levels_of(soft: Sequence[LabelImage], ignore: int | None) -> Levels | None:
+def _levels_of(soft: Sequence[LabelImage], ignore: Ignore) -> Levels | None:
     """Return one set of levels for all the files, so that they agree on the values."""
 
     def find(files: Sequence[LabelImage]) -> Levels | None:
         planes = [plane for each in files for plane in _shades(each)]
-        if ignore is not None and ignore < 0:  # it is no shade
+        if isinstance(ignore, int) and ignore < 0:  # it is no shade
             planes = [plane * (plane != ignore) for plane in planes]
         return Levels.find(planes, is_colour=soft[0].kind == "colours")
 
@@ -143,7 +143,9 @@ def _levels_of(soft: Sequence[LabelImage], ignore: int | None) -> Levels | None:
     return None if levels and is_volume and len(levels.values) > 2 else levels
 
 
-def _rounded(labels: LabelImage, levels: Levels | None, verdict: Softness) -> LabelImage:
+def _rounded(
+    labels: LabelImage, levels: Levels | None, verdict: Softness, ignore: Ignore
+) -> LabelImage:
     # With no verdict, too little may be drawn to tell, though most of the other files are soft.
     if levels and (verdict or any(map(levels.explain, _shades(labels)))):
         shown = " or ".join(f"#{v:06x}" if levels.is_colour else str(v) for v in levels.values)
@@ -152,5 +154,8 @@ def _rounded(labels: LabelImage, levels: Levels | None, verdict: Softness) -> La
     if verdict == "blurred" or is_beyond_doubt:
         name = labels.stack.name
         raise BadInput(f"{name} {_SOFT}, so the values along them are not labels. {_REMEDY}")
-    note = f"is speckled, and each value is read as it is. It may be that it {_SOFT}. {_REMEDY}"
-    return labels.noting(note) if verdict else labels
+    if not verdict or ignore is not None or labels.prediction:
+        return labels
+    cause = f"{labels.stack.name} is speckled, so it may be that it {_SOFT}."
+    remedy = f"{_REMEDY} If each speck is a label, give --ignore none."
+    return replace(labels, doubt=UnclearLabels(cause, remedy, _REMEDY))

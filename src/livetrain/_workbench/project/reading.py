@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
+from livetrain._imaging.corrections.doubts import check_one_reading
 from livetrain._imaging.datasets import LabelledImage, background_of, open_pair, with_same_values
 from livetrain._imaging.examples import values_in
 from livetrain._imaging.labels import LabelImage
@@ -23,6 +24,7 @@ from livetrain._imaging.regions import middle_of, padded, whole
 from livetrain._imaging.stack import Stack
 from livetrain._workbench.classes import MAX_CLASSES
 from livetrain._workbench.layers import MAX_LAYER
+from livetrain._workbench.messages import text_of
 from livetrain._workbench.project.images import ProjectImage
 from livetrain._workbench.project.store import ROLES, ProjectStore, Role
 from livetrain._workbench.settings import Settings
@@ -96,7 +98,7 @@ class Reader:
                 stacks, labels = [x.image for x in series], series[image.series].labels
                 notes += [f"Its label file {note}" for note in labels.stack.notes]
             except (BadInput, IndexError) as error:
-                notes.append(f"Its label file is not used. {error}")
+                notes.append(f"Its label file is not used. {text_of(error)}")
         if labels is None:
             stacks = open_series(image.file, reading.axes)
         if image.series >= len(stacks):
@@ -189,7 +191,10 @@ def digest_of(image: Stack) -> str:
 def _open_labelled(file: Path, label_file: Path, reading: Reading) -> list[LabelledImage]:
     found = open_pair(file, label_file, AxisHints(given=reading.axes))
     as_objects = reading.finds_objects and reading.label_files == "masks"
-    return with_same_values(found, background_of(found), as_objects=as_objects)
+    found = with_same_values(found, background_of(found), as_objects=as_objects)
+    usable = [each.labels for each in found if math.prod(each.labels.shape) <= MAX_LAYER]
+    check_one_reading(usable, as_objects=as_objects, sparse=reading.label_files == "strokes")
+    return found
 
 
 def _on_other_work(files: dict[Role, Path], roles: frozenset[Role]) -> list[str]:
