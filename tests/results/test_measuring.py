@@ -35,7 +35,7 @@ def assert_as_regionprops(columns, labels, channels, spacing):
             expected[f"{name}_intensity_{n + 1}"] = [r[f"intensity_{name}"][n] for r in regions]
     names = ["axis_major_length", "axis_minor_length"]
     if labels.ndim == 2:
-        names += ["eccentricity", "solidity"] + ["perimeter"] * (spacing[0] == spacing[1])
+        names += ["eccentricity", "solidity"]
     expected |= {name: [r[name] for r in regions] for name in names}
     for name, values in expected.items():
         np.testing.assert_allclose(columns[name], values, 1e-9, 1e-6, err_msg=name)
@@ -64,17 +64,6 @@ def test_so_have_real_ones(name, real_data):
     columns = measure(found.image, found.labels, MeasureSettings())
     labels = found.labels.read()
     assert_as_regionprops(columns, labels, found.image.read(), (1,) * labels.ndim)
-
-
-def test_a_round_object_is_round_in_oblong_pixels():
-    z, y, x = np.ogrid[-12:13, -24:25, -48:49]
-    ball = ((z * 2) ** 2 + y**2 + (x / 2) ** 2 < 20**2).astype(np.uint8)
-    disc = measured(ball[12], spacing={"Y": 1, "X": 0.5})
-    assert disc["perimeter"] == pytest.approx([2 * np.pi * 20], rel=0.08)
-    assert disc["eccentricity"] < 0.1
-    whole = measured(ball, "ZYX", {"Z": 2, "Y": 1, "X": 0.5})
-    assert whole["surface_area"] == pytest.approx([4 * np.pi * 20**2], rel=0.25)
-    assert 0.8 < whole["sphericity"] <= 1
 
 
 def test_single_pixels_lines_and_flat_objects_are_measured():

@@ -1,12 +1,13 @@
-"""The shape of one object, as scikit-image measures it."""
+"""The shape of one object."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
-from skimage import measure
+
+from livetrain._imaging.measuring.boundaries import boundary_size
 
 SHAPE_COLUMNS = {
     2: (
@@ -23,32 +24,34 @@ SHAPE_COLUMNS = {
 
 def shape_figures(mask: NDArray[np.bool_], spacing: Sequence[float]) -> tuple[float, ...]:
     """Return the figures that `SHAPE_COLUMNS` names."""
-    (region,) = measure.regionprops(mask.view(np.uint8), spacing=spacing)
+    pixels = np.count_nonzero(mask)
+    size = pixels * math.prod(spacing)
+    # That of a disc or a ball of this size. Smoothing leaves less of an object of a few pixels.
+    least = (
+        (4 * math.pi * size) ** (1 / 2) if mask.ndim == 2 else (36 * math.pi * size**2) ** (1 / 3)
+    )
+    boundary = max(least, boundary_size(mask, spacing))
+    shortest, *_, longest = _axis_lengths(mask, spacing)
     if mask.ndim == 3:
-        return _figures_in_3d(region, spacing)
-    perimeter = _perimeter(mask, spacing)
-    # The estimate of a perimeter is too short for the smallest objects.
-    circularity = min(1, 4 * math.pi * region.area / perimeter**2) if perimeter else math.nan
-    lengths = region.axis_major_length, region.axis_minor_length
-    return perimeter, circularity, *lengths, region.eccentricity, region.solidity
+        return boundary, least / boundary, longest, shortest
+    from skimage.morphology import convex_hull_image  # slow to import
+
+    eccentricity = math.sqrt(1 - (shortest / longest) ** 2) if longest else 0.0
+    solidity = pixels / np.count_nonzero(convex_hull_image(mask))
+    return boundary, (least / boundary) ** 2, longest, shortest, eccentricity, solidity
 
 
-def _perimeter(mask: NDArray[np.bool_], spacing: Sequence[float]) -> float:
-    in_pixels = measure.perimeter(mask)
-    if spacing[0] == spacing[1]:
-        return in_pixels * spacing[0]
-    # scikit-image refuses oblong pixels. They stretch a perimeter as they stretch the contour.
-    contours = measure.find_contours(np.pad(mask, 1), 0.5)
-    steps = np.concatenate([np.diff(contour, axis=0) for contour in contours])
-    return in_pixels * np.hypot(*(steps * spacing).T).sum() / np.hypot(*steps.T).sum()
+def _axis_lengths(mask: NDArray[np.bool_], spacing: Sequence[float]) -> list[float]:
+    """Return those of the ellipse or ellipsoid with the same moments, as ``regionprops`` does.
 
-
-def _figures_in_3d(region: Any, spacing: Sequence[float]) -> tuple[float, ...]:
-    vertices, faces, *_ = measure.marching_cubes(np.pad(region.image, 1), 0.5, spacing=spacing)
-    surface = measure.mesh_surface_area(vertices, faces)
-    sphericity = min(1, (36 * math.pi * region.area**2) ** (1 / 3) / surface)
-    try:
-        shortest = region.axis_minor_length
-    except ValueError:  # the root of a number that rounding has put just below 0
-        shortest = 0.0
-    return surface, sphericity, region.axis_major_length, shortest
+    They come from the mask's sums along each axis, which takes far less time and memory.
+    """
+    moments = np.empty((mask.ndim, mask.ndim))
+    for i, j in combinations(range(mask.ndim), 2):
+        counts = mask.sum(axis=3 - i - j) if mask.ndim == 3 else mask
+        rows, columns = counts.sum(axis=1), counts.sum(axis=0)
+        total, y, x = rows.sum(), np.arange(len(rows)), np.arange(len(columns))
+        y, x = (y - y @ rows / total) * spacing[i], (x - x @ columns / total) * spacing[j]
+        moments[i, i], moments[j, j] = y**2 @ rows / total, x**2 @ columns / total
+        moments[i, j] = moments[j, i] = y @ counts @ x / total
+    return np.sqrt(4 * (mask.ndim + 2) * np.maximum(0, np.linalg.eigvalsh(moments))).tolist()
