@@ -26,9 +26,10 @@ from livetrain._imaging.formats import (
     rois,
     tiff,
 )
-from livetrain._imaging.formats.arranging import other_reading
+from livetrain._imaging.formats.arranging import calibrated, other_reading
 from livetrain._imaging.formats.lazy import OnDemand, indexed
 from livetrain._imaging.formats.raw import RawImage
+from livetrain._imaging.formats.turning import Turned
 from livetrain._imaging.normalising import windows_to_measure
 from livetrain._imaging.regions import Box, cover, whole
 from livetrain._imaging.stack import Pixels, Stack, reading
@@ -107,7 +108,7 @@ def _format_of(file: Path) -> ModuleType:
 def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
     if (other := other_reading(stored)) and _fits(other, hints) and not _fits(stored, hints):
         stored = other
-    pixels, found = stored.pixels, stored.axes
+    pixels, found = calibrated(stored).pixels, stored.axes
     if stored.palette is not None and (np.diff(stored.palette.astype(int), axis=0) < 0).any():
         pixels, found = _PaletteColours(pixels, stored.palette), found + COLOUR  # else it is a tint
     fits_whole = tuple(n for n in pixels.shape if n > 1) == hints.labels_shape
@@ -134,7 +135,7 @@ def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
     channels = pixels.shape[axes.index("C")] if "C" in axes else 1
     return Stack(
         name,
-        pixels,
+        pixels if stored.orientation == 1 else Turned(pixels, stored.orientation),
         axes,
         {axis: step for axis, step in stored.spacing.items() if axis in axes},
         stored.unit,

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from livetrain._control import BadInput
 from livetrain._imaging.axes import UNKNOWN
 from livetrain._imaging.channels import name_key, real_names
+from livetrain._imaging.formats.arranging import calibrated
 from livetrain._imaging.formats.hdf5 import split_dataset
 from livetrain._imaging.formats.raw import RawImage
 from livetrain._imaging.names import Name, folded, stem_of
@@ -123,6 +124,8 @@ def joined(path: Path, axis: str) -> RawImage:
         if not np.array_equal(np.asarray(part.palette), np.asarray(first.palette)):
             raise BadInput(f"The palettes of the files {path} differ. Save them all as RGB.")
         parts.append(part)
+    if len({part.scale for part in parts}) > 1:
+        parts = list(map(calibrated, parts))
     first = parts[0]
     if axis in first.axes and first.pixels.shape[first.axes.index(axis)] > 1:
         axis = "T"  # a sequence of volumes

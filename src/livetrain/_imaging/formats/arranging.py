@@ -1,19 +1,23 @@
-"""What several formats need done to their images: splitting, squeezing and turning."""
+"""What several formats need done to their images: splitting, turning and scaling."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from livetrain._imaging.axes import COLOUR, UNKNOWN
-from livetrain._imaging.formats.lazy import flipped, indexed, transposed
+from livetrain._imaging.formats.lazy import OnDemand, flipped, indexed, transposed
 from livetrain._imaging.formats.raw import RawImage
+from livetrain._imaging.regions import Box
 
 SERIES = "P"
 """An axis along which lie separate images, such as stage positions or tiles."""
 
-# For each value of the orientation tag: the stored axes to flip, and whether to swap them then.
-_ORIENTATIONS = {
+ORIENTATIONS = {
     2: ("X", False),
     3: ("YX", False),
     4: ("Y", False),
@@ -22,9 +26,10 @@ _ORIENTATIONS = {
     7: ("YX", True),
     8: ("X", True),
 }
+"""For each value of the orientation tag: the stored axes to flip, and whether to swap them then."""
 _SWAPS_UNDONE = {5: 5, 6: 8, 7: 7, 8: 6}
 _TURNED = (
-    "is turned as its orientation tag says. If its labels were drawn in a program that ignores "
+    "is turned as its orientation tag says. If a label image was made in a program that ignores "
     "the tag, such as ImageJ, save the image again from that program."
 )
 _NOT_TURNED = (
@@ -54,9 +59,9 @@ def as_series(image: RawImage) -> list[RawImage]:
 
 def upright(image: RawImage, orientation: object) -> RawImage:
     """Turn an image as the orientation tag of TIFF and Exif says, as photo viewers do."""
-    if not isinstance(orientation, int) or orientation not in _ORIENTATIONS:
+    if not isinstance(orientation, int) or orientation not in ORIENTATIONS:
         return image
-    flips, is_swapped = _ORIENTATIONS[orientation]
+    flips, is_swapped = ORIENTATIONS[orientation]
     pixels, spacing = flipped(image.pixels, tuple(map(image.axes.index, flips))), image.spacing
     if is_swapped:
         other = {"Y": "X", "X": "Y"}
@@ -67,9 +72,25 @@ def upright(image: RawImage, orientation: object) -> RawImage:
     return replace(image, pixels=pixels, spacing=spacing, notes=notes, orientation=orientation)
 
 
+def calibrated(image: RawImage) -> RawImage:
+    """Return an image with its ``scale`` applied. Whole numbers stay whole."""
+    if image.scale is None or image.scale == (0, 1):
+        return image
+    (offset, slope), stored = image.scale, image.pixels
+    ends = offset, offset + np.iinfo(stored.dtype).max
+    whole_types = (np.int16, np.int32) if slope == 1 and offset % 1 == 0 else ()
+    fitting = (t for t in whole_types if np.iinfo(t).min <= ends[0] and ends[1] <= np.iinfo(t).max)
+    dtype = np.dtype(next(fitting, np.float32))
+
+    def read(box: Box) -> NDArray[Any]:
+        return (np.asarray(stored[box]) * np.float64(slope) + offset).astype(dtype)
+
+    return replace(image, pixels=OnDemand(stored.shape, dtype, read), scale=None)
+
+
 def other_reading(image: RawImage) -> RawImage | None:
     """Return what else a file may mean, where the shape of its labels can tell the two apart."""
-    if image.orientation in _SWAPS_UNDONE:
+    if image.orientation in _SWAPS_UNDONE and _TURNED in image.notes:
         notes = tuple(_NOT_TURNED if note == _TURNED else note for note in image.notes)
         stored = upright(image, _SWAPS_UNDONE[image.orientation])
         return replace(stored, notes=notes, orientation=1)

@@ -14,6 +14,7 @@ import numpy as np
 
 from livetrain._control import BadInput
 from livetrain._imaging.formats.outlines import Drawing, Outline, Ring, bounds
+from livetrain._imaging.formats.turning import from_viewer
 from livetrain._imaging.stack import Stack
 
 SUFFIXES = (".geojson", ".geojson.gz", ".json")
@@ -119,6 +120,9 @@ class Annotations:
         frame = self._frame(geometry.get("plane") or {}) if polygons else ()
         label = said.get("label")
         label = label if isinstance(label, int) and 0 < label < 2**32 else None
+        # `livetrain measure` once wrote its outlines without turning them for QuPath.
+        if not (label and "objectType" in said and not said.get("turned")):
+            polygons = [from_viewer(rings, self._image) for rings in polygons]
         return _Feature(
             polygons, frame, _class_name(said), _colour(said), kind in _DETECTIONS, label
         )

@@ -18,6 +18,8 @@ SUFFIXES = (".mrc", ".map", ".rec", ".mrcs", ".st", ".ali", ".mrc.gz", ".map.gz"
 
 _STACK_SUFFIXES = (".mrcs", ".st", ".ali")  # particles and tilt series
 _IMOD_STAMP = 1146047817
+# Bio-Formats shows the stored planes whatever their axes are, with the first row at the bottom.
+_FROM_BIO_FORMATS = {"YX": 4, "XY": 6}
 _AS_FRAMES = "is a stack of 2D images, and is read as frames. If it is a volume, give --axes ZYX."
 
 
@@ -45,9 +47,8 @@ def read(path: Path) -> list[RawImage]:
         axes = "TYX"
     axes = "YX" if len(shape) == 2 else "T" * (len(shape) - 3) + axes
     notes = (_AS_FRAMES,) * bool(is_stack)
-    return as_series(
-        RawImage(pixels, axes, *calibration(_steps(header)), notes=notes, is_tagged=True)
-    )
+    steps, turn = calibration(_steps(header)), _FROM_BIO_FORMATS.get(axes[-2:], 0)
+    return as_series(RawImage(pixels, axes, *steps, notes=notes, is_tagged=True, orientation=turn))
 
 
 def _open(path: Path, *, header_only: bool = False) -> Any:

@@ -58,7 +58,10 @@ class RawImage:
     is_ambiguous : bool
         Whether the axes may be the writing library's guess, and not its user's word.
     orientation : int
-        The orientation tag that the pixels have been turned by. 1 is as they are stored.
+        The orientation tag that turns the image as Fiji and QuPath show it into these pixels.
+        0 if they show other planes.
+    scale : (float, float), optional
+        An intensity is the first plus the second times the stored value. Labels are not scaled.
     may_be_channels : bool
         Whether the format's users also keep channels along its T axis.
     no_data : float, optional
@@ -83,6 +86,7 @@ class RawImage:
     is_ambiguous: bool = False
     is_lossy: bool = False
     orientation: int = 1
+    scale: tuple[float, float] | None = None
     may_be_channels: bool = False
     no_data: float | None = None
     directions: Mapping[str, str] = field(default_factory=dict)

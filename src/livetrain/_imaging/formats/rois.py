@@ -11,6 +11,7 @@ from roifile import ImagejRoi
 from livetrain._control import BadInput
 from livetrain._imaging.formats.outlines import Drawing, Outline
 from livetrain._imaging.formats.roi_shapes import rings_of
+from livetrain._imaging.formats.turning import from_viewer
 from livetrain._imaging.stack import Stack, check_decodable
 
 SUFFIXES = (".zip", ".roi")
@@ -41,7 +42,10 @@ class Rois(Drawing):
         self.has_classes = bool(areas) and None not in classes
         labels = _numbered([_stated(roi, "label") for roi, _ in areas], frames)
         values = [value or 0 for value in classes] if self.has_classes else labels
-        outlines = list(map(Outline, (rings for _, rings in areas), frames, values))
+        placed = (
+            rings if _is_on_pixels(roi) else from_viewer(rings, image) for roi, rings in areas
+        )
+        outlines = list(map(Outline, placed, frames, values))
         super().__init__(path, outlines, image)
 
 
@@ -49,6 +53,11 @@ def _stated(roi: ImagejRoi, key: str) -> int | None:
     """Return a property that `livetrain measure` writes, and ImageJ keeps."""
     found = re.search(rf"^livetrain_{key}: (\d{{1,9}})$", roi.props, re.MULTILINE)
     return int(found[1]) if found else None
+
+
+def _is_on_pixels(roi: ImagejRoi) -> bool:
+    """Whether `livetrain measure` wrote a ROI without turning it for ImageJ, as it once did."""
+    return "livetrain_" in roi.props and not _stated(roi, "turned")
 
 
 def _numbered(stated: Sequence[int | None], frames: Sequence[tuple[int, ...]]) -> list[int]:

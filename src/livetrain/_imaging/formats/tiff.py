@@ -1,37 +1,32 @@
-"""TIFF: plain, BigTIFF, ImageJ hyperstacks, OME, Micro-Manager and Zeiss LSM."""
+"""TIFF: plain, BigTIFF, ImageJ hyperstacks, OME, Micro-Manager, MetaMorph and Zeiss LSM."""
 
-import logging
-import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
 from livetrain._imaging.axes import COLOUR, UNKNOWN
 from livetrain._imaging.formats.arranging import SERIES, as_series, upright
 from livetrain._imaging.formats.lazy import mapped
-from livetrain._imaging.formats.ome_sets import check_set_is_whole, shared_xml
+from livetrain._imaging.formats.ome_sets import shared_xml
 from livetrain._imaging.formats.ome_sizes import check_declared_planes
 from livetrain._imaging.formats.raw import RawImage, calibration
+from livetrain._imaging.formats.tiff_damage import check_complete, refusing_damage
 from livetrain._imaging.formats.tiff_names import names_of
 from livetrain._imaging.formats.tiff_steps import steps_of
+from livetrain._imaging.formats.tiff_values import with_imagej_values
 from livetrain._imaging.normalising import Normaliser
 from livetrain._imaging.stack import LazyPixels, Pixels, check_decodable
 
-SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".lsm")
+SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk")
 SIGNATURE = rb"II[*+]\0|MM\0[*+]"
 READ_WHOLE_BYTES = 2**26
 
 _SIDE_IMAGES = ("thumbnail", "label", "macro", "overview")  # that slide scanners add
-_SIGNS_OF_DAMAGE = re.compile("corrupt|invalid (page )?offset|missing|failed to")
-# Whether an OME series lacks planes that matter is checked apart.
-_HARMLESS = re.compile("OME series|read_micromanager_metadata")
 _POSITIONS = {"lsm": "PM", "mmstack": "R", "ndtiff": "R"}  # tifffile's letters, by kind of file
 
 
@@ -66,7 +61,7 @@ def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, Any]) -> li
         is_elsewhere = file.is_ome and all(not p or p.parent is not file for p in series)
         if is_elsewhere or _is_side_image(file, index):
             continue
-        _check_complete(path, series)
+        check_complete(path, series)
         page, said = series.keyframe, _shaped_metadata(file, index)
         check_decodable(path, page.chunks, series.dtype.itemsize)
         pixels: Pixels
@@ -96,6 +91,8 @@ def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, Any]) -> li
             no_data=page.nodata if "GDAL_NODATA" in page.tags else None,
             names=names_of(file, series, index, said),
         )
+        if series.kind == "imagej":
+            image = with_imagej_values(image, file.imagej_metadata or {})
         if {"Y", "X"} <= set(axes):
             image = upright(image, page.tags.valueof("Orientation"))
         found += as_series(image) if series.kind in _POSITIONS else [image]
@@ -128,20 +125,6 @@ def _shaped_metadata(file: tifffile.TiffFile, index: int) -> dict[str, Any]:
     return described[index] if index < len(described) else {}
 
 
-def _check_complete(path: Path, series: tifffile.TiffPageSeries) -> None:
-    ends: list[tuple[int, Any]]
-    if series.dataoffset is not None:
-        ends = [(series.dataoffset + series.nbytes, series.keyframe)]
-    else:
-        pages = [page for page in series if page is not None]
-        if len(pages) < len(series):
-            check_set_is_whole(path)
-            raise EOFError("some of its planes are missing")
-        ends = [(np.add(p.dataoffsets, p.databytecounts).max(), p) for p in pages]
-    if any(end > page.parent.filehandle.size for end, page in ends):
-        raise EOFError("the file ends before its pixels do")
-
-
 def _decode(path: Path, index: int, flags: dict[str, Any]) -> NDArray[Any]:
     with _opened(path, **flags) as file:
         return file.series[index].asarray()
@@ -149,21 +132,5 @@ def _decode(path: Path, index: int, flags: dict[str, Any]) -> NDArray[Any]:
 
 @contextmanager
 def _opened(path: Path, **flags: Any) -> Iterator[tifffile.TiffFile]:
-    """Open a file, and raise where tifffile would log damage and go on with fewer planes."""
-    thread, damage = threading.get_ident(), list[str]()
-
-    def intercept(record: logging.LogRecord) -> bool:
-        message = record.getMessage()
-        is_damage = _SIGNS_OF_DAMAGE.search(message) and not _HARMLESS.search(message)
-        if record.thread == thread and is_damage:
-            damage.append(message)
-        return record.thread != thread
-
-    tifffile.logger().addFilter(intercept)
-    try:
-        with tifffile.TiffFile(path, **flags) as file:
-            yield file
-    finally:
-        tifffile.logger().removeFilter(intercept)
-    if damage:
-        raise ValueError(damage[0])
+    with refusing_damage(), tifffile.TiffFile(path, **flags) as file:
+        yield file

@@ -7,8 +7,7 @@ import tifffile
 
 from livetrain._imaging.formats.ome_sets import ome_pixels
 from livetrain._imaging.formats.raw import calibration, microns_from_dpi
-
-Steps = dict[str, tuple[Any, str | None]]
+from livetrain._imaging.formats.tiff_vendors import Steps, vendor_steps
 
 _METRIC_UNITS = {3: "cm", 4: "mm", 5: "µm"}
 _PER_INCH = {None: 1, "in": 1, "cm": 2.54, "mm": 25.4, "µm": 25_400}
@@ -40,6 +39,8 @@ def _described(file: tifffile.TiffFile, series: Any, index: int, shaped: dict[st
         said = file.lsm_metadata or {}
         steps: Steps = {axis: (said.get(f"VoxelSize{axis}"), "m") for axis in "ZYX"}
         return steps | {"T": (said.get("TimeIntervall"), "s")}
+    if series.kind != "imagej" and "X" in calibration(steps := vendor_steps(file))[0]:
+        return steps
     return _from_tags(series.keyframe, file.imagej_metadata or shaped)
 
 

@@ -7,6 +7,8 @@ import zarr
 from numpy.typing import NDArray
 from zarr.storage import WrapperStore
 
+from livetrain._imaging.formats.tiff_damage import refusing_damage
+
 
 class Windows:
     """A large, compressed series, read by the box. It keeps no file open: there may be many."""
@@ -27,7 +29,7 @@ class Windows:
         return band[1][(slice(None),) * across + (box[across],)]
 
     def _decode(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        with _decoding, self._store:  # it opens its files again, and this closes them
+        with _decoding, refusing_damage(), self._store:  # which closes the files that it opens
             return zarr.open(_WholeChunks(self._store), mode="r")[box]
 
 

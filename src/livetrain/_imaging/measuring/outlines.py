@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from roifile import ROI_TYPE, ImagejRoi
 
 from livetrain._imaging.classes import LabelClass
+from livetrain._imaging.formats.turning import is_turned, to_viewer
 from livetrain._imaging.measuring.columns import OnMask
 from livetrain._imaging.measuring.frames import Frame
 from livetrain._imaging.measuring.masks import Mask
@@ -48,7 +49,8 @@ def writing_outlines(path: Path, image: Stack, settings: MeasureSettings) -> Ite
         def add(frame: Frame, label: int, box: Box, mask: Mask) -> None:
             for position, polygons in _planes(frame, box, mask):
                 if polygons:
-                    file.add(Outline(label, settings.class_of(label), position, polygons))
+                    shown = [to_viewer(polygon, image) for polygon in polygons]
+                    file.add(Outline(label, settings.class_of(label), position, shown))
 
         yield add
 
@@ -91,6 +93,7 @@ class _RoiSet:
             words.insert(1, re.sub(r"[^\w .+-]|[^\0-\uffff]", "_", named.name))
             roi.stroke_color = bytes([255, *_rgb(named)])
         roi.name, roi.props = " ".join(words), f"livetrain_{self.label_key}: {outline.label}\n"
+        roi.props += "livetrain_turned: 1\n" * is_turned(self.image)
         entry = zipfile.ZipInfo(f"{roi.name}.roi")  # with no date, so the same labels give the same
         self.archive.writestr(entry, roi.tobytes(), zipfile.ZIP_DEFLATED)
 
@@ -120,6 +123,7 @@ class _FeatureCollection:
 
     file: TextIO
     object_type: str
+    is_turned: bool
     separator: str = "\n"
 
     @classmethod
@@ -129,7 +133,7 @@ class _FeatureCollection:
     ) -> Iterator["_FeatureCollection"]:
         with path.open("w", encoding="ascii", newline="") as file:
             file.write('{"type":"FeatureCollection","features":[')
-            yield cls(file, "detection" if settings.as_objects else "annotation")
+            yield cls(file, "detection" if settings.as_objects else "annotation", is_turned(image))
             file.write("\n]}\n")
 
     def add(self, outline: Outline) -> None:
@@ -149,6 +153,8 @@ class _FeatureCollection:
 
     def _properties(self, outline: Outline) -> dict[str, Any]:
         properties: dict[str, Any] = {"objectType": self.object_type, "label": outline.label}
+        if self.is_turned:
+            properties["turned"] = True
         if self.object_type == "detection":
             properties["name"] = str(outline.label)
         if named := outline.label_class:
