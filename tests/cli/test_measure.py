@@ -9,6 +9,10 @@ import tifffile
 from helpers import cells, contents, script
 from PIL import Image
 
+from livetrain._imaging.classes import LabelClass, Prediction
+from livetrain._imaging.stack import Stack
+from livetrain._imaging.writing import write_tiff
+
 MEASURE = "measure", "images", "masks", "--out", "out"
 
 
@@ -89,6 +93,84 @@ def test_bad_options_are_refused_and_change_nothing(livetrain, options, message,
     status, _, errors = livetrain("measure", "images", "masks", *options.split())
     assert (status, message in errors) == (2, True), errors
     assert contents(tmp_path) == before
+
+
+def predicted(name, labels, *said):
+    Path(path := f"masks/{name}.tif").unlink()
+    prediction = Prediction(*said) if said else None
+    write_tiff(Path(path), [(Stack.of(labels, 2), labels)], prediction=prediction)
+
+
+@pytest.mark.parametrize(("task", "other"), [("semantic", "instance"), ("instance", "semantic")])
+def test_a_prediction_says_what_it_holds(livetrain, task, other):
+    livetrain("train", "images", "masks", "--task", task, "--run", "run", "--epochs", 0)
+    livetrain("predict", "run", "images", "--out", "found")
+    status, printed, _ = livetrain("measure", "images", "found", "--out", "out")
+    assert (status, "the classes in" in printed) == (0, task == "semantic")
+    status, _, errors = livetrain("measure", "images", "found", "--out", "out", "--task", other)
+    assert (status, f"give --task {task}" in errors) == (2, True)
+
+
+def test_predicted_classes_bring_their_names_and_do_not_mix(livetrain):
+    ids, classes = (
+        cells(gap=4)[1],
+        (LabelClass(1, "Background", "#000000"), LabelClass(2, "Zelle ä", "#ff0000")),
+    )
+    for name in "ab":
+        predicted(name, np.uint8(ids > 0) + 1, "classes", classes)
+    assert livetrain(*MEASURE)[0] == 0
+    assert [row["class"] for row in rows("out/objects.csv")] == ["Background", "Zelle ä"] * 2
+    assert float(rows("out/images.csv")[0]["area_fraction"]) == pytest.approx((ids > 0).mean())
+    assert livetrain(*MEASURE, "--background", 1, "--task", "instance")[0] == 0
+    assert int(rows("out/images.csv")[0]["count"]) == ids.max()
+    predicted("b", np.uint8(ids > 0), "classes", (LabelClass(1, "Cell", "#000000"),))
+    assert "from one model" in livetrain(*MEASURE)[2]
+    predicted("b", np.uint16(ids), "objects")
+    assert "each kind by itself" in livetrain(*MEASURE)[2]
+
+
+@pytest.mark.parametrize("said", [(), ("objects",)])
+def test_a_predicted_sheet_is_one_object(livetrain, said):
+    for name in "ab":
+        predicted(name, np.uint8(cells(gap=4)[1] == 0), *said)
+    assert livetrain(*MEASURE)[0] == 0
+    assert [row["count"] for row in rows("out/images.csv")] == ["1", "1"]
+
+
+def test_other_labels_go_by_their_look(livetrain):
+    def outcome(labels, save=lambda name, x: tifffile.imwrite(f"masks/{name}.tif", x)):
+        for name in "ab":
+            save(name, np.uint8(labels))
+        status, printed, errors = livetrain(*MEASURE)
+        assert not status or "--task semantic" in errors
+        return "refused" if status else "classes" if "classes" in printed else "objects"
+
+    ids = cells(gap=4)[1]
+    y, x = np.indices(ids.shape)
+    assert outcome((ids > 0) * (1 + ids % 2)) == "classes"
+    assert "area_fraction_2" in rows("out/images.csv")[0]
+    assert outcome((ids > 0) + 1, predicted) == "classes"  # as earlier releases wrote them
+    assert outcome(ids, predicted) == outcome(ids * (ids < 3)) == "objects"
+    assert outcome((ids > 0) * (ids < 5) * (1 + ids % 2)) == "refused"
+    assert outcome(np.digitize(-np.hypot(y - 30, x - 30), [-20, -9])) == "refused"
+
+
+@pytest.mark.parametrize(
+    ("shape", "metadata", "words"),
+    [
+        ((), {"unit": "nm"}, "areas in nm²"),
+        ((), {}, "an unknown unit"),
+        ((2,), {"axes": "ZYX"}, "volumes in pixels"),
+    ],
+)
+def test_size_limits_need_one_unit(livetrain, shape, metadata, words):
+    image, ids = (np.tile(each, (*shape, 1, 1)) for each in cells(gap=4))
+    tifffile.imwrite("images/b.tif", image, imagej=True, resolution=(2, 2), metadata=metadata)
+    tifffile.imwrite("masks/b.tif", ids)
+    status, _, errors = livetrain(*MEASURE, "--max-size", 50)
+    assert (status, "areas in µm²" in errors, words in errors) == (2, True, True), errors
+    assert not Path("out").exists()
+    assert livetrain(*MEASURE, "--drop-edge")[0] == 0
 
 
 def test_it_loads_no_torch():

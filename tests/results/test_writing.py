@@ -36,6 +36,57 @@ def cells_of(path, *names):
         return [tuple(row[name] for name in names) for row in csv.DictReader(table)]
 
 
+def stained(name, names, shades):
+    pixels = np.multiply.outer(shades, np.ones((2, *LABELS.shape)))
+    image = Stack(name, pixels, "CTYX", channel_names=names)
+    return name, lambda: nullcontext([Labelled(name, image, np.stack([LABELS] * 2))])
+
+
+def test_a_number_is_one_stain_in_all_rows(tmp_path):
+    files = [
+        stained("a", ("DAPI", "GFP"), [1, 2]),
+        stained("b", ("gfp", "=Cy5", "DAPI"), [2, 3, 1]),
+        stained("c", (), [4, 5]),
+        stained("d", ("", "GFP", "GFP"), [4, 2, 6]),
+    ]
+    assert "no name" in write(files, tmp_path)[1][0]
+    names = ["DAPI", "GFP", "'=Cy5", "", "", "GFP"]
+    assert cells_of(tmp_path / "channels.csv", "channel", "name") == [
+        *zip("123456", names, strict=True)
+    ]
+    for table, kind, pixels in [
+        ("objects", "max", 1),
+        ("frames", "total", 16),
+        ("images", "total", 32),
+    ]:
+        for n in range(1, 7):
+            found = set(cells_of(tmp_path / f"{table}.csv", f"{kind}_intensity_{n}"))
+            assert found == {("",), (str(n * pixels),)}
+
+
+@pytest.mark.parametrize(
+    ("start", "names", "expected"),
+    [
+        (0, {1: "A", 2: "B"}, ("0.75", "0.25")),
+        (0, {0: "Glass", 1: "A", 2: "B"}, ("0.75", "0.25")),
+        (1, {1: "Background", 2: "A", 3: "B"}, ("0.75", "0.25")),
+        (1, {1: "Stroma", 2: "A", 3: "B"}, ("", "0.25")),
+    ],
+)
+def test_the_share_of_classes_leaves_out_the_background(tmp_path, start, names, expected):
+    classes = tuple(LabelClass(value, name, "#000000") for value, name in names.items())
+    write(
+        [file("a", np.uint8([[0, 1], [2, 2]]) + start)], tmp_path, as_objects=False, classes=classes
+    )
+    assert cells_of(tmp_path / "images.csv", "area_fraction", "area_fraction_A") == [expected]
+
+
+def test_an_image_brings_columns_of_its_own(tmp_path):
+    odd = Labelled("b", Stack.of(LABELS, 2), LABELS, {"remark": "dim"})
+    write([file("a"), ("b", lambda: nullcontext([odd]))], tmp_path)
+    assert cells_of(tmp_path / "images.csv", "image", "remark") == [("a", ""), ("b", "dim")]
+
+
 def test_labels_table_and_outlines_agree_and_mirror_subfolders(tmp_path):
     files = [file("day 1/a.png", spacing={"Y": 0.5, "X": 0.5}), file("empty.tif", 0 * LABELS)]
     assert write(files, tmp_path, min_size=0.5, drop_edge=True) == ([], [])
@@ -97,7 +148,13 @@ def test_a_failing_file_leaves_nothing_and_the_others_go_on(tmp_path):
     causes = "shapes differ", "share one result", "share one result", "would lie outside"
     assert all(cause in problem for cause, problem in zip(causes, problems, strict=True))
     assert cells_of(tmp_path / "images.csv", "image") == [("a.tif",)]
-    assert {path.stem for path in tmp_path.rglob("*.*")} == {"a", "objects", "images", CHECKSUMS}
+    assert {path.stem for path in tmp_path.rglob("*.*")} == {
+        "a",
+        "objects",
+        "channels",
+        "images",
+        CHECKSUMS,
+    }
     before = contents(tmp_path)
     write(files[:1], tmp_path)
     assert contents(tmp_path) == before

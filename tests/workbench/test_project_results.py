@@ -20,6 +20,7 @@ from scipy import ndimage
 from shortcuts import short_epochs
 
 from livetrain._imaging.scores import object_scores, overlaps
+from livetrain._imaging.writing import prediction_in
 from livetrain._jobs import TrainedModel
 
 FIRST, SECOND, THIRD = (f"cells {n}.tif" for n in range(3))
@@ -55,6 +56,7 @@ def test_a_loaded_model_predicts_and_counts_all_images_with_no_training(
     until(lambda: project.survey.is_up_to_date)
     assert (states(project), bench.is_busy) == (["predicted"] * 3, False)
     images, _ = export(bench, until, tmp_path / "out")
+    assert prediction_in(tmp_path / "out/labels" / FIRST).holds == "objects"
     assert [int(row["count"]) for row in images] == (counts := [x.count for x in project.images])
     for name, mask in masks.items():
         labels = tifffile.imread(tmp_path / "out/labels" / name)
@@ -139,6 +141,24 @@ def test_filters_count_on_screen_as_in_the_table(bench, until, project, tmp_path
     (row, *_), _ = export(bench, until, tmp_path / "out")
     assert 0 < int(row["count"]) < count(labels)
     until(lambda: bench.measurements.text.startswith(f"{row['count']} object"))
+
+
+def test_size_limits_over_mixed_units_are_refused(bench, until, project, folder, tmp_path):
+    calibration = {"imagej": True, "resolution": (2, 2), "metadata": {"unit": "um"}}
+    tifffile.imwrite(folder / THIRD, tifffile.imread(folder / THIRD), **calibration)
+    bench.settings.min_size = 20
+    bench.do(bench.jobs.export_results, tmp_path / "out")
+    until(lambda: not bench.jobs.current)
+    assert "has areas in µm²" in bench.problems[0]
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_unclear_label_file_is_refused_with_no_word_of_options(bench, until, folder, masks):
+    tifffile.imwrite(folder / "cells 0_mask.tif", np.uint8(masks[FIRST] == 0))
+    project = open_folder(bench, until, folder)
+    opened = project.reader.open(project.images.find(FIRST, 0), project.reading)
+    assert opened.labels is None
+    assert ("Edit > Invert" in opened.notes[0], "--" in opened.notes[0]) == (True, False)
 
 
 def test_training_takes_in_all_labels_as_they_come_and_goes_on_another_day(

@@ -13,18 +13,17 @@ from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.batches import describe_problem
 from livetrain._imaging.corrections.doubts import check_one_reading
+from livetrain._imaging.corrections.meaning import MANY_CLASSES
 from livetrain._imaging.datasets import (
     LabelledImage,
     open_file,
     open_readable,
 )
-from livetrain._imaging.examples import pieces, values_in
 from livetrain._imaging.notes import notes_on, notes_on_pairs, with_note_on_no_data
 from livetrain._imaging.pairing import Pairs, list_images, pair
-from livetrain._imaging.regions import Box
 from livetrain._imaging.sequences import grouped
 from livetrain._imaging.stack import Stack, describe
-from livetrain._jobs import MANY_CLASSES, as_training_data, open_pairs
+from livetrain._jobs import as_training_data, open_pairs
 from livetrain.recipes import RecipeConfig, TaskSettings
 
 Row = dict[str, Any]
@@ -100,7 +99,7 @@ def _read(
     rows = []
     for each in found:
         try:
-            labels = {"labels": str(each.labels_path), "values": _values(each)}
+            labels = {"labels": str(each.labels_path), "values": each.labels.counted_values}
             rows.append(_row(each.path, each.image) | labels)
         except Exception as error:
             errors[each.path] = error
@@ -108,6 +107,8 @@ def _read(
 
 
 def _are_objects(rows: Sequence[Row], found: Sequence[LabelledImage]) -> bool:
+    if holds := {each.labels.prediction.holds for each in found if each.labels.prediction} - {None}:
+        return "objects" in holds
     values = {value for row in rows for value in row["values"] if value}
     outlines = [each.labels for each in found if each.labels.kind == "rois"]
     return len(values) > MANY_CLASSES or not all(each.has_classes for each in outlines)
@@ -141,14 +142,6 @@ def _with_series(rows: Sequence[Row]) -> Iterator[Row]:
     for row in rows:
         seen[file := row["image"]] += 1
         yield {"image": file, "series": seen[file]} | row if totals[file] > 1 else row
-
-
-def _values(each: LabelledImage) -> list[int]:
-    def counted(box: Box) -> list[int]:
-        values, ignored = each.labels[box], each.labels.is_ignored(box)
-        return values_in(values if ignored is None else values[~ignored])
-
-    return sorted({v for piece in pieces(each.labels.shape, 2) for v in counted(piece.core)})
 
 
 def _as_text(row: Row) -> str:

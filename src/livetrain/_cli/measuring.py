@@ -17,13 +17,14 @@ from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.classes import LabelClass, colour_for
 from livetrain._imaging.corrections.doubts import check_one_reading
+from livetrain._imaging.corrections.meaning import MANY_CLASSES, are_objects
 from livetrain._imaging.datasets import LabelledImage, classes_of, open_readable
 from livetrain._imaging.folders import name_in
 from livetrain._imaging.labels import Ignore
 from livetrain._imaging.notes import notes_on, notes_on_ignoring, with_note_on_no_data
 from livetrain._imaging.pairing import pair
 from livetrain._imaging.sequences import as_one_file
-from livetrain._jobs import Labelled, MeasureSettings, write_results
+from livetrain._jobs import Labelled, MeasureSettings, check_size_limits, write_results
 
 _CLASS = re.compile(r"(?:(-?\d{1,18})=)?(.+?)(#[0-9a-fA-F]{6})?", re.DOTALL)
 _NO_DATA = "They are left out of the intensities."
@@ -40,26 +41,36 @@ def measure(
     background: int | None,
     ignore: Ignore,
     stack: bool,
+    as_objects: bool | None,
     **options: Any,
 ) -> None:
     """Write tables and outlines. ``options`` are those of `MeasureSettings`."""
-    options["as_objects"] = options["as_objects"] is not False
-    settings = MeasureSettings(classes=_parse_classes(classes, options["as_objects"]), **options)
-    is_filtered = settings.min_size or settings.max_size is not None or settings.drop_edge
-    if is_filtered and not settings.as_objects:
-        raise BadInput("Only objects are filtered by size and edge. Leave out --task semantic.")
+    settings = MeasureSettings(**options)
     pairs = pair(images, labels, stack=stack).checked()
-    found, errors = open_readable(
-        pairs,
-        AxisHints(axes),
-        as_objects=settings.as_objects,
-        background_value=background,
-        ignore=ignore,
-        classes=settings.classes,
+    read = partial(
+        open_readable, pairs, AxisHints(axes), background_value=background, ignore=ignore
     )
-    read = [each.labels for each in found]
-    check_one_reading(read, as_objects=settings.as_objects, background=background, ignore=ignore)
-    settings = replace(settings, classes=classes_of(found, settings.classes))
+    found, errors = read(as_objects=True)
+    if as_objects is None and sum("=" in text for text in classes) > 1:
+        as_objects = False
+    as_objects = are_objects([each.labels for each in found], as_objects)
+    if not as_objects and (
+        settings.min_size or settings.max_size is not None or settings.drop_edge
+    ):
+        raise BadInput(
+            "Only objects are filtered by size and edge, and these labels are read as classes. "
+            "Leave out the filters; or to count the parts of a binary mask, give --task instance."
+        )
+    named, values = _parse_classes(classes, as_objects), set[int]()
+    if not as_objects:
+        found, errors = read(as_objects=False, classes=named)
+        named = classes_of(found, named)
+        values = {value for each in found for value in each.labels.counted_values if value}
+    masks = [each.labels for each in found]
+    check_one_reading(masks, as_objects=as_objects, background=background, ignore=ignore)
+    few = tuple(sorted(values)) if len(values) <= MANY_CLASSES else ()
+    settings = replace(settings, as_objects=as_objects, classes=named, values=few)
+    check_size_limits((each.image for each in found), settings)
     by_file = defaultdict[Path, list[LabelledImage]](list)
     for each in found:
         by_file[each.path].append(each)
@@ -82,7 +93,10 @@ def measure(
         raise BadInput("\n".join([f"The results in {out} are not complete.", *problems]))
     note(*notes_on_ignoring(found))
     outlines = " and outlines" if settings.outlines else ""
-    typer.echo(f"Wrote objects.csv, images.csv{outlines} for {len(files)} images to {out}.")
+    kind = "objects" if as_objects else "classes"
+    typer.echo(
+        f"Wrote objects.csv, images.csv{outlines} for the {kind} in {len(files)} images to {out}."
+    )
 
 
 def _parse_classes(texts: Sequence[str], as_objects: bool) -> tuple[LabelClass, ...]:

@@ -2,6 +2,7 @@
 
 import colorsys
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -11,6 +12,13 @@ class LabelClass:
     value: int
     name: str
     colour: str
+
+
+class Prediction(NamedTuple):
+    """What a file that livetrain wrote says of its labels. Earlier releases said nothing."""
+
+    holds: Literal["classes", "objects"] | None = None
+    classes: tuple[LabelClass, ...] = ()
 
 
 def colour_for(value: int) -> str:

@@ -23,6 +23,7 @@ from livetrain._imaging.opening import as_image, contents, is_outlines, open_ima
 from livetrain._imaging.pairing import Pairs
 from livetrain._imaging.sequences import counts_channels, files_of, is_sequence, joined, named_axis
 from livetrain._imaging.stack import Stack
+from livetrain._imaging.writing import prediction_in
 
 Background = Literal["black", "white"] | None
 
@@ -75,11 +76,14 @@ def _open_series(path: Path, labels_path: Path, hints: AxisHints) -> list[Labell
     shape = plain_shape(next(iter(masks.values())))
     series = _contents(path, _axis_of(path, labels_path, shape) if is_sequence(path) else "Z")
     _check_series(path, len(series), labels_path, len(masks))
-    found = []
+    found, prediction = [], prediction_in(files_of(labels_path)[0])
     for (name, stored), (mask_name, mask) in zip(series.items(), masks.items(), strict=True):
         mask = aligned(mask, stored)
         image = as_image(name, stored, replace(hints, labels_shape=plain_shape(mask)))
-        found.append(LabelledImage(path, image, labels_path, as_labels(mask_name, mask, image)))
+        labels = as_labels(mask_name, mask, image)
+        if prediction:
+            labels = replace(labels, prediction=prediction, classes=prediction.classes)
+        found.append(LabelledImage(path, image, labels_path, labels))
     return found
 
 
@@ -132,8 +136,16 @@ def classes_of(
     found: Sequence[LabelledImage], known: Sequence[LabelClass] = ()
 ) -> tuple[LabelClass, ...]:
     """Add to the ``known`` classes those that the label files name."""
-    named = {each.value: each for file in found for each in file.labels.classes}
-    return (*known, *(named[value] for value in sorted(named.keys() - {x.value for x in known})))
+    named, taken = dict[int, tuple[LabelClass, Path]](), {each.value for each in known}
+    for file in found:
+        for each in (each for each in file.labels.classes if each.value not in taken):
+            first, path = named.setdefault(each.value, (each, file.labels_path))
+            if first.name != each.name:
+                raise BadInput(
+                    f"The label {each.value} is {first.name!r} in {path}, but {each.name!r} in "
+                    f"{file.labels_path}. Use labels from one model."
+                )
+    return (*known, *(named[value][0] for value in sorted(named)))
 
 
 def with_same_values(

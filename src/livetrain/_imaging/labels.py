@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._imaging.axes import COLOUR, UNKNOWN
-from livetrain._imaging.classes import LabelClass
+from livetrain._imaging.classes import LabelClass, Prediction
 from livetrain._imaging.corrections.levels import Levels
 from livetrain._imaging.formats import geojson, rois
 from livetrain._imaging.formats.raw import RawImage
@@ -38,13 +38,6 @@ class UnclearLabels(BadInput):
     def __init__(self, cause: str, with_options: str, without_options: str) -> None:
         super().__init__(f"{cause} {with_options}")
         self.in_the_dock = f"{cause} {without_options}"
-
-
-class Prediction(NamedTuple):
-    """What a file that livetrain wrote says of its labels. Earlier releases said nothing."""
-
-    holds: Literal["classes", "objects"] | None = None
-    classes: tuple[LabelClass, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +104,12 @@ class LabelImage:
         """All values, before any is ignored or swaps with 0. The first call reads the file."""
         boxes = cover(whole(self.shape), (2048, 2048))
         return sorted({value for box in boxes for value in values_in(self._values(box))})
+
+    @property
+    def counted_values(self) -> list[int]:
+        """The values of the pixels that count, as they are read."""
+        swap = {0: self.background, self.background: 0}
+        return sorted(swap.get(value, value) for value in self.values if value != self.ignore)
 
     def __getitem__(self, box: Box) -> NDArray[np.integer[Any]]:
         values = self._values(box)

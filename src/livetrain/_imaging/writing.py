@@ -1,8 +1,11 @@
 """Writing TIFF files, whole or not at all."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ from numpy.typing import NDArray
 
 from livetrain._control import replacing
 from livetrain._imaging.axes import COLOUR
+from livetrain._imaging.classes import LabelClass, Prediction
 from livetrain._imaging.formats.tiff import READ_WHOLE_BYTES, software_of
 from livetrain._imaging.outputs import writing_output
 from livetrain._imaging.regions import Box, cover, shape_of, whole
@@ -27,7 +31,20 @@ _TAG_UNITS = {"in": "INCH", "cm": "CENTIMETER"}
 
 def is_a_result(path: Path) -> bool:
     """Whether a file says that it is a prediction. It may have been edited since."""
-    return software_of(path) == SIGNATURE
+    return software_of(path).startswith(SIGNATURE)
+
+
+def prediction_in(path: Path) -> Prediction | None:
+    """Return what a file says of its labels, if `write_tiff` wrote it."""
+    if not (software := software_of(path)).startswith(SIGNATURE):
+        return None
+    with suppress(ValueError, TypeError, KeyError):
+        said = json.loads(software.removeprefix(SIGNATURE))
+        classes = tuple(LabelClass(int(v), str(name), str(c)) for v, name, c in said["classes"])
+        is_known = all(re.fullmatch("#[0-9a-fA-F]{6}", each.colour) for each in classes)
+        if is_known and said["holds"] in ("classes", "objects"):
+            return Prediction(said["holds"], classes)
+    return Prediction()
 
 
 def write_piece(path: Path, stack: Stack, *, with_range: bool) -> None:
@@ -50,13 +67,21 @@ def write_tiff(
     *,
     series: int | None = 1,
     overwrite: bool = False,
+    prediction: Prediction | None = None,
 ) -> None:
     """Write the result for each of a file's images, with the image's axes and calibration.
 
     A result has the image's ``extent``: labels, or a new image with its channels before that.
     The file is ImageJ's kind where that can hold it, and otherwise OME-TIFF, written by the tile.
     ``series`` is the number of images, or None for several whose number is not known yet.
+    What the ``prediction`` says follows the signature in the Software tag, which both kinds have.
     """
+    software = SIGNATURE
+    if prediction:
+        classes = prediction.classes if prediction.holds == "classes" else ()
+        software += " " + json.dumps(
+            {"holds": prediction.holds, "classes": [*map(astuple, classes)]}
+        )
     results = iter(results)
     image, pixels = next(results)
     nbytes = math.prod(pixels.shape) * pixels.dtype.itemsize
@@ -71,9 +96,9 @@ def write_tiff(
         writing_output(path, overwrite=overwrite) as partial,
         tifffile.TiffWriter(partial, imagej=not kind, **kind) as file,
     ):
-        _write(file, image, pixels, is_ome=is_ome)
+        _write(file, image, pixels, software, is_ome=is_ome)
         for image, pixels in results:
-            _write(file, image, pixels, is_ome=is_ome)
+            _write(file, image, pixels, software, is_ome=is_ome)
 
 
 def _axes_of(image: Stack, pixels: Any) -> str:
@@ -87,10 +112,12 @@ def _axes_of(image: Stack, pixels: Any) -> str:
     return order.replace("YX", "CYX") if "C" in image.axes else order
 
 
-def _write(file: tifffile.TiffWriter, image: Stack, pixels: Any, *, is_ome: bool) -> None:
+def _write(
+    file: tifffile.TiffWriter, image: Stack, pixels: Any, software: str, *, is_ome: bool
+) -> None:
     axes, spacing = _axes_of(image, pixels), image.spacing
     shape = tuple(image.channels if axis == "C" else image.size(axis) for axis in axes)
-    options: dict[str, Any] = {"compression": "zlib", "software": SIGNATURE}
+    options: dict[str, Any] = {"compression": "zlib", "software": software}
     if all(1e-9 < spacing.get(axis, 0) < 1e9 for axis in "YX"):  # the tags hold fractions
         options["resolution"] = 1 / spacing["X"], 1 / spacing["Y"]
         options["resolutionunit"] = _TAG_UNITS.get(image.unit or "", "NONE")

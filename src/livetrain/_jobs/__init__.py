@@ -1,8 +1,8 @@
 """What the dock and the commands both do with a recipe. Importing this loads no torch."""
 
 from livetrain._imaging.measuring.settings import MeasureSettings
-from livetrain._jobs.data import MANY_CLASSES, TrainingData, as_training_data, open_pairs, read_data
-from livetrain._jobs.measuring import measure
+from livetrain._jobs.data import TrainingData, as_training_data, open_pairs, read_data
+from livetrain._jobs.measuring import check_size_limits, measure
 from livetrain._jobs.models import MODEL_SUFFIX, TrainedModel
 from livetrain._jobs.places import check_outside_data, check_outside_run, data_of
 from livetrain._jobs.result_places import ResultPlaces

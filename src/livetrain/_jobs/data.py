@@ -11,6 +11,7 @@ import livetrain as lt
 from livetrain._control import BadInput
 from livetrain._imaging.classes import LabelClass
 from livetrain._imaging.corrections.doubts import check_one_reading
+from livetrain._imaging.corrections.meaning import MANY_CLASSES
 from livetrain._imaging.corrections.palettes import palette_of
 from livetrain._imaging.datasets import (
     LabelledImage,
@@ -30,7 +31,6 @@ from livetrain.recipes import RecipeConfig
 
 _INHERITED = ("ndim", "channels", "background", "palette", "network")  # by fine-tuning
 _LAST_TO_GUESS = 2  # the version of the runs whose backgrounds were guessed
-MANY_CLASSES = 20
 MIN_SLICES = 4  # fewer are no volume
 _MIN_FOR_VALIDATION = 8
 _MAX_HELD_OUT = 16

@@ -1,14 +1,15 @@
 """Measuring one labelled image."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from livetrain._control import BadInput
 from livetrain._imaging.measuring.columns import Columns, MeasuredFrame, joined, measure_frame
-from livetrain._imaging.measuring.frames import dimensions_of, frames_of, with_shape_of
+from livetrain._imaging.measuring.frames import Frame, dimensions_of, frames_of, with_shape_of
 from livetrain._imaging.measuring.outlines import writing_outlines
 from livetrain._imaging.measuring.relabelling import separate_objects
 from livetrain._imaging.measuring.settings import MeasureSettings
@@ -57,6 +58,25 @@ def measuring(
                     measure_frame(frame, settings, report, add, with_shapes=with_shapes)
                 )
         yield measured
+
+
+def check_size_limits(images: Iterable[Stack], settings: MeasureSettings) -> None:
+    """Refuse limits that would mean another size in each file. With no limits, opens nothing."""
+    if not settings.as_objects or not (settings.min_size or settings.max_size is not None):
+        return
+    first = dict[str, str]()
+    for image in images:
+        ndim = dimensions_of(image, slicewise=settings.slicewise)
+        unit = Frame(image, None, (0,) * (len(image.extent) - ndim)).unit
+        size = "volumes" if ndim == 3 else "areas"
+        words = {"pixel": "pixels", "unknown": "an unknown unit"}.get(unit, unit + "²³"[ndim - 2])
+        first.setdefault(f"{size} in {words}", image.name)
+        if len(first) > 1:
+            listed = ", but ".join(f"{name} has {sizes}" for sizes, name in first.items())
+            raise BadInput(
+                f"A size limit cannot hold for all these images: {listed}. Measure each kind by "
+                "itself, give all a pixel size in one unit, or set no smallest and largest size."
+            )
 
 
 def notes_on_measuring(measured: list[MeasuredFrame]) -> list[str]:

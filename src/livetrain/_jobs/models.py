@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from livetrain._control import BadInput
 from livetrain._imaging.batches import describe_problem
-from livetrain._imaging.classes import LabelClass
+from livetrain._imaging.classes import LabelClass, Prediction
 from livetrain._imaging.datasets import LabelledImage, open_file
 from livetrain._imaging.folders import name_in
 from livetrain._imaging.labels import Ignore, LabelImage
@@ -117,7 +117,9 @@ class TrainedModel:
                 with self.config.recipe.predict(self.model, image, settings) as labels:
                     yield image, labels
 
-        write_tiff(out, results(), series=len(images), overwrite=overwrite)
+        holds = self.config.recipe.output
+        prediction = None if holds == "images" else Prediction(holds, self.classes)
+        write_tiff(out, results(), series=len(images), overwrite=overwrite, prediction=prediction)
 
     def images_among(
         self, files: Sequence[Path], axes: str | None = None, *, stack: bool = False

@@ -2,21 +2,24 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from livetrain._imaging.batches import describe_problem
-from livetrain._imaging.measuring.columns import Columns, MeasuredFrame, joined, summary
+from livetrain._imaging.classes import Prediction
+from livetrain._imaging.measuring.columns import Columns, MeasuredFrame, joined, renumbered, summary
 from livetrain._imaging.measuring.outlines import SUFFIXES
 from livetrain._imaging.measuring.relabelling import KeptLabels, copy_of
 from livetrain._imaging.measuring.settings import MeasureSettings
 from livetrain._imaging.measuring.spreadsheets import Spreadsheet
+from livetrain._imaging.measuring.stains import Stains
 from livetrain._imaging.notes import notes_on
 from livetrain._imaging.outputs import (
     FileKept,
@@ -30,15 +33,22 @@ from livetrain._imaging.writing import write_tiff
 from livetrain._jobs.measuring import measuring, notes_on_measuring
 from livetrain._jobs.result_places import ResultPlaces
 
-_TABLES = "objects.csv", "images.csv", "frames.csv"
+_TABLES = "objects.csv", "images.csv", "channels.csv", "frames.csv"
+_SOME_UNNAMED = (
+    "Some channels have no name, so they have columns apart from the named ones: see channels.csv."
+)
 
 
 class Labelled(NamedTuple):
-    """An image, its name in the tables, and labels with its ``extent`` that can be sliced."""
+    """An image, its name in the tables, and labels with its ``extent`` that can be sliced.
+
+    ``columns`` are further cells for its row of ``images.csv``.
+    """
 
     name: str
     image: Stack
     labels: Any
+    columns: Mapping[str, Any] = MappingProxyType({})
 
 
 Opener = Callable[[], AbstractContextManager[Iterable[Labelled]]]
@@ -70,10 +80,10 @@ def write_results(
     """
     places = ResultPlaces(out, [name for name, _ in files], list(inputs))
     places.make_folders(with_outlines=bool(settings.outlines), with_labels=with_labels)
-    for name in _TABLES[:2]:  # now, and not after all the work
+    for name in _TABLES[:3]:  # now, and not after all the work
         check_replaceable(out / name)
     problems, noted, cancellations = list[str](), list[Stack](), list[Exception]()
-    reached = 0.0
+    reached, stains = 0.0, Stains()
 
     def report(fraction: float) -> None:
         nonlocal reached
@@ -86,6 +96,7 @@ def write_results(
 
     with ExitStack() as stack:
         tables = [stack.enter_context(closing(Spreadsheet(out / name))) for name in _TABLES]
+        objects, images, channels, frames = tables
         for done, (name, open_file) in enumerate(files):
             result = _FileResult(name, places, settings, report)
             try:
@@ -95,21 +106,26 @@ def write_results(
                     raise
                 problems.append(describe_problem(Path(name), error))
             else:
-                result.add_rows(*tables)
+                result.add_rows(objects, images, frames, stains)
                 problems += result.problems
                 noted += result.noted
             progress(done + 1)
+        for number, stain in enumerate(stains.names, 1):
+            channels.add({"channel": number, "name": stain})
         problems += _write_tables(*tables)
-    return problems, notes_on(noted)
+    mixed = [_SOME_UNNAMED] * ("" in stains.names and any(stains.names))
+    return problems, [*notes_on(noted), *mixed]
 
 
-def _write_tables(objects: Spreadsheet, images: Spreadsheet, frames: Spreadsheet) -> list[str]:
+def _write_tables(
+    objects: Spreadsheet, images: Spreadsheet, channels: Spreadsheet, frames: Spreadsheet
+) -> list[str]:
     if images.is_empty:  # all files failed, and earlier tables are worth more than none
         return []
     if frames.is_empty:
         remove_if_unchanged(frames.path)
     problems = []
-    for table in (objects, images, frames):
+    for table in (objects, images, channels, frames):
         try:
             if not table.is_empty:
                 table.write()
@@ -123,6 +139,7 @@ class _SeriesRows(NamedTuple):
     objects: Columns
     image: dict[str, Any]
     frames: list[dict[str, Any]]
+    channels: Sequence[str]
 
 
 @dataclass
@@ -155,23 +172,27 @@ class _FileResult:
             if self.settings.outlines:
                 self._move_outlines(Path(folder), SUFFIXES[self.settings.outlines])
 
-    def add_rows(self, objects: Spreadsheet, images: Spreadsheet, frames: Spreadsheet) -> None:
+    def add_rows(
+        self, objects: Spreadsheet, images: Spreadsheet, frames: Spreadsheet, stains: Stains
+    ) -> None:
         for number, rows in enumerate(self._series, 1):
             start = {"image": rows.name} | ({"series": number} if len(self._series) > 1 else {})
-            objects.add(start, rows.objects)
-            images.add(start | rows.image)
+            numbers = stains.numbers_of(rows.channels)
+            objects.add(start, renumbered(rows.objects, numbers))
+            images.add(start | renumbered(rows.image, numbers))
             for row in rows.frames:
-                frames.add(start | row)
+                frames.add(start | renumbered(row, numbers))
 
     def _measure(
         self, series: Iterable[Labelled], folder: Path
     ) -> Generator[list[MeasuredFrame], None, None]:
         """Yield each series while its labels can be read. Its outlines wait in ``folder``."""
         settings = self.settings
-        for number, (name, image, labels) in enumerate(series, 1):
+        for number, labelled in enumerate(series, 1):
+            image, labels = labelled.image, labelled.labels
             outlines = folder / str(number) if settings.outlines else None
             with measuring(image, labels, settings, self.progress, outlines) as measured:
-                self._series.append(_rows_of(name, measured, settings))
+                self._series.append(_rows_of(labelled, measured, settings))
                 if notes := (*image.notes, *notes_on_measuring(measured)):
                     # Without its pixels, or a long batch would keep all its images in memory.
                     self.noted.append(Stack(image.name, np.zeros((1, 1)), "YX", notes=notes))
@@ -186,8 +207,12 @@ class _FileResult:
         with copy_of(first[1]) as copy:
             second = next(results, None)
             every = chain([(image, copy)], [second] if second else [], results)
+            settings = self.settings
+            prediction = Prediction(
+                "objects" if settings.as_objects else "classes", settings.classes
+            )
             try:
-                write_tiff(target, every, series=None if second else 1)
+                write_tiff(target, every, series=None if second else 1, prediction=prediction)
             except FileKept as error:
                 self.problems.append(str(error))
 
@@ -201,9 +226,12 @@ class _FileResult:
                 self.problems.append(str(error))
 
 
-def _rows_of(name: str, measured: list[MeasuredFrame], settings: MeasureSettings) -> _SeriesRows:
-    if len(measured) == 1:
-        return _SeriesRows(name, joined(measured), summary(measured, settings), [])
-    frames = [each.frame.position_columns | summary([each], settings) for each in measured]
-    image = {"frames": len(measured)} | summary(measured, settings)
-    return _SeriesRows(name, joined(measured), image, frames)
+def _rows_of(
+    labelled: Labelled, measured: list[MeasuredFrame], settings: MeasureSettings
+) -> _SeriesRows:
+    row, frames = {**summary(measured, settings), **labelled.columns}, []
+    if len(measured) > 1:
+        frames = [each.frame.position_columns | summary([each], settings) for each in measured]
+        row = {"frames": len(measured)} | row
+    channels = labelled.image.channel_names or ("",) * labelled.image.size("C")
+    return _SeriesRows(labelled.name, joined(measured), row, frames, channels)

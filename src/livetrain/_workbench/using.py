@@ -1,7 +1,7 @@
 """Using a run's model from the dock: predicting, saving it, and writing results."""
 
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,14 @@ from livetrain._imaging.classes import LabelClass
 from livetrain._imaging.editing import with_accepted
 from livetrain._imaging.pairing import find_images
 from livetrain._imaging.stack import Stack
-from livetrain._jobs import Labelled, MeasureSettings, ResultPlaces, TrainedModel, write_results
+from livetrain._jobs import (
+    Labelled,
+    MeasureSettings,
+    ResultPlaces,
+    TrainedModel,
+    check_size_limits,
+    write_results,
+)
 from livetrain._workbench.background import Cancelled, is_exiting
 from livetrain._workbench.starting import DockRun
 from livetrain.recipes import PredictSettings, choose_device
@@ -105,6 +112,13 @@ class Job:
                     with model.predicting(image.stack, report) as labels:
                         yield Labelled(file.name, image.stack, labels)
 
+        def readable() -> Iterator[Stack]:
+            for file in files:
+                self._report(0)
+                with suppress(Exception):  # it fails again below, and is reported then
+                    yield from (image.stack for image in file.open())
+
+        check_size_limits(readable(), settings)
         openers = [(x.name, partial(closing, labelled(n, x))) for n, x in enumerate(files)]
         problems, notes = write_results(
             openers,

@@ -1,6 +1,7 @@
 """Measuring a frame's objects or classes, and summing them up."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from livetrain._imaging.regions import Box
 Columns = dict[str, NDArray[Any]]
 OnMask = Callable[[Frame, int, Box, Mask], object]
 
+_OF_A_CHANNEL = re.compile(r"([a-z]+_intensity_)(\d+)")
 _ROUNDING = 1e-9  # 3 pixels of 0.1 must count as 0.3
 
 
@@ -69,12 +71,42 @@ def summary(measured: Sequence[MeasuredFrame], settings: MeasureSettings) -> dic
     row = {"count": sizes.size, f"total_{size}": sizes.sum()}
     if settings.as_objects:
         row[f"mean_{size}"] = sizes.mean() if sizes.size else math.nan
+        row |= {f"image_{size}": image_size, f"{size}_fraction": sizes.sum() / image_size}
     else:
-        for each in settings.classes:
-            row[f"total_{size}_{each.name}"] = sizes[columns["class"] == each.name].sum()
-    row |= {f"image_{size}": image_size, f"{size}_fraction": sizes.sum() / image_size}
+        row |= _of_classes(columns, size, image_size, settings)
     totals = (name for name in columns if name.startswith("total_intensity_"))
     return row | {"unit": frame.unit} | {name: columns[name].sum() for name in totals}
+
+
+def renumbered(columns: dict[str, Any], numbers: Sequence[int]) -> dict[str, Any]:
+    """Give the intensity columns of an image's channels these numbers."""
+
+    def new_name(name: str) -> str:
+        found = _OF_A_CHANNEL.fullmatch(name)
+        return f"{found[1]}{numbers[int(found[2]) - 1]}" if found else name
+
+    return {new_name(name): column for name, column in columns.items()}
+
+
+def _of_classes(
+    columns: Columns, size: str, image_size: float, settings: MeasureSettings
+) -> dict[str, float]:
+    """Return each class's size and share, and the share of all but the background."""
+    values = [*(each.value for each in settings.classes), *settings.values]
+    sizes = columns[size]
+    totals = {x: sizes[columns["class"] == x].sum() for x in map(settings.name_of, values)}
+    backgrounds = [
+        x.value for x in settings.classes if not x.value or x.name.lower() == "background"
+    ]
+    share = sizes[~np.isin(columns["label"], backgrounds)].sum() / image_size
+    if not backgrounds and share > 1 - _ROUNDING and len({*values, *columns["label"]}) > 1:
+        share = math.nan  # each pixel has a class, and any of them may be the background
+    return {
+        **{f"total_{size}_{name}": total for name, total in totals.items()},
+        f"image_{size}": image_size,
+        f"{size}_fraction": share,
+        **{f"{size}_fraction_{name}": total / image_size for name, total in totals.items()},
+    }
 
 
 def _passes_filters(frame: Frame, totals: Totals, settings: MeasureSettings) -> NDArray[np.bool_]:
@@ -97,8 +129,7 @@ def _basics(frame: Frame, totals: Totals, settings: MeasureSettings) -> Columns:
     }
     columns["label"] = labels
     if not settings.as_objects or len(settings.classes) == 1:
-        named = ((label, settings.class_of(label)) for label in labels.tolist())
-        columns["class"] = np.array([x.name if x else str(label) for label, x in named], object)
+        columns["class"] = np.array(list(map(settings.name_of, labels.tolist())), object)
     columns[frame.size_name] = totals.pixels * frame.pixel_size
     columns["unit"] = np.full(labels.size, frame.unit, object)
     if not settings.as_objects:

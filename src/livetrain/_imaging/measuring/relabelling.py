@@ -32,6 +32,8 @@ def separate_objects(labels: Any, ndim: int) -> Iterator[Any]:
 def _shares_values(labels: Any, tile: Sequence[int]) -> bool:
     if not isinstance(labels, LabelImage):
         return getattr(labels, "dtype", None) == np.bool_
+    if labels.prediction and labels.prediction.holds == "objects":
+        return False
     if labels.kind in ("colours", "rois"):
         return labels.kind == "colours"
     values = set[int]()

@@ -19,6 +19,8 @@ class MeasureSettings:
     classes : tuple of LabelClass
         The names and colours of classes. Label 0 is measured only if it is among them. Objects
         have a class only if just one is given.
+    values : tuple of int
+        The classes that have columns in each image's row also where they are absent, named or not.
     min_size, max_size : float
         The area or volume of the objects that are kept, in calibrated units.
     drop_edge : bool
@@ -29,6 +31,7 @@ class MeasureSettings:
 
     as_objects: bool = True
     classes: tuple[LabelClass, ...] = ()
+    values: tuple[int, ...] = ()
     min_size: float = 0.0
     max_size: float | None = None
     drop_edge: bool = False
@@ -49,6 +52,9 @@ class MeasureSettings:
     @property
     def measures_zero(self) -> bool:
         return not self.as_objects and self.class_of(0) is not None
+
+    def name_of(self, label: int) -> str:
+        return found.name if (found := self.class_of(label)) else str(label)
 
     def class_of(self, label: int) -> LabelClass | None:
         if self.as_objects:
