@@ -117,7 +117,18 @@ def test_predict_reads_files_as_training_was_told_to(livetrain, tmp_path):
     image, truth = blobs()
     files = write(tmp_path / "a.tif", np.stack([image] * 3), "ZYX"), tmp_path / "b.tif"
     write(files[1], np.array([-1, 70_000, 2**40])[truth])
-    livetrain("train", *files, "--run", tmp_path / "run", "--axes", "cyx", "--epochs", 2)
+    livetrain(
+        "train",
+        *files,
+        "--run",
+        tmp_path / "run",
+        "--axes",
+        "cyx",
+        "--epochs",
+        2,
+        "--ignore",
+        "none",
+    )
     notes = livetrain("predict", tmp_path / "run", files[0], "--out", tmp_path / "out")[2]
     assert "as in training" in notes
     assert (tifffile.imread(tmp_path / "out/a.tif") == tifffile.imread(files[1])).mean() > 0.9

@@ -94,6 +94,7 @@ def _count_pieces(plane: NDArray[Any]) -> list[int]:
 
 def _is_nested(plane: NDArray[Any]) -> bool:
     """Whether most of some value's outline runs along one other value."""
+    plane = np.pad(plane, 1)
     own = np.concatenate([x.ravel() for x in (plane[1:], plane[:-1], plane[:, 1:], plane[:, :-1])])
     other = np.concatenate(
         [x.ravel() for x in (plane[:-1], plane[1:], plane[:, :-1], plane[:, 1:])]
