@@ -281,7 +281,7 @@ def test_a_mark_is_found_on_any_slice_and_in_any_file(read):
     with pytest.raises(lt.BadInput, match=r"1\.tif has the value 255"):
         read(CLASSES, BINARY)
     read(IDS, BINARY, as_objects=True)
-    read(np.uint8([0, 128, 255])[CLASSES])
+    read(np.uint8([0, 40, 255])[CLASSES])
 
 
 def test_speckles_that_may_be_a_jpegs_need_a_word(read):

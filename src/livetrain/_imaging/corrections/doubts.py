@@ -10,6 +10,7 @@ from livetrain._imaging.corrections.backgrounds import value_around
 from livetrain._imaging.labels import WHITE, Ignore, LabelImage, UnclearLabels
 
 _MARKS = (255, 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)  # the highest values of integer types
+_FAR = 8  # times the other steps between values; shades such as 0, 40 and 255 are closer
 _SAVE_AGAIN = (
     "Save the labels again with a black background, which is 0; for a binary mask, Fiji has Edit > "
     "Invert. If they are right as they are, draw them as ImageJ ROIs, or paint them here."
@@ -110,7 +111,7 @@ def _check_marks(masks: Sequence[LabelImage]) -> None:
     steps = [b - a for a, b in pairwise(values)]
     if values[0] < 0 <= values[1]:
         mark = values[0]
-    elif len(values) > 2 and values[-1] in _MARKS and _stands_apart(values[-1], steps):
+    elif len(values) > 2 and values[-1] in _MARKS and steps[-1] > _FAR * max(steps[:-1]):
         mark = values[-1]
     else:
         return
@@ -133,10 +134,6 @@ def _check_marks(masks: Sequence[LabelImage]) -> None:
         f"Save the labels again with another value for {mark}: {values[-1 if mark < 0 else -2] + 1}"
         " for a label, or 0 for none. Fiji does that with Process > Math > Set, after a threshold.",
     )
-
-
-def _stands_apart(highest: int, steps: Sequence[int]) -> bool:
-    return steps[-1] > min(0.75 * highest, 8 * max(steps[:-1]))
 
 
 def _shown(labels: LabelImage, value: int) -> str:
