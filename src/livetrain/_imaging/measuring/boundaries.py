@@ -74,7 +74,7 @@ def _corners_of_face(ndim: int, axis: int) -> NDArray[Any]:
 def _smoothed(corners: NDArray[Any], faces: NDArray[Any], passes: Sequence[int]) -> NDArray[Any]:
     """Move each corner towards the middle of its faces, by up to half a pixel."""
     count, each = faces.shape
-    layout = faces.ravel(), np.arange(0, faces.size + 1, each, np.int32)
+    layout = faces.ravel(), np.arange(0, faces.size + 1, each, dtype=np.int32)
     shares = (1 / (each * np.bincount(layout[0]))).astype(np.float32)
     to_faces = sparse.csr_array((np.ones(faces.size, np.float32), *layout), (count, len(shares)))
     to_corners = sparse.csc_array((shares[layout[0]], *layout), (len(shares), count))
