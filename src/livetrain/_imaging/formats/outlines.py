@@ -1,7 +1,12 @@
 """Outlines, drawn as a label image. A pixel is inside if its centre is."""
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
-from livetrain._imaging.regions import Box, shape_of, start_of
+from livetrain._imaging.regions import Box, box_at, shape_of, start_of, within
 from livetrain._imaging.stack import Stack, describe
 
 Ring = NDArray[np.float64]
@@ -31,6 +36,7 @@ class Drawing:
     """Outlines on an image's grid. Only the boxes that are read are drawn.
 
     Where two overlap, the later one wins. With ``keeps_nested`` it spares those that lie within it.
+    `mask_of` and `pixels_in` give each value whole.
     """
 
     dtype = np.dtype(np.uint32)
@@ -40,8 +46,6 @@ class Drawing:
     ) -> None:
         self.shape, self._outlines, self._keeps_nested = image.extent, outlines, keeps_nested
         self._low, self._high = bounds([outline.rings for outline in outlines])
-        frames = [outline.frame for outline in outlines]
-        self._frames = np.array(frames, int).reshape(len(outlines), len(self.shape) - 2)
         self._values = np.array([0, *(outline.value for outline in outlines)], self.dtype)
         is_near = (self._low > -_FARTHEST) & (self._high < _FARTHEST)  # and so not NaN
         if not (is_near & (self._low < self.shape[-2:]) & (self._high > 0)).all():
@@ -49,21 +53,59 @@ class Drawing:
                 f"{path} has outlines outside {image.name}, which is {describe(self.shape)}. Use "
                 "outlines that were drawn on this image, at this size."
             )
+        frames = np.array([outline.frame for outline in outlines], int)
+        frames = frames.reshape(len(outlines), len(self.shape) - 2)
+        self._starts = np.hstack([frames, np.floor(self._low).astype(int)])
+        self._stops = np.hstack([frames + 1, np.ceil(self._high).astype(int)])
 
     def __getitem__(self, box: Box) -> NDArray[np.uint32]:
         numbers = np.zeros(shape_of(box), self.dtype)  # of the outline on top, from 1
-        start, size = np.array(start_of(box)), np.array(numbers.shape)
-        low = np.maximum(np.floor(self._low).astype(int) - start[-2:], 0)
-        high = np.minimum(np.ceil(self._high).astype(int) - start[-2:], size[-2:])
-        frames = self._frames - start[:-2]
-        is_in_frames = ((frames >= 0) & (frames < size[:-2])).all(axis=1)
-        for index in np.flatnonzero((low < high).all(axis=1) & is_in_frames).tolist():
-            patch = numbers[(*frames[index], *map(slice, low[index], high[index]))]
-            inside = fill(self._outlines[index].rings, start[-2:] + low[index], patch.shape)
+        for index in self._reaching(box):
+            place, inside = self._filled(index, box)
+            patch = numbers[place]
             if self._keeps_nested and patch.any():
                 inside &= ~np.isin(patch, self._nested(np.unique(patch[patch > 0]), index))
             patch[inside] = index + 1
         return self._values[numbers]
+
+    def mask_of(self, value: int, box: Box) -> NDArray[np.bool_]:
+        """Return all pixels in a box that have a value, also where other outlines lie on them."""
+        mask = np.zeros(shape_of(box), bool)
+        for index in self._reaching(box, self._by_value[value]):
+            place, inside = self._filled(index, box)
+            mask[place] |= inside
+        return mask
+
+    def pixels_in(self, box: Box) -> Iterator[tuple[int, NDArray[np.intp]]]:
+        """Yield each value in a box, from the least up, with the flat indices of all its pixels."""
+        flat = np.arange(math.prod(shape_of(box))).reshape(shape_of(box))
+        found = sorted((self._outlines[index].value, index) for index in self._reaching(box))
+        for value, own in groupby(found, itemgetter(0)):
+            parts = [flat[at][inside] for at, inside in (self._filled(i, box) for _, i in own)]
+            yield value, parts[0] if len(parts) == 1 else np.unique(np.concatenate(parts))
+
+    @cached_property
+    def _by_value(self) -> dict[int, list[int]]:
+        found = defaultdict[int, list[int]](list)
+        for index, outline in enumerate(self._outlines):
+            found[outline.value].append(index)
+        return found
+
+    def _reaching(self, box: Box, among: list[int] | None = None) -> list[int]:
+        """Return the outlines whose bounds overlap a box."""
+        rows = np.arange(len(self._outlines)) if among is None else np.array(among, int)
+        start, stop = np.array([(span.start, span.stop) for span in box]).T
+        return rows[
+            ((self._starts[rows] < stop) & (start < self._stops[rows])).all(axis=1)
+        ].tolist()
+
+    def _filled(self, index: int, box: Box) -> tuple[Box, NDArray[np.bool_]]:
+        """Return the part of a box that an outline reaches, and which of its pixels are inside."""
+        low = list(map(max, self._starts[index].tolist(), start_of(box)))
+        stops = zip(low, self._stops[index].tolist(), box, strict=True)
+        shape = [min(stop, span.stop) - start for start, stop, span in stops]
+        inside = fill(self._outlines[index].rings, low[-2:], shape[-2:])
+        return within(box_at(low, shape), box), inside.reshape(shape)
 
     def _nested(self, numbers: NDArray[Any], index: int) -> NDArray[Any]:
         low, high = self._low[numbers - 1], self._high[numbers - 1]

@@ -1,6 +1,7 @@
 """The planes or volumes of a labelled image, each of which is measured by itself."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
-from livetrain._imaging.labels import whole_numbers
+from livetrain._imaging.formats.outlines import Drawing
+from livetrain._imaging.labels import LabelImage, whole_numbers
 from livetrain._imaging.no_data import is_no_data
 from livetrain._imaging.regions import Box, box_at, shape_of
 from livetrain._imaging.stack import Stack, as_volume, describe
@@ -77,6 +79,41 @@ class Frame:
         labels = np.asarray(self.labels[self._in_image(box)])
         return whole_numbers(labels, self.image.name).reshape(shape_of(box))
 
+    @cached_property
+    def outlines(self) -> Drawing | None:
+        """What the labels are drawn from, if that is objects, which may overlap."""
+        labels = self.labels
+        if not isinstance(labels, LabelImage) or labels.is_binary or labels.has_classes:
+            return None
+        return labels.stack.pixels if isinstance(labels.stack.pixels, Drawing) else None
+
+    def read_mask(self, label: int, box: Box) -> NDArray[np.bool_]:
+        if self.outlines:
+            return self.outlines.mask_of(label, self._in_image(box)).reshape(shape_of(box))
+        return self.read_labels(box) == label
+
+    def labelled_pixels(
+        self, box: Box, *, with_zero: bool = False
+    ) -> Iterator[tuple[NDArray[Any], NDArray[np.intp]]]:
+        """Yield sorted labels and their flat indices in a box, in parts of about the box's size.
+
+        Where objects overlap, a pixel comes once for each.
+        """
+        if not self.outlines or with_zero:
+            flat = self.read_labels(box).ravel()
+            chosen = np.arange(flat.size) if with_zero else np.flatnonzero(flat)
+            chosen = chosen[np.argsort(flat[chosen], kind="stable")]
+            yield flat[chosen], chosen
+            return
+        part, size, room = {0: np.zeros(0, np.intp)}, 0, math.prod(shape_of(box))
+        for label, pixels in self.outlines.pixels_in(self._in_image(box)):
+            if size >= room:
+                yield _side_by_side(part)
+                part, size = {0: np.zeros(0, np.intp)}, 0
+            if label != self.labels.ignore:
+                part[label], size = pixels, size + len(pixels)
+        yield _side_by_side(part)
+
     def read_intensities(self, box: Box, chosen: NDArray[np.intp]) -> NDArray[np.float64]:
         """Return each channel's raw values at these flat indices, and NaN where it has no data."""
         pixels = self.image.read(self._in_image(box))
@@ -89,6 +126,11 @@ class Frame:
 
     def _in_image(self, box: Box) -> Box:
         return box_at(self.index, [1] * len(self.index)) + box
+
+
+def _side_by_side(pixels: dict[int, NDArray[np.intp]]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    parts = list(pixels.values())
+    return np.repeat(list(pixels), list(map(len, parts))), np.concatenate(parts)
 
 
 def with_shape_of(image: Stack, labels: Any) -> Stack:

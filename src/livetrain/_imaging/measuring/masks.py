@@ -31,7 +31,7 @@ class LargeMask:
 
     def __getitem__(self, part: Box) -> NDArray[np.bool_]:
         start = np.add(start_of(self.box), start_of(part))
-        return self.frame.read_labels(box_at(start, shape_of(part))) == self.label
+        return self.frame.read_mask(self.label, box_at(start, shape_of(part)))
 
 
 Mask = NDArray[np.bool_] | LargeMask
@@ -43,12 +43,12 @@ def masks_of(frame: Frame, totals: Totals) -> Iterator[tuple[int, Mask]]:
     corners = totals.first.T // size * size
     for corner in np.unique(corners, axis=0):
         window = box_at(corner, np.minimum(size + margin, frame.shape - corner))
-        labels = frame.read_labels(window)
+        labels = None if frame.outlines else frame.read_labels(window)
         for row in np.flatnonzero((corners == corner).all(axis=1)).tolist():
             box, label = totals.box(row), int(totals.labels[row])
             if math.prod(shape_of(box)) > MAX_MASK:
                 yield row, LargeMask(frame, label, box)
-            elif holds(window, box):
+            elif labels is not None and holds(window, box):
                 yield row, labels[within(box, window)] == label
             else:
-                yield row, frame.read_labels(box) == label
+                yield row, frame.read_mask(label, box)

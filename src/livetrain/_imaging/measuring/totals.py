@@ -3,6 +3,7 @@
 scikit-image needs a whole region in memory, and a table as long as the highest label.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._imaging.measuring.frames import Frame
-from livetrain._imaging.regions import Box, cover, start_of, whole
+from livetrain._imaging.regions import Box, cover, shape_of, start_of, whole
 
 TILE = {2: (1024, 1024), 3: (16, 256, 256)}
 _FEW_CHANNELS = 4  # with more than this many, tiles are smaller
@@ -55,25 +56,35 @@ def add_up(frame: Frame, progress: Callable[[float], object], *, with_zero: bool
     size = *depth, max(1, height // shrink), max(1, width // shrink)
     tiles, parts = list(cover(whole(frame.shape), size)), []
     for done, tile in enumerate(tiles, 1):
-        parts.append(_merged(_pixels_in(frame, tile, with_zero)))
+        for labels, chosen in frame.labelled_pixels(tile, with_zero=with_zero):
+            parts.append(_merged(_pixels_in(frame, tile, labels, chosen)))
         progress(done / len(tiles))
     joined = Totals(*(np.concatenate(fields, axis=-1) for fields in zip(*parts, strict=True)))
     return _merged(joined.take(np.argsort(joined.labels, kind="stable")))
 
 
-def _pixels_in(frame: Frame, tile: Box, with_zero: bool) -> Totals:
+def covered_by(frame: Frame, totals: Totals) -> int:
+    """Return how many pixels these regions cover. One that several share counts once."""
+    if not frame.outlines:
+        return int(totals.pixels.sum())
+    count = 0
+    for tile in cover(whole(frame.shape), TILE[len(frame.shape)]):
+        is_covered = np.zeros(math.prod(shape_of(tile)), bool)
+        for labels, chosen in frame.labelled_pixels(tile):
+            is_covered[chosen[np.isin(labels, totals.labels)]] = True
+        count += int(np.count_nonzero(is_covered))
+    return count
+
+
+def _pixels_in(frame: Frame, tile: Box, labels: NDArray[Any], chosen: NDArray[np.intp]) -> Totals:
     """Return each labelled pixel as a region of its own."""
-    labels = frame.read_labels(tile)
-    flat = labels.ravel()
-    chosen = np.arange(flat.size) if with_zero else np.flatnonzero(flat)
-    chosen = chosen[np.argsort(flat[chosen], kind="stable")]
-    positions = np.add(np.unravel_index(chosen, labels.shape), np.c_[list(start_of(tile))])
+    positions = np.add(np.unravel_index(chosen, shape_of(tile)), np.c_[list(start_of(tile))])
     values = np.zeros((frame.image.channels, 0))
     if chosen.size:  # the image need not be decoded where nothing is labelled
         values = frame.read_intensities(tile, chosen)
     is_known = np.isfinite(values)
     return Totals(
-        labels=flat[chosen].astype(np.int64),
+        labels=labels.astype(np.int64),
         pixels=np.ones(chosen.size, np.int64),
         first=positions,
         last=positions,
