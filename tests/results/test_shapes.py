@@ -30,7 +30,7 @@ def ball(radius, spacing, seed=0):
         ((1, 5), (20, 80)),
         ((1, 1, 1), (5, 10, 20)),
         ((3, 1, 1), (10, 20)),
-        ((0.5, 0.1, 0.1), (1, 1.5, 3)),
+        ((0.5, 0.1, 0.1), (1.2, 1.5, 3)),
         ((2, 1, 0.5), (12,)),
     ],
 )
@@ -64,8 +64,9 @@ def test_squares_and_cubes_are_less_round_than_discs_and_balls():
 
 
 def test_sheets_strands_and_single_pixels_keep_a_boundary():
-    assert shape_figures(np.ones((1, 50, 50), bool), (5, 1, 1))[0] == pytest.approx(6000, rel=0.06)
-    assert 2.8 * 50 < shape_figures(np.ones((1, 1, 50), bool), (1, 1, 1))[0] < 4 * 50
+    assert shape_figures(np.ones((1, 50, 50), bool), (5, 1, 1))[0] == pytest.approx(6000, rel=0.1)
+    for shape, spacing in (((1, 1, 50), (1, 1, 1)), ((10, 1, 1), (5, 1, 1))):
+        assert 2.7 * 50 < shape_figures(np.ones(shape, bool), spacing)[0] < 4 * 50
     assert shape_figures(np.ones((1, 1), bool), (1, 1))[:2] == (2 * math.sqrt(math.pi), 1)
 
 

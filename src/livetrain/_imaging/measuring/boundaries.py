@@ -22,7 +22,9 @@ TILE = {2: (768, 768), 3: (72, 72, 72)}
 
 _PASSES = 4  # along the finest axis; coarser ones have wider steps, and need more
 _MOST_PASSES = 48
-_LEAST_FACE = 3**-0.5  # what is left of a voxel's face on the most oblique plane
+_LEAST_FACE = 0.45  # smoothing takes more only at tips and rims; an oblique plane keeps 0.58
+# A strand that is one voxel wide collapses to a line. Its faces get about those of a round one.
+_COLLAPSED, _ON_A_STRAND = 0.15, 0.75
 
 
 def boundary_size(mask: NDArray[np.bool_], spacing: Sequence[float]) -> float:
@@ -30,40 +32,36 @@ def boundary_size(mask: NDArray[np.bool_], spacing: Sequence[float]) -> float:
     passes = [min(_MOST_PASSES, round(_PASSES * step / min(spacing))) for step in spacing]
     sides = math.prod(spacing) / np.array(spacing)  # of a face across each axis
     reach = (2 + math.ceil(math.sqrt(8 * max(passes))),) * mask.ndim
-    total, counts = 0.0, np.zeros(mask.ndim)
+    total = 0.0
     for tile in cover(whole(mask.shape), TILE[mask.ndim]):
         source, inner, _ = around(tile, mask.shape, reach)
         if not mask[tile].any():
             continue
-        corners, faces, across = _mesh(mask[source], inner)
-        if (across >= 0).any():
-            extents = _extents(_smoothed(corners, faces, passes), faces[across >= 0])
+        corners, faces, is_own = _mesh(mask[source], inner)
+        if is_own.any():
+            extents = _extents(_smoothed(corners, faces, passes), faces[is_own])
             total += float(np.sqrt(np.square(sides) @ np.square(extents)).sum())
-            counts += np.bincount(across + 1, minlength=mask.ndim + 1)[1:]
-    return max(total, math.hypot(*counts * sides))  # no boundary is smaller than its shadows
+    return total
 
 
 def _mesh(mask: NDArray[np.bool_], inner: Box) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Return the corners' places, each face's corners, and the axis that each face lies across.
-
-    That axis is -1 for the faces of the pixels outside ``inner``.
-    """
+    """Return the corners' places, each face's corners, and whether its pixel is in ``inner``."""
     padded = np.zeros([n + 2 for n in mask.shape], np.uint8)
     middle = padded[(slice(1, -1),) * mask.ndim]
     middle[:] = mask
     middle[inner] *= 2
     flat, strides = padded.ravel(), np.array(padded.strides)
-    inside, parts, across = flat > 0, [], []
+    inside, parts, is_own = flat > 0, [], []
     for axis, stride in enumerate(padded.strides):
         (before,) = (inside[:-stride] != inside[stride:]).nonzero()
         parts.append(before[:, np.newaxis] + _corners_of_face(mask.ndim, axis) @ strides)
-        across.append(np.where(flat[before] + flat[before + stride] == 2, axis, -1))
+        is_own.append(flat[before] + flat[before + stride] == 2)
     faces, is_corner = np.concatenate(parts), np.zeros(flat.size, bool)
     is_corner[faces] = True
     (used,), numbers = is_corner.nonzero(), np.empty(flat.size, np.int32)
     numbers[used] = np.arange(len(used))
     corners = np.array(np.unravel_index(used, padded.shape), np.float32)
-    return corners, numbers[faces], np.concatenate(across)
+    return corners, numbers[faces], np.concatenate(is_own)
 
 
 @cache
@@ -96,6 +94,5 @@ def _extents(corners: NDArray[Any], faces: NDArray[Any]) -> NDArray[Any]:
         return one[::-1]
     other = corners.take(faces[:, 2], axis=1) - corners.take(faces[:, 1], axis=1)
     extents = abs(one[[1, 2, 0]] * other[[2, 0, 1]] - one[[2, 0, 1]] * other[[1, 2, 0]]) / 2 + 1e-9
-    return extents * np.maximum(
-        1, _LEAST_FACE / extents.sum(axis=0)
-    )  # or thin strands would vanish
+    sizes = extents.sum(axis=0)
+    return extents * np.where(sizes < _COLLAPSED, _ON_A_STRAND, sizes.clip(_LEAST_FACE)) / sizes
