@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy.special import ellipe
+from skimage.measure import regionprops
 
 from livetrain._imaging.measuring import boundaries
 from livetrain._imaging.measuring.shapes import shape_figures
@@ -80,3 +81,11 @@ def test_a_sponge_is_measured_in_parts_which_saves_memory_and_changes_nothing(mo
     (whole, memory), (in_parts, less) = found
     assert in_parts == pytest.approx(whole, rel=1e-4)
     assert less < memory / 3
+
+
+def test_solidity_is_scikit_images_also_for_scattered_pixels():
+    random = np.random.default_rng(0)
+    for _ in range(100):
+        mask = random.random(random.integers(1, 25, 2)) < random.random() ** 3
+        for region in regionprops(mask.view(np.uint8)):
+            assert shape_figures(mask, (1, 1))[-1] == pytest.approx(region.solidity)

@@ -76,14 +76,15 @@ def _smoothed(corners: NDArray[Any], faces: NDArray[Any], passes: Sequence[int])
     shares = (1 / (each * np.bincount(layout[0]))).astype(np.float32)
     to_faces = sparse.csr_array((np.ones(faces.size, np.float32), *layout), (count, len(shares)))
     to_corners = sparse.csc_array((shares[layout[0]], *layout), (len(shares), count))
-    for places, times in zip(corners, passes, strict=True):
-        steps = places
+    for times in set(passes):
+        axes = [axis for axis, own in enumerate(passes) if own == times]
+        steps = corners[axes].T
         for _ in range(2):  # the second round gives back the curvature, which the first takes too
             smooth = steps
             for _ in range(times):
                 smooth = to_corners @ (to_faces @ smooth)
             steps = steps - smooth
-        places -= np.minimum(np.maximum(steps, -0.5), 0.5)
+        corners[axes] -= np.minimum(np.maximum(steps.T, -0.5), 0.5)
     return corners
 
 

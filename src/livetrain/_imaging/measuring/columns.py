@@ -13,7 +13,7 @@ from livetrain._imaging.measuring.frames import Frame
 from livetrain._imaging.measuring.masks import LargeMask, Mask, masks_of
 from livetrain._imaging.measuring.settings import MeasureSettings
 from livetrain._imaging.measuring.shapes import SHAPE_COLUMNS, shape_figures
-from livetrain._imaging.measuring.totals import Totals, add_up
+from livetrain._imaging.measuring.totals import Totals, add_up, covered_by
 from livetrain._imaging.regions import Box
 
 Columns = dict[str, NDArray[Any]]
@@ -25,10 +25,14 @@ _ROUNDING = 1e-9  # 3 pixels of 0.1 must count as 0.3
 
 @dataclass(frozen=True)
 class MeasuredFrame:
-    """A frame, with a row in ``columns`` for each object or class that is kept."""
+    """A frame, with a row in ``columns`` for each object or class that is kept.
+
+    ``covered`` is the number of pixels that they cover together.
+    """
 
     frame: Frame
     columns: Columns
+    covered: int
 
 
 def measure_frame(
@@ -54,7 +58,7 @@ def measure_frame(
     columns = _basics(frame, totals, settings) | _intensities(totals)
     if settings.as_objects:
         columns |= _of_objects(frame, totals) | dict(zip(names, shapes, strict=True))
-    return MeasuredFrame(frame, columns)
+    return MeasuredFrame(frame, columns, covered_by(frame, totals))
 
 
 def joined(measured: Sequence[MeasuredFrame]) -> Columns:
@@ -71,7 +75,8 @@ def summary(measured: Sequence[MeasuredFrame], settings: MeasureSettings) -> dic
     row = {"count": sizes.size, f"total_{size}": sizes.sum()}
     if settings.as_objects:
         row[f"mean_{size}"] = sizes.mean() if sizes.size else math.nan
-        row |= {f"image_{size}": image_size, f"{size}_fraction": sizes.sum() / image_size}
+        covered = sum(each.covered for each in measured) * frame.pixel_size
+        row |= {f"image_{size}": image_size, f"{size}_fraction": covered / image_size}
     else:
         row |= _of_classes(columns, size, image_size, settings)
     totals = (name for name in columns if name.startswith("total_intensity_"))

@@ -20,6 +20,7 @@ SHAPE_COLUMNS = {
     ),
     3: ("surface_area", "sphericity", "axis_major_length", "axis_minor_length"),
 }
+_MIDDLES_OF_SIDES = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])
 
 
 def shape_figures(mask: NDArray[np.bool_], spacing: Sequence[float]) -> tuple[float, ...]:
@@ -34,11 +35,23 @@ def shape_figures(mask: NDArray[np.bool_], spacing: Sequence[float]) -> tuple[fl
     shortest, *_, longest = _axis_lengths(mask, spacing)
     if mask.ndim == 3:
         return boundary, least / boundary, longest, shortest
-    from skimage.morphology import convex_hull_image  # slow to import
-
     eccentricity = math.sqrt(1 - (shortest / longest) ** 2) if longest else 0.0
-    solidity = pixels / np.count_nonzero(convex_hull_image(mask))
+    solidity = pixels / _pixels_in_hull(mask)
     return boundary, (least / boundary) ** 2, longest, shortest, eccentricity, solidity
+
+
+def _pixels_in_hull(mask: NDArray[np.bool_]) -> int:
+    """Count the pixels of scikit-image's convex hull, row by row, without drawing it."""
+    from scipy.spatial import ConvexHull  # slow to import
+
+    rows = np.flatnonzero(mask.any(axis=1))
+    first, last = mask.argmax(axis=1), mask.shape[1] - 1 - mask[:, ::-1].argmax(axis=1)
+    ends = np.transpose([[rows, rows], [first[rows], last[rows]]]).reshape(-1, 1, 2)
+    a, b, c = ConvexHull((ends + _MIDDLES_OF_SIDES).reshape(-1, 2)).equations.T
+    room = 1e-9 - c - a * np.arange(rows[0], rows[-1] + 1)[:, np.newaxis]  # b * x is at most this
+    left, right = b < -1e-9, b > 1e-9
+    low, high = (room[:, left] / b[left]).max(axis=1), (room[:, right] / b[right]).min(axis=1)
+    return int((np.floor(high) - np.ceil(low) + 1).sum())
 
 
 def _axis_lengths(mask: NDArray[np.bool_], spacing: Sequence[float]) -> list[float]:
