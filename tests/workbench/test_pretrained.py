@@ -1,5 +1,7 @@
 """Getting DINOv2 from the dock."""
 
+import re
+
 import huggingface_hub
 from dock_actions import open_painted, start
 from helpers import Gate
@@ -11,7 +13,8 @@ from livetrain._workbench import runs_folder
 def test_a_stalled_download_shows_its_progress_and_can_be_cancelled(
     bench, until, tmp_path, monkeypatch
 ):
-    def download(repository, file, local_files_only=False, tqdm_class=None):
+    def download(repository, file, revision, local_files_only=False, tqdm_class=None):
+        assert re.fullmatch("[0-9a-f]{40}", revision)  # a branch or a tag may move
         if local_files_only:
             raise FileNotFoundError(file)
         (bar := tqdm_class(total=80)).update(20)

@@ -19,11 +19,13 @@ from livetrain._control import BadInput, report_progress
 from livetrain._networks.hub import DownloadFailed, download
 
 REPOSITORY = "facebook/dinov2-small"
+# A model accepts only the weights that it was trained with, and a branch may move.
+COMMIT = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 _FILES = "config.json", "model.safetensors"
 _MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of the colours it was trained on
 _NAME_A_FOLDER = (
-    f"put {' and '.join(_FILES)} from https://huggingface.co/{REPOSITORY} in a folder, and name "
-    "that with --network dinov2:FOLDER"
+    f"put {' and '.join(_FILES)} from https://huggingface.co/{REPOSITORY}/tree/{COMMIT} in a "
+    "folder, and name that with --network dinov2:FOLDER"
 )
 _loading = threading.Lock()
 
@@ -89,7 +91,7 @@ def _load(folder: str, device: str) -> Dinov2:
 
 def _downloaded() -> Path:
     try:
-        return download(REPOSITORY, _FILES, "DINOv2")
+        return download(REPOSITORY, COMMIT, _FILES, "DINOv2")
     except DownloadFailed as error:
         raise BadInput(
             f"The weights of DINOv2 could not be downloaded ({error}). Check the connection to the "

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,17 @@ class DownloadFailed(Exception):
     """Its text is the cause, in the library's words."""
 
 
-def download(repository: str, files: Sequence[str], title: str) -> Path:
-    """Return the folder with these files. Blocks, and reports its progress.
+def download(repository: str, commit: str, files: Sequence[str], title: str) -> Path:
+    """Return the folder with these files of a commit. Blocks, and reports its progress.
 
     The hub is asked only for what is not in the cache.
     """
     from huggingface_hub import hf_hub_download
     from huggingface_hub.utils import tqdm
 
+    get = partial(hf_hub_download, repository, revision=commit)
     with suppress(OSError):
-        return _folder_of([hf_hub_download(repository, x, local_files_only=True) for x in files])
+        return _folder_of([get(file, local_files_only=True) for file in files])
     fraction, is_wanted = 0.0, True
 
     class Bar(tqdm):
@@ -40,7 +42,7 @@ def download(repository: str, files: Sequence[str], title: str) -> Path:
 
     # On another thread, so that a stalled connection can be cancelled too.
     working = SerialExecutor("livetrain-download").submit(
-        lambda: [hf_hub_download(repository, file, tqdm_class=Bar) for file in files]
+        lambda: [get(file, tqdm_class=Bar) for file in files]
     )
     try:
         while not working.done():
