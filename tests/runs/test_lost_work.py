@@ -1,6 +1,7 @@
 """Full disks, vanishing files and other processes: the latest state is kept."""
 
 import errno
+import json
 import logging
 import os
 import shutil
@@ -14,6 +15,7 @@ from helpers import (
     Gate,
     assert_same_run,
     codes,
+    contents,
     gated,
     make_task,
     run,
@@ -214,3 +216,27 @@ def test_a_blocked_listener_does_not_block_closing(monkeypatch, caplog):
         until_state(worker, "finished")
     gate.open()
     assert "A listener has not returned" in caplog.text
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs modes and links")
+@pytest.mark.parametrize("place", ["data", "temporary", "a name that is taken"])
+def test_a_rescued_state_is_private_and_only_the_users_own_is_resumed(tmp_path, monkeypatch, place):
+    folder, data = tmp_path / "run", tmp_path / "data"
+    disk = Disk(monkeypatch, folder)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("platformdirs.user_data_path", lambda *_, **__: data)
+    if place != "data":
+        data.write_text("a file is in the way")
+    run(make_task(), 9, run_dir=tmp_path / "planted")
+    planted = contents(tmp_path / "planted")
+    with lt.TrainingWorker(make_task(), run_dir=folder) as worker:
+        if place == "a name that is taken":
+            identity = json.loads((folder / "run.json").read_text())["id"]
+            (tmp_path / f"livetrain-rescued-{identity}").symlink_to(tmp_path / "planted")
+        train_to(worker, 1)
+        disk.room = 0
+        train_to(worker, 3)
+    rescued = Path(worker.findings[-1].message.rpartition("saved in ")[2].rstrip("."))
+    assert (rescued.stat().st_mode & 0o777, contents(tmp_path / "planted")) == (0o700, planted)
+    with lt.TrainingWorker(make_task(), run_dir=folder, resume=True) as resumed:
+        assert resumed.status.epoch == 3

@@ -191,10 +191,12 @@ def test_with_no_data_folder_strokes_go_to_a_temporary_file_until_it_is_back(
     until(lambda: bench.problems)
     (file,) = (tmp_path / "temp").iterdir()
     assert str(file) in bench.problems[0]
+    assert os.name == "nt" or file.stat().st_mode & 0o077 == 0
     np.testing.assert_array_equal(tifffile.imread(file), labels.data)
     (tmp_path / "livetrain").unlink()
     until(lambda: not bench.problems)
     assert (has_draft(labels.data), file.exists()) == (True, False)
+    assert os.name == "nt" or drafts()[0].parent.stat().st_mode & 0o077 == 0
 
 
 @pytest.mark.parametrize("then", ["stop", "continue_training", "train"])

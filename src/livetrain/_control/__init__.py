@@ -20,7 +20,7 @@ from livetrain._control.errors import (
 )
 from livetrain._control.events import Events, Signal
 from livetrain._control.executor import EXIT_TIMEOUT, SerialExecutor, after_fork, at_exit, run_into
-from livetrain._control.files import rename, replacing, sync
+from livetrain._control.files import is_own_folder, make_private_folder, rename, replacing, sync
 from livetrain._control.findings import (
     Finding,
     FindingLog,

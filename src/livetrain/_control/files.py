@@ -1,6 +1,8 @@
-"""Writing files so that a crash leaves the old content or the new, and never a part."""
+"""Writing files so that a crash leaves the old content or the new, and keeping them private."""
 
+import errno
 import os
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,6 +33,25 @@ def rename(path: Path, target: Path) -> Path:
             return path.replace(target)
         time.sleep(seconds)
     return path.replace(target)
+
+
+def is_own_folder(path: Path) -> bool:
+    """Whether it is the user's folder. In a shared place anyone may take a name, or link it."""
+    try:
+        found = path.lstat()
+    except OSError:
+        return False
+    return stat.S_ISDIR(found.st_mode) and (os.name == "nt" or found.st_uid == os.geteuid())
+
+
+def make_private_folder(path: Path, *, must_own: bool = False) -> None:
+    """Make a folder, or an existing one, such that no other user can open it."""
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    if must_own and not is_own_folder(path):
+        raise PermissionError(errno.EACCES, "It is a link, or belongs to another user", str(path))
+    if stat.S_IMODE(path.stat().st_mode) & 0o077:
+        with suppress(OSError):  # many network drives have no modes
+            path.chmod(0o700)
 
 
 @contextmanager

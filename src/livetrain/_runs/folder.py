@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from livetrain._control import BadInput, Finding, RunExists, RunInUse, sync
+from livetrain._control import BadInput, Finding, RunExists, RunInUse, make_private_folder, sync
 from livetrain._remote import FolderLock, Inbox
 from livetrain._runs import checkpoints, journal, manifest, recovery
 from livetrain._runs.checkpoints import Kind, SavedCheckpoint
@@ -106,7 +106,7 @@ class RunFolder:
 
     def open_twin(self, path: Path) -> "RunFolder":
         """Begin another folder for the same run. It needs no lock, because this one has it."""
-        path.mkdir(parents=True, exist_ok=True)
+        make_private_folder(path, must_own=True)
         manifest.write(path, *self._description)
         (path / recovery.TAKEN).unlink(missing_ok=True)
         return RunFolder(path, resume=True, serial=max(self._serial, recovery.last_serial(path)))

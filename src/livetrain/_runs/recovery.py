@@ -2,12 +2,13 @@
 
 import re
 import tempfile
+import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
 
-from livetrain._control import BadInput, Finding, History, Severity
+from livetrain._control import BadInput, Finding, History, Severity, is_own_folder
 from livetrain._runs.checkpoints import DamagedCheckpoint, Kind, SavedCheckpoint, damage_report
 from livetrain._runs.findings import read_findings
 from livetrain._runs.journal import JournalReader
@@ -36,17 +37,27 @@ class Recovered:
 
 
 def rescue_places(identity: str) -> list[Path]:
-    """Return where a run's latest state goes if its folder is unusable, by order of preference."""
+    """Return where a run's latest state goes if its folder is unusable, by order of preference.
+
+    The last has a name that no other user can know, and so cannot have taken.
+    """
     name = re.sub(r"\W", "_", identity)[:64]
     data = platformdirs.user_data_path("livetrain", appauthor=False)
-    return [data / "rescued" / name, Path(tempfile.gettempdir(), f"livetrain-rescued-{name}")]
+    shared = Path(tempfile.gettempdir(), f"livetrain-rescued-{name}")
+    return [data / "rescued" / name, shared, Path(f"{shared}-{uuid.uuid4().hex}")]
+
+
+def _rescued(identity: str) -> list[Path]:
+    """Return the places that hold a state of this run. Only the user's own can be trusted."""
+    data, shared, _ = rescue_places(identity)
+    places = data, shared, *shared.parent.glob(f"{shared.name}-*")
+    return [place for place in places if is_own_folder(place) and not (place / TAKEN).exists()]
 
 
 def recover(run: Path, identity: str | None) -> Recovered:
     """Read a folder. A rescued state counts if it was written after all that is in there."""
     own = _read(run)
-    places = rescue_places(identity) if identity else []
-    place = max((run, *(p for p in places if not (p / TAKEN).exists())), key=last_serial)
+    place = max([run, *(_rescued(identity) if identity else ())], key=last_serial)
     if place == run or not (rescued := _read(place)).checkpoints:
         return own
     first = rescued.checkpoints[0]

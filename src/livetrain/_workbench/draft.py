@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, make_private_folder, rename
 from livetrain._workbench.draft_file import (
     DraftContent,
     ImageKey,
@@ -87,7 +87,7 @@ class Draft:
 
     def _write(self, content: DraftContent) -> None:
         try:
-            drafts_folder().mkdir(parents=True, exist_ok=True)
+            make_private_folder(drafts_folder())
             self._write_to(drafts_folder() / self._name, content)
         except OSError as error:
             text = f"The strokes in {content.name!r} could not be saved in {drafts_folder()}"
@@ -99,7 +99,7 @@ class Draft:
 
     def _write_to(self, file: Path, content: DraftContent) -> None:
         if (file, content) != (self.file, self._written) or not file.exists():
-            content.write(file)
+            content.write(file) if file.parent == drafts_folder() else _write_private(file, content)
             self._written = content
         self._move_to(file)
 
@@ -111,3 +111,11 @@ class Draft:
         if file is None:
             with suppress(FileNotFoundError, NotADirectoryError):
                 (drafts_folder() / self._name).unlink()
+
+
+def _write_private(file: Path, content: DraftContent) -> None:
+    """Write to a folder that all users share. The file is at no time open to them."""
+    with tempfile.TemporaryDirectory(prefix=".livetrain-", dir=file.parent) as folder:
+        content.write(written := Path(folder, file.name))
+        written.chmod(0o600)
+        rename(written, file)
