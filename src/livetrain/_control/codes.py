@@ -10,8 +10,8 @@ CODES = """
     graph-kept graph-reused inference-tensor inplace-write label-range logger-failed logger-slow
     loss-broadcast loss-input loss-spike mode-changed no-gradient no-update non-finite
     out-of-memory overfitting preview-leak rank-lost rate-overwritten rate-zero run-damaged
-    run-rescued save-failed stale-gradient stale-optimizer strokes-contradicted unsharded-data
-    untrained vanishing-gradient weights-changed wrong-order
+    run-rescued run-taken-over save-failed stale-gradient stale-optimizer strokes-contradicted
+    unsharded-data untrained vanishing-gradient weights-changed wrong-order
 """.split()  # noqa: SIM905
 
 

@@ -46,7 +46,7 @@ class RunExists(_CarriesWorker):
 
 
 class RunInUse(RunExists):
-    """A live worker, in this process or another, is writing to the folder."""
+    """A live worker, in any process on any machine, is writing to the folder."""
 
 
 class WouldDeadlock(LivetrainError, RuntimeError):

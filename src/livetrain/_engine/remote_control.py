@@ -9,7 +9,15 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from livetrain._control import BadInput, Outcome, SerialExecutor, State, Status, WrongState
+from livetrain._control import (
+    BadInput,
+    Outcome,
+    RunInUse,
+    SerialExecutor,
+    State,
+    Status,
+    WrongState,
+)
 from livetrain._engine.state import learning_rates
 from livetrain._remote import Inbox
 
@@ -70,7 +78,9 @@ class RemoteControl:
 
     def beat(self, outcome: Outcome | None = None) -> None:
         runner = self._runner
-        with suppress(OSError, BadInput):  # the saver reports what is wrong with the folder
+        with suppress(
+            OSError, BadInput, RunInUse
+        ):  # the saver reports what is wrong with the folder
             if inbox := runner.saver.inbox:
                 runner.saver.check_present()
                 answers, status = inbox.answers(), self._status()
@@ -95,9 +105,10 @@ class RemoteControl:
 
     def _take_commands(self) -> bool:
         inbox, has_taken = self._runner.saver.inbox, False
+        if not (inbox and self._owns_folder()):  # or it would remove another worker's commands
+            return False
         with suppress(OSError):
-            for command in inbox.take() if inbox else ():
-                assert inbox
+            for command in inbox.take():
                 has_taken = True
                 try:
                     rest = self._obey(inbox, command.key, content := command.read())
@@ -107,6 +118,16 @@ class RemoteControl:
                     finish = partial(self._complete, inbox, command.key, rest)
                     self._executors[content["command"]].post(finish) if rest else finish()
         return has_taken
+
+    def _owns_folder(self) -> bool:
+        try:
+            self._runner.saver.check_present()
+        except RunInUse:
+            self._runner.stop()
+            return False
+        except (OSError, BadInput):
+            return False
+        return True
 
     def _obey(self, inbox: Inbox, key: str, command: Any) -> Callable[[], None] | None:
         """Do what takes no time. Return the rest, if there is any."""

@@ -20,6 +20,7 @@ from livetrain._control import (
     FindingLog,
     History,
     Outcome,
+    RunInUse,
     SerialExecutor,
     State,
     Status,
@@ -157,6 +158,8 @@ class Runner:
         finally:
             self.loggers.finish()
             self.saver.close(partial(remote.finish, outcome))
+            if (finding := self.saver.taken_over) and not self.loop.failure:
+                outcome, self.loop.failure = Outcome.FAILED, (finding, RunInUse(finding.message))
             self._strategy.close(started=True)
             ownership.release(threading.current_thread(), ends=self._own_thread is not None)
             self._keep_executors_alive(False)

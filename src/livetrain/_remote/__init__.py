@@ -3,6 +3,7 @@
 Standard library only, so that a command from the terminal does not wait for torch.
 """
 
+from livetrain._remote.claim import Claim
 from livetrain._remote.inbox import Inbox
 from livetrain._remote.link import Link
 from livetrain._remote.liveness import Sighting

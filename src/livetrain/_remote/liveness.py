@@ -4,15 +4,19 @@ import math
 import threading
 from dataclasses import replace
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import NamedTuple
 
-from livetrain._control import Outcome, State, Status
+from livetrain._control import Outcome, State, Status, report_progress
 from livetrain._remote.heartbeat import Heartbeat, read_heartbeat
 from livetrain._remote.lock import probe_lock
 
 SILENCE = 20.0
 """Seconds with no heartbeat after which a process on another machine counts as dead."""
+_POLL_SECONDS = 0.05
+
+# The last beat of each run that was found dead, so that this process waits out its silence once.
+_silent: dict[Path, Heartbeat] = {}
 
 
 class Sighting(NamedTuple):
@@ -76,6 +80,8 @@ class Lookout:
             else:
                 alive = now - self._heard_at < SILENCE
                 self._last = Sighting(alive, beat, not alive or now - self._alive_at < SILENCE)
+                if not alive:
+                    _silent[self._run.absolute()] = beat
             self._looked_at = now
             return self._last
 
@@ -89,3 +95,24 @@ class Lookout:
             self._trusts_lock = False  # two machines have the same name
         self._heard_at, self._alive_at = now, self._looked_at
         return beat
+
+
+def live_writer(run: Path, lock: str) -> Heartbeat | None:
+    """Return the beat of a live writer that the lock, which the caller holds, has not kept out.
+
+    It blocks until the heartbeat changes, or has been silent for long enough.
+    """
+    first = read_heartbeat(run)
+    if not first or first.status.state is State.FINISHED or (lock and first.lock == lock):
+        return None
+    known, began = _silent.get(run.absolute()), monotonic()
+    if known and (known.writer, known.count) == (first.writer, first.count):
+        return None
+    while (waited := monotonic() - began) < SILENCE:
+        report_progress("Making sure that no other machine trains the run", waited / SILENCE)
+        sleep(_POLL_SECONDS)
+        beat = read_heartbeat(run)
+        if beat and (beat.writer != first.writer or beat.count > first.count):
+            return None if beat.status.state is State.FINISHED else beat
+    _silent[run.absolute()] = first
+    return None

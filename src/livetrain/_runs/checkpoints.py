@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -84,16 +85,17 @@ class SavedCheckpoint:
         return (WEIGHTS, STATE) if self.resumable else (WEIGHTS,)
 
     @contextmanager
-    def writing(self) -> Iterator[Path]:
+    def writing(self, check_writer: Callable[[], None]) -> Iterator[Path]:
         """Yield a folder to fill. Whatever fails, no half checkpoint is left."""
         partial = self._partial_path()
+        check_writer()
         self.path.parent.mkdir(exist_ok=True)
-        shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
         try:
             yield partial
             for path in (*partial.iterdir(), partial):
                 sync(path)
+            check_writer()
             rename(partial, self.path)
             sync(self.path.parent)
         finally:
@@ -154,7 +156,8 @@ class SavedCheckpoint:
             raise DamagedCheckpoint(f"{path} is damaged or gone ({error}).") from error
 
     def _partial_path(self) -> Path:
-        return self.path.with_name(f".{self.path.name}{_PARTIAL}")
+        """A writer and the one that has taken over from it come to the same `path`."""
+        return self.path.with_name(f".{self.path.name}-{uuid.uuid4().hex[:8]}{_PARTIAL}")
 
 
 def remove_partial(run: Path) -> None:
@@ -163,7 +166,7 @@ def remove_partial(run: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def remove_unused_shared_files(run: Path) -> None:
+def remove_unused_shared_files(run: Path, check_writer: Callable[[], None]) -> None:
     """Remove those that no checkpoint names, not even one that was set aside."""
     unused = {path for path in (run / frozen.FOLDER).glob("*") if frozen.NAME.fullmatch(path.name)}
     for index in (run / FOLDER).glob(f"*/{INDEX}") if unused else ():
@@ -171,6 +174,7 @@ def remove_unused_shared_files(run: Path) -> None:
             for name in (WEIGHTS, STATE):
                 unused -= set(_shared_files(run, json.loads(index.read_bytes()), name))
     for path in unused:
+        check_writer()
         path.unlink(missing_ok=True)
 
 

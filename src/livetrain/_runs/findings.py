@@ -1,7 +1,7 @@
 """The findings of a run, as JSON."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
@@ -15,10 +15,14 @@ _LINKS = ("layer", "location")  # into the live worker
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
-def write_findings(run: Path, findings: Iterable[Finding]) -> None:
+def write_findings(
+    run: Path, findings: Iterable[Finding], check_writer: Callable[[], None]
+) -> None:
+    check_writer()
     with replacing(run / FINDINGS) as partial:
         entries = ({k: x for k, x in asdict(each).items() if k not in _LINKS} for each in findings)
         partial.write_text(json.dumps(list(entries), indent=1))
+        check_writer()
 
 
 def read_findings(run: Path) -> list[Finding]:

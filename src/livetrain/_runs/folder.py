@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from livetrain._control import BadInput, Finding, RunExists, RunInUse, make_private_folder, sync
-from livetrain._remote import FolderLock, Inbox
+from livetrain._remote import Claim, FolderLock, Inbox
 from livetrain._runs import checkpoints, journal, manifest, recovery
 from livetrain._runs.checkpoints import Kind, SavedCheckpoint
 from livetrain._runs.findings import FINDINGS, write_findings
@@ -22,7 +22,9 @@ from livetrain._runs.writing import CheckpointWriter
 class RunFolder:
     """Writes nothing before `lock`, and no content before `begin`.
 
-    One thread at a time may write the history, and one all else.
+    One thread at a time may write the history, and one all else. Once another writer has taken
+    over, whatever would change the folder raises `RunInUse`. That is checked right before each
+    change, because a process may be suspended anywhere.
     """
 
     def __init__(self, path: Path, *, resume: bool, serial: int = 0) -> None:
@@ -30,6 +32,7 @@ class RunFolder:
         self._resume = resume
         self._manifest: dict[str, Any] = {}
         self._lock: FolderLock | None = None
+        self._claim: Claim | None = None
         self._recovered: list[SavedCheckpoint] | None = None
         self._damaged: list[SavedCheckpoint] = []
         self._writer = CheckpointWriter(None)
@@ -42,16 +45,13 @@ class RunFolder:
             self._check()  # before anything is written, even the lock
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = FolderLock(self.path)
+            self._claim = Claim(self.path, self._lock.identity)
         except OSError as error:
             raise BadInput(
                 f"The run folder {self.path} cannot be used: {error}. Choose one that is writable."
             ) from error
         self._check()  # another writer may have finished meanwhile
-        if self._recovered not in (None, self.checkpoints()):
-            raise RunInUse(
-                f"Another worker has trained {self.path} since it was opened here. Stop this "
-                "run, and open the folder again."
-            )
+        self._check_unchanged()
         self._serial = max(self._serial, recovery.last_serial(self.path))
 
     def close(self) -> None:
@@ -79,6 +79,9 @@ class RunFolder:
             json.dumps(dict(settings))
         except (TypeError, ValueError) as error:
             raise BadInput(f"settings must be plain JSON data: {error}.") from error
+        self._check_unchanged()
+        assert self._claim
+        self._claim.take()
         old = self._manifest
         self._identity = old.get("id") or uuid.uuid4().hex
         created = old.get("created") or datetime.now().astimezone().isoformat(timespec="seconds")
@@ -100,8 +103,10 @@ class RunFolder:
         assert self._lock
         return Inbox(self.path, self._lock.identity)
 
-    def rescue_places(self) -> list[Path]:
-        """Return the places for `open_twin` in which `recover` will look."""
+    def rescue_places(self, *, is_taken_over: bool) -> list[Path]:
+        """Return the places for `open_twin`. Unless the run is another's, `recover` looks there."""
+        if is_taken_over and self._claim:
+            return recovery.rescue_places(self._claim.name)
         return [path for path in recovery.rescue_places(self._identity) if path != self.path]
 
     def open_twin(self, path: Path) -> "RunFolder":
@@ -112,17 +117,20 @@ class RunFolder:
         return RunFolder(path, resume=True, serial=max(self._serial, recovery.last_serial(path)))
 
     def check_present(self) -> None:
-        """Raise if the folder has gone, or now holds someone else's run."""
+        """Raise if the folder has gone, holds someone else's run, or has another writer."""
+        if not self._claim:  # a twin
+            return
         if not (self.path / manifest.NAME).exists():
             raise FileNotFoundError("the folder has vanished")
         if manifest.read(self.path)["id"] != self._identity:
             raise FileExistsError("another run has taken the folder's place")
+        self._claim.check()
 
     def append_history(self, line: journal.Line) -> None:
-        journal.append_history(self.path, line)
+        journal.append_history(self.path, line, self.check_present)
 
     def write_findings(self, findings: Sequence[Finding]) -> None:
-        write_findings(self.path, findings)
+        write_findings(self.path, findings, self.check_present)
 
     def write_checkpoint(
         self,
@@ -135,7 +143,7 @@ class RunFolder:
         kind, epoch, step = position
         self._serial += 1
         saved = SavedCheckpoint(step, epoch, self._serial, kind, self.path)
-        self._writer.write(saved, trees, untrained, score)
+        self._writer.write(saved, trees, untrained, score, self.check_present)
         if self._rescued_from:  # or it would come back after a rewind
             with suppress(OSError):
                 (self._rescued_from / recovery.TAKEN).touch()
@@ -144,12 +152,24 @@ class RunFolder:
 
     def remove(self, unwanted: Sequence[SavedCheckpoint]) -> None:
         for saved in unwanted:
+            self.check_present()
             saved.remove()
         if unwanted:
-            checkpoints.remove_unused_shared_files(self.path)
+            checkpoints.remove_unused_shared_files(self.path, self.check_present)
+
+    def set_aside(self, damaged: SavedCheckpoint) -> None:
+        self.check_present()
+        damaged.set_aside()
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.path).free
+
+    def _check_unchanged(self) -> None:
+        if self._recovered not in (None, self.checkpoints()):
+            raise RunInUse(
+                f"Another worker has trained {self.path} since it was opened here. Stop this "
+                "run, and open the folder again."
+            )
 
     def _check(self) -> None:
         if (self.path / manifest.NAME).exists():

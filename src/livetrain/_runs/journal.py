@@ -5,7 +5,7 @@ import json
 import math
 import os
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -32,11 +32,12 @@ class Line(NamedTuple):
     abandoned: Sequence[HistoryPart] | None = None
 
 
-def append_history(run: Path, line: Line) -> None:
+def append_history(run: Path, line: Line, check_writer: Callable[[], None]) -> None:
     entry = {"from": line.first, "to": line.last, "ahead": line.ahead, **_encode(line.part)}
     if line.abandoned:
         entry["abandoned"] = [_encode(branch) for branch in line.abandoned]
     text = json.dumps(entry, separators=(",", ":"))
+    check_writer()
     with (run / HISTORY).open("ab") as file:
         file.write(f"\n{text}".encode())  # the newline also ends a line that a crash cut short
         file.flush()

@@ -33,7 +33,6 @@ class CurveWriter:
                 return False
             last = max(step, part.last_step)
             is_news = abandoned is not self._saved_abandoned or self._first == 0
-            self._folder.check_present()
             self._folder.append_history(
                 Line(self._first, last, part, ahead, abandoned if is_news else None)
             )

@@ -17,7 +17,12 @@ after_fork(_waiting.clear)
 
 
 def rescue(
-    folder: RunFolder, entries: Sequence[Entry], history: History, log: FindingLog
+    folder: RunFolder,
+    entries: Sequence[Entry],
+    history: History,
+    log: FindingLog,
+    *,
+    is_taken_over: bool,
 ) -> Finding:
     """Write the checkpoints that are in memory to a new run folder, and say where that is.
 
@@ -25,22 +30,25 @@ def rescue(
     """
     held = [entry for entry in entries if entry.checkpoint]
     failures = []
-    for place in folder.rescue_places():
+    for place in folder.rescue_places(is_taken_over=is_taken_over):
         try:
             _write(folder.open_twin(place), held, history, log)
         except Exception as error:
             failures.append(f"{place} ({error})")
             continue
         _waiting.pop(folder.path, None)
+        state = f"latest state, after {held[-1].epoch} epochs and {held[-1].step} steps,"
+        if is_taken_over:
+            return taken_over(folder.path, f" This one's {state} is saved in {place}.")
         return Finding(
             code="save-failed",
             severity=Severity.WARNING,
-            message=f"{folder.path} was still unusable when the run ended. Its latest state, "
-            f"after {held[-1].epoch} epochs and {held[-1].step} steps, is saved in {place}.",
+            message=f"{folder.path} was still unusable when the run ended. Its {state} is "
+            f"saved in {place}.",
             hint="Resume the run once its folder works again, and it goes on from that state. "
             "The new place is also a run folder of its own.",
         )
-    _waiting[folder.path] = partial(rescue, folder, held, history, log)
+    _waiting[folder.path] = partial(rescue, folder, held, history, log, is_taken_over=is_taken_over)
     return Finding(
         code="save-failed",
         severity=Severity.WARNING,
@@ -48,6 +56,17 @@ def rescue(
         f"{' or '.join(failures)}. It is only in memory.",
         hint="Free some space before this program ends. Saving is tried again when you continue "
         "the run, and at the exit.",
+    )
+
+
+def taken_over(path: Path, rest: str = "") -> Finding:
+    return Finding(
+        code="run-taken-over",
+        severity=Severity.ERROR,
+        message=f"Another worker has taken over {path}, so this one has stopped and left the "
+        f"folder alone.{rest}",
+        hint="Go on with the run in that folder, or resume this worker's state from where it is "
+        "saved. Start a run again only once its last process has ended.",
     )
 
 

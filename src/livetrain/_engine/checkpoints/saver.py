@@ -8,10 +8,10 @@ from pathlib import Path
 from time import monotonic, thread_time
 from typing import Any
 
-from livetrain._control import Finding, FindingLog, History, SerialExecutor, Severity
+from livetrain._control import Finding, FindingLog, History, RunInUse, SerialExecutor, Severity
 from livetrain._engine.checkpoints.checkpoint import Checkpoint
 from livetrain._engine.checkpoints.curves import CurveWriter
-from livetrain._engine.checkpoints.rescue import finish_rescue, rescue
+from livetrain._engine.checkpoints.rescue import finish_rescue, rescue, taken_over
 from livetrain._engine.checkpoints.retention import Entry
 from livetrain._engine.checkpoints.store import CheckpointStore
 from livetrain._engine.checkpoints.update import FolderUpdate
@@ -36,12 +36,16 @@ class Saver:
         The seconds of CPU that it took to write the last checkpoint.
     inbox : Inbox or None
         While this is the folder's writer.
+    taken_over : Finding or None
+        After `close`, if another worker has become the writer.
     """
 
     def __init__(self, store: CheckpointStore, history: History, log: FindingLog) -> None:
         self.executor = SerialExecutor("livetrain-saver")
         self.cost = 0.0
         self.inbox: Inbox | None = None
+        self.taken_over: Finding | None = None
+        self._is_taken_over = False
         self._store, self._history, self._log = store, history, log
         self._lock = threading.Lock()
         self._folder: RunFolder | None = None
@@ -75,8 +79,13 @@ class Saver:
         return self._folder is not None
 
     def check_present(self) -> None:
-        if folder := self._folder:
-            folder.check_present()
+        """Raise `RunInUse` if another worker has taken over, or else what is wrong."""
+        try:
+            if folder := self._folder:
+                folder.check_present()
+        except RunInUse:
+            self._is_taken_over = True
+            raise
 
     def lock_folder(self) -> None:
         """Become the folder's writer, if that was deferred. Call it before the run changes."""
@@ -140,15 +149,21 @@ class Saver:
         with self._lock:
             folder, self._is_writer = self._folder, False
         try:
-            if folder and not is_safe and self._has_trained():
-                self._log.report(rescue(folder, self._store.entries, self._history, self._log))
+            if folder and (self._is_taken_over or not is_safe):
+                self._rescue(folder)
         finally:
             with closing(folder) if folder else nullcontext():
                 sign_off()
             self._folder = self.inbox = None
 
-    def _has_trained(self) -> bool:
-        return any(entry.step and entry.checkpoint for entry in self._store.entries)
+    def _rescue(self, folder: RunFolder) -> None:
+        entries, is_taken_over, finding = self._store.entries, self._is_taken_over, None
+        if any(entry.step and entry.checkpoint for entry in entries):
+            finding = rescue(folder, entries, self._history, self._log, is_taken_over=is_taken_over)
+            finding = self._log.report(finding)
+        if is_taken_over:
+            is_told = finding and finding.severity is Severity.ERROR
+            self.taken_over = finding if is_told else self._log.report(taken_over(folder.path))
 
     def _recover(self, folder: RunFolder) -> Checkpoint | None:
         finish_rescue(folder.path)
@@ -199,7 +214,10 @@ class Saver:
                     folder.write_findings(findings)
                     self._saved_findings = findings
             except Exception as error:
-                self._log.report(_save_failed(folder.path, error))
+                with suppress(Exception):  # a new writer removes what this one had half written
+                    self.check_present()
+                if not self._is_taken_over:
+                    self._log.report(_save_failed(folder.path, error))
             self._next_check = monotonic() + max(_CHECK_SECONDS, 20 * (monotonic() - began))
             latest = self._store.entries[-1:]
             return is_present and all(e.saved and e.saved.run == folder.path for e in latest)
@@ -230,7 +248,7 @@ class Saver:
     def _notice_vanished(self, folder: RunFolder) -> None:
         if gone := [e for e in self._store.entries if e.saved and not e.saved.is_present()]:
             for saved in filter(None, (entry.saved for entry in gone)):
-                saved.set_aside()  # whatever is left of it
+                folder.set_aside(saved)  # whatever is left of it
             self._store.forget(gone)
             self._log.report(_vanished(folder.path, gone))
 
