@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import torch
-from helpers import batches, mlp
+from helpers import batches, make_task, mlp
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
@@ -120,3 +120,22 @@ def partly_frozen_task(seed=0):
     task.model[0].requires_grad_(False)
     task.model.tied = task.model[1].weight
     return task
+
+
+def loader_task(data=int, validate=int):
+    """A task that calls ``data`` before an epoch's last batch, and ``validate`` in a validation."""
+
+    class Data:
+        def __iter__(self):
+            *first, last = batches()
+            yield from first
+            data()
+            yield last
+
+    def score(model):
+        value = torch.rand(())  # as the making of a DataLoader's iterator draws
+        validate()
+        return {"score": value}
+
+    torch.manual_seed(0)
+    return make_task(data=Data(), validate=score)

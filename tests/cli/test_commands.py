@@ -118,7 +118,8 @@ def test_a_signalled_run_resumes_to_the_same_model(livetrain, data, tmp_path, nu
         rest = output.read()
         process.join()
     if number != signal.SIGKILL:
-        assert (process.exitcode, "livetrain resume" in rest) == (0, True), rest
+        status = 143 if number == signal.SIGTERM else 0
+        assert (process.exitcode, "livetrain resume" in rest) == (status, True), rest
     epochs = lt.load_run(tmp_path / "a").epoch + 1
     assert livetrain("resume", tmp_path / "a", "--epochs", epochs)[0] == 0
     livetrain(*command, tmp_path / "b", "--epochs", epochs)

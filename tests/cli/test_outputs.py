@@ -242,7 +242,7 @@ def test_sigterm_in_the_middle_of_a_write_leaves_no_temporary_file(tmp_path, lin
     with forked(program) as (process, output):
         printed = output.read()
         process.join()
-    assert process.exitcode in (0 if "train" in line else None, 128 + signal.SIGTERM), printed
+    assert process.exitcode == 128 + signal.SIGTERM, printed
     assert [*tmp_path.rglob("*.partial"), *temporary.glob("livetrain*")] == []
 
 

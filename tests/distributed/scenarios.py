@@ -393,6 +393,27 @@ def a_nan_is_traced_to_the_rank_and_line_that_made_it(folder):
 
 
 @scenario
+def a_loader_that_ends_with_a_stop_on_one_rank_costs_no_step(folder):
+    class Loader(DataLoader):
+        def __iter__(self):
+            for number, batch in enumerate(plain):
+                if (RANK, number) == (1, 2) and ending:
+                    worker.stop()
+                    raise RuntimeError("DataLoader worker is killed by signal: Terminated.")
+                yield batch
+
+    def task():
+        return ddp_task(data=Loader(plain.dataset, 6, sampler=plain.sampler, num_workers=1))
+
+    plain, ending = ddp_task().data, True
+    with lt.TrainingWorker(task(), 2, run_dir=folder / "run") as worker:
+        worker.start()
+        assert (worker.wait(PATIENCE).step, codes(worker)) == (2, [])
+    ending = False
+    assert_same_run(run(task(), run_dir=folder / "run", resume=True), run(task()))
+
+
+@scenario
 def a_killed_rank_does_not_hang_the_other(folder):
     def die():
         (folder / "rank-1").write_text("passed")

@@ -42,8 +42,8 @@ def _progress_bar(unit: str, *, stderr: bool = False) -> Progress:
     )
 
 
-def train_with_progress(run: LocalRun, clock: "TrainingClock | None" = None) -> bool:
-    """Start a run and block until it has finished; return whether a signal stopped it.
+def train_with_progress(run: LocalRun, clock: "TrainingClock | None" = None) -> list[int]:
+    """Start a run and block until it has finished; return the signals that stopped it.
 
     The bar counts epochs, or the seconds of a ``clock``.
     """
@@ -69,7 +69,7 @@ def train_with_progress(run: LocalRun, clock: "TrainingClock | None" = None) -> 
 
         run.worker.start()
         run.worker.wait()
-    return bool(signalled)
+    return signalled
 
 
 @contextmanager

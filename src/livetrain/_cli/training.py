@@ -1,6 +1,7 @@
 """``livetrain train`` and ``livetrain resume``, in one process or under torchrun."""
 
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from dataclasses import replace
@@ -95,9 +96,11 @@ def _train(
             typer.echo(start if resumed else _summary(run, data, rank))
             if is_first:
                 note(*data.notes, *_notes(run, is_resumed=resumed is not None))
-            interrupted = train_with_progress(run, run.clock if data.config.seconds else None)
+            signals = train_with_progress(run, run.clock if data.config.seconds else None)
         if is_first:
-            _report(run, folder, interrupted)
+            _report(run, folder, bool(signals))
+        if signal.SIGTERM in signals:  # so that `train && predict` stops
+            raise typer.Exit(128 + signal.SIGTERM)
 
 
 @contextmanager

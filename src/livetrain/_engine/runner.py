@@ -43,6 +43,7 @@ from livetrain._engine.strategies.process_group import group_of
 from livetrain._engine.strategies.single_process import SingleProcessStrategy
 from livetrain._engine.strategies.strategy import Strategy
 from livetrain._engine.task import Task, Trainable
+from livetrain._engine.termination import sigterm
 from livetrain._engine.threads import apply_thread_limit
 from livetrain._integrity import CheckingGuard, Guard, NoGuard
 from livetrain._runs import RunFolder, encode
@@ -109,7 +110,7 @@ class Runner:
         self._process = os.getpid()
         self._starting = threading.Lock()
         self._own_thread: threading.Thread | None = None
-        self._strategy.open_run(self._open_folder)
+        self._is_saved = self._strategy.open_run(self._open_folder)
         self._beat()
         self._idle_beat = IdleBeat(self._beat) if self.saver.inbox else None
 
@@ -142,6 +143,8 @@ class Runner:
             self._end_idle_beat()
             self._own_thread = None if thread is threading.current_thread() else thread
             self._keep_executors_alive(True)
+            if self._is_saved:
+                sigterm.add(self.stop)
             self.barrier.start(thread)
 
     @contextmanager
@@ -156,11 +159,15 @@ class Runner:
                 yield
             outcome = self.loop.outcome
         finally:
+            sigterm.note_saving(self.stop)
             self.loggers.finish()
             self.saver.close(partial(remote.finish, outcome))
             if (finding := self.saver.taken_over) and not self.loop.failure:
                 outcome, self.loop.failure = Outcome.FAILED, (finding, RunInUse(finding.message))
             self._strategy.close(started=True)
+            if sigterm.has_come():
+                self.loggers.wait(_LOGGER_GRACE)
+            sigterm.remove(self.stop)
             ownership.release(threading.current_thread(), ends=self._own_thread is not None)
             self._keep_executors_alive(False)
             self.barrier.finish(outcome)

@@ -148,12 +148,19 @@ class Loop(ABC):
                 self._recover(error)
 
     def _end_epoch(
-        self, validate: Callable[[], dict[str, float]], logged: Mapping[str, float] = {}
+        self, validate: Callable[[], dict[str, float] | None], logged: Mapping[str, float] = {}
     ) -> None:
-        """``logged`` has the latest of the scores that were logged inside this epoch."""
+        """``logged`` has the latest of the scores that were logged inside this epoch.
+
+        ``validate`` returns None if a stop has cut it short. A resumed run then calls it again.
+        """
         state, (epoch, step) = self._state, self.barrier.position()
         with self.guard.ending_epoch():
-            scores = {f"val/{n}": x for n, x in self._strategy.average(validate()).items()}
+            if (means := self._strategy.average(validate())) is None:
+                assert state.cursor
+                state.cursor.stay_at_end()
+                raise Stopped
+            scores = {f"val/{name}": mean for name, mean in means.items()}
             self._recorder.add(step, scores)
             scores = {**logged, **scores}
             metrics, seconds = state.progress.means() | scores, state.progress.seconds + self._lap()

@@ -12,6 +12,7 @@ from livetrain._engine.state import ownership
 from livetrain._engine.state.stateful import get_torch_rng, set_global_rng
 from livetrain._engine.strategies.strategy import Replay
 from livetrain._engine.task import Task
+from livetrain._engine.termination import sigterm
 
 
 class TaskLoop(Loop):
@@ -47,7 +48,8 @@ class TaskLoop(Loop):
         rewinds, self.after_fault = state.store.rewinds, False
         state.saver.lock_folder()
         self._history.truncate(start.step)  # what a fault left stays visible until now
-        for number, batch in enumerate(self._batches(), state.progress.steps + 1):
+        batches = self._strategy.in_step(self._task, self._batches())
+        for number, batch in enumerate(batches, state.progress.steps + 1):
             if self._task.replay:
                 self._replay = partial(self._step_again, batch, number, get_torch_rng())
             values = self._step(batch, number)
@@ -64,12 +66,18 @@ class TaskLoop(Loop):
         self._end_epoch(self._validate)
 
     def _batches(self) -> Iterator[Any]:
-        assert self._state.cursor
-        begin_pass = partial(self._strategy.begin_pass, self._task)
-        batches = self._state.cursor.batches(
-            self._state.progress.steps, begin_pass, self._check_stop
-        )
-        return self._strategy.in_step(self._task, batches)
+        cursor, begin_pass = self._state.cursor, partial(self._strategy.begin_pass, self._task)
+        assert cursor
+        try:
+            yield from cursor.batches(self._state.progress.steps, begin_pass, self._check_stop)
+        except Exception as error:
+            if self._is_ending():
+                raise Stopped from error
+            raise
+
+    def _is_ending(self) -> bool:
+        """A signal to a whole job also ends the processes of its DataLoaders. That is no fault."""
+        return self.barrier.is_stopping or sigterm.has_come()
 
     def _check_stop(self) -> None:
         if self.barrier.is_stopping and self._strategy.is_alone:
@@ -91,15 +99,21 @@ class TaskLoop(Loop):
             set_global_rng(rng)
         self._step(batch, number)
 
-    def _validate(self) -> dict[str, float]:
+    def _validate(self) -> dict[str, float] | None:
         model = self._task.model
         if self._task.validate is None:
             return {}
-        modes = modes_of(model)
+        modes, rng = modes_of(model), get_torch_rng()
         try:
             model.eval()
             return metrics.as_numbers(
                 metrics.named(self._task.validate(model)), "validate", self.guard
             )
+        except Exception:
+            if not self._is_ending():
+                raise
+            if ownership.is_alone(model):
+                set_global_rng(rng)
+            return None
         finally:
             set_modes(model, modes)

@@ -9,6 +9,7 @@ from livetrain._control import Boundary, WrongState
 from livetrain._engine.loops import metrics
 from livetrain._engine.loops.loop import Loop, Stopped
 from livetrain._engine.task import Trainable
+from livetrain._engine.termination import sigterm
 
 
 class LoopRun:
@@ -132,4 +133,6 @@ class UserLoop(Loop):
         except Stopped:
             raise
         except BaseException as error:
+            if sigterm.has_come() and self._strategy.is_alone:  # it has ended a DataLoader too
+                raise Stopped from error
             self._recover(error)

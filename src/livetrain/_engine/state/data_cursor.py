@@ -44,16 +44,19 @@ class DataCursor:
         self._passes = self._taken = 0
         self._start: Mapping[str, Any] | None = None  # the generators when this pass began
         self._state_to_load: Any = None
+        self._is_at_end = False
 
     def get_place(self) -> dict[str, Any]:
         state = self._state_to_load
         if state is None and self._knows_its_place:
             state = self._storable_state()
-        return {"passes": self._passes, "taken": self._taken, "start": self._start, "state": state}
+        place = {"passes": self._passes, "taken": self._taken, "start": self._start, "state": state}
+        return place | {"is_at_end": True} if self._is_at_end else place
 
     def set_place(self, place: Mapping[str, Any] | None, epoch: int) -> None:
         """Go to a result of `get_place`, or with none to the end of an epoch."""
         place = place or {"passes": epoch, "taken": 0, "start": None, "state": None}
+        self._is_at_end = place.get("is_at_end", False)
         if self._iterator is self._data and place["state"] is None:
             return  # a one-shot iterator, in which there is no way back
         self._iterator, self._passes, self._taken = None, place["passes"], place["taken"]
@@ -64,6 +67,9 @@ class DataCursor:
         self, done: int, begin_pass: Callable[[int], None], while_skipping: Callable[[], None]
     ) -> Iterator[Any]:
         """Yield the rest of an epoch of which ``done`` steps are complete."""
+        if self._is_at_end:
+            self._is_at_end = False
+            return
         steps = self._task.steps_per_epoch
         while steps is None or done < steps:
             if self._iterator is None:
@@ -78,6 +84,14 @@ class DataCursor:
             self._passes += 1
             if steps is None or was_empty:
                 return
+
+    def put_back(self) -> None:
+        """Say that the run stops without a step on the last batch."""
+        self._taken -= 1
+
+    def stay_at_end(self) -> None:
+        """Say that the run stops after an epoch's last batch, but before that epoch has ended."""
+        self._is_at_end = True
 
     def close(self) -> None:
         """Let go of the iterator, and with it of a DataLoader's processes."""

@@ -21,8 +21,8 @@ class SingleProcessStrategy:
         self._state = state
         self._log = log
 
-    def open_run(self, open_folder: Callable[[], bool]) -> None:
-        open_folder()
+    def open_run(self, open_folder: Callable[[], bool]) -> bool:
+        return open_folder()
 
     def begin(self) -> None:
         self._state.begin()
@@ -38,8 +38,8 @@ class SingleProcessStrategy:
     ) -> tuple[dict[str, float], Copy | None]:
         return dict(values), due
 
-    def average(self, scores: Mapping[str, float]) -> dict[str, float]:
-        return dict(scores)
+    def average(self, scores: Mapping[str, float] | None) -> dict[str, float] | None:
+        return None if scores is None else dict(scores)
 
     def save_checkpoint(self, score: Score | None) -> None:
         self._state.save_checkpoint(score)

@@ -18,8 +18,8 @@ class Strategy(Protocol):
     is_alone: bool
     """Whether this process may leave the loop anywhere, with no others to agree with."""
 
-    def open_run(self, open_folder: Callable[[], bool]) -> None:
-        """Open the run folder on rank 0, before the start. The call says whether there is one."""
+    def open_run(self, open_folder: Callable[[], bool]) -> bool:
+        """Open the run folder on rank 0, before the start. Both say whether there is one."""
 
     def begin(self) -> None:
         """Take the model as it is before the first step."""
@@ -35,8 +35,8 @@ class Strategy(Protocol):
     ) -> tuple[dict[str, float], Copy | None]:
         """Return the mean over the ranks of a step's values, and the copy that all are to take."""
 
-    def average(self, scores: Mapping[str, float]) -> dict[str, float]:
-        """Return the mean over the ranks of each of an epoch's scores."""
+    def average(self, scores: Mapping[str, float] | None) -> dict[str, float] | None:
+        """Return the mean over the ranks of each of an epoch's scores; None if one gives that."""
 
     def save_checkpoint(self, score: Score | None) -> None:
         """Make the latest snapshot a checkpoint."""

@@ -1,7 +1,8 @@
 """Making sure that the ranks train on different data, and on equally many batches."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler
 
 from livetrain._control import Finding, FindingLog, Severity
+from livetrain._engine.loops.loop import Stopped
 from livetrain._engine.state.ownership import is_alone
 from livetrain._engine.state.stateful import get_global_rng, set_global_rng
 from livetrain._engine.strategies.distributed.channel import ControlChannel
@@ -25,13 +27,33 @@ class DataShard:
         self._log = log
         self._is_compared = False
 
-    def in_step(self, task: Task, batches: Iterator[Any], done: int) -> Iterator[Any]:
+    def in_step(
+        self,
+        task: Task,
+        batches: Iterator[Any],
+        done: int,
+        may_end: bool,
+        put_back: Callable[[], None],
+    ) -> Iterator[Any]:
+        """Yield the batches. ``may_end`` says that a signal to the job may end their processes."""
         # A rank that ran out would leave the others waiting in the all-reduce of their next step.
-        lengths = self._channel.exchange("the start of an epoch", task.epoch_length)
+        length = None if may_end else task.epoch_length
+        lengths = self._channel.exchange("the start of an epoch", length)
         is_even = None not in lengths and len(set(lengths)) == 1
-        for number, batch in enumerate(batches, done + 1):
-            if not is_even:
-                self._channel.exchange(f"the start of batch {number}")
+        for number in count(done + 1):
+            topic = f"the start of batch {number}"
+            try:
+                batch = next(batches)
+            except StopIteration:
+                return
+            except Stopped as stop:
+                if is_even:  # the others are in their step already
+                    raise stop.__cause__ or stop from None
+                self._channel.exchange(topic, True)
+                raise
+            if not is_even and any(self._channel.exchange(topic, False)):
+                put_back()
+                raise Stopped
             if not self._is_compared:
                 self._compare(task, batch)
             yield batch

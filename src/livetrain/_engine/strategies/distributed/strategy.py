@@ -43,7 +43,7 @@ class DistributedStrategy:
         self._is_saved = self._has_ended = self._all_quiet = self._shares_weights = False
         self._findings_sent = self._rewinds = 0
 
-    def open_run(self, open_folder: Callable[[], bool]) -> None:
+    def open_run(self, open_folder: Callable[[], bool]) -> bool:
         state = self._state
         message: Any = None
         if self._rank == 0:
@@ -63,6 +63,7 @@ class DistributedStrategy:
             checkpoint.check_fits(state.task)
             self._history.replace_from(0, curves)
             state.restore(checkpoint)
+        return self._is_saved
 
     def begin(self) -> None:
         state = self._state
@@ -86,7 +87,12 @@ class DistributedStrategy:
         set_epoch(task.data, number)
 
     def in_step(self, task: Task, batches: Iterator[Any]) -> Iterator[Any]:
-        return self._shard.in_step(task, batches, self._state.progress.steps)
+        cursor = self._state.cursor
+        assert cursor
+        may_end = self._is_saved and bool(getattr(task.data, "num_workers", 0))
+        return self._shard.in_step(
+            task, batches, self._state.progress.steps, may_end, cursor.put_back
+        )
 
     def end_step(
         self, values: Mapping[str, float], due: Copy | None
@@ -96,8 +102,9 @@ class DistributedStrategy:
         self._all_quiet = all(quiet)
         return _means(given), dues[0]  # rank 0 pays the most for a copy
 
-    def average(self, scores: Mapping[str, float]) -> dict[str, float]:
-        return _means(self._channel.exchange("the end of an epoch", scores))
+    def average(self, scores: Mapping[str, float] | None) -> dict[str, float] | None:
+        rows = self._channel.exchange("the end of an epoch", scores)
+        return None if None in rows else _means(rows)
 
     def save_checkpoint(self, score: Score | None) -> None:
         self._state.save_checkpoint(score, self._gather)
