@@ -128,4 +128,7 @@ class _ParameterGroup(dict[str, Any]):
         return super().get(key, self._optimizer.hypers[self._index].get(key, default))
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self._optimizer.hypers[self._index][key] = value
+        if key in self._optimizer.hypers[self._index]:
+            self._optimizer.hypers[self._index][key] = value
+        else:
+            super().__setitem__(key, value)

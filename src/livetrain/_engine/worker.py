@@ -317,8 +317,8 @@ class TrainingWorker:
         """Set the learning rate before the next step, with no pause.
 
         Where rates differ, name the ``optimizer`` (itself, its name or its position) and the
-        index of the parameter ``group``. A scheduler in ``Task.state`` goes on from the new rate,
-        and never rises above it: a warm-up ends there.
+        index of the parameter ``group``. A scheduler, or a loop that sets its own rate, goes on
+        from the new rate and never rises above it: a warm-up ends there.
         """
         rate = learning_rates.check_rate(rate)
         self._runner.set_rate(learning_rates.choose_groups(self.task, optimizer, group), rate)

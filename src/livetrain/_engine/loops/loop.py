@@ -7,14 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from time import monotonic, thread_time
-from typing import Any
 
 from livetrain._control import Boundary, EpochResult, Events, Finding, Outcome
 from livetrain._engine.loops.recorder import Recorder
 from livetrain._engine.loops.schedule import Copy, CopySchedule
 from livetrain._engine.options import Options
 from livetrain._engine.state.model_state import ModelState
-from livetrain._engine.state.schedules import apply_limits
 from livetrain._engine.strategies.strategy import Replay, Strategy
 from livetrain._integrity import is_out_of_memory
 
@@ -52,7 +50,6 @@ class Loop(ABC):
         self._strategy = strategy
         self._options = options
         self._recorder, self._history = recorder, recorder.history
-        self._rate_hooks: list[Any] = []
         self._events = events
         self._schedule = CopySchedule(options.snapshot_every, options.checkpoint_every)
         self._clock = 0.0  # when the last boundary was left
@@ -97,19 +94,8 @@ class Loop(ABC):
         """Run the jobs that are due, park if asked to, and unwind if stopped."""
         if not self._strategy.cross(boundary):
             raise Stopped
-        self._limit_rates()
+        self._state.rates.follow(is_edit=True)
         self._clock = monotonic()
-
-    def _limit_rates(self) -> None:
-        """Keep schedulers below the rates that were set by hand."""
-        if not apply_limits(task := self._state.task) or self._rate_hooks:
-            return
-
-        def before_step(*_: object) -> None:  # the user's code may step a scheduler at any time
-            apply_limits(task)
-
-        hookable = (o for o in task.optimizers.values() if hasattr(o, "_optimizer_step_pre_hooks"))
-        self._rate_hooks = [each.register_step_pre_hook(before_step) for each in hookable]
 
     def _lap(self) -> float:
         began, self._clock = self._clock, monotonic()
@@ -119,7 +105,7 @@ class Loop(ABC):
         state, seconds = self._state, self._lap()
         values, due = self._strategy.end_step(values, self._schedule.advance(seconds))
         epoch, step = self.barrier.position()
-        apply_limits(state.task)
+        state.rates.follow()
         self._recorder.add_step(step + 1, values)
         self.barrier.set_position(epoch, step + 1)
         state.progress.add_step(values, seconds)
@@ -167,7 +153,7 @@ class Loop(ABC):
             result = EpochResult(epoch=epoch + 1, step=step, metrics=metrics, seconds=seconds)
             if state.task.on_epoch:
                 state.task.on_epoch(result)
-        apply_limits(state.task)
+        state.rates.follow()
         state.publish_epoch(result.epoch, step)
         self._history.end_epoch(result.epoch, step)
         size = sum(weight.numel() for weight in state.latest.weights.values())
@@ -192,8 +178,7 @@ class Loop(ABC):
             self.failure = finding, error
 
     def _finish(self) -> None:
-        for hook in self._rate_hooks:
-            hook.remove()
+        self._state.rates.close()
         try:
             self._state.run_jobs(last=True)
             if self._state.cursor:

@@ -1,12 +1,10 @@
 """Reading learning rates, and choosing which to change."""
 
 import math
-from collections.abc import Iterable
 
 from torch.optim import Optimizer
 
 from livetrain._control import BadInput
-from livetrain._engine.state.schedules import set_by_hand
 from livetrain._engine.task import Trainable
 
 Group = tuple[str, int]
@@ -60,9 +58,3 @@ def group_at(task: Trainable, index: int) -> Group:
     if not isinstance(index, int) or index not in range(len(groups)):
         raise BadInput(f"There is no parameter group {index!r}; use 0 to {len(groups) - 1}.")
     return groups[index]
-
-
-def set_rate(task: Trainable, groups: Iterable[Group], rate: float) -> None:
-    """Set the rate. Each schedule in ``task.state`` goes on from it, and never rises above it."""
-    for name, index in groups:
-        set_by_hand(task, task.optimizers[name], index, rate)

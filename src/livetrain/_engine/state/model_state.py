@@ -29,6 +29,7 @@ from livetrain._engine.state import ownership
 from livetrain._engine.state.buffer_pool import BufferPool
 from livetrain._engine.state.data_cursor import DataCursor
 from livetrain._engine.state.epoch_progress import EpochProgress
+from livetrain._engine.state.rate_keeper import RateKeeper
 from livetrain._engine.state.snapshot import ModelSnapshot, Snapshot
 from livetrain._engine.state.stateful import set_global_rng
 from livetrain._engine.task import Task, Trainable
@@ -70,6 +71,7 @@ class ModelState:
         self.saver = saver
         self.cursor = DataCursor(task) if isinstance(task, Task) else None
         self.progress = EpochProgress()
+        self.rates = RateKeeper(task)
         self._ids = count()
         self._pool = BufferPool()
         self._replicas = replica_source(task.model, task.replica, preview_device)

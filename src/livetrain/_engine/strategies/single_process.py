@@ -5,7 +5,7 @@ from typing import Any
 
 from livetrain._control import Boundary, Finding, FindingLog
 from livetrain._engine.loops.schedule import Copy
-from livetrain._engine.state.learning_rates import Group, set_rate
+from livetrain._engine.state.learning_rates import Group
 from livetrain._engine.state.model_state import ModelState
 from livetrain._engine.strategies.strategy import Replay
 from livetrain._engine.task import Task
@@ -45,7 +45,7 @@ class SingleProcessStrategy:
         self._state.save_checkpoint(score)
 
     def set_rate(self, groups: list[Group], rate: float) -> None:
-        set_rate(self._state.task, groups, rate)
+        self._state.rates.set(groups, rate)
 
     def cross(self, boundary: Boundary) -> bool:
         state, barrier = self._state, self._state.barrier

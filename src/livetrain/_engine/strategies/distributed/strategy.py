@@ -11,7 +11,7 @@ import torch.distributed as dist
 from livetrain._control import BadInput, Boundary, Finding, FindingLog, History, Severity
 from livetrain._engine.loops.schedule import Copy
 from livetrain._engine.previews.unwrapping import wrappers_in
-from livetrain._engine.state.learning_rates import Group, set_rate
+from livetrain._engine.state.learning_rates import Group
 from livetrain._engine.state.model_state import ModelState
 from livetrain._engine.strategies.distributed.channel import ControlChannel, PeerFault, PeerLost
 from livetrain._engine.strategies.distributed.faults import FaultRelay, rank_lost
@@ -110,7 +110,7 @@ class DistributedStrategy:
         self._state.save_checkpoint(score, self._gather)
 
     def set_rate(self, groups: list[Group], rate: float) -> None:
-        set_rate(self._state.task, groups, rate)
+        self._state.rates.set(groups, rate)
         self._rates.append((groups, rate, self._state.store.rewinds))
 
     def cross(self, boundary: Boundary) -> bool:
@@ -184,7 +184,7 @@ class DistributedStrategy:
         if changes[0][2]:
             self._share_rewind()
         for groups, rate in new_rates:
-            set_rate(state.task, groups, rate)
+            state.rates.set(groups, rate)
             state.guard.note(f"the learning rate was set to {rate:g}")
         if editors:
             own = as_stored(state.latest.weights) if self._rank == editors[0] else None
