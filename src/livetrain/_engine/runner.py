@@ -93,7 +93,16 @@ class Runner:
         self.store = CheckpointStore(keep, self.history, weakly(self._save_soon))
         self.saver = Saver(self.store, self.history, self.log)
         device = torch.device(options.preview_device) if options.preview_device else None
-        self.state = ModelState(task, self.barrier, guard, self.store, self.saver, device)
+        self.state = ModelState(
+            task,
+            self.barrier,
+            guard,
+            self.store,
+            self.saver,
+            self.history,
+            options.settings,
+            device,
+        )
         self._strategy: Strategy = SingleProcessStrategy(self.state, self.log)
         if group:  # imported here, because torch may be built without distributed support
             from livetrain._engine.strategies.distributed.strategy import DistributedStrategy

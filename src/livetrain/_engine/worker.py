@@ -66,7 +66,8 @@ class TrainingWorker:
         A folder in which to keep the run. It is locked from now until the run finishes.
     resume : bool
         Continue the run in ``run_dir``, if there is one; ``epochs`` is then the total. The
-        task is put into the saved state now. Without this, such a folder raises `RunExists`.
+        task is put into the saved state now, but keeps the hyper-parameters that the program has
+        changed since. Without this, such a folder raises `RunExists`.
     best : (str, {"min", "max"}), optional
         The metric by which an epoch is kept as the best. By default the lowest validation
         loss, or else the lowest training loss.

@@ -58,6 +58,10 @@ class RunFolder:
         if self._lock:
             self._lock.release()
 
+    @property
+    def old_settings(self) -> Mapping[str, Any]:
+        return dict(self._manifest.get("settings", {}))
+
     def checkpoints(self) -> list[SavedCheckpoint]:
         return SavedCheckpoint.all_in(self.path)
 

@@ -49,6 +49,7 @@ class Checkpoint:
     ``entries`` is the model's state dict and ``rest`` all else, as a run folder holds them.
     ``rest["data"]`` is the place in the data, and ``rest["epoch"]`` the progress of an epoch that
     is under way. On rank 0 of a distributed run, ``rest["ranks"]`` has the others' `own_part`.
+    ``rest["given"]`` has the hyper-parameters as the program gave them.
     """
 
     epoch: int
@@ -111,6 +112,10 @@ class Checkpoint:
 
     def with_ranks(self, ranks: list[Any]) -> Self:
         return replace(self, rest={**self.rest, "ranks": ranks}) if ranks else self
+
+    def with_given(self, given: Mapping[str, str]) -> Self:
+        """Add ``rest["given"]``, unless it is there."""
+        return self if "given" in self.rest else replace(self, rest={**self.rest, "given": given})
 
     def for_rank(self, rank: int, task: Trainable) -> Self:
         """Turn rank 0's checkpoint into that of another rank."""

@@ -36,6 +36,8 @@ class Saver:
         The seconds of CPU that it took to write the last checkpoint.
     inbox : Inbox or None
         While this is the folder's writer.
+    old_settings : mapping
+        What the folder had recorded before this worker.
     taken_over : Finding or None
         After `close`, if another worker has become the writer.
     """
@@ -44,6 +46,7 @@ class Saver:
         self.executor = SerialExecutor("livetrain-saver")
         self.cost = 0.0
         self.inbox: Inbox | None = None
+        self.old_settings: Mapping[str, Any] = {}
         self.taken_over: Finding | None = None
         self._is_taken_over = False
         self._store, self._history, self._log = store, history, log
@@ -167,7 +170,7 @@ class Saver:
 
     def _recover(self, folder: RunFolder) -> Checkpoint | None:
         finish_rescue(folder.path)
-        found = folder.recover()
+        found, self.old_settings = folder.recover(), folder.old_settings
         newest = found.checkpoints[-1] if found.checkpoints else None
         saved_step = newest.step if newest and newest.run == folder.path else 0
         self._curves = CurveWriter(self._history, folder, saved_step)

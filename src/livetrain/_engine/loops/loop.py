@@ -180,6 +180,7 @@ class Loop(ABC):
     def _finish(self) -> None:
         self._state.rates.close()
         try:
+            self._state.hyperparameters.note_left()
             self._state.run_jobs(last=True)
             if self._state.cursor:
                 self._state.cursor.close()

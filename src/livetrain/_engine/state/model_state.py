@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from livetrain._control import BadInput, Barrier, State
+from livetrain._control import BadInput, Barrier, History, State
 from livetrain._engine.checkpoints.checkpoint import (
     Checkpoint,
     Modes,
@@ -29,6 +29,7 @@ from livetrain._engine.state import ownership
 from livetrain._engine.state.buffer_pool import BufferPool
 from livetrain._engine.state.data_cursor import DataCursor
 from livetrain._engine.state.epoch_progress import EpochProgress
+from livetrain._engine.state.hyperparameters import Hyperparameters
 from livetrain._engine.state.rate_keeper import RateKeeper
 from livetrain._engine.state.snapshot import ModelSnapshot, Snapshot
 from livetrain._engine.state.stateful import set_global_rng
@@ -65,6 +66,8 @@ class ModelState:
         guard: Guard,
         store: CheckpointStore,
         saver: Saver,
+        history: History,
+        settings: Mapping[str, Any],
         preview_device: torch.device | None,
     ) -> None:
         self.task, self.barrier, self.guard, self.store = task, barrier, guard, store
@@ -72,6 +75,8 @@ class ModelState:
         self.cursor = DataCursor(task) if isinstance(task, Task) else None
         self.progress = EpochProgress()
         self.rates = RateKeeper(task)
+        self.hyperparameters = Hyperparameters(task, settings)
+        self._history = history
         self._ids = count()
         self._pool = BufferPool()
         self._replicas = replica_source(task.model, task.replica, preview_device)
@@ -160,7 +165,9 @@ class ModelState:
             score = entries[-1].score  # the same weights keep their score
         if not latest.is_lazy and self.store.unload_latest():
             self._last_good = None  # so that two checkpoints need not fit in memory
-        taken = Checkpoint.take(self.task, latest, self._place())
+        taken = Checkpoint.take(self.task, latest, self._place()).with_given(
+            self.hyperparameters.given
+        )
         taken = taken.with_ranks(gather(taken.own_part(self.task.model)) if gather else ranks)
         self._last_good = taken
         if not latest.is_lazy:  # there is no way back to having no weights
@@ -184,6 +191,7 @@ class ModelState:
 
     def restore(self, checkpoint: Checkpoint, reason: str = "") -> None:
         """Put the task back to the store's last entry."""
+        checkpoint = checkpoint.with_given(Hyperparameters.only_settings(self.saver.old_settings))
         self._last_good, place = checkpoint, checkpoint.place
         self.progress = EpochProgress(**copy.deepcopy(place.epoch or {}))
         self._is_epoch_whole = not self.progress.steps
@@ -191,10 +199,13 @@ class ModelState:
             self.cursor.set_place(place.data, checkpoint.epoch)
         try:
             checkpoint.restore(self.task)
+            if changes := self.hyperparameters.apply(checkpoint.rest["given"]):
+                self._history.mark(checkpoint.step, "settings", f"changed {', '.join(changes)}")
             if self._has_begun:
                 self._restore_rng(checkpoint)
         finally:
             self.barrier.set_position(checkpoint.epoch, checkpoint.step)
+            self.hyperparameters.note_left()
             self._accept(reason)
 
     def rewind(self, to: int | Snapshot, timeout: float | None) -> None:
