@@ -13,6 +13,7 @@ from programs import intricate_task
 from shortcuts import forked, run_forked
 
 import livetrain as lt
+from livetrain._engine import remote_control
 from livetrain._engine.checkpoints import saver
 from livetrain._runs import codec
 
@@ -52,7 +53,8 @@ def disk_calls(on_call):
 def train_with_a_rewind(folder, on_call):
     """Save at each boundary before going on, so that the calls come in a fixed order."""
     worker = lt.TrainingWorker(intricate_task(), EPOCHS, run_dir=folder, keep=3, guard="off")
-    with patch.object(saver, "TICK_SECONDS", None), worker:
+    no_heartbeat = patch.object(remote_control, "POLL_SECONDS", None)
+    with patch.object(saver, "TICK_SECONDS", None), no_heartbeat, worker:
         worker.request_pause()
         worker.start()
         for epoch in range(5):

@@ -32,7 +32,7 @@ class Line(NamedTuple):
     abandoned: Sequence[HistoryPart] | None = None
 
 
-def append_history(run: Path, line: Line, check_writer: Callable[[], None]) -> None:
+def append_history(run: Path, line: Line, check_writer: Callable[[], None] = lambda: None) -> None:
     entry = {"from": line.first, "to": line.last, "ahead": line.ahead, **_encode(line.part)}
     if line.abandoned:
         entry["abandoned"] = [_encode(branch) for branch in line.abandoned]
