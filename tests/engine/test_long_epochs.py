@@ -268,8 +268,8 @@ def test_weights_that_are_not_finite_never_become_a_checkpoint(tmp_path, monkeyp
 def test_curves_reach_the_disk_while_a_step_or_a_save_is_stuck(tmp_path, monkeypatch):
     written, append, save = threading.Event(), journal.append_history, Gate()
 
-    def appending(run, line):
-        append(run, line)
+    def appending(run, line, check_writer):
+        append(run, line, check_writer)
         if line.ahead and line.last == 6:
             written.set()
 
