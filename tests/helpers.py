@@ -187,6 +187,18 @@ def cells(seed=0, shape=(96, 96), gap=-2):
     return image.astype(np.float32), truth
 
 
+def nuclei(seed=0, shape=(128, 128), count=10):
+    """Return what a camera sees of round nuclei that lie apart, and their masks."""
+    rng, truth = np.random.default_rng(seed), np.zeros(shape, np.uint16)
+    rows, columns = np.array(shape) // 32
+    y, x = np.ogrid[: shape[0], : shape[1]]
+    for number, place in enumerate(rng.permutation(rows * columns)[:count], 1):
+        centre = 32 * np.array(divmod(place, columns)) + rng.uniform(12, 20, 2)
+        truth[np.hypot(y - centre[0], x - centre[1]) < rng.uniform(7, 9)] = number
+    photons = ndimage.gaussian_filter(20 + 600.0 * (truth > 0), 1)
+    return (80 + rng.poisson(photons)).astype(np.uint16), truth
+
+
 def trained(examples, epochs, **keywords):
     """Return the recipe's model, ready to predict. Its training must raise no warning."""
     from livetrain.segmentation import make_task

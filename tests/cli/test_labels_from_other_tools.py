@@ -264,6 +264,12 @@ def test_what_is_said_of_labels_is_inherited_until_it_is_overruled(livetrain, ok
         assert "255 as its background" in ok(command)[1]
     assert "give --background 0" in livetrain("evaluate", "b", "a.tif", "usual.png")[2]
     ok("evaluate b a.tif usual.png --background 0")
+    ok("train a.tif inverted.png --background 255 --run classes --epochs 0")
+    assert "give --background 0" in livetrain("evaluate", "classes", "a.tif", "usual.png")[2]
+    assert (
+        "--ignore none"
+        in livetrain("train", "a.tif", "usual.png", "--from", "void", "--run", "c")[2]
+    )
 
 
 def test_a_run_of_version_2_goes_on_with_the_background_that_it_guessed(ok, save, tmp_path):

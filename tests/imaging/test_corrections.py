@@ -124,9 +124,7 @@ HEALTHY = {
     "strokes": strokes(),
     "clicks": np.uint8(20 * IDS * (RNG.random(IDS.shape) < 0.2)),
     "speckled": np.uint8(np.digitize(IMAGE, [35, 45, 170, 190]) * 60),
-    "network": 255 - np.uint8(ndimage.binary_erosion(Y % 16 * (X % 16))) * 255,
     "cells between lines": np.uint8(Y % 16 * (X % 16) > 0) * 255,
-    "one large object": np.uint8(np.hypot(Y - 48, X - 64) < 72),
     "empty": IDS * 0,
 }
 
@@ -149,6 +147,23 @@ def test_real_labels_get_no_note(real_data, name):
             agreed = with_same_values(found, None, as_objects=as_objects)
             assert not any(each.labels.stack.notes for each in agreed)
             check_one_reading([each.labels for each in agreed], as_objects=as_objects)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        255 - np.uint8(ndimage.binary_erosion(Y % 16 * (X % 16))) * 255,
+        np.uint8(np.hypot(Y - 48, X - 64) < 72) * 255,
+        np.uint8(np.hypot(Y, X - 64) > 20) * 255,
+    ],
+    ids=["a network, or dense cells", "a large cell, or four in the corners", "a cell at the edge"],
+)
+def test_what_lies_along_all_sides_is_a_class_but_may_be_no_object(read, mask):
+    for options in ({}, {"as_objects": True, "background_value": 0}):
+        (labels,), notes = read(mask, **options)
+        assert (np.array_equal(labels.read(), mask), notes) == (True, "")
+    with pytest.raises(lt.BadInput, match="--background 255"):
+        read(mask, as_objects=True)
 
 
 def test_palettes_are_matched_by_colour(read):

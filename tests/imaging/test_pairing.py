@@ -205,7 +205,7 @@ def test_the_first_release_saw_only_plain_names(tmp_path):
 )
 def test_one_folder_is_a_dataset(tmp_path, expected, others):
     root = tree(tmp_path / "data", *expected, *filter(None, expected.values()), *others.split())
-    images, labels = find_dataset(root)
+    images, labels, _ = find_dataset(root)
     assert images == [root / name for name in expected]
     assert labels == {root / a: root / b for a, b in expected.items() if b}
 
@@ -214,3 +214,25 @@ def test_a_folder_of_images_finds_the_labels_beside_it(tmp_path):
     tree(tmp_path, "images/a.tif", "masks/a.tif", "other/a.tif")
     assert list(find_dataset(tmp_path / "images")[1].values()) == [tmp_path / "masks/a.tif"]
     assert find_dataset(tmp_path / "other")[1] == {}
+
+
+@pytest.mark.parametrize(
+    ("image", "label", "shift", "doubt"),
+    [
+        ("img_{}", "mask_{}", 1, "off by one"),
+        ("img_{}_ch1", "mask_{}_ch1", 1, "off by one"),
+        ("control_{}", "drug_{}", 0, "different samples"),
+        ("input_{}", "target_{}", 0, ""),
+        ("X_{}", "Y_{}", 0, ""),
+        ("frame_{}", "annot_{}", 0, ""),
+    ],
+)
+def test_the_commands_and_a_project_have_the_same_doubts(image, label, shift, doubt, tmp_path):
+    for folder, name, first in (("images", image, 0), ("masks", label, shift)):
+        (tmp_path / folder).mkdir()
+        for number in range(first, first + 4):
+            (tmp_path / folder / f"{name.format(number)}.png").touch()
+    _, labels, in_project = find_dataset(tmp_path)
+    assert len(labels) == (0 if doubt else 4)
+    for found in (in_project, pair(tmp_path / "images", tmp_path / "masks").doubt):
+        assert doubt in str(found) if doubt else found is None

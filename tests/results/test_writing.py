@@ -81,10 +81,10 @@ def test_the_share_of_classes_leaves_out_the_background(tmp_path, start, names, 
     assert cells_of(tmp_path / "images.csv", "area_fraction", "area_fraction_A") == [expected]
 
 
-def test_an_image_brings_columns_of_its_own(tmp_path):
-    odd = Labelled("b", Stack.of(LABELS, 2), LABELS, {"remark": "dim"})
+def test_an_unusual_image_says_why_in_its_row(tmp_path):
+    odd = Labelled("b", Stack.of(LABELS, 2), LABELS, "is dim")
     write([file("a"), ("b", lambda: nullcontext([odd]))], tmp_path)
-    assert cells_of(tmp_path / "images.csv", "image", "remark") == [("a", ""), ("b", "dim")]
+    assert cells_of(tmp_path / "images.csv", "image", "unusual") == [("a", ""), ("b", "is dim")]
 
 
 def test_labels_table_and_outlines_agree_and_mirror_subfolders(tmp_path):

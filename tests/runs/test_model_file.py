@@ -15,9 +15,10 @@ from safetensors.torch import load_file, save_file
 
 import livetrain as lt
 from livetrain._imaging.classes import LabelClass
+from livetrain._imaging.opening import open_images
 from livetrain._imaging.outputs import BLANK_CHECKSUM, writing_output
 from livetrain._jobs import RecipeRun, TrainedModel, read_data
-from livetrain.recipes import RecipeConfig, _model_file
+from livetrain.recipes import PredictSettings, RecipeConfig, _model_file
 from livetrain.segmentation import load_model, predict
 
 RUNS = Path(__file__).parent / "format-1"
@@ -30,6 +31,16 @@ def test_a_file_of_format_1_opens_and_predicts_the_same():
     image = tifffile.imread(RUNS / "dock/images/pair0_at_0_0.tif")
     with np.load(RUNS / "expected/dock.npz") as expected:
         assert (predict(load_model(FROZEN), image) == expected["prediction"]).mean() > 0.998
+
+
+@pytest.mark.parametrize("source", ["format-model-2/nuclei.livetrain", "format-2/named-channels"])
+def test_a_model_that_knows_its_input_predicts_the_same(source):
+    """The image has finer pixels than those of training, and its channels in the other order."""
+    folder = RUNS.with_name("format-model-2")
+    model, (image,) = TrainedModel.open(RUNS.parent / source), open_images(folder / "image.tif")
+    found = model.predict(image, PredictSettings())
+    assert (found == tifffile.imread(folder / "expected.tif")).mean() > 0.998
+    assert (found.max(), model.config.advice) == (3, "")
 
 
 @pytest.mark.parametrize(
@@ -61,14 +72,16 @@ def test_tensors_of_any_type_and_tied_ones_come_back(tmp_path):
 def test_another_model_is_replaced_only_on_request(tmp_path):
     file = shutil.copy(FROZEN, tmp_path / "a.livetrain")
     model = TrainedModel.open(file)
+    model.save(file, overwrite=True)
     model.save(file)
+    saved = file.read_bytes()
     with pytest.raises(lt.BadInput, match="would overwrite"):
         replace(model, classes=()).save(file)
     with pytest.raises(lt.BadInput, match="would overwrite the model"):
         model.export("bioimageio", file, "a")
     with pytest.raises(lt.BadInput, match="must be a colour"):
         replace(model, classes=(LabelClass(1, "a", "red"),)).save(file, overwrite=True)
-    assert list(contents(tmp_path).values()) == [FROZEN.read_bytes()]
+    assert list(contents(tmp_path).values()) == [saved]
     replace(model, classes=()).save(file, overwrite=True)
     assert TrainedModel.open(file).classes == ()
 
@@ -125,7 +138,7 @@ def flip_a_bit(file):
         (lambda file: save_file({"a": torch.ones(1)}, file), "holds weights, but"),
         (rewritten(lambda d, t: "[" * 100_000), "not JSON"),
         (rewritten(lambda d, t: "[]"), "no format number"),
-        (rewritten(lambda d, t: d.update(format=2)), "Upgrade livetrain"),
+        (rewritten(lambda d, t: d.update(format=3)), "Upgrade livetrain"),
         (rewritten(lambda d, t: d.pop("extra_state")), "extra_state is missing"),
         (rewritten(lambda d, t: d.update(recipe=1)), "recipe is 1"),
         (rewritten(lambda d, t: d["recipe"].update(ndim=7)), "recipe.ndim is 7"),

@@ -91,9 +91,8 @@ def test_a_turned_patch_gets_the_features_of_its_own_place(tiny, monkeypatch):
     y, x = np.indices((200, 400))
     labels = np.uint8((abs(y - 100) < 20) & (abs(x - 200) < 120)) * (1 + x % 2)
     data = make_task([Example.of(np.float32(x + 3 * y), labels)], sparse=True, network=tiny).data
-    data._plan = data._plan._replace(brightness=(0, 0, 0))
     batch = data.batch(16, 48)
-    cells = torch.nn.functional.avg_pool2d(batch.images, 8)
+    cells = torch.nn.functional.avg_pool2d(batch.plain, 8)
     torch.testing.assert_close(batch.context[:, :1], cells, atol=0.002, rtol=0)
 
 

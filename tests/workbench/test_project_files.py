@@ -15,6 +15,7 @@ from project_actions import close, export, go_to, open_folder, paint_on, states,
 from livetrain._workbench import recent_folders
 from livetrain._workbench.places import projects_folder
 from livetrain._workbench.project import store
+from livetrain._workbench.project.reading import digest_of, open_series
 from livetrain._workbench.project.shown import ShownImage
 
 FIRST, SECOND, THIRD = (f"cells {n}.tif" for n in range(3))
@@ -217,3 +218,14 @@ def test_label_files_are_results_until_the_user_says_otherwise(bench, until, fol
     bench.settings.label_files = "unused"
     until(lambda: project.shown and not project.checked and "scan" not in bench.background)
     assert states(project) == ["", "", ""]  # and the results were not taken for images
+
+
+def test_an_image_is_known_by_its_stored_values_whatever_its_calibration(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 2**16, (40, 30)).astype(np.uint16)
+    digests = set()
+    for line in ({}, {"cf": 0, "c0": -32768.0, "c1": 1.0}, {"cf": 0, "c0": 3.5, "c1": 0.01}):
+        tifffile.imwrite(tmp_path / "a.tif", pixels, imagej=True, metadata=line)
+        (image,) = open_series(tmp_path / "a.tif", None)
+        assert np.array_equal(image.read()[0], pixels) == (not line)
+        digests.add(digest_of(image))
+    assert len(digests) == 1

@@ -1,10 +1,13 @@
 """A folder as a project: training on it, correcting results, and writing them."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 import tifffile
 from dock_actions import open_image, start, stop
-from helpers import blobs, cells, strokes_of
+from helpers import ROOT, blobs, cells, contents, strokes_of
 from project_actions import (
     close,
     correct,
@@ -22,6 +25,7 @@ from shortcuts import short_epochs
 from livetrain._imaging.scores import object_scores, overlaps
 from livetrain._imaging.writing import prediction_in
 from livetrain._jobs import TrainedModel
+from livetrain._workbench.places import projects_folder
 
 FIRST, SECOND, THIRD = (f"cells {n}.tif" for n in range(3))
 
@@ -236,3 +240,37 @@ def test_a_lone_plane_among_volumes_is_previewed_corrected_and_exported(
     stop(bench, until)
     images, _ = export(bench, until, tmp_path / "out")
     assert (int(images[1]["count"]), bench.problems) == (count(project.checked.data), [])
+
+
+def test_an_unusual_image_is_marked_in_the_list_and_in_the_table(
+    bench, until, project, folder, tmp_path
+):
+    tifffile.imwrite(folder / THIRD, 100 * tifffile.imread(folder / THIRD))
+    project.survey.forget()
+    until(lambda: project.survey.is_up_to_date)
+    assert states(project) == ["predicted", "predicted", "unusual"]
+    go_to(bench, until, THIRD)
+    assert "times the gain of the training images" in bench.status
+    images, _ = export(bench, until, tmp_path / "out")
+    assert [bool(row["unusual"]) for row in images] == [False, False, True]
+
+
+@short_epochs()
+def test_an_earlier_releases_run_predicts_and_is_kept_when_train_starts_a_new_one(
+    bench, until, folder
+):
+    stored = ROOT / "tests/runs"
+    shutil.copytree(stored / "format-project-1/images", folder)
+    kept = shutil.copytree(stored / "format-project-1/project", projects_folder() / "old")
+    old = shutil.copytree(stored / "format-1/objects-from-strokes", kept / "runs/old")
+    record = json.loads((kept / "project.json").read_text())
+    (kept / "project.json").write_text(json.dumps(record | {"run": "old"}))
+    before = contents(old).values()
+    old = open_folder(bench, until, folder).store.runs / "old"
+    assert "Training it again is advised. Press Train." in bench.status
+    assert (bench.trained_run.handle.folder, bench.main_action) == (old, "Train")
+    worker = start(bench, until, bench.press_main)
+    stop(bench, until)
+    assert worker.task.model.config.intensity
+    assert (bench.run.config.start_from, "advised" in bench.status) == (str(old), False)
+    assert sorted(contents(old).values()) == sorted(before)

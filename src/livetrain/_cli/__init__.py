@@ -53,7 +53,8 @@ Slicewise = Annotated[
     bool, typer.Option("--slicewise", help="Take stacks slice by slice, with a 2D network.")
 ]
 Channels = Annotated[
-    list[int] | None, typer.Option(min=1, help="Use only this channel, from 1. Repeatable.")
+    list[str] | None,
+    typer.Option(metavar="N|NAME", help="Use only this channel: from 1, or by name. Repeatable."),
 ]
 OwnNetwork = Annotated[
     str | None,
@@ -173,7 +174,7 @@ def train(
         stack=stack,
         axes=parse_axes(axes),
         ndim=2 if slicewise else None,
-        channels=[number - 1 for number in channel] if channel else None,
+        channels=_parse_channels(channel),
         size=size,
         network=network,
         epochs=_DEFAULT_EPOCHS if epochs is None and seconds is None else epochs,
@@ -215,13 +216,15 @@ def predict(
     out: Annotated[Path, typer.Option(help="The folder for one TIFF for each image.")],
     axes: Axes = None,
     stack: StackFiles = False,
+    channel: Channels = None,
     device: Device = None,
     network: OwnNetwork = None,
 ) -> None:
     """Segment or denoise images with a trained model."""
     from livetrain._cli import applying
 
-    applying.predict(run, images, out, parse_axes(axes), device, network, stack=stack)
+    model = applying.opened(run, network, device, _parse_channels(channel))
+    applying.predict(model, images, out, parse_axes(axes), stack=stack)
 
 
 @app.command()
@@ -234,6 +237,7 @@ def evaluate(
     ignore: Ignore = None,
     axes: Axes = None,
     stack: StackFiles = False,
+    channel: Channels = None,
     device: Device = None,
     network: OwnNetwork = None,
 ) -> None:
@@ -241,11 +245,9 @@ def evaluate(
     from livetrain._cli import applying
 
     applying.evaluate(
-        run,
+        applying.opened(run, network, device, _parse_channels(channel)),
         images,
         labels,
-        device,
-        network,
         as_json=as_json,
         axes=parse_axes(axes),
         background=_parse_label("--background", background),
@@ -342,7 +344,7 @@ def inspect(
         stack=stack,
         axes=parse_axes(axes),
         ndim=2 if slicewise else None,
-        channels=[number - 1 for number in channel] if channel else None,
+        channels=_parse_channels(channel),
     )
 
 
@@ -360,6 +362,13 @@ def export(
     from livetrain._cli import applying
 
     applying.export(run, kind, out, network)
+
+
+def _parse_channels(texts: list[str] | None) -> list[int | str] | None:
+    """Count from 0. Three digits may be a wavelength, and so stay a name until files are read."""
+    if any(re.fullmatch(r"-\d+|0*", text.strip()) for text in texts or ()):
+        raise BadInput("--channel takes a channel's name, or its number, counted from 1.")
+    return [int(x) - 1 if re.fullmatch("[0-9]{1,2}", x) else x for x in texts] if texts else None
 
 
 def _parse_ignore(text: str | None) -> int | Literal["none"] | None:

@@ -14,19 +14,18 @@ from livetrain._imaging.pairing import list_images
 from livetrain._jobs import TrainedModel, check_outside_data
 
 
+def opened(
+    run: Path, network: str | None, device: str | None, channels: list[int | str] | None = None
+) -> TrainedModel:
+    model = TrainedModel.open(run, device, parse_network(network))
+    note(*filter(None, [model.config.advice]))
+    return model.with_channels(channels)
+
+
 @exiting_on_sigterm()
-def predict(
-    run: Path,
-    images: Path,
-    out: Path,
-    axes: str | None,
-    device: str | None,
-    network: str | None,
-    *,
-    stack: bool,
-) -> None:
+def predict(model: TrainedModel, images: Path, out: Path, axes: str | None, *, stack: bool) -> None:
     """Write one TIFF for each image. A bad file is listed at the end."""
-    listing, model = list_images(images), TrainedModel.open(run, device, parse_network(network))
+    listing = list_images(images)
     check_outside_data(out, [images])
     files = model.images_among(list(listing.files), axes, stack=stack)
     with counting("images", len(files)) as progress:
@@ -38,20 +37,12 @@ def predict(
 
 
 def evaluate(
-    run: Path,
-    images: Path,
-    labels: Path,
-    device: str | None,
-    network: str | None,
-    *,
-    as_json: bool,
-    **reading: Any,
+    model: TrainedModel, images: Path, labels: Path, *, as_json: bool, **reading: Any
 ) -> None:
     """Print the recipe's scores, as means over the images.
 
     ``reading`` has the options of `TrainedModel.open_labelled`.
     """
-    model = TrainedModel.open(run, device, parse_network(network))
     found, notes = model.open_labelled(images, labels, **reading)
     note(*notes)
     with counting("images", len(found)) as progress:
@@ -63,5 +54,5 @@ def evaluate(
 @exiting_on_sigterm()
 def export(run: Path, kind: str, out: Path, network: str | None) -> None:
     """Write a model as one file, for livetrain or for other programs."""
-    model = TrainedModel.open(run, network=parse_network(network))
+    model = opened(run, network, "cpu")
     typer.echo(model.export(kind, out, run.stem if model.file else run.resolve().name))

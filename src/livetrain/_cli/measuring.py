@@ -79,10 +79,7 @@ def measure(
     def open_file(name: str, file: Path) -> Iterator[list[Labelled]]:
         if file in errors:
             raise errors[file]
-        yield [
-            Labelled(name, with_note_on_no_data(each.image, _NO_DATA), each.labels)
-            for each in by_file[file]
-        ]
+        yield [_labelled(name, each) for each in by_file[file]]
 
     names = {file: name_in(images, as_one_file(file, images)) for file, _ in pairs.matched}
     files = [(name, partial(open_file, name, file)) for file, name in names.items()]
@@ -97,6 +94,11 @@ def measure(
     typer.echo(
         f"Wrote objects.csv, images.csv{outlines} for the {kind} in {len(files)} images to {out}."
     )
+
+
+def _labelled(name: str, found: LabelledImage) -> Labelled:
+    unusual = found.labels.prediction.unusual if found.labels.prediction else ()
+    return Labelled(name, with_note_on_no_data(found.image, _NO_DATA), found.labels, *unusual)
 
 
 def _parse_classes(texts: Sequence[str], as_objects: bool) -> tuple[LabelClass, ...]:

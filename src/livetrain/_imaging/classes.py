@@ -15,10 +15,14 @@ class LabelClass:
 
 
 class Prediction(NamedTuple):
-    """What a file that livetrain wrote says of its labels. Earlier releases said nothing."""
+    """What a file that livetrain wrote says of its labels. Earlier releases said nothing.
+
+    ``unusual`` says for each series how its image was far from what the model had seen.
+    """
 
     holds: Literal["classes", "objects"] | None = None
     classes: tuple[LabelClass, ...] = ()
+    unusual: tuple[str, ...] = ()
 
 
 def colour_for(value: int) -> str:

@@ -76,13 +76,14 @@ def _open_series(path: Path, labels_path: Path, hints: AxisHints) -> list[Labell
     shape = plain_shape(next(iter(masks.values())))
     series = _contents(path, _axis_of(path, labels_path, shape) if is_sequence(path) else "Z")
     _check_series(path, len(series), labels_path, len(masks))
-    found, prediction = [], prediction_in(files_of(labels_path)[0])
+    found, prediction = list[LabelledImage](), prediction_in(files_of(labels_path)[0])
     for (name, stored), (mask_name, mask) in zip(series.items(), masks.items(), strict=True):
         mask = aligned(mask, stored)
         image = as_image(name, stored, replace(hints, labels_shape=plain_shape(mask)))
         labels = as_labels(mask_name, mask, image)
         if prediction:
-            labels = replace(labels, prediction=prediction, classes=prediction.classes)
+            own = prediction._replace(unusual=prediction.unusual[len(found) : len(found) + 1])
+            labels = replace(labels, prediction=own, classes=prediction.classes)
         found.append(LabelledImage(path, image, labels_path, labels))
     return found
 

@@ -88,9 +88,6 @@ class Example:
     def read_labels(self) -> NDArray[np.integer[Any]]:
         return self.labels[self.box].reshape(self.shape)
 
-    def read_target(self) -> NDArray[Any] | None:
-        return self.target.read(self.box).reshape(-1, *self.shape) if self.target else None
-
     def read_ignored(self) -> NDArray[np.bool_] | None:
         """Return the pixels that must not count, if any: their label is ignored, or has no data."""
         ignored = ignored_in(self.image, self.labels, self.box)
@@ -100,6 +97,16 @@ class Example:
 def everywhere(image: Stack) -> LabelImage:
     """Return the labels of an image that needs none: all of it counts."""
     return LabelImage(Stack(image.name, np.broadcast_to(np.uint8(1), image.extent), image.order))
+
+
+def unlabelled_examples(image: Stack, ndim: int, target: Stack | None = None) -> list[Example]:
+    """Return the pieces of an image that needs no labels, if they have data in some channel."""
+    found = []
+    for box, _, _ in pieces(image.extent, ndim):
+        missing = image.no_data_in(image.read(box)) if image.pixels.dtype.kind in "if" else None
+        if missing is None or not missing.all():
+            found.append(Example(image, everywhere(image), box, ndim, [1], target))
+    return found
 
 
 def check_target(image: Stack, target: Stack) -> None:

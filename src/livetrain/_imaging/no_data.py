@@ -4,26 +4,32 @@ Registration, stitching and masking leave them. A number counts as such a mark o
 other values are nowhere near it.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_CODES = (-9999, -32_767, -32_768, -65_504, -99_999, -999_999, -(2**31) + 1, -(2**31))
-_HUGE = 1e19  # such as the limits of float32, and the fill values of netCDF and numpy.ma
+CODES = (-9999, -32_767, -32_768, -65_504, -99_999, -999_999, -(2**31) + 1, -(2**31))
+HUGE = 1e19  # such as the limits of float32, and the fill values of netCDF and numpy.ma
 _LIMITS = 1e36
 _FAR = 1e6
 
 
+def may_have_marks(pixels: NDArray[Any]) -> bool:
+    """A quick test, which most images fail whatever their range. None with NaN does."""
+    return (
+        pixels.dtype.kind in "if"
+        and not CODES[0] < float(pixels.min()) <= float(pixels.max()) < HUGE
+    )
+
+
 def is_no_data(pixels: NDArray[Any], low: float, high: float) -> NDArray[np.bool_]:
     """Return which pixels of a channel have no data, if most others are from low to high."""
-    least, greatest = float(pixels.min()), float(pixels.max())
-    if _CODES[0] < least and greatest < _HUGE:  # as in most images, and never with NaN
+    if not may_have_marks(pixels):
         return np.zeros(pixels.shape, bool)
     values = pixels.astype(np.float64)
-    missing = ~np.isfinite(values) | np.isin(values, [code for code in _CODES if low > code / 2])
-    return missing | (np.abs(values) >= max(_HUGE, _FAR * abs(low), _FAR * abs(high)))
+    missing = ~np.isfinite(values) | np.isin(values, [code for code in CODES if low > code / 2])
+    return missing | (np.abs(values) >= max(HUGE, _FAR * abs(low), _FAR * abs(high)))
 
 
 def only_data(pixels: NDArray[Any]) -> NDArray[Any]:
@@ -31,19 +37,19 @@ def only_data(pixels: NDArray[Any]) -> NDArray[Any]:
     if pixels.dtype.kind not in "if" or not (suspect := is_no_data(pixels, 0, 0)).any():
         return pixels
     rest, finite = pixels[~suspect], pixels[np.isfinite(pixels)]
-    if len(np.unique(pixels[suspect & np.isfinite(pixels)])) > len(_CODES):
+    if len(np.unique(pixels[suspect & np.isfinite(pixels)])) > len(CODES):
         return finite  # the image's own values are that large
     if not rest.size:  # with nothing to compare, only the codes and the types' limits are marks
         sizes = np.abs(finite.astype(np.float64))
-        return finite[(sizes >= _HUGE) & (sizes < _LIMITS)]
+        return finite[(sizes >= HUGE) & (sizes < _LIMITS)]
     return pixels[~is_no_data(pixels, float(rest.min()), float(rest.max()))]
 
 
-def filled(crop: NDArray[Any], missing: NDArray[np.bool_], plain: Sequence[float]) -> NDArray[Any]:
+def filled(crop: NDArray[Any], missing: NDArray[np.bool_], plain: float) -> NDArray[Any]:
     """Give the missing pixels their nearest neighbour's values, so that they make no edge."""
     from scipy import ndimage  # slow to import
 
     if missing.all():
-        return np.broadcast_to(np.reshape(plain, (-1,) + (1,) * missing.ndim), crop.shape)
+        return np.full(crop.shape, plain)
     nearest = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
     return crop[:, *nearest]

@@ -1,14 +1,14 @@
-"""Bringing any image to the same range."""
+"""A linear map of pixel values, and the range that an image has by itself."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from livetrain._imaging.no_data import filled, is_no_data, only_data
+from livetrain._imaging.no_data import only_data
 from livetrain._imaging.regions import Box, box_at, padded, whole
 
 PERCENTILES = (1.0, 99.8)
@@ -27,23 +27,12 @@ class Normaliser:
     high: tuple[float, ...]
 
     @classmethod
-    def fit(cls, crops: Iterable[NDArray[Any]]) -> Self:
-        """Measure crops that have their channels first."""
-        pixels = np.concatenate([crop.reshape(len(crop), -1) for crop in crops], axis=1)
+    def fit(cls, pixels: NDArray[Any]) -> Self:
+        """Measure (channels, pixels)."""
         return cls(*zip(*(_range(only_data(channel)) for channel in pixels), strict=True))
 
-    def no_data(self, crop: NDArray[Any]) -> NDArray[np.bool_] | None:
-        """Return the pixels that lack data in any channel, if there are some."""
-        if crop.dtype.kind not in "if":
-            return None
-        missing = np.zeros(crop.shape[1:], bool)
-        for channel, low, high in zip(crop, self.low, self.high, strict=True):
-            missing |= is_no_data(channel, low, high)
-        return missing if missing.any() else None
-
-    def __call__(self, crop: NDArray[Any], limit: float = LIMIT) -> NDArray[np.float32]:
-        if (missing := self.no_data(crop)) is not None:
-            crop = filled(crop, missing, self.low)
+    def mapped(self, crop: NDArray[Any], limit: float) -> NDArray[np.float32]:
+        """Map all pixels as they are. A grey crop is taken for each channel."""
         working = np.result_type(crop.dtype, np.float32)  # wider where float32 would lose digits
         middle, half = self._scale(crop.ndim)
         scaled = np.subtract(crop, middle.astype(working), dtype=working)

@@ -28,6 +28,11 @@ def with_note_on_no_data(image: Stack, effect: str) -> Stack:
     return replace(image, notes=(*image.notes, note)) if image.lacks_data else image
 
 
+def with_note_if_unusual(image: Stack, why: str) -> Stack:
+    note = f"is unusual: it {why}. Check the result."
+    return replace(image, notes=(*image.notes, note)) if why else image
+
+
 def notes_on(images: Iterable[Stack], pairs: Pairs | None = None) -> list[str]:
     """Say what was assumed and what was left out, each kind once."""
     names = defaultdict[str, list[str]](list)

@@ -142,6 +142,7 @@ def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
         said=found,
         notes=(*stored.notes, *notes),
         known_range=stored.known_range,
+        value_scale=stored.scale or stored.applied,
         channel_names=real_names(names) if len(names) == channels else (),
     )
 

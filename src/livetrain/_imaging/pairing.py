@@ -34,6 +34,8 @@ from livetrain._imaging.roles import by_products, labels_among, named_after_othe
 from livetrain._imaging.sequences import as_one_file, grouped, sequences_in, shared_stem
 
 _LABEL_SUFFIXES = SUFFIXES + OUTLINE_SUFFIXES
+# These name no sample, but are too common to mark a file as labels by themselves.
+_TARGET_WORDS = {"y", "lab", "msk", "annot", "target", "tgt", "output", "class", "classes"}
 
 
 @dataclass(frozen=True)
@@ -110,8 +112,8 @@ def pair(
 
 def find_dataset(
     folder: Path, *, exclude: Iterable[Path] = ()
-) -> tuple[list[Path], dict[Path, Path]]:
-    """Return a folder's images in natural order, and the label file of each that has one.
+) -> tuple[list[Path], dict[Path, Path], UnclearLabels | None]:
+    """Return a folder's images in natural order, their label files, and why any are not paired.
 
     The labels may lie beside the images, in subfolders such as ``masks``, or in such a folder
     beside this one. Of several for one image, those in the fullest folder are taken. Each path is
@@ -131,8 +133,9 @@ def find_dataset(
     matcher = Matcher(images, labels, is_strict=False, is_mixed=_share_a_folder(images, labels))
     matcher.match_all(sequences=False)
     files = sorted((name.path for name in images), key=natural_order)
-    found = _own_labels(files) | matcher.found
-    return files, {file: found[file] for file in files if file in found}
+    doubt = _doubt_on_numbers(images, labels) or _doubt_on_words(matcher)
+    found = _own_labels(files) | ({} if doubt else matcher.found)
+    return files, {file: found[file] for file in files if file in found}, doubt
 
 
 def would_pair(labels: Path, images: Path) -> bool:
@@ -194,11 +197,12 @@ def _by_name(
 def _doubt_on_numbers(images: Sequence[Name], labels: Sequence[Name]) -> UnclearLabels | None:
     """Notice that one program may have counted from 0, and the other from 1."""
 
-    def last_numbers(names: Sequence[Name]) -> list[int]:
-        numbers = ([int(word) for word in name.words if word.isdecimal()] for name in names)
-        return sorted(own[-1] if own else -1 for own in numbers)
+    def counters(names: Sequence[Name]) -> list[int]:
+        """Return the last number in the names that is not the same in all."""
+        numbers = ([int(word) for word in name.words[::-1] if word.isdecimal()] for name in names)
+        return next((sorted(x) for x in zip(*numbers, strict=False) if len(set(x)) > 1), [])
 
-    count, sides = len(images), sorted(map(last_numbers, (images, labels)))
+    count, sides = len(images), sorted(map(counters, (images, labels)))
     if sides != [list(range(count)), list(range(1, count + 1))]:
         return None
     remedy = "If so, number both alike. If not, move away the label file that has no image."
@@ -213,7 +217,13 @@ def _doubt_on_words(matcher: Matcher) -> UnclearLabels | None:
     """``dapi_1`` and ``nuclei_1`` belong together, but ``control_1`` and ``drug_1`` do not."""
     for image, label in matcher.by_shared_part:
         own, other = (without_roles(name.words) for name in (image, label))
-        if own[0] not in other and other[0] not in own and (own[0] + other[0]).isalpha():
+        is_role = other[0] in _TARGET_WORDS
+        if (
+            not is_role
+            and own[0] not in other
+            and other[0] not in own
+            and (own[0] + other[0]).isalpha()
+        ):
             patterns = (
                 x.path.parent / _start_of(x, w[0]) for x, w in ((image, own), (label, other))
             )

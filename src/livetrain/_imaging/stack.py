@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from livetrain._control import BadInput
+from livetrain._imaging.no_data import is_no_data, may_have_marks
 from livetrain._imaging.normalising import Normaliser, windows_to_measure
 from livetrain._imaging.regions import Box, box_at, shape_of, whole
 
@@ -21,6 +22,7 @@ MAX_SAMPLE = 2**30
 """Values that are measured for normalising: 256 channels of 2048 x 2048."""
 MAX_DECODED_BYTES = 2**32
 """Of what can only be decoded whole: a PNG, a JPEG, or one strip or chunk."""
+MICRONS = {"pm": 1e-6, "Å": 1e-4, "nm": 1e-3, "µm": 1, "mm": 1e3, "cm": 1e4, "m": 1e6, "in": 25_400}
 
 
 class Pixels(Protocol):
@@ -53,6 +55,8 @@ class Stack:
         What was assumed in reading it, which the user should be told.
     channel_names : tuple of str
         What the file calls each of its channels, picked or not; or nothing.
+    value_scale : (float, float), optional
+        The offset and the slope by which the pixels differ from the whole numbers in the file.
     """
 
     name: str
@@ -66,6 +70,7 @@ class Stack:
     known_range: Normaliser | None = None
     is_volume: bool = False
     channel_names: tuple[str, ...] = ()
+    value_scale: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         shape = self.pixels.shape
@@ -115,6 +120,34 @@ class Stack:
     def channels(self) -> int:
         return len(self.picked) if self.picked else self.size("C")
 
+    def with_channels(self, picked: tuple[int, ...]) -> "Stack":
+        """Return the same object each time, so that what is measured of it is kept."""
+        if picked not in self._picks:
+            self._picks[picked] = replace(self, picked=picked, known_range=self._range_of(picked))
+        return self._picks[picked]
+
+    @cached_property
+    def _picks(self) -> dict[tuple[int, ...], "Stack"]:
+        return {}
+
+    def _range_of(self, picked: tuple[int, ...]) -> Normaliser | None:
+        if not (known := self.known_range):
+            return None
+        return Normaliser(*(tuple(end[n] for n in picked) for end in (known.low, known.high)))
+
+    @property
+    def picked_names(self) -> tuple[str, ...]:
+        """The names of the channels in use, or nothing."""
+        names = self.channel_names
+        found = tuple(names[index] for index in self.picked) if names and self.picked else names
+        return found if any(found) else ()
+
+    @property
+    def microns(self) -> dict[str, float]:
+        """The step along each of Z, Y and X that is known as a length."""
+        factor = MICRONS.get(self.unit or "", 0)
+        return {a: abs(x) * factor for a, x in self.spacing.items() if a in "ZYX" and x * factor}
+
     @property
     def anisotropy(self) -> float | None:
         """How many pixels' widths apart the slices are, if that is known."""
@@ -124,8 +157,10 @@ class Stack:
     @cached_property
     def normaliser(self) -> Normaliser:
         """One for the whole image. The first call reads a sample of it."""
-        if self.known_range:
-            return self.known_range
+        return self.known_range or Normaliser.fit(self.sample())
+
+    def sample(self) -> NDArray[Any]:
+        """Return all pixels of a small image, or some of a large one, as (channels, pixels)."""
         windows = windows_to_measure(self.extent)
         if self.size("C") * math.prod(shape_of(windows[0])) * len(windows) > MAX_SAMPLE:
             raise BadInput(
@@ -133,7 +168,7 @@ class Stack:
                 f"{self.pixels.shape}: the limit is {MAX_SAMPLE:,} values in the sample that sets "
                 "its brightness. Check its axes, or save it with fewer channels."
             )
-        return Normaliser.fit(map(self.read, windows))
+        return np.concatenate([self.read(box).reshape(self.channels, -1) for box in windows], 1)
 
     def read(self, box: Box | None = None) -> NDArray[Any]:
         """Return a box as (channels, *order), maybe as a view."""
@@ -147,7 +182,16 @@ class Stack:
 
     def no_data(self, box: Box) -> NDArray[np.bool_] | None:
         """Return the pixels of a box that are NaN or marked as "no data", if there are some."""
-        return self.normaliser.no_data(self.read(box)) if self.pixels.dtype.kind in "if" else None
+        missing = self.no_data_in(self.read(box)) if self.pixels.dtype.kind in "if" else None
+        return None if missing is None else np.asarray(missing.any(axis=0))
+
+    def no_data_in(self, crop: NDArray[Any]) -> NDArray[np.bool_] | None:
+        """Like `no_data`, for pixels that have been read, and for each channel by itself."""
+        if not may_have_marks(crop):
+            return None
+        ends = self.normaliser.low, self.normaliser.high
+        missing = np.array(list(map(is_no_data, crop, *ends)))
+        return missing if missing.any() else None
 
     @cached_property
     def lacks_data(self) -> bool:

@@ -43,16 +43,18 @@ def prediction_in(path: Path) -> Prediction | None:
         classes = tuple(LabelClass(int(v), str(name), str(c)) for v, name, c in said["classes"])
         is_known = all(re.fullmatch("#[0-9a-fA-F]{6}", each.colour) for each in classes)
         if is_known and said["holds"] in ("classes", "objects"):
-            return Prediction(said["holds"], classes)
+            return Prediction(said["holds"], classes, tuple(map(str, said["unusual"])))
     return Prediction()
 
 
 def write_piece(path: Path, stack: Stack, *, with_range: bool) -> None:
-    """Write a small image; ``with_range`` makes it normalise as the one that it is cut from."""
-    own: dict[str, Any] = {"steps": {axis: (step, None) for axis, step in stack.spacing.items()}}
+    """Write a small image; ``with_range`` keeps the range of the one that it is cut from."""
+    steps = {axis: (step, stack.unit) for axis, step in stack.spacing.items()}
+    own: dict[str, Any] = {"steps": steps}
     if with_range:
         own["range"] = stack.normaliser.low, stack.normaliser.high
     metadata = {"axes": "C" + stack.order, "livetrain": own}
+    metadata |= {"Channel": {"Name": stack.picked_names}} if stack.picked_names else {}
     pixels = stack.read()
     if len(pixels) == 1:
         pixels, metadata["axes"] = pixels[0], stack.order
@@ -79,9 +81,8 @@ def write_tiff(
     software = SIGNATURE
     if prediction:
         classes = prediction.classes if prediction.holds == "classes" else ()
-        software += " " + json.dumps(
-            {"holds": prediction.holds, "classes": [*map(astuple, classes)]}
-        )
+        said = prediction._asdict() | {"classes": [*map(astuple, classes)]}
+        software += f" {json.dumps(said)}"
     results = iter(results)
     image, pixels = next(results)
     nbytes = math.prod(pixels.shape) * pixels.dtype.itemsize

@@ -9,6 +9,7 @@ import numpy as np
 
 import livetrain as lt
 from livetrain._control import BadInput
+from livetrain._imaging.channels import find_channels, with_chosen_channels, with_named_channels
 from livetrain._imaging.classes import LabelClass
 from livetrain._imaging.corrections.doubts import check_one_reading
 from livetrain._imaging.corrections.meaning import MANY_CLASSES
@@ -21,7 +22,7 @@ from livetrain._imaging.datasets import (
     open_with_target,
     with_same_values,
 )
-from livetrain._imaging.examples import Example, check_target, examples_in
+from livetrain._imaging.examples import Example, check_target, examples_in, unlabelled_examples
 from livetrain._imaging.folders import name_in
 from livetrain._imaging.notes import notes_on_ignoring, notes_on_pairs
 from livetrain._imaging.pairing import list_images, pair
@@ -67,7 +68,8 @@ def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
         source = Path(config.start_from).expanduser()
         earlier, _, known = RecipeConfig.open_model(source, config.network)
         inherited = {key: getattr(config, key) or getattr(earlier, key) for key in _INHERITED}
-        config = replace(config, **inherited)
+        names = None if config.channels else earlier.channel_names
+        config = replace(config, **inherited, channel_names=names)
     images, labels = folder / config.images, folder / config.labels if config.labels else None
     found, notes = open_pairs(
         images,
@@ -91,6 +93,7 @@ def as_training_data(
     root, as_objects = (run or Path()) / config.images, config.recipe.labels == "objects"
     names = {each: name_in(root, each.path) for each in found}
     ndim, remarks = _dimensions(found, config, as_objects)
+    config = config if run else _with_channel_names(config, [each.image for each in found])
     by_file = defaultdict[str, list[Example]](list)
     for each in found:
         image, labels = as_trained(each.image, replace(config, ndim=ndim)), each.labels
@@ -99,14 +102,21 @@ def as_training_data(
         target = each.target and as_trained(each.target, replace(config, ndim=ndim))
         if target:
             check_target(image, target)
-        examples = examples_in(image, labels, ndim, sparse=config.sparse)
-        by_file[names[each]] += [replace(example, target=target) for example in examples]
+        if config.recipe.labels == "images":
+            by_file[names[each]] += unlabelled_examples(image, ndim, target)
+        else:
+            by_file[names[each]] += examples_in(image, labels, ndim, sparse=config.sparse)
     if not (config.sparse or any(by_file.values())):
         raise BadInput(
             'There is nothing to train on: all pixels have the ignored label, NaN or "no data". '
             "Check --ignore and the images."
         )
     values = {e: {v for x in by_file[names[e]] for v in x.values if v} for e in found}
+    if isinstance(config.ignore, int) and not any(values.values()):
+        raise BadInput(
+            f"There is nothing to train on: all labels are 0 or {config.ignore}, which is ignored. "
+            "If that is a label, give --ignore none."
+        )
     remarks += _check_objects(values) if as_objects else _check_classes(values, config.sparse)
     remarks += notes_on_ignoring(found)
     first = found[0].image
@@ -200,8 +210,29 @@ def _open_with_targets(
 def as_trained(image: Stack, config: RecipeConfig) -> Stack:
     """Return an image with the run's channels, and as a volume if the run takes those."""
     if config.channels and not image.known_range:  # the dock saves pieces with those alone
-        image = replace(image, picked=tuple(config.channels))
+        if config.channel_names and image.channel_names:
+            image = with_named_channels(image, config.channel_names)
+        else:
+            image = with_chosen_channels(image, config.channels)
     return as_volume(image) if config.ndim == 3 else image
+
+
+def _with_channel_names(config: RecipeConfig, images: Sequence[Stack]) -> RecipeConfig:
+    """Note both the numbers and the names of the chosen channels, so that either finds them."""
+    named = [image for image in images if image.channel_names]
+    if not config.channels or config.channel_names:
+        return config
+    first = with_chosen_channels((named or images)[0], config.channels)
+    if any(isinstance(each, str) for each in config.channels):
+        for image in images:  # a name must be in each file
+            with_chosen_channels(image, config.channels)
+    names = first.picked_names
+    is_in_all = all(None not in find_channels(names, image.channel_names) for image in named)
+    return replace(
+        config,
+        channels=list(first.picked or ()),
+        channel_names=list(names) if names and all(names) and is_in_all else None,
+    )
 
 
 def _held_out(by_file: dict[str, list[Example]], as_objects: bool) -> list[str]:

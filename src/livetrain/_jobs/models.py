@@ -15,7 +15,7 @@ from livetrain._imaging.datasets import LabelledImage, open_file
 from livetrain._imaging.folders import name_in
 from livetrain._imaging.labels import Ignore, LabelImage
 from livetrain._imaging.names import folded
-from livetrain._imaging.notes import notes_on, with_note_on_no_data
+from livetrain._imaging.notes import notes_on, with_note_if_unusual, with_note_on_no_data
 from livetrain._imaging.opening import stem_of
 from livetrain._imaging.outputs import check_replaceable
 from livetrain._imaging.pairing import is_single, would_pair
@@ -50,6 +50,8 @@ class TrainedModel:
         The run folder or the model file that it is from.
     classes : tuple of LabelClass
         Names and colours for the values that it predicts, if it has any.
+    is_chosen : bool
+        Whether the user has chosen its channels for these images, and not for those of training.
     """
 
     config: RecipeConfig
@@ -57,6 +59,7 @@ class TrainedModel:
     folder: Path | None = None
     classes: tuple[LabelClass, ...] = ()
     file: Path | None = None
+    is_chosen: bool = False
 
     @classmethod
     def load(cls, run: "Run", device: str | None = "cpu") -> Self:
@@ -98,6 +101,15 @@ class TrainedModel:
             channels = found.shape[: len(found.shape) - len(region)]
             return found[whole(found.shape)].reshape(*channels, *shape_of(box))
 
+    def why_unusual(self, image: Stack) -> str:
+        """Say how an image is far from what the model has seen, in words that follow its name."""
+        return self.config.recipe.why_unusual(self.model, self._as_trained(image))
+
+    def with_channels(self, channels: list[int | str] | None) -> Self:
+        """Return the model as it is used on these channels of each image, if any are given."""
+        config = replace(self.config, channels=channels, channel_names=None)
+        return replace(self, config=config, is_chosen=True) if channels else self
+
     def predicting(self, image: Stack, progress: Progress) -> AbstractContextManager[Any]:
         """Give the labels of an image of any size inside a block, as an array that is sliced."""
         settings = PredictSettings(progress=progress)
@@ -105,21 +117,27 @@ class TrainedModel:
 
     def predict_to_file(
         self, images: Sequence[Stack], out: Path, progress: Progress, *, overwrite: bool = True
-    ) -> None:
+    ) -> list[Stack]:
         """Write the results for images of any size, as the series of one TIFF.
 
+        Return the images, with a note on each that is unusual.
         ``overwrite`` is for a file that the user has picked in a dialog, which has asked.
         """
 
         def results() -> Iterator[tuple[Stack, Any]]:
-            for image in map(self._as_trained, images):
+            for image in trained:
                 settings = PredictSettings(progress=progress)
                 with self.config.recipe.predict(self.model, image, settings) as labels:
                     yield image, labels
 
-        holds = self.config.recipe.output
-        prediction = None if holds == "images" else Prediction(holds, self.classes)
+        recipe, trained = self.config.recipe, list(map(self._as_trained, images))
+        unusual, prediction = [recipe.why_unusual(self.model, x) for x in trained], None
+        if recipe.output != "images":
+            prediction = Prediction(
+                recipe.output, self.classes, () if self.config.advice else tuple(unusual)
+            )
         write_tiff(out, results(), series=len(images), overwrite=overwrite, prediction=prediction)
+        return list(map(with_note_if_unusual, images, unusual))
 
     def images_among(
         self, files: Sequence[Path], axes: str | None = None, *, stack: bool = False
@@ -172,7 +190,7 @@ class TrainedModel:
                 if target.parent not in ready:
                     self._make_folder(target.parent, target, [*read, *data])
                     ready.add(target.parent)
-                self.predict_to_file(images, target, report, overwrite=False)
+                images = self.predict_to_file(images, target, report, overwrite=False)
                 images = [with_note_on_no_data(x, effect) for x in images]
                 noted += (image for image in images if image.notes)
             except Exception as error:
@@ -210,7 +228,10 @@ class TrainedModel:
                 yield self._as_trained(each.image), target or each.labels
                 progress(done)
 
-        return self.config.recipe.score(self.model, labelled())
+        scores = self.config.recipe.score(self.model, labelled())
+        plain = (replace(each.image, notes=()) for each in found)
+        unusual = notes_on(with_note_if_unusual(x, self.why_unusual(x)) for x in plain)
+        return scores._replace(notes=[*scores.notes, *unusual])
 
     def export(self, kind: str, out: Path, name: str) -> str:
         """Write the model as a model file or for other programs; return what to tell the user."""
@@ -226,8 +247,9 @@ class TrainedModel:
         self._make_folder(out.parent, out, data if is_harmful else filter(is_single, data))
         maps = self.config.recipe.export(self.model, kind, out, name)
         text = f"Wrote {out}. Its output has the channels {', '.join(maps)}."
-        numbers = [channel + 1 for channel in self.config.channels or ()]
-        return f"{text} Give it the channels {numbers} of an image." if numbers else text
+        numbers = [int(channel) + 1 for channel in self.config.channels or ()]
+        text += f" Give it the channels {numbers} of an image." * bool(numbers)
+        return f"{text} {self.config.recipe.describe_input(self.model)}".strip()
 
     def _make_folder(self, folder: Path, out: Path, data: Iterable[Path]) -> None:
         """Make the folder for ``out``, unless writing that would spoil the run or its data."""
@@ -256,7 +278,10 @@ class TrainedModel:
         return "C" if is_channels else named_axis(path) or "Z"
 
     def _as_trained(self, image: Stack) -> Stack:
-        return as_trained(image, self.config)
+        is_only_one = image.channels == len(self.config.channels or ()) == 1 and not self.is_chosen
+        return as_trained(
+            image, replace(self.config, channels=None) if is_only_one else self.config
+        )
 
 
 def _result_name(file: Path, root: Path) -> Path:

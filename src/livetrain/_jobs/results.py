@@ -2,12 +2,11 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from livetrain._imaging.measuring.relabelling import KeptLabels, copy_of
 from livetrain._imaging.measuring.settings import MeasureSettings
 from livetrain._imaging.measuring.spreadsheets import Spreadsheet
 from livetrain._imaging.measuring.stains import Stains
-from livetrain._imaging.notes import notes_on
+from livetrain._imaging.notes import notes_on, with_note_if_unusual
 from livetrain._imaging.outputs import (
     FileKept,
     blaming_the_output,
@@ -42,13 +41,13 @@ _SOME_UNNAMED = (
 class Labelled(NamedTuple):
     """An image, its name in the tables, and labels with its ``extent`` that can be sliced.
 
-    ``columns`` are further cells for its row of ``images.csv``.
+    ``unusual`` says how the image is far from what the model has seen, if a model has judged that.
     """
 
     name: str
     image: Stack
     labels: Any
-    columns: Mapping[str, Any] = MappingProxyType({})
+    unusual: str | None = None
 
 
 Opener = Callable[[], AbstractContextManager[Iterable[Labelled]]]
@@ -193,6 +192,7 @@ class _FileResult:
             outlines = folder / str(number) if settings.outlines else None
             with measuring(image, labels, settings, self.progress, outlines) as measured:
                 self._series.append(_rows_of(labelled, measured, settings))
+                image = with_note_if_unusual(image, labelled.unusual or "")
                 if notes := (*image.notes, *notes_on_measuring(measured)):
                     # Without its pixels, or a long batch would keep all its images in memory.
                     self.noted.append(Stack(image.name, np.zeros((1, 1)), "YX", notes=notes))
@@ -229,7 +229,8 @@ class _FileResult:
 def _rows_of(
     labelled: Labelled, measured: list[MeasuredFrame], settings: MeasureSettings
 ) -> _SeriesRows:
-    row, frames = {**summary(measured, settings), **labelled.columns}, []
+    row, frames = summary(measured, settings), []
+    row |= {} if labelled.unusual is None else {"unusual": labelled.unusual}
     if len(measured) > 1:
         frames = [each.frame.position_columns | summary([each], settings) for each in measured]
         row = {"frames": len(measured)} | row

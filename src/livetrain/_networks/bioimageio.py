@@ -53,18 +53,21 @@ def write_package(path: Path, model: Exportable, name: str, files: Mapping[str, 
 
 def _tensors(model: Exportable) -> tuple[dict[str, Any], dict[str, Any]]:
     space = "zyx"[-model.ndim :]
-    channels = [f"channel_{number + 1}" for number in range(model.channels)]
+    names = model.channel_names if len(set(model.channel_names) - {""}) == model.channels else ()
+    channels = list(names) or [f"channel_{number + 1}" for number in range(model.channels)]
+    sizes = model.pixel_size or [0] * model.ndim
     inputs, outputs = (
         [{"type": "batch"}, {"type": "channel", "channel_names": names}]
         for names in (channels, model.maps)
     )
-    for axis, step, reach in zip(space, model.grid, model.reach, strict=True):
+    for axis, step, reach, microns in zip(space, model.grid, model.reach, sizes, strict=True):
+        calibration = {"scale": microns, "unit": "micrometer"} if microns else {}
         halo = -(-reach // step) * step  # so that padding by it does not shift the pooling
         size = {"min": (2 * halo // step + 1) * step, "step": step}
-        inputs.append({"type": "space", "id": axis, "size": size})
+        inputs.append({"type": "space", "id": axis, "size": size, **calibration})
         same = {"tensor_id": "image", "axis_id": axis}
-        outputs.append({"type": "space", "id": axis, "size": same, "halo": halo})
-    # Declared, and not built in, so that a program that tiles normalises the whole image once.
+        outputs.append({"type": "space", "id": axis, "size": same, "halo": halo, **calibration})
+    # Percentiles are declared, and not built in, so that a program that tiles takes the image's.
     low, high = PERCENTILES
     normalisation = {
         "scale_range": {"axes": list(space), "min_percentile": low, "max_percentile": high},
@@ -72,5 +75,5 @@ def _tensors(model: Exportable) -> tuple[dict[str, Any], dict[str, Any]]:
         "clip": {"min": -LIMIT, "max": LIMIT},
     }
     steps = [{"id": key, "kwargs": value} for key, value in normalisation.items()]
-    image = {"id": "image", "axes": inputs, "preprocessing": [] if model.takes_raw else steps}
+    image = {"id": "image", "axes": inputs, "preprocessing": steps if model.on_normalised else []}
     return image, {"id": "maps", "axes": outputs}

@@ -5,9 +5,9 @@ import io
 import json
 import logging
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,17 +18,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from livetrain._control import BadInput
-from livetrain._imaging.normalising import LIMIT
 from livetrain._imaging.outputs import BLANK_CHECKSUM, writing_output
 from livetrain._networks.bioimageio import write_package
-from livetrain._networks.exportable import Exportable, range_of
+from livetrain._networks.exportable import Exportable
 
 
 def export(model: Exportable, kind: str, out: Path, name: str) -> None:
     """Write a model that takes raw pixels. Blocks."""
     if kind == "onnx" and not find_spec("onnxscript"):
         raise BadInput("This needs livetrain's `onnx` extra: pip install onnx onnxscript")
-    model = replace(model, module=copy.deepcopy(model.module).cpu().eval().requires_grad_(False))
+    model = copy.deepcopy(model)
+    model.module.cpu().eval().requires_grad_(False)
     with writing_output(out) as partial, _quiet():
         try:
             if kind == "onnx":
@@ -40,16 +40,6 @@ def export(model: Exportable, kind: str, out: Path, name: str) -> None:
                 f"torch cannot export the network {model.network} ({error!s:.500}). Try another "
                 "format."
             ) from error
-
-
-class _Normalise(nn.Module):
-    def forward(self, image: Tensor) -> Tensor:
-        middle, half = range_of(image)
-        return ((image - middle) / half).clamp(-LIMIT, LIMIT)
-
-
-def _on_raw_pixels(model: Exportable) -> nn.Module:
-    return model.module if model.takes_raw else nn.Sequential(_Normalise(), model.module).eval()
 
 
 def _sample(model: Exportable, batch: int) -> Tensor:
@@ -64,7 +54,7 @@ def _write_onnx(model: Exportable, path: Path) -> None:
     sample = _sample(model, 2)
     names = {0: "batch", **dict(enumerate("zyx"[-model.ndim :], 2))}
     program = torch.onnx.export(
-        _on_raw_pixels(model),
+        model.module,
         (functional.pad(sample, [0, 1] * model.ndim),),
         input_names=["image"],
         output_names=["maps"],
@@ -75,6 +65,8 @@ def _write_onnx(model: Exportable, path: Path) -> None:
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.model.metadata_props["channels"] = json.dumps(model.maps)
+    program.model.metadata_props["input channels"] = json.dumps(list(model.channel_names))
+    program.model.metadata_props["pixel size in micrometres"] = json.dumps(list(model.pixel_size))
     program.model.metadata_props["made by"] = "livetrain export"
     program.model.metadata_props["sha256"] = BLANK_CHECKSUM  # the last in the file
     path.write_bytes(program.model_proto.SerializeToString())
@@ -82,12 +74,23 @@ def _write_onnx(model: Exportable, path: Path) -> None:
 
 def _write_package(model: Exportable, path: Path, name: str) -> None:
     sample = _sample(model, 1)
-    members = {name: io.BytesIO() for name in ("weights.pt", "input.npy", "output.npy")}
-    torch.jit.save(torch.jit.trace(model.module, sample), members["weights.pt"])
+    members = {name: io.BytesIO() for name in ("input.npy", "output.npy")}
     np.save(members["input.npy"], sample.numpy())
-    np.save(members["output.npy"], _on_raw_pixels(model)(sample).numpy())
+    np.save(members["output.npy"], model.module(sample).numpy())
     contents = {member: buffer.getvalue() for member, buffer in members.items()}
-    write_package(path, model, name, contents)
+    weights = _torchscript(model.on_normalised or model.module, sample)
+    write_package(path, model, name, {"weights.pt": weights, **contents})
+
+
+def _torchscript(module: nn.Module, sample: Tensor) -> bytes:
+    """Trace a module, and leave out the stack traces, which have this machine's paths."""
+    saved, cleaned = io.BytesIO(), io.BytesIO()
+    torch.jit.save(torch.jit.trace(module, sample), saved)
+    with zipfile.ZipFile(saved) as archive, zipfile.ZipFile(cleaned, "w") as kept:
+        for member in archive.namelist():
+            if not member.endswith(".debug_pkl"):
+                kept.writestr(zipfile.ZipInfo(member), archive.read(member))
+    return cleaned.getvalue()
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from livetrain._control import BadInput, report_progress
-from livetrain._imaging.examples import Example, check_target, everywhere, examples_in, pieces
+from livetrain._imaging.examples import Example, check_target, pieces, unlabelled_examples
 from livetrain._imaging.regions import Box, shape_of, start_of
 from livetrain._imaging.stack import Stack
 from livetrain._imaging.writing import write_piece
@@ -38,8 +38,7 @@ def copied_examples(
             name = PieceKey(number, start_of(box)).file_name
             piece = _saved(copy_piece(name, image, box, ndim), folder / IMAGES)
             clean = target and _saved(copy_piece(name, target, box, ndim), folder / _TARGETS)
-            found = examples_in(piece, everywhere(piece), ndim, sparse=False)
-            examples += [replace(each, target=clean) for each in found]
+            examples += unlabelled_examples(piece, ndim, clean)
     return examples, replace(config, images=IMAGES, labels=_TARGETS if has_targets else "")
 
 

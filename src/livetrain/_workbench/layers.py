@@ -1,8 +1,9 @@
 """Images and labels as the workbench knows them. A viewer mirrors them as its layers."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -50,9 +51,9 @@ class ImageLayer(Layer):
         Where the viewer has read it, and how livetrain reads that file.
     siblings
         All the layers that one layer was split into, by channel.
-    probe, known_range
-        For an image that is rebuilt from a run folder: where it has pixels for certain, and how
-        all of it was normalised if only parts were kept.
+    probe, known_range, piece
+        For an image that is rebuilt from a run folder: where it has pixels for certain, the range
+        of all of it if only parts were kept, and a part that has its calibration and names.
     """
 
     rgb: bool = False
@@ -63,6 +64,7 @@ class ImageLayer(Layer):
     siblings: Sequence["ImageLayer"] = field(default=(), repr=False)
     probe: Box | None = None
     known_range: Normaliser | None = None
+    piece: Stack | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -91,6 +93,7 @@ class ImageData:
     axes: str
     spacing: Mapping[str, float]
     unit: str | None = None
+    channel_names: tuple[str, ...] = ()
     known_range: Normaliser | None = None
     opened: Stack | None = None  # if the layers only show an image that is read from its file
 
@@ -103,7 +106,9 @@ class ImageData:
             pixels, axes = _StackedChannels(self.arrays), "C" + axes
         elif axes.endswith("C"):
             pixels, axes = without_empty_colours(self.name, pixels, axes, has_alpha=True)
-        return Stack(self.name, pixels, axes, self.spacing, self.unit, known_range=self.known_range)
+        stack = Stack(self.name, pixels, axes, self.spacing, self.unit)
+        names = self.channel_names if len(self.channel_names) == stack.channels else ()
+        return replace(stack, channel_names=names, known_range=self.known_range)
 
     def read_first(self, box: Box) -> NDArray[Any]:
         """Return a box of the first channel. This reads nothing else."""
@@ -148,20 +153,31 @@ class Source:
         return {key: value[cuts.get(key, rest)] for key, value in self.layer.geometry.items()}
 
     def capture(self) -> ImageData:
-        """Return the same object for as long as the layers hold the same arrays."""
+        """Return the same object for as long as the layers' arrays and calibration stay."""
         arrays, last = tuple(layer.data for layer in self.layers), self._data
-        if last is None or any(a is not b for a, b in zip(arrays, last.arrays, strict=True)):
+        facts = *self._calibration(), self._channel_names()
+        is_changed = not last or facts != (last.spacing, last.unit, last.channel_names)
+        if not last or is_changed or any(map(operator.is_not, arrays, last.arrays)):
             axes = "C" * self.channels_first + self.order + "C" * self.layer.rgb
             known = [each for layer in self.layers if (each := layer.known_range)]
             low, high = sum((x.low for x in known), ()), sum((x.high for x in known), ())
             joined = Normaliser(low, high) if len(known) == len(arrays) else None
-            name, calibration = repr(self.layer.name), self._calibration()
-            last = self._data = ImageData(name, arrays, axes, *calibration, joined, self._opened)
+            name = repr(self.layer.name)
+            last = self._data = ImageData(name, arrays, axes, *facts, joined, self._opened)
         return last
+
+    def _channel_names(self) -> tuple[str, ...]:
+        """Return what its file calls the channels, for those that are layers or an axis."""
+        known = self.layer.piece or self.layer.in_file
+        if not (names := known.channel_names if known else ()) or self.layer.channel is None:
+            return names
+        return tuple(dict(enumerate(names)).get(x.channel, "") for x in self.layers)  # type: ignore[arg-type]
 
     def _calibration(self) -> tuple[Mapping[str, float], str | None]:
         """Return the layer's scale and unit, or its file's if the viewer has ignored those."""
         geometry, in_file = self.geometry, self.layer.in_file
+        if (piece := self.layer.piece) and piece.unit:
+            return piece.spacing, piece.unit
         steps = zip(self.order[::-1], geometry.get("scale", ())[::-1], strict=False)
         spacing = {axis: abs(float(step)) for axis, step in steps if axis in "ZYX"}
         if in_file and in_file.spacing and set(spacing.values()) <= {1}:

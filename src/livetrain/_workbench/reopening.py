@@ -41,6 +41,8 @@ def from_pieces(description: Mapping[str, Any], pieces: Pieces) -> Pair:
     (labels,) = _assembled(shape, boxes, [each.read_labels()[None] for each in pieces.values()])
     source = _source(pixels, description)
     if pieces:
+        for layer in source.layers:
+            layer.piece = next(iter(pieces.values())).image
         stroke = np.unravel_index(np.argmax(labels[boxes[0]] != 0), labels[boxes[0]].shape)
         sides = np.minimum(PROBE, np.subtract(labels[boxes[0]].shape, stroke))
         source.layer.probe = box_at(np.add(start_of(boxes[0]), stroke), sides)

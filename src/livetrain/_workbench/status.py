@@ -38,12 +38,16 @@ def advice_on_layers(layers: "OpenLayers") -> list[str]:
 def advice_on_run(bench: "Workbench") -> list[str]:
     """Say what is unusual about who trains the run, or about what Train will do."""
     run = bench.run
+    advice = run.config.advice if run and run.config else ""
     if not run or bench.is_busy:
-        return []
+        return [advice and f"{advice} Choose Model > Start over."]
     if not run.worker and run.is_live:
         return ["Another process is training this run. It goes on if you close this window."]
     if bench.has_other_settings:
         return ["The settings have changed, so Train starts a new network."]
+    if advice:
+        trains_anew = run.can_fine_tune if run.model_file else bench.project
+        return [advice, "Press Train." if trains_anew else "Choose Model > Start over."]
     if run.handle.is_read_only and bench.can_continue:
         how = "died" if run.handle.status.outcome is Outcome.DEAD else "ended"
         return [f"The other process has {how}. Press Train to go on here."]

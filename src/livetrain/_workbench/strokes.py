@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -214,10 +215,11 @@ class StrokeStore:
 
 
 def copy_piece(name: str, image: Stack, box: Box, ndim: int) -> Stack:
-    """Read a plane or a volume, which is normalised as all of its image is."""
-    pixels = np.array(image.read(box)).reshape(-1, *shape_of(box)[-ndim:])
-    spacing = {"Z": image.anisotropy or 1.0, "X": 1.0} if ndim == 3 else {}
-    return Stack(name, pixels, "C" + "ZYX"[-ndim:], spacing, known_range=image.normaliser)
+    """Read a plane or a volume, with its image's calibration, channels' names and range."""
+    pixels, space = np.array(image.read(box)).reshape(-1, *shape_of(box)[-ndim:]), "ZYX"[-ndim:]
+    spacing = {axis: step for axis, step in image.spacing.items() if axis in space}
+    piece = Stack(name, pixels, "C" + space, spacing, image.unit)
+    return replace(piece, known_range=image.normaliser, channel_names=image.picked_names)
 
 
 def _stamps_in(run: Path) -> dict[str, tuple[int, int]]:

@@ -14,6 +14,7 @@ from livetrain._control import BadInput
 from livetrain._imaging.batches import describe_problem
 from livetrain._imaging.classes import LabelClass
 from livetrain._imaging.editing import with_accepted
+from livetrain._imaging.notes import notes_on
 from livetrain._imaging.pairing import find_images
 from livetrain._imaging.stack import Stack
 from livetrain._jobs import (
@@ -65,8 +66,8 @@ class Job:
             return "Cancelled."
 
     def predict_to_file(self, image: Stack, out: Path) -> str:
-        self._model().predict_to_file([image], out, self._report)
-        return f"Wrote {out}."
+        noted = self._model().predict_to_file([image], out, self._report)
+        return " ".join([f"Wrote {out}.", *notes_on(noted)])
 
     def predict_with(self, image: Stack, accepted: NDArray[Any] | None) -> NDArray[Any]:
         return _predict(self._model(), image, accepted, self._report)
@@ -102,15 +103,16 @@ class Job:
             for image in file.open():
                 if (checked := image.checked()) is not None:
                     yield Labelled(file.name, image.stack, checked)
-                elif not model:
+                    continue
+                if not model:
                     raise BadInput("It is not checked, and no network has been trained.")
-                elif (accepted := image.accepted()) is not None:
-                    yield Labelled(
-                        file.name, image.stack, _predict(model, image.stack, accepted, report)
-                    )
+                unusual = None if model.config.advice else model.why_unusual(image.stack)
+                if (accepted := image.accepted()) is not None:
+                    labels = _predict(model, image.stack, accepted, report)
+                    yield Labelled(file.name, image.stack, labels, unusual)
                 else:
                     with model.predicting(image.stack, report) as labels:
-                        yield Labelled(file.name, image.stack, labels)
+                        yield Labelled(file.name, image.stack, labels, unusual)
 
         def readable() -> Iterator[Stack]:
             for file in files:

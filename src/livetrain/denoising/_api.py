@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from livetrain import BadInput, Rank, Task
-from livetrain._imaging.examples import check_target, everywhere, examples_in
+from livetrain._imaging.examples import check_target, unlabelled_examples
 from livetrain._imaging.stack import Stack
 from livetrain.denoising._denoiser import Denoiser
 from livetrain.denoising._recipe import Denoising
@@ -48,8 +47,7 @@ def make_task(
         if clean is not None:
             target = Stack.of(np.array(clean[number]), ndim, f"clean image {number}")
             check_target(image, target)
-        pieces = examples_in(image, everywhere(image), ndim, sparse=False)
-        examples += [replace(piece, target=target) for piece in pieces]
+        examples += unlabelled_examples(image, ndim, target)
     settings = TaskSettings(size=size, seed=seed, device=device, start_from=start_from, rank=rank)
     recipe = Denoising(sparse=False)
     return (recipe.with_network(network) if network else recipe).make_task(examples, settings)
@@ -57,7 +55,7 @@ def make_task(
 
 def load_model(run_dir: str | os.PathLike[str], *, network: Network | None = None) -> Denoiser:
     """Return the model of a run folder or a model file, for `predict`."""
-    model = RecipeConfig.open_model(Path(run_dir).expanduser(), network).model
+    model = RecipeConfig.open_model(Path(run_dir).expanduser(), network).advised().model
     if not isinstance(model, Denoiser):
         raise BadInput(f"{run_dir} is not a denoiser. Open it with livetrain.segmentation.")
     return model

@@ -1,6 +1,6 @@
 """The model: a network that learns, and a running average of it that predicts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
@@ -9,7 +9,15 @@ from torch import Tensor, nn
 
 from livetrain._imaging.normalising import LIMIT
 from livetrain._imaging.stack import MAX_CHANNELS
-from livetrain._networks import Geometry, build_network, padded_to, probe, seeded, start_average
+from livetrain._networks import (
+    Geometry,
+    IntensityScale,
+    build_network,
+    padded_to,
+    probe,
+    seeded,
+    start_average,
+)
 from livetrain.denoising._network import SIZES, FilterMixer
 from livetrain.recipes import Network, name_of_network
 
@@ -22,16 +30,24 @@ class ModelConfig:
     ----------
     channels : int
         Those of the first image that it was trained on, which an exported model takes.
+    intensity : IntensityScale, optional
+        Its last channel stands for any further ones. A model of an earlier release has none.
     network : str
         The name of a network of the user's own, which has this ``grid`` and ``reach``.
     """
 
     ndim: int
     channels: int
+    intensity: IntensityScale | None = None
     size: str = "small"
     network: str = ""
     grid: Sequence[int] = ()
     reach: Sequence[int] = ()
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        scale = stored.get("intensity")
+        return cls(**{**stored, "intensity": scale and IntensityScale.from_stored(scale)})
 
     @property
     def is_sensible(self) -> bool:
@@ -80,7 +96,7 @@ class Denoiser(nn.Module):
         return asdict(self.config)
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.config = ModelConfig(**state)
+        self.config = ModelConfig.from_stored(state)
 
     def _new_network(self, network: Network | None) -> nn.Module:
         config = self.config

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, cast
@@ -18,11 +19,13 @@ from livetrain._imaging.regions import whole
 from livetrain._imaging.stack import Stack, as_volume
 from livetrain._networks import (
     Exportable,
+    IntensityScale,
+    ScaledImage,
     average_gradients,
     averaging_weight,
     export,
     moved,
-    range_of,
+    scaled_batch,
     update_average,
 )
 from livetrain.denoising._denoiser import Denoiser, ModelConfig
@@ -70,9 +73,10 @@ class Denoising(Recipe):
             model = settings.resumed or self._new_model(examples, settings)
         _check_images(model, [*examples, *settings.validation])
         model.to(choose_device(settings.device)).train()
-        data, validate = PatchSampler(examples, settings.seed, settings.rank), None
+        scale = model.config.intensity
+        data, validate = PatchSampler(examples, scale, settings.seed, settings.rank), None
         if settings.validation:
-            batch = PatchSampler(settings.validation, 0).batch(_VALIDATION_PATCHES)
+            batch = PatchSampler(settings.validation, scale, 0).batch(_VALIDATION_PATCHES)
             validate = partial(_validate, batch)
         trained = [each for each in model.learner.parameters() if each.requires_grad]
         rate = _OWN_RATE if model.config.network else _LEARNING_RATE
@@ -86,7 +90,7 @@ class Denoising(Recipe):
 
     def load_model(self, weights: Mapping[str, Any]) -> Denoiser:
         try:
-            config = ModelConfig(**weights["_extra_state"])
+            config = ModelConfig.from_stored(weights["_extra_state"])
             if not config.is_sensible:
                 raise ValueError(f"these settings are out of range: {config}")
             if self.network and not config.network:
@@ -107,6 +111,9 @@ class Denoising(Recipe):
     ) -> AbstractContextManager[Any]:
         return denoised(model, as_volume(image) if model.config.ndim == 3 else image, settings)
 
+    def why_unusual(self, model: Denoiser, image: Stack) -> str:
+        return ScaledImage(image, model.config.intensity, by_channel=True).why_unusual
+
     def describe(self, model: Denoiser) -> str:
         return "it learns to remove noise"
 
@@ -121,7 +128,6 @@ class Denoising(Recipe):
             network=config.network or "of the denoiser",
             channels=config.channels,
             maps=[f"channel_{number + 1}" for number in range(config.channels)],
-            takes_raw=True,
             **model.geometry._asdict(),
         )
         export(exportable, kind, out, name)
@@ -133,11 +139,13 @@ class Denoising(Recipe):
                 raise BadInput("The earlier run is not a denoiser. Choose another, or none.")
             model = copy.deepcopy(earlier)
             model.learner.load_state_dict(model.average.state_dict())
+            model.config = _with_scale(model.config, examples)
             return model
         if settings.size not in SIZES:
             raise BadInput(f"The size {settings.size!r} is unknown. Use one of {list(SIZES)}.")
         first = examples[0]
         config = ModelConfig(ndim=first.ndim, channels=first.image.channels, size=settings.size)
+        config = _with_scale(config, examples)
         config = config.with_network(self.network) if self.network else config
         return Denoiser(config, settings.seed, self.network)
 
@@ -159,8 +167,13 @@ class _OnRawPixels(nn.Module):
         self.model = model
 
     def forward(self, image: Tensor) -> Tensor:
-        middle, half = range_of(image)
-        return self.model((image - middle) / half) * half + middle
+        x, missing, low, high = scaled_batch(image, self.model.config.intensity, by_channel=True)
+        return torch.where(missing, torch.nan, low + (self.model(x) + 1) * (high - low) / 2)
+
+
+def _with_scale(config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
+    scale = IntensityScale.fit(examples, config.channels, may_be_colour=False)
+    return replace(config, intensity=scale)
 
 
 def _loss(model: Denoiser, batch: Batch) -> Tensor:

@@ -12,8 +12,10 @@ from torch import Tensor
 from livetrain import Rank
 from livetrain._control import report_progress
 from livetrain._imaging.examples import Example
+from livetrain._imaging.normalising import LIMIT
 from livetrain._imaging.regions import box_at
-from livetrain._networks import window
+from livetrain._imaging.stack import Stack
+from livetrain._networks import IntensityScale, ScaledImage, window
 from livetrain.denoising._targets import matched, with_blind_spots
 
 MEMORY_BUDGET = 1 << 30
@@ -50,7 +52,14 @@ class _Prepared(NamedTuple):
 class PatchSampler:
     """An epoch of batches. Each patch is of one channel. ``steps`` counts all that it has given."""
 
-    def __init__(self, examples: Sequence[Example], seed: int, rank: Rank | None = None) -> None:
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        scale: IntensityScale | None,
+        seed: int,
+        rank: Rank | None = None,
+    ) -> None:
+        self._scale = scale
         self.steps, self._plan = 0, PLANS[examples[0].ndim]
         self._rng = np.random.default_rng([seed, rank.index if rank else 0])
         self._share = slice(rank.index, None, rank.size) if rank else slice(None)
@@ -88,7 +97,7 @@ class PatchSampler:
         known, self._prepared = self._prepared, {}
         for done, example in enumerate(wanted):
             report_progress("Preparing the images", done / len(wanted))
-            self._prepared[example] = known.get(example) or _prepare(example)
+            self._prepared[example] = known.get(example) or _prepare(example, self._scale)
         self._choices = list(self._prepared.values())
         sizes = np.array([each.noisy.size for each in self._choices])
         self._shares = sizes / sizes.sum()
@@ -97,8 +106,8 @@ class PatchSampler:
     def _patch(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         rng, shape = self._rng, self._shape
         source = self._choices[rng.choice(len(self._choices), p=self._shares)]
-        sides = np.minimum(shape, source.counts.shape)
-        box = box_at(rng.integers(source.counts.shape - sides + 1), sides)
+        sides = np.minimum(shape, source.counts.shape[1:])
+        box = box_at(rng.integers(source.counts.shape[1:] - sides + 1), sides)
         channel, mirrored = (
             rng.integers(len(source.noisy)),
             np.flatnonzero(rng.integers(2, size=len(shape))),
@@ -109,18 +118,22 @@ class PatchSampler:
             return np.flip(np.pad(pixels[box], rests, mode), tuple(mirrored))
 
         # Not turned: a scanner's noise differs between rows and columns.
-        noisy, counts = cut(source.noisy[channel]), cut(source.counts, "constant")
+        noisy, counts = cut(source.noisy[channel]), cut(source.counts[channel], "constant")
         if source.clean is not None:
             return noisy, cut(source.clean[channel]), counts
         blinded, spots = with_blind_spots(noisy, rng)
         return blinded, noisy, counts & spots
 
 
-def _prepare(example: Example) -> _Prepared:
-    noisy, ignored = example.image.normaliser(example.read_image()), example.read_ignored()
-    counts = np.ones(example.shape, bool) if ignored is None else ~ignored
-    if not example.target or (target := example.read_target()) is None:
+def _prepare(example: Example, scale: IntensityScale | None) -> _Prepared:
+    def read(image: Stack, scale: IntensityScale | None) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        pixels, missing = ScaledImage(image, scale, by_channel=True).read(example.box, LIMIT)
+        counts = np.ones(pixels.shape, bool) if missing is None else ~missing
+        return pixels.reshape(-1, *example.shape), counts.reshape(-1, *example.shape)
+
+    noisy, counts = read(example.image, scale)
+    if not example.target:
         return _Prepared(noisy, None, counts)
-    if (missing := example.target.normaliser.no_data(target)) is not None:
-        counts &= ~missing
-    return _Prepared(noisy, matched(example.target.normaliser(target), noisy, counts), counts)
+    clean, has_data = read(example.target, None)
+    counts &= has_data
+    return _Prepared(noisy, matched(clean, noisy, counts), counts)

@@ -30,8 +30,8 @@ def with_blind_spots(
 def matched(clean: NDArray[Any], noisy: NDArray[Any], counts: NDArray[np.bool_]) -> NDArray[Any]:
     """Return a clean image in the noisy one's scale, as it is often taken with more light."""
     found = []
-    for own, other in zip(clean, noisy, strict=True):
-        gain, offset = line_through(own[counts], other[counts])
+    for own, other, where in zip(clean, noisy, counts, strict=True):
+        gain, offset = line_through(own[where], other[where])
         found.append(gain * own + offset)
     return np.array(found, np.float32)
 

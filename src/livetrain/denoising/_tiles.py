@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from livetrain._imaging.regions import Box, around, cover, shape_of, whole, within
 from livetrain._imaging.scratch import scratch
 from livetrain._imaging.stack import Stack
+from livetrain._networks import ScaledImage
 from livetrain.denoising._denoiser import Denoiser
 from livetrain.recipes import PredictSettings
 
@@ -34,12 +35,12 @@ def denoised_box(model: Denoiser, image: Stack, box: Box) -> NDArray[np.float32]
     """Pixels that have no data become NaN."""
     grid, reach = model.geometry
     source, inner, _ = around(box, image.extent, reach, grid)
-    stored, space = image.read(source), shape_of(source)[-model.config.ndim :]
-    pixels = image.normaliser(stored, np.inf)
+    scaled = ScaledImage(image, model.config.intensity, by_channel=True)
+    (pixels, missing), space = scaled.read(source, np.inf), shape_of(source)[-model.config.ndim :]
     for channel in pixels:  # one at a time, so that memory does not grow with their number
         x = torch.from_numpy(channel).reshape(1, 1, *space).to(model.device)
         channel[...] = model(x).reshape(channel.shape).cpu().numpy()
-    pixels = image.normaliser.restored(pixels)
-    if (missing := image.normaliser.no_data(stored)) is not None:
-        pixels[:, missing] = np.nan
+    pixels = scaled.range.restored(pixels)
+    if missing is not None:
+        pixels[missing] = np.nan
     return pixels[:, *inner]

@@ -29,8 +29,10 @@ MODEL_SETTINGS = (
     "stack",
     "ndim",
     "channels",
+    "channel_names",
     "size",
     "network",
+    "version",
 )
 """Those that a model file holds. The others are about training, or name the author's files."""
 OPTIONAL_SETTINGS = {
@@ -38,9 +40,11 @@ OPTIONAL_SETTINGS = {
     "palette": None,
     "ignore": None,
     "stack": False,
+    "channel_names": None,
     "network": None,
 }
-"""Their values where they are absent, as they may be from a model file or an earlier release."""
+"""Their values where they are absent, as they may be from an earlier release."""
+OPTIONAL_MODEL_SETTINGS = OPTIONAL_SETTINGS | {"version": 2}
 
 
 def check_settings(settings: Mapping[str, Any], run: Path) -> None:
@@ -63,7 +67,7 @@ def check_model_description(description: Mapping[str, Any], blame: Blame) -> Non
     """Raise unless the JSON data of a model file is complete and makes sense."""
     _check(description, {"recipe": _MAPPING}, "", blame)
     rules = {key: _RECIPE[key] for key in MODEL_SETTINGS}
-    _check_exactly(OPTIONAL_SETTINGS | description["recipe"], rules, "recipe", blame)
+    _check_exactly(OPTIONAL_MODEL_SETTINGS | description["recipe"], rules, "recipe", blame)
     _check_classes(description, "", blame)
 
 
@@ -157,6 +161,7 @@ _RECIPE: dict[str, Rule] = {
     "stack": _FLAG,
     "ndim": _or_null(_one_of(2, 3)),
     "channels": _or_null(_list_of(_whole(0, MAX_CHANNELS - 1), most=MAX_CHANNELS)),
+    "channel_names": _or_null(_list_of(_TEXT, most=MAX_CHANNELS)),
     "size": _TEXT,
     "network": _or_null(_TEXT),
     "validation": _list_of(_TEXT),
@@ -164,7 +169,7 @@ _RECIPE: dict[str, Rule] = {
     "seconds": _or_null(_SECONDS),
     "threads": _or_null(_whole(1, 1024)),
     "start_from": _or_null(_PATH),
-    "version": _one_of(1, 2),
+    "version": _one_of(1, 2, 3),
 }
 _CLASS: dict[str, Rule] = {
     "value": _LABEL,

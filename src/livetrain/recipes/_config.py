@@ -1,5 +1,6 @@
 """A recipe's settings, as a run folder or a model file stores them."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -16,7 +17,7 @@ from livetrain._imaging.labels import Ignore
 from livetrain.recipes import _model_file
 from livetrain.recipes._checks import (
     MODEL_SETTINGS,
-    OPTIONAL_SETTINGS,
+    OPTIONAL_MODEL_SETTINGS,
     check_model_description,
     check_settings,
 )
@@ -27,7 +28,8 @@ from livetrain.recipes._registry import find_recipe
 if TYPE_CHECKING:
     from livetrain import Run
 
-_VERSION = 2
+_VERSION = 3
+_BUILT_IN = "semantic", "instance", "denoise"
 
 
 class SavedModel(NamedTuple):
@@ -36,6 +38,12 @@ class SavedModel(NamedTuple):
     config: "RecipeConfig"
     model: Any
     classes: tuple[LabelClass, ...]
+
+    def advised(self) -> Self:
+        """Log any advice on the model, for a program that has no other way to show it."""
+        if advice := self.config.advice:
+            logging.getLogger("livetrain").warning("%s", advice)
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +73,9 @@ class RecipeConfig:
         Whether numbered files are read as one image.
     ndim : int, optional
         2 takes stacks slice by slice. By default 3 if the images have a Z.
-    channels : list of int, optional
-        The channels that the model takes from an image, counted from 0, if not all.
+    channels, channel_names : list, optional
+        The channels that the model takes from an image, if not all: counted from 0, and for files
+        that name theirs, by name. Until the files are read, ``channels`` may have names too.
     network : str or callable, optional
         If not the recipe's usual one. Of a function, only the name is stored.
     validation : list of str
@@ -75,7 +84,7 @@ class RecipeConfig:
         The run folder or the model file that is fine-tuned.
     version : int
         A run of version 1 goes on with its files as they were then paired and read. Up to
-        version 2, the background of objects is guessed unless it is given.
+        version 2, the background of objects is guessed unless it is given; see also `advice`.
     """
 
     kind: str = "semantic"
@@ -91,7 +100,8 @@ class RecipeConfig:
     ignore: Ignore = None
     stack: bool = False
     ndim: int | None = None
-    channels: list[int] | None = None
+    channels: list[int | str] | None = None
+    channel_names: list[str] | None = None
     size: str = "small"
     network: Network | None = None
     validation: list[str] = field(default_factory=list)
@@ -133,7 +143,8 @@ class RecipeConfig:
     def _open_model_file(cls, path: Path, network: Network | None) -> SavedModel:
         description, weights = _model_file.read(path)
         check_model_description(description, partial(_model_file.damaged, path))
-        config = cls(images="", labels="", **description["recipe"]).with_network(network)
+        settings = OPTIONAL_MODEL_SETTINGS | description["recipe"]
+        config = cls(images="", labels="", **settings).with_network(network)
         recipe = config.recipe
         try:
             model = recipe.load_model(weights)
@@ -148,17 +159,26 @@ class RecipeConfig:
         self, model: Any, classes: Sequence[LabelClass], path: Path, *, overwrite: bool
     ) -> None:
         """Write a model file, with only those settings that using the model needs. Blocks."""
-        unset = {key for key, value in OPTIONAL_SETTINGS.items() if getattr(self, key) is value}
         shared = replace(self, network=self.network and name_of_network(self.network))
         settings = shared.as_settings()["recipe"]
         description = {
-            "recipe": {key: settings[key] for key in MODEL_SETTINGS if key not in unset},
+            "recipe": {key: settings[key] for key in MODEL_SETTINGS},
             "classes": [asdict(each) for each in classes],
         }
         check_model_description(
             description, lambda cause: BadInput(f"The model cannot be saved: {cause}.")
         )
         _model_file.write(path, description, model.state_dict(), overwrite=overwrite)
+
+    @property
+    def advice(self) -> str:
+        """What to tell once of a model that is from an earlier release."""
+        is_outdated = self.version < 3 and self.kind in _BUILT_IN
+        return is_outdated * (
+            "This model is from an earlier release, and predicts as it did then: it stretches each "
+            "image by itself, so an empty field or a bright speck gives wrong results. Training "
+            "it again is advised."
+        )
 
     @property
     def recipe(self) -> Recipe:

@@ -114,9 +114,17 @@ class Recipe(ABC):
         """Return the label values that a model would learn in addition, to tell the user."""
         return []
 
+    def why_unusual(self, model: Any, image: Stack) -> str:
+        """Say how an image is far from what a model has seen, in words that follow its name."""
+        return ""
+
     def describe(self, model: Any) -> str:
         """Say in a clause what a model learns, such as "the classes are [1, 2]"."""
         return f"it learns {self.output}"
+
+    def describe_input(self, model: Any) -> str:
+        """Say what another program must know of a model's input, such as its pixel size."""
+        return ""
 
     def score(self, model: Any, labelled: Iterable[tuple[Stack, Any]]) -> Scores:
         """Compare a model's predictions with each image's `LabelImage`, or its target `Stack`."""

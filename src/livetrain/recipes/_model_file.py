@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from livetrain._control import BadInput
 from livetrain._imaging.outputs import BLANK_CHECKSUM, has_own_checksum, writing_output
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "livetrain model"
 # safetensors sorts tensors by type and then by name, so as booleans with this name it comes last.
 _CHECKSUM = "~checksum"

@@ -77,4 +77,4 @@ def load_model(run_dir: str | os.PathLike[str], *, network: Network | None = Non
     Of a run, that is the best if it had validation, or else the latest. ``network`` is the function
     that built its network, if that is not an installed one.
     """
-    return RecipeConfig.open_model(Path(run_dir).expanduser(), network).model
+    return RecipeConfig.open_model(Path(run_dir).expanduser(), network).advised().model

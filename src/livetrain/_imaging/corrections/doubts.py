@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+from scipy import ndimage
 
 from livetrain._imaging.corrections.backgrounds import value_around
 from livetrain._imaging.labels import WHITE, Ignore, LabelImage, UnclearLabels
@@ -77,11 +78,13 @@ def _check_backgrounds(
     if not (as_objects or sparse):  # each value is a class, so only a part of the files can be off
         masks = [each for each in masks if len(each.values) == 2 and 0 in each.values]
     around = {each: value_around(each) for each in masks}
+    if as_objects:
+        around = {each: _spanning(each) if x is None else x for each, x in around.items()}
     if sparse:  # a class may be painted all around, but a white canvas has no strokes
         around = {each: value for each, value in around.items() if value in (*_MARKS, WHITE)}
     odd = [(each, value) for each, value in around.items() if value]
     usual = next((each for each, value in around.items() if value == 0), None)
-    if not odd or not (usual or ((as_objects or sparse) and not is_said)):
+    if not odd or not (usual or ((as_objects or sparse or odd[0][0].background) and not is_said)):
         return
     each, value = odd[0]
     own, other = (_shown(each, x) for x in (value * (value != each.background), each.background))
@@ -103,6 +106,19 @@ def _check_backgrounds(
         f"{other}. If those pixels must not count, give --ignore {own}.",
         _SAVE_AGAIN,
     )
+
+
+def _spanning(labels: LabelImage) -> int | None:
+    """Return the value of a binary mask whose foreground is one piece that lies along all sides."""
+    for plane in labels.sample() if len(labels.values) == 2 else ():
+        parts = ndimage.label(plane)[0]
+        sizes = np.bincount(parts.ravel())[1:]
+        largest = parts == sizes.argmax() + 1
+        sides = largest[0], largest[-1], largest[:, 0], largest[:, -1]
+        is_around = min(largest.mean(), *map(np.mean, sides)) > 0.25
+        if is_around and sizes.max() >= 0.8 * sizes.sum():
+            return int(plane[largest][0])
+    return None
 
 
 def _check_marks(masks: Sequence[LabelImage]) -> None:

@@ -85,7 +85,9 @@ def calibrated(image: RawImage) -> RawImage:
     def read(box: Box) -> NDArray[Any]:
         return (np.asarray(stored[box]) * np.float64(slope) + offset).astype(dtype)
 
-    return replace(image, pixels=OnDemand(stored.shape, dtype, read), scale=None)
+    return replace(
+        image, pixels=OnDemand(stored.shape, dtype, read), scale=None, applied=image.scale
+    )
 
 
 def other_reading(image: RawImage) -> RawImage | None:

@@ -9,19 +9,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from livetrain._imaging.normalising import Normaliser
-from livetrain._imaging.stack import Pixels
+from livetrain._imaging.stack import MICRONS, Pixels
 
 _SECONDS = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86_400.0}
-_MICRONS = {
-    "pm": 1e-6,
-    "Å": 1e-4,
-    "nm": 1e-3,
-    "µm": 1.0,
-    "mm": 1e3,
-    "cm": 1e4,
-    "m": 1e6,
-    "in": 25_400.0,
-}
 _SPELLINGS = {
     "ns": "nanosecond",
     "µs": "us usec microsecond",
@@ -60,8 +50,9 @@ class RawImage:
     orientation : int
         The orientation tag that turns the image as Fiji and QuPath show it into these pixels.
         0 if they show other planes.
-    scale : (float, float), optional
-        An intensity is the first plus the second times the stored value. Labels are not scaled.
+    scale, applied : (float, float), optional
+        An intensity is the first plus the second times the stored value: what is still to be
+        applied to the pixels, and what has been. Labels are not scaled.
     may_be_channels : bool
         Whether the format's users also keep channels along its T axis.
     no_data : float, optional
@@ -87,6 +78,7 @@ class RawImage:
     is_lossy: bool = False
     orientation: int = 1
     scale: tuple[float, float] | None = None
+    applied: tuple[float, float] | None = None
     may_be_channels: bool = False
     no_data: float | None = None
     directions: Mapping[str, str] = field(default_factory=dict)
@@ -104,9 +96,7 @@ def calibration(steps: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, float],
         if axis == "T":
             factor = _SECONDS.get(own or "s", 0)
         else:
-            factor = (
-                1 if own == unit else _MICRONS.get(own or "", 0) / _MICRONS.get(unit or "", inf)
-            )
+            factor = 1 if own == unit else MICRONS.get(own or "", 0) / MICRONS.get(unit or "", inf)
         if axis in "TZYX" and isinstance(step, int | float) and 0 < abs(step) * factor < inf:
             spacing[axis] = float(f"{abs(step) * factor:.15g}")  # 0.1, and not 0.09999999999999999
     return {axis: spacing[axis] for axis in "TZYX" if axis in spacing}, unit
@@ -114,7 +104,7 @@ def calibration(steps: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, float],
 
 def microns_from_dpi(dots: float) -> float | None:
     """Return a pixel's width, unless the resolution is only that of a screen or a printer."""
-    return _MICRONS["in"] / float(dots) if dots > _FINEST_PRINT_DPI else None
+    return MICRONS["in"] / float(dots) if dots > _FINEST_PRINT_DPI else None
 
 
 def _spelled(unit: Any) -> str | None:

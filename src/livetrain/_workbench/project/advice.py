@@ -12,7 +12,11 @@ if TYPE_CHECKING:
 
 def advice_on_project(project: "Project") -> list[str]:
     bench, shown = project.bench, project.shown
-    lines = [_next_step(project), *(shown.opened.notes if shown else ())]
+    lines = [
+        project.browser.wanted.warning,
+        _next_step(project),
+        *(shown.opened.notes if shown else ()),
+    ]
     left_out = project.training.left_out
     if others := [image for image in left_out if image is not project.browser.wanted]:
         more = f" and {len(others) - 1} more" * (len(others) > 1)

@@ -40,12 +40,14 @@ class ProjectFeed:
         self._is_cleared = False
 
     def first_choices(self, edits: Edits) -> list[list[Example]]:
-        """Read all labels. Return them, and then each group of those with as many channels."""
+        """Read all labels. Return them, and then each group of those that are of one kind."""
         for image in edits:
             self._read(image)
-        groups = defaultdict[int, list[Example]](list)
+        groups = defaultdict[object, list[Example]](list)
         for example in (examples := self._store.examples):
-            groups[example.image.channels].append(example)
+            piece = example.image
+            names, size = frozenset(piece.channel_names), piece.microns.get("X")
+            groups[piece.channels, names, size].append(example)
         largest_first = sorted(groups.values(), key=len, reverse=True)
         return [examples, *largest_first] if len(groups) > 1 else [examples]
 

@@ -25,6 +25,8 @@ class ProjectImage:
         How many objects its result has.
     problem : str
         Why it cannot be read or predicted.
+    unusual : str
+        How it is far outside what the network has seen, in words that follow its name.
     """
 
     file: Path
@@ -39,6 +41,7 @@ class ProjectImage:
     places: list[Place] = field(default_factory=list)
     visited: list[Place] = field(default_factory=list)
     problem: str = ""
+    unusual: str = ""
 
     @property
     def id(self) -> ImageId:
@@ -47,6 +50,10 @@ class ProjectImage:
     @property
     def title(self) -> str:
         return f"{self.name}, series {self.series + 1}" if self.series_count > 1 else self.name
+
+    @property
+    def warning(self) -> str:
+        return self.unusual and f"This image {self.unusual}. Check its result."
 
     def is_checked(self, label_files: str) -> bool:
         return "checked" in self.roles or bool(self.label_file and label_files == "masks")
@@ -60,17 +67,20 @@ class ProjectImage:
             return "problem"
         if self.is_checked(label_files):
             return "checked" if "checked" in self.roles else "labelled"
+        if self.unusual:
+            return "unusual"
         return "painted" if self.has_labels(label_files) else "predicted" * self.is_predicted
 
 
 class ImageList(Sequence[ProjectImage]):
     """A file with several series is one image until it has been opened, and then one for each.
 
-    ``revision`` counts changes of which images there are.
+    ``revision`` counts changes of which images there are. ``doubt`` says why label files are
+    not used.
     """
 
     def __init__(self) -> None:
-        self.revision, self.has_label_files = 0, False
+        self.revision, self.has_label_files, self.doubt = 0, False, ""
         self._by_name: dict[str, list[ProjectImage]] = {}
         self._all: list[ProjectImage] = []
         self._kind = ""
@@ -108,7 +118,7 @@ class ImageList(Sequence[ProjectImage]):
                     image.roles, image.edits = roles, image.edits + 1
                 if image.label_file != (label_file := found.label_files.get(file)):
                     image.label_file, image.edits = label_file, image.edits + 1
-        self.has_label_files = bool(found.label_files)
+        self.has_label_files, self.doubt = bool(found.label_files), found.doubt
         self._list()
         return {(role, x.stem.rpartition("_")[2]): x for own in work.values() for role, x in own}
 

@@ -41,13 +41,13 @@ def open_project(folder: Path, run: Path | None = None) -> FoundProject:
     store = ProjectStore(path)
     try:
         record = _read_record(folder, path, notes)
-        files, label_files = listed or list_folder(folder, record.exports)
+        files, label_files, doubt = listed or list_folder(folder, record.exports)
         if not record.settings:
             _describe(record, files)
         if run:
             record.run, record.model = run.name, ""
         kind = record.settings.get("kind", _FIRST_KIND)
-        scan = Scan(with_added(files, record.added), label_files, kind, store.files(kind))
+        scan = Scan(with_added(files, record.added), label_files, doubt, kind, store.files(kind))
     except BaseException:
         store.release()
         raise

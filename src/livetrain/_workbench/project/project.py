@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -97,6 +98,7 @@ class Project(Workspace):
         left_out = self.training.left_out.get(image)
         return [
             image.problem,
+            self.images.doubt,
             f"The network does not learn from this image. {left_out}" * bool(left_out),
         ]
 
@@ -138,7 +140,12 @@ class Project(Workspace):
 
     def continue_training(self, run: DockRun) -> None:
         assert run.handle.folder
-        self.training.go_on(run.handle.folder)
+        if (
+            run.config and run.config.advice
+        ):  # that run stays as it is, and a new one has its weights
+            self.train(replace(self.bench.settings, start_from=run.handle.folder))
+        else:
+            self.training.go_on(run.handle.folder)
 
     def follow(self, run: DockRun) -> None:
         assert run.handle.folder

@@ -184,6 +184,8 @@ def open_series(file: Path, axes: str | None) -> list[Stack]:
 def digest_of(image: Stack) -> str:
     """Recognise an image by its shape, and by a window in its middle."""
     window = image.read(middle_of(whole(image.extent), padded(_WINDOW, len(image.extent), 1)))
+    if image.value_scale:  # as the file has them, so that calibrating an image keeps its strokes
+        window = ((window - np.float64(image.value_scale[0])) / image.value_scale[1]).round() + 0
     text = repr(image.extent).encode() + np.ascontiguousarray(window, "<f8").tobytes()
     return hashlib.sha256(text).hexdigest()[:12]
 

@@ -57,7 +57,7 @@ class RunMaker:
         if handle.takes_strokes:
             return ProjectRun(handle, config, (), project_feed=self._feed(config))
         try:
-            if not handle.seen.alive:
+            if not (handle.seen.alive or config.advice):
                 planned = saved.settings["epochs"] or 0
                 epochs = planned if planned > saved.epoch else 0
                 run = self._trainable(config, folder, epochs, resumed=saved, defer_lock=True)

@@ -10,11 +10,20 @@ from livetrain._imaging.pairing import find_dataset
 from livetrain._workbench.project.store import ImageId, ProjectStore, Role
 
 
+class Listed(NamedTuple):
+    """Image files by name, their label files, and why label files are not used, if so."""
+
+    files: dict[str, Path]
+    label_files: dict[Path, Path]
+    doubt: str
+
+
 class Scan(NamedTuple):
-    """Image files by name, their label files, and the work on them for one recipe."""
+    """As `Listed`, with the added images, and the work on them for one recipe."""
 
     files: Mapping[str, Path]
     label_files: Mapping[Path, Path]
+    doubt: str
     kind: str
     work: Mapping[ImageId, list[tuple[Role, Path]]]
 
@@ -22,18 +31,18 @@ class Scan(NamedTuple):
 def scan(
     folder: Path, added: Sequence[str], exports: Sequence[str], store: ProjectStore, kind: str
 ) -> Scan:
-    files, label_files = list_folder(folder, exports)
-    return Scan(with_added(files, added), label_files, kind, store.files(kind))
+    files, label_files, doubt = list_folder(folder, exports)
+    return Scan(with_added(files, added), label_files, doubt, kind, store.files(kind))
 
 
-def list_folder(folder: Path, exports: Sequence[str]) -> tuple[dict[str, Path], dict[Path, Path]]:
-    """Return a folder's images by name, and their label files."""
+def list_folder(folder: Path, exports: Sequence[str]) -> Listed:
     if not folder.is_dir():
         raise BadInput(
             f"There is no folder {folder}. If it has been moved, open it where it is now."
         )
-    images, label_files = find_dataset(folder, exclude=[folder / each for each in exports])
-    return {name_in(folder, file): file for file in images}, label_files
+    images, label_files, doubt = find_dataset(folder, exclude=[folder / each for each in exports])
+    text = f"The label files are not used. {doubt.in_the_dock}" if doubt else ""
+    return Listed({name_in(folder, file): file for file in images}, label_files, text)
 
 
 def with_added(files: Mapping[str, Path], added: Sequence[str]) -> dict[str, Path]:

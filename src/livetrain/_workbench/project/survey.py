@@ -37,6 +37,7 @@ class _Result(NamedTuple):
     objects: int | None = None
     places: list[Place] | None = None  # None if it was not predicted
     problem: str = ""
+    unusual: str = ""
 
 
 class _Basis(NamedTuple):
@@ -89,6 +90,7 @@ class Survey:
         """Drop what an earlier network, or other settings, have found."""
         for image in self._project.images:
             image.is_predicted, image.count, image.places, image.visited = False, None, [], []
+            image.unusual = ""
         self._seen = {}
 
     def close(self) -> None:
@@ -112,7 +114,7 @@ class Survey:
 
     def _take(self, result: _Result) -> None:
         image = result.image
-        image.problem, image.count = result.problem, result.objects
+        image.problem, image.count, image.unusual = result.problem, result.objects, result.unusual
         image.is_predicted, image.places = result.places is not None, result.places or []
         if result.opened:
             self._project.note_opened(result.opened)
@@ -135,20 +137,21 @@ class Survey:
         reader, as_objects = self._project.reader, basis.reading.finds_objects
         opened = reader.open(image, basis.reading)
         stack, labels, places = opened.stack, reader.read(opened, "checked"), None
-        box = whole(stack.extent)
+        box, unusual = whole(stack.extent), ""
         if labels is None and basis.snapshot:
             if math.prod(stack.extent) > _MAX_PIXELS:
                 box = middle_of(box, padded(_MIDDLE, len(box), 1))
             unsure = UnsurePlaces(stack.extent)
             settings = PredictSettings(region=box, uncertainty=unsure, progress=self._go_on)
-            labels = self._model_for(basis).predict(stack, settings)
+            model = self._model_for(basis)
+            labels, unusual = model.predict(stack, settings), model.why_unusual(stack)
             places = [place.moved(start_of(box)) for place in unsure.places]
             if (accepted := reader.read(opened, "accepted")) is not None:
                 labels = with_accepted(labels, accepted[box], as_objects=as_objects)
         if labels is None or not as_objects or labels.shape != stack.extent:
-            return _Result(image, opened, None, places)
+            return _Result(image, opened, None, places, unusual=unusual)
         rows = measure(stack, labels, basis.settings, with_shapes=False)["label"]
-        return _Result(image, opened, len(rows), places)
+        return _Result(image, opened, len(rows), places, unusual=unusual)
 
     def _model_for(self, basis: _Basis) -> TrainedModel:
         assert basis.snapshot

@@ -96,7 +96,7 @@ class LayerBinding:
     def _read(self, layer: Any) -> None:
         model, data = self._models[layer], layer.data[0] if layer.multiscale else layer.data
         if isinstance(model, ImageLayer) and data is not model.data:
-            model.known_range = model.probe = None
+            model.known_range = model.probe = model.piece = None
         model.name, model.data, model.visible = layer.name, data, layer.visible
         geometry = {name: getattr(layer, name) for name in (*_TRANSFORMS, "units")}
         model.geometry = geometry | {"affine": layer.affine.affine_matrix}

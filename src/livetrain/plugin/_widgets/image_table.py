@@ -11,7 +11,13 @@ from livetrain._workbench import Project, ProjectImage, summary
 from livetrain.plugin._widgets.controls import plain_tip
 
 _COLUMNS = {"Image": 0, "State": 72, "Objects": 58}  # with their widths
-_COLOURS = {"painted": "#3D9BD9", "checked": "#2EA866", "labelled": "#2EA866", "problem": "#E5484D"}
+_COLOURS = {
+    "painted": "#3D9BD9",
+    "checked": "#2EA866",
+    "labelled": "#2EA866",
+    "unusual": "#D9822B",
+    "problem": "#E5484D",
+}
 _ROW_HEIGHT = 18
 _Role = Qt.ItemDataRole
 
@@ -104,7 +110,7 @@ class _Rows(QAbstractTableModel):
         image = self.images[index.row()]
         text = self.cells(image)[index.column()]
         if role == _Role.ToolTipRole:
-            return plain_tip(image.problem or image.title)
+            return plain_tip(image.problem or image.warning or image.title)
         if role == _Role.ForegroundRole and index.column() == 1 and text in _COLOURS:
             return QColor(_COLOURS[text])
         return text if role == _Role.DisplayRole else None

@@ -4,12 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from livetrain._control import BadInput
-from livetrain._networks import Exportable, padded_to
+from livetrain._imaging.normalising import LIMIT
+from livetrain._networks import MAX_INPUT, Exportable, padded_to, scaled_batch
 from livetrain.segmentation._networks.base import enlarged
+from livetrain.segmentation._networks.config import ModelConfig
+from livetrain.segmentation._networks.inputs import compressed
 from livetrain.segmentation._networks.segmenter import Segmenter
 
 Activate = Callable[[Tensor], Tensor]
@@ -23,19 +27,36 @@ def exportable(model: Segmenter, activate: Activate, maps: list[str]) -> Exporta
             "model, or train the plain U-Net."
         )
     grid, reach = (np.multiply(x, config.bins).tolist() for x in (network.grid, network.reach))
+    on_scaled = _Maps(model, activate, grid)
     return Exportable(
-        module=_Maps(model, activate, grid),
+        module=_OnRawPixels(on_scaled, config),
         task=f"{config.kind} segmentation",
         network=config.network,
         channels=config.channels,
         maps=maps,
         grid=grid,
         reach=reach,
+        on_normalised=None if config.intensity else on_scaled,
+        channel_names=config.channel_names,
+        pixel_size=config.pixel_size,
     )
 
 
+class _OnRawPixels(nn.Module):
+    """All maps are 0 where the image has no data."""
+
+    def __init__(self, maps: nn.Module, config: ModelConfig) -> None:
+        super().__init__()
+        self.maps, self._scale = maps, config.intensity
+
+    def forward(self, image: Tensor) -> Tensor:
+        x, missing, *_ = scaled_batch(image, self._scale)
+        limit = MAX_INPUT if self._scale else LIMIT
+        return torch.where(missing, 0, self.maps(x.clamp(-limit, limit)))
+
+
 class _Maps(nn.Module):
-    """All that prediction does, from a normalised image up to the maps."""
+    """All that prediction does, from an image in the model's scale up to the maps."""
 
     def __init__(self, model: Segmenter, activate: Activate, grid: list[int]) -> None:
         super().__init__()
@@ -45,6 +66,7 @@ class _Maps(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         config, x = self._config, padded_to(image, self._grid)
         pool: Any = functional.avg_pool2d if config.ndim == 2 else functional.avg_pool3d
-        maps = self.network(pool(x, config.bins) if config.binning > 1 else x, self._outputs)
+        x = pool(x, config.bins) if max(config.bins) > 1 else x
+        maps = self.network(compressed(x, config), self._outputs)
         maps = enlarged(maps, config.bins)[tuple(map(slice, (None, None, *image.shape[2:])))]
         return self._activate(maps)

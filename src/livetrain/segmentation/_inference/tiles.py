@@ -22,11 +22,11 @@ from livetrain._imaging.regions import (
     within,
 )
 from livetrain._imaging.scratch import scratch
-from livetrain._imaging.stack import Stack
 from livetrain.recipes import PredictSettings
 from livetrain.segmentation._networks.base import enlarged
 from livetrain.segmentation._networks.config import binned
 from livetrain.segmentation._networks.context import cell_centres, context_of
+from livetrain.segmentation._networks.inputs import ModelInput, compressed
 from livetrain.segmentation._networks.segmenter import Segmenter
 
 TILE = {2: (1024, 1024), 3: (96, 192, 192)}
@@ -39,7 +39,7 @@ class Tiles(ExitStack):
     def __init__(
         self,
         model: Segmenter,
-        image: Stack,
+        image: ModelInput,
         settings: PredictSettings,
         certainty: Callable[[Tensor], Tensor],
     ) -> None:
@@ -47,7 +47,8 @@ class Tiles(ExitStack):
         self.model, self.progress = model, settings.progress
         self._image, self._settings, self._certainty = image, settings, certainty
         self._region = settings.region or whole(image.extent)
-        self.shape, self._saw_no_data = shape_of(self._region), False
+        self.shape = shape_of(self._region)
+        self._missing: Any = None  # an array, once some pixels have no data
         self._done = 0.0
         is_slim = model.outputs <= _FEW_MAPS and model.config.is_built_in
         self.size = [n // (1 if is_slim else 2) for n in TILE[model.config.ndim]]
@@ -74,15 +75,11 @@ class Tiles(ExitStack):
 
     def has_data(self, target: Box) -> NDArray[np.bool_] | bool:
         """Return which pixels at this place in the region have data."""
-        if not self._saw_no_data:
-            return True
-        start = np.add(start_of(self._region), start_of(target))
-        missing = self._image.no_data(box_at(start, shape_of(target)))
-        return True if missing is None else ~missing
+        return True if self._missing is None else ~self._missing[target]
 
     def without_no_data(self, labels: Any) -> Any:
         """Set the region's labels to 0 where the image has no data. Call it after `maps`."""
-        for box in cover(whole(self.shape), self.size) if self._saw_no_data else ():
+        for box in cover(whole(self.shape), self.size) if self._missing is not None else ():
             labels[box] = labels[box] * self.has_data(box)
         return labels
 
@@ -115,11 +112,13 @@ class Tiles(ExitStack):
         grid = np.multiply(network.grid, config.bins)
         tile = around(core, image.extent, margin.tolist(), grid.tolist())
         space = shape_of(tile.source)[-config.ndim :]
-        stored = image.read(tile.source).reshape(-1, *space)
-        self._saw_no_data |= image.normaliser.no_data(stored) is not None
-        pixels = image.normaliser(stored)
+        pixels, missing = image.read(tile.source)
+        if missing is not None:
+            self._missing = self.array(bool) if self._missing is None else self._missing
+            missing = missing.reshape(shape_of(tile.source))
+            self._missing[within(core, self._region)] = missing[tile.inner]
         pixels = np.pad(pixels, [(0, 0), *((0, rest) for rest in -np.array(space) % grid)], "edge")
-        x = torch.from_numpy(binned(pixels, config.bins)).to(model.device)
+        x = compressed(torch.from_numpy(binned(pixels, config.bins)).to(model.device), config)
         x = x.expand(1, config.channels, *x.shape[1:])
         return tile, network.features(x, self._context_for(tile.source, x))
 
@@ -133,8 +132,7 @@ class Tiles(ExitStack):
             self.progress(self._done)  # so that it can be cancelled
             spans = zip(box, bins, image.extent[-2:], strict=True)
             plane = (slice(s.start * n, min(s.stop * n, length)) for s, n, length in spans)
-            stored = image.read((*source[:-2], *plane))
-            return binned(image.normaliser(stored.reshape(-1, *stored.shape[-2:])), bins)
+            return binned(image.read((*source[:-2], *plane))[0], bins)
 
         shape = (-(-np.array(image.extent[-2:]) // bins)).tolist()
         start = np.array(start_of(source)[-2:]) // bins

@@ -1,21 +1,21 @@
 """The settings that a model is built from, and the scale at which it sees an image."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._imaging.stack import MAX_CHANNELS
-from livetrain._networks import Geometry
+from livetrain._networks import Geometry, IntensityScale
 from livetrain.recipes import BUILT_IN_NETWORKS
 
-REVISION = 3
+REVISION = 4
 ANISOTROPY_LIMITS = 1 / 16, 10_000
 """Slices that are closer than pixels are binned, which widens each tile's margin as much."""
 _MAX_BIN = 256
-_OPTIONAL = ("revision", "network", "grid", "reach", "context_width", "backbone")
 
 WIDTHS: dict[str, tuple[int, ...]] = {
     "small": (16, 32, 48),
@@ -30,6 +30,12 @@ class ModelConfig:
 
     Attributes
     ----------
+    channel_names : sequence of str
+        Those of its training images, if they had any.
+    pixel_size : sequence of float
+        Along each axis in µm, if its training images were calibrated; along Z it may be 0.
+    intensity : IntensityScale, optional
+        Models have one from revision 4 on.
     anisotropy : float
         The distance between slices, in pixels' widths.
     binning : int
@@ -49,6 +55,9 @@ class ModelConfig:
     """
 
     channels: int
+    channel_names: Sequence[str] = ()
+    pixel_size: Sequence[float] = ()
+    intensity: IntensityScale | None = None
     ndim: int = 2
     kind: str = "semantic"
     sparse: bool = False
@@ -75,10 +84,11 @@ class ModelConfig:
         is_sparse_volume = self.sparse and self.ndim == 3
         return self.revision > 2 and self.network == "unet" and not is_sparse_volume
 
-    def as_stored(self) -> dict[str, Any]:
-        """Leave out the fields that the first release lacks, where they change nothing."""
-        unset = {name for name in _OPTIONAL if getattr(self, name) == getattr(ModelConfig, name)}
-        return {name: value for name, value in asdict(self).items() if name not in unset}
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        fields = {key: tuple(x) if isinstance(x, list) else x for key, x in stored.items()}
+        scale = stored.get("intensity")
+        return cls(**{**fields, "intensity": scale and IntensityScale.from_stored(scale)})
 
     @property
     def is_sensible(self) -> bool:
@@ -87,6 +97,11 @@ class ModelConfig:
             1 <= self.channels <= MAX_CHANNELS
             and self.ndim in (2, 3)
             and self.anisotropy > 0
+            and len(self.channel_names) in (0, self.channels)
+            and all(isinstance(name, str) for name in self.channel_names)
+            and len(self.pixel_size) in (0, self.ndim)
+            and all(0 <= size < math.inf for size in self.pixel_size)
+            and (self.intensity is None or len(self.intensity.low) == self.channels)
             and 0 <= self.context_width <= (MAX_CHANNELS if self.ndim == 2 else 0)
             and 1 <= self.revision <= REVISION
             and all(isinstance(n, int) and 1 <= n <= _MAX_BIN for n in self.bins)

@@ -1,6 +1,7 @@
 """The model: a network that learns, and a running average of it that predicts."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -128,7 +129,7 @@ class Segmenter(nn.Module):
             self.values = self.values.new_tensor(known + new)
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
-        """Map a normalised and binned batch to scores."""
+        """Map a binned batch, in the model's scale and `compressed`, to scores."""
         return (self.learner if self.training else self.average)(x, self.outputs, context)
 
     def update_average(self, weight: float) -> None:
@@ -136,10 +137,10 @@ class Segmenter(nn.Module):
         update_average(self.average, self.learner, weight)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return self.config.as_stored()
+        return asdict(self.config)
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.config = ModelConfig(**state)
+        self.config = ModelConfig.from_stored(state)
 
 
 def check_class_count(count: int) -> None:

@@ -31,12 +31,20 @@ from livetrain.recipes import (
     weights_folder_of,
 )
 from livetrain.segmentation._inference.exporting import exportable
+from livetrain.segmentation._inference.own_grid import on_own_grid
 from livetrain.segmentation._inference.tiles import Tiles
 from livetrain.segmentation._networks.config import (
     ANISOTROPY_LIMITS,
     REVISION,
     WIDTHS,
     ModelConfig,
+)
+from livetrain.segmentation._networks.inputs import (
+    ExampleInput,
+    ModelInput,
+    for_fine_tuning,
+    input_of,
+    with_new_scale,
 )
 from livetrain.segmentation._networks.own import geometry_of
 from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
@@ -78,8 +86,10 @@ class SegmentationRecipe(Recipe, Objective):
     @abstractmethod
     def label_tiles(self, tiles: Tiles) -> Any: ...
 
-    def measure(self, examples: Sequence[Example], anisotropy: float | None) -> dict[str, Any]:
-        """Return the fields of a new `ModelConfig` that depend on the data."""
+    def measure(
+        self, examples: Sequence[Example], config: ModelConfig, anisotropy: float | None
+    ) -> dict[str, Any]:
+        """Return the fields of a new `ModelConfig` that depend on the labels."""
         return {"anisotropy": anisotropy or 1.0}
 
     def shape_maps(self, config: ModelConfig) -> int:
@@ -138,7 +148,7 @@ class SegmentationRecipe(Recipe, Objective):
 
     def load_model(self, weights: Mapping[str, Any]) -> Segmenter:
         try:
-            config = ModelConfig(**weights["_extra_state"])
+            config = ModelConfig.from_stored(weights["_extra_state"])
             if not config.is_sensible:
                 raise ValueError(f"these settings are out of range: {config}")
             if type(find_recipe(config.kind, config.sparse)) is not type(self):
@@ -163,10 +173,18 @@ class SegmentationRecipe(Recipe, Objective):
 
     @contextmanager
     def predict(self, model: Segmenter, image: Stack, settings: PredictSettings) -> Iterator[Any]:
-        image.check_channels(model.config.channels)
-        image = as_volume(image) if model.config.ndim == 3 else image
-        with Tiles(model, image, settings, self.certainty) as tiles:
-            yield self.label_tiles(tiles)
+        seen = ModelInput(model.config, as_volume(image) if model.config.ndim == 3 else image)
+
+        @contextmanager
+        def label(settings: PredictSettings) -> Iterator[Any]:
+            with Tiles(model, seen, settings, self.certainty) as tiles:
+                yield self.label_tiles(tiles)
+
+        with on_own_grid(label, seen, settings) if seen.is_rescaled else label(settings) as labels:
+            yield labels
+
+    def why_unusual(self, model: Segmenter, image: Stack) -> str:
+        return ModelInput(model.config, image).why_unusual
 
     def predict_array(self, model: Segmenter, image: ArrayLike) -> Any:
         stack = Stack.of(image, model.config.ndim)
@@ -179,6 +197,14 @@ class SegmentationRecipe(Recipe, Objective):
             f"the classes are {model.classes}" if self.output == "classes" else "it learns objects"
         )
         return what + spacing * (model.config.ndim == 3)
+
+    def describe_input(self, model: Segmenter) -> str:
+        names, sizes = model.config.channel_names, model.config.pixel_size
+        steps = [
+            f"{size:.4g} µm along {a}" for a, size in zip("XYZ", sizes[::-1], strict=False) if size
+        ]
+        text = f"It takes the channels {list(names)}, in this order. " * bool(names)
+        return text + f"Rescale images to pixels of {', '.join(steps)} first." * bool(steps)
 
     def export(self, model: Segmenter, kind: str, out: Path, name: str) -> list[str]:
         export(exportable(model, self.activate, maps := self.map_names(model)), kind, out, name)
@@ -212,15 +238,17 @@ class SegmentationRecipe(Recipe, Objective):
                 "DINOv2 takes planes, and not volumes. Take stacks slice by slice, or use the "
                 "plain U-Net."
             )
+        anisotropy = _anisotropy_of(examples) if ndim == 3 else 1.0
         config = ModelConfig(
-            channels=max(example.image.channels for example in examples),
             ndim=ndim,
             kind=self.kind,
             sparse=self.sparse,
             size=settings.size,
             revision=REVISION,
-            **self.measure(examples, _anisotropy_of(examples) if ndim == 3 else 1.0),
+            **input_of(examples),
         )
+        config = with_new_scale(config, examples)
+        config = replace(config, **self.measure(examples, config, anisotropy))
         config = _with_network(config, self.network) if self.network else config
         return self.build(config, self.classes_in(examples), settings.seed)
 
@@ -234,7 +262,7 @@ class SegmentationRecipe(Recipe, Objective):
                 "network."
             )
         self._check_network(config)
-        model.config = replace(config, sparse=self.sparse)
+        model.config = for_fine_tuning(replace(config, sparse=self.sparse), examples)
         model.learner.load_state_dict(model.average.state_dict())
         model.add_classes(self.classes_in(examples))
         return model
@@ -283,5 +311,5 @@ def _anisotropy_of(examples: Sequence[Example]) -> float | None:
 
 def _check_images(model: Segmenter, examples: Sequence[Example]) -> None:
     for example in examples:
-        example.image.check_channels(model.config.channels)
         example.check_ndim(model.config.ndim)
+        ExampleInput(model.config, example)

@@ -20,10 +20,11 @@ from livetrain.recipes import Scores
 from livetrain.segmentation._inference.scoring import count_overlaps
 from livetrain.segmentation._inference.tiles import Tiles, smallest_type
 from livetrain.segmentation._networks.config import ModelConfig
+from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
 from livetrain.segmentation._recipes.base import SegmentationRecipe
 from livetrain.segmentation._training.contradictions import Contradictions
-from livetrain.segmentation._training.objective import Patch, PreparedExample
+from livetrain.segmentation._training.objective import Patch
 from livetrain.segmentation._training.priors import priors, rarity
 from livetrain.segmentation._training.sampling import PatchSampler
 
@@ -70,16 +71,16 @@ class Classes(SegmentationRecipe):
     def turns(self, groups: int, patches: int, rng: np.random.Generator) -> Any:
         return rng.permutation(groups)  # a batch of one class would upset BatchNorm's statistics
 
-    def prepare(
-        self, image: NDArray[np.float32], example: Example, config: ModelConfig
-    ) -> PreparedExample:
-        labels = np.ascontiguousarray(example.read_labels())
+    def targets(
+        self, seen: ExampleInput, example: Example, config: ModelConfig
+    ) -> tuple[NDArray[Any], dict[int, NDArray[np.intp]]]:
+        labels = seen.labels()
         indices = np.searchsorted(example.values, labels).astype(np.int16)
-        if (ignored := example.read_ignored()) is not None:
+        if (ignored := seen.ignored()) is not None:
             indices[ignored] = len(example.values)
         masks = ((v, indices == example.values.index(v)) for v in self.groups([example]))
         anchors = {value: _spread(mask) for value, mask in masks if mask.any()}
-        return PreparedExample(image, indices[np.newaxis], anchors)
+        return indices[np.newaxis], anchors
 
     def patch_targets(self, patch: Patch, example: Example, classes: list[int]) -> NDArray[Any]:
         index = {value: number for number, value in enumerate(classes)}

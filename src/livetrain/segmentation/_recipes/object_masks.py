@@ -18,12 +18,13 @@ from livetrain.recipes import Scores
 from livetrain.segmentation._inference.scoring import score_objects
 from livetrain.segmentation._inference.tiles import Tiles
 from livetrain.segmentation._inference.watershed import WatershedInput, label_objects
-from livetrain.segmentation._networks.config import ModelConfig, binned
+from livetrain.segmentation._networks.config import ModelConfig
+from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._recipes.base import SegmentationRecipe
 from livetrain.segmentation._recipes.object_shapes import measure_objects, shape_targets
 from livetrain.segmentation._training.augmenting import transform_directions
-from livetrain.segmentation._training.objective import Patch, PreparedExample
+from livetrain.segmentation._training.objective import Patch
 
 _STEPS, _STEP = 24, 1.5  # along the directions; in the network's pixels
 _WALK = 12  # the network's pixels around a tile from which the foreground may walk into it
@@ -43,8 +44,10 @@ class ObjectsFromMasks(SegmentationRecipe):
     def check_labels(self, values: set[int]) -> None:
         """Accept all: one object is enough."""
 
-    def measure(self, examples: Sequence[Example], anisotropy: float | None) -> dict[str, Any]:
-        return measure_objects(examples, anisotropy)
+    def measure(
+        self, examples: Sequence[Example], config: ModelConfig, anisotropy: float | None
+    ) -> dict[str, Any]:
+        return measure_objects(examples, config, anisotropy)
 
     def shape_maps(self, config: ModelConfig) -> int:
         return 2 + config.ndim
@@ -58,22 +61,16 @@ class ObjectsFromMasks(SegmentationRecipe):
     def turns(self, groups: int, patches: int, rng: np.random.Generator) -> Any:
         return [0] + [1] * (patches - 1)  # one patch from anywhere, and the others on objects
 
-    def prepare(
-        self, image: NDArray[np.float32], example: Example, config: ModelConfig
-    ) -> PreparedExample:
-        labels = np.ascontiguousarray(example.read_labels())
-        centres = tuple(
-            np.minimum(np.arange(n // 2, length + n // 2, n), length - 1)
-            for n, length in zip(config.bins, labels.shape, strict=True)
-        )
-        ignored, grid = example.read_ignored(), np.ix_(*centres)
-        targets, anchors = shape_targets(labels[grid], config)
-        if ignored is not None:
-            targets[0][ignored[grid]] = 0
-            anchors = {key: at[~ignored[grid].ravel()[at]] for key, at in anchors.items()}
-            anchors = {0: _some_of(~ignored[grid]), **anchors}
+    def targets(
+        self, seen: ExampleInput, example: Example, config: ModelConfig
+    ) -> tuple[NDArray[Any], dict[int, NDArray[np.intp]]]:
+        targets, anchors = shape_targets(seen.labels(), config)
+        if (ignored := seen.ignored()) is not None:
+            targets[0][ignored] = 0
+            anchors = {key: at[~ignored.ravel()[at]] for key, at in anchors.items()}
+            anchors = {0: _some_of(~ignored), **anchors}
             anchors = {key: at for key, at in anchors.items() if len(at)}
-        return PreparedExample(binned(image, config.bins), targets, anchors)
+        return targets, anchors
 
     def patch_targets(self, patch: Patch, example: Example, classes: list[int]) -> NDArray[Any]:
         weight, depth, *inward = patch.targets.astype(np.float32)

@@ -13,16 +13,20 @@ from livetrain._imaging.examples import Example
 from livetrain._imaging.regions import Box, around
 from livetrain.segmentation._inference.necks import elongation
 from livetrain.segmentation._networks.config import ModelConfig
+from livetrain.segmentation._networks.inputs import ExampleInput
 
 _RADIUS = {2: 14, 3: 8}  # of the objects that the small network sees best
 _MEASURED_EXAMPLES, _MEASURED_OBJECTS = 24, 40
 _ANCHORS_PER_OBJECT = 8
 
 
-def measure_objects(examples: Sequence[Example], anisotropy: float | None) -> dict[str, Any]:
+def measure_objects(
+    examples: Sequence[Example], config: ModelConfig, anisotropy: float | None
+) -> dict[str, Any]:
     """Return the fields of a `ModelConfig` that the objects' sizes and shapes decide."""
     labelled = [example for example in examples if any(example.values)]
-    masks = [m for example in _some(labelled, _MEASURED_EXAMPLES) for m in _some_masks(example)]
+    inputs = (ExampleInput(config, example) for example in _some(labelled, _MEASURED_EXAMPLES))
+    masks = [mask for each in inputs for mask in _some_masks(each.labels())]
     if anisotropy is None:  # objects are about as deep as they are wide
         ratio = np.median([math.sqrt(math.prod(m.shape[1:])) / len(m) for m in masks])
         anisotropy = float(np.clip(ratio, 1, 4))
@@ -58,12 +62,12 @@ def _objects_in(labels: NDArray[Any]) -> Iterator[tuple[Box, NDArray[np.bool_]]]
         yield rimmed, parts[rimmed] == number
 
 
-def _some_masks(example: Example) -> list[NDArray[np.bool_]]:
-    return _some([mask for _, mask in _objects_in(example.read_labels())], _MEASURED_OBJECTS)
+def _some_masks(labels: NDArray[Any]) -> list[NDArray[np.bool_]]:
+    return _some([mask for _, mask in _objects_in(labels)], _MEASURED_OBJECTS)
 
 
 def _some(things: list[Any], most: int) -> list[Any]:
-    return things[:: -(-len(things) // most)]
+    return things[:: max(1, -(-len(things) // most))]
 
 
 def _scale_of(masks: list[NDArray[np.bool_]], voxel: tuple[float, ...]) -> dict[str, Any]:

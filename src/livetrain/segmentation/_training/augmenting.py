@@ -2,15 +2,31 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from livetrain._networks import IntensityScale
 from livetrain.segmentation._training.objective import Patch, PreparedExample
 
 _WARPED = 0.5  # the other patches keep the image's own pixels, and so the look of its noise
 _ZOOM = 0.3
+
+
+class _Exposures(NamedTuple):
+    """The most that the log of the gain and the offset change: in most patches, and in a share."""
+
+    narrow: tuple[float, float]
+    wide: tuple[float, float]
+    share: float
+
+
+# If all patches changed widely, faint lines and colours would be learnt less well.
+_FOR_PLANES = _Exposures((0.35, 0.06), (1.2, 0.3), 0.3)
+_FOR_COLOUR = _Exposures((0.3, 0.06), (1.2, 0.3), 0.08)  # its white level corrects most exposures
+_FOR_VOLUMES = _Exposures((0.5, 0.1), (1.1, 0.15), 0.5)  # which get few steps
+_GAMMA, _TINT, _STAIN = 0.15, 0.03, (0.7, 0.2)  # the last two are the gains of single channels
 
 
 def random_transform(rng: np.random.Generator, ndim: int) -> NDArray[np.float32]:
@@ -74,9 +90,36 @@ def transform_directions(
 def vary_brightness(
     images: NDArray[np.float32], rng: np.random.Generator, most: Sequence[float]
 ) -> NDArray[np.float32]:
-    """Give each patch of a batch its own log gamma, log gain and offset, up to ``most``."""
+    """Give each patch its own log gamma, log gain and offset, for a model with no scale."""
     spreads = np.reshape(most, (3, *[1] * images.ndim))
     draws = rng.uniform(-1, 1, (3, len(images), *[1] * (images.ndim - 1)))
     gamma, gain, offset = (spreads * draws).astype(np.float32)
     brightness = (images + 1) / 2
     return 2 * np.exp(gain) * np.sign(brightness) * np.abs(brightness) ** np.exp(gamma) - 1 + offset
+
+
+def vary_exposure(
+    images: NDArray[np.float32], rng: np.random.Generator, scale: IntensityScale
+) -> NDArray[np.float32]:
+    """Change each patch of a batch as another exposure, stain or camera would.
+
+    Most changes are small, so where only brightness tells two classes apart, it still does. No
+    channel is ever blanked: the network would learn to find cells in a negative control.
+    """
+    ones = [1] * (images.ndim - 2)
+
+    def draw(most: Any, channels: int = 1) -> NDArray[np.float32]:
+        return (most * rng.uniform(-1, 1, (len(images), channels, *ones))).astype(np.float32)
+
+    low, high = np.array([scale.low, scale.high]).reshape(2, -1, *ones)
+    below = (low / (high - low)).clip(0, 8 if scale.is_colour else 1)  # the rest is an offset
+    below = (below * ~np.reshape(scale.is_dark, low.shape)).astype(np.float32)
+    flat = _FOR_COLOUR if scale.is_colour else _FOR_PLANES
+    narrow, wide, share = _FOR_VOLUMES if len(ones) == 3 else flat
+    is_wide = rng.random((len(images), 1, *ones)) < share
+    gain, offset = (draw(np.where(is_wide, *pair)) for pair in zip(wide, narrow, strict=True))
+    if len(low) > 1:
+        gain = gain + draw(_TINT if scale.is_colour else np.where(is_wide, *_STAIN), len(low))
+    light = ((images + 1) / 2 + below) / (1 + below)
+    light = np.exp(gain) * np.sign(light) * np.abs(light) ** np.exp(draw(_GAMMA))
+    return 2 * (light * (1 + below) - below + offset) - 1

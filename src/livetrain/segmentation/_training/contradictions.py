@@ -69,7 +69,7 @@ class Contradictions:
     def _report(self, spot: _Spot, predicted: int, share: float) -> None:
         del self._suspects[spot]
         example, start = spot.example, start_of(spot.example.box)
-        within = np.unravel_index(spot.pixel, example.shape)
+        within = self._data.point_of(example, spot.pixel)
         point = (*start[: -example.ndim], *map(int, np.add(start[-example.ndim :], within)))
         if (cell := (example.name, tuple(n // _CELL for n in point))) in self._reported:
             return

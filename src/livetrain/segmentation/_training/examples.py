@@ -15,6 +15,7 @@ from livetrain._imaging.regions import Box, around, whole
 from livetrain._networks import Dinov2, window
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.context import TOKEN, context_of
+from livetrain.segmentation._networks.inputs import ExampleInput, with_wider_scale
 from livetrain.segmentation._training.objective import Objective, PreparedExample
 
 MEMORY_BUDGET = 1 << 30
@@ -41,6 +42,8 @@ class ExampleCache:
         The examples in memory, as `Objective.groups` sorts them.
     share : slice
         Which of each group's examples this process trains on, if there are enough to go round.
+    is_learning : bool
+        Whether the intensity scale in ``config`` widens to take in new examples.
     """
 
     objective: Objective
@@ -53,6 +56,7 @@ class ExampleCache:
     prepared: Mapping[Example, PreparedExample] = field(default_factory=dict)
     new_strokes: Sequence[NewStrokes] = ()
     share: slice = field(default_factory=lambda: slice(None))
+    is_learning: bool = True
 
     def at(self, epoch: int) -> Self:
         """Return the cache with the examples of that epoch in memory. Blocks to read them."""
@@ -72,28 +76,53 @@ class ExampleCache:
     def revised(self, examples: Sequence[Example], epoch: int, step: int) -> Self:
         """Return the cache with other examples. One replaces the one with the same name."""
         before = {example.name: example for example in self.examples}
-        shapes = {example.name: example.shape for example in examples}
+        shapes = {example.name: self.seen(example).shape for example in examples}
         new_strokes = [
             old
             for old in self.new_strokes
             if 0 <= step - old.step < RECENT_STEPS
-            and shapes.get(old.name) == before[old.name].shape
+            and shapes.get(old.name) == self.seen(before[old.name]).shape
         ]
-        for example in examples if self.examples and self.config.binning == 1 else ():
-            if example not in self.examples and len(new := _new(example, before.get(example.name))):
+        known = set(self.examples)
+        added = [example for example in examples if example not in known]
+        for example in added if known else ():
+            if len(new := self._new(example, before.get(example.name))):
                 new_strokes.append(NewStrokes(example.name, new, step))
         classes = self.objective.classes_in(examples)
         revised = replace(self, examples=tuple(examples), classes=classes, new_strokes=new_strokes)
-        return revised.at(epoch)
+        return (revised.widened(added) if self.is_learning else revised).at(epoch)
+
+    def seen(self, example: Example) -> ExampleInput:
+        return ExampleInput(self.config, example)
+
+    def widened(self, examples: Sequence[Example]) -> Self:
+        """Make these images familiar. Others may then no longer count as another camera's."""
+        wider = replace(self, config=with_wider_scale(self.config, examples))
+        if wider.config is self.config:
+            return self
+
+        def is_same(example: Example) -> bool:
+            old, new = self.seen(example).scaled, wider.seen(example).scaled
+            return (old.range, old.padding) == (new.range, new.padding)
+
+        return replace(wider, prepared={k: x for k, x in self.prepared.items() if is_same(k)})
+
+    def _new(self, example: Example, old: Example | None) -> NDArray[np.intp]:
+        labels = self.seen(example).labels()
+        is_new = labels != 0
+        if old and self.seen(old).shape == labels.shape:
+            is_new &= labels != self.seen(old).labels()
+        return np.flatnonzero(is_new)
 
     def _prepare(self, example: Example, progress: Callable[[], None]) -> PreparedExample:
         progress()
-        image = np.ascontiguousarray(example.image.normaliser(example.read_image()))
-        prepared = self.objective.prepare(image, example, self.config)
+        seen = self.seen(example)
+        targets = self.objective.targets(seen, example, self.config)
+        prepared = PreparedExample(seen.pixels(), *targets)
         if not self.backbone:
             return prepared
         plane = whole(shape := prepared.image.shape[1:])
-        labels = example.read_labels() if self.config.sparse else None
+        labels = seen.labels() if self.config.sparse else None
 
         def is_wanted(box: Box) -> bool:
             progress()
@@ -108,12 +137,4 @@ class ExampleCache:
         """Estimate the memory that an example takes once it is prepared."""
         planes = 2 * self.config.channels + self.target_planes
         planes += 2 * self.config.context_width // TOKEN**2
-        return 2 * planes * math.prod(example.shape) // math.prod(self.config.bins)
-
-
-def _new(example: Example, old: Example | None) -> NDArray[np.intp]:
-    labels = example.read_labels()
-    is_new = labels != 0
-    if old and old.shape == example.shape:
-        is_new &= labels != old.read_labels()
-    return np.flatnonzero(is_new)
+        return 2 * planes * math.prod(self.seen(example).shape)

@@ -10,6 +10,7 @@ from torch import Tensor
 from livetrain._imaging.examples import Example
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.context import Context
+from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._networks.segmenter import Segmenter
 
 
@@ -45,10 +46,10 @@ class Objective(Protocol):
     def turns(self, groups: int, patches: int, rng: np.random.Generator) -> Any:
         """Return the order in which the groups give a batch its patches."""
 
-    def prepare(
-        self, image: NDArray[np.float32], example: Example, config: ModelConfig
-    ) -> PreparedExample:
-        """Make the targets for an example's normalised image."""
+    def targets(
+        self, seen: ExampleInput, example: Example, config: ModelConfig
+    ) -> tuple[NDArray[Any], dict[int, NDArray[np.intp]]]:
+        """Return the ``targets`` and the ``anchors`` of a `PreparedExample`."""
 
     def patch_targets(self, patch: Patch, example: Example, classes: list[int]) -> NDArray[Any]:
         """Return a patch's targets as `loss` takes them."""

@@ -10,10 +10,17 @@ from torch import Tensor
 
 from livetrain import Rank
 from livetrain._imaging.examples import Example
+from livetrain._imaging.normalising import LIMIT
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.context import cell_centres
+from livetrain.segmentation._networks.inputs import compressed
 from livetrain.segmentation._networks.segmenter import Segmenter
-from livetrain.segmentation._training.augmenting import cut, random_transform, vary_brightness
+from livetrain.segmentation._training.augmenting import (
+    cut,
+    random_transform,
+    vary_brightness,
+    vary_exposure,
+)
 from livetrain.segmentation._training.examples import RECENT_STEPS, ExampleCache
 from livetrain.segmentation._training.objective import Objective
 
@@ -44,11 +51,17 @@ def _plan_for(config: ModelConfig) -> _BatchPlan:
 
 
 class Batch(NamedTuple):
-    """``classes`` are those that the targets count in: the model's, and then any new ones."""
+    """``classes`` are those that the targets count in: the model's, and then any new ones.
+
+    ``plain`` has the images at their own exposure, or the priors would smooth faint lines away.
+    ``config`` is the model's, with the intensity scale that the examples have widened.
+    """
 
     images: Tensor
+    plain: Tensor
     targets: Tensor
     classes: list[int]
+    config: ModelConfig
     context: Tensor | None = None
 
 
@@ -84,9 +97,9 @@ class PatchSampler:
         self._known: list[int] = []
         share = slice(rank.index, None, rank.size) if rank else slice(None)
         # What `set_examples` made last; the one that training has taken; and that for this epoch.
-        empty = ExampleCache(
-            objective, model.config, model.backbone(), model.shape_maps or 1, share=share
-        )
+        options: dict[str, Any] = {"share": share, "is_learning": self._is_training}
+        planes = model.shape_maps or 1
+        empty = ExampleCache(objective, model.config, model.backbone(), planes, **options)
         self._given = self._source = self._cache = empty
         self.set_examples(examples)
 
@@ -127,11 +140,8 @@ class PatchSampler:
             wanted.append((example, cache.prepared[example].anchors.get(keys[turn])))
         for place, (example, pixels) in enumerate(self._pick_new_strokes(count // 2)):
             wanted[place] = example, pixels
-        batch = self._stacked([self._patch(example, pixels, shape) for example, pixels in wanted])
-        if not self._is_training:
-            return batch
-        images = vary_brightness(batch.images.numpy(), rng, self._plan.brightness)
-        return batch._replace(images=torch.from_numpy(images))
+        patches = [self._patch(example, pixels, shape) for example, pixels in wanted]
+        return self._stacked(patches, is_varied=self._is_training)
 
     @property
     def has_begun(self) -> bool:
@@ -153,11 +163,23 @@ class PatchSampler:
         middle = [side // 2 for side in shape]
         return self._stacked([self._cut(*spot, middle, shape, upright) for spot in spots])
 
-    def _stacked(self, patches: Sequence[_Cut]) -> Batch:
+    def point_of(self, example: Example, pixel: int) -> list[int]:
+        """Return where one of the network's pixels lies in an example."""
+        seen = self._cache.seen(example)
+        at = np.unravel_index(pixel, seen.shape)
+        return [int(centres[n]) for centres, n in zip(seen.centres, at, strict=True)]
+
+    def _stacked(self, patches: Sequence[_Cut], *, is_varied: bool = False) -> Batch:
         planes, targets, contexts = zip(*patches, strict=True)
-        images, labels = (torch.from_numpy(np.stack(each)) for each in (planes, targets))
+        images, config = np.stack(planes), self._cache.config
+        if is_varied and not config.intensity:
+            images = vary_brightness(images, self._rng, self._plan.brightness)
+        plain = torch.from_numpy(images.clip(-LIMIT, LIMIT) if config.intensity else images)
+        if is_varied and config.intensity:
+            images = vary_exposure(images, self._rng, config.intensity)
+        x = compressed(torch.from_numpy(images), config)
         context = None if contexts[0] is None else torch.stack(contexts)
-        return Batch(images, labels, self._classes, context)
+        return Batch(x, plain, torch.from_numpy(np.stack(targets)), self._classes, config, context)
 
     def _pick_new_strokes(self, most: int) -> list[tuple[Example, NDArray[np.intp]]]:
         """Pick new strokes: ``most`` patches of the very latest, or else one, so they stay."""

@@ -21,12 +21,14 @@ def step(
 ) -> Tensor:
     if len(batch.classes) > len(model.values):
         model.add_classes(batch.classes)
+    if batch.config.intensity is not model.config.intensity:
+        model.config = batch.config
     device = model.device
     images, targets = moved(batch.images, device), moved(batch.targets, device)
     context = None if batch.context is None else moved(batch.context, device)
     with mixed_precision(device):
         maps = model(images, context).float()
-    loss, total = objective.training_loss(model, maps, targets, images)
+    loss, total = objective.training_loss(model, maps, targets, moved(batch.plain, device))
     optimizer.zero_grad()
     # The guard reads where a backward starts with the gradients, which spares a GPU one wait.
     torch.autograd.backward([total, loss.detach().requires_grad_()])

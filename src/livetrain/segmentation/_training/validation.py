@@ -36,5 +36,6 @@ class Validation:
 
     def _cut(self, model: Segmenter) -> None:
         sampler = PatchSampler(self._objective, model, self._examples, 0, for_validation=True)
-        images, self._targets, self._classes, context = sampler.batch(*_PATCHES[model.config.ndim])
-        self._inputs = [images] if context is None else [images, context]
+        batch = sampler.batch(*_PATCHES[model.config.ndim])
+        self._targets, self._classes = batch.targets, batch.classes
+        self._inputs = [each for each in (batch.images, batch.context) if each is not None]
