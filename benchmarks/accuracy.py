@@ -3,7 +3,8 @@
     .venv/bin/python benchmarks/accuracy.py DATA [--tune] [--seeds N] [--cases NAME ...]
 
 livetrain runs as the command line does, with its default settings. `--tune` scores on a part of
-the training split, and leaves the test split unseen.
+the training split, and leaves the test split unseen. `invariance.py` then changes the images in
+ways that should not matter, for the model of the first seed.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import invariance
 import numpy as np
 import peers
 import tifffile
@@ -25,9 +27,9 @@ from skimage.metrics import peak_signal_noise_ratio
 
 from livetrain import denoising
 from livetrain._imaging.scores import class_ious, object_scores, overlaps
-from livetrain._jobs import RecipeRun, read_data
+from livetrain._jobs import RecipeRun, TrainedModel, read_data
 from livetrain.recipes import RecipeConfig
-from livetrain.segmentation import load_model, predict
+from livetrain.segmentation import predict
 
 
 def ap(found, masks):
@@ -73,6 +75,7 @@ CASES = {
     "nuclei-masks-15": Case("nuclei", "masks", "instance", 15, ap),
     "nuclei-masks": Case("nuclei", "masks", "instance", 60, ap),
     "worms-masks": Case("worms", "masks", "instance", 60, ap),
+    "rods-masks": Case("rods", "masks", "instance", 60, ap),
     "plant3d-masks": Case("plant3d", "masks", "instance", 60, ap),
     "nuclei": Case("nuclei", "scribbles", "semantic", 10, foreground_iou),
     "isbi2012": Case("isbi2012", "scribbles", "semantic", 30, foreground_iou),
@@ -81,11 +84,18 @@ CASES = {
     "leukocytes": Case("leukocytes", "scribbles", "semantic", 30, iou),
     "leukocytes-dinov2": Case("leukocytes", "scribbles", "semantic", 30, iou, "dinov2"),
     "worms": Case("worms", "scribbles", "instance", 30, ap),
+    "rods": Case("rods", "scribbles", "instance", 30, ap),
     "nuclei-count": Case("nuclei", "scribbles", "instance", 30, count),
     "plant3d": Case("plant3d", "two slices", "semantic", 20, foreground_iou),
     "plant3d-objects": Case("plant3d", "two slices", "instance", 20, object_iou),
     "denoise": Case("denoise_confocal", "clean", "denoise", 60, psnr),
 }
+
+INVARIANT = {  # a case for each set
+    *(f"{name}-masks" for name in ("nuclei", "worms", "rods", "plant3d")),
+    *("nuclei", "isbi2012", "vessels", "nerve", "leukocytes", "plant3d"),
+}
+ONE_MICRON = {"resolution": (1e4, 1e4), "resolutionunit": "CENTIMETER"}
 
 
 def split(case, data, tune):
@@ -120,7 +130,7 @@ def fit_livetrain(case, pairs, seed):
     with TemporaryDirectory() as name:
         folder = Path(name)
         for number, (image, labels) in enumerate(pairs):
-            tifffile.imwrite(folder / f"{number:03}.tif", image)
+            tifffile.imwrite(folder / f"{number:03}.tif", image, **ONE_MICRON)
             if case.kind != "denoise":
                 tifffile.imwrite(folder / f"{number:03}_mask.tif", labels)
         settings = {"kind": case.kind, "seconds": case.seconds, "network": case.network}
@@ -129,12 +139,13 @@ def fit_livetrain(case, pairs, seed):
         with RecipeRun(read_data(config), folder / "run", None, device="cpu").worker as worker:
             worker.start()
             worker.wait()
-        if case.kind == "denoise":
-            return partial(denoising.predict, denoising.load_model(folder / "run"))
-        return partial(segment_with, load_model(folder / "run"))
+        return TrainedModel.open(folder / "run")
 
 
-def segment_with(model, image):
+def predicted_by(trained, image):
+    model = trained.model
+    if trained.makes_images:
+        return denoising.predict(model, image)
     return predict(model, np.moveaxis(image, -1, 0) if image.ndim > model.config.ndim else image)
 
 
@@ -171,11 +182,14 @@ def spread(values):
 def main(data, tune, seeds, cases):
     for name, case in ((name, CASES[name]) for name in cases):
         training, scored = split(case, data, tune)
-        models = [fit_livetrain(case, training, seed) for seed in range(seeds)]
+        trained = [fit_livetrain(case, training, seed) for seed in range(seeds)]
+        models = [partial(predicted_by, each) for each in trained]
         scores, times = np.transpose([score(case, each, scored) for each in models])
         print(f"{name}, {case.seconds} s: {case.measure.__name__} {spread(scores)}", flush=True)
         if case.labels == "two slices":
             print(f"  strokes obeyed: {spread([obeyed(case, each, training) for each in models])}")
+        if name in INVARIANT:
+            invariance.report(case.measure, trained[0], scored)
         for rival, segment in rivals(case, training):
             result, seconds = score(case, segment, scored)
             slower = seconds / np.median(times)
