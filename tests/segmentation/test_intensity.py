@@ -134,6 +134,19 @@ def test_a_channel_that_is_knocked_down_does_not_change_the_other_or_become_brig
     assert found[1].max() < -0.7 < 0.7 < usual[1].max()
 
 
+@pytest.mark.parametrize(("wanted", "in_control"), [("all cells", 10), ("positive cells", 0)])
+def test_a_knocked_down_stain_changes_the_count_only_if_the_labels_follow_it(wanted, in_control):
+    def field(seed, light=1):
+        dapi, truth = nuclei(seed)
+        truth = truth if wanted == "all cells" else truth * (truth % 2)
+        stain = ndimage.gaussian_filter(400.0 * ndimage.binary_dilation(truth, iterations=4), 2)
+        return np.stack([dapi, 100 + np.random.default_rng(seed).poisson(5 + light * stain)]), truth
+
+    model = trained([Example.of(*field(seed)) for seed in range(2)], 2, kind="instance")
+    assert ap(predict(model, field(9)[0]), field(9)[1]) == 1
+    assert predict(model, field(9, light=0)[0]).max() == in_control
+
+
 @pytest.mark.parametrize("light", [0, 0.02, 0.1])
 def test_a_negative_control_stays_dark_even_if_training_saw_no_background(light):
     rng, sheet = np.random.default_rng(0), 1000 + 2000.0 * (TRUTH > 0)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from livetrain._imaging.regions import Box
 
+_LOBES = 3
 _Taps = tuple[NDArray[np.intp], NDArray[np.float32]]
 
 
@@ -33,7 +34,7 @@ class Rescaling(NamedTuple):
         return tuple(slice(int(at.min()), int(at.max()) + 1) for at, _ in self._taps(box))
 
     def intensities(self, crop: NDArray[Any], box: Box) -> NDArray[np.float32]:
-        """Interpolate linearly, and average where pixels are merged. Any channels come first."""
+        """Enlarge as Lanczos does, and average where pixels are merged. Channels come first."""
         for axis, (at, weights) in enumerate(self._taps(box), -len(box)):
             if self.source[axis] != self.target[axis]:
                 spread = weights.reshape(*weights.shape, *[1] * (-axis - 1))
@@ -63,8 +64,12 @@ class Rescaling(NamedTuple):
         """Yield for each axis the source's pixels that make each pixel, and their weights."""
         for span, old, new in zip(box, self.source, self.target, strict=True):
             centres = (np.arange(span.start, span.stop) + 0.5) * old / new - 0.5
-            width = max(1.0, old / new)
-            reach, count = (width + 1) / 2, 1 if old == new else math.ceil(width + 1)
+            is_enlarged = new > old
+            reach = _LOBES if is_enlarged else (old / new + 1) / 2
+            count = 1 if old == new else math.ceil(2 * reach)
             at = np.floor(centres - reach) + 1 + np.arange(count)[:, None]
-            weights = (reach - np.abs(at - centres)).clip(0, 1)  # as far as the pixels overlap
+            gaps = np.abs(at - centres)
+            weights = (
+                np.sinc(gaps) * np.sinc(gaps / reach) if is_enlarged else (reach - gaps).clip(0, 1)
+            )
             yield at.clip(0, old - 1).astype(np.intp), (weights / weights.sum(0)).astype(np.float32)

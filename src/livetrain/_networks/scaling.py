@@ -74,7 +74,7 @@ class ScaledImage:
         elif not self._by_channel:
             missing = missing.any(axis=0, keepdims=True)
         gaps = missing
-        if fills_zeros and (is_zero := ~stored.any(axis=0, keepdims=True)).any():
+        if fills_zeros and (is_zero := np.asarray(~stored.any(axis=0, keepdims=True))).any():
             gaps = missing | _padding(_as_batch(is_zero)).numpy().reshape(missing.shape)
             missing = gaps if blanks_zeros else missing
         if scale is None and gaps.any():

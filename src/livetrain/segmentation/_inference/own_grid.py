@@ -36,6 +36,6 @@ def on_own_grid(
             missing = seen.scaled.read(box)[1]
             labels[target] = back.labels(found[source], box) * (missing is None or ~missing[0])
             if unsure is not None:
-                values = back.intensities(unsure[source], box).astype(np.uint8)
+                values = back.intensities(unsure[source], box).clip(0, 255).astype(np.uint8)
                 wanted[target[-wanted.ndim :]] = values.reshape(values.shape[-wanted.ndim :])
         yield labels

@@ -86,9 +86,12 @@ class ModelConfig:
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
-        fields = {key: tuple(x) if isinstance(x, list) else x for key, x in stored.items()}
-        scale = stored.get("intensity")
-        return cls(**{**fields, "intensity": scale and IntensityScale.from_stored(scale)})
+        fields: dict[str, Any] = {
+            key: tuple(x) if isinstance(x, list) else x for key, x in stored.items()
+        }
+        if scale := stored.get("intensity"):
+            fields["intensity"] = IntensityScale.from_stored(scale)
+        return cls(**fields)
 
     @property
     def is_sensible(self) -> bool:

@@ -65,7 +65,7 @@ class ModelInput:
         pixels, missing = self.scaled.read(source, MAX_INPUT if self._config.intensity else LIMIT)
         if self.is_rescaled:
             pixels = rescaling.intensities(pixels, box)
-            missing = None if missing is None else rescaling.intensities(missing, box) > 0.99
+            missing = None if missing is None else rescaling.labels(missing[0], box)
         return pixels.reshape(-1, *space), None if missing is None else missing.reshape(space)
 
 

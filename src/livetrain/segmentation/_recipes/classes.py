@@ -87,6 +87,10 @@ class Classes(SegmentationRecipe):
         outputs = np.array([*(index.get(v, _UNLABELLED) for v in example.values), _UNLABELLED])
         return np.where(patch.is_inside, outputs[patch.targets[0]], _UNLABELLED)
 
+    def foreground(self, targets: NDArray[Any], classes: list[int]) -> NDArray[np.floating] | None:
+        is_binary = len(classes) == 2 or self.output == "objects"
+        return np.where(targets == _UNLABELLED, np.nan, targets > 0) if is_binary else None
+
     def loss(self, maps: Tensor, targets: Tensor) -> Tensor:
         # Patch by patch, so that a small correction counts as much as a filled area.
         labelled = (targets >= 0).flatten(1).sum(1)

@@ -77,6 +77,9 @@ class ObjectsFromMasks(SegmentationRecipe):
         directions = transform_directions(inward, patch.transform)
         return np.stack([weight * patch.is_inside, depth, *directions])
 
+    def foreground(self, targets: NDArray[Any], classes: list[int]) -> NDArray[np.floating]:
+        return np.where(targets[:, 0] > 0, targets[:, 1] > 0, np.nan)
+
     def loss(self, maps: Tensor, targets: Tensor) -> Tensor:
         weight, depth, inward = targets[:, 0], targets[:, 1], targets[:, 2:]
         inside = (depth > 0).float()

@@ -26,6 +26,7 @@ class _Exposures(NamedTuple):
 _FOR_PLANES = _Exposures((0.35, 0.06), (1.2, 0.3), 0.3)
 _FOR_COLOUR = _Exposures((0.3, 0.06), (1.2, 0.3), 0.08)  # its white level corrects most exposures
 _FOR_VOLUMES = _Exposures((0.5, 0.1), (1.1, 0.15), 0.5)  # which get few steps
+_KNOCKED_DOWN = 0.25
 _GAMMA, _TINT, _STAIN = 0.15, 0.03, (0.7, 0.2)  # the last two are the gains of single channels
 
 
@@ -103,8 +104,7 @@ def vary_exposure(
 ) -> NDArray[np.float32]:
     """Change each patch of a batch as another exposure, stain or camera would.
 
-    Most changes are small, so where only brightness tells two classes apart, it still does. No
-    channel is ever blanked: the network would learn to find cells in a negative control.
+    Most changes are small, so where only brightness tells two classes apart, it still does.
     """
     ones = [1] * (images.ndim - 2)
 
@@ -123,3 +123,25 @@ def vary_exposure(
     light = ((images + 1) / 2 + below) / (1 + below)
     light = np.exp(gain) * np.sign(light) * np.abs(light) ** np.exp(draw(_GAMMA))
     return 2 * (light * (1 + below) - below + offset) - 1
+
+
+def knock_down(
+    images: NDArray[np.float32],
+    foreground: NDArray[np.floating],
+    rng: np.random.Generator,
+    scale: IntensityScale,
+) -> NDArray[np.float32]:
+    """Dim stains in some patches, so that finding a cell does not depend on what it expresses.
+
+    The channel that best shows the ``foreground``, which is NaN where unknown, is never dimmed:
+    the network would learn to find cells in a negative control.
+    """
+    known = ~np.isnan(foreground)
+    pixels, truth = np.moveaxis(images, 1, 0)[:, known], foreground[known]
+    if not 0 < truth.sum() < truth.size:
+        return images
+    fit = np.abs(pixels @ (truth - truth.mean())) / (pixels.std(axis=1) + 1e-6)
+    is_dimmed = (rng.random(images.shape[:2]) < _KNOCKED_DOWN) & scale.is_dark
+    is_dimmed[:, fit.argmax()] = False
+    left = np.where(is_dimmed, rng.random(is_dimmed.shape) ** 3, 1).astype(np.float32)
+    return (images + 1) * left.reshape(*left.shape, *[1] * (images.ndim - 2)) - 1

@@ -54,6 +54,9 @@ class Objective(Protocol):
     def patch_targets(self, patch: Patch, example: Example, classes: list[int]) -> NDArray[Any]:
         """Return a patch's targets as `loss` takes them."""
 
+    def foreground(self, targets: NDArray[Any], classes: list[int]) -> NDArray[np.floating] | None:
+        """Return a batch's targets as 0, 1 or NaN for unknown; None if there is more to tell."""
+
     def loss(self, maps: Tensor, targets: Tensor) -> Tensor:
         """Return how far the network's maps are from the labels."""
 

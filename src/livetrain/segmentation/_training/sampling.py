@@ -11,12 +11,14 @@ from torch import Tensor
 from livetrain import Rank
 from livetrain._imaging.examples import Example
 from livetrain._imaging.normalising import LIMIT
+from livetrain._networks import IntensityScale
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.context import cell_centres
 from livetrain.segmentation._networks.inputs import compressed
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._training.augmenting import (
     cut,
+    knock_down,
     random_transform,
     vary_brightness,
     vary_exposure,
@@ -171,15 +173,24 @@ class PatchSampler:
 
     def _stacked(self, patches: Sequence[_Cut], *, is_varied: bool = False) -> Batch:
         planes, targets, contexts = zip(*patches, strict=True)
-        images, config = np.stack(planes), self._cache.config
+        images, labels, config = np.stack(planes), np.stack(targets), self._cache.config
         if is_varied and not config.intensity:
             images = vary_brightness(images, self._rng, self._plan.brightness)
         plain = torch.from_numpy(images.clip(-LIMIT, LIMIT) if config.intensity else images)
         if is_varied and config.intensity:
-            images = vary_exposure(images, self._rng, config.intensity)
+            images = self._varied(images, labels, config.intensity)
         x = compressed(torch.from_numpy(images), config)
         context = None if contexts[0] is None else torch.stack(contexts)
-        return Batch(x, plain, torch.from_numpy(np.stack(targets)), self._classes, config, context)
+        return Batch(x, plain, torch.from_numpy(labels), self._classes, config, context)
+
+    def _varied(
+        self, images: NDArray[np.float32], targets: NDArray[Any], scale: IntensityScale
+    ) -> NDArray[np.float32]:
+        if len(scale.low) > 1 and any(scale.is_dark):
+            foreground = self._objective.foreground(targets, self._classes)
+            if foreground is not None:
+                images = knock_down(images, foreground, self._rng, scale)
+        return vary_exposure(images, self._rng, scale)
 
     def _pick_new_strokes(self, most: int) -> list[tuple[Example, NDArray[np.intp]]]:
         """Pick new strokes: ``most`` patches of the very latest, or else one, so they stay."""
