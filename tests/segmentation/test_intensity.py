@@ -99,6 +99,13 @@ def test_a_black_margin_is_no_stain_unless_the_user_has_labelled_it():
         assert found[:16].all() if label else not found[:16].any()
 
 
+def test_a_spot_that_is_only_very_dark_is_no_padding():
+    image = load_sample()[0][:128, :128, 0].copy()
+    scale = IntensityScale.fit([Example.of(image, TRUTH)], 1, sparse=True)
+    image[40:55, 40:55] = image[:, :2] = 0
+    assert np.array_equal(np.unique(np.nonzero(scaled(image, scale)[1][0])[1]), [0, 1])
+
+
 def test_zeros_that_are_the_background_of_full_masks_are_no_padding():
     masked = IMAGE * (TRUTH > 0)
     scale = IntensityScale.fit([Example.of(masked, TRUTH)], 1)

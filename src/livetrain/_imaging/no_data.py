@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 CODES = (-9999, -32_767, -32_768, -65_504, -99_999, -999_999, -(2**31) + 1, -(2**31))
 HUGE = 1e19  # such as the limits of float32, and the fill values of netCDF and numpy.ma
+STRIPS = (3, 31), (31, 3)
+"""The least areas of zeros that are padding. They may reach out of the image."""
 _LIMITS = 1e36
 _FAR = 1e6
 
@@ -43,6 +45,19 @@ def only_data(pixels: NDArray[Any]) -> NDArray[Any]:
         sizes = np.abs(finite.astype(np.float64))
         return finite[(sizes >= HUGE) & (sizes < _LIMITS)]
     return pixels[~is_no_data(pixels, float(rest.min()), float(rest.max()))]
+
+
+def padding_among(is_zero: NDArray[Any]) -> NDArray[np.bool_]:
+    """Return the zeros that lie in a long strip of zeros, unlike a spot that is only very dark."""
+    from scipy import ndimage  # slow to import
+
+    found = np.zeros_like(is_zero)
+    pairs = is_zero[..., 1:] & is_zero[..., :-1]
+    for strip in STRIPS if (pairs[..., 1:, :] & pairs[..., :-1, :]).any() else ():  # a quick test
+        size = (1,) * (is_zero.ndim - 2) + strip
+        if (core := ndimage.minimum_filter(is_zero, size, mode="constant", cval=True)).any():
+            found |= ndimage.maximum_filter(core, size, mode="constant")
+    return found
 
 
 def filled(crop: NDArray[Any], missing: NDArray[np.bool_], plain: float) -> NDArray[Any]:

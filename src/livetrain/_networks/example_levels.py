@@ -9,11 +9,10 @@ import torch
 from scipy import ndimage
 
 from livetrain._imaging.examples import Example
+from livetrain._imaging.no_data import STRIPS, padding_among
 from livetrain._imaging.regions import around, box_at, shape_of, start_of
 from livetrain._networks.levels import Levels, first_channels, levels_in, levels_of
 
-PADDING = 5
-"""The side of the least area of zeros that is padding."""
 _WINDOWS, _WINDOW, _EXAMPLES = 4, 96, 32  # so many windows of this side, in so many examples
 
 
@@ -46,9 +45,8 @@ def share_of_zeros(examples: Sequence[Example]) -> float:
 def has_labelled_zeros(examples: Sequence[Example]) -> bool:
     """Whether an area of zeros has a label other than 0."""
     for example in _labelled_parts(examples):
-        is_zero, painted = ~example.read_image().any(axis=0), example.read_labels() != 0
-        square = np.ones((1, PADDING, PADDING)[-example.ndim :])
-        if is_zero[painted].any() and ndimage.binary_opening(is_zero, square)[painted].any():
+        is_zero, painted = np.all(example.read_image() == 0, axis=0), example.read_labels() != 0
+        if np.any(is_zero & painted) and np.any(padding_among(np.asarray(is_zero)) & painted):
             return True
     return False
 
@@ -62,4 +60,6 @@ def _labelled_parts(examples: Sequence[Example]) -> Iterator[Example]:
     for example in _some(examples):
         for found in ndimage.find_objects((example.labels[example.box] != 0).view(np.uint8)):
             box = box_at(np.add(start_of(found), start_of(example.box)), shape_of(found))
-            yield replace(example, box=around(box, example.image.extent, (PADDING, PADDING)).source)
+            yield replace(
+                example, box=around(box, example.image.extent, [max(STRIPS[0])] * 2).source
+            )

@@ -79,10 +79,16 @@ def first_channels(count: int, available: int) -> NDArray[np.intp]:
 
 def _quantiles(values: Tensor, counts: Tensor, fractions: tuple[float, ...]) -> tuple[Tensor, ...]:
     """Return quantiles of the values that count, along the last axis. Of none they are 0."""
-    ordered = torch.where(counts, values, math.inf).sort(-1).values  # ONNX has no quantile
+    ordered = _sorted(torch.where(counts, values, math.inf))  # ONNX has no quantile
     last = (counts.sum(-1, keepdim=True) - 1).clamp(min=0)
     found = ordered.gather(-1, (last * torch.tensor(fractions, dtype=torch.float64)).long())
     return torch.where(found < math.inf, found, 0).unbind(-1)
+
+
+def _sorted(values: Tensor) -> Tensor:
+    if torch.jit.is_tracing() or torch.compiler.is_exporting():
+        return values.sort(-1).values
+    return torch.from_numpy(np.sort(values.numpy()))  # which is ten times as fast
 
 
 def _places(count: Tensor) -> Tensor:

@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from livetrain._imaging.no_data import CODES, HUGE, filled
+from livetrain._imaging.no_data import CODES, HUGE, STRIPS, filled, padding_among
 from livetrain._imaging.normalising import PERCENTILES, Normaliser
 from livetrain._imaging.regions import Box, around
 from livetrain._imaging.stack import Stack
-from livetrain._networks.example_levels import PADDING
 from livetrain._networks.intensity import IntensityScale
 from livetrain._networks.levels import Levels, levels_of, levels_of_batch
 
@@ -66,7 +65,9 @@ class ScaledImage:
     def read(self, box: Box, limit: float = MAX_INPUT) -> tuple[NDArray[np.float32], Any]:
         """Return the pixels, and a mask if some have no data. Both have channels first."""
         image, scale, (fills_zeros, blanks_zeros) = self._image, self._scale, self.padding
-        source, inner, _ = around(box, image.extent, [PADDING + _FILL // 2 if scale else 0] * 2)
+        source, inner, _ = around(
+            box, image.extent, [max(STRIPS[0]) + _FILL // 2 if scale else 0] * 2
+        )
         stored = image.read(source)
         missing: Any = image.no_data_in(stored)
         if missing is None:
@@ -74,8 +75,8 @@ class ScaledImage:
         elif not self._by_channel:
             missing = missing.any(axis=0, keepdims=True)
         gaps = missing
-        if fills_zeros and (is_zero := np.asarray(~stored.any(axis=0, keepdims=True))).any():
-            gaps = missing | _padding(_as_batch(is_zero)).numpy().reshape(missing.shape)
+        if fills_zeros:
+            gaps = missing | padding_among(np.asarray(~stored.any(axis=0, keepdims=True)))
             missing = gaps if blanks_zeros else missing
         if scale is None and gaps.any():
             masks = np.broadcast_to(gaps, stored.shape)
@@ -130,23 +131,24 @@ def _ends(scale: IntensityScale, gain: Tensor, offset: Tensor) -> tuple[Tensor, 
 
 
 def _padding(is_zero: Tensor) -> Tensor:
-    """Return the zeros that lie in a square of zeros."""
-    is_core = _pooled("max", (~is_zero).float(), PADDING) == 0
-    return _pooled("max", is_core.float(), PADDING) > 0
+    """Do what `padding_among` does."""
+    cores = [(_pooled("max", (~is_zero).float(), strip) == 0).float() for strip in STRIPS]
+    return torch.maximum(*map(_pooled, ("max", "max"), cores, STRIPS)) > 0
 
 
 def _filled(x: Tensor, missing: Tensor, usual: Tensor) -> Tensor:
     """Give missing pixels the mean of those near them, or else a usual value: they make no edge."""
-    sums = _pooled("avg", torch.where(missing, 0, x), _FILL)
-    weights = _pooled("avg", (~missing).to(x.dtype), _FILL)
+    sums = _pooled("avg", torch.where(missing, 0, x), (_FILL, _FILL))
+    weights = _pooled("avg", (~missing).to(x.dtype), (_FILL, _FILL))
     return torch.where(missing, torch.where(weights > 0, sums / weights, usual), x)
 
 
-def _pooled(kind: str, x: Tensor, side: int) -> Tensor:
-    """Pool over a square in each plane."""
-    flat = x.ndim - 4
-    padded = functional.pad(x, [side // 2] * 4)
-    return getattr(functional, f"{kind}_pool{x.ndim - 2}d")(padded, [1] * flat + [side] * 2, 1)
+def _pooled(kind: str, x: Tensor, sides: tuple[int, int]) -> Tensor:
+    """Pool over a rectangle in each plane."""
+    padded = functional.pad(x, [side // 2 for side in sides[::-1] for _ in range(2)])
+    return getattr(functional, f"{kind}_pool{x.ndim - 2}d")(
+        padded, [1] * (x.ndim - 4) + [*sides], 1
+    )
 
 
 def _no_data(images: Tensor) -> Tensor:
