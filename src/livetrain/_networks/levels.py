@@ -86,7 +86,7 @@ def _quantiles(values: Tensor, counts: Tensor, fractions: tuple[float, ...]) -> 
 
 
 def _sorted(values: Tensor) -> Tensor:
-    if torch._C._is_tracing() or torch.compiler.is_exporting():
+    if torch.jit.is_tracing() or torch.compiler.is_exporting():  # type: ignore[attr-defined]
         return values.sort(-1).values
     return torch.from_numpy(np.sort(values.numpy()))  # which is ten times as fast
 
