@@ -118,7 +118,7 @@ def test_a_dropped_run_is_followed_and_steered_while_another_process_writes_it(
         finally:
             job.terminate()
             job.stdout.read()
-    assert job.returncode == 0
+    assert job.returncode == 143
     eventually(lambda: "The other process has ended" in text_of(widget))
     press(qtbot, widget, "Train")
     eventually(lambda: dock_state(widget) == "running" and "Running" in text_of(widget))
