@@ -11,11 +11,10 @@ from scipy import ndimage
 from skimage import draw, measure
 
 from livetrain._control import BadInput
+from livetrain._imaging.object_labels import BACKGROUND, BORDER, INSIDE
 from livetrain._imaging.scores import overlaps
 
 Labels = NDArray[Any]
-BACKGROUND, INSIDE, BORDER = 1, 2, 3
-"""What strokes for objects mean."""
 
 _NO_OBJECT = "There is no object there. Click on one, or drag across several."
 

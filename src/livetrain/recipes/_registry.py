@@ -48,8 +48,8 @@ _BUILT_IN = {
         title="Separate objects",
         instructions="Click a class and paint a few strokes: on the background, inside a few "
         "objects, and on the border where two touch.",
-        for_masks="livetrain.segmentation:ObjectsFromMasks",
-        for_strokes="livetrain.segmentation:ObjectsFromStrokes",
+        for_masks="livetrain.segmentation:Objects",
+        for_strokes="livetrain.segmentation:Objects",
         classes=("Background", "Inside", "Border"),
         finds_objects=True,
     ),

@@ -3,15 +3,6 @@
 from livetrain._imaging.examples import Example
 from livetrain.segmentation._api import load_model, make_task, predict
 from livetrain.segmentation._recipes.classes import Classes
-from livetrain.segmentation._recipes.object_masks import ObjectsFromMasks
-from livetrain.segmentation._recipes.object_strokes import ObjectsFromStrokes
+from livetrain.segmentation._recipes.objects import Objects
 
-__all__ = [
-    "Classes",
-    "Example",
-    "ObjectsFromMasks",
-    "ObjectsFromStrokes",
-    "load_model",
-    "make_task",
-    "predict",
-]
+__all__ = ["Classes", "Example", "Objects", "load_model", "make_task", "predict"]

@@ -11,8 +11,14 @@ from torch import Tensor
 
 from livetrain._imaging.components import Components
 from livetrain._imaging.regions import around, cover, shape_of, whole
+from livetrain.segmentation._inference.necks import parts_between_necks
 from livetrain.segmentation._inference.tiles import Tiles, smallest_type
+from livetrain.segmentation._networks.segmenter import Segmenter
 
+CORE = 0.5
+"""The depth from which a pixel is in an object's core."""
+_SURE = 0.75  # how sure an object must be: from 0, as unsure as can be, to 1, as the labels are
+_NO_NECK = 0.3  # narrower ones have no core in them anyway
 _MIN_HEIGHT = 1e-3
 _FLOOD = 64  # the network's pixels around a tile from which a seed may flood it
 
@@ -28,6 +34,25 @@ class WatershedInput(NamedTuple):
     seeds: NDArray[np.bool_]
     weights: NDArray[Any]
     evidence: NDArray[np.float32] | None = None
+
+
+def seeded_by_cores(model: Segmenter, maps: Tensor) -> WatershedInput:
+    """Each core is a seed, and so is each part of an object that has a narrow enough neck."""
+    assert model.confidence is not None
+    assert model.neck is not None
+    foreground, depth = maps[0].sigmoid().cpu().numpy(), maps[1].cpu().numpy()
+    inside, config = foreground > 0.5, model.config
+    seeds = inside & (depth > CORE)
+    if (neck := float(model.neck)) > _NO_NECK:
+        cores = ndimage.label(seeds)[0]
+        cores *= (2 * np.bincount(cores.ravel()) >= config.smallest)[cores]
+        objects = _flooded(np.maximum(depth, _MIN_HEIGHT) * inside, cores)
+        for box, parts in parts_between_necks(objects, config.image_voxel, neck):
+            lowest = ndimage.minimum_filter(parts, 3, mode="constant")
+            is_part = (parts > 0) & inside[box]
+            seeds[box][is_part] = (lowest == ndimage.maximum_filter(parts, 3))[is_part]
+    needed = 0.5 + _SURE * (float(model.confidence) - 0.5)
+    return WatershedInput(inside, depth, seeds, 2 * seeds, foreground - needed)
 
 
 def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin: int = 0) -> Any:
@@ -85,7 +110,7 @@ def _without_doubtful(tiles: Tiles, labels: Any, count: int, evidence: Any) -> A
     return kept
 
 
-def _flooded(height: NDArray[np.float16], seeds: NDArray[np.uint32]) -> NDArray[Any]:
+def _flooded(height: NDArray[np.floating], seeds: NDArray[Any]) -> NDArray[Any]:
     """Give each pixel of the foreground the number of the seed whose slope it is on."""
     inside = height > 0
     clumps, total = ndimage.label(inside)

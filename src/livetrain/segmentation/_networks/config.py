@@ -12,7 +12,7 @@ from livetrain._imaging.stack import MAX_CHANNELS
 from livetrain._networks import Geometry, IntensityScale
 from livetrain.recipes import BUILT_IN_NETWORKS
 
-REVISION = 4
+REVISION, OBJECT_REVISION = 4, 2
 ANISOTROPY_LIMITS = 1 / 16, 10_000
 """Slices that are closer than pixels are binned, which widens each tile's margin as much."""
 _MAX_BIN = 256
@@ -42,8 +42,11 @@ class ModelConfig:
         Large objects are learnt on an image that is this many times smaller.
     typical, smallest : float
         The pixels of a typical object, and of the smallest that is not taken for noise.
-    is_compact : bool
-        Whether objects are round enough to be found by their centres, unlike fibres.
+    built_for : sequence of float
+        The `voxel` that the network was built for, if the binning has changed since.
+    object_revision, is_compact
+        Revision 1 of objects has one design for strokes, and one for masks, which finds compact
+        objects by their centres. Both are in `livetrain._migrations`.
     revision : int
         Which design it has, so that a stored model predicts as it did. From 2 on, the U-Net has
         contrast filters and repeats a volume's faces, the loss on strokes allows for rare classes,
@@ -66,6 +69,8 @@ class ModelConfig:
     binning: int = 1
     typical: float = 300.0
     smallest: float = 16.0
+    built_for: Sequence[float] = ()
+    object_revision: int = 1
     is_compact: bool = True
     revision: int = 1
     network: str = "unet"
@@ -107,6 +112,8 @@ class ModelConfig:
             and (self.intensity is None or len(self.intensity.low) == self.channels)
             and 0 <= self.context_width <= (MAX_CHANNELS if self.ndim == 2 else 0)
             and 1 <= self.revision <= REVISION
+            and 1 <= self.object_revision <= OBJECT_REVISION
+            and len(self.built_for) in (0, self.ndim)
             and all(isinstance(n, int) and 1 <= n <= _MAX_BIN for n in self.bins)
             and (self.is_built_in or Geometry(self.grid, self.reach).is_sensible(self.ndim))
         )
@@ -120,6 +127,15 @@ class ModelConfig:
     def voxel(self) -> tuple[float, ...]:
         """The sides of a pixel as the network sees it."""
         return (self.anisotropy * self.bins[0] / self.binning, 1.0, 1.0)[-self.ndim :]
+
+    @property
+    def image_voxel(self) -> tuple[float, ...]:
+        """The sides of a pixel before it is binned."""
+        return (self.anisotropy, 1.0, 1.0)[-self.ndim :]
+
+    @property
+    def layout(self) -> tuple[float, ...]:
+        return tuple(self.built_for) or self.voxel
 
 
 def binned(image: NDArray[np.float32], bins: Sequence[int]) -> NDArray[np.float32]:

@@ -35,12 +35,14 @@ class Segmenter(nn.Module):
         The user's label value for each class.
     shape_maps : int
         The number of outputs of a model that has no classes.
-    confidence : Tensor or None
-        For objects from strokes, the mean probability of foreground on the Inside strokes.
+    confidence, neck : Tensor or None
+        For objects: the mean probability of foreground well inside the labelled ones, and the
+        widest neck at which one is cut in two, as a share of the smaller part's width.
     """
 
     values: Tensor
     confidence: Tensor | None
+    neck: Tensor | None
 
     def __init__(
         self,
@@ -54,8 +56,10 @@ class Segmenter(nn.Module):
         self.config, self.shape_maps = config, shape_maps
         self.weights_folder = weights_folder_of(network)
         self.register_buffer("values", torch.tensor(values, dtype=torch.int64))
+        has_neck = config.object_revision > 1
         is_rated = (config.kind, config.sparse) == ("instance", True) and config.revision > 1
-        self.register_buffer("confidence", torch.tensor(0.5) if is_rated else None)
+        self.register_buffer("confidence", torch.tensor(0.5) if is_rated or has_neck else None)
+        self.register_buffer("neck", torch.tensor(0.0) if has_neck else None)
         self.learner = self._new_network(network, generator)
         first_column = self.learner.head.data[: self.outputs, 0]
         nn.init.kaiming_uniform_(first_column, a=5**0.5, generator=generator)
@@ -84,17 +88,6 @@ class Segmenter(nn.Module):
                 "with --network dinov2:FOLDER."
             )
         return backbone
-
-    @property
-    def design(self) -> ModelConfig:
-        """Another name for `config`, which released programs may use."""
-        return self.config
-
-    @property
-    def memory_format(self) -> torch.memory_format:
-        """The layout of its batches on the CPU, which released programs may ask for."""
-        last = torch.channels_last if self.config.ndim == 2 else torch.channels_last_3d
-        return last if self.config.is_built_in else torch.contiguous_format
 
     @property
     def device(self) -> torch.device:

@@ -68,7 +68,7 @@ class UNet(HeadedNetwork):
     def __init__(self, config: ModelConfig, outputs: int, generator: torch.Generator) -> None:
         super().__init__()
         widths = WIDTHS[config.size]
-        self.strides, kernels = _levels(config.voxel, len(widths))
+        self.strides, kernels = _levels(config.layout, len(widths))
         self.stride = self.strides[0]
         with torch.device("meta"):  # torch's own initialisation would draw from the global RNG
             self._make_layers(config, widths, kernels)

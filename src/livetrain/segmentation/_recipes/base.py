@@ -1,8 +1,8 @@
-"""What the three segmentation recipes share."""
+"""What the segmentation recipes share."""
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from livetrain import BadInput, Task
+from livetrain import BadInput, EpochResult, Task
 from livetrain._imaging.examples import Example
 from livetrain._imaging.regions import whole
 from livetrain._imaging.stack import Stack, as_volume
@@ -48,7 +48,6 @@ from livetrain.segmentation._networks.inputs import (
 )
 from livetrain.segmentation._networks.own import geometry_of
 from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
-from livetrain.segmentation._training.contradictions import Contradictions
 from livetrain.segmentation._training.objective import Objective
 from livetrain.segmentation._training.sampling import PatchSampler
 from livetrain.segmentation._training.step import step
@@ -96,8 +95,18 @@ class SegmentationRecipe(Recipe, Objective):
         """Return the number of maps, if they are not one for each class."""
         return 0
 
-    def stroke_check(self, model: Segmenter, data: PatchSampler) -> Contradictions | None:
+    def on_epoch(
+        self, model: Segmenter, data: PatchSampler
+    ) -> Callable[[EpochResult], None] | None:
         return None
+
+    def for_model(self, config: ModelConfig) -> "SegmentationRecipe":
+        """Return the recipe that a stored model was trained with."""
+        return self
+
+    def to_fine_tune(self, model: Segmenter) -> Segmenter:
+        """Return a copy of one of its models, for today's recipe to go on with."""
+        return copy.deepcopy(model)
 
     def build(self, config: ModelConfig, classes: list[int], seed: int = 0) -> Segmenter:
         generator = torch.Generator().manual_seed(seed)
@@ -116,6 +125,8 @@ class SegmentationRecipe(Recipe, Objective):
         return recipe
 
     def make_task(self, examples: Sequence[Example], settings: TaskSettings) -> Task:
+        if settings.resumed and (own := self.for_model(settings.resumed.config)) is not self:
+            return own.make_task(examples, settings)
         self._check_values(examples)
         model, rank = settings.resumed, settings.rank
         if model is None:
@@ -130,14 +141,16 @@ class SegmentationRecipe(Recipe, Objective):
         optimizer = _optimizer(model, rate)
         one_step = partial(step, self, model, optimizer, data, rank.size if rank else 1)
         predict = self.predict_array
-        on_epoch = self.stroke_check(model, data)
+        on_epoch = self.on_epoch(model, data)
         return Task(
             model, optimizer, data, one_step, predict, validate, on_epoch, {"patches": data}
         )
 
     def set_examples(self, task: Task, examples: Sequence[Example]) -> None:
+        if (own := self.for_model(cast(Segmenter, task.model).config)) is not self:
+            return own.set_examples(task, examples)
         _check_images(cast(Segmenter, task.model), examples)
-        cast(PatchSampler, task.data).set_examples(examples)
+        return cast(PatchSampler, task.data).set_examples(examples)
 
     def new_labels(self, model: Segmenter, examples: Sequence[Example]) -> list[int]:
         self._check_values(examples)
@@ -152,9 +165,9 @@ class SegmentationRecipe(Recipe, Objective):
             if not config.is_sensible:
                 raise ValueError(f"these settings are out of range: {config}")
             if type(find_recipe(config.kind, config.sparse)) is not type(self):
-                raise ValueError(f"they are of {_task_of(config)}")
+                raise ValueError(f"they are of the {config.kind} task")
             self._check_network(config)
-            model = self.build(config, weights["values"].tolist())
+            model = self.for_model(config).build(config, weights["values"].tolist())
             model.load_state_dict(weights)
         except BadInput:
             raise
@@ -174,11 +187,12 @@ class SegmentationRecipe(Recipe, Objective):
     @contextmanager
     def predict(self, model: Segmenter, image: Stack, settings: PredictSettings) -> Iterator[Any]:
         seen = ModelInput(model.config, as_volume(image) if model.config.ndim == 3 else image)
+        own = self.for_model(model.config)
 
         @contextmanager
         def label(settings: PredictSettings) -> Iterator[Any]:
-            with Tiles(model, seen, settings, self.certainty) as tiles:
-                yield self.label_tiles(tiles)
+            with Tiles(model, seen, settings, own.certainty) as tiles:
+                yield own.label_tiles(tiles)
 
         with on_own_grid(label, seen, settings) if seen.is_rescaled else label(settings) as labels:
             yield labels
@@ -207,7 +221,8 @@ class SegmentationRecipe(Recipe, Objective):
         return text + f"Rescale images to pixels of {', '.join(steps)} first." * bool(steps)
 
     def export(self, model: Segmenter, kind: str, out: Path, name: str) -> list[str]:
-        export(exportable(model, self.activate, maps := self.map_names(model)), kind, out, name)
+        own = self.for_model(model.config)
+        export(exportable(model, own.activate, maps := own.map_names(model)), kind, out, name)
         return maps
 
     def _check_values(self, examples: Sequence[Example]) -> None:
@@ -255,14 +270,16 @@ class SegmentationRecipe(Recipe, Objective):
     def _to_fine_tune(self, earlier: Segmenter, examples: Sequence[Example]) -> Segmenter:
         if not isinstance(earlier, Segmenter):
             raise BadInput("The earlier run is not a segmentation. Choose another, or none.")
-        config, model = earlier.config, copy.deepcopy(earlier).train()
+        config = earlier.config
         if type(recipe_of(earlier)) is not type(self):
             raise BadInput(
-                f"The earlier run learnt {_task_of(config)}. Choose the same, or start a new "
+                f"The earlier run learnt the {config.kind} task. Choose the same, or start a new "
                 "network."
             )
         self._check_network(config)
-        model.config = for_fine_tuning(replace(config, sparse=self.sparse), examples)
+        model = self.for_model(config).to_fine_tune(earlier).train()
+        config = for_fine_tuning(replace(model.config, sparse=self.sparse), examples)
+        model.config = self.with_scale(config, examples)
         model.learner.load_state_dict(model.average.state_dict())
         model.add_classes(self.classes_in(examples))
         return model
@@ -288,10 +305,6 @@ def _with_network(config: ModelConfig, network: Network) -> ModelConfig:
     if config.is_built_in:
         return config
     return replace(config, **geometry_of(network, config.channels, config.ndim)._asdict())
-
-
-def _task_of(config: ModelConfig) -> str:
-    return f"the {config.kind} task from {'strokes' if config.sparse else 'full masks'}"
 
 
 def _anisotropy_of(examples: Sequence[Example]) -> float | None:

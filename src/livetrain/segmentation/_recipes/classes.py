@@ -1,11 +1,12 @@
 """Classes of pixels, from strokes or from full masks."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
@@ -25,12 +26,10 @@ from livetrain.segmentation._networks.segmenter import Segmenter, check_class_co
 from livetrain.segmentation._recipes.base import SegmentationRecipe
 from livetrain.segmentation._training.contradictions import Contradictions
 from livetrain.segmentation._training.objective import Patch
-from livetrain.segmentation._training.priors import priors, rarity
-from livetrain.segmentation._training.sampling import PatchSampler
+from livetrain.segmentation._training.priors import mean_by_patch, priors, rarity
+from livetrain.segmentation._training.sampling import PatchSampler, spread
 
 _UNLABELLED = -100  # the target that cross-entropy ignores
-_SMALL_STROKE = 64  # pixels
-_ANCHORS, _CELL = 4096, 32
 
 
 class Classes(SegmentationRecipe):
@@ -61,15 +60,20 @@ class Classes(SegmentationRecipe):
                     groups.setdefault(value, []).append(example)
         return dict(sorted(groups.items()))
 
-    def stroke_check(self, model: Segmenter, data: PatchSampler) -> Contradictions | None:
-        return Contradictions(model, data, self.told_apart) if self.sparse else None
+    def on_epoch(self, model: Segmenter, data: PatchSampler) -> Contradictions | None:
+        return Contradictions(model, data, self.as_strokes) if self.sparse else None
 
-    def told_apart(self, classes: Tensor) -> Tensor:
-        """Map the classes' indices to those whose confusion contradicts a stroke."""
-        return classes
+    def as_strokes(self, model: Segmenter, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the painted and the predicted label value of each pixel."""
+        painted = torch.where(
+            targets >= 0, model.values[targets.clamp(0, len(model.values) - 1)], 0
+        )
+        return painted * (targets < len(model.values)), model.values[maps.max(dim=1).indices]
 
-    def turns(self, groups: int, patches: int, rng: np.random.Generator) -> Any:
-        return rng.permutation(groups)  # a batch of one class would upset BatchNorm's statistics
+    def turns(
+        self, groups: Mapping[int, Sequence[Example]], patches: int, rng: np.random.Generator
+    ) -> Any:
+        return rng.permutation(list(groups))  # one class in a batch would upset BatchNorm
 
     def targets(
         self, seen: ExampleInput, example: Example, config: ModelConfig
@@ -79,7 +83,7 @@ class Classes(SegmentationRecipe):
         if (ignored := seen.ignored()) is not None:
             indices[ignored] = len(example.values)
         masks = ((v, indices == example.values.index(v)) for v in self.groups([example]))
-        anchors = {value: _spread(mask) for value, mask in masks if mask.any()}
+        anchors = {value: spread(mask) for value, mask in masks if mask.any()}
         return indices[np.newaxis], anchors
 
     def patch_targets(self, patch: Patch, example: Example, classes: list[int]) -> NDArray[Any]:
@@ -92,11 +96,8 @@ class Classes(SegmentationRecipe):
         return np.where(targets == _UNLABELLED, np.nan, targets > 0) if is_binary else None
 
     def loss(self, maps: Tensor, targets: Tensor) -> Tensor:
-        # Patch by patch, so that a small correction counts as much as a filled area.
-        labelled = (targets >= 0).flatten(1).sum(1)
-        sums = functional.cross_entropy(maps, targets, reduction="none").flatten(1).sum(1)
-        weights = labelled.clamp(max=_SMALL_STROKE)
-        return (weights * sums / labelled.clamp(1)).sum() / weights.sum().clamp(1)
+        losses = functional.cross_entropy(maps, targets, reduction="none")
+        return mean_by_patch(losses, targets >= 0)[0]
 
     def training_loss(
         self, model: Segmenter, maps: Tensor, targets: Tensor, images: Tensor
@@ -154,16 +155,3 @@ class Classes(SegmentationRecipe):
         )
         notes = [] if values == sorted(model.classes) else [note]
         return Scores({"images": len(counts), "iou": ious, "mean_iou": mean}, lines, notes)
-
-
-def _spread(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Pick as many pixels in each cell of a grid, so that a small stroke counts too."""
-    pixels = np.flatnonzero(mask)
-    pixels = pixels[:: max(1, len(pixels) // (16 * _ANCHORS))]
-    places = np.array(np.unravel_index(pixels, mask.shape)) // _CELL
-    cells = np.asarray(np.ravel_multi_index(places, mask.shape))
-    order = np.argsort(cells, kind="stable")
-    _, starts, counts = np.unique(cells[order], return_index=True, return_counts=True)
-    each = int(np.clip(_ANCHORS // len(starts), 1, 16))
-    picks = starts[:, None] + counts[:, None] * (np.arange(each) + 0.5) / each
-    return pixels[order[picks.astype(int).ravel()]]

@@ -18,6 +18,8 @@ from livetrain.segmentation._training.sampling import PatchSampler
 _EVERY, _PLACES, _TIMES = 3, 12, 3  # epochs between looks; places in one; looks until it is sure
 _MIN_PIXELS, _CELL, _MAX_REPORTS = 10, 64, 5
 
+AsStrokes = Callable[[Segmenter, Tensor, Tensor], tuple[Tensor, Tensor]]
+
 
 class _Spot(NamedTuple):
     example: Example
@@ -28,13 +30,12 @@ class _Spot(NamedTuple):
 class Contradictions:
     """A task's ``on_epoch``. It tries some strokes at random, and those that failed again.
 
-    ``compared`` maps the classes' indices to those that are to be told apart.
+    ``as_strokes`` takes the model, its maps and the targets, and returns the painted and the
+    predicted label values.
     """
 
-    def __init__(
-        self, model: Segmenter, data: PatchSampler, compared: Callable[[Tensor], Tensor]
-    ) -> None:
-        self._model, self._data, self._compared = model, data, compared
+    def __init__(self, model: Segmenter, data: PatchSampler, as_strokes: AsStrokes) -> None:
+        self._model, self._data, self._as_strokes = model, data, as_strokes
         self._suspects = Counter[_Spot]()
         self._reported: set[tuple[str, tuple[int, ...]]] = set()
 
@@ -42,19 +43,17 @@ class Contradictions:
         if not self._data.has_begun or result.epoch % _EVERY or len(self._reported) >= _MAX_REPORTS:
             return
         data, known = self._data, self._suspects
-        spots = [spot for spot in known if data.has(spot.example)][: _PLACES // 2]
+        spots = [spot for spot in known if data.has(*spot[:2])][: _PLACES // 2]
         rng = np.random.default_rng(result.epoch)
         spots += (_Spot(*data.any_stroke(rng)) for _ in range(_PLACES - len(spots)))
         painted, predicted = self._look_at(spots := list(dict.fromkeys(spots)))
-        self._suspects, classes = Counter(), self._model.classes
+        self._suspects = Counter()
         for spot, truth, guess in zip(spots, painted, predicted, strict=True):
-            at_stroke = truth == (classes.index(spot.value) if spot.value in classes else -1)
-            is_wrong = (self._compared(guess) != self._compared(truth))[at_stroke]
+            is_wrong = (at_stroke := guess[truth == spot.value]) != spot.value
             if len(is_wrong) >= _MIN_PIXELS and (share := is_wrong.float().mean().item()) > 0.5:
                 self._suspects[spot] = known[spot] + 1
                 if self._suspects[spot] >= _TIMES:
-                    other = classes[int(guess[at_stroke][is_wrong].mode().values)]
-                    self._report(spot, other, share)
+                    self._report(spot, int(at_stroke[is_wrong].mode().values), share)
 
     @torch.no_grad()
     def _look_at(self, spots: list[_Spot]) -> tuple[Tensor, Tensor]:
@@ -64,7 +63,7 @@ class Contradictions:
         maps = model.eval()(*inputs)
         for module, mode in modes.items():
             module.training = mode
-        return batch.targets, maps.max(dim=1).indices.cpu()
+        return self._as_strokes(model, maps.cpu(), batch.targets)
 
     def _report(self, spot: _Spot, predicted: int, share: float) -> None:
         del self._suspects[spot]

@@ -43,7 +43,7 @@ class ExampleCache:
     share : slice
         Which of each group's examples this process trains on, if there are enough to go round.
     is_learning : bool
-        Whether the intensity scale in ``config`` widens to take in new examples.
+        Whether the intensity scale and the binning in ``config`` follow the examples.
     """
 
     objective: Objective
@@ -90,7 +90,7 @@ class ExampleCache:
                 new_strokes.append(NewStrokes(example.name, new, step))
         classes = self.objective.classes_in(examples)
         revised = replace(self, examples=tuple(examples), classes=classes, new_strokes=new_strokes)
-        return (revised.widened(added) if self.is_learning else revised).at(epoch)
+        return (revised.widened(added).rescaled() if self.is_learning else revised).at(epoch)
 
     def seen(self, example: Example) -> ExampleInput:
         return ExampleInput(self.config, example)
@@ -106,6 +106,13 @@ class ExampleCache:
             return (old.range, old.padding) == (new.range, new.padding)
 
         return replace(wider, prepared={k: x for k, x in self.prepared.items() if is_same(k)})
+
+    def rescaled(self) -> Self:
+        """Follow the size of the labelled objects."""
+        config = self.objective.with_scale(self.config, self.examples)
+        if config.bins == self.config.bins:
+            return replace(self, config=config)
+        return replace(self, config=config, prepared={}, new_strokes=())
 
     def _new(self, example: Example, old: Example | None) -> NDArray[np.intp]:
         labels = self.seen(example).labels()

@@ -1,6 +1,6 @@
 """What training asks of a recipe: its targets, its choice of patches, and its loss."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -43,8 +43,14 @@ class Objective(Protocol):
     def groups(self, examples: Sequence[Example]) -> dict[int, Sequence[Example]]:
         """Sort examples into the groups that share a batch. One may be in several."""
 
-    def turns(self, groups: int, patches: int, rng: np.random.Generator) -> Any:
-        """Return the order in which the groups give a batch its patches."""
+    def turns(
+        self, groups: Mapping[int, Sequence[Example]], patches: int, rng: np.random.Generator
+    ) -> Any:
+        """Return the keys of the groups, in the order in which they give a batch its patches."""
+
+    def with_scale(self, config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
+        """Return the settings at which the network sees these examples best."""
+        return config
 
     def targets(
         self, seen: ExampleInput, example: Example, config: ModelConfig

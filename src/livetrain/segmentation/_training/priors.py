@@ -1,14 +1,23 @@
-"""What is expected of the pixels between strokes."""
+"""How strokes are weighed, and what is expected of the pixels between them."""
 
 import torch
 from torch import Tensor
 
+_SMALL_STROKE = 64  # pixels
 _RARITY, _RAREST = 0.5, 0.02  # more than half of the full adjustment wears thin classes away
 _SMOOTHNESS = 8.0
 _EVENNESS = 6.0
 _FADING = 8.0
 _FLOOR = 0.05  # a patch with less variance than this is flat, and its noise should not count
 _EDGE = 0.1  # the difference between normalised neighbours from which they count as an edge
+
+
+def mean_by_patch(losses: Tensor, is_labelled: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a mean in which a small correction counts as much as a filled area; and its weight."""
+    labelled = is_labelled.flatten(1).sum(1)
+    sums, weights = (losses * is_labelled).flatten(1).sum(1), labelled.clamp(max=_SMALL_STROKE)
+    mean = (weights * sums / labelled.clamp(1)).sum() / weights.sum().clamp(1)
+    return mean, weights.sum() / _SMALL_STROKE
 
 
 def rarity(probabilities: Tensor) -> Tensor:

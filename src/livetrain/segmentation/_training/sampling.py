@@ -1,7 +1,7 @@
 """Batches of augmented patches, cut near the labels."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -27,7 +27,9 @@ from livetrain.segmentation._training.examples import RECENT_STEPS, ExampleCache
 from livetrain.segmentation._training.objective import Objective
 
 _LATEST_STEPS = 128
+_ANCHORS, _CELL = 4096, 32
 
+T = TypeVar("T")
 _Cut = tuple[NDArray[np.float32], NDArray[Any], Tensor | None]
 
 
@@ -56,7 +58,7 @@ class Batch(NamedTuple):
     """``classes`` are those that the targets count in: the model's, and then any new ones.
 
     ``plain`` has the images at their own exposure, or the priors would smooth faint lines away.
-    ``config`` is the model's, with the intensity scale that the examples have widened.
+    ``config`` is the model's, with the intensity scale and the binning that the examples call for.
     """
 
     images: Tensor
@@ -91,7 +93,6 @@ class PatchSampler:
         self.age = 0
         self._objective = objective
         self._model = model
-        self._config = model.config
         self._plan = _plan_for(model.config)
         self._rng = np.random.default_rng([seed, rank.index if rank else 0])
         self._is_training = not for_validation
@@ -100,7 +101,7 @@ class PatchSampler:
         share = slice(rank.index, None, rank.size) if rank else slice(None)
         # What `set_examples` made last; the one that training has taken; and that for this epoch.
         options: dict[str, Any] = {"share": share, "is_learning": self._is_training}
-        planes = model.shape_maps or 1
+        planes = model.shape_maps + 1
         empty = ExampleCache(objective, model.config, model.backbone(), planes, **options)
         self._given = self._source = self._cache = empty
         self.set_examples(examples)
@@ -136,10 +137,10 @@ class PatchSampler:
         if len(self._known) != len(self._model.values):  # it has grown, or been rewound
             self._known = self._model.classes
         new = [value for value in cache.classes if value not in self._known and self._is_training]
-        self._classes, keys, wanted = self._known + new, list(cache.groups), []
-        for turn in np.resize(self._objective.turns(len(keys), count, rng), count):
-            example = self._any(cache.groups[keys[turn]])
-            wanted.append((example, cache.prepared[example].anchors.get(keys[turn])))
+        self._classes, wanted = self._known + new, []
+        for key in np.resize(self._objective.turns(cache.groups, count, rng), count).tolist():
+            example = self._any(cache.groups[key])
+            wanted.append((example, cache.prepared[example].anchors.get(key)))
         for place, (example, pixels) in enumerate(self._pick_new_strokes(count // 2)):
             wanted[place] = example, pixels
         patches = [self._patch(example, pixels, shape) for example, pixels in wanted]
@@ -149,8 +150,13 @@ class PatchSampler:
     def has_begun(self) -> bool:
         return bool(self._known)
 
-    def has(self, example: Example) -> bool:
-        return example in self._cache.prepared
+    @property
+    def examples(self) -> Sequence[Example]:
+        return self._cache.examples
+
+    def has(self, example: Example, pixel: int) -> bool:
+        found = self._cache.prepared.get(example)
+        return found is not None and pixel < found.image[0].size
 
     def any_stroke(self, rng: np.random.Generator) -> tuple[Example, int, int]:
         """Pick a pixel, with its label. Like `around`, it changes nothing in the next batches."""
@@ -161,7 +167,10 @@ class PatchSampler:
 
     def around(self, spots: Sequence[tuple[Example, int]]) -> Batch:
         """Cut plain patches, each with an example's pixel as near its middle as can be."""
-        shape, upright = self._shape(self._plan.side), np.eye(self._config.ndim, dtype=np.float32)
+        shape, upright = (
+            self._shape(self._plan.side),
+            np.eye(self._cache.config.ndim, dtype=np.float32),
+        )
         middle = [side // 2 for side in shape]
         return self._stacked([self._cut(*spot, middle, shape, upright) for spot in spots])
 
@@ -217,7 +226,7 @@ class PatchSampler:
     def _shape(self, side: int) -> list[int]:
         """Return a patch's shape: no larger than the images, and half as deep as it is wide."""
         grid = np.array(self._model.learner.grid)
-        wanted = np.full(len(grid), max(side, 3 * grid[-1])) / self._config.voxel
+        wanted = np.full(len(grid), max(side, 3 * grid[-1])) / self._cache.config.voxel
         wanted[:-2] /= 2
         largest = np.maximum(self._largest, [0, *[self._largest[-2:].max()] * 2][-len(grid) :])
         return (np.ceil(np.minimum(wanted, largest) / grid) * grid).astype(int).tolist()
@@ -226,7 +235,7 @@ class PatchSampler:
         return things[self._rng.integers(len(things))]
 
     def _patch(self, example: Example, pixels: NDArray[np.intp] | None, shape: list[int]) -> _Cut:
-        prepared, config = self._cache.prepared[example], self._config
+        prepared, config = self._cache.prepared[example], self._cache.config
         pixel = self._any(range(prepared.image[0].size) if pixels is None else pixels)
         place, upright = self._rng.integers(shape).tolist(), np.eye(config.ndim, dtype=np.float32)
         transform = random_transform(self._rng, config.ndim) if self._is_training else upright
@@ -235,7 +244,7 @@ class PatchSampler:
     def _cut(
         self, example: Example, pixel: int, place: list[int], shape: list[int], transform: Any
     ) -> _Cut:
-        prepared, config = self._cache.prepared[example], self._config
+        prepared, config = self._cache.prepared[example], self._cache.config
         patch = cut(prepared, pixel, place, shape, transform)
         image = np.broadcast_to(patch.image, (config.channels, *shape))  # grey among colour images
         targets = self._objective.patch_targets(patch, example, self._classes)
@@ -243,3 +252,20 @@ class PatchSampler:
             return image, targets, None
         cells = np.tensordot(transform, cell_centres(shape, self._model.learner.grid), 1)
         return image, targets, prepared.context.at(cells + patch.shift[:, None, None])
+
+
+def some(things: Sequence[T], most: int) -> Sequence[T]:
+    return things[:: max(1, -(-len(things) // most))]
+
+
+def spread(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Pick as many pixels in each cell of a grid, so that a small stroke counts too."""
+    pixels = np.flatnonzero(mask)
+    pixels = pixels[:: max(1, len(pixels) // (16 * _ANCHORS))]
+    places = np.array(np.unravel_index(pixels, mask.shape)) // _CELL
+    cells = np.asarray(np.ravel_multi_index(places, mask.shape))
+    order = np.argsort(cells, kind="stable")
+    _, starts, counts = np.unique(cells[order], return_index=True, return_counts=True)
+    each = int(np.clip(_ANCHORS // len(starts), 1, 16))
+    picks = starts[:, None] + counts[:, None] * (np.arange(each) + 0.5) / each
+    return pixels[order[picks.astype(int).ravel()]]

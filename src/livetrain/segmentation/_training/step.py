@@ -21,7 +21,7 @@ def step(
 ) -> Tensor:
     if len(batch.classes) > len(model.values):
         model.add_classes(batch.classes)
-    if batch.config.intensity is not model.config.intensity:
+    if batch.config is not model.config:
         model.config = batch.config
     device = model.device
     images, targets = moved(batch.images, device), moved(batch.targets, device)

@@ -26,7 +26,7 @@ class Validation:
 
     @torch.no_grad()
     def __call__(self, model: Segmenter) -> dict[str, Tensor | float]:
-        if self._classes != model.classes:
+        if (self._classes, self._bins) != (model.classes, model.config.bins):
             self._cut(model)
         maps = model(*(x.to(model.device) for x in self._inputs)).cpu()
         predicted, truth = self._objective.labelled_pixels(maps, self._targets)
@@ -37,5 +37,5 @@ class Validation:
     def _cut(self, model: Segmenter) -> None:
         sampler = PatchSampler(self._objective, model, self._examples, 0, for_validation=True)
         batch = sampler.batch(*_PATCHES[model.config.ndim])
-        self._targets, self._classes = batch.targets, batch.classes
+        self._targets, self._classes, self._bins = batch.targets, batch.classes, batch.config.bins
         self._inputs = [each for each in (batch.images, batch.context) if each is not None]

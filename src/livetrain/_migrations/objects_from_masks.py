@@ -1,28 +1,27 @@
-"""Separate objects, from full masks in which each value is one object."""
+"""Revision 1 of objects from masks: compact objects are found by their centres."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
+from skimage import measure
 from torch import Tensor
 from torch.nn import functional
 
 from livetrain._imaging.examples import Example
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.stack import Stack
-from livetrain.recipes import Scores
-from livetrain.segmentation._inference.scoring import score_objects
+from livetrain._imaging.regions import around
+from livetrain._migrations.objects import with_new_head
+from livetrain.segmentation import Objects
 from livetrain.segmentation._inference.tiles import Tiles
 from livetrain.segmentation._inference.watershed import WatershedInput, label_objects
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._networks.segmenter import Segmenter
-from livetrain.segmentation._recipes.base import SegmentationRecipe
-from livetrain.segmentation._recipes.object_shapes import measure_objects, shape_targets
 from livetrain.segmentation._training.augmenting import transform_directions
 from livetrain.segmentation._training.objective import Patch
 
@@ -32,39 +31,31 @@ _ANCHORS = 4096
 _CORE = 0.5  # the relative depth from which a pixel is in an object's core
 
 
-class ObjectsFromMasks(SegmentationRecipe):
-    """The recipe that learns the foreground, the depth in each object, and the way to its centre.
+class EarlierObjects(Objects):
+    """Predicts and resumes as it did."""
 
-    Its best epoch has the lowest loss, because its IoU does not see merged objects.
-    """
+    def for_model(self, config: ModelConfig) -> Objects:
+        return self
 
-    kind = "instance"
-    labels = output = "objects"
+    def to_fine_tune(self, model: Segmenter) -> Segmenter:
+        return with_new_head(model, torch.clone)
 
-    def check_labels(self, values: set[int]) -> None:
-        """Accept all: one object is enough."""
+    def with_scale(self, config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
+        return config
 
-    def measure(
-        self, examples: Sequence[Example], config: ModelConfig, anisotropy: float | None
-    ) -> dict[str, Any]:
-        return measure_objects(examples, config, anisotropy)
-
-    def shape_maps(self, config: ModelConfig) -> int:
-        return 2 + config.ndim
-
-    def classes_in(self, examples: Sequence[Example]) -> list[int]:
-        return []
+    def on_epoch(self, model: Segmenter, data: Any) -> Any:
+        return None
 
     def groups(self, examples: Sequence[Example]) -> dict[int, Sequence[Example]]:
         return {0: examples, 1: [each for each in examples if any(each.values)] or examples}
 
-    def turns(self, groups: int, patches: int, rng: np.random.Generator) -> Any:
+    def turns(self, groups: Mapping[int, Any], patches: int, rng: np.random.Generator) -> Any:
         return [0] + [1] * (patches - 1)  # one patch from anywhere, and the others on objects
 
     def targets(
         self, seen: ExampleInput, example: Example, config: ModelConfig
     ) -> tuple[NDArray[Any], dict[int, NDArray[np.intp]]]:
-        targets, anchors = shape_targets(seen.labels(), config)
+        targets, anchors = _shape_targets(seen.labels(), config)
         if (ignored := seen.ignored()) is not None:
             targets[0][ignored] = 0
             anchors = {key: at[~ignored.ravel()[at]] for key, at in anchors.items()}
@@ -87,24 +78,40 @@ class ObjectsFromMasks(SegmentationRecipe):
         loss = loss + 4 * (maps[:, 1] - depth).square()
         return (weight * (loss + inside * (maps[:, 2:] - inward).square().sum(1))).mean()
 
+    def training_loss(
+        self, model: Segmenter, maps: Tensor, targets: Tensor, images: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return (self.loss(maps, targets),) * 2
+
     def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         known = targets[:, 0] > 0
         return maps[:, 0][known] > 0, targets[:, 1][known] > 0
 
-    def map_names(self, model: Segmenter) -> list[str]:
-        return ["foreground", "depth", *(f"inward_{axis}" for axis in "zyx"[-model.config.ndim :])]
-
-    def activate(self, maps: Tensor) -> Tensor:
-        return torch.cat([maps[:, :1].sigmoid(), maps[:, 1:]], dim=1)
-
-    def certainty(self, maps: Tensor) -> Tensor:
-        return (2 * maps[0].sigmoid() - 1).abs()
-
     def label_tiles(self, tiles: Tiles) -> Any:
         return label_objects(tiles, partial(_watershed_input, tiles.model.config), _WALK)
 
-    def score(self, model: Segmenter, labelled: Iterable[tuple[Stack, LabelImage]]) -> Scores:
-        return score_objects(self, model, labelled)
+
+def _shape_targets(
+    labels: NDArray[Any], config: ModelConfig
+) -> tuple[NDArray[np.float16], dict[int, NDArray[np.intp]]]:
+    """Return each pixel's weight, relative depth and direction to the centre; and the anchors."""
+    voxel, typical = config.voxel, config.typical / math.prod(config.bins)
+    targets = np.zeros((2 + labels.ndim, *labels.shape), np.float16)
+    targets[0] = 1
+    anchors = []
+    parts = measure.label(labels, connectivity=1)
+    for number, box in enumerate(ndimage.find_objects(parts), 1):
+        box = around(box, parts.shape, (1,) * parts.ndim).source
+        mask = parts[box] == number
+        depth = ndimage.distance_transform_edt(mask, voxel)[mask]
+        pixels = np.argwhere(mask)
+        inward = (pixels.mean(axis=0) - pixels) * voxel
+        inward /= np.sqrt((inward**2).sum(axis=1, keepdims=True) + 1)
+        weight = np.full(len(pixels), np.clip(math.sqrt(typical / len(pixels)), 0.5, 3))
+        targets[:, *box][:, mask] = np.vstack([weight, depth / depth.max(), inward.T])
+        chosen = pixels[np.linspace(0, len(pixels) - 1, 8).astype(int)]
+        anchors.append(np.ravel_multi_index((chosen + [s.start for s in box]).T, labels.shape))
+    return targets, {1: np.concatenate(anchors)} if anchors else {}
 
 
 def _some_of(mask: NDArray[np.bool_]) -> NDArray[np.intp]:

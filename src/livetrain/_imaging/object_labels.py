@@ -1,0 +1,72 @@
+"""All that is known of an image's objects, as one label image that can be stored and trained on.
+
+Its lowest byte has the strokes, so plain strokes are such an image too. The other bytes have the
+*shapes*: the objects whose outlines are known, and the places that are known to have none.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from skimage import measure
+
+BACKGROUND, INSIDE, BORDER = 1, 2, 3
+"""What strokes for objects mean. One connected Inside stroke lies in one object."""
+LOOSE_INSIDE = 128 + INSIDE
+"""An Inside stroke that may cross several objects, as those of earlier releases did."""
+
+EMPTY, AROUND, FIRST_OBJECT = 1, 2, 3
+"""What shapes mean: no object; just outside a single object; and from there on, the objects."""
+
+_AROUND = 2  # pixels
+_NUMBERS = 16_000_057  # a prime, so that neighbours differ whatever the image's size
+
+
+def packed(strokes: NDArray[Any] | None, shapes: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    return shapes << 8 if strokes is None else shapes << 8 | strokes.astype(np.uint32)
+
+
+def unpacked(labels: Any) -> tuple[Any, Any]:
+    """Return the strokes and the shapes."""
+    return np.divmod(labels, np.int64(256))[::-1]
+
+
+def shapes_of(objects: NDArray[Any], is_known: NDArray[np.bool_] | bool, ndim: int) -> Any:
+    """Return the shapes of objects, which are planes or volumes along the last ``ndim`` axes.
+
+    Where ``is_known``, 0 means that there is no object. An object that ends where such an area
+    ends may go on outside it. But one that lies alone is whole.
+    """
+    shapes = np.zeros(objects.shape, np.uint32)
+    is_known = np.broadcast_to(is_known, objects.shape)
+    for frame in np.ndindex(objects.shape[:-ndim]):
+        own, known = objects[frame], is_known[frame]
+        if own.any() or known.any():
+            shapes[frame] = np.where(
+                own, FIRST_OBJECT + _first_pixels(own) % _NUMBERS, known * EMPTY
+            )
+            if not known.all():
+                near = ndimage.maximum_filter(_lying_alone(shapes[frame]), 2 * _AROUND + 1)
+                shapes[frame][near & (shapes[frame] == 0)] = AROUND
+    return shapes
+
+
+def objects_in(shapes: NDArray[Any]) -> NDArray[Any]:
+    return np.where(shapes >= FIRST_OBJECT, shapes, 0)
+
+
+def _first_pixels(objects: NDArray[Any]) -> NDArray[np.intp]:
+    """Number each connected object by its first pixel, which stays when other objects change."""
+    parts = measure.label(objects, connectivity=1)
+    highest = np.maximum.accumulate(parts.ravel())  # they are numbered in the order of those pixels
+    return np.searchsorted(highest, np.arange(highest[-1] + 1))[parts]
+
+
+def _lying_alone(shapes: NDArray[np.uint32]) -> NDArray[np.bool_]:
+    """Return the labelled areas that are only objects, and no rectangle out of a dense tissue."""
+    areas, count = ndimage.label(shapes)
+    sizes = np.bincount(areas.ravel(), minlength=count + 1)
+    is_alone = sizes < [0, *(areas[box].size for box in ndimage.find_objects(areas))]
+    is_alone[areas[shapes == EMPTY]] = False
+    return is_alone[areas]

@@ -1,0 +1,1 @@
+"""What exists only so that the runs, models and projects of earlier releases still open."""

@@ -1,0 +1,24 @@
+"""Giving a model with an earlier design for objects today's head, to fine-tune it."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from livetrain.segmentation._networks.config import OBJECT_REVISION
+from livetrain.segmentation._networks.segmenter import Segmenter
+
+
+def with_new_head(earlier: Segmenter, convert: Callable[[Tensor], Tensor]) -> Segmenter:
+    """``convert`` takes the rows of a head or of its bias, and returns today's."""
+    model = copy.deepcopy(earlier)
+    for network in (model.learner, model.average):
+        for name in ("head", "bias"):
+            old = network.get_parameter(name)
+            setattr(network, name, nn.Parameter(convert(old.detach()), old.requires_grad))
+    model.config = replace(model.config, object_revision=OBJECT_REVISION)
+    model.values, model.shape_maps = model.values[:0], len(model.learner.head)
+    model.confidence, model.neck = torch.tensor(0.5), torch.tensor(0.0)
+    return model

@@ -1,0 +1,232 @@
+"""Separate objects, from strokes, whole objects, labelled regions and full masks, in any mix."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from livetrain._control import BadInput, EpochResult
+from livetrain._imaging.examples import Example
+from livetrain._imaging.labels import LabelImage
+from livetrain._imaging.object_labels import (
+    BACKGROUND,
+    BORDER,
+    EMPTY,
+    FIRST_OBJECT,
+    INSIDE,
+    LOOSE_INSIDE,
+    unpacked,
+)
+from livetrain._imaging.stack import Stack
+from livetrain.recipes import Scores
+from livetrain.segmentation._inference.scoring import score_objects
+from livetrain.segmentation._inference.tiles import Tiles
+from livetrain.segmentation._inference.watershed import CORE, label_objects, seeded_by_cores
+from livetrain.segmentation._networks.config import OBJECT_REVISION, ModelConfig
+from livetrain.segmentation._networks.inputs import ExampleInput
+from livetrain.segmentation._networks.segmenter import Segmenter
+from livetrain.segmentation._recipes import shapes
+from livetrain.segmentation._recipes.base import SegmentationRecipe
+from livetrain.segmentation._training.augmenting import transform_directions
+from livetrain.segmentation._training.contradictions import Contradictions
+from livetrain.segmentation._training.necks import choose_neck
+from livetrain.segmentation._training.objective import Patch
+from livetrain.segmentation._training.priors import mean_by_patch, priors, rarity
+from livetrain.segmentation._training.sampling import PatchSampler
+
+_INSIDE_DEPTH = 0.75  # so a core ends where a border is a third as likely as the inside
+_DEPTH_WEIGHT = 4
+_OBJECTS_SHARE, _FEW_OBJECTS = 0.7, 8  # of a batch at most; so many objects get half of that
+_RATED_STEPS = 50
+_CONTEXT = 24  # the network's pixels around a tile in which necks are looked for
+
+
+class Objects(SegmentationRecipe):
+    """The recipe that learns the foreground and the depth in each object, and grows the cores.
+
+    Each kind of label says something about these two maps. A whole object has a depth from 0 at
+    its outline to 1 in its middle. A Border stroke has 0, and an Inside stroke is deep. The way to
+    an object's centre is learnt too, because the network then learns the depth better.
+    """
+
+    kind = "instance"
+    output = "objects"
+
+    def __init__(self, sparse: bool) -> None:
+        super().__init__(sparse)
+        self.labels = "classes" if sparse else "objects"
+        # A loss on a few strokes rises long before the result gets worse.
+        self.best = ("val/iou", "max") if sparse else None
+
+    def for_model(self, config: ModelConfig) -> SegmentationRecipe:
+        if config.object_revision == OBJECT_REVISION:
+            return self
+        module = "objects_from_strokes" if config.sparse else "objects_from_masks"
+        earlier = resolve_name(f"livetrain._migrations.{module}:EarlierObjects")(config.sparse)
+        return earlier.with_network(self.network) if self.network else earlier
+
+    def check_labels(self, values: set[int]) -> None:
+        if not self.sparse:
+            return
+        strokes, known = (set(x.tolist()) - {0} for x in unpacked(list(values)))
+        if not strokes <= {BACKGROUND, INSIDE, BORDER, LOOSE_INSIDE} or min(values) < 0:
+            raise BadInput(
+                "Strokes for objects need label 1 on the background and 2 inside objects, and "
+                f"may have 3 on borders; these have {sorted(values - {0})[:8]}. If each label is "
+                "a whole object, they are full masks, not sparse strokes."
+            )
+        lacking = ["on the background (label 1)"] * (not known and BACKGROUND not in strokes)
+        if not strokes & {INSIDE, LOOSE_INSIDE} and max(known, default=0) < FIRST_OBJECT:
+            lacking.append("inside objects (label 2)")
+        if lacking:
+            raise BadInput(f"There are no strokes {' or '.join(lacking)}. Paint a few there too.")
+
+    def measure(
+        self, examples: Sequence[Example], config: ModelConfig, anisotropy: float | None
+    ) -> dict[str, Any]:
+        return shapes.measure(examples, config, anisotropy) | {"object_revision": OBJECT_REVISION}
+
+    def with_scale(self, config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
+        return shapes.with_scale(config, examples)
+
+    def shape_maps(self, config: ModelConfig) -> int:
+        return 2 + config.ndim
+
+    def on_epoch(self, model: Segmenter, data: PatchSampler) -> Callable[[EpochResult], None]:
+        look_at_strokes = Contradictions(model, data, _as_strokes)
+
+        def on_epoch(result: EpochResult) -> None:
+            is_learning = data.age <= 4 * len(data)
+            if not result.epoch % (2 if is_learning else 8):
+                choose_neck(self, model, data.examples)
+            if self.sparse:
+                look_at_strokes(result)
+
+        return on_epoch
+
+    def classes_in(self, examples: Sequence[Example]) -> list[int]:
+        return []
+
+    def groups(self, examples: Sequence[Example]) -> dict[int, Sequence[Example]]:
+        groups: dict[int, list[Example]] = {}
+        for example in examples:
+            values = np.array(example.values)
+            kinds = unpacked(values) if self.sparse else (0, np.where(values, FIRST_OBJECT, EMPTY))
+            for key, is_there in shapes.by_group(*kinds).items():
+                if np.any(is_there):
+                    groups.setdefault(key, []).append(example)
+        return dict(sorted(groups.items()))
+
+    def turns(
+        self, groups: Mapping[int, Sequence[Example]], patches: int, rng: np.random.Generator
+    ) -> Any:
+        """Objects get more of the patches as they get more, and the kinds of strokes the rest."""
+        others = rng.permutation([key for key in groups if key != shapes.ON_OBJECTS]).tolist()
+        if shapes.ON_OBJECTS not in groups:
+            return others
+        share = 7 / 8 if others else 1
+        if min(groups) <= BORDER:
+            values = (example.values for example in groups[shapes.ON_OBJECTS])
+            count = sum(len(each) - bisect_left(each, FIRST_OBJECT << 8) for each in values)
+            share = _OBJECTS_SHARE * count / (count + _FEW_OBJECTS)
+        return [shapes.ON_OBJECTS] * int(share * patches + rng.random()) + others * patches
+
+    def targets(
+        self, seen: ExampleInput, example: Example, config: ModelConfig
+    ) -> tuple[NDArray[Any], dict[int, NDArray[np.intp]]]:
+        return shapes.targets(seen, config)
+
+    def patch_targets(self, patch: Patch, example: Example, classes: list[int]) -> NDArray[Any]:
+        targets = patch.targets.astype(np.float32)
+        targets[:2] *= patch.is_inside
+        targets[3:] = transform_directions(list(targets[3:]), patch.transform)
+        return targets
+
+    def foreground(self, targets: NDArray[Any], classes: list[int]) -> NDArray[np.floating]:
+        truth = _truth(torch.from_numpy(targets)).numpy()
+        return np.where(truth > 0, truth > BACKGROUND, np.nan)
+
+    def loss(self, maps: Tensor, targets: Tensor) -> Tensor:
+        of_strokes, share = _stroke_loss(maps, targets, 0)
+        return torch.lerp(_shape_loss(maps, targets), of_strokes, share)
+
+    def training_loss(
+        self, model: Segmenter, maps: Tensor, targets: Tensor, images: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        assert model.confidence is not None
+        foreground, truth = maps[:, 0].sigmoid(), _truth(targets)
+        gaps = (foreground.detach() - model.confidence) * (truth == INSIDE)
+        model.confidence.add_(gaps.sum() / (truth == INSIDE).sum().clamp(1) / _RATED_STEPS)
+        of_shapes = _shape_loss(maps, targets)
+        if not self.sparse:
+            return of_shapes, of_shapes
+        probabilities = torch.stack([1 - foreground, foreground], dim=1)
+        plain, share = _stroke_loss(maps.detach(), targets, 0)
+        adjusted, _ = _stroke_loss(maps, targets, rarity(probabilities).diff(dim=1)[:, 0])
+        missed, _ = mean_by_patch(_entropy(maps[:, 0].detach(), truth > BACKGROUND), truth > 0)
+        adjusted = adjusted + priors(missed, probabilities, truth.clamp(max=INSIDE) - 1, images)
+        return torch.lerp(of_shapes.detach(), plain, share), torch.lerp(of_shapes, adjusted, share)
+
+    def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        truth = _truth(targets)
+        return _classes(maps[:, 0] > 0, maps[:, 1])[truth > 0], truth[truth > 0]
+
+    def map_names(self, model: Segmenter) -> list[str]:
+        return ["foreground", "depth", *(f"inward_{axis}" for axis in "zyx"[-model.config.ndim :])]
+
+    def activate(self, maps: Tensor) -> Tensor:
+        return torch.cat([maps[:, :1].sigmoid(), maps[:, 1:]], dim=1)
+
+    def certainty(self, maps: Tensor) -> Tensor:
+        return (2 * maps[0].sigmoid() - 1).abs()
+
+    def label_tiles(self, tiles: Tiles) -> Any:
+        return label_objects(tiles, partial(seeded_by_cores, tiles.model), _CONTEXT)
+
+    def score(self, model: Segmenter, labelled: Iterable[tuple[Stack, LabelImage]]) -> Scores:
+        note = "Objects are scored against full masks, in which each value is one object."
+        return score_objects(self, model, labelled)._replace(notes=[note] * self.sparse)
+
+
+def _shape_loss(maps: Tensor, targets: Tensor) -> Tensor:
+    weight, depth, inward = targets[:, 1], targets[:, 2], targets[:, 3:]
+    loss = _entropy(maps[:, 0], depth > 0) + _DEPTH_WEIGHT * (maps[:, 1] - depth).square()
+    loss = loss + (inward != 0).any(dim=1) * (maps[:, 2:] - inward).square().sum(1)
+    return (weight * loss).sum() / (weight > 0).sum().clamp(1)
+
+
+def _stroke_loss(maps: Tensor, targets: Tensor, offset: Tensor | float) -> tuple[Tensor, Tensor]:
+    """Return the loss, and the strokes' share of the patches that have labels."""
+    strokes, depth = targets[:, 0], maps[:, 1]
+    error = torch.where(strokes == INSIDE, (_INSIDE_DEPTH - depth).relu(), depth)
+    losses = _entropy(maps[:, 0] + offset, strokes > BACKGROUND) + _DEPTH_WEIGHT * error.square()
+    loss, patches = mean_by_patch(losses, strokes > 0)
+    with_shapes = (targets[:, 1] > 0).flatten(1).any(dim=1).sum()
+    return loss, patches / (patches + with_shapes).clamp(1e-6)
+
+
+def _entropy(scores: Tensor, truth: Tensor) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(scores, truth.float(), reduction="none")
+
+
+def _classes(is_foreground: Tensor, depth: Tensor) -> Tensor:
+    return torch.where(is_foreground, torch.where(depth > CORE, INSIDE, BORDER), BACKGROUND)
+
+
+def _truth(targets: Tensor) -> Tensor:
+    """Return the stroke that each pixel has or would have, or 0 where that is not known."""
+    strokes, weight, depth = targets[:, :3].unbind(1)
+    return torch.where(weight > shapes.AROUND_WEIGHT, _classes(depth > 0, depth), strokes.long())
+
+
+def _as_strokes(model: Segmenter, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """A border is never painted exactly, so it only has to be foreground."""
+    painted = targets[:, 0].long()
+    return painted, torch.where(maps[:, 0] > 0, painted.clamp(INSIDE), BACKGROUND)
