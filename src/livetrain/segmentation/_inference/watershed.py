@@ -11,15 +11,9 @@ from torch import Tensor
 
 from livetrain._imaging.components import Components
 from livetrain._imaging.regions import around, cover, shape_of, whole
-from livetrain.segmentation._inference.necks import parts_between_necks
 from livetrain.segmentation._inference.tiles import Tiles, smallest_type
-from livetrain.segmentation._networks.segmenter import Segmenter
 
-CORE = 0.5
-"""The depth from which a pixel is in an object's core."""
-_SURE = 0.75  # how sure an object must be: from 0, as unsure as can be, to 1, as the labels are
-_NO_NECK = 0.3  # narrower ones have no core in them anyway
-_MIN_HEIGHT = 1e-3
+MIN_HEIGHT = 1e-3
 _FLOOD = 64  # the network's pixels around a tile from which a seed may flood it
 
 
@@ -36,25 +30,6 @@ class WatershedInput(NamedTuple):
     evidence: NDArray[np.float32] | None = None
 
 
-def seeded_by_cores(model: Segmenter, maps: Tensor) -> WatershedInput:
-    """Each core is a seed, and so is each part of an object that has a narrow enough neck."""
-    assert model.confidence is not None
-    assert model.neck is not None
-    foreground, depth = maps[0].sigmoid().cpu().numpy(), maps[1].cpu().numpy()
-    inside, config = foreground > 0.5, model.config
-    seeds = inside & (depth > CORE)
-    if (neck := float(model.neck)) > _NO_NECK:
-        cores = ndimage.label(seeds)[0]
-        cores *= (2 * np.bincount(cores.ravel()) >= config.smallest)[cores]
-        objects = _flooded(np.maximum(depth, _MIN_HEIGHT) * inside, cores)
-        for box, parts in parts_between_necks(objects, config.image_voxel, neck):
-            lowest = ndimage.minimum_filter(parts, 3, mode="constant")
-            is_part = (parts > 0) & inside[box]
-            seeds[box][is_part] = (lowest == ndimage.maximum_filter(parts, 3))[is_part]
-    needed = 0.5 + _SURE * (float(model.confidence) - 0.5)
-    return WatershedInput(inside, depth, seeds, 2 * seeds, foreground - needed)
-
-
 def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin: int = 0) -> Any:
     """Number the objects in all tiles. ``read`` turns a tile's maps into a watershed's input."""
     config, shape = tiles.model.config, tiles.shape
@@ -67,7 +42,7 @@ def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin
         if more:
             evidence = tiles.array(np.float16) if evidence is None else evidence
             evidence[target] = (more[0] * inside).astype(np.float16)
-        heights[target] = (np.maximum(height, _MIN_HEIGHT) * inside).astype(np.float16)
+        heights[target] = (np.maximum(height, MIN_HEIGHT) * inside).astype(np.float16)
         seeds.add(target, marks, weights * tiles.has_data(target))
     seeds.join(config.smallest)
     labels = tiles.array(smallest_type([2**8, seeds.count]) if evidence is None else np.uint32)
@@ -75,7 +50,7 @@ def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin
     for number, core in enumerate(cores, 1):
         source, inner, _ = around(core, shape, [_FLOOD * n for n in config.bins])
         space = shape_of(source)[-config.ndim :]
-        flood = _flooded(heights[source].reshape(space), seeds[source].reshape(space))
+        flood = flooded(heights[source].reshape(space), seeds[source].reshape(space))
         labels[core] = flood.reshape(shape_of(source))[inner]
         tiles.progress(0.8 + 0.2 * number / len(cores))
     if evidence is not None:
@@ -110,7 +85,7 @@ def _without_doubtful(tiles: Tiles, labels: Any, count: int, evidence: Any) -> A
     return kept
 
 
-def _flooded(height: NDArray[np.floating], seeds: NDArray[Any]) -> NDArray[Any]:
+def flooded(height: NDArray[np.floating], seeds: NDArray[Any]) -> NDArray[Any]:
     """Give each pixel of the foreground the number of the seed whose slope it is on."""
     inside = height > 0
     clumps, total = ndimage.label(inside)

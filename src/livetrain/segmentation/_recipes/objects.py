@@ -26,9 +26,10 @@ from livetrain._imaging.object_labels import (
 )
 from livetrain._imaging.stack import Stack
 from livetrain.recipes import Scores
+from livetrain.segmentation._inference.cores import seeded_by_cores
 from livetrain.segmentation._inference.scoring import score_objects
 from livetrain.segmentation._inference.tiles import Tiles
-from livetrain.segmentation._inference.watershed import CORE, label_objects, seeded_by_cores
+from livetrain.segmentation._inference.watershed import label_objects
 from livetrain.segmentation._networks.config import OBJECT_REVISION, ModelConfig
 from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._networks.segmenter import Segmenter
@@ -41,8 +42,8 @@ from livetrain.segmentation._training.objective import Patch
 from livetrain.segmentation._training.priors import mean_by_patch, priors, rarity
 from livetrain.segmentation._training.sampling import PatchSampler
 
-_INSIDE_DEPTH = 0.75  # so a core ends where a border is a third as likely as the inside
-_DEPTH_WEIGHT = 4
+_INSIDE_DEPTH = 0.7  # at least
+_DEPTH_WEIGHT, _STROKE_DEPTH_WEIGHT = 4, 12
 _OBJECTS_SHARE, _FEW_OBJECTS = 0.7, 8  # of a batch at most; so many objects get half of that
 _RATED_STEPS = 50
 _CONTEXT = 24  # the network's pixels around a tile in which necks are looked for
@@ -206,7 +207,8 @@ def _stroke_loss(maps: Tensor, targets: Tensor, offset: Tensor | float) -> tuple
     """Return the loss, and the strokes' share of the patches that have labels."""
     strokes, depth = targets[:, 0], maps[:, 1]
     error = torch.where(strokes == INSIDE, (_INSIDE_DEPTH - depth).relu(), depth)
-    losses = _entropy(maps[:, 0] + offset, strokes > BACKGROUND) + _DEPTH_WEIGHT * error.square()
+    losses = _entropy(maps[:, 0] + offset, strokes > BACKGROUND)
+    losses = losses + _STROKE_DEPTH_WEIGHT * error.square()
     loss, patches = mean_by_patch(losses, strokes > 0)
     with_shapes = (targets[:, 1] > 0).flatten(1).any(dim=1).sum()
     return loss, patches / (patches + with_shapes).clamp(1e-6)
@@ -217,7 +219,9 @@ def _entropy(scores: Tensor, truth: Tensor) -> Tensor:
 
 
 def _classes(is_foreground: Tensor, depth: Tensor) -> Tensor:
-    return torch.where(is_foreground, torch.where(depth > CORE, INSIDE, BORDER), BACKGROUND)
+    return torch.where(
+        is_foreground, torch.where(depth > shapes.MIDDLE, INSIDE, BORDER), BACKGROUND
+    )
 
 
 def _truth(targets: Tensor) -> Tensor:

@@ -24,13 +24,14 @@ from livetrain._imaging.object_labels import (
     unpacked,
 )
 from livetrain._imaging.regions import Box, around, start_of
-from livetrain.segmentation._inference.watershed import CORE
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._training.sampling import some, spread
 
 ON_NOTHING, ON_OBJECTS = 4, 5
 """The groups of patches, beside one for each kind of stroke."""
+MIDDLE = 0.5
+"""The depth from which a pixel is well inside its object."""
 AROUND_WEIGHT = 5 / 16
 """Just outside an object is likely background. Where objects touch, their pixels outweigh it."""
 
@@ -91,7 +92,7 @@ def targets(
     stands = {
         BACKGROUND: shapes != EMPTY,
         INSIDE: shapes < FIRST_OBJECT,
-        BORDER: (shapes == 0) | (planes[2] > CORE),
+        BORDER: (shapes == 0) | (planes[2] > MIDDLE),
     }
     for stroke, where in stands.items():
         planes[:2, groups[stroke] & where] = [[stroke], [0]]

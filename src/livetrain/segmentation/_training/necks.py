@@ -18,7 +18,8 @@ from livetrain.segmentation._training.sampling import some
 
 _EXAMPLES = 12
 _REACH = {2: (176, 176), 3: (20, 40, 40)}  # from a label, in the network's pixels
-_CAUTION = 7  # so no neck is cut once the widest would cut a tenth of what is labelled as one
+_CAUTION = 7  # so no neck is cut once the widest cuts a tenth of what belongs together
+_SLIPS = 0.04  # the share of Inside strokes that cross a contact, if the user paints no borders
 _UNSEEN, _DOUBT, _FEW_BORDERS = 20, 1.5, 5
 _SIDE = 0.15  # the share of a label that must lie beyond a neck
 
@@ -51,8 +52,9 @@ def choose_neck(recipe: Recipe, model: Segmenter, examples: Sequence[Example]) -
         share, cut = _try_necks(found, label(held[box].reshape(found.shape)), model)
         tried, wrong = tried + share, wrong + cut
     model.average.train(was_training)
-    doubt = _DOUBT * borders / (borders + _FEW_BORDERS)
-    model.neck.fill_(min(WIDEST_NECK, 1 - _CAUTION * (wrong + doubt) / (tried + _UNSEEN)))
+    taught = borders / (borders + _FEW_BORDERS)
+    share = (wrong + _DOUBT * taught) / (tried + _UNSEEN) - _SLIPS * (1 - taught)
+    model.neck.fill_(np.clip(1 - _CAUTION * share, 0, WIDEST_NECK))
 
 
 def _try_necks(found: NDArray[Any], held: NDArray[Any], model: Segmenter) -> tuple[float, int]:
