@@ -17,9 +17,9 @@ from napari._qt.dialogs.qt_notification import NapariQtNotification
 from PIL import Image
 from qtpy.QtCore import QEventLoop, QPoint, Qt, QTimer
 from qtpy.QtTest import QTest
+from scipy import ndimage
 
 import livetrain as lt
-from livetrain._imaging.editing import objects_as_strokes
 from livetrain.qt import TrainingPanel
 
 OUT = Path(__file__).parents[1] / "docs" / "images"
@@ -47,7 +47,9 @@ def save(picture, name):
 
 def strokes_for(mask):
     """Return a few lines across the background, and all that crosses some of the nuclei."""
-    right = objects_as_strokes(mask, 2, is_whole=True)
+    highest = ndimage.maximum_filter(mask, 3)
+    lowest = ndimage.minimum_filter(np.where(mask > 0, mask, mask.max()), 3)
+    right = np.uint8(np.where(highest > lowest, 3, 1 + (mask > 0)))
     y, x = np.indices(mask.shape)
     wave = (y + 6 * np.sin(x / 17) + x / 5) % 70 < 3
     return right * (wave & ((x + y) % 150 < 100))

@@ -5,8 +5,8 @@ import csv
 import numpy as np
 import tifffile
 from helpers import cells, trained
+from scipy import ndimage
 
-from livetrain._imaging.editing import objects_as_strokes
 from livetrain._imaging.examples import Example
 from livetrain._imaging.regions import whole
 from livetrain._jobs import TrainedModel
@@ -26,8 +26,15 @@ def write_cells(folder, count=3):
     return masks
 
 
+def painted_all_over(mask):
+    """Return the stroke that is right for each pixel of a plane with objects."""
+    highest = ndimage.maximum_filter(mask, 3)
+    lowest = ndimage.minimum_filter(np.where(mask > 0, mask, mask.max()), 3)
+    return np.uint8(np.where(highest > lowest, 3, 1 + (mask > 0)))
+
+
 def strokes_for(mask):
-    strokes = objects_as_strokes(mask, 2, is_whole=True)
+    strokes = painted_all_over(mask)
     strokes[np.arange(len(mask)) % 3 > 0] = 0
     return strokes
 
@@ -62,10 +69,10 @@ def paint_on(bench, values):
 
 
 def preview_of(bench, until):
-    """Return the shown image's preview, as the viewer asks for it."""
+    """Return the shown image's next preview, as the viewer asks for it."""
     until(lambda: bench.previews)
     (preview,) = bench.previews
-    until(lambda: preview.poll(View(*[whole(bench.project.source.shape)] * 3)))
+    until(lambda: preview.poll(View(*[whole(preview.pair.source.shape)] * 3)))
     return preview.latest.labels
 
 

@@ -58,13 +58,14 @@ def test_a_class_painted_with_the_mouse_is_learnt_and_can_be_rewound_past(
 
     click_step(qtbot, widget, step)
     eventually(lambda: f"outlines show epoch {epoch}." in text_of(widget))
+    before[strokes.data == 7] = 7  # the strokes stand in each preview
     np.testing.assert_array_equal(viewer.layers[f"cells at epoch {epoch}"].data, before)
     assert viewer.layers.selection.active is strokes
     press(qtbot, widget, "Rewind")
     eventually(lambda: np.array_equal(preview.data, before) and len(viewer.layers) == 3)
     assert (widget.worker.status.step, dock_state(widget)) == (step, "paused")
     press(qtbot, widget, "Resume")
-    eventually(lambda: 7 in preview.data)
+    eventually(lambda: 7 in preview.data[strokes.data == 0])
     assert [f for f in widget.worker.findings if f.severity != "info"] == []
 
 

@@ -9,14 +9,13 @@ import roifile
 import tifffile
 from helpers import button, dock_state, press, text_of
 from mouse import LEFT, drag
-from project_actions import read_table, strokes_for, write_cells
+from project_actions import painted_all_over, read_table, strokes_for, write_cells
 from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent, QOpenGLContext
 from qtpy.QtWidgets import QFileDialog, QInputDialog, QPushButton
 from scipy import ndimage
 from skimage import io
 
-from livetrain._imaging.editing import objects_as_strokes
 from livetrain._imaging.scores import object_scores, overlaps
 
 
@@ -96,7 +95,7 @@ def test_the_whole_job_on_nuclei_with_a_restart(user, user_of, real_data, folder
 
     user.press("Open folder…", choosing=folder)
     for _ in range(5):
-        strokes = objects_as_strokes(truth[user.project.shown.image.name], 2, is_whole=True)
+        strokes = painted_all_over(truth[user.project.shown.image.name])
         user.paint(strokes * (np.arange(len(strokes)) % 12 == 0)[:, None])
         user.press("Next")
     user.press("Train")

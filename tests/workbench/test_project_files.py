@@ -124,12 +124,12 @@ def test_a_project_of_format_1_opens_whole(bench, until, folder, tmp_path):
     assert (row["count"], float(row["total_area"])) == ("6", 977)
     layers = go_to(bench, until, FIRST).layers
     sizes = {role: np.count_nonzero(layer.data) for role, layer in layers.items()}
-    assert sizes == {"strokes": 1408, "accepted": 193}
+    assert sizes == {"strokes": 1408, "accepted": 193, "settled": 1408, "loose": 1408}
 
 
 def test_a_newer_project_is_refused_and_left_alone(new_bench, until, folder, painted):
     (file,) = projects_folder().glob("*/project.json")
-    file.write_text(text := json.dumps(json.loads(file.read_text()) | {"format": 2}))
+    file.write_text(text := json.dumps(json.loads(file.read_text()) | {"format": 3}))
     (bench := new_bench()).open_project(folder)
     until(lambda: bench.problems)
     assert ("Update livetrain" in bench.problems[0], file.read_text()) == (True, text)

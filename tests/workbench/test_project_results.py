@@ -102,21 +102,25 @@ def test_each_tool_corrects_the_result_and_can_be_undone(bench, until, project):
     across = np.add(a, [(0, -10), (0, 10)])
     for tool, points, gain in [("Delete", [a], -1), ("Split", across, 1), ("Redraw", square, 1)]:
         correct(bench, until, "use", tool, points)
-        assert (count(project.checked.data), list(bench.previews)) == (total + gain, [])
+        assert (count(preview_of(bench, until)), project.checked) == (total + gain, None)
         correct(bench, until, "undo")
-        assert project.checked is None
+        assert (count(preview_of(bench, until)), project.shown.result) == (total, None)
+        assert not project.strokes.data.any()
     correct(bench, until, "use", "Merge", [a, b])
-    assert project.checked.data[*a] == project.checked.data[*b] != 0
+    merged = preview_of(bench, until)
+    assert merged[*a] == merged[*b] != 0
+    np.testing.assert_array_equal(project.shown.result.data > 0, merged == merged[*a])
     correct(bench, until, "use", "Delete", [empty])
     assert "no object there" in bench.problems[0]
     correct(bench, until, "discard")
-    assert project.checked is None
+    assert project.shown.result is None
 
 
 def test_what_is_corrected_is_measured_and_never_predicted_over(
     bench, new_bench, until, project, folder, model_file, tmp_path
 ):
     labels = preview_of(bench, until)
+    correct(bench, until, "accept")
     correct(bench, until, "use", "Delete", [middle(labels, largest_two(labels)[0])])
     checked = project.checked.data
     until(lambda: bench.measurements.text == f"{count(labels) - 1} objects")
@@ -214,7 +218,8 @@ def test_the_names_of_classes_reach_the_tables_and_the_model(bench, until, folde
     start(bench, until, bench.press_main)
     stop(bench, until)
     correct(bench, until, "use", "Redraw", [(0, 0), (0, 9), (9, 9), (9, 0)])
-    assert (project.checked.data[1:9, 1:9] == 3).all()
+    kept = project.shown.layers["accepted"].data
+    assert ((kept[1:9, 1:9] == 3).all(), kept[10:].any(), project.checked) == (True, False, None)
     _, rows = export(bench, until, tmp_path / "out")
     assert [row["class"] for row in rows] == ["Background", "Foreground", "Gland é"]
     bench.do(bench.jobs.save_model, file := tmp_path / "m.livetrain")

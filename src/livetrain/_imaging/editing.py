@@ -11,10 +11,10 @@ from scipy import ndimage
 from skimage import draw, measure
 
 from livetrain._control import BadInput
-from livetrain._imaging.object_labels import BACKGROUND, BORDER, INSIDE
-from livetrain._imaging.scores import overlaps
+from livetrain._imaging.binding import without
 
 Labels = NDArray[Any]
+Mask = NDArray[np.bool_]
 
 _NO_OBJECT = "There is no object there. Click on one, or drag across several."
 
@@ -48,16 +48,36 @@ def touched(labels: Labels, line: Line) -> list[int]:
     return found
 
 
-def keep(kept: Labels, labels: Labels, line: Line, first_free: int) -> None:
-    """Copy the objects that a line touches, under new numbers."""
-    for number, value in enumerate(touched(labels, line), first_free):
-        kept[labels == value] = number
+def keep(kept: Labels, labels: Labels, area: Mask, first_free: int) -> None:
+    """Make the kept objects those of a result in an area, under new numbers."""
+    # What strokes have taken from an object must not come back as one of its own.
+    kept[np.isin(kept, kept[area]) & (labels == 0)] = 0
+    values, numbers = np.unique(labels[area], return_inverse=True)
+    kept[area] = np.where(values > 0, first_free + np.arange(len(values)), 0)[numbers]
 
 
-def keep_regions(kept: Labels, classes: Labels, line: Line) -> None:
-    """Copy the connected regions of a class that a line touches."""
+def correct(tool: str, labels: Labels, line: Line, first_free: int) -> tuple[Mask, Mask]:
+    """Use a tool on objects. Return the pixels of those that result, and those now background."""
+    before = labels.copy()
+    if tool == "Redraw":
+        redraw(labels, line, first_free)
+        objects = np.isin(labels, labels[line.z][line.enclosed(labels.shape)])
+        # A large part that is left outside may be another object, and is left to the network.
+        rest = without(before, objects, first_free) > 0
+        return objects, (labels == 0) & (before > 0) & ~rest
+    objects = np.isin(labels, touched(labels, line))
+    if tool == "Split":
+        split(labels, line, first_free)
+        objects = np.isin(before, before[before != labels])
+    elif tool != "Keep":
+        (delete if tool == "Delete" else merge)(labels, line)
+    return objects & (labels > 0), objects & (labels == 0)
+
+
+def regions_touched(classes: Labels, line: Line) -> Mask:
+    """Return the connected regions of a class that a line touches."""
     regions = measure.label(classes, connectivity=1)
-    np.copyto(kept, classes, "unsafe", where=np.isin(regions, touched(regions, line)))
+    return np.isin(regions, touched(regions, line))
 
 
 def delete(labels: Labels, line: Line) -> None:
@@ -101,22 +121,16 @@ def redraw(labels: Labels, line: Line, first_free: int) -> None:
     plane[inside] = replaced[0] if replaced else first_free
 
 
-def with_accepted(predicted: Labels, accepted: Labels, *, as_objects: bool) -> Labels:
-    """Return a prediction in which the accepted parts stand exactly as they were accepted."""
+def with_accepted(predicted: Labels, accepted: Labels, ndim: int, *, as_objects: bool) -> Labels:
+    """Return a prediction in which the accepted parts stand exactly as they were accepted.
+
+    Objects span the last ``ndim`` axes.
+    """
     if not as_objects:
         return np.where(accepted > 0, accepted, predicted)
-    shared = overlaps(predicted, accepted > 0)
-    covered = [value for (value, under), n in shared.items() if under and n > shared[value, False]]
-    rest = np.where(np.isin(predicted, covered), 0, predicted).astype(np.uint32)
-    return np.where(accepted > 0, accepted + rest.max(), rest).astype(np.uint32)
-
-
-def objects_as_strokes(objects: Labels, ndim: int, *, is_whole: bool) -> NDArray[np.uint8]:
-    """Return the strokes that describe objects. Unless those are all, the rest is unlabelled."""
-    size = (1,) * (objects.ndim - ndim) + (3,) * ndim
-    highest = ndimage.maximum_filter(objects, size)
-    lowest = ndimage.minimum_filter(np.where(objects > 0, objects, objects.max()), size)
-    strokes = np.full(objects.shape, BACKGROUND if is_whole else 0, np.uint8)
-    strokes[objects > 0] = INSIDE
-    strokes[(highest > lowest) & (lowest > 0)] = BORDER
-    return strokes
+    labels, highest = predicted.astype(np.uint32), predicted.max()
+    for frame in np.ndindex(labels.shape[:-ndim]):
+        if (is_accepted := accepted[frame] > 0).any():
+            labels[frame] = without(labels[frame], is_accepted, int(highest) + 1)
+            highest = max(highest, labels[frame].max())
+    return np.where(accepted > 0, accepted + np.uint32(highest), labels).astype(np.uint32)

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,6 +12,7 @@ from livetrain._control import BadInput
 from livetrain._imaging.batches import describe_problem
 from livetrain._imaging.classes import LabelClass, Prediction
 from livetrain._imaging.datasets import LabelledImage, open_file
+from livetrain._imaging.drawn import Drawn
 from livetrain._imaging.folders import name_in
 from livetrain._imaging.labels import Ignore, LabelImage
 from livetrain._imaging.names import folded
@@ -110,25 +111,41 @@ class TrainedModel:
         config = replace(self.config, channels=channels, channel_names=None)
         return replace(self, config=config, is_chosen=True) if channels else self
 
-    def predicting(self, image: Stack, progress: Progress) -> AbstractContextManager[Any]:
-        """Give the labels of an image of any size inside a block, as an array that is sliced."""
-        settings = PredictSettings(progress=progress)
-        return self.config.recipe.predict(self.model, self._as_trained(image), settings)
+    @contextmanager
+    def predicting(
+        self, image: Stack, progress: Progress, drawn: Drawn | None = None
+    ) -> Iterator[Any]:
+        """Give the labels of an image of any size inside a block, as an array that is sliced.
+
+        What the user has ``drawn`` on the image stands in them.
+        """
+        settings, recipe = PredictSettings(progress=progress), self.config.recipe
+        with (
+            recipe.predict(self.model, self._as_trained(image), settings) as predicted,
+            (drawn or Drawn()).large_result(predicted, lambda: progress(1)) as labels,
+        ):
+            yield labels
 
     def predict_to_file(
-        self, images: Sequence[Stack], out: Path, progress: Progress, *, overwrite: bool = True
+        self,
+        images: Sequence[Stack],
+        out: Path,
+        progress: Progress,
+        *,
+        overwrite: bool = True,
+        drawn: Drawn | None = None,
     ) -> list[Stack]:
         """Write the results for images of any size, as the series of one TIFF.
 
         Return the images, with a note on each that is unusual.
         ``overwrite`` is for a file that the user has picked in a dialog, which has asked.
+        ``drawn`` is for a lone image.
         """
 
         def results() -> Iterator[tuple[Stack, Any]]:
-            for image in trained:
-                settings = PredictSettings(progress=progress)
-                with self.config.recipe.predict(self.model, image, settings) as labels:
-                    yield image, labels
+            for image, as_taken in zip(images, trained, strict=True):
+                with self.predicting(image, progress, drawn) as labels:
+                    yield as_taken, labels
 
         recipe, trained = self.config.recipe, list(map(self._as_trained, images))
         unusual, prediction = [recipe.why_unusual(self.model, x) for x in trained], None

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from livetrain._control import BadInput
 from livetrain._imaging.examples import Example
 from livetrain._imaging.regions import box_at, padded
-from livetrain._workbench.layers import ImageLayer, LabelsLayer, Pair
+from livetrain._workbench.layers import ImageLayer, LabelsLayer, Marks, Pair
 from livetrain._workbench.reopening import described
 from livetrain._workbench.selection import Selection
-from livetrain._workbench.strokes import Pieces, StrokeStore
+from livetrain._workbench.strokes import StrokeStore, as_painted
 
 
 def with_picked(
@@ -40,7 +40,7 @@ def with_picked(
         pairs[number] = replace(old, source=source, labels=new.labels)
         pairs[number].capture()  # refuses labels that do not fit
         if new.labels and new.labels is not old.labels:
-            _copy_into(new.labels, store.of_pair(number), sparse)
+            _copy_into(new.labels, store, number, sparse)
     return pairs
 
 
@@ -49,11 +49,14 @@ def catch_up(pairs: Sequence[Pair], then: StrokeStore, now: StrokeStore) -> None
     for number, pair in enumerate(pairs):
         old, new = then.as_saved().of_pair(number), now.of_pair(number)
         for start, piece in (old | new).items():
-            before, after = (x[start].read_labels() if start in x else 0 for x in (old, new))
+            before, after = (
+                as_painted(x[start], now.has_objects)[0] if start in x else 0 for x in (old, new)
+            )
             if pair.labels and np.any(before != after):
                 pair.capture()  # refuses labels that do not fit
                 part = _writable_part(pair.labels, start, piece)
                 np.copyto(part, after, "unsafe", where=part == before)
+                pair.labels.note_edit()
 
 
 def _picked_image(pair: Pair) -> ImageLayer:
@@ -69,7 +72,7 @@ def _is_of(new: Pair, old: Pair, selection: Selection) -> bool:
     return is_gone and (new.labels is old.labels or old.source.looks_like(new.source))
 
 
-def _copy_into(layer: LabelsLayer, pieces: Pieces, sparse: bool) -> None:
+def _copy_into(layer: LabelsLayer, store: StrokeStore, number: int, sparse: bool) -> None:
     """Put earlier strokes into the unlabelled parts of a layer."""
     if not layer.is_chosen:
         raise BadInput(
@@ -77,10 +80,15 @@ def _copy_into(layer: LabelsLayer, pieces: Pieces, sparse: bool) -> None:
             "back and then Train, or choose Model > Start over to train on that layer alone."
         )
     has_gaps = sparse or layer.origin == "new"  # in a finished mask, 0 is not a gap
-    for start, piece in pieces.items():
+    for start, piece in store.of_pair(number).items():
         part = _writable_part(layer, start, piece)
         if has_gaps or not part.any():
-            np.copyto(part, piece.read_labels(), where=part == 0)
+            strokes, loose = as_painted(piece, store.has_objects)
+            if loose.any():
+                layer.loose = layer.loose or Marks.empty(layer.data.shape)
+                layer.loose.add(start, np.where(part == 0, loose, 0))
+            np.copyto(part, strokes, where=part == 0)
+    layer.note_edit()
 
 
 def _writable_part(layer: LabelsLayer, start: tuple[int, ...], piece: Example) -> NDArray[Any]:

@@ -13,6 +13,7 @@ from livetrain._workbench.draft_file import (
     ImageKey,
     new_file_name,
     read_draft,
+    runs_of,
 )
 from livetrain._workbench.label_file import PackedLabels
 from livetrain._workbench.layers import ImageLayer, LabelsLayer
@@ -46,12 +47,11 @@ class Draft:
     @classmethod
     def restore(cls, file: Path, image: ImageLayer) -> Self:
         """Read a draft, and rename it: another window may have it too, and go on writing it."""
-        name, data = read_draft(file)
+        name, data, loose = read_draft(file)
         file = file.rename(file.with_name(new_file_name(image.name)))
         name = name.removesuffix(_RESTORED) + _RESTORED
-        return cls(
-            LabelsLayer(name, data, image=image, origin="saved", is_edited=True), image, file
-        )
+        labels = LabelsLayer(name, data, image=image, origin="saved", is_edited=True, loose=loose)
+        return cls(labels, image, file)
 
     def save(self) -> None:
         """Write the layer as it is now, or remove the draft if it is not needed."""
@@ -83,7 +83,9 @@ class Draft:
     def _content(self) -> DraftContent:
         if not self._key or self._key[0] is not self.image.data:
             self._key = self.image.data, ImageKey.of(self.image)
-        return DraftContent(self.labels.name, self._key[1], PackedLabels.of(self.labels.data))
+        labels = self.labels
+        loose = runs_of(labels.loose) if labels.loose and labels.loose_pixels is not None else []
+        return DraftContent(labels.name, self._key[1], PackedLabels.of(labels.data), loose)
 
     def _write(self, content: DraftContent) -> None:
         try:

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -10,11 +10,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from livetrain._control import BadInput
+from livetrain._imaging.object_labels import INSIDE
 from livetrain._imaging.regions import middle_of, padded, whole
 from livetrain._workbench.label_file import PackedLabels, read_labels, read_metadata
-from livetrain._workbench.layers import ImageLayer
+from livetrain._workbench.layers import ImageLayer, Marks
 from livetrain._workbench.places import drafts_folder, safe_name
 
+_FORMAT = 2
 _WINDOW = (256, 256)
 
 
@@ -46,14 +49,23 @@ class ImageKey(NamedTuple):
 
 
 class DraftContent(NamedTuple):
-    """A copy of a layer, with its name and its image."""
+    """A copy of a layer, with its name, its image, and `runs_of` its loose strokes."""
 
     name: str
     image: ImageKey
     labels: PackedLabels
+    loose: Sequence[Sequence[int]] = ()
 
     def write(self, path: Path) -> None:
-        self.labels.write(path, {"draft": {"name": self.name, "image": self.image}})
+        draft = {"format": _FORMAT, "name": self.name, "image": self.image, "loose": self.loose}
+        self.labels.write(path, {"draft": draft})
+
+
+def runs_of(marks: Marks) -> list[list[int]]:
+    """Return the start and the stop of each run of marked pixels, in the flattened image."""
+    at = marks.at
+    pixels = np.unique(np.ravel_multi_index(at, marks.data.shape)[marks.data[at] == INSIDE])
+    return np.setxor1d(pixels, pixels + 1).reshape(-1, 2).tolist()
 
 
 def find_drafts(image: ImageKey) -> Iterator[Path]:
@@ -66,6 +78,14 @@ def find_drafts(image: ImageKey) -> Iterator[Path]:
     return (path for _, path in sorted(found))
 
 
-def read_draft(path: Path) -> tuple[str, NDArray[Any]]:
-    """Return a layer's name and data."""
-    return read_metadata(path)["draft"]["name"], read_labels(path)
+def read_draft(path: Path) -> tuple[str, NDArray[Any], Marks | None]:
+    """Return a layer's name, its data and its loose strokes. In format 1 all strokes are loose."""
+    draft = read_metadata(path)["draft"]
+    if draft.get("format", 1) > _FORMAT:
+        raise BadInput("a newer livetrain has saved them")
+    data = read_labels(path)
+    loose = np.zeros(data.shape, np.uint8) if "loose" in draft else read_labels(path)
+    for start, stop in draft.get("loose", ()):
+        loose.reshape(-1)[start:stop] = INSIDE
+    marks = Marks.of(loose) if draft.get("loose", True) else None
+    return draft["name"], data, marks

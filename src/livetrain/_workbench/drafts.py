@@ -93,7 +93,7 @@ class Drafts:
         selection, labels, image = self._selection, draft.labels, draft.image
         free = (x for x in selection.labels if not (x in self._drafts and self._drafts[x].file))
         if same := next((x for x in free if has_same_data(x, labels)), None):
-            draft.labels = same
+            draft.labels, same.loose = same, labels.loose
             if same in self._drafts:
                 draft.in_run, draft.has_changes = self._drafts[same].in_run, True
         else:

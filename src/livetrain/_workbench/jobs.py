@@ -49,6 +49,7 @@ class Jobs:
         if not (source := self._bench.workspace.source):
             raise BadInput(NO_IMAGE)
         name, image, run = f"{source.layer.name} prediction", source.capture(), self._bench.run
+        drawn = self._bench.workspace.drawn_on(source)
 
         def add(result: Any) -> None:
             if run and run.makes_images:
@@ -59,9 +60,9 @@ class Jobs:
             return self._bench.selection.add(layer)
 
         if out:
-            self.start(lambda job: job.predict_to_file(image.stack, out))
+            self.start(lambda job: job.predict_to_file(image.stack, drawn, out))
         else:
-            self.start(lambda job: job.predict_with(image.stack, None), add)
+            self.start(lambda job: drawn.result(job.predict(image.stack)), add)
 
     def predict_folder(self, images: Path, out: Path) -> None:
         self.start(lambda job: job.predict_folder(images, out))

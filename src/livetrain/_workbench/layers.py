@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,6 +82,57 @@ class LabelsLayer(Layer):
     needs_redraw: bool = False  # the workbench has changed the data
     is_edited: bool = False  # the user has, so it may hold strokes that are in no file
     is_chosen: bool = False  # by the user, for its image: it is not just the dock's guess
+    loose: "Marks | None" = None  # its Inside strokes that are from an earlier release
+
+    @property
+    def loose_pixels(self) -> NDArray[Any] | None:
+        return self.loose.data if self.loose and self.loose.data.shape == self.data.shape else None
+
+    def note_edit(self) -> None:
+        self.edits += 1
+        if self.loose:
+            self.loose.follow(self.data)
+
+
+@dataclass(eq=False)
+class Marks(LabelsLayer):
+    """A copy of some strokes, which is not shown. A pixel leaves it when its stroke changes.
+
+    ``at`` has the indices of those pixels, so that following the brush costs little.
+    """
+
+    at: tuple[NDArray[np.intp], ...] = ()
+
+    @classmethod
+    def of(cls, strokes: NDArray[Any]) -> Self:
+        """Blocks."""
+        return cls("marks", strokes, at=np.nonzero(strokes))
+
+    def follow(self, strokes: Any) -> None:
+        if not isinstance(strokes, np.ndarray) or strokes.shape != self.data.shape:
+            return
+        if not (stays := strokes[self.at] == self.data[self.at]).all():
+            self.data[tuple(axis[~stays] for axis in self.at)] = 0
+            self.at, self.edits = tuple(axis[stays] for axis in self.at), self.edits + 1
+
+    def add(self, start: Sequence[int], strokes: NDArray[Any]) -> None:
+        """Take in the strokes of a box."""
+        at = np.nonzero(strokes)
+        moved = tuple(axis + first for axis, first in zip(at, start, strict=True))
+        self.data[moved] = strokes[at]
+        self.at = tuple(np.concatenate(both) for both in zip(self.at, moved, strict=True))
+
+    @classmethod
+    def empty(cls, shape: Sequence[int]) -> Self:
+        return cls("marks", np.zeros(shape, np.uint8), at=(np.zeros(0, np.intp),) * len(shape))
+
+
+class Captured(NamedTuple):
+    """What an image's and its labels' layers hold. ``loose`` is that of a `LabelsLayer`."""
+
+    image: "ImageData"
+    labels: LabelImage
+    loose: NDArray[Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,17 +251,13 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """An image and its labels. ``description`` is what a run folder records of them.
-
-    ``accepted`` has the parts of a result that stand, whatever the network predicts.
-    """
+    """An image and its labels. ``description`` is what a run folder records of them."""
 
     source: Source
     labels: LabelsLayer | None
     description: Mapping[str, Any] = field(default_factory=dict)
-    accepted: LabelsLayer | None = None
 
-    def capture(self) -> tuple[ImageData, LabelImage]:
+    def capture(self) -> Captured:
         """Refuse layers that do not belong together. Reads no pixel."""
         assert self.labels
         name, shape = self.labels.name, tuple(map(int, self.labels.data.shape))
@@ -221,7 +268,8 @@ class Pair:
                 "If one axis is the channels, say so under Axes."
             )
         labels = Stack(repr(name), self.labels.data, _AXES[-len(shape) :])
-        return self.source.capture(), LabelImage(labels)
+        loose = self.labels.loose_pixels
+        return Captured(self.source.capture(), LabelImage(labels), loose)
 
 
 def is_small(shape: Sequence[int]) -> bool:

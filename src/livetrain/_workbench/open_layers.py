@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from livetrain._control import EXIT_TIMEOUT, BadInput
+from livetrain._imaging.drawn import Drawn
 from livetrain._imaging.stack import Stack
 from livetrain._workbench import starting
 from livetrain._workbench.continuing import catch_up, with_picked
@@ -24,6 +25,7 @@ from livetrain._workbench.starting import DockRun
 from livetrain._workbench.status import advice_on_layers
 from livetrain._workbench.using import ResultFile, ResultImage
 from livetrain._workbench.workspace import Workspace
+from livetrain.recipes import list_recipes
 
 if TYPE_CHECKING:
     from livetrain._workbench.workbench import Workbench
@@ -87,6 +89,28 @@ class OpenLayers(Workspace):
     def set_axes(self, axes: str) -> None:
         self.selection.set_axes(self.selection.picks[0], axes)
 
+    def drawn_on(self, source: Source) -> Drawn:
+        """A model that has no strokes of its own here takes those that are picked."""
+        run, settings = self.run, self.bench.settings
+        if not (run and run.config) or run.makes_images:
+            return Drawn()
+        own = (x.labels for x in run.pairs if x.source.layer is source.layer)
+        labels, are_strokes = next(own, None), run.config.sparse
+        if not labels:
+            picked = (x.labels for x in self.selection.picks if x.image in source.layers)
+            labels = next(picked, None)
+            are_strokes = settings.sparse and settings.kind == run.config.kind
+            are_strokes &= not (labels and labels.origin == "prediction")
+        if not (labels and are_strokes and labels.data.shape == source.shape):
+            return Drawn()
+        return Drawn(
+            as_objects=list_recipes()[run.config.kind].finds_objects,
+            ndim=min(run.config.ndim or 2, len(source.shape)),
+            strokes=labels.data,
+            loose=labels.loose_pixels,
+            version=(labels, labels.edits),
+        )
+
     def advice(self) -> list[str]:
         return advice_on_layers(self)
 
@@ -144,11 +168,11 @@ class OpenLayers(Workspace):
     def results(self) -> list[ResultFile]:
         picked = (pick for pick in self.selection.picks[1:] if pick.image)
         sources = [self.source, *(self.selection.source(x.image, x.labels) for x in picked)]
-        images = {source.layer.name: source.capture() for source in sources if source}
+        images = {x.layer.name: (x.capture(), self.drawn_on(x)) for x in sources if x}
         if not images:
             raise BadInput(NO_IMAGE)
         return [
-            ResultFile(name.replace("/", "_"), partial(_as_result, name, image))
+            ResultFile(name.replace("/", "_"), partial(_as_result, name, *image))
             for name, image in images.items()
         ]
 
@@ -254,5 +278,5 @@ def _note_file(image: ImageLayer, in_file: Stack | None) -> None:
         image.axes = image.axes or axes
 
 
-def _as_result(name: str, image: ImageData) -> list[ResultImage]:
-    return [ResultImage(replace(image.stack, name=name))]
+def _as_result(name: str, image: ImageData, drawn: Drawn) -> list[ResultImage]:
+    return [ResultImage(replace(image.stack, name=name), lambda: drawn)]

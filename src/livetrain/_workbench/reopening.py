@@ -12,8 +12,16 @@ from numpy.typing import NDArray
 from livetrain._imaging.normalising import Normaliser
 from livetrain._imaging.regions import Box, box_at, padded, start_of
 from livetrain._imaging.stack import Stack
-from livetrain._workbench.layers import PROBE, ImageLayer, LabelsLayer, Pair, Source, is_small
-from livetrain._workbench.strokes import Pieces
+from livetrain._workbench.layers import (
+    PROBE,
+    ImageLayer,
+    LabelsLayer,
+    Marks,
+    Pair,
+    Source,
+    is_small,
+)
+from livetrain._workbench.strokes import Pieces, as_painted
 
 _GEOMETRY = ("scale", "translate", "rotate")
 
@@ -33,12 +41,16 @@ def described(pair: Pair) -> Pair:
     return replace(pair, description=description)
 
 
-def from_pieces(description: Mapping[str, Any], pieces: Pieces) -> Pair:
+def from_pieces(description: Mapping[str, Any], pieces: Pieces, has_objects: bool) -> Pair:
     """Rebuild a pair from the pieces that have strokes."""
     shape = tuple(description["shape"])
     boxes = [box_at(start, padded(each.shape, len(shape), 1)) for start, each in pieces.items()]
     pixels = _assembled(shape, boxes, [each.read_image() for each in pieces.values()])
-    (labels,) = _assembled(shape, boxes, [each.read_labels()[None] for each in pieces.values()])
+    painted = [as_painted(each, has_objects) for each in pieces.values()]
+    (labels,) = _assembled(shape, boxes, [x[None] for x, _ in painted])
+    strokes = LabelsLayer(description["labels"], labels, origin="saved")
+    if any(loose.any() for _, loose in painted):
+        strokes.loose = Marks.of(_assembled(shape, boxes, [x[None] for _, x in painted])[0])
     source = _source(pixels, description)
     if pieces:
         for layer in source.layers:
@@ -51,7 +63,7 @@ def from_pieces(description: Mapping[str, Any], pieces: Pieces) -> Pair:
         for layer in source.layers:
             own = slice(None) if layer.channel is None else slice(layer.channel, layer.channel + 1)
             layer.known_range = Normaliser(known.low[own], known.high[own])
-    return Pair(source, LabelsLayer(description["labels"], labels, origin="saved"), description)
+    return Pair(source, strokes, description)
 
 
 def from_file(image: Stack, name: str = "") -> Pair:

@@ -212,7 +212,8 @@ class Selection:
             self.layers += (source := pair.source).layers
         if labels:
             free = (x for x in self.labels if x not in taken and self._may_be_of(x, source))
-            labels = next((x for x in free if has_same_data(x, labels)), labels)
+            if same := next((x for x in free if has_same_data(x, labels)), None):
+                same.loose, labels = labels.loose, same
             if labels not in self.layers:
                 self.layers.append(labels)
                 labels.geometry = source.geometry

@@ -26,12 +26,12 @@ from livetrain._remote import Link
 from livetrain._workbench.classes import read_classes
 from livetrain._workbench.handle import IN_USE, DockHandle, FollowingHandle, StrokeTaker
 from livetrain._workbench.image_copies import WithTarget, copied_examples
-from livetrain._workbench.layers import Pair
+from livetrain._workbench.layers import Captured, Pair
 from livetrain._workbench.places import runs_folder, safe_name
 from livetrain._workbench.reopening import from_file, from_pieces
 from livetrain._workbench.settings import Settings
 from livetrain._workbench.stroke_feed import StrokeFeed
-from livetrain._workbench.strokes import Captured, StrokeStore
+from livetrain._workbench.strokes import StrokeStore
 from livetrain.recipes import RecipeConfig, list_recipes
 
 _CANNOT_TRAIN = "This run cannot be trained here: "
@@ -105,7 +105,8 @@ class DockRun:
 
 def new_run(settings: Settings, pairs: Sequence[Pair], captured: Sequence[Captured]) -> DockRun:
     """Make a run on layers, or on the folders that the settings name."""
-    config, store = settings.recipe_config(), StrokeStore(settings.ndim) if pairs else None
+    config = settings.recipe_config()
+    store = StrokeStore(settings.ndim, config) if pairs else None
     if store:
         store.read(captured)
     data, folder, obstacle = training_data(config, _examples(store), None), None, ""
@@ -223,8 +224,9 @@ def _saved_layers(saved: "lt.Run", config: RecipeConfig) -> tuple[StrokeStore | 
         images, labels = saved.path / config.images, saved.path / config.labels
         file = pair(images, labels).matched[0][0] if config.labels else find_images(images)[0]
         return None, [from_file(open_images(file, config.hints(config.axes))[0])]
-    store, descriptions = StrokeStore.load(saved.path, config.ndim or 2), saved.settings["dock"]
-    return store, [from_pieces(each, store.of_pair(n)) for n, each in enumerate(descriptions)]
+    store = StrokeStore.load(saved.path, config.ndim or 2, config)
+    descriptions = enumerate(saved.settings["dock"])
+    return store, [from_pieces(x, store.of_pair(n), store.has_objects) for n, x in descriptions]
 
 
 def _examples(store: StrokeStore | None) -> list[Example] | None:

@@ -10,8 +10,8 @@ from pathlib import Path
 from livetrain._control import BadInput, RunInUse, State, run_into
 from livetrain._workbench.draft import SAVE_BY_HAND, Draft
 from livetrain._workbench.handle import StrokeTaker
-from livetrain._workbench.layers import Pair
-from livetrain._workbench.strokes import Captured, StrokeStore
+from livetrain._workbench.layers import Captured, Pair
+from livetrain._workbench.strokes import StrokeStore
 
 _logger = logging.getLogger("livetrain")
 _MAX_REST = 0.5  # seconds between two looks at the layers: strokes are to be saved within two

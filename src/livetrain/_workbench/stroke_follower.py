@@ -22,7 +22,7 @@ class StrokeFollower:
     """Reads the strokes in a run folder, and again whenever they change. It blocks."""
 
     def __init__(self, folder: Path, config: RecipeConfig) -> None:
-        self._folder, self._store = folder, StrokeStore.load(folder, config.ndim or 2)
+        self._folder, self._store = folder, StrokeStore.load(folder, config.ndim or 2, config)
         self._learnt = self._store.pieces
 
     @staticmethod

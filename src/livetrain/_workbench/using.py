@@ -13,9 +13,10 @@ import livetrain as lt
 from livetrain._control import BadInput
 from livetrain._imaging.batches import describe_problem
 from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.editing import with_accepted
+from livetrain._imaging.drawn import Drawn
 from livetrain._imaging.notes import notes_on
 from livetrain._imaging.pairing import find_images
+from livetrain._imaging.regions import Box
 from livetrain._imaging.stack import Stack
 from livetrain._jobs import (
     Labelled,
@@ -34,11 +35,10 @@ _NEW_IMAGES = "predicted"
 
 
 class ResultImage(NamedTuple):
-    """An image, and what reads the parts of its result that the user has settled."""
+    """An image, and what reads the user's strokes and corrections on it."""
 
     stack: Stack
-    checked: Callable[[], NDArray[Any] | None] = lambda: None
-    accepted: Callable[[], NDArray[Any] | None] = lambda: None
+    drawn: Callable[[], Drawn]
 
 
 class ResultFile(NamedTuple):
@@ -65,12 +65,12 @@ class Job:
         except Cancelled:
             return "Cancelled."
 
-    def predict_to_file(self, image: Stack, out: Path) -> str:
-        noted = self._model().predict_to_file([image], out, self._report)
+    def predict_to_file(self, image: Stack, drawn: Drawn, out: Path) -> str:
+        noted = self._model().predict_to_file([image], out, self._report, drawn=drawn)
         return " ".join([f"Wrote {out}.", *notes_on(noted)])
 
-    def predict_with(self, image: Stack, accepted: NDArray[Any] | None) -> NDArray[Any]:
-        return _predict(self._model(), image, accepted, self._report)
+    def predict(self, image: Stack, box: Box | None = None) -> NDArray[Any]:
+        return self._model().predict(image, PredictSettings(region=box, progress=self._report))
 
     def predict_folder(self, images: Path, out: Path) -> str:
         files, model = find_images(images), self._model()
@@ -101,18 +101,15 @@ class Job:
                 self._report((number + fraction / 2) / len(files))
 
             for image in file.open():
-                if (checked := image.checked()) is not None:
-                    yield Labelled(file.name, image.stack, checked)
+                if (drawn := image.drawn()).checked is not None:
+                    with drawn.large_result(None, partial(report, 0)) as labels:
+                        yield Labelled(file.name, image.stack, labels)
                     continue
                 if not model:
                     raise BadInput("It is not checked, and no network has been trained.")
                 unusual = None if model.config.advice else model.why_unusual(image.stack)
-                if (accepted := image.accepted()) is not None:
-                    labels = _predict(model, image.stack, accepted, report)
+                with model.predicting(image.stack, report, drawn) as labels:
                     yield Labelled(file.name, image.stack, labels, unusual)
-                else:
-                    with model.predicting(image.stack, report) as labels:
-                        yield Labelled(file.name, image.stack, labels, unusual)
 
         def readable() -> Iterator[Stack]:
             for file in files:
@@ -174,17 +171,6 @@ class Job:
         self.fraction = max(self.fraction, fraction)
         if self.is_cancelled or is_exiting():
             raise Cancelled
-
-
-def _predict(
-    model: TrainedModel,
-    image: Stack,
-    accepted: NDArray[Any] | None,
-    progress: Callable[[float], None],
-) -> NDArray[Any]:
-    labels = model.predict(image, PredictSettings(progress=progress))
-    as_objects = model.config.recipe.output == "objects"
-    return labels if accepted is None else with_accepted(labels, accepted, as_objects=as_objects)
 
 
 def _outcome(summary: str, problems: Sequence[str], notes: Sequence[str]) -> str:

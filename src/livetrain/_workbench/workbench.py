@@ -69,7 +69,7 @@ class Workbench:
         self.brush = Brush(self)
         self.run: DockRun | None = None
         self.start_progress = Progress()
-        self.previews = PreviewList(self.settings)
+        self.previews = PreviewList(self.settings, lambda source: self.workspace.drawn_on(source))
         self.measurements = Measurements(self)
         self.jobs = Jobs(self)
         self.is_user_dragging = False  # set by the viewer: a layer must not be swapped meanwhile
@@ -324,7 +324,7 @@ class Workbench:
     def layer_changed(self, layer: Layer) -> None:
         """Note that a layer's pixels may have changed. Painting calls this very often."""
         if isinstance(layer, LabelsLayer):
-            layer.edits += 1
+            layer.note_edit()
         for workspace in self._workspaces:
             workspace.layer_changed(layer)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from livetrain._imaging.drawn import Drawn
 from livetrain._workbench.layer_axes import AxesChoice
 from livetrain._workbench.layers import LabelsLayer, Layer, Pair, Source
 from livetrain._workbench.settings import Settings
@@ -57,6 +58,10 @@ class Workspace(ABC):
 
     @abstractmethod
     def set_axes(self, axes: str) -> None: ...
+
+    @abstractmethod
+    def drawn_on(self, source: Source) -> Drawn:
+        """Return the strokes and corrections that stand in an image's result."""
 
     @abstractmethod
     def advice(self) -> list[str]:

@@ -47,7 +47,7 @@ _BUILT_IN = {
     "instance": RecipeInfo(
         title="Separate objects",
         instructions="Click a class and paint a few strokes: on the background, inside a few "
-        "objects, and on the border where two touch.",
+        "objects, and on the border where two touch. One Inside stroke makes one object.",
         for_masks="livetrain.segmentation:Objects",
         for_strokes="livetrain.segmentation:Objects",
         classes=("Background", "Inside", "Border"),

@@ -46,7 +46,7 @@ def _next_step(project: "Project") -> str:
     if tool := bench.brush.tool:
         return project.corrections.tools[tool]
     if project.checked and (bench.trained_run or bench.is_busy):
-        return "This image is checked: the network learns from it, and does not change it."
+        return "This image is checked: the network learns from it, and only you change it."
     if bench.trained_run and settings.makes_images:
         return "Hide the preview's layer to compare. Export results writes all images."
     if bench.trained_run:

@@ -6,20 +6,15 @@ import shutil
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from livetrain._control import BadInput, State
-from livetrain._imaging.editing import objects_as_strokes
 from livetrain._imaging.examples import Example
 from livetrain._imaging.labels import LabelImage
 from livetrain._imaging.stack import Stack, as_volume
 from livetrain._workbench.handle import StrokeTaker
 from livetrain._workbench.layers import ImageData
 from livetrain._workbench.project.images import ProjectImage
-from livetrain._workbench.project.reading import OpenImage, Reader, Reading
+from livetrain._workbench.project.reading import Reader, Reading
 from livetrain._workbench.strokes import IMAGES, LABELS, PieceKey, StrokeStore
 
 _MAX_FROM_LABEL_FILES = 2**26  # pixels; they are held in memory, and copied to the run folder
@@ -100,7 +95,7 @@ class ProjectFeed:
                     'in all. For more, use "livetrain train".'
                 )
             stack = as_volume(opened.stack) if self.reading.ndim == 3 else opened.stack
-            if (strokes := self._strokes_of(opened)) is None:
+            if (strokes := self._reader.drawn_on(opened).training_labels()) is None:
                 return self._drop(image)
             labels = LabelImage(Stack(image.title, strokes.reshape(stack.extent), stack.order))
             data = ImageData(image.title, (), stack.axes, {}, opened=stack)
@@ -108,17 +103,6 @@ class ProjectFeed:
         except BadInput as error:
             self._drop(image)
             self._leave_out(image, error)
-
-    def _strokes_of(self, opened: OpenImage) -> NDArray[Any] | None:
-        """Return an image's strokes, on top of what stands of its result."""
-        strokes, checked = (self._reader.read(opened, role) for role in ("strokes", "checked"))
-        result = self._reader.read(opened, "accepted") if checked is None else checked
-        if result is None:
-            return strokes
-        if self.reading.finds_objects:
-            ndim = min(self.reading.ndim, result.ndim)
-            result = objects_as_strokes(result, ndim, is_whole=checked is not None)
-        return result if strokes is None else np.where(strokes > 0, strokes, result)
 
     def _drop(self, image: ProjectImage) -> None:
         number = self._numbers.get(image)

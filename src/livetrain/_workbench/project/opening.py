@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from livetrain._control import BadInput
+from livetrain._migrations.projects import upgrade_project
 from livetrain._workbench.places import projects_folder
 from livetrain._workbench.project.images import ImageList
 from livetrain._workbench.project.reading import digest_of, open_series
@@ -40,6 +41,7 @@ def open_project(folder: Path, run: Path | None = None) -> FoundProject:
             notes, listed = [f"This folder was {old}. Your work on it has come along."], None
     store = ProjectStore(path)
     try:
+        upgrade_project(Record.file_in(path))
         record = _read_record(folder, path, notes)
         files, label_files, doubt = listed or list_folder(folder, record.exports)
         if not record.settings:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from livetrain._control import BadInput, SerialExecutor
 from livetrain._imaging.axes import COLOUR
+from livetrain._imaging.drawn import Drawn
 from livetrain._imaging.uncertainty import Place
 from livetrain._workbench.layer_axes import AxesChoice, possible_axes
 from livetrain._workbench.layers import LabelsLayer, Layer, Pair, Source
@@ -80,7 +81,7 @@ class Project(Workspace):
 
     @property
     def checked(self) -> LabelsLayer | None:
-        return self.shown.layers.get("checked") if self.shown else None
+        return self.shown.checked if self.shown else None
 
     @property
     def pairs(self) -> Sequence[Pair]:
@@ -113,6 +114,11 @@ class Project(Workspace):
         """Name the axes of all files that have so many. Naming a file's own ends that."""
         said = self.shown.opened.stack.said.replace(COLOUR, "C") if self.shown else ""
         self.bench.settings.axes = None if axes == said else axes
+
+    def drawn_on(self, source: Source) -> Drawn:
+        shown = self.shown
+        is_shown = shown and shown.pair.source is source and not self.bench.settings.makes_images
+        return shown.drawn if shown and is_shown else Drawn()
 
     def advice(self) -> list[str]:
         return advice_on_project(self)
@@ -213,6 +219,8 @@ class Project(Workspace):
 
     def layer_changed(self, layer: Layer) -> None:
         """The saver looks at the layers' counts of edits."""
+        if self.shown and layer is self.strokes:
+            self.shown.note_strokes()
 
     def poll(self) -> None:
         now, reading = time.monotonic(), self.reading
@@ -244,7 +252,7 @@ class Project(Workspace):
         self.save()
         self.saver.close()
         self.survey.close()
-        for topic in ("scan", "correction", "strokes"):
+        for topic in ("scan", "correction", "amending", "strokes"):
             self.bench.background.forget(topic)
         self.bench.settings.axes = None
         self.bench.classes.reset({})
@@ -299,8 +307,4 @@ class Project(Workspace):
                 first.file, first.name, series, label_file=first.label_file
             )
             opened.append(self.reader.open(image, reading))
-        read = self.reader.read
-        return [
-            ResultImage(x.stack, partial(read, x, "checked"), partial(read, x, "accepted"))
-            for x in opened
-        ]
+        return [ResultImage(x.stack, partial(self.reader.drawn_on, x)) for x in opened]

@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Callable, MutableMapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +16,7 @@ from livetrain._control import BadInput
 from livetrain._imaging.axes import AxisHints
 from livetrain._imaging.corrections.doubts import check_one_reading
 from livetrain._imaging.datasets import LabelledImage, background_of, open_pair, with_same_values
+from livetrain._imaging.drawn import Drawn
 from livetrain._imaging.examples import values_in
 from livetrain._imaging.labels import LabelImage
 from livetrain._imaging.measuring.relabelling import separate_objects
@@ -68,6 +69,12 @@ class OpenImage:
     notes: list[str]
 
     @property
+    def undrawn(self) -> Drawn:
+        """What says how labels on it are to be read, and has none yet."""
+        ndim = min(self.reading.ndim, len(self.stack.extent))
+        return Drawn(as_objects=self.reading.finds_objects, ndim=ndim)
+
+    @property
     def label_role(self) -> Role | None:
         """What its label file stands for, until the user has changed that."""
         is_masks = self.reading.label_files == "masks"
@@ -113,6 +120,10 @@ class Reader:
         roles = frozenset(role for role in ROLES if self._has(role, files[role], digest))
         notes += [f"This image {note}" for note in stack.notes] + _on_other_work(files, roles)
         return OpenImage(image, edits, reading, stack, len(stacks), files, roles, labels, notes)
+
+    def drawn_on(self, opened: OpenImage) -> Drawn:
+        labels: dict[str, Any] = {role: self.read(opened, role) for role in ROLES}
+        return replace(opened.undrawn, **labels)
 
     def read(self, opened: OpenImage, role: Role) -> NDArray[Any] | None:
         """Return one of an image's label images, if it has that."""

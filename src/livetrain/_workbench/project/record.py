@@ -12,7 +12,7 @@ from livetrain._jobs import MeasureSettings
 from livetrain._workbench.classes import parse_classes
 from livetrain._workbench.settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 _FILE = "project.json"
 _SETTINGS = (
     *("kind", "ndim", "network", "size", "epochs", "axes", "label_files"),

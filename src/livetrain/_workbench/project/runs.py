@@ -18,6 +18,11 @@ from livetrain._workbench.settings import Settings
 from livetrain._workbench.starting import DockRun
 from livetrain.recipes import RecipeConfig, list_recipes
 
+_TOO_OLD = (
+    "This run is from an earlier release, and cannot learn from new labels. Choose Model > "
+    "Start over."
+)
+
 
 @dataclass(eq=False)
 class ProjectRun(DockRun):
@@ -55,6 +60,8 @@ class RunMaker:
         config, obstacle = RecipeConfig.of(saved := lt.load_run(folder)), ""
         handle = starting.following(saved, config)
         if handle.takes_strokes:
+            if config.advice and list_recipes()[config.kind].finds_objects:
+                return DockRun(handle, config, (), obstacle=_TOO_OLD)
             return ProjectRun(handle, config, (), project_feed=self._feed(config))
         try:
             if not (handle.seen.alive or config.advice):

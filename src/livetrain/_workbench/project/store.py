@@ -18,9 +18,9 @@ from livetrain._workbench.label_file import PackedLabels, read_labels
 from livetrain._workbench.places import projects_folder, safe_name
 from livetrain._workbench.project.record import Record, write_text
 
-Role = Literal["strokes", "accepted", "checked"]
-"""What the user has painted; the parts of a result that stand; a result that stands whole."""
-ROLES: tuple[Role, ...] = "strokes", "accepted", "checked"
+Role = Literal["strokes", "accepted", "checked", "settled", "loose"]
+"""The label images of an image, as `Drawn` names them."""
+ROLES: tuple[Role, ...] = "strokes", "accepted", "checked", "settled", "loose"
 
 _LOCK_SECONDS = 5  # a dock that has just been closed may still be saving
 _RECENT = 10
@@ -123,7 +123,7 @@ class ProjectStore:
         return folder
 
     def _folder(self, role: Role, kind: str) -> Path:
-        return self.path / (role if role == "strokes" else f"{role}-{safe_name(kind)}")
+        return self.path / (role if role in ("strokes", "loose") else f"{role}-{safe_name(kind)}")
 
 
 def short_hash(name: str) -> str:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from livetrain._control import AnySnapshot, LivetrainError, SerialExecutor, State
-from livetrain._imaging.editing import with_accepted
 from livetrain._imaging.regions import middle_of, padded, start_of, whole
 from livetrain._imaging.uncertainty import Place, UnsurePlaces
 from livetrain._jobs import MeasureSettings, TrainedModel, measure, use_threads_here
@@ -136,9 +135,9 @@ class Survey:
     def _look_at(self, image: ProjectImage, basis: _Basis) -> _Result:
         reader, as_objects = self._project.reader, basis.reading.finds_objects
         opened = reader.open(image, basis.reading)
-        stack, labels, places = opened.stack, reader.read(opened, "checked"), None
+        stack, drawn, labels, places = opened.stack, reader.drawn_on(opened), None, None
         box, unusual = whole(stack.extent), ""
-        if labels is None and basis.snapshot:
+        if drawn.checked is None and basis.snapshot:
             if math.prod(stack.extent) > _MAX_PIXELS:
                 box = middle_of(box, padded(_MIDDLE, len(box), 1))
             unsure = UnsurePlaces(stack.extent)
@@ -146,11 +145,11 @@ class Survey:
             model = self._model_for(basis)
             labels, unusual = model.predict(stack, settings), model.why_unusual(stack)
             places = [place.moved(start_of(box)) for place in unsure.places]
-            if (accepted := reader.read(opened, "accepted")) is not None:
-                labels = with_accepted(labels, accepted[box], as_objects=as_objects)
-        if labels is None or not as_objects or labels.shape != stack.extent:
+        has_all = drawn.checked is not None or (labels is not None and box == whole(stack.extent))
+        if not (has_all and as_objects):
             return _Result(image, opened, None, places, unusual=unusual)
-        rows = measure(stack, labels, basis.settings, with_shapes=False)["label"]
+        with drawn.large_result(labels, partial(self._go_on, 1)) as result:
+            rows = measure(stack, result, basis.settings, with_shapes=False)["label"]
         return _Result(image, opened, len(rows), places, unusual=unusual)
 
     def _model_for(self, basis: _Basis) -> TrainedModel:

@@ -50,6 +50,9 @@ class ProjectLayers:
             self._clear()
         if shown is not self._shown:
             self._show(shown)
+        if (strokes := shown.layers["strokes"]).needs_redraw:
+            strokes.needs_redraw = False
+            self._strokes.refresh()
         self._draw_result(shown)
         self._pointer.draw(project, self._images[0])
 
@@ -131,10 +134,10 @@ class ProjectLayers:
             self._viewer.layers.insert(self._viewer.layers.index(self._strokes), layer)
             self._viewer.layers.selection = selected
         if model and (model is not self._result_model or model.data is not layer.data):
-            is_checked = model is shown.layers.get("checked")
+            is_checked = model is shown.checked
             self._fill(layer, model)
             layer.contour, layer.opacity = (0, _OPACITY) if is_checked else (2, 1.0)
-            layer.editable = is_checked
+            layer.editable = model is shown.layers.get("checked")
         elif not model and self._result_model:
             self._binding.rebind(layer, None)
             layer.data, layer.features = np.zeros((1,) * layer.ndim, np.uint8), {}

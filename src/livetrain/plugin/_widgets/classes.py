@@ -16,6 +16,7 @@ from qtpy.QtWidgets import (
 )
 
 from livetrain._imaging.classes import LabelClass
+from livetrain._imaging.object_labels import BACKGROUND, BORDER, INSIDE
 from livetrain._workbench import ERASER, Workbench
 from livetrain.plugin._widgets.controls import (
     SPACING,
@@ -34,6 +35,11 @@ from livetrain.plugin._widgets.part import Part
 from livetrain.recipes import list_recipes
 
 _IN_A_ROW = 3
+_EFFECTS = {
+    BACKGROUND: "What you paint belongs to no object. ",
+    INSIDE: "One stroke makes one object, so a stroke across two joins them. ",
+    BORDER: "A line between two objects separates them. ",
+}
 
 
 class ClassesPart(Part):
@@ -94,7 +100,8 @@ class ClassesPart(Part):
             widget.deleteLater()
         self.buttons = {}
         for number, each in enumerate(self._classes):
-            tooltip = plain_tip(f"Paint with {each.name}. Double-click to rename it.")
+            effect = _EFFECTS.get(each.value, "") * self.workbench.settings.finds_objects
+            tooltip = plain_tip(f"Paint with {each.name}. {effect}Double-click to rename it.")
             pick = partial(self.do, self.workbench.brush.pick, each.value)
             self.buttons[each.value] = widget = toggle(plain(each.name), tooltip, pick)
             widget.setIcon(_swatch(each.colour))

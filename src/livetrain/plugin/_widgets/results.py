@@ -77,7 +77,7 @@ class ResultsPart(Part):
                 widget.setToolTip(corrections.tools.get(name, ""))
                 widget.setEnabled(corrections.can_correct)
                 widget.setChecked(name == bench.brush.tool)
-            self._accept.setEnabled(corrections.can_correct and not project.checked)
+            self._accept.setEnabled(corrections.can_accept)
             self._undo.setEnabled(corrections.can_undo)
             self._discard.setEnabled(corrections.can_discard)
         self._export.setEnabled(bench.jobs.has_results)
