@@ -1,4 +1,4 @@
-"""The dock in a real viewer: throughput, a smooth window, corrections and huge images.
+"""The dock in a real viewer: throughput, a smooth window, corrections, strokes and huge images.
 
 xvfb-run .venv/bin/python benchmarks/dock.py [--minutes N]
 """
@@ -38,13 +38,13 @@ def note_time(owner, name):
     setattr(owner, name, timed)
 
 
-def until(condition, limit=120):
+def until(condition, limit=120, every=20):
     """Run the event loop as napari does, asleep between events; return the seconds it took."""
     began, loop, timer = time.perf_counter(), QEventLoop(), QTimer()
     timer.timeout.connect(
         lambda: (condition() or time.perf_counter() > began + limit) and loop.quit()
     )
-    timer.start(20)
+    timer.start(every)
     loop.exec()
     timer.stop()
     return time.perf_counter() - began
@@ -123,6 +123,48 @@ def corrections(viewer, kinds, chosen, when):
         print(f"{when}, {name} shows after {np.round(each, 1)} s", flush=True)
 
 
+def strokes_show(viewer, widget, side):
+    """Join some objects with a stroke, and time how long the preview takes to show that."""
+    y, x = np.indices((side, side)) % 64
+    masks = [(y - 32) ** 2 + (x - middle) ** 2 < 12**2 for middle in (20, 42)]
+    image = np.random.default_rng(0).normal(masks[0] | masks[1], 0.2)
+    lines = np.select([abs(x - 31) < 2, masks[0] | masks[1]], [3 * (abs(y - 32) < 6), 2], 1)
+    start_over(viewer, widget)
+    viewer.add_image(image, name="pairs")
+    is_painted = (abs(y - 32) < 2) | (y == 4)
+    is_painted[128:], is_painted[:, 512:] = False, False
+    strokes = viewer.add_labels(np.uint8(lines * is_painted))
+    widget._workbench.settings.kind = "instance"
+    widget.train()
+    until(lambda: "pairs preview" in viewer.layers and widget.worker.status.epoch >= 3)
+    preview, rng = viewer.layers["pairs preview"], np.random.default_rng(0)
+    for row, state in enumerate(("training", "paused"), 3):
+        times = []
+        for column in range(16):
+            wait(rng.uniform(0.3, 0.5))
+            top, left = 64 * (row + 2 * (column // 8)) + 30, 64 * (column % 8) + 20
+            at = tuple(np.mgrid[top : top + 5, left : left + 66].reshape(2, -1))
+            at = tuple(axis[at[1] < side] for axis in at)
+            began = time.perf_counter()
+            strokes.data_setitem(at, 2)
+            until(lambda at=at: 0 < preview.data[at].min() == preview.data[at].max(), 10, 2)
+            times.append(time.perf_counter() - began)
+            strokes.undo()
+        print(
+            f"{side} x {side}, {state}: a stroke shows in the result after "
+            f"{np.median(times):.2f} s, and {max(times):.2f} at most",
+            flush=True,
+        )
+        widget.worker.pause()
+
+
+def start_over(viewer, widget):
+    widget.worker.stop()
+    until(lambda: not widget._workbench.is_busy)
+    viewer.layers.clear()
+    wait(0.5)  # napari crashes Mesa if layers are replaced with no draw between
+
+
 def view_change(viewer, widget, name, places):
     """Return the median time from a jump of the camera to the preview of the new view."""
     until(lambda: f"{name} preview" in viewer.layers)
@@ -138,10 +180,7 @@ def view_change(viewer, widget, name, places):
 
 def huge(viewer, widget, image, strokes):
     for side in (2560, 20_480):
-        widget.worker.stop()
-        until(lambda: not widget._workbench.is_busy)
-        viewer.layers.clear()
-        wait(0.5)  # napari crashes Mesa if layers are replaced with no draw between
+        start_over(viewer, widget)
         finest = dask.array.tile(dask.array.from_array(image), (side // 512, side // 512, 1))
         coarse = np.tile(image[::32, ::32], (side // 512, side // 512, 1))
         viewer.add_image([finest, coarse], name="huge", rgb=True)
@@ -193,6 +232,8 @@ def main(minutes, only):
         corrections(viewer, kinds, range(6, 12), f"after {widget.worker.status.epoch} epochs")
     if "huge" in only:
         huge(viewer, widget, image, strokes)
+    for side in (512, 1024) if "strokes" in only else ():
+        strokes_show(viewer, widget, side)
     viewer.close()
     long_curves()
 
@@ -200,6 +241,6 @@ def main(minutes, only):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=10, help="before the late corrections")
-    parser.add_argument("--only", default="corrections smoothness throughput huge")
+    parser.add_argument("--only", default="corrections smoothness throughput huge strokes")
     with TemporaryDirectory() as os.environ["XDG_DATA_HOME"]:
         main(**vars(parser.parse_args()))

@@ -114,6 +114,8 @@ def test_the_whole_job_on_nuclei_with_a_restart(user, user_of, real_data, folder
     user.press("Delete")
     drag(user.viewer, middle_of(found == np.bincount(found[found > 0]).argmax()))
     user.until(lambda: f"{count - 1} objects" in user.form.results.count.text())
+    user.press("Accept image")
+    user.until(lambda: user.states[user.project.images.index(image)] == "checked")
     corrected, step = user.project.checked.data.copy(), user.widget.worker.status.step
     states, worker = user.states, user.widget.worker
     user.viewer.close()
@@ -192,11 +194,17 @@ def test_a_colleague_corrects_and_exports_with_a_model_file(user, folder, model_
     user.press("Delete")
     drag(user.viewer, a)
     user.until(lambda: f"{count - 1} objects" in user.form.results.count.text())
-    assert (user.project.checked.data[a], user.project.checked.data[b] > 0) == (0, True)
-    assert not preview.data.any()
+    assert (preview.data[a], preview.data[b] > 0, user.project.checked) == (0, True, None)
     user.press("Undo")
-    user.until(lambda: preview.data.any() and not user.project.checked)
+    user.until(lambda: preview.data[a])
     user.press("Accept image")
+    user.until(lambda: user.project.checked and not preview.data.any())
+    user.press("Background")
+    strokes, checked = user.viewer.layers["strokes"], user.viewer.layers["checked"]
+    drag(user.viewer, a, np.add(a, 1))
+    user.until(lambda: not checked.data[a])
+    strokes.undo()
+    user.until(lambda: checked.data[a] and checked.editable)
     images, objects = user.export(tmp_path / "out")
     assert (int(images[0]["count"]), user.states[0], user.widget.worker) == (
         count,

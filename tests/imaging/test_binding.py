@@ -1,0 +1,167 @@
+"""Strokes and accepted objects stand in a result."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from skimage import io, measure, segmentation
+
+from livetrain._imaging import drawn
+from livetrain._imaging.binding import bound
+from livetrain._imaging.drawn import Drawn
+from livetrain._imaging.object_labels import (
+    AROUND,
+    BACKGROUND,
+    BORDER,
+    EMPTY,
+    INSIDE,
+    LOOSE_INSIDE,
+    objects_in,
+    unpacked,
+)
+from livetrain._imaging.regions import whole
+
+Y, X = np.indices((40, 100))
+LEFT, RIGHT, FAR = ((Y - 20) ** 2 + (X - x) ** 2 < 12**2 for x in (20, 40, 80))
+APART = np.uint32(np.where(LEFT | RIGHT, 1 + (X >= 30), 3 * FAR))
+MERGED = np.where(APART == 2, 1, APART)
+ACROSS, BETWEEN = np.s_[19:22, 18:43], np.s_[8:33, 28:32]
+
+
+def painted(*strokes):
+    labels = np.zeros(Y.shape, np.uint8)
+    for value, box in strokes:
+        labels[box] = value
+    return labels
+
+
+def count(labels):
+    return len(np.setdiff1d(labels, 0))
+
+
+def same_objects(first, second):
+    pairs = np.unique(np.stack([first.ravel(), second.ravel()]), axis=1)
+    return pairs.shape[1] == len(np.unique(first)) == len(np.unique(second))
+
+
+@pytest.mark.parametrize(
+    ("before", "strokes", "total", "are_joined"),
+    [
+        pytest.param(APART, [(INSIDE, ACROSS)], 2, True, id="inside joins"),
+        pytest.param(APART, [(INSIDE, np.s_[19:22, 15:32])], 3, False, id="a graze does not"),
+        pytest.param(APART, [(LOOSE_INSIDE, ACROSS)], 3, False, id="nor does a loose stroke"),
+        pytest.param(APART, [(INSIDE, np.s_[1:4, 50:60])], 4, False, id="inside makes an object"),
+        pytest.param(APART, [(INSIDE, ACROSS), (BORDER, BETWEEN)], 3, False, id="border over it"),
+        pytest.param(MERGED, [(BORDER, BETWEEN)], 3, False, id="a border separates"),
+        pytest.param(MERGED, [(BORDER, np.s_[16:25, 29:32])], 3, False, id="a short one too"),
+        pytest.param(MERGED, [(BORDER, np.s_[10:12, 10:30])], 2, True, id="not at the outer edge"),
+        pytest.param(MERGED, [(BACKGROUND, BETWEEN)], 3, False, id="background cuts"),
+        pytest.param(
+            APART,
+            [(INSIDE, ACROSS), (LOOSE_INSIDE, np.s_[12:28, 28:33])],
+            2,
+            True,
+            id="a new stroke crosses a loose one",
+        ),
+        pytest.param(
+            APART,
+            [(LOOSE_INSIDE, ACROSS), (INSIDE, np.s_[12:19, 19:22]), (INSIDE, np.s_[12:19, 39:42])],
+            3,
+            False,
+            id="new strokes only touch a loose one",
+        ),
+    ],
+)
+def test_strokes_decide_which_objects_there_are(before, strokes, total, are_joined):
+    after = bound(before, strokes := painted(*strokes), 2, as_objects=True)
+    assert (count(after), after[20, 20] == after[20, 40]) == (total, are_joined)
+    assert not after[strokes == BACKGROUND].any()
+    assert after[(strokes == INSIDE) | (strokes == LOOSE_INSIDE)].all()
+    np.testing.assert_array_equal(after == 3, FAR)
+
+
+def test_background_over_most_of_an_object_leaves_no_rim():
+    strokes = np.uint8(ndimage.binary_erosion(FAR, iterations=3))
+    np.testing.assert_array_equal(bound(APART, strokes, 2, as_objects=True), APART * ~FAR)
+
+
+def test_an_object_in_two_pieces_stays_one_when_it_is_touched():
+    strokes = painted((BACKGROUND, np.s_[8:11, 70:90]))
+    assert count(bound(np.uint32(APART > 0), strokes, 2, as_objects=True)) == 1
+
+
+def test_a_stroke_on_one_slice_binds_a_volume_but_only_its_frame_of_a_film():
+    strokes = np.zeros((7, *Y.shape), np.uint8)
+    strokes[3][BETWEEN] = BORDER
+    for ndim, slices in [(3, range(7)), (2, [3])]:
+        after = bound(np.stack([MERGED] * 7), strokes, ndim, as_objects=True)
+        assert np.flatnonzero(after[:, 20, 20] != after[:, 20, 40]).tolist() == list(slices)
+    strokes[:] = 0
+    strokes[0][ACROSS] = INSIDE
+    assert count(bound(np.stack([APART] * 7), strokes, 3, as_objects=True)) == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["nuclei/test/mouse_strokes", "rods/train/scribbles", "worms/train/scribbles"]
+)
+def test_inexact_strokes_spoil_no_result_that_is_right(real_data, name):
+    for file in sorted((real_data / name).iterdir())[:3]:
+        strokes = io.imread(file)
+        mask = io.imread(next(file.parents[1].glob(f"masks/{file.stem}.*")))
+        for result in (mask, segmentation.expand_labels(mask, 1)):
+            after = bound(result, strokes, 2, as_objects=True)
+            assert abs(count(after) - count(mask)) <= count(mask) // 100
+            assert not after[strokes == BACKGROUND].any()
+            inside = measure.label(strokes == INSIDE)
+            assert (
+                np.unique([inside[inside > 0], after[inside > 0]], axis=1).shape[1] == inside.max()
+            )
+
+
+def test_keeping_half_of_a_clump_leaves_the_other_half_but_no_rim():
+    for kept, total in [(LEFT, 3), (ndimage.binary_erosion(FAR, iterations=2), 2)]:
+        after = Drawn(as_objects=True, accepted=np.uint32(kept)).result(MERGED)
+        assert count(after) == total
+        np.testing.assert_array_equal(after == after[kept][0], kept)
+
+
+@pytest.mark.parametrize("role", ["accepted", "checked"])
+def test_the_later_of_a_stroke_and_a_correction_wins(role):
+    strokes = painted((INSIDE, ACROSS))
+    for settled, total in [(strokes, 3), (None, 2)]:
+        work = Drawn(as_objects=True, strokes=strokes, settled=settled, **{role: APART})
+        assert count(work.result(MERGED)) == total
+        left, shapes = unpacked(work.training_labels())
+        assert count(objects_in(shapes)) == total
+        assert (INSIDE in left) == (settled is None)
+        assert (EMPTY in shapes, AROUND in shapes) == (role == "checked", role == "accepted")
+
+
+@pytest.mark.parametrize("as_objects", [True, False])
+@pytest.mark.parametrize("lead", [(), (2,)])
+def test_a_large_image_gets_the_same_result_tile_by_tile(monkeypatch, as_objects, lead):
+    def tiled(labels):
+        return np.tile(labels, (*lead, 3, 2))
+
+    predicted = measure.label(tiled(APART).reshape(-1, 200)).reshape(*lead, 120, 200)
+    predicted[..., 40:80, :][tiled(LEFT | RIGHT)[..., :40, :] & (np.arange(200) < 100)] = 99
+    strokes, accepted = np.zeros((2, *predicted.shape), np.uint8)
+    strokes[..., *ACROSS], strokes[..., 48:73, 28:32], strokes[..., 79:81, 5:190] = 2, 3, 2
+    accepted[..., 95:105, 122:136] = 1
+    work = Drawn(as_objects=as_objects, strokes=strokes, accepted=accepted)
+    expected, reads = work.result(predicted), []
+
+    class Lazy:
+        shape = predicted.shape
+
+        def __getitem__(self, box):
+            reads.append(predicted[box].size)
+            return predicted[box]
+
+    monkeypatch.setattr(drawn, "_AT_ONCE", 1000)
+    monkeypatch.setattr(drawn, "_TILE", {2: (32, 32)})
+    monkeypatch.setattr(drawn, "_MARGIN", {2: (40, 40)})
+    with work.large_result(Lazy(), lambda: None) as result:
+        labels = result[whole(predicted.shape)]
+    assert max(reads) <= 112**2
+    for frame in np.ndindex(lead):
+        assert (same_objects if as_objects else np.array_equal)(labels[frame], expected[frame])
