@@ -167,8 +167,8 @@ def test_objects_in_a_volume_from_channel_layers(qtbot, viewer, open_dock, event
     form.settings.preview.region.setCurrentText("The whole image")
     press(qtbot, widget, "Train")
     eventually(lambda: "shows epoch 8." in text_of(widget))
-    design = widget.worker.task.model.design
-    assert (design.channels, design.ndim, design.anisotropy) == (2, 3, 3)
+    config = widget.worker.task.model.config
+    assert (config.channels, config.ndim, config.anisotropy) == (2, 3, 3)
     eventually(
         lambda: (
             object_scores(overlaps(viewer.layers["dark preview"].data, measure.label(truth)))[0][

@@ -89,6 +89,10 @@ class ImagePreview:
         self.controller.snapshot = self.past
         self._executor = SerialExecutor("livetrain-binding")
 
+    @property
+    def is_binding(self) -> bool:
+        return self._binding is not None and not self._binding[1].done()
+
     def predicted(self, box: Box) -> NDArray[Any] | None:
         """Return the network's own labels, if the preview has them for all of a box."""
         for each in reversed(self._predictions):

@@ -21,7 +21,7 @@ from livetrain.plugin._widgets.form import Form
 if TYPE_CHECKING:
     from livetrain import TrainingWorker
 
-_POLL_MS = 50
+_POLL_MS, _EAGER_MS = 50, 10  # the second while a stroke is on its way into the result
 _POLLS_PER_FORM = 4  # in steady training, which waits whenever this thread runs Python
 
 
@@ -152,6 +152,9 @@ class LiveTraining(QWidget):
             self._form.draw()
         self._steady_polls = self._steady_polls + 1 if is_steady else 0
         self._scene.previews.draw()
+        is_eager = any(preview.is_binding for preview in self._workbench.visible_previews)
+        if (interval := _EAGER_MS if is_eager else _POLL_MS) != self._timer.interval():
+            self._timer.setInterval(interval)
 
 
 def _dropped(event: QDropEvent) -> list[Path]:
