@@ -71,6 +71,8 @@ class Case(NamedTuple):
     network: str | None = None
 
 
+SQUARES = {"nuclei": (5, 96), "worms": (5, 160), "rods": (4, 64)}  # how many, and their side
+IGNORED = 65535
 CASES = {
     "nuclei-masks-15": Case("nuclei", "masks", "instance", 15, ap),
     "nuclei-masks": Case("nuclei", "masks", "instance", 60, ap),
@@ -85,7 +87,9 @@ CASES = {
     "leukocytes-dinov2": Case("leukocytes", "scribbles", "semantic", 30, iou, "dinov2"),
     "worms": Case("worms", "scribbles", "instance", 30, ap),
     "rods": Case("rods", "scribbles", "instance", 30, ap),
+    "nuclei-objects": Case("nuclei", "scribbles", "instance", 30, ap),
     "nuclei-count": Case("nuclei", "scribbles", "instance", 30, count),
+    **{f"{x}-squares": Case(x, "squares", "instance", 30, ap) for x in SQUARES},
     "plant3d": Case("plant3d", "two slices", "semantic", 20, foreground_iou),
     "plant3d-objects": Case("plant3d", "two slices", "instance", 20, object_iou),
     "denoise": Case("denoise_confocal", "clean", "denoise", 60, psnr),
@@ -100,16 +104,20 @@ ONE_MICRON = {"resolution": (1e4, 1e4), "resolutionunit": "CENTIMETER"}
 
 def split(case, data, tune):
     """Return (image, labels) pairs to train on, and (image, masks) pairs to score on."""
-    folder, is_derived = data / case.data, case.labels == "two slices"
+    folder, is_derived = data / case.data, case.labels in ("two slices", "squares")
     training = sorted((folder / "train" / ("masks" if is_derived else case.labels)).iterdir())
     if case.kind == "denoise":  # it is scored on what it is trained on, without the clean images
         return (list(map(read_pair, training)),) * 2
     scored = sorted((folder / ("train" if tune else "test") / "masks").iterdir())
     if tune:
-        training = training[:: 2 if case.labels == "masks" else 1]
+        training = training[:: 2 if case.labels in ("masks", "squares") else 1]
         scored = [x for x in scored if x.name not in {each.name for each in training}] or scored
     pairs = list(map(read_pair, training))
-    pairs = [(image, on_two_slices(masks)) for image, masks in pairs] if is_derived else pairs
+    if case.labels == "two slices":
+        pairs = [(image, on_two_slices(masks)) for image, masks in pairs]
+    if case.labels == "squares":
+        files = (folder / "train" / "scribbles" / each.name for each in training)
+        pairs = [(*x, imread(f) if f.exists() else None) for x, f in zip(pairs, files, strict=True)]
     return pairs, list(map(read_pair, scored))
 
 
@@ -126,15 +134,35 @@ def on_two_slices(masks):
     return strokes
 
 
+def in_squares(case, triples, seed):
+    """Keep the masks in a few random squares around objects, and all strokes."""
+    (squares, side), rng = SQUARES[case.data], np.random.default_rng(seed)
+    kept = [np.full(masks.shape, IGNORED, np.uint16) for _, masks, _ in triples]
+    for number in np.resize(rng.permutation(len(triples)), squares):
+        masks = triples[number][1]
+        start = np.clip(rng.choice(np.argwhere(masks)) - side // 2, 0, np.array(masks.shape) - side)
+        square = tuple(slice(n, n + side) for n in start)
+        kept[number][square] = masks[square]
+    found = [(image, own, strokes) for (image, _, strokes), own in zip(triples, kept, strict=True)]
+    return [each for each in found if each[1].min() < IGNORED or each[2] is not None]
+
+
 def fit_livetrain(case, pairs, seed):
     with TemporaryDirectory() as name:
         folder = Path(name)
-        for number, (image, labels) in enumerate(pairs):
+        (folder / "strokes").mkdir()
+        is_mixed = case.labels == "squares"
+        pairs = in_squares(case, pairs, seed) if is_mixed else [(*x, None) for x in pairs]
+        for number, (image, labels, strokes) in enumerate(pairs):
+            if strokes is not None:
+                tifffile.imwrite(folder / "strokes" / f"{number:03}.tif", strokes)
             tifffile.imwrite(folder / f"{number:03}.tif", image, **ONE_MICRON)
             if case.kind != "denoise":
                 tifffile.imwrite(folder / f"{number:03}_mask.tif", labels)
         settings = {"kind": case.kind, "seconds": case.seconds, "network": case.network}
-        sparse, labels = case.labels != "masks", "" if case.kind == "denoise" else name
+        settings |= {"strokes": str(folder / "strokes"), "ignore": IGNORED} if is_mixed else {}
+        sparse = case.labels not in ("masks", "squares")
+        labels = "" if case.kind == "denoise" else name
         config = RecipeConfig(sparse=sparse, images=name, labels=labels, seed=seed, **settings)
         with RecipeRun(read_data(config), folder / "run", None, device="cpu").worker as worker:
             worker.start()

@@ -21,9 +21,9 @@ NAMES = (
     "remote",
     "dock",
     "project",
-    "next_to_check",
+    "simulated_user",
 )
-ON_DATA = "accuracy", "next_to_check"
+ON_DATA = "accuracy", "simulated_user"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -2,14 +2,15 @@
 
     .venv/bin/python benchmarks/simulated_user.py DATA [--tune] [--seeds N] [--sets NAME ...]
 
-The user knows the true masks of the training images, and has an unsteady hand. They start with four
-strokes on each of three images. Then they visit the images in turn, and mend four mistakes on each,
-while the network trains for three epochs. Up to the 20th action they only paint. After that, a visit
-starts with one drag of Keep, and most mistakes are mended with Delete, Merge, Split or Redraw. The score is that of the test split, on which
-nothing is painted; with `--tune`, that of other training images, where the set has enough.
+The user knows the true masks of the training images, and has an unsteady hand. They start with
+twelve strokes on three images. Then they visit the images in turn, with four actions on each, while
+the network trains for three epochs. Up to the 20th action they only paint. After that, a visit
+starts with one drag of Keep, and most mistakes are mended with Delete, Merge, Split or Redraw. The
+score is that of the test split, on which nothing is painted; with `--tune`, of the training split.
 """
 
 import argparse
+from contextlib import suppress
 from functools import partial
 from multiprocessing import Pool
 from pathlib import Path
@@ -22,14 +23,14 @@ from skimage import draw, graph, measure
 
 from livetrain import BadInput, EpochResult
 from livetrain._imaging import editing
-from livetrain._imaging.binding import bound
-from livetrain._imaging.object_labels import BACKGROUND, BORDER, INSIDE, packed, shapes_of
+from livetrain._imaging.drawn import Drawn, concerned
+from livetrain._imaging.object_labels import BACKGROUND, BORDER, INSIDE
 from livetrain._imaging.scores import overlaps
 from livetrain.recipes import TaskSettings, find_recipe
 from livetrain.segmentation import Example, predict
 
 SETS = "nuclei", "worms", "rods", "plant3d"
-ACTIONS, STROKES_ONLY, PER_VISIT, EPOCHS_PER_VISIT, SCORED_EVERY = 100, 20, 4, 3, 20
+ACTIONS, STROKES_ONLY, PER_VISIT, EPOCHS_PER_VISIT, SCORED_EVERY = 80, 20, 4, 3, 20
 TOOLS_SHARE, SMALLEST_MISTAKE, WELL_OUTLINED, DRAG = 0.75, 24, 0.7, 100
 UNSTEADY = 1.0  # pixels: the standard deviation of where the hand goes
 RECIPE = find_recipe("instance", sparse=True)
@@ -41,17 +42,19 @@ class Canvas:
     def __init__(self, name, image, truth, rng):
         self.name, self.image, self.truth, self.rng = name, image, truth.astype(int), rng
         self.strokes, self.kept = np.zeros(truth.shape, np.uint8), np.zeros(truth.shape, np.uint32)
-        self.predicted, self.example = self.kept, None
+        self.settled, self.predicted, self.example = self.strokes.copy(), self.kept, None
         depths = [ndimage.distance_transform_edt(x.image).max() for x in measure.regionprops(truth)]
         self.brush = np.clip(np.median(depths) / 3, 1, 3)  # its radius
 
+        layers = {"strokes": self.strokes, "accepted": self.kept, "settled": self.settled}
+        self.drawn = Drawn(as_objects=True, ndim=truth.ndim, **layers)
+
     @property
     def result(self):
-        obeying = bound(self.predicted, self.strokes, self.truth.ndim, as_objects=True)
-        return editing.with_accepted(obeying, self.kept, as_objects=True)
+        return self.drawn.result(self.predicted)
 
     def finish(self):
-        labels = packed(self.strokes, shapes_of(self.kept, False, self.truth.ndim))
+        labels = self.drawn.training_labels()
         self.example = Example.of(self.image, labels, self.name) if labels.any() else None
 
     def begin(self):
@@ -82,7 +85,9 @@ class Canvas:
         for labels, value in sorted(mistakes, key=lambda x: x[0] is result or x[1] not in begun):
             mask = labels == value
             if labels is result:
-                return self.delete(mask) if with_tools else self.paint(BACKGROUND, mask)
+                if with_tools:
+                    return self.settle(result * ~mask, mask & False, mask)
+                return self.paint(BACKGROUND, mask)
             parts = [a for (a, b), n in shared.items() if a and b == value and n > 0.15 * true[b]]
             clump = np.isin(result, parts)
             is_merged = (clump & ~mask & (self.truth > 0)).sum() > 0.3 * true[value]
@@ -109,38 +114,29 @@ class Canvas:
         lines.append(editing.Line(tuple(z), np.array([(y, x)])))
         clean = (line for line in lines if set(editing.touched(result, line)) <= set(right))
         line = max(clean, key=lambda line: len(editing.touched(result, line)))
-        editing.keep(self.kept, result, line, int(self.kept.max()) + 1)
-        return True
+        return self.settle(result, *editing.correct("Keep", result, line, 0))
 
     def use_tool(self, result, mask, clump, is_merged, parts):
         """Split and Merge keep the network's outlines, so the user takes them where those fit."""
-        edited, number = result.copy(), int(result.max()) + 1
         z, plane = widest_slice(mask)
-        try:
-            if is_merged and parts == 1 and (contact := self.contact(mask, clump))[1].any():
-                editing.split(edited, self.line(contact[0], across(contact[1])), number)
-            elif parts > 1 and not is_merged:
-                editing.merge(edited, self.line(z, along(plane)))
-        except BadInput:
-            pass
-        best = max(iou(edited == value, mask) for value in np.unique(edited[mask]))
-        if best < 0.6 and mask.ndim == 3:
-            return False
-        if best < 0.6:
-            outline = max(measure.find_contours(np.pad(plane, 1), 0.5), key=len) - 1
+        tries = [("Merge", z, along(plane))] * (parts > 1 and not is_merged)
+        if is_merged and parts == 1 and (contact := self.contact(mask, clump))[1].any():
+            tries.append(("Split", contact[0], across(contact[1])))
+        if mask.ndim == 2:
+            tries.append(("Redraw", z, max(measure.find_contours(np.pad(plane, 1)), key=len) - 1))
+        for tool, z, points in tries:
             edited = result.copy()
-            editing.redraw(edited, self.line(z, outline), number)
-            changed = np.bincount(edited[mask]).argmax()
-        else:
-            changed, sizes = np.unique(edited[clump], return_counts=True)
-            changed = changed[sizes < 1.7 * sizes.min()]
-        is_changed = np.isin(edited, changed) & (edited > 0)
-        self.kept[np.isin(self.kept, self.kept[is_changed & mask])] = 0
-        self.kept[is_changed] = edited[is_changed] + self.kept.max()
-        return True
+            with suppress(BadInput):
+                changes = editing.correct(tool, edited, self.line(z, points), int(result.max()) + 1)
+                if tool == "Redraw" or max(iou(edited == n, mask) for n in set(edited[mask])) > 0.6:
+                    return self.settle(edited, *changes)
+        return False
 
-    def delete(self, mask):
-        self.strokes[mask], self.kept[mask] = BACKGROUND, 0
+    def settle(self, result, area, cleared):
+        """Keep the objects in an area of the result, as the dock does."""
+        editing.keep(self.kept, result, area | cleared, int(self.kept.max()) + 1)
+        np.copyto(self.settled, self.strokes, where=concerned(area, self.strokes, as_objects=True))
+        self.strokes[cleared], self.settled[cleared] = BACKGROUND, 0
         return True
 
     def paint_inside(self, mask):
@@ -181,7 +177,6 @@ class Canvas:
         is_new = (self.strokes[z][painted] != label).mean() > 0.5
         if is_new:
             self.strokes[z][painted] = label
-            self.kept[np.isin(self.kept, self.kept[z][painted])] = 0
         return is_new
 
     def line(self, z, points):

@@ -45,8 +45,8 @@ def test_strokes_on_a_few_slices_teach_a_volume_and_results_keep_its_calibration
     write(files[1], strokes)
     options = "--sparse", "--epochs", 8, "--channel", 2
     assert "in 3D" in livetrain("train", *files, "--run", tmp_path / "run", *options)[1]
-    design = load_model(tmp_path / "run").design
-    assert (design.anisotropy, design.channels) == (2, 1)
+    config = load_model(tmp_path / "run").config
+    assert (config.anisotropy, config.channels) == (2, 1)
     assert livetrain("predict", tmp_path / "run", files[0], "--out", tmp_path / "out")[0] == 0
     (result,) = open_images(tmp_path / "out/a.tif")
     assert (result.axes, result.spacing, result.unit) == (

@@ -10,7 +10,7 @@ from skimage import draw, segmentation
 from livetrain._imaging.scores import class_ious, object_scores, overlaps, renumbered
 from livetrain.segmentation import Example, predict
 from livetrain.segmentation._inference import tiles
-from livetrain.segmentation._inference.necks import cut_at_necks
+from livetrain.segmentation._inference.necks import parts_between_necks
 
 
 def ap(predicted, truth):
@@ -46,9 +46,6 @@ def test_an_object_that_looks_like_border_all_over_is_kept(tile, monkeypatch):
     monkeypatch.setitem(tiles.TILE, 2, tile)
     assert ap(predict(model, image), ndimage.label(truth > 0)[0]) > 0.8
 
-    model.confidence = None  # as in the first revision
-    assert predict(model, image).max() < truth.max() / 4
-
 
 @pytest.mark.parametrize("tile", [(1024, 1024), (40, 56)])
 def test_an_object_must_be_nearly_as_sure_as_the_strokes(tile, monkeypatch):
@@ -68,7 +65,7 @@ def test_round_objects_are_cut_apart_at_a_neck_and_long_ones_are_not(voxel):
         distances = (np.linalg.norm(places - (18, 15, x)[-len(voxel) :], axis=-1) for x in centres)
         mask = np.min(list(distances), axis=0) < 10
         assert ndimage.label(mask)[1] == 1
-        return ndimage.label(cut_at_necks(mask, voxel))[1]
+        return max((x.max() for _, x in parts_between_necks(1 * mask, voxel, 0.95)), default=1)
 
     assert (pieces(20), pieces(20, 24), pieces(20, 37), pieces(20, 37, 54)) == (1, 1, 2, 3)
     assert pieces(*range(12, 52), *range(69, 108)) == 1

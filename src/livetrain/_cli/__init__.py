@@ -125,6 +125,10 @@ def train(
         ),
     ] = "semantic",
     sparse: Sparse = False,
+    strokes: Annotated[
+        Path | None,
+        typer.Option(help="Strokes on top of the masks in LABELS: a file, or a folder."),
+    ] = None,
     background: Background = None,
     ignore: Ignore = None,
     epochs: Annotated[
@@ -161,12 +165,15 @@ def train(
         raise BadInput("Give --epochs or --seconds, not both.")
     if seconds is not None and not 0 < seconds < math.inf:
         raise BadInput(f"--seconds {seconds} must be a number above 0.")
+    if strokes and not labels and task != "denoise":
+        labels, strokes, sparse = strokes, None, True
     from livetrain._cli import training
 
     training.train(
         run,
         images=str(images.resolve()),
         labels=str(labels.resolve()) if labels else "",
+        strokes=str(strokes.resolve()) if strokes else None,
         kind=task,
         sparse=sparse,
         background_value=_parse_label("--background", background),

@@ -63,7 +63,7 @@ def resume(
         epochs = saved.settings["epochs"]
     else:
         config = replace(config, seconds=None)
-    paths = filter(None, (config.images, config.labels))
+    paths = filter(None, (config.images, config.labels, config.strokes))
     if lost := [path for path in paths if not os.path.exists(on_disk(folder / path))]:  # noqa: PTH110
         raise BadInput(
             f"The run's data is no longer at {lost[0]}. Put it back, or start a new run from "

@@ -30,13 +30,17 @@ Background = Literal["black", "white"] | None
 
 @dataclass(frozen=True, eq=False)
 class LabelledImage:
-    """One image of a file, and its labels. ``labels_path`` may be that of a ``target`` image."""
+    """One image of a file, and its labels. ``labels_path`` may be that of a ``target`` image.
+
+    Any ``strokes`` lie on top of the labels, and ignore the pixels that are not painted.
+    """
 
     path: Path
     image: Stack
     labels_path: Path
     labels: LabelImage
     target: Stack | None = None
+    strokes: LabelImage | None = None
 
 
 def open_pair(path: Path, labels_path: Path, hints: AxisHints) -> list[LabelledImage]:

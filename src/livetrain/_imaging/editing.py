@@ -16,6 +16,7 @@ from livetrain._imaging.binding import without
 Labels = NDArray[Any]
 Mask = NDArray[np.bool_]
 
+_CLUMP = 2  # so much larger a part may still be several objects, and is left to the network
 _NO_OBJECT = "There is no object there. Click on one, or drag across several."
 
 
@@ -69,6 +70,9 @@ def correct(tool: str, labels: Labels, line: Line, first_free: int) -> tuple[Mas
     if tool == "Split":
         split(labels, line, first_free)
         objects = np.isin(before, before[before != labels])
+        values, sizes = np.unique(labels[objects], return_counts=True)
+        if sizes.max() > _CLUMP * np.sort(sizes)[-2]:
+            objects &= labels != values[sizes.argmax()]
     elif tool != "Keep":
         (delete if tool == "Delete" else merge)(labels, line)
     return objects & (labels > 0), objects & (labels == 0)

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage import measure
 
+from livetrain._imaging.regions import around
+
 BACKGROUND, INSIDE, BORDER = 1, 2, 3
 """What strokes for objects mean. One connected Inside stroke lies in one object."""
 LOOSE_INSIDE = 128 + INSIDE
@@ -23,20 +25,21 @@ _AROUND = 2  # pixels
 _NUMBERS = 16_000_057  # a prime, so that neighbours differ whatever the image's size
 
 
-def packed(strokes: NDArray[Any] | None, shapes: NDArray[np.uint32]) -> NDArray[np.uint32]:
+def packed(strokes: NDArray[Any] | None, shapes: NDArray[np.uint32]) -> NDArray[Any]:
     return shapes << 8 if strokes is None else shapes << 8 | strokes.astype(np.uint32)
 
 
 def unpacked(labels: Any) -> tuple[Any, Any]:
     """Return the strokes and the shapes."""
-    return np.divmod(labels, np.int64(256))[::-1]
+    shapes, strokes = np.divmod(labels, np.int64(256))
+    return strokes, shapes
 
 
 def shapes_of(objects: NDArray[Any], is_known: NDArray[np.bool_] | bool, ndim: int) -> Any:
     """Return the shapes of objects, which are planes or volumes along the last ``ndim`` axes.
 
     Where ``is_known``, 0 means that there is no object. An object that ends where such an area
-    ends may go on outside it. But one that lies alone is whole.
+    ends may go on outside it. But one that lies alone is whole, unless it is on one slice only.
     """
     shapes = np.zeros(objects.shape, np.uint32)
     is_known = np.broadcast_to(is_known, objects.shape)
@@ -47,8 +50,7 @@ def shapes_of(objects: NDArray[Any], is_known: NDArray[np.bool_] | bool, ndim: i
                 own, FIRST_OBJECT + _first_pixels(own) % _NUMBERS, known * EMPTY
             )
             if not known.all():
-                near = ndimage.maximum_filter(_lying_alone(shapes[frame]), 2 * _AROUND + 1)
-                shapes[frame][near & (shapes[frame] == 0)] = AROUND
+                _surround(shapes[frame])
     return shapes
 
 
@@ -63,10 +65,13 @@ def _first_pixels(objects: NDArray[Any]) -> NDArray[np.intp]:
     return np.searchsorted(highest, np.arange(highest[-1] + 1))[parts]
 
 
-def _lying_alone(shapes: NDArray[np.uint32]) -> NDArray[np.bool_]:
-    """Return the labelled areas that are only objects, and no rectangle out of a dense tissue."""
-    areas, count = ndimage.label(shapes)
-    sizes = np.bincount(areas.ravel(), minlength=count + 1)
-    is_alone = sizes < [0, *(areas[box].size for box in ndimage.find_objects(areas))]
-    is_alone[areas[shapes == EMPTY]] = False
-    return is_alone[areas]
+def _surround(shapes: NDArray[np.uint32]) -> None:
+    """Mark what is around each area that has only objects, and is no rectangle out of a tissue."""
+    areas = ndimage.label(shapes)[0]
+    for number, box in enumerate(ndimage.find_objects(areas), 1):
+        is_area = areas[box] == number
+        if not is_area.all() and EMPTY not in shapes[box][is_area]:
+            reach = [_AROUND * (length > 1) for length in is_area.shape]
+            wide = around(box, shapes.shape, reach).source
+            near = ndimage.maximum_filter(areas[wide] == number, 2 * np.array(reach) + 1)
+            shapes[wide][near & (shapes[wide] == 0)] = AROUND

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,10 +25,11 @@ from livetrain._imaging.datasets import (
 )
 from livetrain._imaging.examples import Example, check_target, examples_in, unlabelled_examples
 from livetrain._imaging.folders import name_in
-from livetrain._imaging.notes import notes_on_ignoring, notes_on_pairs
+from livetrain._imaging.notes import notes_on, notes_on_ignoring, notes_on_pairs
 from livetrain._imaging.pairing import list_images, pair
 from livetrain._imaging.sequences import grouped
 from livetrain._imaging.stack import Stack, as_volume
+from livetrain._jobs.strokes import combined, with_strokes
 from livetrain.recipes import RecipeConfig
 
 _INHERITED = ("ndim", "channels", "background", "palette", "network")  # by fine-tuning
@@ -71,6 +73,7 @@ def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
         names = None if config.channels else earlier.channel_names
         config = replace(config, **inherited, channel_names=names)
     images, labels = folder / config.images, folder / config.labels if config.labels else None
+    _check_strokes(config)
     found, notes = open_pairs(
         images,
         labels,
@@ -80,7 +83,17 @@ def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
         known,
         earlier=earlier,
         is_resumed=bool(run),
+        exclude=[Path(config.strokes)] if config.strokes else [],
     )
+    if config.strokes:
+        plain = replace(config, sparse=True, ignore=None, background_value=None, background=None)
+        options: dict[str, Any] = {"is_resumed": bool(run), "exclude": [folder / config.labels]}
+        painted, _ = open_pairs(
+            images, Path(config.strokes), plain, config.axes, False, known, **options
+        )
+        found = with_strokes(found, painted, as_objects=as_objects)
+        notes += notes_on(each.labels.stack for each in painted)
+        notes.append(f"{len(painted)} of the images have strokes, which are learnt too.")
     config = _with_reading_of(earlier, config)
     data = as_training_data(found, config, run)
     return replace(data, notes=[*notes, *data.notes], classes=classes_of(found, known))
@@ -97,6 +110,8 @@ def as_training_data(
     by_file = defaultdict[str, list[Example]](list)
     for each in found:
         image, labels = as_trained(each.image, replace(config, ndim=ndim)), each.labels
+        if config.strokes:
+            labels = combined(each, ndim, as_objects=as_objects)
         if ndim == 3:
             labels = replace(labels, stack=as_volume(labels.stack))
         target = each.target and as_trained(each.target, replace(config, ndim=ndim))
@@ -105,7 +120,7 @@ def as_training_data(
         if config.recipe.labels == "images":
             by_file[names[each]] += unlabelled_examples(image, ndim, target)
         else:
-            by_file[names[each]] += examples_in(image, labels, ndim, sparse=config.sparse)
+            by_file[names[each]] += examples_in(image, labels, ndim, sparse=config.learner.sparse)
     if not (config.sparse or any(by_file.values())):
         raise BadInput(
             'There is nothing to train on: all pixels have the ignored label, NaN or "no data". '
@@ -129,7 +144,8 @@ def as_training_data(
         background=config.background or background_of(found),
         palette=palette_of(colours, config.palette or ()),
     )
-    held_out = config.validation if run else _held_out(by_file, as_objects)
+    painted = {names[each] for each in found if each.strokes}  # corrections are there to be learnt
+    held_out = config.validation if run else _held_out(by_file, as_objects, painted)
     return TrainingData(dict(by_file), replace(settled, validation=held_out), remarks)
 
 
@@ -143,6 +159,7 @@ def open_pairs(
     *,
     earlier: RecipeConfig | None = None,
     is_resumed: bool = False,
+    exclude: Sequence[Path] = (),
 ) -> tuple[list[LabelledImage], list[str]]:
     """Pair and open files; return them, and what the user should be told.
 
@@ -157,7 +174,7 @@ def open_pairs(
             "the images. To learn from noisy images alone, give --task denoise."
         )
     is_first = is_resumed and config.version == 1
-    pairs = pair(images, labels, stack=config.stack, plain_names_only=is_first)
+    pairs = pair(images, labels, stack=config.stack, exclude=exclude, plain_names_only=is_first)
     matched = (pairs if is_resumed else pairs.checked()).matched
     found = [each for files in matched for each in open_pair(*files, config.hints(axes))]
     # The pieces that the dock saves have a range, and labels just as they were painted.
@@ -184,6 +201,14 @@ def open_pairs(
             ignore=config.ignore,
         )
     return found, notes_on_pairs(found, pairs)
+
+
+def _check_strokes(config: RecipeConfig) -> None:
+    if config.strokes and (config.sparse or config.recipe.labels == "images"):
+        raise BadInput(
+            "--strokes adds strokes to masks, and this run has no masks. For strokes alone, give "
+            "them as LABELS with --sparse. Denoising takes no strokes."
+        )
 
 
 def _with_reading_of(earlier: RecipeConfig | None, config: RecipeConfig) -> RecipeConfig:
@@ -235,7 +260,7 @@ def _with_channel_names(config: RecipeConfig, images: Sequence[Stack]) -> Recipe
     )
 
 
-def _held_out(by_file: dict[str, list[Example]], as_objects: bool) -> list[str]:
+def _held_out(by_file: dict[str, list[Example]], as_objects: bool, needed: set[str]) -> list[str]:
     """Hold out about a seventh of the files, but never a class's last one."""
     values = {
         name: {min(v, 1) if as_objects else v for example in found for v in example.values}
@@ -246,7 +271,7 @@ def _held_out(by_file: dict[str, list[Example]], as_objects: bool) -> list[str]:
     wanted = min(round(len(names) / 7), _MAX_HELD_OUT) * (len(names) >= _MIN_FOR_VALIDATION)
     for name in (names[index] for index in np.random.default_rng(0).permutation(len(names))):
         others = (values[other] for other in names if other != name and other not in held_out)
-        if len(held_out) < wanted and values[name] <= set().union(*others):
+        if len(held_out) < wanted and name not in needed and values[name] <= set().union(*others):
             held_out.append(name)
     return sorted(held_out)
 

@@ -29,7 +29,8 @@ def check_outside_run(out: Path, run: Path) -> None:
 
 def data_of(config: RecipeConfig, run: Path | None) -> list[Path]:
     """Return where a run reads its images and labels when it is resumed."""
-    return [run / path for path in (config.images, config.labels) if path] if run else []
+    paths = config.images, config.labels, config.strokes
+    return [run / path for path in paths if path] if run else []
 
 
 def real(path: Path) -> Path:

@@ -51,7 +51,7 @@ class RecipeRun(LocalRun):
         **options: Any,
     ) -> None:
         self.config = config = data.config
-        self._recipe = recipe = config.recipe
+        self._recipe = recipe = config.learner
         model = start_from = None
         classes = classes or data.classes
         if resumed and resumed.checkpoints:

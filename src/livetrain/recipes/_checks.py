@@ -54,7 +54,12 @@ def check_settings(settings: Mapping[str, Any], run: Path) -> None:
         return BadInput(f"In {run / 'run.json'}, {cause}. Correct it, or restore it from a backup.")
 
     _check(settings, {"epochs": _or_null(_whole(0, 2**63))}, "settings.", blame)
-    _check_exactly(OPTIONAL_SETTINGS | settings["recipe"], _RECIPE, "settings.recipe", blame)
+    _check_exactly(
+        OPTIONAL_SETTINGS | {"strokes": None} | settings["recipe"],
+        _RECIPE,
+        "settings.recipe",
+        blame,
+    )
     if "classes" in settings:
         _check_classes(settings, "settings.", blame)
     if "dock" in settings:
@@ -149,6 +154,7 @@ _RECIPE: dict[str, Rule] = {
     "sparse": _FLAG,
     "images": _PATH,
     "labels": _PATH,
+    "strokes": _or_null(_PATH),
     "axes": _or_null(_AXES),
     "likely_axes": _or_null(_AXES),
     "overruled_axes": _or_null(_TEXT),  # as a file had them, so with any letters

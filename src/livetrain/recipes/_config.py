@@ -56,6 +56,8 @@ class RecipeConfig:
         The arguments of `find_recipe`.
     images, labels : str
         Files or folders; relative ones lie in the run folder. ``labels`` is empty if it has none.
+    strokes : str, optional
+        The strokes on top of the ``labels``, which are masks.
     axes : str, optional
         As the user gave them.
     likely_axes, overruled_axes : str, optional
@@ -91,6 +93,7 @@ class RecipeConfig:
     sparse: bool
     images: str
     labels: str
+    strokes: str | None = None
     axes: str | None = None
     likely_axes: str | None = None
     overruled_axes: str | None = None
@@ -184,6 +187,12 @@ class RecipeConfig:
     def recipe(self) -> Recipe:
         recipe = find_recipe(self.kind, self.sparse)
         return recipe.with_network(self.network) if self.network else recipe
+
+    @property
+    def learner(self) -> Recipe:
+        """The recipe that trains. Objects with strokes reach it as they do from the dock."""
+        has_both = bool(self.strokes) and self.recipe.labels == "objects"
+        return replace(self, sparse=self.sparse or has_both).recipe
 
     def load_model(self, run: "Run") -> Any:
         """Return a run's model: the best if it had validation, or else the latest."""

@@ -14,7 +14,7 @@ from livetrain.segmentation._networks.segmenter import Segmenter
 _CORE, _FAINT_CORE = 0.6, 0.3  # depths
 _DEEP, _BRIDGE = 0.45, 0.2  # two parts are one object if this share of their contact is so deep
 _NO_NECK = 0.3  # the depth separates those that are narrower
-# How sure an object must be: from 0, as unsure as can be, to 1, as the middles of labelled ones are.
+# How sure an object must be: from 0, as unsure as can be, to 1, as labelled ones are in the middle.
 # In a volume, more of an object is near its surface, where the network is always unsure.
 _SURE = {2: 0.75, 3: 0.6}
 
@@ -64,5 +64,5 @@ def _contacts(labels: NDArray[Any]) -> NDArray[np.intp]:
     for axis, step in enumerate(np.cumprod([1, *labels.shape[:0:-1]])[::-1]):
         before, after = (labels[(slice(None),) * axis + (x,)] for x in np.s_[:-1, 1:])
         places = np.nonzero((before != after) & (before > 0) & (after > 0))
-        found.append(np.ravel_multi_index(places, labels.shape) + [[0], [step]])
+        found.append(np.add.outer([0, step], np.ravel_multi_index(places, labels.shape)))
     return np.concatenate(found, axis=1)

@@ -39,6 +39,7 @@ _RADIUS = {2: 14, 3: 8}  # of the objects that the small network sees best
 _SAME_SCALE = 1.6
 _MEASURED_EXAMPLES, _MEASURED_OBJECTS = 24, 40
 _FEW, _MANY = 3, 30  # objects: enough to set the scale; and to tell how small the others may be
+_CRUMB = 100  # what is so many times smaller than large objects is left over from an edit
 _ANCHORS_PER_OBJECT = 8
 
 
@@ -105,8 +106,9 @@ def measure(
 ) -> dict[str, Any]:
     """Return the fields of a new `ModelConfig` that the whole objects decide."""
     objects = _some_objects(examples, config)
-    if anisotropy is None and config.ndim == 3 and objects:  # they are about as deep as wide
-        ratios = [math.sqrt(math.prod(x.mask.shape[1:])) / len(x.mask) for x in objects]
+    whole = [each.mask for each in objects if each.extended is None]
+    if anisotropy is None and config.ndim == 3 and whole:  # they are about as deep as wide
+        ratios = [math.sqrt(math.prod(mask.shape[1:])) / len(mask) for mask in whole]
         anisotropy = float(np.clip(np.median(ratios), 1, 4))
     config = replace(config, anisotropy=anisotropy or 1.0)
     return {"anisotropy": config.anisotropy} | _scale_of(objects, config)
@@ -131,7 +133,8 @@ def _objects_in(shapes: NDArray[Any]) -> Iterator[_Object]:
     for number, box in enumerate(ndimage.find_objects(parts), 1):
         box = around(box, parts.shape, (1,) * parts.ndim).source
         mask, own, extended = parts[box] == number, shapes[box], None
-        if not own.all() and AROUND not in own and not own[ndimage.binary_dilation(mask)].all():
+        beside = () if own.all() else own[ndimage.binary_dilation(mask)]
+        if np.sum(np.equal(beside, 0)) > np.sum(np.equal(beside, AROUND)):
             nearest = ndimage.distance_transform_edt(own == 0, None, False, True)
             extended = mask[tuple(nearest)]
         yield _Object(box, mask, extended)
@@ -147,7 +150,9 @@ def _some_objects(examples: Sequence[Example], config: ModelConfig) -> list[_Obj
         for shapes in _labels_of(ExampleInput(plain, example), plain)[1:]
         for each in some(list(_objects_in(shapes)), _MEASURED_OBJECTS)
     ]
-    return [each for each in found if each.extended is None] or found
+    found = [each for each in found if each.extended is None] or found
+    crumb = np.percentile([each.mask.sum() for each in found] or [0], 90) / _CRUMB
+    return [each for each in found if each.mask.sum() > crumb]
 
 
 def _scale_of(objects: Sequence[_Object], config: ModelConfig) -> dict[str, Any]:

@@ -42,10 +42,11 @@ def choose_neck(recipe: Recipe, model: Segmenter, examples: Sequence[Example]) -
         if not len(places := np.argwhere(held := np.where(whole, whole, strokes == INSIDE))):
             continue
         reach = np.multiply(_REACH[example.ndim], model.config.bins)
-        box = around(box_at(places[len(places) // 2], [1] * held.ndim), held.shape, reach).source
+        middle = box_at(places[len(places) // 2], [1] * held.ndim)
+        box = around(middle, held.shape, reach.tolist()).source
         (inner,) = ndimage.find_objects((held[box] != 0).view(np.uint8))
         inner = box_at(np.add(start_of(box), start_of(inner)), shape_of(inner))
-        box = around(inner, held.shape, reach // 4).source
+        box = around(inner, held.shape, (reach // 4).tolist()).source
         region = box_at(np.add(start_of(example.box), start_of(box)), shape := shape_of(box))
         with recipe.predict(model, example.image, PredictSettings(region=region)) as result:
             found = result[:].reshape(shape[-example.ndim :])

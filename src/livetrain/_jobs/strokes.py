@@ -1,0 +1,100 @@
+"""Strokes on top of masks, as ``train --strokes`` takes them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from livetrain._control import BadInput
+from livetrain._imaging.binding import bound
+from livetrain._imaging.datasets import LabelledImage
+from livetrain._imaging.examples import pieces
+from livetrain._imaging.labels import LabelImage
+from livetrain._imaging.object_labels import BORDER, packed, shapes_of
+from livetrain._imaging.regions import Box, padded
+from livetrain._imaging.stack import Stack
+
+_NOTHING = -(2**62)  # the label of a pixel that has neither a mask nor a stroke
+_CHUNK = 16, 512, 512
+
+
+def with_strokes(
+    masked: Sequence[LabelledImage], painted: Sequence[LabelledImage], *, as_objects: bool
+) -> list[LabelledImage]:
+    """Give each image its strokes. One that has no mask gets one in which nothing counts."""
+    meaning = _for_objects(painted) if as_objects else _for_classes(masked, painted)
+    found = {(each.path, each.image.name): each for each in masked}
+    for each in painted:
+        stored = each.labels.mapping
+        mapping = meaning | {old: meaning.get(new, new) for old, new in stored.items()}
+        strokes = replace(each.labels, mapping=mapping) if meaning else each.labels
+        strokes = replace(strokes, ignore=_NOTHING if meaning else 0)
+        key, extent = (each.path, each.image.name), each.image.extent
+        nothing = Stack(strokes.stack.name, np.broadcast_to(_NOTHING, extent), each.image.order)
+        without_mask = replace(each, labels=LabelImage(nothing, ignore=_NOTHING))
+        found[key] = replace(found.get(key, without_mask), strokes=strokes)
+    return list(found.values())
+
+
+def combined(each: LabelledImage, ndim: int, *, as_objects: bool) -> LabelImage:
+    """Return an image's masks and strokes as one label image, compressed in memory. Blocks."""
+    import zarr  # slow to import
+
+    shape, stack = each.labels.shape, each.labels.stack
+    ndim, dtype = min(ndim, len(shape)), np.uint32 if as_objects else np.int64
+    chunks = padded(_CHUNK[-ndim:], len(shape), 1)
+    store: Any = zarr.create_array({}, shape=shape, chunks=chunks, dtype=dtype)
+    for source, inner, core in pieces(shape, ndim):
+        masks, is_known = _read(each.labels, source)
+        strokes, is_painted = _read(each.strokes, source) if each.strokes else (0 * masks, False)
+        if as_objects:
+            shapes = shapes_of(masks, is_known, ndim)
+            if np.any(is_painted):
+                numbers = np.unique(np.append(0, shapes * (masks != 0)), return_inverse=True)[1]
+                objects = bound(numbers[1:].reshape(masks.shape), strokes, ndim, as_objects=True)
+                # The outline of what only a stroke has added is not known.
+                shapes = shapes_of(objects * (masks != 0), is_known, ndim)
+            store[core] = packed(strokes, shapes)[inner]
+        else:
+            store[core] = np.where(is_painted, strokes, np.where(is_known, masks, _NOTHING))[inner]
+    return LabelImage(
+        Stack(stack.name, store, stack.order), ignore=None if as_objects else _NOTHING
+    )
+
+
+def _read(labels: LabelImage, box: Box) -> tuple[Any, Any]:
+    values, ignored = labels[box].astype(np.int64), labels.is_ignored(box)
+    return values, np.ones(values.shape, bool) if ignored is None else ~ignored
+
+
+def _for_objects(painted: Sequence[LabelledImage]) -> dict[int, int]:
+    for each in painted:
+        if odd := [value for value in each.labels.values if not 0 <= value <= BORDER]:
+            raise BadInput(
+                f"{each.labels_path} has the labels {odd[:8]}, but strokes for objects are 1 on "
+                "the background, 2 inside objects and 3 on borders. Give whole objects as LABELS."
+            )
+    return {}
+
+
+def _for_classes(
+    masked: Sequence[LabelledImage], painted: Sequence[LabelledImage]
+) -> dict[int, int]:
+    """Return the class of each stroke, if that is not its own value.
+
+    A class 0 cannot be painted, so strokes then count the classes from 1, as in the dock.
+    """
+    classes = sorted({value for each in masked for value in each.labels.counted_values})
+    strokes = {value for each in painted for value in each.labels.values} - {0}
+    counted = dict(enumerate(classes, 1))
+    are_same, are_counted = strokes <= set(classes), strokes <= set(counted)
+    if 0 not in classes or not strokes or (are_same and not are_counted):
+        return {}
+    if are_counted and not are_same:
+        return counted | {0: _NOTHING}
+    raise BadInput(
+        f"The masks have the classes {classes[:12]} and the strokes the labels "
+        f"{sorted(strokes)[:12]}, so it is not clear which class a stroke is. Paint the classes "
+        f"with 1 to {len(classes)}, in that order, and the last one at least once."
+    )

@@ -1,0 +1,102 @@
+"""``train --strokes``."""
+
+import numpy as np
+import pytest
+import tifffile
+from shortcuts import command, short_epochs
+
+import livetrain as lt
+from livetrain._imaging.object_labels import EMPTY, FIRST_OBJECT, unpacked
+from livetrain._jobs import read_data
+from livetrain.recipes import RecipeConfig
+from livetrain.segmentation import load_model
+
+SHAPE = 48, 48
+
+
+def painted(**rows):
+    strokes = np.zeros(SHAPE, np.uint8)
+    for row, value in rows.items():
+        strokes[int(row[1:]), 6:26] = value
+    return strokes
+
+
+def write(root, **folders):
+    """Each folder is a list with an array, or None, for each image."""
+    rng = np.random.default_rng(0)
+    images = [rng.integers(50, 200, SHAPE, np.uint8) for _ in folders["masks"]]
+    for folder, arrays in {"images": images, **folders}.items():
+        (root / folder).mkdir()
+        for number, array in enumerate(arrays):
+            if array is not None:
+                tifffile.imwrite(root / folder / f"cell{number}.tif", array)
+    paths = {"images": "images", "labels": "masks", "strokes": "strokes"}
+    return {key: str(root / folder) for key, folder in paths.items()}
+
+
+@pytest.fixture
+def two_objects():
+    masks = np.full(SHAPE, 255, np.uint8)
+    masks[:32, :32] = 0
+    masks[4:16, 4:16], masks[4:16, 16:28] = 1, 2
+    return masks
+
+
+def test_strokes_lie_on_top_of_masks_and_on_images_that_have_none(tmp_path, two_objects):
+    strokes = [painted(r10=2, r40=1), None, painted(r5=2, r9=3)]
+    paths = write(tmp_path, masks=[two_objects, two_objects, None], strokes=strokes)
+    data = read_data(RecipeConfig(kind="instance", sparse=False, ignore=255, **paths))
+    both, masked, alone = (unpacked(x.read_labels()) for x in data.training)
+    assert np.array_equal(both[0], strokes[0])
+    assert both[1][5, 5] == both[1][5, 27] >= FIRST_OBJECT  # the Inside stroke has joined them
+    assert (masked[1][5, 5] != masked[1][5, 27], masked[0].any()) == (True, False)
+    assert (masked[1][20, 20], masked[1][40, 40]) == (EMPTY, 0)
+    assert (np.array_equal(alone[0], strokes[2]), alone[1].any()) == (True, False)
+
+
+def test_such_a_run_trains_resumes_and_is_shared(tmp_path, two_objects, capsys):
+    images, masks, strokes = write(
+        tmp_path, masks=[two_objects] + [None] * 8, strokes=[painted(r10=2, r40=1)] * 9
+    ).values()
+    run, options = tmp_path / "run", ["--task", "instance", "--ignore", 255, "--epochs", 1]
+    with short_epochs():
+        assert command("train", images, masks, "--strokes", strokes, "--run", run, *options) == 0
+        assert "on 9 images and validating on 0" in capsys.readouterr().out
+        assert command("resume", run, "--epochs", 2) == 0
+    assert lt.load_run(run).epoch == 2
+    assert command("export", run, "--format", "livetrain", "--out", tmp_path / "a.livetrain") == 0
+    assert strokes.encode() not in (tmp_path / "a.livetrain").read_bytes()
+    assert load_model(tmp_path / "a.livetrain").config.kind == "instance"
+    assert command("predict", run, images, "--out", strokes) == 2
+
+
+@pytest.mark.parametrize(
+    ("classes", "stroke_values", "expected"),
+    [((0, 1), (1, 2), (0, 1)), ((0, 7), (7, 7), (7, 7)), ((1, 2), (2, 3), (2, 3))],
+)
+def test_strokes_count_the_classes_from_1_if_0_is_one(tmp_path, classes, stroke_values, expected):
+    masks = np.uint8(np.where(np.arange(48)[:, None] < 24, *classes) * np.ones(SHAPE))
+    strokes = painted(r40=stroke_values[0], r10=stroke_values[1])
+    paths = write(tmp_path, masks=[masks, None], strokes=[strokes] * 2)
+    both, alone = read_data(RecipeConfig(sparse=False, **paths)).training
+    assert (both.read_labels()[40, 10], both.read_labels()[10, 10]) == expected
+    assert np.array_equal(both.read_labels()[strokes == 0], masks[strokes == 0])
+    assert np.array_equal(alone.read_ignored(), strokes == 0)
+    assert alone.values == sorted(set(expected))
+
+
+@pytest.mark.parametrize(
+    ("options", "value", "cause"),
+    [
+        ([], 1, "not clear which class a stroke is"),
+        (["--task", "instance"], 7, "1 on the background, 2 inside"),
+        (["--sparse"], 1, "this run has no masks"),
+    ],
+)
+def test_strokes_that_do_not_fit_are_refused(tmp_path, capsys, options, value, cause):
+    masks = np.pad(np.ones((16, 16), np.uint8), 16)
+    images, masks, strokes = write(tmp_path, masks=[masks], strokes=[painted(r5=value)]).values()
+    run = tmp_path / "run"
+    assert command("train", images, masks, "--strokes", strokes, "--run", run, *options) == 2
+    assert cause in " ".join(capsys.readouterr().err.split())
+    assert not run.exists()

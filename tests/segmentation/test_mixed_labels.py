@@ -1,0 +1,198 @@
+"""One learner for objects, whatever mix of strokes, whole objects and regions it gets."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from helpers import cells, trained
+from scipy import ndimage
+from skimage import draw
+
+from livetrain import BadInput
+from livetrain._imaging.object_labels import AROUND, EMPTY, LOOSE_INSIDE, packed, shapes_of
+from livetrain._imaging.scores import object_scores, overlaps
+from livetrain.recipes import find_recipe
+from livetrain.segmentation import Example, load_model, make_task, predict
+from livetrain.segmentation._inference.cores import seeded_by_cores
+from livetrain.segmentation._networks.inputs import ExampleInput
+from livetrain.segmentation._recipes import shapes
+
+RECIPE = find_recipe("instance", sparse=True)
+OBJECTS = {"kind": "instance", "sparse": True}
+
+
+def ap(predicted, truth):
+    return object_scores(overlaps(predicted, truth))[0][0.5]
+
+
+def strokes_on(truth):
+    """Rows of Background and Inside, and no Border."""
+    is_clear = ndimage.maximum_filter(truth, 5) == ndimage.minimum_filter(truth, 5)
+    return np.uint8((1 + (truth > 0)) * is_clear * (np.arange(len(truth)) % 6 == 0)[:, None])
+
+
+def example(image, strokes, objects, is_known=False):
+    return Example.of(image, packed(strokes, shapes_of(objects, is_known, image.ndim)))
+
+
+def targets_of(labels):
+    each = Example.of(np.random.default_rng(0).random(labels.shape), labels)
+    config = make_task([each], **OBJECTS).model.config
+    return shapes.targets(ExampleInput(config, each), config)[0].astype(float)
+
+
+def disc(shape=(40, 40), centre=(20, 20), radius=10):
+    mask = np.zeros(shape, np.uint8)
+    mask[draw.disk(centre, radius, shape=shape)] = 1
+    return mask
+
+
+def peanuts(seed):
+    """Each object is two discs that meet in a neck. Return an image, objects, discs, strokes."""
+    rng, truth = np.random.default_rng(seed), np.zeros((192, 192), int)
+    discs, strokes = truth.copy(), truth.copy()
+    for number, corner in enumerate(np.ndindex(4, 4), 1):
+        angle = rng.uniform(0, np.pi)
+        half = np.round(7 * np.array([np.sin(angle), np.cos(angle)])).astype(int)
+        first, second = (48 * np.array(corner) + 24 + sign * half for sign in (1, -1))
+        for part, centre in enumerate((first, second)):
+            truth[draw.disk(tuple(centre), 9)] = number
+            discs[draw.disk(tuple(centre), 9)] = 2 * number + part
+        strokes[draw.line(*(first + half // 2), *(second - half // 2))] = 2
+    strokes[::12][~ndimage.binary_dilation(truth, iterations=2)[::12]] = 1
+    return (truth > 0) + rng.normal(0, 0.1, truth.shape), truth, discs, strokes
+
+
+def test_whole_objects_teach_what_strokes_without_borders_cannot():
+    image, truth = cells(0, (160, 160))
+    kept = truth * (truth % 2)
+    model = trained([example(image, strokes_on(truth), kept)], 4, **OBJECTS)
+    model.neck.zero_()
+    image, truth = cells(9)
+    assert ap(ndimage.label(truth > 0)[0], truth) < 0.6  # a perfect threshold
+    assert ap(predict(model, image), truth) > 0.75
+
+
+def test_the_labels_decide_whether_a_neck_separates():
+    image, *_, strokes = peanuts(0)
+    test_image, truth, halves, _ = peanuts(1)
+    along = trained([Example.of(image, strokes)], 2, **OBJECTS)
+    assert ap(predict(along, test_image), truth) > 0.9
+
+    # Strokes of an earlier release may cross a contact, so they say nothing of necks.
+    loose = trained(
+        [Example.of(image, np.where(strokes == 2, LOOSE_INSIDE, strokes))], 2, **OBJECTS
+    )
+    assert ap(predict(loose, test_image), halves) > 0.9
+
+
+def test_the_scale_follows_the_objects_that_arrive_in_mid_run():
+    image, truth = (x.repeat(6, axis=0).repeat(6, axis=1) for x in cells(0, (64, 64)))
+    strokes = strokes_on(truth)
+    task = make_task([Example.of(image, strokes)], **OBJECTS)
+    task.step(next(iter(task.data)))
+    assert task.model.config.binning == 1
+    RECIPE.set_examples(task, [example(image, strokes, truth, True)])
+    for _ in range(2):
+        for batch in task.data:
+            task.step(batch)
+    stored = RECIPE.load_model(task.model.state_dict())
+    assert stored.config.binning > 1
+    assert ap(predict(stored, image), truth) > 0.7
+
+
+def test_a_volumes_network_keeps_its_layout_when_the_scale_changes():
+    truth = np.zeros((24, 64, 200), np.uint8)
+    z, y, x = np.indices(truth.shape)
+    for number, middle in enumerate((35, 100, 165), 1):
+        truth[(3 * z - 36) ** 2 + (y - 32) ** 2 + (x - middle) ** 2 < 26**2] = number
+    image = truth.clip(0, 1) + np.random.default_rng(0).normal(0, 0.1, truth.shape)
+    strokes = np.uint8((1 + (truth > 0)) * (z == 12) * (y == 32))
+    task = make_task([Example.of(image, strokes, anisotropy=3)], **OBJECTS)
+    labels = packed(strokes, shapes_of(truth, True, 3))
+    RECIPE.set_examples(task, [Example.of(image, labels, anisotropy=3)])
+    task.step(next(iter(task.data)))
+    stored = RECIPE.load_model(task.model.state_dict())
+    assert (stored.config.voxel[0], stored.learner.strides) == (1, task.model.learner.strides)
+
+
+def test_a_few_large_objects_do_not_hide_the_small_ones():
+    truth = sum(n * disc((64, 200), (32, 64 * n - 28), 24) for n in (1, 2, 3))
+    image = truth.clip(0, 1) + np.random.default_rng(0).normal(0, 0.1, truth.shape)
+    model = make_task([example(image, strokes_on(truth), truth)], **OBJECTS).model
+    assert model.config.smallest < disc(radius=4).sum()
+
+
+def test_an_object_that_a_labelled_region_cuts_off_has_no_outline_there():
+    is_known = np.broadcast_to(np.arange(40) <= 20, (40, 40))
+    _, weight, depth, *inward = targets_of(packed(None, shapes_of(disc() * is_known, is_known, 2)))
+    assert depth[20, 20] == 1
+    assert not weight[:, 21:].any()
+    assert not np.any(inward)
+
+
+def test_a_single_object_has_its_outline_all_around():
+    _, weight, depth, _, inward = targets_of(packed(None, shapes_of(disc(), False, 2)))
+    assert depth[20, 29] < 0.3
+    assert inward[20, 29] < -0.9
+    assert 0 < weight[20, 30] < weight[20, 29]
+    assert weight[20, 33] == 0
+
+
+def test_an_outline_on_one_slice_says_nothing_of_the_next():
+    objects = np.pad(disc()[None], [(4, 4), (0, 0), (0, 0)])
+    _, weight, depth, *_ = targets_of(packed(None, shapes_of(objects, False, 3)))
+    assert np.flatnonzero(weight.any(axis=(1, 2))).tolist() == [4]
+    assert depth[4, 20, 29] < 0.3 < depth[4, 20, 20]
+
+
+def test_a_square_out_of_a_dense_tissue_has_nothing_around_it():
+    objects = np.pad(np.kron([[1, 2], [3, 4]], np.ones((8, 8), int)), 8)
+    assert not np.isin(shapes_of(objects, objects > 0, 2), [AROUND, EMPTY]).any()
+
+
+def test_an_object_keeps_its_number_when_another_is_added():
+    first, second = disc(centre=(30, 30), radius=6), disc(centre=(8, 8), radius=6)
+    alone, both = (shapes_of(x, False, 2) for x in (first, 2 * first + second))
+    assert alone[30, 30] == both[30, 30] != both[8, 8]
+
+
+def test_a_stroke_counts_where_it_contradicts_a_shape():
+    strokes = np.zeros((40, 40), np.uint8)
+    strokes[20], strokes[2] = 2, 1
+    stroke, weight, *_ = targets_of(packed(strokes, shapes_of(disc(), True, 2)))
+    assert (stroke[20, [2, 20]].tolist(), stroke[2, 2]) == ([2, 0], 0)
+    assert (weight[20, 2], weight[2, 2]) == (0, 1)
+
+
+@pytest.mark.parametrize(("gap", "count"), [(2, 2), (12, 1)])
+def test_a_small_gap_in_a_valley_merges_no_objects(gap, count):
+    image, truth = cells(0)
+    model = make_task([Example.of(image, truth)], kind="instance").model
+    maps = torch.ones(4, 24, 40)
+    maps[1, :, 19:21] = 0.1
+    maps[1, :gap, 19:21] = 0.55
+    assert ndimage.label(seeded_by_cores(model, maps).seeds)[1] == count
+
+
+@pytest.mark.parametrize("values", [range(9), [0, 255], [0, 1, 2, 65535], [-1, 1, 2]])
+def test_masks_are_not_taken_for_strokes(values):
+    labels = np.resize(np.array(values), (18, 18))
+    with pytest.raises(BadInput, match="full masks, not sparse strokes"):
+        make_task([Example.of(np.eye(18), labels)], **OBJECTS)
+
+
+@pytest.mark.parametrize("name", ["objects-from-masks", "objects-from-strokes"])
+def test_a_model_of_an_earlier_design_is_fine_tuned_with_todays(name, tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "runs/format-1" / name, tmp_path / "run")
+    earlier, image = load_model(folder), tifffile.imread(next((folder / "images").iterdir()))
+    found = predict(earlier, image)
+    labels = packed(None, shapes_of(found, True, found.ndim))
+    model = trained([Example.of(image, labels)], 1, start_from=earlier, **OBJECTS)
+    stored = RECIPE.load_model(model.state_dict())
+    assert (stored.neck is not None, earlier.neck) == (True, None)
+    assert np.mean((predict(stored, image) > 0) == (found > 0)) > 0.9
+    assert np.array_equal(predict(earlier, image), found)
