@@ -145,7 +145,8 @@ def as_training_data(
         palette=palette_of(colours, config.palette or ()),
     )
     painted = {names[each] for each in found if each.strokes}  # corrections are there to be learnt
-    held_out = config.validation if run else _held_out(by_file, as_objects, painted)
+    unpainted = {name: examples for name, examples in by_file.items() if name not in painted}
+    held_out = config.validation if run else _held_out(unpainted, as_objects)
     return TrainingData(dict(by_file), replace(settled, validation=held_out), remarks)
 
 
@@ -260,7 +261,7 @@ def _with_channel_names(config: RecipeConfig, images: Sequence[Stack]) -> Recipe
     )
 
 
-def _held_out(by_file: dict[str, list[Example]], as_objects: bool, needed: set[str]) -> list[str]:
+def _held_out(by_file: dict[str, list[Example]], as_objects: bool) -> list[str]:
     """Hold out about a seventh of the files, but never a class's last one."""
     values = {
         name: {min(v, 1) if as_objects else v for example in found for v in example.values}
@@ -271,7 +272,7 @@ def _held_out(by_file: dict[str, list[Example]], as_objects: bool, needed: set[s
     wanted = min(round(len(names) / 7), _MAX_HELD_OUT) * (len(names) >= _MIN_FOR_VALIDATION)
     for name in (names[index] for index in np.random.default_rng(0).permutation(len(names))):
         others = (values[other] for other in names if other != name and other not in held_out)
-        if len(held_out) < wanted and name not in needed and values[name] <= set().union(*others):
+        if len(held_out) < wanted and values[name] <= set().union(*others):
             held_out.append(name)
     return sorted(held_out)
 
