@@ -89,7 +89,7 @@ def test_strokes_count_the_classes_from_1_if_0_is_one(tmp_path, classes, stroke_
     ("options", "value", "cause"),
     [
         ([], 1, "not clear which class a stroke is"),
-        (["--task", "instance"], 7, "1 on the background, 2 inside"),
+        (["--task", "instance"], 7, "1 on the background and 2 inside"),
         (["--sparse"], 1, "this run has no masks"),
     ],
 )
@@ -100,3 +100,21 @@ def test_strokes_that_do_not_fit_are_refused(tmp_path, capsys, options, value, c
     assert command("train", images, masks, "--strokes", strokes, "--run", run, *options) == 2
     assert cause in " ".join(capsys.readouterr().err.split())
     assert not run.exists()
+
+
+def test_an_object_stays_whole_across_the_pieces_of_a_large_image(tmp_path, monkeypatch):
+    monkeypatch.setattr("livetrain._imaging.examples._UNCUT_PIXELS", 0)
+    monkeypatch.setattr("livetrain._imaging.examples._PIECE", {2: (24, 24)})
+    monkeypatch.setattr("livetrain._imaging.examples._MARGIN", {2: (4, 4)})
+    masks = np.pad(np.full((30, 30), 9, np.uint8), 9)
+    paths = write(tmp_path, masks=[masks], strokes=[painted(r2=1)])
+    data = read_data(RecipeConfig(kind="instance", sparse=False, **paths))
+    assert len(np.unique(data.training[0].labels.read()[masks > 0])) == 1
+
+
+def test_strokes_in_colours_are_not_taken_for_whole_objects(tmp_path, capsys):
+    colours = np.dstack([painted(r5=255), painted(r20=255), painted()])
+    images, masks, _ = write(tmp_path, masks=[colours]).values()
+    options = "--task", "instance", "--sparse", "--run", tmp_path / "run"
+    assert command("train", images, masks, *options) == 2
+    assert "need label 1 on the background" in " ".join(capsys.readouterr().err.split())

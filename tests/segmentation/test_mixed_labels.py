@@ -1,24 +1,36 @@
 """One learner for objects, whatever mix of strokes, whole objects and regions it gets."""
 
 import shutil
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
 import torch
-from helpers import cells, trained
+from helpers import cells, run, trained
 from scipy import ndimage
+from shortcuts import short_epochs
 from skimage import draw
 
 from livetrain import BadInput
-from livetrain._imaging.object_labels import AROUND, EMPTY, LOOSE_INSIDE, packed, shapes_of
+from livetrain._imaging.drawn import under_strokes
+from livetrain._imaging.object_labels import (
+    AROUND,
+    EMPTY,
+    LOOSE_INSIDE,
+    objects_in,
+    packed,
+    shapes_of,
+    unpacked,
+)
 from livetrain._imaging.scores import object_scores, overlaps
 from livetrain.recipes import find_recipe
 from livetrain.segmentation import Example, load_model, make_task, predict
 from livetrain.segmentation._inference.cores import seeded_by_cores
 from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._recipes import shapes
+from livetrain.segmentation._training.calibration import calibrate
 
 RECIPE = find_recipe("instance", sparse=True)
 OBJECTS = {"kind": "instance", "sparse": True}
@@ -103,6 +115,10 @@ def test_the_scale_follows_the_objects_that_arrive_in_mid_run():
     assert stored.config.binning > 1
     assert ap(predict(stored, image), truth) > 0.7
 
+    RECIPE.set_examples(task, [Example.of(image, strokes)])  # as after Undo
+    task.step(next(iter(task.data)))
+    assert task.model.config.binning == 1
+
 
 def test_a_volumes_network_keeps_its_layout_when_the_scale_changes():
     truth = np.zeros((24, 64, 200), np.uint8)
@@ -119,11 +135,19 @@ def test_a_volumes_network_keeps_its_layout_when_the_scale_changes():
     assert (stored.config.voxel[0], stored.learner.strides) == (1, task.model.learner.strides)
 
 
-def test_a_few_large_objects_do_not_hide_the_small_ones():
-    truth = sum(n * disc((64, 200), (32, 64 * n - 28), 24) for n in (1, 2, 3))
-    image = truth.clip(0, 1) + np.random.default_rng(0).normal(0, 0.1, truth.shape)
-    model = make_task([example(image, strokes_on(truth), truth)], **OBJECTS).model
-    assert model.config.smallest < disc(radius=4).sum()
+def test_the_labels_decide_what_is_too_small():
+    def field(*radii):
+        centres = (48 * np.array(at) + 24 for at in np.ndindex(5, 5))
+        truth = np.zeros((240, 240), int)
+        for number, (centre, radius) in enumerate(zip(centres, cycle(radii)), 1):
+            truth[draw.disk(tuple(centre), radius)] = number
+        return (truth > 0) + np.random.default_rng(0).normal(0, 0.05, truth.shape), truth
+
+    image, truth = field(*[16] * 10, 4)
+    model = trained([Example.of(image, truth)], 2, kind="instance")
+    assert predict(model, image).max() == 25
+    calibrate(find_recipe("instance", sparse=False), model, [Example.of(*field(16))])
+    assert predict(model, image).max() == 23
 
 
 def test_an_object_that_a_labelled_region_cuts_off_has_no_outline_there():
@@ -154,10 +178,44 @@ def test_a_square_out_of_a_dense_tissue_has_nothing_around_it():
     assert not np.isin(shapes_of(objects, objects > 0, 2), [AROUND, EMPTY]).any()
 
 
-def test_an_object_keeps_its_number_when_another_is_added():
-    first, second = disc(centre=(30, 30), radius=6), disc(centre=(8, 8), radius=6)
-    alone, both = (shapes_of(x, False, 2) for x in (first, 2 * first + second))
-    assert alone[30, 30] == both[30, 30] != both[8, 8]
+def test_the_middle_of_an_object_goes_on_through_a_narrow_part():
+    objects = disc((40, 70)) | disc((40, 70), (20, 50))
+    objects[18:23, 20:50] = 1
+    assert targets_of(packed(None, shapes_of(objects, True, 2)))[2, 20, 20:50].min() > 0.45
+
+
+def test_a_stroke_that_grazes_a_whole_object_makes_no_second_one():
+    strokes = np.zeros((40, 60), np.uint8)
+    strokes[19:22, 28:58] = 2
+    objects = objects_in(unpacked(under_strokes(disc((40, 60)), strokes, False, 2))[1])
+    assert len(np.unique(objects)) == 2
+
+
+def test_a_thin_stroke_on_a_mask_survives_the_binning():
+    truth = sum(n * disc((200, 400), (70, 130 * n - 60), 56) for n in (1, 2, 3))
+    strokes = np.zeros(truth.shape, np.uint8)
+    strokes[161, 40:200] = 2
+    each = example(truth.clip(0, 1) + 1.0, strokes, truth, True)
+    config = make_task([each], **OBJECTS).model.config
+    planes, _ = shapes.targets(ExampleInput(config, each), config)
+    assert (config.binning, np.count_nonzero(planes[0] == 2)) == (4, 40)
+
+
+def test_a_few_objects_in_a_labelled_field_set_the_intensity_scale():
+    truth = sum(n * disc((900, 900), (200 * n + 30, 170 * n), 9) for n in (1, 2, 3))
+    image = 100 + 2000.0 * (truth > 0) + np.random.default_rng(0).normal(0, 3, truth.shape)
+    model = make_task([example(image, None, truth, True)], **OBJECTS).model
+    assert model.config.intensity.high[0] > 1500
+
+
+def test_a_stroke_that_the_network_cannot_learn_is_reported():
+    image, strokes = np.zeros((2, 64, 256))
+    image[:, :32], strokes[32, 4:28], strokes[4:60:4, 64:], strokes[30, 150:170] = 1, 2, 1, 2
+    task = make_task([Example.of(image + 1, strokes)], **OBJECTS)
+    task.model.learner.bias.data[0] = -1000  # all is background, whatever it learns
+    with short_epochs():
+        findings = run(task, 10).findings
+    assert "giving label 1" in next(x.message for x in findings if x.code == "strokes-contradicted")
 
 
 def test_a_stroke_counts_where_it_contradicts_a_shape():
@@ -175,7 +233,7 @@ def test_a_small_gap_in_a_valley_merges_no_objects(gap, count):
     maps = torch.ones(4, 24, 40)
     maps[1, :, 19:21] = 0.1
     maps[1, :gap, 19:21] = 0.55
-    assert ndimage.label(seeded_by_cores(model, maps).seeds)[1] == count
+    assert ndimage.label(seeded_by_cores(model, 16, maps).seeds)[1] == count
 
 
 @pytest.mark.parametrize("values", [range(9), [0, 255], [0, 1, 2, 65535], [-1, 1, 2]])
@@ -193,6 +251,6 @@ def test_a_model_of_an_earlier_design_is_fine_tuned_with_todays(name, tmp_path):
     labels = packed(None, shapes_of(found, True, found.ndim))
     model = trained([Example.of(image, labels)], 1, start_from=earlier, **OBJECTS)
     stored = RECIPE.load_model(model.state_dict())
-    assert (stored.neck is not None, earlier.neck) == (True, None)
+    assert (stored.config.object_revision, earlier.config.object_revision) == (2, 1)
     assert np.mean((predict(stored, image) > 0) == (found > 0)) > 0.9
     assert np.array_equal(predict(earlier, image), found)

@@ -94,9 +94,7 @@ class Drawn:
         if not self.as_objects:
             return self.result(np.zeros_like(standing))
         strokes = None if self.strokes is None else self._strokes_in(None, to_learn=True)
-        if strokes is not None:  # the outline of what only a stroke has added is not known
-            standing = bound(standing, strokes, self.ndim, as_objects=True) * (standing > 0)
-        return packed(strokes, shapes_of(standing, self.checked is not None, self.ndim))
+        return under_strokes(standing, strokes, self.checked is not None, self.ndim)
 
     def _strokes_in(self, box: Box | None, *, to_learn: bool = False) -> Labels:
         """Return the strokes that are not overruled."""
@@ -158,6 +156,19 @@ class _Renumbered:
 
     def __getitem__(self, box: Box) -> Labels:
         return self._numbers[self._store[box]]
+
+
+def under_strokes(objects: Labels, strokes: Labels | None, is_known: Any, ndim: int) -> Labels:
+    """Return `packed` labels, in which the objects obey the strokes."""
+    if strokes is not None and strokes.any() and objects.any():
+        values = np.r_[0, np.unique(objects[objects != 0]).astype(np.int64)]
+        numbers = (np.searchsorted(values[1:], objects) + 1) * (objects != 0)
+        obeying = bound(numbers, strokes, ndim, as_objects=True)
+        # The outline of what only a stroke has added is not known.
+        is_added = (obeying >= len(values)) & ~np.isin(obeying, obeying[strokes == 0])
+        values = np.r_[values, values.max() + 1 + np.arange(obeying.max())]
+        objects = values[obeying] * (objects != 0) * ~is_added
+    return packed(strokes, shapes_of(objects, is_known, ndim))
 
 
 def concerned(area: NDArray[np.bool_], strokes: Labels, *, as_objects: bool) -> NDArray[np.bool_]:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
-from skimage import measure
 
 from livetrain._imaging.regions import around
 
@@ -22,7 +21,7 @@ EMPTY, AROUND, FIRST_OBJECT = 1, 2, 3
 """What shapes mean: no object; just outside a single object; and from there on, the objects."""
 
 _AROUND = 2  # pixels
-_NUMBERS = 16_000_057  # a prime, so that neighbours differ whatever the image's size
+_NUMBERS = 16_000_057  # as many as fit, and a prime, so that colours and round numbers differ
 
 
 def packed(strokes: NDArray[Any] | None, shapes: NDArray[np.uint32]) -> NDArray[Any]:
@@ -47,7 +46,7 @@ def shapes_of(objects: NDArray[Any], is_known: NDArray[np.bool_] | bool, ndim: i
         own, known = objects[frame], is_known[frame]
         if own.any() or known.any():
             shapes[frame] = np.where(
-                own, FIRST_OBJECT + _first_pixels(own) % _NUMBERS, known * EMPTY
+                own, FIRST_OBJECT + own.astype(np.int64) % _NUMBERS, known * EMPTY
             )
             if not known.all():
                 _surround(shapes[frame])
@@ -56,13 +55,6 @@ def shapes_of(objects: NDArray[Any], is_known: NDArray[np.bool_] | bool, ndim: i
 
 def objects_in(shapes: NDArray[Any]) -> NDArray[Any]:
     return np.where(shapes >= FIRST_OBJECT, shapes, 0)
-
-
-def _first_pixels(objects: NDArray[Any]) -> NDArray[np.intp]:
-    """Number each connected object by its first pixel, which stays when other objects change."""
-    parts = measure.label(objects, connectivity=1)
-    highest = np.maximum.accumulate(parts.ravel())  # they are numbered in the order of those pixels
-    return np.searchsorted(highest, np.arange(highest[-1] + 1))[parts]
 
 
 def _surround(shapes: NDArray[np.uint32]) -> None:

@@ -29,7 +29,7 @@ from livetrain._imaging.notes import notes_on, notes_on_ignoring, notes_on_pairs
 from livetrain._imaging.pairing import list_images, pair
 from livetrain._imaging.sequences import grouped
 from livetrain._imaging.stack import Stack, as_volume
-from livetrain._jobs.strokes import combined, with_strokes
+from livetrain._jobs.strokes import check_object_strokes, combined, with_strokes
 from livetrain.recipes import RecipeConfig
 
 _INHERITED = ("ndim", "channels", "background", "palette", "network")  # by fine-tuning
@@ -91,9 +91,8 @@ def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
         painted, _ = open_pairs(
             images, Path(config.strokes), plain, config.axes, False, known, **options
         )
-        found = with_strokes(found, painted, as_objects=as_objects)
-        notes += notes_on(each.labels.stack for each in painted)
-        notes.append(f"{len(painted)} of the images have strokes, which are learnt too.")
+        found, note = with_strokes(found, painted, as_objects=as_objects)
+        notes += [*notes_on(each.labels.stack for each in painted), note]
     config = _with_reading_of(earlier, config)
     data = as_training_data(found, config, run)
     return replace(data, notes=[*notes, *data.notes], classes=classes_of(found, known))
@@ -105,6 +104,8 @@ def as_training_data(
     """Cut opened files into examples, and check that they fit together. Blocks."""
     root, as_objects = (run or Path()) / config.images, config.recipe.labels == "objects"
     names = {each: name_in(root, each.path) for each in found}
+    if config.sparse and config.kind == "instance":
+        check_object_strokes(found)
     ndim, remarks = _dimensions(found, config, as_objects)
     config = config if run else _with_channel_names(config, [each.image for each in found])
     by_file = defaultdict[str, list[Example]](list)
@@ -127,15 +128,16 @@ def as_training_data(
             "Check --ignore and the images."
         )
     values = {e: {v for x in by_file[names[e]] for v in x.values if v} for e in found}
+    own = {e: {*e.labels.counted_values} - {0} for e in found} if config.strokes else values
     if isinstance(config.ignore, int) and not any(values.values()):
         raise BadInput(
             f"There is nothing to train on: all labels are 0 or {config.ignore}, which is ignored. "
             "If that is a label, give --ignore none."
         )
-    remarks += _check_objects(values) if as_objects else _check_classes(values, config.sparse)
+    remarks += _check_objects(own) if as_objects else _check_classes(values, config.sparse)
     remarks += notes_on_ignoring(found)
     first = found[0].image
-    colours = () if as_objects or run else ((e.labels, {0, *own}) for e, own in values.items())
+    colours = () if as_objects or run else ((e.labels, {0, *x}) for e, x in values.items())
     settled = replace(
         config,
         ndim=ndim,

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from livetrain._control import BadInput
-from livetrain._imaging.binding import bound
 from livetrain._imaging.datasets import LabelledImage
+from livetrain._imaging.drawn import under_strokes
 from livetrain._imaging.examples import pieces
 from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.object_labels import BORDER, packed, shapes_of
+from livetrain._imaging.object_labels import BORDER
 from livetrain._imaging.regions import Box, padded
 from livetrain._imaging.stack import Stack
 
@@ -21,9 +21,10 @@ _CHUNK = 16, 512, 512
 
 def with_strokes(
     masked: Sequence[LabelledImage], painted: Sequence[LabelledImage], *, as_objects: bool
-) -> list[LabelledImage]:
-    """Give each image its strokes. One that has no mask gets one in which nothing counts."""
-    meaning = _for_objects(painted) if as_objects else _for_classes(masked, painted)
+) -> tuple[list[LabelledImage], str]:
+    """Give each image its strokes, and say how they are read. With no mask, only they count."""
+    meaning = {} if as_objects else _for_classes(masked, painted)
+    check_object_strokes(painted if as_objects else ())
     found = {(each.path, each.image.name): each for each in masked}
     for each in painted:
         stored = each.labels.mapping
@@ -34,7 +35,10 @@ def with_strokes(
         nothing = Stack(strokes.stack.name, np.broadcast_to(_NOTHING, extent), each.image.order)
         without_mask = replace(each, labels=LabelImage(nothing, ignore=_NOTHING))
         found[key] = replace(found.get(key, without_mask), strokes=strokes)
-    return list(found.values())
+    note = f"{len(painted)} of the images have strokes, which overrule the masks."
+    note += " One Inside stroke makes one object." * as_objects
+    pairs = [f"{stroke} is class {value}" for stroke, value in meaning.items() if stroke]
+    return list(found.values()), note + f" In the strokes, {', '.join(pairs[:12])}." * bool(pairs)
 
 
 def combined(each: LabelledImage, ndim: int, *, as_objects: bool) -> LabelImage:
@@ -49,13 +53,7 @@ def combined(each: LabelledImage, ndim: int, *, as_objects: bool) -> LabelImage:
         masks, is_known = _read(each.labels, source)
         strokes, is_painted = _read(each.strokes, source) if each.strokes else (0 * masks, False)
         if as_objects:
-            shapes = shapes_of(masks, is_known, ndim)
-            if np.any(is_painted):
-                numbers = np.unique(np.append(0, shapes * (masks != 0)), return_inverse=True)[1]
-                objects = bound(numbers[1:].reshape(masks.shape), strokes, ndim, as_objects=True)
-                # The outline of what only a stroke has added is not known.
-                shapes = shapes_of(objects * (masks != 0), is_known, ndim)
-            store[core] = packed(strokes, shapes)[inner]
+            store[core] = under_strokes(masks, strokes, is_known, ndim)[inner]
         else:
             store[core] = np.where(is_painted, strokes, np.where(is_known, masks, _NOTHING))[inner]
     return LabelImage(
@@ -68,14 +66,16 @@ def _read(labels: LabelImage, box: Box) -> tuple[Any, Any]:
     return values, np.ones(values.shape, bool) if ignored is None else ~ignored
 
 
-def _for_objects(painted: Sequence[LabelledImage]) -> dict[int, int]:
+def check_object_strokes(painted: Sequence[LabelledImage]) -> None:
+    """Refuse values that would be taken for shapes. Only the dock's own pieces may have those."""
     for each in painted:
-        if odd := [value for value in each.labels.values if not 0 <= value <= BORDER]:
+        values = () if each.image.known_range else each.labels.counted_values
+        if not all(0 <= value <= BORDER for value in values):
             raise BadInput(
-                f"{each.labels_path} has the labels {odd[:8]}, but strokes for objects are 1 on "
-                "the background, 2 inside objects and 3 on borders. Give whole objects as LABELS."
+                "Strokes for objects need label 1 on the background and 2 inside objects, and "
+                f"may have 3 on borders; {each.labels_path} has {values[:8]}. If each label is a "
+                "whole object, they are full masks, not sparse strokes."
             )
-    return {}
 
 
 def _for_classes(

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -128,9 +129,10 @@ class TrainingClock:
                 worker.stop()
 
         def on_epoch(result: EpochResult) -> None:
+            began = time.perf_counter()
             if recipes_own:
                 recipes_own(result)
-            self.spent += result.seconds
+            self.spent += result.seconds + time.perf_counter() - began
             stop_if_spent(result.epoch)
 
         task.on_epoch = on_epoch

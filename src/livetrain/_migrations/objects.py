@@ -4,10 +4,9 @@ import copy
 from collections.abc import Callable
 from dataclasses import replace
 
-import torch
 from torch import Tensor, nn
 
-from livetrain.segmentation._networks.config import OBJECT_REVISION
+from livetrain.segmentation._networks.config import OBJECT_REVISION, ModelConfig
 from livetrain.segmentation._networks.segmenter import Segmenter
 
 
@@ -18,7 +17,8 @@ def with_new_head(earlier: Segmenter, convert: Callable[[Tensor], Tensor]) -> Se
         for name in ("head", "bias"):
             old = network.get_parameter(name)
             setattr(network, name, nn.Parameter(convert(old.detach()), old.requires_grad))
-    model.config = replace(model.config, object_revision=OBJECT_REVISION)
+    smallest = min(model.config.smallest, ModelConfig.smallest)
+    model.config = replace(model.config, object_revision=OBJECT_REVISION, smallest=smallest)
     model.values, model.shape_maps = model.values[:0], len(model.learner.head)
-    model.confidence, model.neck = torch.tensor(0.5), torch.tensor(0.0)
+    model.start_calibration()
     return model

@@ -40,7 +40,9 @@ class EarlierObjects(Objects):
     def to_fine_tune(self, model: Segmenter) -> Segmenter:
         return with_new_head(model, torch.clone)
 
-    def with_scale(self, config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
+    def with_scale(
+        self, config: ModelConfig, examples: Sequence[Example], first: Any
+    ) -> ModelConfig:
         return config
 
     def on_epoch(self, model: Segmenter, data: Any) -> Any:
@@ -88,7 +90,8 @@ class EarlierObjects(Objects):
         return maps[:, 0][known] > 0, targets[:, 1][known] > 0
 
     def label_tiles(self, tiles: Tiles) -> Any:
-        return label_objects(tiles, partial(_watershed_input, tiles.model.config), _WALK)
+        config = tiles.model.config
+        return label_objects(tiles, partial(_watershed_input, config), config.smallest, _WALK)
 
 
 def _shape_targets(

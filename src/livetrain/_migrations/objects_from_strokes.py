@@ -71,7 +71,9 @@ class EarlierObjects(Classes):
         return ["background", "inside", "border"]
 
     def label_tiles(self, tiles: Tiles) -> Any:
-        return label_objects(tiles, partial(_watershed_input, tiles.model))
+        return label_objects(
+            tiles, partial(_watershed_input, tiles.model), tiles.model.config.smallest
+        )
 
 
 def _strokes_alone(examples: Sequence[Example]) -> list[Example]:

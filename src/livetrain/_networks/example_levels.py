@@ -25,7 +25,11 @@ def levels_around_labels(examples: Sequence[Example], channels: int) -> tuple[An
         places = np.flatnonzero(
             labels if ignored is None else labels * ~ignored.reshape(labels.shape)
         )
-        places = places[np.argsort(labels.ravel()[places], kind="stable")]  # so each class has some
+        values = labels.ravel()[places]
+        places = places[np.argsort(values, kind="stable")]  # so each class has some
+        if len(places) > labels.size / 2:  # most of it may be background, under a label of its own
+            rest = places[np.sort(values) != np.median(values)]
+            places = rest if len(rest) else places
         for place in places[np.linspace(0, len(places) - 1, min(len(places), _WINDOWS), dtype=int)]:
             point = np.add(np.unravel_index(place, labels.shape), start_of(example.box))
             box = around(box_at(point, [1] * len(point)), example.image.extent, [_WINDOW // 2] * 2)

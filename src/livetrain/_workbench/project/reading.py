@@ -129,6 +129,8 @@ class Reader:
         """Return one of an image's label images, if it has that."""
         if role in opened.roles:
             return self._store.read(opened.files[role])
+        if role == "settled" and opened.roles & {"accepted", "checked"}:
+            role = "strokes"  # an earlier release has corrected it, after any label file was made
         if role != opened.label_role or not opened.labels:
             return None
         name, reading = opened.image.label_file, opened.reading

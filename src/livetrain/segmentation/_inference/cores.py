@@ -19,18 +19,17 @@ _NO_NECK = 0.3  # the depth separates those that are narrower
 _SURE = {2: 0.75, 3: 0.6}
 
 
-def seeded_by_cores(model: Segmenter, maps: Tensor) -> WatershedInput:
+def seeded_by_cores(model: Segmenter, smallest: float, maps: Tensor) -> WatershedInput:
     """Grow each core, and join those that no valley separates. The result seeds the whole image.
 
     One threshold for the depth would merge objects through the smallest gap in a valley, and
     break up those whose depth is near it.
     """
     assert model.confidence is not None
-    assert model.neck is not None
     foreground, config = maps[0].sigmoid().cpu().numpy(), model.config
     inside = foreground > 0.5
     depth = np.maximum(maps[1].cpu().numpy(), MIN_HEIGHT) * inside
-    objects = _joined(flooded(depth, _cores(depth, config.smallest)), depth)
+    objects = _joined(flooded(depth, _cores(depth, smallest)), depth)
     if (neck := float(model.neck)) > _NO_NECK:
         count = objects.max()
         for box, parts in parts_between_necks(objects.copy(), config.image_voxel, neck):

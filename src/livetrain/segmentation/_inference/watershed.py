@@ -30,7 +30,9 @@ class WatershedInput(NamedTuple):
     evidence: NDArray[np.float32] | None = None
 
 
-def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin: int = 0) -> Any:
+def label_objects(
+    tiles: Tiles, read: Callable[[Tensor], WatershedInput], smallest: float, margin: int = 0
+) -> Any:
     """Number the objects in all tiles. ``read`` turns a tile's maps into a watershed's input."""
     config, shape = tiles.model.config, tiles.shape
     heights, seeds = tiles.array(np.float16), Components(tiles.array(np.uint32), tiles.size)
@@ -44,7 +46,7 @@ def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin
             evidence[target] = (more[0] * inside).astype(np.float16)
         heights[target] = (np.maximum(height, MIN_HEIGHT) * inside).astype(np.float16)
         seeds.add(target, marks, weights * tiles.has_data(target))
-    seeds.join(config.smallest)
+    seeds.join(smallest)
     labels = tiles.array(smallest_type([2**8, seeds.count]) if evidence is None else np.uint32)
     cores = list(cover(whole(shape), tiles.size))
     for number, core in enumerate(cores, 1):
@@ -54,19 +56,19 @@ def label_objects(tiles: Tiles, read: Callable[[Tensor], WatershedInput], margin
         labels[core] = flood.reshape(shape_of(source))[inner]
         tiles.progress(0.8 + 0.2 * number / len(cores))
     if evidence is not None:
-        count = _add_unseeded(tiles, labels, seeds.count, heights)
+        count = _add_unseeded(tiles, labels, seeds.count, heights, smallest)
         labels = _without_doubtful(tiles, labels, count, evidence)
     return tiles.without_no_data(labels)
 
 
-def _add_unseeded(tiles: Tiles, labels: Any, count: int, heights: Any) -> int:
+def _add_unseeded(tiles: Tiles, labels: Any, count: int, heights: Any, smallest: float) -> int:
     """Make an object of each piece of foreground that no seed has reached; return the new count."""
     cores = list(cover(whole(tiles.shape), tiles.size))
     rest = Components(tiles.array(np.uint32), tiles.size)
     for core in cores:
         is_left = (heights[core] > 0) & (labels[core] == 0)
         rest.add(core, is_left, is_left * tiles.has_data(core))
-    rest.join(tiles.model.config.smallest)
+    rest.join(smallest)
     for core in cores if rest.count else ():
         numbers = rest[core]
         labels[core] = np.where(numbers > 0, numbers + count, labels[core])

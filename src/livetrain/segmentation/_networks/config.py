@@ -41,7 +41,7 @@ class ModelConfig:
     binning : int
         Large objects are learnt on an image that is this many times smaller.
     typical, smallest : float
-        The pixels of a typical object, and of the smallest that is not taken for noise.
+        The pixels of a typical object, and of the smallest that may be no noise.
     built_for : sequence of float
         The `voxel` that the network was built for, if the binning has changed since.
     object_revision, is_compact

@@ -14,6 +14,7 @@ from livetrain._control import BadInput
 from livetrain._imaging.channels import find_channels, with_named_channels
 from livetrain._imaging.examples import Example
 from livetrain._imaging.normalising import LIMIT
+from livetrain._imaging.object_labels import unpacked
 from livetrain._imaging.regions import Box, padded, shape_of
 from livetrain._imaging.rescaling import Rescaling
 from livetrain._imaging.stack import Stack
@@ -105,6 +106,10 @@ class ExampleInput(ModelInput):
             at = np.nonzero(stored)
             cells = tuple(map(self._cells_of, at, range(-stored.ndim, 0)))
             labels[cells] = np.where(labels[cells], labels[cells], stored[at])
+            if self._config.kind == "instance":  # also on top of a shape
+                strokes = unpacked(stored[at])[0]
+                is_lost = (strokes > 0) & (unpacked(labels[cells])[0] == 0)
+                labels[*(x[is_lost] for x in cells)] += strokes[is_lost].astype(labels.dtype)
         return np.ascontiguousarray(labels)
 
     def ignored(self) -> NDArray[np.bool_] | None:

@@ -35,14 +35,17 @@ class Segmenter(nn.Module):
         The user's label value for each class.
     shape_maps : int
         The number of outputs of a model that has no classes.
-    confidence, neck : Tensor or None
-        For objects: the mean probability of foreground well inside the labelled ones, and the
-        widest neck at which one is cut in two, as a share of the smaller part's width.
+    confidence : Tensor or None
+        For objects, the mean probability of foreground well inside the labelled ones.
+    neck, smallest : Tensor
+        For objects: the widest neck at which one is cut, as a share of the smaller part's width;
+        and the pixels that one needs, if those are more than the `config` says.
     """
 
     values: Tensor
     confidence: Tensor | None
-    neck: Tensor | None
+    neck: Tensor
+    smallest: Tensor
 
     def __init__(
         self,
@@ -56,15 +59,19 @@ class Segmenter(nn.Module):
         self.config, self.shape_maps = config, shape_maps
         self.weights_folder = weights_folder_of(network)
         self.register_buffer("values", torch.tensor(values, dtype=torch.int64))
-        has_neck = config.object_revision > 1
         is_rated = (config.kind, config.sparse) == ("instance", True) and config.revision > 1
-        self.register_buffer("confidence", torch.tensor(0.5) if is_rated or has_neck else None)
-        self.register_buffer("neck", torch.tensor(0.0) if has_neck else None)
+        self.register_buffer("confidence", torch.tensor(0.5) if is_rated else None)
+        if config.object_revision > 1:
+            self.start_calibration()
         self.learner = self._new_network(network, generator)
         first_column = self.learner.head.data[: self.outputs, 0]
         nn.init.kaiming_uniform_(first_column, a=5**0.5, generator=generator)
         self.average = self._new_network(network, generator)
         start_average(self.average, self.learner, config.network)
+
+    def start_calibration(self) -> None:
+        for name, value in {"confidence": 0.5, "neck": 0.0, "smallest": 0.0}.items():
+            self.register_buffer(name, torch.tensor(value))
 
     def _new_network(self, network: Network | None, generator: torch.Generator) -> HeadedNetwork:
         config, room = self.config, self.shape_maps or MAX_CLASSES

@@ -279,7 +279,7 @@ class SegmentationRecipe(Recipe, Objective):
         self._check_network(config)
         model = self.for_model(config).to_fine_tune(earlier).train()
         config = for_fine_tuning(replace(model.config, sparse=self.sparse), examples)
-        model.config = self.with_scale(config, examples)
+        model.config = self.with_scale(config, examples, config)
         model.learner.load_state_dict(model.average.state_dict())
         model.add_classes(self.classes_in(examples))
         return model

@@ -36,8 +36,8 @@ from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._recipes import shapes
 from livetrain.segmentation._recipes.base import SegmentationRecipe
 from livetrain.segmentation._training.augmenting import transform_directions
+from livetrain.segmentation._training.calibration import calibrate
 from livetrain.segmentation._training.contradictions import Contradictions
-from livetrain.segmentation._training.necks import choose_neck
 from livetrain.segmentation._training.objective import Patch
 from livetrain.segmentation._training.priors import mean_by_patch, priors, rarity
 from livetrain.segmentation._training.sampling import PatchSampler
@@ -94,8 +94,10 @@ class Objects(SegmentationRecipe):
     ) -> dict[str, Any]:
         return shapes.measure(examples, config, anisotropy) | {"object_revision": OBJECT_REVISION}
 
-    def with_scale(self, config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
-        return shapes.with_scale(config, examples)
+    def with_scale(
+        self, config: ModelConfig, examples: Sequence[Example], first: ModelConfig
+    ) -> ModelConfig:
+        return shapes.with_scale(config, examples, first)
 
     def shape_maps(self, config: ModelConfig) -> int:
         return 2 + config.ndim
@@ -105,8 +107,8 @@ class Objects(SegmentationRecipe):
 
         def on_epoch(result: EpochResult) -> None:
             is_learning = data.age <= 4 * len(data)
-            if not result.epoch % (2 if is_learning else 8):
-                choose_neck(self, model, data.examples)
+            if result.epoch == 2 or not result.epoch % (4 if is_learning else 8):
+                calibrate(self, model, data.examples)
             if self.sparse:
                 look_at_strokes(result)
 
@@ -189,7 +191,9 @@ class Objects(SegmentationRecipe):
         return (2 * maps[0].sigmoid() - 1).abs()
 
     def label_tiles(self, tiles: Tiles) -> Any:
-        return label_objects(tiles, partial(seeded_by_cores, tiles.model), _CONTEXT)
+        smallest = max(tiles.model.config.smallest, float(tiles.model.smallest))
+        read = partial(seeded_by_cores, tiles.model, smallest)
+        return label_objects(tiles, read, smallest, _CONTEXT)
 
     def score(self, model: Segmenter, labelled: Iterable[tuple[Stack, LabelImage]]) -> Scores:
         note = "Objects are scored against full masks, in which each value is one object."

@@ -38,7 +38,7 @@ AROUND_WEIGHT = 5 / 16
 _RADIUS = {2: 14, 3: 8}  # of the objects that the small network sees best
 _SAME_SCALE = 1.6
 _MEASURED_EXAMPLES, _MEASURED_OBJECTS = 24, 40
-_FEW, _MANY = 3, 30  # objects: enough to set the scale; and to tell how small the others may be
+_FEW = 3  # whole objects among strokes that are enough to set the scale
 _CRUMB = 100  # what is so many times smaller than large objects is left over from an edit
 _ANCHORS_PER_OBJECT = 8
 
@@ -55,6 +55,14 @@ class _Object(NamedTuple):
         if mask.all():  # none of its outline is known
             return np.full(mask.shape, max(mask.shape) / 2)
         return ndimage.distance_transform_edt(mask, voxel)
+
+    def relative_depth(self, voxel: Sequence[float]) -> NDArray[np.float64]:
+        """If a narrow part would cut the middle in two, it is relative to the deepest nearby."""
+        deepest = (depth := self.depth(voxel)).max()
+        if label(depth > MIDDLE * deepest).max() > 1:
+            nearby = [2 * round(deepest / side / 2) + 1 for side in voxel]
+            deepest = ndimage.maximum_filter(depth, nearby)[self.mask]
+        return depth[self.mask] / deepest
 
 
 def by_group(strokes: Any, shapes: Any) -> dict[int, Any]:
@@ -77,10 +85,8 @@ def targets(
     planes, anchors = np.zeros((3 + shapes.ndim, *shapes.shape), np.float16), []
     planes[1] = (shapes == EMPTY) + AROUND_WEIGHT * (shapes == AROUND)
     for each in _objects_in(shapes):
-        depth, pixels, is_whole = each.depth(voxel), np.argwhere(each.mask), each.extended is None
-        # Relative to the deepest pixel nearby, so that the core goes on through a narrow part.
-        nearby = [2 * round(depth.max() / side / 2) + 1 for side in voxel]
-        depth = depth[each.mask] / ndimage.maximum_filter(depth, nearby)[each.mask]
+        depth, pixels = each.relative_depth(voxel), np.argwhere(each.mask)
+        is_whole = each.extended is None
         inward = (pixels.mean(axis=0) - pixels) * voxel * is_whole
         inward /= np.sqrt((inward**2).sum(axis=1, keepdims=True) + 1)
         weight = np.clip(math.sqrt(typical / len(pixels)), 0.5, 3 if is_whole else 1)
@@ -114,9 +120,10 @@ def measure(
     return {"anisotropy": config.anisotropy} | _scale_of(objects, config)
 
 
-def with_scale(config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
+def with_scale(config: ModelConfig, examples: Sequence[Example], first: ModelConfig) -> ModelConfig:
     """Return the same object, unless the whole objects call for other settings."""
-    scaled = replace(config, **_scale_of(_some_objects(examples, config), config))
+    scale = _scale_of(_some_objects(examples, config), config)
+    scaled = replace(config, **scale) if scale else replace(config, binning=first.binning)
     return config if scaled == config else replace(scaled, built_for=config.layout)
 
 
@@ -163,11 +170,8 @@ def _scale_of(objects: Sequence[_Object], config: ModelConfig) -> dict[str, Any]
     binning = max(1, float(depth) / _RADIUS[config.ndim])
     # Another scale has to be learnt, so it changes only when it is clearly wrong.
     is_right = 1 / _SAME_SCALE < binning / config.binning < _SAME_SCALE
-    small = float(np.percentile(sizes, 20)) / 4
     return {
         "binning": config.binning if is_right else round(binning),
         "typical": float(np.median(sizes)),
-        "smallest": max(
-            small * len(sizes) / (len(sizes) + _MANY), min(small, ModelConfig.smallest)
-        ),
+        "smallest": min(float(np.percentile(sizes, 20)) / 4, ModelConfig.smallest),
     }

@@ -48,6 +48,7 @@ class ExampleCache:
 
     objective: Objective
     config: ModelConfig
+    first_config: ModelConfig
     backbone: Dinov2 | None = None
     target_planes: int = 1
     examples: Sequence[Example] = ()
@@ -109,7 +110,7 @@ class ExampleCache:
 
     def rescaled(self) -> Self:
         """Follow the size of the labelled objects."""
-        config = self.objective.with_scale(self.config, self.examples)
+        config = self.objective.with_scale(self.config, self.examples, self.first_config)
         if config.bins == self.config.bins:
             return replace(self, config=config)
         return replace(self, config=config, prepared={}, new_strokes=())

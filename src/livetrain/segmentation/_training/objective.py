@@ -48,8 +48,10 @@ class Objective(Protocol):
     ) -> Any:
         """Return the keys of the groups, in the order in which they give a batch its patches."""
 
-    def with_scale(self, config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
-        """Return the settings at which the network sees these examples best."""
+    def with_scale(
+        self, config: ModelConfig, examples: Sequence[Example], first: ModelConfig
+    ) -> ModelConfig:
+        """Return the scale that suits the examples, or that of ``first`` if they do not say."""
         return config
 
     def targets(

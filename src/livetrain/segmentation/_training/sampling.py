@@ -102,7 +102,9 @@ class PatchSampler:
         # What `set_examples` made last; the one that training has taken; and that for this epoch.
         options: dict[str, Any] = {"share": share, "is_learning": self._is_training}
         planes = model.shape_maps + 1
-        empty = ExampleCache(objective, model.config, model.backbone(), planes, **options)
+        empty = ExampleCache(
+            objective, model.config, model.config, model.backbone(), planes, **options
+        )
         self._given = self._source = self._cache = empty
         self.set_examples(examples)
 
@@ -148,7 +150,7 @@ class PatchSampler:
 
     @property
     def has_begun(self) -> bool:
-        return bool(self._known)
+        return bool(self._cache.prepared)
 
     @property
     def examples(self) -> Sequence[Example]:

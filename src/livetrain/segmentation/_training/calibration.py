@@ -1,0 +1,84 @@
+"""Choosing from the labels which necks separate objects, and what is too small to be one."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from skimage.measure import label
+
+from livetrain._imaging.examples import Example
+from livetrain._imaging.object_labels import BORDER, INSIDE, objects_in, unpacked
+from livetrain._imaging.regions import Box, around, box_at, shape_of, start_of
+from livetrain._imaging.scores import overlaps
+from livetrain.recipes import PredictSettings, Recipe
+from livetrain.segmentation._inference.necks import WIDEST_NECK, parts_between_necks
+from livetrain.segmentation._networks.segmenter import Segmenter
+from livetrain.segmentation._training.sampling import some
+
+_EXAMPLES = 10
+_REACH = {2: (160, 160), 3: (20, 40, 40)}  # from a label, in the network's pixels
+_CAUTION = 7  # so no neck is cut once the widest cuts a tenth of what belongs together
+_SLIPS = 0.04  # the share of Inside strokes that cross a contact, if the user paints no borders
+_DOUBT, _FEW_BORDERS = 1.5, 5  # wrong cuts that are assumed, once so many borders are taught
+_MANY = 20  # objects; fewer say little of the rest
+_SIDE = 0.15  # the share of a label that must lie beyond a neck
+
+
+def calibrate(recipe: Recipe, model: Segmenter, examples: Sequence[Example]) -> None:
+    """Set a model's ``neck`` and ``smallest``, by what it finds under the labels with neither.
+
+    The more labelled objects the widest neck would cut, the narrower it gets. With few labels,
+    necks are trusted as far as the user has shown no other way to tell objects apart.
+    """
+    model.neck.zero_()
+    model.smallest.zero_()
+    was_training, sizes, tried, wrong, borders = model.average.training, [], 0.0, 0, 0
+    model.average.eval()
+    for example in some(examples, _EXAMPLES):
+        labels = example.labels[example.box]
+        strokes, shapes = unpacked(labels) if model.config.sparse else (0 * labels, labels)
+        whole = objects_in(shapes) if model.config.sparse else shapes
+        borders += label(strokes == BORDER).max() + len(np.unique(whole)) - 1
+        if not (held := np.where(whole, whole, strokes == INSIDE)).any():
+            continue
+        box = _around_labels(held, np.multiply(_REACH[example.ndim], model.config.bins))
+        region = box_at(np.add(start_of(example.box), start_of(box)), shape_of(box))
+        with recipe.predict(model, example.image, PredictSettings(region=region)) as result:
+            found = result[:].reshape(shape_of(box)[-example.ndim :])
+        held = label(held[box].reshape(found.shape))
+        main = {own: ours for (ours, own), _ in overlaps(found, held).most_common()[::-1] if own}
+        found = np.where(np.isin(found, list(main.values())), found, 0)
+        sizes += np.unique(found[found > 0], return_counts=True)[1].tolist()
+        tried += sum(_spans(found, held))
+        wrong += sum(_are_cut(found, held, model.config.image_voxel))
+    model.average.train(was_training)
+    taught = borders / (borders + _FEW_BORDERS)
+    share = (wrong + _DOUBT * taught) / (tried + _MANY) - _SLIPS * (1 - taught)
+    model.neck.fill_(np.clip(1 - _CAUTION * share, 0, WIDEST_NECK))
+    small = min(np.percentile(sizes or [0], [5, 20]) / [1.5, 4])
+    model.smallest.fill_(small * len(sizes) / (len(sizes) + _MANY))
+
+
+def _around_labels(held: NDArray[Any], reach: NDArray[Any]) -> Box:
+    places = np.argwhere(held)
+    is_near = (abs(places - places[len(places) // 2])[:, -len(reach) :] <= reach).all(axis=1)
+    box = box_at(places[is_near].min(axis=0), np.ptp(places[is_near], axis=0) + 1)
+    return around(box, held.shape, (reach // 4).tolist()).source
+
+
+def _spans(found: NDArray[Any], held: NDArray[Any]) -> Iterator[float]:
+    """Yield how much of each object its labels span. A short stroke says little of its necks."""
+    for number, box in enumerate(ndimage.find_objects(found), 1):
+        if box:
+            lengths = np.ptp(np.nonzero(held[box] * (found[box] == number)), axis=1)
+            yield np.sum(lengths**2) / np.sum(np.square(shape_of(box)))
+
+
+def _are_cut(found: NDArray[Any], held: NDArray[Any], voxel: Sequence[float]) -> Iterator[bool]:
+    """Yield for each object with a neck whether one label runs through that."""
+    for box, parts in parts_between_necks(found, voxel, WIDEST_NECK):
+        own = held[box]
+        shares = (np.bincount(parts[own == n])[1:] / np.sum(own == n) for n in np.unique(own) if n)
+        yield any(np.sum(each > _SIDE) > 1 for each in shares)
