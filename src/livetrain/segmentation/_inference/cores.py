@@ -11,8 +11,8 @@ from livetrain.segmentation._inference.necks import parts_between_necks
 from livetrain.segmentation._inference.watershed import MIN_HEIGHT, WatershedInput, flooded
 from livetrain.segmentation._networks.segmenter import Segmenter
 
-_CORE, _FAINT_CORE = 0.6, 0.3  # depths
-_DEEP, _BRIDGE = 0.45, 0.2  # two parts are one object if this share of their contact is so deep
+CORE, _FAINT_CORE = 0.6, 0.3  # depths
+DEEP, _BRIDGE = 0.45, 0.2  # two parts are one object if this share of their contact is so deep
 _NO_NECK = 0.3  # the depth separates those that are narrower
 # How sure an object must be: from 0, as unsure as can be, to 1, as labelled ones are in the middle.
 # In a volume, more of an object is near its surface, where the network is always unsure.
@@ -43,7 +43,7 @@ def seeded_by_cores(model: Segmenter, smallest: float, maps: Tensor) -> Watershe
 
 def _cores(depth: NDArray[np.float32], smallest: float) -> NDArray[np.int32]:
     """Number the cores. A small or unclear object may have only a faint one."""
-    cores, faint = (ndimage.label(depth > least)[0] for least in (_CORE, _FAINT_CORE))
+    cores, faint = (ndimage.label(depth > least)[0] for least in (CORE, _FAINT_CORE))
     cores *= (4 * np.bincount(cores.ravel()) >= smallest)[cores]
     is_alone = 2 * np.bincount(faint.ravel()) >= smallest
     is_alone[0] = is_alone[faint[cores > 0]] = False
@@ -52,7 +52,7 @@ def _cores(depth: NDArray[np.float32], smallest: float) -> NDArray[np.int32]:
 
 def _joined(parts: NDArray[np.int32], depth: NDArray[np.float32]) -> NDArray[np.int32]:
     contacts, shape = _contacts(parts), (parts.max() + 1,) * 2
-    balance = (depth.flat[contacts].min(axis=0) > _DEEP) - _BRIDGE
+    balance = (depth.flat[contacts].min(axis=0) > DEEP) - _BRIDGE
     sums = sparse.csr_array((balance, np.sort(parts.flat[contacts], axis=0)), shape)
     return sparse.csgraph.connected_components(sums > 0, directed=False)[1][parts]
 

@@ -24,6 +24,7 @@ from livetrain._imaging.object_labels import (
     unpacked,
 )
 from livetrain._imaging.regions import Box, around, start_of
+from livetrain.segmentation._inference.cores import CORE, DEEP
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._training.sampling import some, spread
@@ -57,9 +58,9 @@ class _Object(NamedTuple):
         return ndimage.distance_transform_edt(mask, voxel)
 
     def relative_depth(self, voxel: Sequence[float]) -> NDArray[np.float64]:
-        """If a narrow part would cut the middle in two, it is relative to the deepest nearby."""
+        """If a narrow part would leave two cores apart, it is relative to the deepest nearby."""
         deepest = (depth := self.depth(voxel)).max()
-        if label(depth > MIDDLE * deepest).max() > 1:
+        if len(np.unique(label(depth > DEEP * deepest)[depth > CORE * deepest])) > 1:
             nearby = [2 * round(deepest / side / 2) + 1 for side in voxel]
             deepest = ndimage.maximum_filter(depth, nearby)[self.mask]
         return depth[self.mask] / deepest

@@ -57,7 +57,7 @@ def calibrate(recipe: Recipe, model: Segmenter, examples: Sequence[Example]) -> 
     taught = borders / (borders + _FEW_BORDERS)
     share = (wrong + _DOUBT * taught) / (tried + _MANY) - _SLIPS * (1 - taught)
     model.neck.fill_(np.clip(1 - _CAUTION * share, 0, WIDEST_NECK))
-    small = min(np.percentile(sizes or [0], [5, 20]) / [1.5, 4])
+    small = min(np.percentile(sizes or [0], [5, 20], method="lower") / [1.5, 4])
     model.smallest.fill_(small * len(sizes) / (len(sizes) + _MANY))
 
 
