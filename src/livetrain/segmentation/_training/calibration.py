@@ -1,5 +1,6 @@
 """Choosing from the labels which necks separate objects, and what is too small to be one."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,9 +20,9 @@ from livetrain.segmentation._training.sampling import some
 
 _EXAMPLES = 10
 _REACH = {2: (160, 160), 3: (20, 40, 40)}  # from a label, in the network's pixels
-_CAUTION = 7  # so no neck is cut once the widest cuts a tenth of what belongs together
+_TOO_MANY = 0.18  # no neck is cut if the widest cuts this share of what belongs together
 _SLIPS = 0.04  # the share of Inside strokes that cross a contact, if the user paints no borders
-_DOUBT, _FEW_BORDERS = 1.5, 5  # wrong cuts that are assumed, once so many borders are taught
+_FEW_BORDERS, _FEW = 5, 10  # so many borders teach a little, and so many objects prove a little
 _MANY = 20  # objects; fewer say little of the rest
 _SIDE = 0.15  # the share of a label that must lie beyond a neck
 
@@ -55,8 +56,9 @@ def calibrate(recipe: Recipe, model: Segmenter, examples: Sequence[Example]) -> 
         wrong += sum(_are_cut(found, held, model.config.image_voxel))
     model.average.train(was_training)
     taught = borders / (borders + _FEW_BORDERS)
-    share = (wrong + _DOUBT * taught) / (tried + _MANY) - _SLIPS * (1 - taught)
-    model.neck.fill_(np.clip(1 - _CAUTION * share, 0, WIDEST_NECK))
+    share = max(0, wrong / (tried + _FEW) - _SLIPS * (1 - taught))
+    doubt = taught * math.exp(-tried / _FEW) / 2
+    model.neck.fill_(WIDEST_NECK * max(0, 1 - (share / _TOO_MANY) ** 2 - doubt))
     small = min(np.percentile(sizes or [0], [5, 20], method="lower") / [1.5, 4])
     model.smallest.fill_(small * len(sizes) / (len(sizes) + _MANY))
 
