@@ -87,6 +87,7 @@ def soak(seconds, seed, folder):
     assert [finding for finding in worker.findings if finding.severity != "info"] == []
     worker.pause()
     expected = worker.preview(np.moveaxis(viewer.layers["glands"].data, -1, 0)).result().output
+    expected = np.where(strokes.data, strokes.data, expected)
     until(lambda: np.array_equal(preview.data, expected))  # nor does a torn preview ever match
     viewer.close()
     worker.wait()

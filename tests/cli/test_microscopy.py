@@ -31,7 +31,7 @@ def test_a_binary_mask_trains_and_scores_as_objects(livetrain, tmp_path):
     assert scores["ap"]["0.95"] <= scores["mean_ap"] <= scores["ap"]["0.5"]
     assert "AP" in livetrain("evaluate", run, *files)[1]
     status, _, notes = livetrain("train", *files, "--run", tmp_path / "other", "--from", run)
-    assert (status, "instance task from full masks" in notes) == (2, True)
+    assert (status, "learnt the instance task" in notes) == (2, True)
 
 
 def test_strokes_on_a_few_slices_teach_a_volume_and_results_keep_its_calibration(

@@ -64,7 +64,8 @@ def test_the_command_line_predicts_what_the_dock_shows(
     widget = open_dock()
     train_and_stop(qtbot, widget, eventually)
     last = widget.worker.preview(viewer.layers["cells"].data).result().output
-    eventually(lambda: np.array_equal(viewer.layers["cells preview"].data, last))
+    shown = np.where(strokes := viewer.layers["strokes"].data, strokes, last)
+    eventually(lambda: np.array_equal(viewer.layers["cells preview"].data, shown))
     tifffile.imwrite(tmp_path / "cells.tif", viewer.layers["cells"].data)
     python("-m", "livetrain", "predict", widget.run_dir, tmp_path, "--out", tmp_path / "out")
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "out" / "cells.tif"), last)

@@ -80,6 +80,7 @@ def test_a_run_folder_cannot_name_code_to_import():
 def test_a_pause_does_not_use_up_a_runs_seconds(monkeypatch):
     now = [0]
     monkeypatch.setattr(loop, "monotonic", lambda: now[0])
+    monkeypatch.setattr("livetrain._jobs.training.monotonic", lambda: now[0])
     config = RecipeConfig(sparse=False, images="", labels="", seconds=100)
     run = RecipeRun(TrainingData({"": [Example.of(*blobs())]}, config), None, 2)
     with run.worker as worker:

@@ -72,7 +72,8 @@ def test_tiles_leave_no_seam(monkeypatch, config, shape, tile):
 def test_data_beyond_the_budget_takes_turns_and_resumes_exactly(monkeypatch, tmp_path):
     examples = [Example.of(*blobs(seed)) for seed in range(24)]
     monkeypatch.setattr(caching, "MEMORY_BUDGET", 300_000)
-    first = caching.ExampleCache(Classes(sparse=False), ModelConfig(channels=1), examples=examples)
+    config = ModelConfig(channels=1)
+    first = caching.ExampleCache(Classes(sparse=False), config, config, examples=examples)
     held = [set(first.at(epoch).prepared) for epoch in range(12)]
     assert max(map(len, held)) <= 6
     assert set().union(*held) == set(examples)

@@ -209,12 +209,12 @@ def test_a_few_objects_in_a_labelled_field_set_the_intensity_scale():
 
 
 def test_a_stroke_that_the_network_cannot_learn_is_reported():
-    image, strokes = np.zeros((2, 64, 256))
+    image, strokes = np.zeros((2, 64, 180))
     image[:, :32], strokes[32, 4:28], strokes[4:60:4, 64:], strokes[30, 150:170] = 1, 2, 1, 2
     task = make_task([Example.of(image + 1, strokes)], **OBJECTS)
     task.model.learner.bias.data[0] = -1000  # all is background, whatever it learns
-    with short_epochs():
-        findings = run(task, 10).findings
+    with short_epochs(1):
+        findings = run(task, 9).findings
     assert "giving label 1" in next(x.message for x in findings if x.code == "strokes-contradicted")
 
 

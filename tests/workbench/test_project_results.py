@@ -89,7 +89,8 @@ def test_next_to_check_goes_to_the_least_sure_place_and_then_on(bench, until, pr
     until(lambda: project.survey.is_up_to_date)
     project.browser.go_to_least_sure()
     assert project.browser.wanted.name == THIRD
-    assert np.abs(np.subtract(project.browser.focus.point, (52, 28))).max() <= 12
+    # The network may be least sure at the square's edge, and a place is 20 pixels wide.
+    assert np.abs(np.subtract(project.browser.focus.point, (52, 28))).max() <= 12 + 10
     project.browser.go_to_least_sure()
     assert project.browser.wanted.name != THIRD
 

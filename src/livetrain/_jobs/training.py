@@ -2,11 +2,11 @@
 
 import math
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import livetrain as lt
@@ -129,10 +129,10 @@ class TrainingClock:
                 worker.stop()
 
         def on_epoch(result: EpochResult) -> None:
-            began = time.perf_counter()
+            began = monotonic()
             if recipes_own:
                 recipes_own(result)
-            self.spent += result.seconds + time.perf_counter() - began
+            self.spent += result.seconds + monotonic() - began
             stop_if_spent(result.epoch)
 
         task.on_epoch = on_epoch

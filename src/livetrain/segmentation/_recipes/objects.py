@@ -26,7 +26,7 @@ from livetrain._imaging.object_labels import (
 )
 from livetrain._imaging.stack import Stack
 from livetrain.recipes import Scores
-from livetrain.segmentation._inference.cores import seeded_by_cores
+from livetrain.segmentation._inference.cores import DEEP, seeded_by_cores
 from livetrain.segmentation._inference.scoring import score_objects
 from livetrain.segmentation._inference.tiles import Tiles
 from livetrain.segmentation._inference.watershed import label_objects
@@ -46,6 +46,7 @@ _INSIDE_DEPTH = 0.7  # at least
 _DEPTH_WEIGHT, _STROKE_DEPTH_WEIGHT = 4, 12
 _OBJECTS_SHARE, _FEW_OBJECTS = 0.7, 8  # of a batch at most; so many objects get half of that
 _RATED_STEPS = 50
+_UNSURE_DEPTH = 0.2
 _CONTEXT = 24  # the network's pixels around a tile in which necks are looked for
 
 
@@ -188,7 +189,10 @@ class Objects(SegmentationRecipe):
         return torch.cat([maps[:, :1].sigmoid(), maps[:, 1:]], dim=1)
 
     def certainty(self, maps: Tensor) -> Tensor:
-        return (2 * maps[0].sigmoid() - 1).abs()
+        """It may be unsure whether a pixel is foreground, or whether it separates two objects."""
+        foreground = 2 * maps[0].sigmoid() - 1
+        depth = ((maps[1] - DEEP).abs() / _UNSURE_DEPTH).clamp(max=1)
+        return torch.where(foreground > 0, foreground.minimum(depth), -foreground)
 
     def label_tiles(self, tiles: Tiles) -> Any:
         smallest = max(tiles.model.config.smallest, float(tiles.model.smallest))
