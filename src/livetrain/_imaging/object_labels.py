@@ -4,6 +4,8 @@ Its lowest byte has the strokes, so plain strokes are such an image too. The oth
 *shapes*: the objects whose outlines are known, and the places that are known to have none.
 """
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,11 @@ def unpacked(labels: Any) -> tuple[Any, Any]:
     """Return the strokes and the shapes."""
     shapes, strokes = np.divmod(labels, np.int64(256))
     return strokes, shapes
+
+
+def count_objects(values: Sequence[int]) -> int:
+    """Return how many of the sorted values of packed labels are those of objects."""
+    return len(values) - bisect_left(values, FIRST_OBJECT << 8)
 
 
 def shapes_of(objects: NDArray[Any], is_known: NDArray[np.bool_] | bool, ndim: int) -> Any:

@@ -44,6 +44,12 @@ def holds(outer: Box, box: Box) -> bool:
     return all(a.start <= b.start and b.stop <= a.stop for a, b in zip(outer, box, strict=True))
 
 
+def intersection(box: Box, other: Box) -> Box:
+    """Return what two boxes share. If that is nothing, a side of it is 0 or less."""
+    pairs = zip(box, other, strict=True)
+    return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+
+
 def padded(values: Sequence[int], ndim: int, filler: int) -> tuple[int, ...]:
     """Extend values for the last axes to all axes."""
     return (filler,) * (ndim - len(values)) + tuple(values)

@@ -16,6 +16,7 @@ from livetrain._networks.stepping import (
     mixed_precision,
     moved,
     place,
+    some,
     start_average,
     update_average,
     window,

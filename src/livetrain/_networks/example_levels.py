@@ -12,6 +12,7 @@ from livetrain._imaging.examples import Example
 from livetrain._imaging.no_data import STRIPS, padding_among
 from livetrain._imaging.regions import around, box_at, shape_of, start_of
 from livetrain._networks.levels import Levels, first_channels, levels_in, levels_of
+from livetrain._networks.stepping import some
 
 _WINDOWS, _WINDOW, _EXAMPLES = 4, 96, 32  # so many windows of this side, in so many examples
 
@@ -43,7 +44,9 @@ def levels_around_labels(examples: Sequence[Example], channels: int) -> tuple[An
 
 def share_of_zeros(examples: Sequence[Example]) -> float:
     """Return how much of a typical example is 0 in all channels."""
-    return float(np.median([np.mean(~each.read_image().any(axis=0)) for each in _some(examples)]))
+    return float(
+        np.median([np.mean(~each.read_image().any(axis=0)) for each in some(examples, _EXAMPLES)])
+    )
 
 
 def has_labelled_zeros(examples: Sequence[Example]) -> bool:
@@ -55,13 +58,9 @@ def has_labelled_zeros(examples: Sequence[Example]) -> bool:
     return False
 
 
-def _some(examples: Sequence[Example]) -> Sequence[Example]:
-    return examples[:: -(-len(examples) // _EXAMPLES)]
-
-
 def _labelled_parts(examples: Sequence[Example]) -> Iterator[Example]:
     """Yield as little of some examples as has all their labels, so that little is read."""
-    for example in _some(examples):
+    for example in some(examples, _EXAMPLES):
         for found in ndimage.find_objects((example.labels[example.box] != 0).view(np.uint8)):
             box = box_at(np.add(start_of(found), start_of(example.box)), shape_of(found))
             yield replace(

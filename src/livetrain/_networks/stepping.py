@@ -23,6 +23,11 @@ def window(examples: Sequence[T], epoch: int, width: int) -> Sequence[T]:
     return [examples[index] for index in order.take(range(first, first + width), mode="wrap")]
 
 
+def some(things: Sequence[T], most: int) -> Sequence[T]:
+    """Return up to ``most`` of the things, evenly spread."""
+    return things[:: max(1, -(-len(things) // most))]
+
+
 def start_average(average: nn.Module, learner: nn.Module, name: str) -> None:
     """Give a network's twin the same weights, which only `update_average` changes from now on."""
     if not set(learner.parameters()).isdisjoint(average.parameters()):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from livetrain._control import AnySnapshot, Preview, RunHandle, SerialExecutor
 from livetrain._imaging.drawn import Drawn
-from livetrain._imaging.regions import Box, holds, middle_of, shape_of, whole, within
+from livetrain._imaging.regions import Box, holds, intersection, middle_of, shape_of, whole, within
 from livetrain._imaging.scores import renumbered
 from livetrain._jobs import TrainedModel, use_threads_here
 from livetrain._workbench.layers import ImageData, Pair, Source, is_small
@@ -230,4 +230,4 @@ class PreviewList(list[ImagePreview]):
 
 
 def _overlap(first: Box, second: Box) -> bool:
-    return all(a.start < b.stop and b.start < a.stop for a, b in zip(first, second, strict=True))
+    return min(shape_of(intersection(first, second))) > 0

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from livetrain._imaging.regions import Box, Tile, around, shape_of, start_of, within
+from livetrain._imaging.regions import Box, Tile, around, intersection, shape_of, start_of, within
 from livetrain._networks import Dinov2
 
 TOKEN = 16
@@ -63,7 +63,7 @@ def context_of(
     for window in _windows(grid, tokens):
         if is_wanted(_in_pixels(window.core)):
             found = _features_of(backbone, read(_in_pixels(window.source)), shape_of(window.source))
-            shared = _overlap(window.core, tokens)
+            shared = intersection(window.core, tokens)
             features[:, *within(shared, tokens)] = found[:, *within(shared, window.source)]
     return Context(features, start_of(tokens))
 
@@ -100,8 +100,3 @@ def _features_of(backbone: Dinov2, pixels: NDArray[np.float32], tokens: tuple[in
 
 def _in_pixels(tokens: Box) -> Box:
     return tuple(slice(span.start * TOKEN, span.stop * TOKEN) for span in tokens)
-
-
-def _overlap(box: Box, other: Box) -> Box:
-    pairs = zip(box, other, strict=True)
-    return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)

@@ -1,6 +1,5 @@
 """Separate objects, from strokes, whole objects, labelled regions and full masks, in any mix."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pkgutil import resolve_name
@@ -22,6 +21,7 @@ from livetrain._imaging.object_labels import (
     FIRST_OBJECT,
     INSIDE,
     LOOSE_INSIDE,
+    count_objects,
     unpacked,
 )
 from livetrain._imaging.stack import Stack
@@ -137,8 +137,7 @@ class Objects(SegmentationRecipe):
             return others
         share = 7 / 8 if others else 1
         if min(groups) <= BORDER:
-            values = (example.values for example in groups[shapes.ON_OBJECTS])
-            count = sum(len(each) - bisect_left(each, FIRST_OBJECT << 8) for each in values)
+            count = sum(count_objects(each.values) for each in groups[shapes.ON_OBJECTS])
             share = _OBJECTS_SHARE * count / (count + _FEW_OBJECTS)
         return [shapes.ON_OBJECTS] * int(share * patches + rng.random()) + others * patches
 

@@ -19,15 +19,17 @@ from livetrain._imaging.object_labels import (
     FIRST_OBJECT,
     INSIDE,
     LOOSE_INSIDE,
+    count_objects,
     objects_in,
     shapes_of,
     unpacked,
 )
 from livetrain._imaging.regions import Box, around, start_of
+from livetrain._networks import some
 from livetrain.segmentation._inference.cores import CORE, DEEP
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.inputs import ExampleInput
-from livetrain.segmentation._training.sampling import some, spread
+from livetrain.segmentation._training.sampling import spread
 
 ON_NOTHING, ON_OBJECTS = 4, 5
 """The groups of patches, beside one for each kind of stroke."""
@@ -150,8 +152,8 @@ def _objects_in(shapes: NDArray[Any]) -> Iterator[_Object]:
 
 def _some_objects(examples: Sequence[Example], config: ModelConfig) -> list[_Object]:
     """Return objects in the pixels of the image, and those that are cut off only if all are."""
-    plain, least = replace(config, binning=1, anisotropy=1.0), FIRST_OBJECT << 8
-    labelled = [x for x in examples if (x.values[-1] >= least if config.sparse else any(x.values))]
+    plain = replace(config, binning=1, anisotropy=1.0)
+    labelled = [x for x in examples if (count_objects if config.sparse else any)(x.values)]
     found = [
         each
         for example in some(labelled, _MEASURED_EXAMPLES)

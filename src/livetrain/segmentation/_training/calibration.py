@@ -13,10 +13,10 @@ from livetrain._imaging.examples import Example
 from livetrain._imaging.object_labels import BORDER, INSIDE, objects_in, unpacked
 from livetrain._imaging.regions import Box, around, box_at, shape_of, start_of
 from livetrain._imaging.scores import overlaps
+from livetrain._networks import some
 from livetrain.recipes import PredictSettings, Recipe
 from livetrain.segmentation._inference.necks import WIDEST_NECK, parts_between_necks
 from livetrain.segmentation._networks.segmenter import Segmenter
-from livetrain.segmentation._training.sampling import some
 
 _EXAMPLES = 10
 _REACH = {2: (160, 160), 3: (20, 40, 40)}  # from a label, in the network's pixels

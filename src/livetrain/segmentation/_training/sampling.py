@@ -1,7 +1,7 @@
 """Batches of augmented patches, cut near the labels."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,7 +29,6 @@ from livetrain.segmentation._training.objective import Objective
 _LATEST_STEPS = 128
 _ANCHORS, _CELL = 4096, 32
 
-T = TypeVar("T")
 _Cut = tuple[NDArray[np.float32], NDArray[Any], Tensor | None]
 
 
@@ -254,10 +253,6 @@ class PatchSampler:
             return image, targets, None
         cells = np.tensordot(transform, cell_centres(shape, self._model.learner.grid), 1)
         return image, targets, prepared.context.at(cells + patch.shift[:, None, None])
-
-
-def some(things: Sequence[T], most: int) -> Sequence[T]:
-    return things[:: max(1, -(-len(things) // most))]
 
 
 def spread(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
