@@ -26,8 +26,8 @@ from skimage.io import imread
 from skimage.metrics import peak_signal_noise_ratio
 
 from livetrain import denoising
-from livetrain._imaging.scores import class_ious, object_scores, overlaps
 from livetrain._jobs import RecipeRun, TrainedModel, read_data
+from livetrain._measuring.scores import class_ious, object_scores, overlaps
 from livetrain.recipes import RecipeConfig
 from livetrain.segmentation import predict
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from livetrain._imaging.stack import Stack
+from livetrain._io.stack import Stack
 from livetrain.recipes import PredictSettings
 
 CROP, RIM = 192, 48  # a network sees no further than the rim

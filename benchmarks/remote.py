@@ -13,7 +13,7 @@ import torch
 from worker_cost import make_task, timed
 
 import livetrain as lt
-from livetrain._imaging.regions import whole
+from livetrain._io.regions import whole
 from livetrain._workbench import ImageLayer, View, Workbench
 
 SIDE, KINDS = 512, 8

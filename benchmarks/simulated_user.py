@@ -22,10 +22,10 @@ from scipy import ndimage
 from skimage import draw, graph, measure
 
 from livetrain import BadInput, EpochResult
-from livetrain._imaging import editing
-from livetrain._imaging.drawn import Drawn, concerned
-from livetrain._imaging.object_labels import BACKGROUND, BORDER, INSIDE
-from livetrain._imaging.scores import overlaps
+from livetrain._drawing import editing
+from livetrain._drawing.drawn import Drawn, concerned
+from livetrain._drawing.object_labels import BACKGROUND, BORDER, INSIDE
+from livetrain._measuring.scores import overlaps
 from livetrain.recipes import TaskSettings, find_recipe
 from livetrain.segmentation import Example, predict
 

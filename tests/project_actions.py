@@ -7,8 +7,8 @@ import tifffile
 from helpers import cells, trained
 from scipy import ndimage
 
-from livetrain._imaging.examples import Example
-from livetrain._imaging.regions import whole
+from livetrain._datasets.examples import Example
+from livetrain._io.regions import whole
 from livetrain._jobs import TrainedModel
 from livetrain._workbench import View
 from livetrain.recipes import RecipeConfig

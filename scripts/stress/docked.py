@@ -8,7 +8,7 @@ import numpy as np
 from qtpy.QtCore import QEventLoop, QTimer
 from qtpy.QtWidgets import QApplication
 
-from livetrain._imaging.sample import load_sample
+from livetrain._io.sample import load_sample
 from livetrain._workbench.strokes import StrokeStore
 from livetrain.plugin import LiveTraining
 

@@ -10,9 +10,9 @@ from shortcuts import command
 from skimage import io
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from livetrain._imaging import writing
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.opening import open_images
+from livetrain._io import writing
+from livetrain._io.axes import AxisHints
+from livetrain._io.opening import open_images
 from livetrain.denoising import _tiles, load_model, predict
 
 

@@ -90,7 +90,7 @@ def test_calibration_trains_up_to_its_limits_and_is_refused_beyond(tmp_path, mon
 def test_256_classes_are_predicted_in_under_2_gb():
     program = f"""{CAPS}
         import numpy as np
-        from livetrain._imaging.stack import Stack
+        from livetrain._io.stack import Stack
         from livetrain.recipes import PredictSettings
         from livetrain.segmentation import Classes
         from livetrain.segmentation._networks.config import ModelConfig

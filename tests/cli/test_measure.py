@@ -9,9 +9,9 @@ import tifffile
 from helpers import cells, contents, script
 from PIL import Image
 
-from livetrain._imaging.classes import LabelClass, Prediction
-from livetrain._imaging.stack import Stack
-from livetrain._imaging.writing import write_tiff
+from livetrain._io.classes import LabelClass, Prediction
+from livetrain._io.stack import Stack
+from livetrain._io.writing import write_tiff
 
 MEASURE = "measure", "images", "masks", "--out", "out"
 

@@ -9,7 +9,7 @@ from helpers import ROOT, blobs, cells, script, strokes_of
 from roifile import ROI_TYPE, ImagejRoi, roiwrite
 from scipy import ndimage
 
-from livetrain._imaging.opening import open_images
+from livetrain._io.opening import open_images
 from livetrain.segmentation import load_model
 
 

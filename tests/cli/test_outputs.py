@@ -17,7 +17,7 @@ from PIL import Image
 from shortcuts import forked
 
 import livetrain as lt
-from livetrain._imaging import outputs, scratch
+from livetrain._io import outputs, scratch
 from livetrain._jobs import TrainedModel
 from livetrain.segmentation import Classes
 
@@ -228,7 +228,7 @@ def test_sigterm_in_the_middle_of_a_write_leaves_no_temporary_file(tmp_path, lin
         import signal, tempfile
         from livetrain import _cli
         from livetrain._control import files
-        from livetrain._imaging import scratch
+        from livetrain._io import scratch
 
         def sync(path, real=files.sync):
             files.sync = real

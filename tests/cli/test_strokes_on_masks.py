@@ -6,7 +6,7 @@ import tifffile
 from shortcuts import command, short_epochs
 
 import livetrain as lt
-from livetrain._imaging.object_labels import EMPTY, FIRST_OBJECT, unpacked
+from livetrain._drawing.object_labels import EMPTY, FIRST_OBJECT, unpacked
 from livetrain._jobs import read_data
 from livetrain.recipes import RecipeConfig
 from livetrain.segmentation import load_model
@@ -103,9 +103,9 @@ def test_strokes_that_do_not_fit_are_refused(tmp_path, capsys, options, value, c
 
 
 def test_an_object_stays_whole_across_the_pieces_of_a_large_image(tmp_path, monkeypatch):
-    monkeypatch.setattr("livetrain._imaging.examples._UNCUT_PIXELS", 0)
-    monkeypatch.setattr("livetrain._imaging.examples._PIECE", {2: (24, 24)})
-    monkeypatch.setattr("livetrain._imaging.examples._MARGIN", {2: (4, 4)})
+    monkeypatch.setattr("livetrain._datasets.examples._UNCUT_PIXELS", 0)
+    monkeypatch.setattr("livetrain._datasets.examples._PIECE", {2: (24, 24)})
+    monkeypatch.setattr("livetrain._datasets.examples._MARGIN", {2: (4, 4)})
     masks = np.pad(np.full((30, 30), 9, np.uint8), 9)
     paths = write(tmp_path, masks=[masks], strokes=[painted(r2=1)])
     data = read_data(RecipeConfig(kind="instance", sparse=False, **paths))

@@ -5,10 +5,10 @@ import pytest
 from scipy import ndimage
 from skimage import io, measure, segmentation
 
-from livetrain._imaging import drawn
-from livetrain._imaging.binding import bound
-from livetrain._imaging.drawn import Drawn
-from livetrain._imaging.object_labels import (
+from livetrain._drawing import drawn
+from livetrain._drawing.binding import bound
+from livetrain._drawing.drawn import Drawn
+from livetrain._drawing.object_labels import (
     AROUND,
     BACKGROUND,
     BORDER,
@@ -18,7 +18,7 @@ from livetrain._imaging.object_labels import (
     objects_in,
     unpacked,
 )
-from livetrain._imaging.regions import whole
+from livetrain._io.regions import whole
 
 Y, X = np.indices((40, 100))
 LEFT, RIGHT, FAR = ((Y - 20) ** 2 + (X - x) ** 2 < 12**2 for x in (20, 40, 80))

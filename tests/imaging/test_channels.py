@@ -7,12 +7,12 @@ import zarr
 from microscope_files import write_czi, write_lif
 
 from livetrain import BadInput
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.channels import find_channels, real_names
-from livetrain._imaging.opening import as_image, open_images
-from livetrain._imaging.sequences import joined
-from livetrain._imaging.stack import Stack
-from livetrain._imaging.writing import write_tiff
+from livetrain._io.axes import AxisHints
+from livetrain._io.channels import find_channels, real_names
+from livetrain._io.opening import as_image, open_images
+from livetrain._io.sequences import joined
+from livetrain._io.stack import Stack
+from livetrain._io.writing import write_tiff
 
 NAMES = ("DAPI", "Alexa 488")
 

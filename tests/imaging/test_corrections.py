@@ -10,12 +10,12 @@ from scipy import ndimage
 from skimage import draw, measure
 
 import livetrain as lt
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.corrections.doubts import check_one_reading
-from livetrain._imaging.datasets import background_of, open_pair, with_same_values
-from livetrain._imaging.notes import notes_on_pairs
-from livetrain._imaging.pairing import pair
-from livetrain._imaging.regions import cover, whole
+from livetrain._datasets.corrections.doubts import check_one_reading
+from livetrain._datasets.datasets import background_of, open_pair, with_same_values
+from livetrain._datasets.notes import notes_on_pairs
+from livetrain._datasets.pairing import pair
+from livetrain._io.axes import AxisHints
+from livetrain._io.regions import cover, whole
 
 RNG = np.random.default_rng(0)
 Y, X = np.indices((96, 128))

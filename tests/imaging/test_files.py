@@ -11,11 +11,11 @@ import zarr
 from PIL import ExifTags, Image, ImageOps
 
 import livetrain as lt
-from livetrain._imaging import writing
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.formats import tiff
-from livetrain._imaging.opening import open_images
-from livetrain._imaging.stack import Stack
+from livetrain._io import writing
+from livetrain._io.axes import AxisHints
+from livetrain._io.formats import tiff
+from livetrain._io.opening import open_images
+from livetrain._io.stack import Stack
 
 PIXELS = np.random.default_rng(0).integers(0, 60_000, (4, 6, 7)).astype(np.uint16)
 GREY = {"photometric": "minisblack"}

@@ -6,9 +6,9 @@ from roifile import ROI_TYPE, ImagejRoi, roiwrite
 from skimage import measure
 
 import livetrain as lt
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.components import Components
-from livetrain._imaging.datasets import background_of, open_pair, with_same_values
+from livetrain._datasets.datasets import background_of, open_pair, with_same_values
+from livetrain._io.axes import AxisHints
+from livetrain._io.components import Components
 
 LABELS = np.random.default_rng(0).integers(0, 3, (6, 7)).astype(np.uint8)
 

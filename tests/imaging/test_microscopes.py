@@ -21,10 +21,10 @@ from microscope_files import (
 )
 
 import livetrain as lt
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.formats import tiff
-from livetrain._imaging.formats.ome_sets import file_sets
-from livetrain._imaging.opening import open_images, stem_of, suffix_of
+from livetrain._io.axes import AxisHints
+from livetrain._io.formats import tiff
+from livetrain._io.formats.ome_sets import file_sets
+from livetrain._io.opening import open_images, stem_of, suffix_of
 
 
 def noise(*shape, dtype=np.uint16):
@@ -250,10 +250,10 @@ def test_a_file_is_read_by_its_content_whatever_its_name(tmp_path, name):
 
 
 def test_a_reader_is_imported_only_for_its_files():
-    code = "import sys, livetrain._imaging.datasets; print(*sys.modules)"
+    code = "import sys, livetrain._datasets.datasets; print(*sys.modules)"
     readers = {"czifile", "h5py", "liffile", "mrcfile", "nd2", "nibabel", "zarr"}
     imported = set(python("-c", code).stdout.split())
-    assert "livetrain._imaging.formats.czi" in imported
+    assert "livetrain._io.formats.czi" in imported
     assert not readers & imported
 
 

@@ -9,11 +9,11 @@ import pytest
 from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi, roiwrite
 
 import livetrain as lt
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.formats.geojson import Annotations
-from livetrain._imaging.formats.rois import Rois
-from livetrain._imaging.regions import whole
-from livetrain._imaging.stack import Stack
+from livetrain._io.classes import LabelClass
+from livetrain._io.formats.geojson import Annotations
+from livetrain._io.formats.rois import Rois
+from livetrain._io.regions import whole
+from livetrain._io.stack import Stack
 from livetrain._jobs import Labelled, MeasureSettings, write_results
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import livetrain as lt
-from livetrain._imaging.folders import name_in
-from livetrain._imaging.pairing import find_dataset, find_images, list_images, pair
-from livetrain._imaging.stack import Stack
-from livetrain._imaging.writing import write_tiff
+from livetrain._datasets.folders import name_in
+from livetrain._datasets.pairing import find_dataset, find_images, list_images, pair
+from livetrain._io.stack import Stack
+from livetrain._io.writing import write_tiff
 
 
 def folder_of(path, *names):

@@ -7,9 +7,9 @@ import pytest
 import tifffile
 
 from livetrain import BadInput
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.datasets import open_file, open_pair
-from livetrain._imaging.formats import tiff
+from livetrain._datasets.datasets import open_file, open_pair
+from livetrain._io.axes import AxisHints
+from livetrain._io.formats import tiff
 
 PIXELS = np.random.default_rng(0).integers(1, 4000, (3, 64, 48), np.uint16)
 

@@ -21,7 +21,7 @@ from qtpy.QtWidgets import QAbstractButton, QComboBox, QTabBar, QTableView
 from skimage import measure
 
 import livetrain as lt
-from livetrain._imaging.scores import object_scores, overlaps
+from livetrain._measuring.scores import object_scores, overlaps
 
 LEFT = Qt.MouseButton.LeftButton
 

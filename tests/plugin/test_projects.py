@@ -16,7 +16,7 @@ from qtpy.QtWidgets import QFileDialog, QInputDialog, QPushButton
 from scipy import ndimage
 from skimage import io
 
-from livetrain._imaging.scores import object_scores, overlaps
+from livetrain._measuring.scores import object_scores, overlaps
 
 
 class User:

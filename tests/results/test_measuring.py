@@ -6,14 +6,14 @@ from helpers import cells
 from skimage.measure import regionprops
 
 from livetrain import BadInput
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.datasets import open_pair
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.measuring import masks, totals
-from livetrain._imaging.pairing import pair
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.datasets import open_pair
+from livetrain._datasets.labels import LabelImage
+from livetrain._datasets.pairing import pair
+from livetrain._io.axes import AxisHints
+from livetrain._io.classes import LabelClass
+from livetrain._io.stack import Stack
 from livetrain._jobs import MeasureSettings, measure
+from livetrain._measuring import masks, totals
 
 
 def measured(labels, axes="YX", spacing=None, **settings):

@@ -9,11 +9,11 @@ import roifile
 from scipy import ndimage
 from skimage import draw
 
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.labels import from_outlines
-from livetrain._imaging.measuring import masks, tracing
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.labels import from_outlines
+from livetrain._io.classes import LabelClass
+from livetrain._io.stack import Stack
 from livetrain._jobs import Labelled, MeasureSettings, write_results
+from livetrain._measuring import masks, tracing
 
 
 def tangled():

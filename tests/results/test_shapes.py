@@ -8,8 +8,8 @@ import pytest
 from scipy.special import ellipe
 from skimage.measure import regionprops
 
-from livetrain._imaging.measuring import boundaries
-from livetrain._imaging.measuring.shapes import shape_figures
+from livetrain._measuring import boundaries
+from livetrain._measuring.shapes import shape_figures
 
 
 def grid(reach, spacing, seed=0):

@@ -11,9 +11,9 @@ import tifffile
 from roifile import ROI_TYPE, ImagejRoi
 
 from livetrain import BadInput
-from livetrain._imaging.labels import from_outlines
-from livetrain._imaging.opening import open_images
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.labels import from_outlines
+from livetrain._io.opening import open_images
+from livetrain._io.stack import Stack
 from livetrain._jobs import Labelled, MeasureSettings, write_results
 
 SHOWN = np.zeros((10, 17), np.uint16)

@@ -10,11 +10,11 @@ import tifffile
 from helpers import contents
 
 from livetrain import BadInput
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.measuring import masks
-from livetrain._imaging.opening import open_images
-from livetrain._imaging.stack import Stack
+from livetrain._io.classes import LabelClass
+from livetrain._io.opening import open_images
+from livetrain._io.stack import Stack
 from livetrain._jobs import Labelled, MeasureSettings, write_results
+from livetrain._measuring import masks
 
 CHECKSUMS = ".livetrain-checksums"
 LABELS = np.zeros((8, 9), np.uint16)

@@ -14,9 +14,9 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import livetrain as lt
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.opening import open_images
-from livetrain._imaging.outputs import BLANK_CHECKSUM, writing_output
+from livetrain._io.classes import LabelClass
+from livetrain._io.opening import open_images
+from livetrain._io.outputs import BLANK_CHECKSUM, writing_output
 from livetrain._jobs import RecipeRun, TrainedModel, read_data
 from livetrain.recipes import PredictSettings, RecipeConfig, _model_file
 from livetrain.segmentation import load_model, predict

@@ -10,8 +10,8 @@ from helpers import blobs, trained
 from shortcuts import run_forked
 
 import livetrain as lt
-from livetrain._imaging.outputs import check_replaceable
-from livetrain._imaging.stack import Stack
+from livetrain._io.outputs import check_replaceable
+from livetrain._io.stack import Stack
 from livetrain.recipes import PredictSettings
 from livetrain.segmentation import Example, predict
 from livetrain.segmentation._inference.tiles import Tiles

@@ -8,13 +8,13 @@ from helpers import nuclei, trained
 from scipy import ndimage
 
 import livetrain as lt
-from livetrain._imaging.examples import examples_in
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.regions import cover, whole
-from livetrain._imaging.rescaling import Rescaling
-from livetrain._imaging.scores import object_scores, overlaps
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.examples import examples_in
+from livetrain._datasets.labels import LabelImage
+from livetrain._io.regions import cover, whole
+from livetrain._io.rescaling import Rescaling
+from livetrain._io.stack import Stack
 from livetrain._jobs import TrainedModel
+from livetrain._measuring.scores import object_scores, overlaps
 from livetrain.recipes import PredictSettings, RecipeConfig
 from livetrain.segmentation import make_task
 from livetrain.segmentation._networks.inputs import ExampleInput

@@ -7,9 +7,9 @@ from scipy import ndimage
 from shortcuts import short_epochs
 
 import livetrain as lt
-from livetrain._imaging.sample import load_sample
-from livetrain._imaging.scores import object_scores, overlaps
-from livetrain._imaging.stack import Stack
+from livetrain._io.sample import load_sample
+from livetrain._io.stack import Stack
+from livetrain._measuring.scores import object_scores, overlaps
 from livetrain._networks import IntensityScale, ScaledImage
 from livetrain.recipes import PredictSettings
 from livetrain.segmentation import Classes, Example, make_task, predict

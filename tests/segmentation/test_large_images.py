@@ -6,9 +6,9 @@ import torch
 from helpers import assert_same, blobs, run, state_of, trained
 from shortcuts import short_epochs
 
-from livetrain._imaging import examples as cutting
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.stack import Stack
+from livetrain._datasets import examples as cutting
+from livetrain._datasets.labels import LabelImage
+from livetrain._io.stack import Stack
 from livetrain.recipes import PredictSettings
 from livetrain.segmentation import Classes, Example, make_task, predict
 from livetrain.segmentation._inference import tiles

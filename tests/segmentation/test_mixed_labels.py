@@ -14,8 +14,8 @@ from shortcuts import short_epochs
 from skimage import draw
 
 from livetrain import BadInput
-from livetrain._imaging.drawn import under_strokes
-from livetrain._imaging.object_labels import (
+from livetrain._drawing.drawn import under_strokes
+from livetrain._drawing.object_labels import (
     AROUND,
     EMPTY,
     LOOSE_INSIDE,
@@ -24,7 +24,7 @@ from livetrain._imaging.object_labels import (
     shapes_of,
     unpacked,
 )
-from livetrain._imaging.scores import object_scores, overlaps
+from livetrain._measuring.scores import object_scores, overlaps
 from livetrain.recipes import find_recipe
 from livetrain.segmentation import Example, load_model, make_task, predict
 from livetrain.segmentation._inference.cores import seeded_by_cores

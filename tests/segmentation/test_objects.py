@@ -7,7 +7,7 @@ from helpers import cells, trained
 from scipy import ndimage
 from skimage import draw, segmentation
 
-from livetrain._imaging.scores import class_ious, object_scores, overlaps, renumbered
+from livetrain._measuring.scores import class_ious, object_scores, overlaps, renumbered
 from livetrain.segmentation import Example, predict
 from livetrain.segmentation._inference import tiles
 from livetrain.segmentation._inference.necks import parts_between_necks
@@ -87,7 +87,7 @@ def test_objects_keep_one_number_across_tiles(from_masks, monkeypatch):
     image, _ = cells(5, (200, 170))
     whole = predict(from_masks, image)
     monkeypatch.setitem(tiles.TILE, 2, (40, 56))
-    monkeypatch.setattr("livetrain._imaging.scratch.IN_MEMORY_PIXELS", 0)
+    monkeypatch.setattr("livetrain._io.scratch.IN_MEMORY_PIXELS", 0)
     tiled = predict(from_masks, image)
     assert tiled.max() == whole.max() == len(np.unique(tiled)) - 1 > 30
     assert (renumbered(tiled, whole) == whole).mean() > 0.9995

@@ -7,7 +7,7 @@ from helpers import error_of, noisy_and_clean
 from project_actions import close, open_folder, preview_of
 from shortcuts import command
 
-from livetrain._imaging.regions import whole
+from livetrain._io.regions import whole
 from livetrain._workbench import ImageLayer, View, image_copies
 
 

@@ -22,9 +22,9 @@ from project_actions import (
 from scipy import ndimage
 from shortcuts import short_epochs
 
-from livetrain._imaging.scores import object_scores, overlaps
-from livetrain._imaging.writing import prediction_in
+from livetrain._io.writing import prediction_in
 from livetrain._jobs import TrainedModel
+from livetrain._measuring.scores import object_scores, overlaps
 from livetrain._workbench.places import projects_folder
 
 FIRST, SECOND, THIRD = (f"cells {n}.tif" for n in range(3))

@@ -12,8 +12,8 @@ from helpers import ROOT, contents
 from project_actions import close, correct, export, open_folder, paint_on, preview_of
 from shortcuts import command, short_epochs
 
-from livetrain._imaging.object_labels import LOOSE_INSIDE, objects_in, unpacked
-from livetrain._imaging.regions import shape_of, whole
+from livetrain._drawing.object_labels import LOOSE_INSIDE, objects_in, unpacked
+from livetrain._io.regions import shape_of, whole
 from livetrain._workbench import ImageLayer, View
 from livetrain._workbench.places import drafts_folder, projects_folder
 from livetrain._workbench.strokes import StrokeStore

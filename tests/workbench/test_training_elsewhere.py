@@ -10,7 +10,7 @@ from shortcuts import forked, short_epochs
 
 import livetrain as lt
 from livetrain._control import BadInput
-from livetrain._imaging.regions import whole
+from livetrain._io.regions import whole
 from livetrain._workbench import View
 from livetrain._workbench.strokes import StrokeStore
 

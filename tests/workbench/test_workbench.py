@@ -11,7 +11,7 @@ from shortcuts import short_epochs
 
 import livetrain as lt
 from livetrain._engine.loops.schedule import CopySchedule
-from livetrain._imaging.regions import whole
+from livetrain._io.regions import whole
 from livetrain._workbench import ImageLayer, LabelsLayer, View, handle, starting, strokes
 
 

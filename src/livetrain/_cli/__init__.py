@@ -12,8 +12,8 @@ from livetrain._cli import steering
 from livetrain._cli.slow_work import SlowWork
 from livetrain._cli.terminal import printable
 from livetrain._control import BadInput, LivetrainError, TrainingFailed, reporting_progress
-from livetrain._imaging.axes import parse_axes
-from livetrain._imaging.batches import is_out_of_memory
+from livetrain._io.axes import parse_axes
+from livetrain._io.batches import is_out_of_memory
 
 _DEFAULT_EPOCHS = 60
 

@@ -10,7 +10,7 @@ from livetrain import BadInput
 from livetrain._cli.networks import parse_network
 from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
-from livetrain._imaging.pairing import list_images
+from livetrain._datasets.pairing import list_images
 from livetrain._jobs import TrainedModel, check_outside_data
 
 

@@ -11,10 +11,10 @@ import typer
 from livetrain._cli.picture import draw_summary
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._control import BadInput
+from livetrain._datasets.examples import Example
 from livetrain._handles import LocalRun
-from livetrain._imaging.examples import Example
-from livetrain._imaging.outputs import check_replaceable, writing_output
-from livetrain._imaging.sample import load_sample
+from livetrain._io.outputs import check_replaceable, writing_output
+from livetrain._io.sample import load_sample
 
 
 def run(*, headless: bool, epochs: int, out: Path) -> None:

@@ -10,19 +10,19 @@ import typer
 
 from livetrain._cli.progress import note
 from livetrain._control import BadInput
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.batches import describe_problem
-from livetrain._imaging.corrections.doubts import check_one_reading
-from livetrain._imaging.corrections.meaning import MANY_CLASSES
-from livetrain._imaging.datasets import (
+from livetrain._datasets.corrections.doubts import check_one_reading
+from livetrain._datasets.corrections.meaning import MANY_CLASSES
+from livetrain._datasets.datasets import (
     LabelledImage,
     open_file,
     open_readable,
 )
-from livetrain._imaging.notes import notes_on, notes_on_pairs, with_note_on_no_data
-from livetrain._imaging.pairing import Pairs, list_images, pair
-from livetrain._imaging.sequences import grouped
-from livetrain._imaging.stack import Stack, describe
+from livetrain._datasets.notes import notes_on, notes_on_pairs, with_note_on_no_data
+from livetrain._datasets.pairing import Pairs, list_images, pair
+from livetrain._io.axes import AxisHints
+from livetrain._io.batches import describe_problem
+from livetrain._io.sequences import grouped
+from livetrain._io.stack import Stack, describe
 from livetrain._jobs import as_training_data, open_pairs
 from livetrain.recipes import RecipeConfig, TaskSettings
 

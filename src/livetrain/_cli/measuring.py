@@ -14,16 +14,16 @@ import typer
 from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._control import BadInput
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.classes import LabelClass, colour_for
-from livetrain._imaging.corrections.doubts import check_one_reading
-from livetrain._imaging.corrections.meaning import MANY_CLASSES, are_objects
-from livetrain._imaging.datasets import LabelledImage, classes_of, open_readable
-from livetrain._imaging.folders import name_in
-from livetrain._imaging.labels import Ignore
-from livetrain._imaging.notes import notes_on, notes_on_ignoring, with_note_on_no_data
-from livetrain._imaging.pairing import pair
-from livetrain._imaging.sequences import as_one_file
+from livetrain._datasets.corrections.doubts import check_one_reading
+from livetrain._datasets.corrections.meaning import MANY_CLASSES, are_objects
+from livetrain._datasets.datasets import LabelledImage, classes_of, open_readable
+from livetrain._datasets.folders import name_in
+from livetrain._datasets.labels import Ignore
+from livetrain._datasets.notes import notes_on, notes_on_ignoring, with_note_on_no_data
+from livetrain._datasets.pairing import pair
+from livetrain._io.axes import AxisHints
+from livetrain._io.classes import LabelClass, colour_for
+from livetrain._io.sequences import as_one_file
 from livetrain._jobs import Labelled, MeasureSettings, check_size_limits, write_results
 
 _CLASS = re.compile(r"(?:(-?\d{1,18})=)?(.+?)(#[0-9a-fA-F]{6})?", re.DOTALL)

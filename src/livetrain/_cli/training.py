@@ -16,7 +16,7 @@ from livetrain._cli.networks import parse_network
 from livetrain._cli.progress import note, train_with_progress
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._cli.terminal import quoted
-from livetrain._imaging.folders import is_single, on_disk
+from livetrain._datasets.folders import is_single, on_disk
 from livetrain._jobs import (
     MAX_THREADS,
     RecipeRun,

@@ -12,7 +12,7 @@ from livetrain._control import Finding, FindingLog
 from livetrain._integrity import hooks
 from livetrain._integrity.diagnosis import diagnose
 from livetrain._integrity.faults import Fault, FaultContext
-from livetrain._integrity.looking.source_lines import running_modules
+from livetrain._integrity.inspection.source_lines import running_modules
 from livetrain._integrity.model_index import ModelIndex
 from livetrain._integrity.step_monitor import StepMonitor
 

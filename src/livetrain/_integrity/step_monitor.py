@@ -20,8 +20,8 @@ from livetrain._integrity.checks.progress import EpochCounts, never_stepped
 from livetrain._integrity.checks.untrained import is_in_an_optimizer
 from livetrain._integrity.faults import Fault, FaultContext, OptimizerStep
 from livetrain._integrity.hooks import Closure
-from livetrain._integrity.looking.close_look import harmlessly
-from livetrain._integrity.looking.inspector import Inspector
+from livetrain._integrity.inspection.close_look import harmlessly
+from livetrain._integrity.inspection.inspector import Inspector
 from livetrain._integrity.model_index import gradients_of, parameters_of
 from livetrain._integrity.readings import Readings
 from livetrain._integrity.sites import CallStack, at, listing, sites, stack_here

@@ -1,6 +1,5 @@
 """What the dock and the commands both do with a recipe. Importing this loads no torch."""
 
-from livetrain._imaging.measuring.settings import MeasureSettings
 from livetrain._jobs.data import TrainingData, as_training_data, open_pairs, read_data
 from livetrain._jobs.measuring import check_size_limits, measure
 from livetrain._jobs.models import MODEL_SUFFIX, TrainedModel
@@ -14,3 +13,4 @@ from livetrain._jobs.training import (
     TrainingClock,
     use_threads_here,
 )
+from livetrain._measuring.settings import MeasureSettings

@@ -10,12 +10,10 @@ import numpy as np
 
 import livetrain as lt
 from livetrain._control import BadInput
-from livetrain._imaging.channels import find_channels, with_chosen_channels, with_named_channels
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.corrections.doubts import check_one_reading
-from livetrain._imaging.corrections.meaning import MANY_CLASSES
-from livetrain._imaging.corrections.palettes import palette_of
-from livetrain._imaging.datasets import (
+from livetrain._datasets.corrections.doubts import check_one_reading
+from livetrain._datasets.corrections.meaning import MANY_CLASSES
+from livetrain._datasets.corrections.palettes import palette_of
+from livetrain._datasets.datasets import (
     LabelledImage,
     background_of,
     classes_of,
@@ -23,12 +21,14 @@ from livetrain._imaging.datasets import (
     open_with_target,
     with_same_values,
 )
-from livetrain._imaging.examples import Example, check_target, examples_in, unlabelled_examples
-from livetrain._imaging.folders import name_in
-from livetrain._imaging.notes import notes_on, notes_on_ignoring, notes_on_pairs
-from livetrain._imaging.pairing import list_images, pair
-from livetrain._imaging.sequences import grouped
-from livetrain._imaging.stack import Stack, as_volume
+from livetrain._datasets.examples import Example, check_target, examples_in, unlabelled_examples
+from livetrain._datasets.folders import name_in
+from livetrain._datasets.notes import notes_on, notes_on_ignoring, notes_on_pairs
+from livetrain._datasets.pairing import list_images, pair
+from livetrain._io.channels import find_channels, with_chosen_channels, with_named_channels
+from livetrain._io.classes import LabelClass
+from livetrain._io.sequences import grouped
+from livetrain._io.stack import Stack, as_volume
 from livetrain._jobs.strokes import check_object_strokes, combined, with_strokes
 from livetrain.recipes import RecipeConfig
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from livetrain._control import BadInput
-from livetrain._imaging.measuring.columns import Columns, MeasuredFrame, joined, measure_frame
-from livetrain._imaging.measuring.frames import Frame, dimensions_of, frames_of, with_shape_of
-from livetrain._imaging.measuring.outlines import writing_outlines
-from livetrain._imaging.measuring.relabelling import separate_objects
-from livetrain._imaging.measuring.settings import MeasureSettings
-from livetrain._imaging.stack import Stack
+from livetrain._io.stack import Stack
+from livetrain._measuring.columns import Columns, MeasuredFrame, joined, measure_frame
+from livetrain._measuring.frames import Frame, dimensions_of, frames_of, with_shape_of
+from livetrain._measuring.outlines import writing_outlines
+from livetrain._measuring.relabelling import separate_objects
+from livetrain._measuring.settings import MeasureSettings
 
 
 def measure(

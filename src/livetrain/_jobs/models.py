@@ -9,27 +9,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from livetrain._control import BadInput
-from livetrain._imaging.batches import describe_problem
-from livetrain._imaging.classes import LabelClass, Prediction
-from livetrain._imaging.datasets import LabelledImage, open_file
-from livetrain._imaging.drawn import Drawn
-from livetrain._imaging.folders import name_in
-from livetrain._imaging.labels import Ignore, LabelImage
-from livetrain._imaging.names import folded
-from livetrain._imaging.notes import notes_on, with_note_if_unusual, with_note_on_no_data
-from livetrain._imaging.opening import stem_of
-from livetrain._imaging.outputs import check_replaceable
-from livetrain._imaging.pairing import is_single, would_pair
-from livetrain._imaging.regions import shape_of, whole
-from livetrain._imaging.sequences import (
+from livetrain._datasets.datasets import LabelledImage, open_file
+from livetrain._datasets.folders import name_in
+from livetrain._datasets.labels import Ignore, LabelImage
+from livetrain._datasets.notes import notes_on, with_note_if_unusual, with_note_on_no_data
+from livetrain._datasets.pairing import is_single, would_pair
+from livetrain._drawing.drawn import Drawn
+from livetrain._io.batches import describe_problem
+from livetrain._io.classes import LabelClass, Prediction
+from livetrain._io.names import folded
+from livetrain._io.opening import stem_of
+from livetrain._io.outputs import check_replaceable
+from livetrain._io.regions import shape_of, whole
+from livetrain._io.sequences import (
     as_one_file,
     counts_channels,
     grouped,
     is_sequence,
     named_axis,
 )
-from livetrain._imaging.stack import Stack
-from livetrain._imaging.writing import is_a_result, write_tiff
+from livetrain._io.stack import Stack
+from livetrain._io.writing import is_a_result, write_tiff
 from livetrain._jobs.data import MIN_SLICES, as_trained, open_pairs
 from livetrain._jobs.places import check_outside_data, check_outside_run, data_of, real
 from livetrain.recipes import Network, PredictSettings, RecipeConfig, Scores, choose_device

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from livetrain._control import BadInput
-from livetrain._imaging.folders import is_single, on_disk
+from livetrain._datasets.folders import is_single, on_disk
 from livetrain.recipes import RecipeConfig
 
 _RUN_ENTRIES = ("checkpoints", "frozen", "run.json", "findings.json", "history.jsonl", "lock")

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from livetrain._control import BadInput
-from livetrain._imaging.names import folded
-from livetrain._imaging.opening import stem_of
-from livetrain._imaging.outputs import blaming_the_output
-from livetrain._imaging.pairing import is_single
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.pairing import is_single
+from livetrain._io.names import folded
+from livetrain._io.opening import stem_of
+from livetrain._io.outputs import blaming_the_output
+from livetrain._io.stack import Stack
 from livetrain._jobs.places import check_outside_data, real
 
 _LABELS = "labels"

@@ -11,26 +11,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from livetrain._imaging.batches import describe_problem
-from livetrain._imaging.classes import Prediction
-from livetrain._imaging.measuring.columns import Columns, MeasuredFrame, joined, renumbered, summary
-from livetrain._imaging.measuring.outlines import SUFFIXES
-from livetrain._imaging.measuring.relabelling import KeptLabels, copy_of
-from livetrain._imaging.measuring.settings import MeasureSettings
-from livetrain._imaging.measuring.spreadsheets import Spreadsheet
-from livetrain._imaging.measuring.stains import Stains
-from livetrain._imaging.notes import notes_on, with_note_if_unusual
-from livetrain._imaging.outputs import (
+from livetrain._datasets.notes import notes_on, with_note_if_unusual
+from livetrain._io.batches import describe_problem
+from livetrain._io.classes import Prediction
+from livetrain._io.outputs import (
     FileKept,
     blaming_the_output,
     check_replaceable,
     remove_if_unchanged,
     writing_output,
 )
-from livetrain._imaging.stack import Stack
-from livetrain._imaging.writing import write_tiff
+from livetrain._io.stack import Stack
+from livetrain._io.writing import write_tiff
 from livetrain._jobs.measuring import measuring, notes_on_measuring
 from livetrain._jobs.result_places import ResultPlaces
+from livetrain._measuring.columns import Columns, MeasuredFrame, joined, renumbered, summary
+from livetrain._measuring.outlines import SUFFIXES
+from livetrain._measuring.relabelling import KeptLabels, copy_of
+from livetrain._measuring.settings import MeasureSettings
+from livetrain._measuring.spreadsheets import Spreadsheet
+from livetrain._measuring.stains import Stains
 
 _TABLES = "objects.csv", "images.csv", "channels.csv", "frames.csv"
 _SOME_UNNAMED = (

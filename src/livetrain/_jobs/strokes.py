@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from livetrain._control import BadInput
-from livetrain._imaging.datasets import LabelledImage
-from livetrain._imaging.drawn import under_strokes
-from livetrain._imaging.examples import pieces
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.object_labels import BORDER
-from livetrain._imaging.regions import Box, padded
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.datasets import LabelledImage
+from livetrain._datasets.examples import pieces
+from livetrain._datasets.labels import LabelImage
+from livetrain._drawing.drawn import under_strokes
+from livetrain._drawing.object_labels import BORDER
+from livetrain._io.regions import Box, padded
+from livetrain._io.stack import Stack
 
 _NOTHING = -(2**62)  # the label of a pixel that has neither a mask nor a stroke
 _CHUNK = 16, 512, 512

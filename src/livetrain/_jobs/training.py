@@ -11,9 +11,9 @@ from typing import Any
 
 import livetrain as lt
 from livetrain._control import ONE_THREAD_ONLY, EpochResult
+from livetrain._datasets.examples import Example
 from livetrain._handles import LocalRun
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.examples import Example
+from livetrain._io.classes import LabelClass
 from livetrain._jobs.data import TrainingData
 from livetrain._jobs.models import TrainedModel
 from livetrain.recipes import TaskSettings, describe_device, why_no_gpu

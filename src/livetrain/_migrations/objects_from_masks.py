@@ -13,8 +13,8 @@ from skimage import measure
 from torch import Tensor
 from torch.nn import functional
 
-from livetrain._imaging.examples import Example
-from livetrain._imaging.regions import around
+from livetrain._datasets.examples import Example
+from livetrain._io.regions import around
 from livetrain._migrations.objects import with_new_head
 from livetrain.segmentation import Objects
 from livetrain.segmentation._inference.tiles import Tiles

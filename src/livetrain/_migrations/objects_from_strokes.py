@@ -11,8 +11,8 @@ from skimage import measure, morphology
 from torch import Tensor
 
 from livetrain import Task
-from livetrain._imaging.examples import Example
-from livetrain._imaging.object_labels import BACKGROUND, BORDER, INSIDE
+from livetrain._datasets.examples import Example
+from livetrain._drawing.object_labels import BACKGROUND, BORDER, INSIDE
 from livetrain._migrations.objects import with_new_head
 from livetrain.recipes import TaskSettings
 from livetrain.segmentation import Classes, Objects

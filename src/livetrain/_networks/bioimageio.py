@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from livetrain._imaging.normalising import LIMIT, PERCENTILES
-from livetrain._imaging.outputs import BLANK_CHECKSUM
+from livetrain._io.normalising import LIMIT, PERCENTILES
+from livetrain._io.outputs import BLANK_CHECKSUM
 from livetrain._networks.exportable import Exportable
 
 # Written by hand, because bioimageio.spec writes only its own, latest format version, which

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from livetrain._imaging.examples import Example
-from livetrain._imaging.no_data import STRIPS, padding_among
-from livetrain._imaging.regions import around, box_at, shape_of, start_of
+from livetrain._datasets.examples import Example
+from livetrain._io.no_data import STRIPS, padding_among
+from livetrain._io.regions import around, box_at, shape_of, start_of
 from livetrain._networks.levels import Levels, first_channels, levels_in, levels_of
 from livetrain._networks.stepping import some
 

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from livetrain._control import BadInput
-from livetrain._imaging.outputs import BLANK_CHECKSUM, writing_output
+from livetrain._io.outputs import BLANK_CHECKSUM, writing_output
 from livetrain._networks.bioimageio import write_package
 from livetrain._networks.exportable import Exportable
 

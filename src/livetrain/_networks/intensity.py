@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from livetrain._imaging.examples import Example
+from livetrain._datasets.examples import Example
 from livetrain._networks.example_levels import (
     has_labelled_zeros,
     levels_around_labels,

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from livetrain._imaging.stack import Stack
+from livetrain._io.stack import Stack
 
 _RUNS, _RUN = 1024, 16  # the sample: so many runs of so many pixels, which show the noise
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly, and fall on no grid

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from livetrain._imaging.no_data import CODES, HUGE, STRIPS, filled, padding_among
-from livetrain._imaging.normalising import PERCENTILES, Normaliser
-from livetrain._imaging.regions import Box, around
-from livetrain._imaging.stack import Stack
+from livetrain._io.no_data import CODES, HUGE, STRIPS, filled, padding_among
+from livetrain._io.normalising import PERCENTILES, Normaliser
+from livetrain._io.regions import Box, around
+from livetrain._io.stack import Stack
 from livetrain._networks.intensity import IntensityScale
 from livetrain._networks.levels import Levels, levels_of, levels_of_batch
 

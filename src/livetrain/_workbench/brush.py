@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from livetrain._control import BadInput
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.examples import values_in
+from livetrain._datasets.examples import values_in
+from livetrain._io.classes import LabelClass
 from livetrain._workbench.classes import write_classes
 from livetrain._workbench.handle import DockHandle
 from livetrain._workbench.layers import LabelsLayer, is_small

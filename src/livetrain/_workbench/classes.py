@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from livetrain._control import BadInput, replacing
-from livetrain._imaging.classes import LabelClass
+from livetrain._io.classes import LabelClass
 from livetrain._workbench.settings import Settings
 from livetrain.recipes import list_recipes
 

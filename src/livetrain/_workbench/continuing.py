@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
-from livetrain._imaging.examples import Example
-from livetrain._imaging.regions import box_at, padded
+from livetrain._datasets.examples import Example
+from livetrain._io.regions import box_at, padded
 from livetrain._workbench.layers import ImageLayer, LabelsLayer, Marks, Pair
 from livetrain._workbench.reopening import described
 from livetrain._workbench.selection import Selection

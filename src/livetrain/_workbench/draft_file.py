@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
-from livetrain._imaging.object_labels import INSIDE
-from livetrain._imaging.regions import middle_of, padded, whole
+from livetrain._drawing.object_labels import INSIDE
+from livetrain._io.regions import middle_of, padded, whole
 from livetrain._workbench.label_file import PackedLabels, read_labels, read_metadata
 from livetrain._workbench.layers import ImageLayer, Marks
 from livetrain._workbench.places import drafts_folder, safe_name

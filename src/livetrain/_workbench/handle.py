@@ -9,8 +9,8 @@ from typing import Any
 
 import livetrain as lt
 from livetrain._control import BadInput, RunInUse, State, WrongState, run_into
+from livetrain._datasets.examples import Example
 from livetrain._handles import RemoteRun
-from livetrain._imaging.examples import Example
 from livetrain._jobs import TAKES_STROKES, RecipeRun
 from livetrain._remote import Link, Sighting
 from livetrain._workbench.strokes import StrokeStore

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from livetrain._control import BadInput, report_progress
-from livetrain._imaging.examples import Example, check_target, pieces, unlabelled_examples
-from livetrain._imaging.regions import Box, shape_of, start_of
-from livetrain._imaging.stack import Stack
-from livetrain._imaging.writing import write_piece
+from livetrain._datasets.examples import Example, check_target, pieces, unlabelled_examples
+from livetrain._io.regions import Box, shape_of, start_of
+from livetrain._io.stack import Stack
+from livetrain._io.writing import write_piece
 from livetrain._workbench.strokes import IMAGES, PieceKey, copy_piece
 from livetrain.recipes import RecipeConfig
 

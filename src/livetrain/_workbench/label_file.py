@@ -11,7 +11,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from livetrain._control import replacing
-from livetrain._imaging.regions import box_at, cover, shape_of, whole
+from livetrain._io.regions import box_at, cover, shape_of, whole
 
 _TILE = (256, 256)
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from livetrain._control import BadInput
-from livetrain._imaging.axes import parse_axes
-from livetrain._imaging.opening import open_images
-from livetrain._imaging.stack import Stack
+from livetrain._io.axes import parse_axes
+from livetrain._io.opening import open_images
+from livetrain._io.stack import Stack
 from livetrain._workbench.layers import ImageLayer
 
 _MAX_CHANNELS = 64

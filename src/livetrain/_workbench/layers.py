@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.normalising import Normaliser
-from livetrain._imaging.opening import without_empty_colours
-from livetrain._imaging.regions import Box, middle_of, padded, whole
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.labels import LabelImage
+from livetrain._io.normalising import Normaliser
+from livetrain._io.opening import without_empty_colours
+from livetrain._io.regions import Box, middle_of, padded, whole
+from livetrain._io.stack import Stack
 
 _AXES = "NOPQRTZYX"  # napari does not say which axes are time; only the last three can be space
 _MAX_SMALL_PLANE, MAX_LAYER = 2048**2, 2**28

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import SerialExecutor
-from livetrain._imaging.regions import Box, shape_of, whole
-from livetrain._imaging.stack import Stack
+from livetrain._io.regions import Box, shape_of, whole
+from livetrain._io.stack import Stack
 from livetrain._jobs import MeasureSettings, measure
 from livetrain._workbench.layers import ImageData, LabelsLayer, is_small
 from livetrain._workbench.previews import ImagePreview

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from livetrain._control import LivetrainError, explain_import_order
-from livetrain._imaging.labels import UnclearLabels
+from livetrain._datasets.labels import UnclearLabels
 
 _logger = logging.getLogger("livetrain")
 _NOTE_SECONDS = 10

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from livetrain._control import EXIT_TIMEOUT, BadInput
-from livetrain._imaging.drawn import Drawn
-from livetrain._imaging.stack import Stack
+from livetrain._drawing.drawn import Drawn
+from livetrain._io.stack import Stack
 from livetrain._workbench import starting
 from livetrain._workbench.continuing import catch_up, with_picked
 from livetrain._workbench.drafts import Drafts, update_all

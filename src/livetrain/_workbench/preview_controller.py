@@ -10,7 +10,7 @@ import numpy as np
 
 from livetrain._control import AnySnapshot, Preview, RunHandle, State
 from livetrain._handles import steps_into_epoch
-from livetrain._imaging.regions import Box, box_at, holds, padded, shape_of, start_of
+from livetrain._io.regions import Box, box_at, holds, padded, shape_of, start_of
 
 _REST = 2.0  # times a preview's own length, before the next one for newer weights alone
 _MAX_REST = 3.0

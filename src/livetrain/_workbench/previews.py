@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import AnySnapshot, Preview, RunHandle, SerialExecutor
-from livetrain._imaging.drawn import Drawn
-from livetrain._imaging.regions import Box, holds, intersection, middle_of, shape_of, whole, within
-from livetrain._imaging.scores import renumbered
+from livetrain._drawing.drawn import Drawn
+from livetrain._io.regions import Box, holds, intersection, middle_of, shape_of, whole, within
 from livetrain._jobs import TrainedModel, use_threads_here
+from livetrain._measuring.scores import renumbered
 from livetrain._workbench.layers import ImageData, Pair, Source, is_small
 from livetrain._workbench.preview_controller import PreviewController, PreviewPlan
 from livetrain._workbench.settings import Settings

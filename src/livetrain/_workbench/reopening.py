@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from livetrain._imaging.normalising import Normaliser
-from livetrain._imaging.regions import Box, box_at, padded, start_of
-from livetrain._imaging.stack import Stack
+from livetrain._io.normalising import Normaliser
+from livetrain._io.regions import Box, box_at, padded, start_of
+from livetrain._io.stack import Stack
 from livetrain._workbench.layers import (
     PROBE,
     ImageLayer,

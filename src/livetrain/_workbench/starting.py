@@ -16,11 +16,11 @@ from typing import Any
 
 import livetrain as lt
 from livetrain._control import AnySnapshot, BadInput, RunHandle, State
+from livetrain._datasets.examples import Example
+from livetrain._datasets.pairing import find_images, pair
 from livetrain._handles import FixedModel
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.examples import Example
-from livetrain._imaging.opening import open_images
-from livetrain._imaging.pairing import find_images, pair
+from livetrain._io.classes import LabelClass
+from livetrain._io.opening import open_images
 from livetrain._jobs import MAX_THREADS, TrainedModel, TrainingData, read_data
 from livetrain._remote import Link
 from livetrain._workbench.classes import read_classes

@@ -14,16 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.datasets import open_pair
-from livetrain._imaging.drawn import with_loose
-from livetrain._imaging.examples import Example, pieces, values_in
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.object_labels import INSIDE, LOOSE_INSIDE
-from livetrain._imaging.pairing import pair
-from livetrain._imaging.regions import Box, shape_of, start_of, whole
-from livetrain._imaging.stack import Stack
-from livetrain._imaging.writing import write_piece
+from livetrain._datasets.datasets import open_pair
+from livetrain._datasets.examples import Example, pieces, values_in
+from livetrain._datasets.labels import LabelImage
+from livetrain._datasets.pairing import pair
+from livetrain._drawing.drawn import with_loose
+from livetrain._drawing.object_labels import INSIDE, LOOSE_INSIDE
+from livetrain._io.axes import AxisHints
+from livetrain._io.regions import Box, shape_of, start_of, whole
+from livetrain._io.stack import Stack
+from livetrain._io.writing import write_piece
 from livetrain._workbench.layers import Captured, ImageData
 from livetrain.recipes import RecipeConfig, list_recipes
 

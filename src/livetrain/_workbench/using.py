@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 import livetrain as lt
 from livetrain._control import BadInput
-from livetrain._imaging.batches import describe_problem
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.drawn import Drawn
-from livetrain._imaging.notes import notes_on
-from livetrain._imaging.pairing import find_images
-from livetrain._imaging.regions import Box
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.notes import notes_on
+from livetrain._datasets.pairing import find_images
+from livetrain._drawing.drawn import Drawn
+from livetrain._io.batches import describe_problem
+from livetrain._io.classes import LabelClass
+from livetrain._io.regions import Box
+from livetrain._io.stack import Stack
 from livetrain._jobs import (
     Labelled,
     MeasureSettings,

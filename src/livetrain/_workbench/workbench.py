@@ -11,8 +11,8 @@ from typing import Any, Concatenate, Literal, ParamSpec
 from weakref import WeakSet
 
 from livetrain._control import BadInput, Location, SerialExecutor, State, at_exit
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.regions import padded
+from livetrain._io.classes import LabelClass
+from livetrain._io.regions import padded
 from livetrain._workbench import starting
 from livetrain._workbench.background import BackgroundTasks, Progress
 from livetrain._workbench.brush import Brush

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from livetrain._imaging.drawn import Drawn
+from livetrain._drawing.drawn import Drawn
 from livetrain._workbench.layer_axes import AxesChoice
 from livetrain._workbench.layers import LabelsLayer, Layer, Pair, Source
 from livetrain._workbench.settings import Settings

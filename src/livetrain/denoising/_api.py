@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from livetrain import BadInput, Rank, Task
-from livetrain._imaging.examples import check_target, unlabelled_examples
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.examples import check_target, unlabelled_examples
+from livetrain._io.stack import Stack
 from livetrain.denoising._denoiser import Denoiser
 from livetrain.denoising._recipe import Denoising
 from livetrain.recipes import Network, RecipeConfig, TaskSettings

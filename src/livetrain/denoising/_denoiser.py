@@ -7,8 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from livetrain._imaging.normalising import LIMIT
-from livetrain._imaging.stack import MAX_CHANNELS
+from livetrain._io.normalising import LIMIT
+from livetrain._io.stack import MAX_CHANNELS
 from livetrain._networks import (
     Geometry,
     IntensityScale,

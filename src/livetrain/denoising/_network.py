@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from livetrain._imaging.regions import middle_of, whole
+from livetrain._io.regions import middle_of, whole
 from livetrain._networks import Geometry, channels_last
 
 # The width of the part that chooses, and the dilation of each of its layers.

@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from livetrain import BadInput, Task
-from livetrain._imaging.examples import Example
-from livetrain._imaging.regions import whole
-from livetrain._imaging.stack import Stack, as_volume
+from livetrain._datasets.examples import Example
+from livetrain._io.regions import whole
+from livetrain._io.stack import Stack, as_volume
 from livetrain._networks import (
     Exportable,
     IntensityScale,

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from livetrain import Rank
 from livetrain._control import report_progress
-from livetrain._imaging.examples import Example
-from livetrain._imaging.normalising import LIMIT
-from livetrain._imaging.regions import box_at
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.examples import Example
+from livetrain._io.normalising import LIMIT
+from livetrain._io.regions import box_at
+from livetrain._io.stack import Stack
 from livetrain._networks import IntensityScale, ScaledImage, window
 from livetrain.denoising._targets import matched, with_blind_spots
 

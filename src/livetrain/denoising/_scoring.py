@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from skimage.metrics import structural_similarity
 
 from livetrain._control import BadInput
-from livetrain._imaging.examples import check_target
-from livetrain._imaging.normalising import windows_to_measure
-from livetrain._imaging.regions import Box, around, cover, shape_of, whole
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.examples import check_target
+from livetrain._io.normalising import windows_to_measure
+from livetrain._io.regions import Box, around, cover, shape_of, whole
+from livetrain._io.stack import Stack
 from livetrain.denoising._denoiser import Denoiser
 from livetrain.denoising._targets import line_through
 from livetrain.denoising._tiles import TILE, denoised_box

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from livetrain._imaging.regions import Box, around, cover, shape_of, whole, within
-from livetrain._imaging.scratch import scratch
-from livetrain._imaging.stack import Stack
+from livetrain._io.regions import Box, around, cover, shape_of, whole, within
+from livetrain._io.scratch import scratch
+from livetrain._io.stack import Stack
 from livetrain._networks import ScaledImage
 from livetrain.denoising._denoiser import Denoiser
 from livetrain.recipes import PredictSettings

@@ -14,7 +14,7 @@ from qtpy.QtCore import QTimer
 
 from livetrain._control import AnySnapshot, BadInput, Preview, RunHandle, run_into
 from livetrain._handles import LocalRun
-from livetrain._imaging.regions import Box, middle_of, shape_of, start_of, whole
+from livetrain._io.regions import Box, middle_of, shape_of, start_of, whole
 from livetrain._workbench import PreviewController, PreviewPlan, Source
 from livetrain.plugin._layers.binding import LayerBinding
 from livetrain.plugin._layers.overlays import Overlay

@@ -6,7 +6,7 @@ from typing import Any
 
 import napari
 
-from livetrain._imaging.folders import is_single
+from livetrain._datasets.folders import is_single
 from livetrain._jobs import MODEL_SUFFIX
 
 _MANIFEST = "run.json"

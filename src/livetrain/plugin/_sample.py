@@ -5,7 +5,7 @@ from typing import Any
 import napari
 from qtpy.QtCore import QTimer
 
-from livetrain._imaging.sample import load_sample
+from livetrain._io.sample import load_sample
 
 
 def sample_layers() -> list[tuple[Any, dict[str, Any], str]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from livetrain._control import BadInput
-from livetrain._imaging.stack import MAX_CHANNELS, MAX_PIXELS
+from livetrain._io.stack import MAX_CHANNELS, MAX_PIXELS
 
 Test = Callable[[Any], bool]
 Rule = tuple[Test, str]

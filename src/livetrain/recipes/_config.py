@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import livetrain as lt
 from livetrain._control import BadInput
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.datasets import Background
-from livetrain._imaging.labels import Ignore
+from livetrain._datasets.datasets import Background
+from livetrain._datasets.labels import Ignore
+from livetrain._io.axes import AxisHints
+from livetrain._io.classes import LabelClass
 from livetrain.recipes import _model_file
 from livetrain.recipes._checks import (
     MODEL_SETTINGS,

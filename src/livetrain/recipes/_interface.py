@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from livetrain._control import BadInput
-from livetrain._imaging.examples import Example
-from livetrain._imaging.regions import Box
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.examples import Example
+from livetrain._io.regions import Box
+from livetrain._io.stack import Stack
 from livetrain.recipes._networks import Network
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from livetrain._control import BadInput
-from livetrain._imaging.outputs import BLANK_CHECKSUM, has_own_checksum, writing_output
+from livetrain._io.outputs import BLANK_CHECKSUM, has_own_checksum, writing_output
 
 FORMAT = 2
 _KEY = "livetrain model"

@@ -24,7 +24,7 @@ class RecipeInfo:
         The names that the dock starts with, for the labels 1, 2 and so on.
     finds_objects : bool
         Whether its results are objects. Its strokes then mean background, inside and border,
-        and whole objects come with them, as `livetrain._imaging.object_labels` describes.
+        and whole objects come with them, as `livetrain._drawing.object_labels` describes.
     makes_images : bool
         Whether it learns from images alone, and its results are images.
     """

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from livetrain import Rank, Task
-from livetrain._imaging.examples import Example
+from livetrain._datasets.examples import Example
 from livetrain.recipes import Network, RecipeConfig, TaskSettings, find_recipe
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._recipes.base import recipe_of

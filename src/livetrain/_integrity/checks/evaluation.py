@@ -9,8 +9,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 
 from livetrain._control import Finding, Severity
-from livetrain._integrity.looking.close_look import TorchCall
-from livetrain._integrity.looking.source_lines import running_modules
+from livetrain._integrity.inspection.close_look import TorchCall
+from livetrain._integrity.inspection.source_lines import running_modules
 from livetrain._integrity.model_index import ModelIndex
 from livetrain._integrity.sites import at, listing, sites, stack_here
 

@@ -7,8 +7,8 @@ from weakref import WeakSet
 from torch import Tensor
 
 from livetrain._control import Finding, Severity
-from livetrain._integrity.looking.close_look import TorchCall
-from livetrain._integrity.looking.source_lines import line_using
+from livetrain._integrity.inspection.close_look import TorchCall
+from livetrain._integrity.inspection.source_lines import line_using
 from livetrain._integrity.sites import CallStack, at, sites, stack_here
 from livetrain._integrity.tracing.graph import GraphToken
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from livetrain._control import Finding, Severity
-from livetrain._integrity.looking.close_look import TorchCall
+from livetrain._integrity.inspection.close_look import TorchCall
 from livetrain._integrity.sites import CallStack, at, sites, stack_here
 from livetrain._integrity.tracing import graph
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from torch.nn.utils import clip_grad
 
 from livetrain._control import Finding, Severity
-from livetrain._integrity.looking.close_look import TorchCall
+from livetrain._integrity.inspection.close_look import TorchCall
 from livetrain._integrity.sites import CallStack, at, sites, stack_here
 
 _CLIPPING = (clip_grad.clip_grad_norm_.__name__, clip_grad.clip_grad_value_.__name__)

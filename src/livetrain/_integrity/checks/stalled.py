@@ -9,7 +9,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from livetrain._control import Finding, LayerFigures, Severity
 from livetrain._integrity.checks.trends import LossTrend
-from livetrain._integrity.looking.source_lines import line_using
+from livetrain._integrity.inspection.source_lines import line_using
 from livetrain._integrity.sites import CallStack, at, listing, sites
 
 _VANISHED, _MIN_DEPTH = 1e-5, 4

@@ -8,8 +8,8 @@ from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves
 
 from livetrain._control import Finding, Severity
-from livetrain._integrity.looking.close_look import TorchCall
-from livetrain._integrity.looking.source_lines import all_instances, assignments
+from livetrain._integrity.inspection.close_look import TorchCall
+from livetrain._integrity.inspection.source_lines import all_instances, assignments
 from livetrain._integrity.model_index import ModelIndex, parameters_of
 from livetrain._integrity.sites import CallStack, at, listing, sites, stack_here
 from livetrain._integrity.tensors import same_bits, sample_of

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from livetrain._imaging.stack import Stack, describe
+from livetrain._io.stack import Stack, describe
 from livetrain._workbench.status import describe_previews
 from livetrain.recipes import list_recipes
 

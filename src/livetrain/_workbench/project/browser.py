@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from livetrain._control import BadInput, SerialExecutor
-from livetrain._imaging.uncertainty import Place, least_sure
+from livetrain._drawing.uncertainty import Place, least_sure
 from livetrain._workbench.project.images import ProjectImage
 from livetrain._workbench.project.reading import Reading, UnclearAxes
 from livetrain._workbench.project.shown import ShownImage

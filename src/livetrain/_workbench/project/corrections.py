@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput, SerialExecutor
-from livetrain._imaging import editing
-from livetrain._imaging.drawn import Drawn, concerned
-from livetrain._imaging.editing import Line
-from livetrain._imaging.object_labels import BACKGROUND
-from livetrain._imaging.regions import box_at, whole
+from livetrain._drawing import editing
+from livetrain._drawing.drawn import Drawn, concerned
+from livetrain._drawing.editing import Line
+from livetrain._drawing.object_labels import BACKGROUND
+from livetrain._io.regions import box_at, whole
 from livetrain._workbench.label_file import PackedLabels
 from livetrain._workbench.layers import MAX_LAYER, Marks
 from livetrain._workbench.project.shown import Painted, ShownImage, Undo, amendment

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from livetrain._control import BadInput, State
-from livetrain._imaging.examples import Example
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.stack import Stack, as_volume
+from livetrain._datasets.examples import Example
+from livetrain._datasets.labels import LabelImage
+from livetrain._io.stack import Stack, as_volume
 from livetrain._workbench.handle import StrokeTaker
 from livetrain._workbench.layers import ImageData
 from livetrain._workbench.project.images import ProjectImage

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from livetrain._imaging.uncertainty import Place
+from livetrain._drawing.uncertainty import Place
 from livetrain._workbench.project.scanning import Scan
 from livetrain._workbench.project.store import ImageId, Role, short_hash
 

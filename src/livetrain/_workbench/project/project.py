@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from livetrain._control import BadInput, SerialExecutor
-from livetrain._imaging.axes import COLOUR
-from livetrain._imaging.drawn import Drawn
-from livetrain._imaging.uncertainty import Place
+from livetrain._drawing.drawn import Drawn
+from livetrain._drawing.uncertainty import Place
+from livetrain._io.axes import COLOUR
 from livetrain._workbench.layer_axes import AxesChoice, possible_axes
 from livetrain._workbench.layers import LabelsLayer, Layer, Pair, Source
 from livetrain._workbench.project.advice import advice_on_project, describe_size

@@ -13,16 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
-from livetrain._imaging.axes import AxisHints
-from livetrain._imaging.corrections.doubts import check_one_reading
-from livetrain._imaging.datasets import LabelledImage, background_of, open_pair, with_same_values
-from livetrain._imaging.drawn import Drawn
-from livetrain._imaging.examples import values_in
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.measuring.relabelling import separate_objects
-from livetrain._imaging.opening import as_image, contents
-from livetrain._imaging.regions import middle_of, padded, whole
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.corrections.doubts import check_one_reading
+from livetrain._datasets.datasets import LabelledImage, background_of, open_pair, with_same_values
+from livetrain._datasets.examples import values_in
+from livetrain._datasets.labels import LabelImage
+from livetrain._drawing.drawn import Drawn
+from livetrain._io.axes import AxisHints
+from livetrain._io.opening import as_image, contents
+from livetrain._io.regions import middle_of, padded, whole
+from livetrain._io.stack import Stack
+from livetrain._measuring.relabelling import separate_objects
 from livetrain._workbench.classes import MAX_CLASSES
 from livetrain._workbench.layers import MAX_LAYER
 from livetrain._workbench.messages import text_of

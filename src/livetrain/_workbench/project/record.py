@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from livetrain._control import BadInput, replacing
-from livetrain._imaging.axes import parse_axes
-from livetrain._imaging.classes import LabelClass
+from livetrain._io.axes import parse_axes
+from livetrain._io.classes import LabelClass
 from livetrain._jobs import MeasureSettings
 from livetrain._workbench.classes import parse_classes
 from livetrain._workbench.settings import Settings

@@ -9,7 +9,7 @@ from typing import Any
 
 import livetrain as lt
 from livetrain._control import BadInput
-from livetrain._imaging.classes import LabelClass
+from livetrain._io.classes import LabelClass
 from livetrain._workbench import starting
 from livetrain._workbench.handle import DockHandle
 from livetrain._workbench.project.feed import Edits, ProjectFeed

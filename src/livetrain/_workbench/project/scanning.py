@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from livetrain._control import BadInput
-from livetrain._imaging.folders import name_in
-from livetrain._imaging.pairing import find_dataset
+from livetrain._datasets.folders import name_in
+from livetrain._datasets.pairing import find_dataset
 from livetrain._workbench.project.store import ImageId, ProjectStore, Role
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
-from livetrain._imaging.drawn import Drawn
-from livetrain._imaging.stack import describe
+from livetrain._drawing.drawn import Drawn
+from livetrain._io.stack import describe
 from livetrain._workbench.label_file import PackedLabels
 from livetrain._workbench.layers import MAX_LAYER, LabelsLayer, Marks, Pair
 from livetrain._workbench.project.images import ProjectImage

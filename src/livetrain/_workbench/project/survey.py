@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from livetrain._control import AnySnapshot, LivetrainError, SerialExecutor, State
-from livetrain._imaging.regions import middle_of, padded, start_of, whole
-from livetrain._imaging.uncertainty import Place, UnsurePlaces
+from livetrain._drawing.uncertainty import Place, UnsurePlaces
+from livetrain._io.regions import middle_of, padded, start_of, whole
 from livetrain._jobs import MeasureSettings, TrainedModel, measure, use_threads_here
 from livetrain._workbench.background import Cancelled, is_exiting
 from livetrain._workbench.project.images import ImageList, ProjectImage

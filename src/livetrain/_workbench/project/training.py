@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from livetrain._control import BadInput
-from livetrain._imaging.stack import as_volume
+from livetrain._io.stack import as_volume
 from livetrain._workbench import starting
 from livetrain._workbench.handle import StrokeTaker
 from livetrain._workbench.image_copies import WithTarget, evenly

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Image
 
-from livetrain._imaging.regions import whole
+from livetrain._io.regions import whole
 from livetrain._workbench import PreviewResult, Source
 from livetrain.plugin._layers.overlays import Overlay
 

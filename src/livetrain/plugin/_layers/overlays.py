@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication
 
-from livetrain._imaging.regions import Box, start_of
+from livetrain._io.regions import Box, start_of
 from livetrain._workbench import Source
 
 

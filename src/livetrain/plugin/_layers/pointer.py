@@ -7,7 +7,7 @@ import numpy as np
 from napari.layers import Image, Points
 
 from livetrain._control import BadInput
-from livetrain._imaging.uncertainty import VIEW, Place
+from livetrain._drawing.uncertainty import VIEW, Place
 from livetrain._workbench import Project, Workbench
 from livetrain.plugin._layers.binding import LayerBinding
 from livetrain.plugin._layers.view import look_at

@@ -6,7 +6,7 @@ import numpy as np
 from napari.layers import Image, Labels, Shapes
 from napari.utils import Colormap
 
-from livetrain._imaging.regions import middle_of, shape_of, start_of
+from livetrain._io.regions import middle_of, shape_of, start_of
 from livetrain._workbench import ImagePreview, PreviewResult, Source, View, Workbench
 from livetrain.plugin._layers.binding import LayerBinding
 from livetrain.plugin._layers.brush import ClassColours

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from livetrain._imaging.uncertainty import VIEW
+from livetrain._drawing.uncertainty import VIEW
 from livetrain._workbench import LabelsLayer, Workbench
 from livetrain.plugin._layers.binding import LayerBinding
 from livetrain.plugin._layers.brush import BrushBinding, ClassColours

@@ -7,7 +7,7 @@ import numpy as np
 from napari.layers import Image, Shapes
 
 from livetrain._control import BadInput
-from livetrain._imaging.regions import Box, shape_of, whole
+from livetrain._io.regions import Box, shape_of, whole
 from livetrain._workbench import Source
 
 

@@ -15,8 +15,8 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from livetrain._imaging.classes import LabelClass
-from livetrain._imaging.object_labels import BACKGROUND, BORDER, INSIDE
+from livetrain._drawing.object_labels import BACKGROUND, BORDER, INSIDE
+from livetrain._io.classes import LabelClass
 from livetrain._workbench import ERASER, Workbench
 from livetrain.plugin._widgets.controls import (
     SPACING,

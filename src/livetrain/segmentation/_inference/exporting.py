@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from livetrain._control import BadInput
-from livetrain._imaging.normalising import LIMIT
+from livetrain._io.normalising import LIMIT
 from livetrain._networks import MAX_INPUT, Exportable, padded_to, scaled_batch
 from livetrain.segmentation._networks.base import enlarged
 from livetrain.segmentation._networks.config import ModelConfig

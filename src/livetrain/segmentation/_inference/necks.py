@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage import measure, morphology, segmentation
 
-from livetrain._imaging.regions import Box
+from livetrain._io.regions import Box
 
 WIDEST_NECK = 0.95
 _ROUND, _SINGLE = 2.5, 1.3  # the elongation of a round part, and of a clump that is one object

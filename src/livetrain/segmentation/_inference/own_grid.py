@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from livetrain._imaging.regions import cover, shape_of, whole, within
-from livetrain._imaging.scratch import scratch
+from livetrain._io.regions import cover, shape_of, whole, within
+from livetrain._io.scratch import scratch
 from livetrain.recipes import PredictSettings
 from livetrain.segmentation._networks.inputs import ModelInput
 

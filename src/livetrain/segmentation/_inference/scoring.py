@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from livetrain._control import BadInput
-from livetrain._imaging.components import Components
-from livetrain._imaging.examples import ignored_in
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.regions import Box, cover, whole
-from livetrain._imaging.scores import (
+from livetrain._datasets.examples import ignored_in
+from livetrain._datasets.labels import LabelImage
+from livetrain._io.components import Components
+from livetrain._io.regions import Box, cover, whole
+from livetrain._io.scratch import scratch
+from livetrain._io.stack import Stack
+from livetrain._measuring.scores import (
     Overlaps,
     mean_by_key,
     object_scores,
     overlaps,
     without_hidden_objects,
 )
-from livetrain._imaging.scratch import scratch
-from livetrain._imaging.stack import Stack
 from livetrain.recipes import PredictSettings, Recipe, Scores
 from livetrain.segmentation._inference.tiles import TILE
 from livetrain.segmentation._networks.segmenter import Segmenter

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from livetrain._imaging.regions import (
+from livetrain._io.regions import (
     Box,
     Tile,
     around,
@@ -21,7 +21,7 @@ from livetrain._imaging.regions import (
     whole,
     within,
 )
-from livetrain._imaging.scratch import scratch
+from livetrain._io.scratch import scratch
 from livetrain.recipes import PredictSettings
 from livetrain.segmentation._networks.base import enlarged
 from livetrain.segmentation._networks.config import binned

@@ -9,8 +9,8 @@ from scipy import ndimage
 from skimage.segmentation import watershed
 from torch import Tensor
 
-from livetrain._imaging.components import Components
-from livetrain._imaging.regions import around, cover, shape_of, whole
+from livetrain._io.components import Components
+from livetrain._io.regions import around, cover, shape_of, whole
 from livetrain.segmentation._inference.tiles import Tiles, smallest_type
 
 MIN_HEIGHT = 1e-3

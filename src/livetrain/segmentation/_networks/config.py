@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from livetrain._imaging.stack import MAX_CHANNELS
+from livetrain._io.stack import MAX_CHANNELS
 from livetrain._networks import Geometry, IntensityScale
 from livetrain.recipes import BUILT_IN_NETWORKS
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from livetrain._imaging.regions import Box, Tile, around, intersection, shape_of, start_of, within
+from livetrain._io.regions import Box, Tile, around, intersection, shape_of, start_of, within
 from livetrain._networks import Dinov2
 
 TOKEN = 16

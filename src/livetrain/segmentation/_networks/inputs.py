@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from livetrain._control import BadInput
-from livetrain._imaging.channels import find_channels, with_named_channels
-from livetrain._imaging.examples import Example
-from livetrain._imaging.normalising import LIMIT
-from livetrain._imaging.object_labels import unpacked
-from livetrain._imaging.regions import Box, padded, shape_of
-from livetrain._imaging.rescaling import Rescaling
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.examples import Example
+from livetrain._drawing.object_labels import unpacked
+from livetrain._io.channels import find_channels, with_named_channels
+from livetrain._io.normalising import LIMIT
+from livetrain._io.regions import Box, padded, shape_of
+from livetrain._io.rescaling import Rescaling
+from livetrain._io.stack import Stack
 from livetrain._networks import MAX_INPUT, IntensityScale, ScaledImage
 from livetrain.segmentation._networks.config import ModelConfig, binned
 

@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from livetrain import BadInput, EpochResult, Task
-from livetrain._imaging.examples import Example
-from livetrain._imaging.regions import whole
-from livetrain._imaging.stack import Stack, as_volume
+from livetrain._datasets.examples import Example
+from livetrain._io.regions import whole
+from livetrain._io.stack import Stack, as_volume
 from livetrain._networks import Muon, export, load_dinov2, place
 from livetrain.recipes import (
     BUILT_IN_NETWORKS,

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from livetrain._control import BadInput
-from livetrain._imaging.examples import Example
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.regions import shape_of
-from livetrain._imaging.scores import class_ious, mean_by_key
-from livetrain._imaging.stack import Stack
+from livetrain._datasets.examples import Example
+from livetrain._datasets.labels import LabelImage
+from livetrain._io.regions import shape_of
+from livetrain._io.stack import Stack
+from livetrain._measuring.scores import class_ious, mean_by_key
 from livetrain.recipes import Scores
 from livetrain.segmentation._inference.scoring import count_overlaps
 from livetrain.segmentation._inference.tiles import Tiles, smallest_type

@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from livetrain._control import BadInput, EpochResult
-from livetrain._imaging.examples import Example
-from livetrain._imaging.labels import LabelImage
-from livetrain._imaging.object_labels import (
+from livetrain._datasets.examples import Example
+from livetrain._datasets.labels import LabelImage
+from livetrain._drawing.object_labels import (
     BACKGROUND,
     BORDER,
     EMPTY,
@@ -24,7 +24,7 @@ from livetrain._imaging.object_labels import (
     count_objects,
     unpacked,
 )
-from livetrain._imaging.stack import Stack
+from livetrain._io.stack import Stack
 from livetrain.recipes import Scores
 from livetrain.segmentation._inference.cores import DEEP, seeded_by_cores
 from livetrain.segmentation._inference.scoring import score_objects

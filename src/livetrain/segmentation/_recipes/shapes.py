@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.measure import label
 
-from livetrain._imaging.examples import Example
-from livetrain._imaging.object_labels import (
+from livetrain._datasets.examples import Example
+from livetrain._drawing.object_labels import (
     AROUND,
     BACKGROUND,
     BORDER,
@@ -24,7 +24,7 @@ from livetrain._imaging.object_labels import (
     shapes_of,
     unpacked,
 )
-from livetrain._imaging.regions import Box, around, start_of
+from livetrain._io.regions import Box, around, start_of
 from livetrain._networks import some
 from livetrain.segmentation._inference.cores import CORE, DEEP
 from livetrain.segmentation._networks.config import ModelConfig

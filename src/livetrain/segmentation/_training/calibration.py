@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.measure import label
 
-from livetrain._imaging.examples import Example
-from livetrain._imaging.object_labels import BORDER, INSIDE, objects_in, unpacked
-from livetrain._imaging.regions import Box, around, box_at, shape_of, start_of
-from livetrain._imaging.scores import overlaps
+from livetrain._datasets.examples import Example
+from livetrain._drawing.object_labels import BORDER, INSIDE, objects_in, unpacked
+from livetrain._io.regions import Box, around, box_at, shape_of, start_of
+from livetrain._measuring.scores import overlaps
 from livetrain._networks import some
 from livetrain.recipes import PredictSettings, Recipe
 from livetrain.segmentation._inference.necks import WIDEST_NECK, parts_between_necks

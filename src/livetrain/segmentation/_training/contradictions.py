@@ -10,8 +10,8 @@ from torch import Tensor
 
 from livetrain import EpochResult, Finding, Severity
 from livetrain._control import Location, report_finding
-from livetrain._imaging.examples import Example
-from livetrain._imaging.regions import start_of
+from livetrain._datasets.examples import Example
+from livetrain._io.regions import start_of
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._training.sampling import PatchSampler
 

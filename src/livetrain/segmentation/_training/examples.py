@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import report_progress
-from livetrain._imaging.examples import Example
-from livetrain._imaging.regions import Box, around, whole
+from livetrain._datasets.examples import Example
+from livetrain._io.regions import Box, around, whole
 from livetrain._networks import Dinov2, window
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.context import TOKEN, context_of

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from livetrain._imaging.examples import Example
+from livetrain._datasets.examples import Example
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.context import Context
 from livetrain.segmentation._networks.inputs import ExampleInput

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from livetrain import Rank
-from livetrain._imaging.examples import Example
-from livetrain._imaging.normalising import LIMIT
+from livetrain._datasets.examples import Example
+from livetrain._io.normalising import LIMIT
 from livetrain._networks import IntensityScale
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.context import cell_centres

@@ -6,8 +6,8 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from livetrain._imaging.examples import Example
-from livetrain._imaging.scores import class_ious, overlaps
+from livetrain._datasets.examples import Example
+from livetrain._measuring.scores import class_ious, overlaps
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._training.objective import Objective
 from livetrain.segmentation._training.sampling import PatchSampler

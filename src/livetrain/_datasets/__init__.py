@@ -1,0 +1,1 @@
+"""Which label file belongs to which image, and what its values mean. No torch."""

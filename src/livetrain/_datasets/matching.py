@@ -1,0 +1,186 @@
+"""Which label file belongs to which image, by their names alone and never by their order."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from livetrain._control import BadInput
+from livetrain._datasets.affixes import match_by_affixes
+from livetrain._io.names import Name, without_roles
+from livetrain._io.opening import SUFFIXES
+from livetrain._io.sequences import sequences_in
+
+LABEL_SUFFIX = re.compile(r"[_\- .](cp_masks|masks?|labels?|seg|segmentation|gt|rois?|roiset)$")
+_IMAGE_SUFFIX = re.compile(r"[_\- .](img|image|raw)$")
+
+FIRST_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".png", ".jpg", ".jpeg", ".zip", ".roi")
+"""The formats of the first release. Such a file wins over the original that it was made from."""
+
+Keys = Callable[[Name], Iterable[Hashable]]
+
+
+class Matcher:
+    """Pairs files in steps, from the surest rule on. Each step takes the files that are left.
+
+    Parameters
+    ----------
+    is_mixed : bool
+        Whether both kinds lie in one folder, so that only its name shows a file to be labels.
+    is_strict : bool
+        Whether to raise if two files fit equally well. Otherwise the first is taken.
+
+    Attributes
+    ----------
+    found : dict
+        The label file of each image. Either may stand for a sequence of files.
+    used : set of Path
+        The files that are in a pair.
+    by_shared_part : list of (Name, Name)
+        One pair for each habit of naming that had to be learnt.
+    """
+
+    def __init__(
+        self,
+        images: Sequence[Name],
+        labels: Sequence[Name],
+        *,
+        is_mixed: bool = False,
+        is_strict: bool = True,
+    ) -> None:
+        self.found: dict[Path, Path] = {}
+        self.used: set[Path] = set()
+        self.notes: list[str] = []
+        self.by_shared_part: list[tuple[Name, Name]] = []
+        self._images, self._labels = images, labels
+        self._is_mixed, self._is_strict = is_mixed, is_strict
+        self._members: dict[Path, list[Path]] = {}
+        self._rivals: set[Path] = set()
+
+    def match_plain_names(self) -> None:
+        """Pair equal names in equal subfolders, with or without a usual suffix."""
+        self._join(self._images, self._labels, _plain_keys, _plain_label_keys)
+
+    def match_all(self, *, sequences: bool = True) -> None:
+        self.match_plain_names()
+        self._match_same_words(self._images, self._labels)
+        if sequences:
+            self._match_sequences(self._match_same_words)
+        self._match_affixes(self._images, self._labels)
+        self._match_across_folders()
+        self._match_lone_files(self._images, self._labels)
+        if sequences:
+            self._match_sequences(self._match_affixes)
+            self._match_sequences(self._match_lone_files)
+
+    def _match_same_words(self, images: Sequence[Name], labels: Sequence[Name]) -> None:
+        def plain(keys: Keys) -> Keys:
+            return lambda name: keys(replace(name, folder=name.place))
+
+        self._join(images, labels, plain(_plain_keys), plain(_plain_label_keys))
+        self._join(images, labels, _word_keys, _word_keys)
+
+    def _match_affixes(self, images: Sequence[Name], labels: Sequence[Name]) -> None:
+        while found := match_by_affixes(
+            self._left(images),
+            self._left(labels),
+            needs_label_word=self._is_mixed,
+            is_for_leftovers=bool(self.found),
+            is_strict=self._is_strict,
+        ):
+            self._add(found)
+            self.by_shared_part.append(found[0])
+            image, label = found[0]
+            self.notes.append(
+                f"{len(found)} images are paired by the part of their name that a label file "
+                f"shares, such as {image.path.name} with {label.path.name}."
+            )
+
+    def _match_across_folders(self) -> None:
+        """Pair names that occur only once, where just one side is sorted into subfolders."""
+        if self._is_mixed or all(any(n.place for n in s) for s in (self._images, self._labels)):
+            return
+        sides = []
+        for names in (self._images, self._labels):
+            uses = Counter(name.key for name in names)
+            single = (name for name in self._left(names) if uses[name.key] == 1)
+            sides.append([replace(name, folder=(), place=()) for name in single])
+        if any(name.place for name in (*self._images, *self._labels)):
+            self._match_same_words(*sides)
+            self._match_affixes(*sides)
+
+    def _match_lone_files(self, images: Sequence[Name], labels: Sequence[Name]) -> None:
+        """Pair a folder's only image with a file that is named just ``mask`` or ``RoiSet``."""
+        uses = Counter(name.place for name in self._images)
+        size = {name: len(self._members.get(name.path, [name])) for name in images}
+        alone = [name for name in images if uses[name.place] == size[name]]
+        bare = [name for name in labels if name.words and not without_roles(name.words)]
+        self._join(alone, bare, lambda name: [name.place], lambda name: [name.place])
+
+    def _match_sequences(self, step: Callable[[Sequence[Name], Sequence[Name]], None]) -> None:
+        """Pair numbered files on one side, such as slices, with one file on the other."""
+        for names in (self._images, self._labels):
+            if not (self._left(self._images) and self._left(self._labels)):
+                return
+            whole = {n: files for n, files in sequences_in(names) if self.used.isdisjoint(files)}
+            self._members |= {name.path: files for name, files in whole.items()}
+            step(*(list(whole) if side is names else side for side in (self._images, self._labels)))
+
+    def _join(
+        self, images: Sequence[Name], labels: Sequence[Name], image_keys: Keys, label_keys: Keys
+    ) -> None:
+        """Pair the files that have a key in common. Each file's earlier keys count more."""
+        if not (labels := self._left(labels)):
+            return
+        ranked = defaultdict[Hashable, dict[int, list[Name]]](dict)
+        for image in self._left(images):
+            for rank, key in enumerate(image_keys(image)):
+                ranked[key].setdefault(rank, []).append(image)
+        claims = defaultdict[Name, list[Name]](list)
+        for label in labels:
+            if owners := next((ranked[key] for key in label_keys(label) if key in ranked), None):
+                claims[self._one_of(owners[min(owners)])].append(label)
+        self._add((image, self._one_of(rivals)) for image, rivals in claims.items())
+
+    def _one_of(self, names: list[Name]) -> Name:
+        if len(names) == 1:
+            return names[0]
+        first, *others = [n for n in names if _is_of_first_release(n.path)] or names
+        if others and self._is_strict:
+            raise BadInput(
+                f"{first.path} and {others[0].path} have the same name. Rename or move one."
+            )
+        self._rivals.update(name.path for name in names if name.path != first.path)
+        return first
+
+    def _add(self, pairs: Iterable[tuple[Name, Name]]) -> None:
+        for image, label in pairs:
+            files = [f for n in (image, label) for f in self._members.get(n.path, [n.path])]
+            if self.used.isdisjoint(files):
+                self.found[image.path] = label.path
+                self.used.update(files, (image.path, label.path))
+
+    def _left(self, names: Sequence[Name]) -> list[Name]:
+        taken = self.used | self._rivals
+        return [name for name in names if name.path not in taken]
+
+
+def _is_of_first_release(file: Path) -> bool:
+    return file.name.lower().endswith((*FIRST_SUFFIXES, ".zarr"))
+
+
+def _plain_keys(image: Name) -> list[Hashable]:
+    return [(image.folder, key) for key in (image.key, _IMAGE_SUFFIX.sub("", image.key))]
+
+
+def _plain_label_keys(label: Name) -> list[Hashable]:
+    bare = LABEL_SUFFIX.sub("", label.key).removesuffix(".ome")
+    inner = Name.of(Path(bare)).key if bare.endswith(SUFFIXES) else bare  # a.tif.zip
+    return [(label.folder, key) for key in (label.key, bare, inner)]
+
+
+def _word_keys(name: Name) -> list[Hashable]:
+    """Return one key for ``day1/a.tif`` and ``day1_a_mask.tif``, or ``img_1`` and ``mask_001``."""
+    words = name.place + without_roles(name.words)
+    return [words] if words else []

@@ -1,0 +1,350 @@
+"""Finding image files, and the label file of each. Almost no file is opened for that."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from livetrain._control import BadInput
+from livetrain._datasets.folders import Listing, dataset_in, left_out_note, list_files
+from livetrain._datasets.folders import is_single as is_single
+from livetrain._datasets.labelled_slices import by_volume, is_for_a_slice
+from livetrain._datasets.labels import UnclearLabels
+from livetrain._datasets.matching import FIRST_SUFFIXES, Matcher
+from livetrain._datasets.roles import by_products, labels_among, named_after_others
+from livetrain._io.formats import hdf5
+from livetrain._io.formats.ome_zarr import is_zarr
+from livetrain._io.names import (
+    Name,
+    Words,
+    is_label_folder,
+    natural_order,
+    place_of,
+    without_roles,
+)
+from livetrain._io.opening import (
+    FORMAT_NAMES,
+    OUTLINE_SUFFIXES,
+    SUFFIXES,
+    file_of,
+    is_outlines,
+)
+from livetrain._io.sequences import as_one_file, grouped, sequences_in, shared_stem
+
+_LABEL_SUFFIXES = SUFFIXES + OUTLINE_SUFFIXES
+# These name no sample, but are too common to mark a file as labels by themselves.
+_TARGET_WORDS = {"y", "lab", "msk", "annot", "target", "tgt", "output", "class", "classes"}
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Images with their label files, and the files of either kind that are left over.
+
+    A path in ``matched`` may stand for a sequence of files; see `livetrain._io.sequences`.
+    ``notes`` say what was left out or assumed, and ``doubt`` why the pairs may be wrong.
+    """
+
+    matched: list[tuple[Path, Path]]
+    unlabelled: list[Path]
+    unused: list[Path]
+    notes: Sequence[str] = field(default=(), compare=False)
+    doubt: UnclearLabels | None = field(default=None, compare=False)
+
+    def checked(self) -> Self:
+        """Refuse pairs that may be wrong. Only a run that was started with them goes on."""
+        if self.doubt:
+            raise self.doubt
+        return self
+
+
+def find_images(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
+    """Return the file itself, or the image files in a folder and its subfolders, by name."""
+    return list(list_images(path, suffixes).files)
+
+
+def list_images(
+    path: Path, suffixes: tuple[str, ...] = SUFFIXES, exclude: Iterable[Path] = ()
+) -> Listing:
+    """Return what `find_images` finds, and what it leaves out."""
+    listing, dataset = _not_empty(list_files(path, suffixes, exclude=exclude)), dataset_in(path)
+    return replace(listing, files={file / dataset: at for file, at in listing.files.items()})
+
+
+def pair(
+    images: Path,
+    labels: Path,
+    *,
+    stack: bool = False,
+    exclude: Sequence[Path] = (),
+    plain_names_only: bool = False,
+) -> Pairs:
+    """Match label files to images by name.
+
+    Parameters
+    ----------
+    stack : bool
+        Whether numbered images with numbered labels are one pair of sequences.
+    exclude : sequence of Path
+        Subfolders to leave out silently.
+    plain_names_only : bool
+        For a run of the first release, which knew no subfolders, few formats and few names: it
+        must find just the files that it was trained on.
+    """
+    if is_single(images) and is_single(labels) and not _has_own_labels(images, labels):
+        return Pairs([(images, labels)], [], [])
+    if plain_names_only:
+        found = list_files(images, tuple(set(FIRST_SUFFIXES) & set(SUFFIXES)), is_plain=True)
+        candidates = list_files(labels, FIRST_SUFFIXES, is_plain=True)
+    else:
+        found = list_files(images, SUFFIXES, exclude=[labels, *exclude])
+        candidates = list_files(
+            labels, _LABEL_SUFFIXES, with_labels=True, exclude=[images, *exclude]
+        )
+    sides = images, labels, _not_empty(found), _not_empty(candidates)
+    if not (pairs := _in_one_file(*sides) or _by_name(*sides, plain_names_only)):
+        raise _no_pairs(*sides)
+    pairs = _with_notes(_stacked(pairs) if stack else pairs, found, candidates)
+    of_images, of_labels = dataset_in(images), dataset_in(labels)
+    return replace(pairs, matched=[(a / of_images, b / of_labels) for a, b in pairs.matched])
+
+
+def find_dataset(
+    folder: Path, *, exclude: Iterable[Path] = ()
+) -> tuple[list[Path], dict[Path, Path], UnclearLabels | None]:
+    """Return a folder's images in natural order, their label files, and why any are not paired.
+
+    The labels may lie beside the images, in subfolders such as ``masks``, or in such a folder
+    beside this one. Of several for one image, those in the fullest folder are taken. Each path is
+    one file. The folders in ``exclude`` are not looked into.
+    """
+    exclude = list(exclude)
+    listing = list_files(folder, _LABEL_SUFFIXES, with_labels=True, exclude=exclude)
+    names = _names(_not_empty(listing))
+    labels = labels_among(names)
+    taken = {*labels, *by_products(names)}
+    images = [name for name in names if name not in taken]
+    if not images:
+        raise BadInput(f"{folder} holds only labels. Open the folder that has the images too.")
+    labels = [x for x in labels or _labels_beside(folder, exclude) if not is_for_a_slice(x.path)]
+    sizes = Counter(name.folder for name in labels)
+    labels.sort(key=lambda name: (-sizes[name.folder], is_outlines(name.path)))
+    matcher = Matcher(images, labels, is_strict=False, is_mixed=_share_a_folder(images, labels))
+    matcher.match_all(sequences=False)
+    files = sorted((name.path for name in images), key=natural_order)
+    doubt = _doubt_on_numbers(images, labels) or _doubt_on_words(matcher)
+    found = _own_labels(files) | ({} if doubt else matcher.found)
+    return files, {file: found[file] for file in files if file in found}, doubt
+
+
+def would_pair(labels: Path, images: Path) -> bool:
+    """Whether a new label file with this name would be taken for that of one of the images."""
+    try:
+        names = _names(list_files(images, SUFFIXES))
+    except BadInput:
+        return False
+    flat = [Name.of(name.path) for name in names]
+    matcher = Matcher(flat, [Name.of(labels)], is_strict=False)
+    matcher.match_all(sequences=False)
+    return labels.name.lower().endswith(_LABEL_SUFFIXES) and bool(matcher.found)
+
+
+def _in_one_file(images: Path, labels: Path, found: Listing, candidates: Listing) -> Pairs | None:
+    """Pair what holds its own labels: an OME-Zarr, or HDF5 of which two datasets are named."""
+    if dataset_in(images) != dataset_in(labels):
+        inside = {file: file for file in found.files if file in candidates.files}
+    else:
+        inside = _own_labels(found.files) if images.resolve() == labels.resolve() else {}
+    rest = [file for file in found.files if file not in inside]
+    return Pairs(list(inside.items()), rest, []) if inside else None
+
+
+def _by_name(
+    images: Path, labels: Path, found: Listing, candidates: Listing, plain_names_only: bool
+) -> Pairs | None:
+    label_names = _names(candidates)
+    image_names = _names(found, label_names)
+    needs_label_word = False
+    if found.root.resolve() == candidates.root.resolve():
+        if labels == candidates.root:  # and not one file or a pattern
+            marked = labels_among(label_names, plain_names_only)
+            needs_label_word = bool(marked) or plain_names_only
+            label_names = marked if needs_label_word else named_after_others(label_names)
+        taken = {(name.folder, name.path.name) for name in label_names}
+        image_names = [name for name in image_names if (name.folder, name.path.name) not in taken]
+    label_names = label_names if plain_names_only or is_single(labels) else by_volume(label_names)
+    matcher = Matcher(image_names, label_names, is_mixed=needs_label_word)
+    matcher.match_plain_names() if plain_names_only else matcher.match_all()
+    if not matcher.found:
+        if found.sets and len(image_names) == 1 and is_single(labels):
+            return Pairs([(image_names[0].path, file_of(labels))], [], [])
+        return _as_one_stack(images, labels, image_names, label_names)
+    position = {name.path: index for index, name in enumerate(image_names)}
+    return Pairs(
+        sorted(matcher.found.items(), key=lambda x: (position.get(x[0], len(position)), x[0].name)),
+        [name.path for name in image_names if name.path not in matcher.used],
+        [n.path for n in label_names if n.path not in matcher.used and not is_single(images)],
+        matcher.notes,
+        _doubt_on_numbers(image_names, label_names)
+        # A pattern says which names belong together.
+        or (
+            _doubt_on_words(matcher) if (images, labels) == (found.root, candidates.root) else None
+        ),
+    )
+
+
+def _doubt_on_numbers(images: Sequence[Name], labels: Sequence[Name]) -> UnclearLabels | None:
+    """Notice that one program may have counted from 0, and the other from 1."""
+
+    def counters(names: Sequence[Name]) -> list[int]:
+        """Return the last number in the names that is not the same in all."""
+        numbers = ([int(word) for word in name.words[::-1] if word.isdecimal()] for name in names)
+        return next((sorted(x) for x in zip(*numbers, strict=False) if len(set(x)) > 1), [])
+
+    count, sides = len(images), sorted(map(counters, (images, labels)))
+    if sides != [list(range(count)), list(range(1, count + 1))]:
+        return None
+    remedy = "If so, number both alike. If not, move away the label file that has no image."
+    cause = (
+        f"Of the {count} images in {images[0].path.parent} and their {count} label files, one kind "
+        "is numbered from 0 and the other from 1, so each pair may be off by one."
+    )
+    return UnclearLabels(cause, remedy, remedy)
+
+
+def _doubt_on_words(matcher: Matcher) -> UnclearLabels | None:
+    """``dapi_1`` and ``nuclei_1`` belong together, but ``control_1`` and ``drug_1`` do not."""
+    for image, label in matcher.by_shared_part:
+        own, other = (without_roles(name.words) for name in (image, label))
+        is_role = other[0] in _TARGET_WORDS
+        if (
+            not is_role
+            and own[0] not in other
+            and other[0] not in own
+            and (own[0] + other[0]).isalpha()
+        ):
+            patterns = (
+                x.path.parent / _start_of(x, w[0]) for x, w in ((image, own), (label, other))
+            )
+            return UnclearLabels(
+                f"{image.path} and {label.path} share only the end of their names, so they may be "
+                "of different samples.",
+                "If such files are pairs, say so with patterns: "
+                + " ".join(f'"{each}*"' for each in patterns),
+                "If they are a pair, give the labels the image's name.",
+            )
+    return None
+
+
+def _start_of(name: Name, word: str) -> str:
+    return name.path.name[: name.key.find(word) + len(word)]
+
+
+def _no_pairs(images: Path, labels: Path, found: Listing, candidates: Listing) -> BadInput:
+    problem = (
+        f"No file in {labels} has the name of an image in {images}. Give the images first and the "
+        "labels second, and name the labels of cell1.tif cell1.png or cell1_mask.tif, for example."
+    )
+    if images == labels and (file := next(iter(found.files))).suffix.lower() in hdf5.SUFFIXES:
+        named = (f'"{file.with_stem("*") / name}"' for name in ("raw", "label"))
+        problem += f" If each file holds both, name the datasets: {' '.join(named)}."
+    elif images == labels:
+        problem += f' Or pick each kind by a pattern: "{images}/X_*" "{labels}/Y_*".'
+    return BadInput(" ".join([problem, *candidates.notes([*found.files, *candidates.files])]))
+
+
+def _not_empty(listing: Listing) -> Listing:
+    if not listing.files:
+        problem = f"{listing.root} holds no {FORMAT_NAMES}. Give the folder that does."
+        raise BadInput(" ".join([problem, *listing.notes()]))
+    return listing
+
+
+def _names(listing: Listing, labels: Sequence[Name] = ()) -> list[Name]:
+    """Name each file. A set goes by what its names share, or by the one part that has labels."""
+
+    def stem_of_set(parts: list[Path], folder: Words) -> str:
+        matcher = Matcher([Name.of(part, folder) for part in parts], others, is_strict=False)
+        matcher.match_plain_names()
+        return shared_stem(list(matcher.found) if len(matcher.found) == 1 else parts)
+
+    others = [name for name in labels if name.path not in listing.sets]
+    return [
+        Name.of(file, at, stem_of_set(listing.sets[file], at) if file in listing.sets else None)
+        for file, at in listing.files.items()
+    ]
+
+
+def _labels_beside(folder: Path, exclude: Sequence[Path]) -> list[Name]:
+    """Return the files in ``masks`` for a folder ``images``, or in ``01_GT`` for ``01``."""
+    folder = Path(os.path.abspath(folder))  # noqa: PTH100  It keeps links.
+    skipped = set(map(os.path.realpath, (folder, *exclude)))
+    try:
+        return [
+            name
+            for each in sorted(folder.parent.iterdir())
+            if is_label_folder(each.name) and place_of((each.name,)) == place_of((folder.name,))
+            if os.path.realpath(each) not in skipped
+            for name in _names(list_files(each, _LABEL_SUFFIXES, with_labels=True, exclude=exclude))
+        ]
+    except (OSError, BadInput):
+        return []
+
+
+def _share_a_folder(images: list[Name], labels: list[Name]) -> bool:
+    places = {name.folder: name.path.parent for name in images}
+    return bool(labels) and all(places.get(name.folder) == name.path.parent for name in labels)
+
+
+def _has_own_labels(images: Path, labels: Path) -> bool:
+    return images.resolve() == labels.resolve() and is_zarr(images / "labels")
+
+
+def _own_labels(files: Iterable[Path]) -> dict[Path, Path]:
+    """Return the ``labels`` group of each OME-Zarr that has one."""
+    zarrs = (file for file in files if not file.name.lower().endswith(_LABEL_SUFFIXES))
+    return {file: file / "labels" for file in zarrs if is_zarr(file / "labels")}
+
+
+def _stacked(pairs: Pairs) -> Pairs:
+    """Join the pairs whose images and whose labels are each one sequence."""
+    labels, matched = dict(pairs.matched), list[tuple[Path, Path]]()
+    for path, files in grouped(labels).items():
+        theirs = grouped(labels[file] for file in files)
+        if len(theirs) == 1 and not is_outlines(labels[files[0]]):
+            matched.append((path, next(iter(theirs))))
+        else:
+            matched += ((file, labels[file]) for file in files)
+    return replace(pairs, matched=matched)
+
+
+def _as_one_stack(images: Path, labels: Path, *sides: list[Name]) -> Pairs | None:
+    """Pair a folder that is all one sequence with a file that is given, or is named after it."""
+    for (own, other), (names, others) in [
+        ((images, labels), sides),
+        ((labels, images), sides[::-1]),
+    ]:
+        for name, files in sequences_in(names):
+            key = Name.of(as_one_file(name.path, own)).key
+            partners = [each.path for each in others if each.key == key or is_single(other)]
+            if len(files) == len(names) and len(partners) == 1 and not is_outlines(name.path):
+                rest = [each.path for each in others if each.path != partners[0]]
+                if names is sides[0]:
+                    return Pairs([(name.path, partners[0])], [], rest)
+                return Pairs([(partners[0], name.path)], rest, [])
+    return None
+
+
+def _with_notes(pairs: Pairs, images: Listing, labels: Listing) -> Pairs:
+    lost = [
+        left_out_note(files, why, listing.root)
+        for files, why, listing in (
+            (pairs.unlabelled, "images have no labels", images),
+            (pairs.unused, "label files match no image", labels),
+        )
+        if files
+    ]
+    known = [*images.files, *labels.files]
+    notes = dict.fromkeys([*pairs.notes, *lost, *images.notes(known), *labels.notes(known)])
+    return replace(pairs, notes=list(notes))

@@ -1,0 +1,259 @@
+"""When to look closely, and passing what is seen to the checks.
+
+The first steps are looked at, and then ever fewer. Between looks a step pays for a few counters.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from threading import get_ident
+from time import monotonic
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from livetrain._control import Finding, LayerFigures
+from livetrain._integrity import hooks
+from livetrain._integrity.checks import evaluation, kept_graphs, loss_input
+from livetrain._integrity.checks.loss_input import LossInputs
+from livetrain._integrity.checks.order import StepOrder
+from livetrain._integrity.checks.untrained import Untrained
+from livetrain._integrity.inspection.close_look import CloseLook, TorchCall, harmlessly
+from livetrain._integrity.inspection.layers import RECTIFIERS, DeadUnits
+from livetrain._integrity.inspection.learning import Learning, Report
+from livetrain._integrity.model_index import ModelIndex, parameters_of
+from livetrain._integrity.sites import CallStack
+
+_FIRST_LOOKS = 3
+_REST, _MIN_REST_SECONDS = 400, 2.0  # between looks: times the last one's length, and at least
+_MAX_BACKWARDS = 8  # in one look, which otherwise lasts until an optimizer has stepped
+_EVALUATION_LOOKS = 2
+_MIN_GAP = 4  # steps; a forward with no gradients that comes more often is part of training
+_JUDGE_FROM, _NEW_START = 8, 64  # backward passes
+
+
+class Inspector:
+    """For the thread that trains. Only ``thread`` gets close looks, and others the rest.
+
+    Attributes
+    ----------
+    wants_forward : bool
+        Whether `on_forward` has anything to do.
+    may_only_collect : bool
+        Whether a task's step is under way that has not trained. It may be refreshing BatchNorm.
+    """
+
+    def __init__(self, index: ModelIndex, report: Report) -> None:
+        self.thread: int | None = None
+        self.wants_forward = self.may_only_collect = False
+        self.order, self.untrained = StepOrder(), Untrained(index)
+        self.learning = Learning(index, report)
+        self._index, self._report = index, report
+        self._kept, self._inputs, self._dead = kept_graphs.KeptGraphs(), LossInputs(), DeadUnits()
+        self._held: set[int] = set()
+        self._look: CloseLook | None = None
+        self._compiled_graphs: int | None = None
+        self._backwards = self._look_from = self._evaluations = 0
+        self._last_outside = self._last_eval_forward = 0  # the steps at which they came
+        self._is_evaluating = self._is_ending_epoch = self._has_stepped = self._is_due = False
+        self._was_outside = self._has_checked_mode = False
+        self._began = 0.0
+        self._layers_run: list[str] = []
+        self.start_over()
+
+    @property
+    def layers(self) -> Mapping[str, LayerFigures]:
+        return self.learning.layers
+
+    def start_over(self) -> None:
+        """Look at the next steps as at the first: the model has been changed on purpose."""
+        self.end_look()
+        self.learning.forget()
+        self._origin, self._next_backward, self._next_time = self._backwards, 0, 0.0
+
+    def note_new_optimizer(self) -> None:
+        """A script may train one model after another. It may also make one for each step."""
+        self.learning.forget()
+        if self._backwards - self._origin > _NEW_START:
+            self._origin, self._next_backward = self._backwards, 0
+
+    def finish(self) -> None:
+        """Judge what has been seen, even if the run was short."""
+        self.end_look()
+        if self._backwards > _FIRST_LOOKS:
+            with harmlessly():
+                self._report_all(self.untrained.judge(self._held, self._layers_run))
+
+    def hold(self, optimizer: Optimizer) -> None:
+        self._held.update(map(id, parameters_of(optimizer)))
+
+    # The events of training
+
+    def on_forward(self, module: nn.Module) -> None:
+        """A forward with gradients."""
+        if self._is_ending_epoch:
+            self.on_forward_outside(module)
+        elif module.training or not self._is_evaluating:
+            if self._has_stepped or self._is_evaluating:
+                self.end_look()
+            if self._is_due:
+                self._begin_look()
+            self.wants_forward = False
+
+    def on_eval_forward(self) -> None:
+        """A forward with gradients in eval mode: that of a frozen layer, or of a validation."""
+        steps = self.learning.steps
+        gap, self._last_eval_forward = steps - self._last_eval_forward, steps
+        if gap >= _MIN_GAP and not self.may_only_collect:
+            self._look_at_evaluation()
+
+    def on_forward_outside(self, module: nn.Module, *, is_in_step: bool = False) -> None:
+        """A forward with no gradients, or at the end of an epoch. In a step it makes targets."""
+        steps = self.learning.steps
+        gap, self._last_outside = steps - self._last_outside, steps
+        if self._is_ending_epoch:
+            if not module.training:
+                self._look_at_evaluation()
+            elif not self._has_checked_mode:  # the layers inside it need no second report
+                self._has_checked_mode = True
+                self._check_mode(module)
+        elif gap and not self.may_only_collect:
+            is_rare = gap >= _MIN_GAP
+            if is_rare and not module.training:
+                self._look_at_evaluation()
+            elif is_rare and self._was_outside and not is_in_step:
+                self._check_mode(module)  # a first one may begin to refresh BatchNorm
+            self._was_outside = is_rare and module.training
+
+    def before_backward(self, roots: list[Tensor]) -> None:
+        self._backwards += 1
+        self.may_only_collect = False
+        if self._kept.followed <= kept_graphs.FOLLOWED:
+            with harmlessly():
+                self._report_all([self._kept.at_backward(roots)])
+        if self._look and not self._is_evaluating:
+            with harmlessly():
+                self.order.add("backward")
+                self.untrained.at_backward(roots)
+                self._report_all(self._inputs.at_backward(roots))
+            if self._backwards - self._look_from >= _MAX_BACKWARDS:
+                self._has_stepped = self.wants_forward = True
+        if self._backwards >= self._next_backward or monotonic() >= self._next_time:
+            self._plan_look()
+
+    def before_step(
+        self, optimizer: Optimizer, stepping: list[Tensor], loss: Callable[[], float | None]
+    ) -> None:
+        if self.learning.wants(optimizer):
+            self.hold(optimizer)
+            cleared = self.order.cleared_before_now()
+            self.order.cleared = cleared or self.order.cleared
+            self.learning.before_step(optimizer, stepping, loss(), cleared)
+        if self._look and not self._is_evaluating:
+            self.order.add("step")
+            self._has_stepped = self.wants_forward = True
+
+    def after_step(self, optimizer: Optimizer, step: CallStack, backward: CallStack) -> None:
+        self.learning.after_step(optimizer, self._dead, step, backward)
+
+    @contextmanager
+    def ending_epoch(self) -> Iterator[None]:
+        self.end_look()
+        self._is_ending_epoch, self.wants_forward, self._has_checked_mode = True, True, False
+        try:
+            yield
+        finally:
+            self._is_ending_epoch = False
+            self.end_look()
+
+    def end_look(self) -> None:
+        look, was_evaluating = self._look, self._is_evaluating
+        if look and get_ident() != self.thread:
+            return
+        self._look, self._is_evaluating, self._has_stepped = None, False, False
+        if look:
+            look.end()
+        if look and not was_evaluating:
+            now, self._layers_run = monotonic(), list(look.layers_run)
+            self._next_time = now + max(_MIN_REST_SECONDS, _REST * (now - self._began))
+            with harmlessly():
+                self._report_all(self.order.end_look())
+                if self._backwards >= _JUDGE_FROM:
+                    self._report_all(self.untrained.judge(self._held, self._layers_run))
+
+    # Looking
+
+    def _plan_look(self) -> None:
+        """The next forward begins it. The very first step shows whether the model is compiled."""
+        count = self._backwards - self._origin
+        if self._backwards >= self._next_backward:
+            self._next_backward = self._origin + (
+                count + 1 if count < _FIRST_LOOKS else 2 * count + 2
+            )
+        self._next_time = monotonic() + _MIN_REST_SECONDS
+        if self._is_due or self._backwards == 1:  # no forward has come, or none was looked at
+            self.learning.sample_soon({})
+        self._is_due = self.wants_forward = True
+
+    def _begin_look(self) -> None:
+        if self._look:
+            return
+        self._is_due, self._look_from, self._began = False, self._backwards, monotonic()
+        self._inputs, self._dead = LossInputs(), DeadUnits()
+        if self._can_look():
+            self._look = CloseLook(self._index, self._observe)
+        self.learning.sample_soon(self._look.layers_run if self._look else {})
+
+    def _look_at_evaluation(self) -> None:
+        if self._evaluations < _EVALUATION_LOOKS and not self._is_evaluating:
+            self.end_look()
+            if self._can_look():
+                self._evaluations += 1
+                self._look = CloseLook(self._index, self._observe_evaluation)
+                self._is_evaluating = self.wants_forward = True
+
+    def _check_mode(self, module: nn.Module) -> None:
+        with harmlessly():
+            is_gan = self.learning.has_several_optimizers
+            self._report_all(evaluation.forward_in_train_mode(module, self._index, is_gan=is_gan))
+
+    def allow_close_looks(self) -> None:
+        """On the calling thread."""
+        self.thread, self._compiled_graphs = get_ident(), _compiled_graphs()
+
+    def _can_look(self) -> bool:
+        """A mode would make torch.compile compile everything again."""
+        return (
+            get_ident() == self.thread
+            and self._compiled_graphs == _compiled_graphs()
+            and not torch._C._dynamo.eval_frame.get_eval_frame_callback()
+            and not torch._C._is_tracing()
+            and not hooks.is_followed()
+        )
+
+    def _observe(self, call: TorchCall) -> None:
+        look = self._look
+        assert look
+        if call.name in RECTIFIERS:
+            self._dead.observe(call, look.layers_run.get(call.layer))
+        elif call.name in LossInputs.CALLS:
+            self._report_all([self._inputs.observe(call)])
+        elif call.name in Untrained.CALLS:
+            self.untrained.observe(call)
+        elif call.name in kept_graphs.KeptGraphs.CALLS:
+            self._kept.observe(call, look.first_node)
+        else:
+            self.order.observe(call)
+
+    def _observe_evaluation(self, call: TorchCall) -> None:
+        self._report_all(
+            [evaluation.dropout_in_eval(call, self._index), loss_input.in_evaluation(call)]
+        )
+
+    def _report_all(self, findings: Iterable[Finding | None]) -> None:
+        for finding in filter(None, findings):
+            self._report(finding)
+
+
+def _compiled_graphs() -> int:
+    return torch._dynamo.utils.counters["stats"]["unique_graphs"]

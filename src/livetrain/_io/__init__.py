@@ -1,0 +1,1 @@
+"""Image files: reading them by the box with named axes, and writing them. No torch."""

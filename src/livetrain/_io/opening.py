@@ -1,0 +1,215 @@
+"""From a file to its images. What cannot be read for certain is refused, or comes with a note."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetrain._control import BadInput
+from livetrain._io.axes import COLOUR, UNKNOWN, AxisHints, resolve
+from livetrain._io.channels import real_names
+from livetrain._io.formats import (
+    czi,
+    geojson,
+    hdf5,
+    lif,
+    mrc,
+    nd2,
+    nifti,
+    ome_zarr,
+    picture,
+    rois,
+    tiff,
+)
+from livetrain._io.formats.arranging import calibrated, other_reading
+from livetrain._io.formats.lazy import OnDemand, indexed
+from livetrain._io.formats.raw import RawImage
+from livetrain._io.formats.turning import Turned
+from livetrain._io.normalising import windows_to_measure
+from livetrain._io.regions import Box, cover, whole
+from livetrain._io.stack import Pixels, Stack, reading
+
+_MODULES = (tiff, picture, czi, nd2, lif, hdf5, nifti, mrc)
+_FORMATS = {suffix: module for module in _MODULES for suffix in module.SUFFIXES}
+SUFFIXES = tuple(_FORMATS)
+"""Some are double, such as ``.nii.gz``, so compare them with `suffix_of`."""
+OUTLINE_SUFFIXES = rois.SUFFIXES + geojson.SUFFIXES
+FORMAT_NAMES = "TIFF, PNG, JPEG, BMP, GIF, Zarr, CZI, ND2, LIF, LSM, HDF5, NIfTI or MRC"
+CELLPOSE_ADVICE = (
+    "Save the masks as images instead: in Cellpose, File > Save masks as PNG/tif, or on its "
+    "command line, --save_tif."
+)
+
+
+def open_images(path: Path, hints: AxisHints | None = None) -> list[Stack]:
+    """Return a file's image, or several where it has several series."""
+    return [as_image(name, stored, hints or AxisHints()) for name, stored in contents(path).items()]
+
+
+def contents(path: Path) -> dict[str, RawImage]:
+    """Return what a file holds, by the name that messages give each image."""
+    file = file_of(path)
+    with reading(path):
+        if file.exists() and not (file.is_file() or file.is_dir()):  # reading might never end
+            raise ValueError("it is a pipe or a device")
+        found = (ome_zarr if file.is_dir() else _format_of(file)).read(path)
+    if len(found) == 1:
+        return {str(path): found[0]}
+    return {f"{path}, series {number}": each for number, each in enumerate(found, 1)}
+
+
+def file_of(path: Path) -> Path:
+    """Return what is on disk: of ``a.h5/raw`` that is ``a.h5``, and otherwise the path itself."""
+    return hdf5.split_dataset(path)[0]
+
+
+def suffix_of(path: Path) -> str:
+    """Return the suffix of an image's file in lower case: ``.tif``, ``.nii.gz`` or ``.h5``."""
+    file = file_of(path)
+    suffix = file.suffix.lower()
+    return Path(file.stem).suffix.lower() + suffix if suffix == ".gz" else suffix
+
+
+def is_outlines(path: Path) -> bool:
+    return path.name.lower().endswith(OUTLINE_SUFFIXES)
+
+
+def stem_of(path: Path) -> str:
+    """Return an image's name with no suffix: ``a`` for ``a.nii.gz`` and for ``a.h5/raw``."""
+    name = file_of(path).name
+    return name[: len(name) - len(suffix_of(path))]
+
+
+def _format_of(file: Path) -> ModuleType:
+    """Go by a file's first bytes where its format has a signature, and otherwise by its name."""
+    suffix = suffix_of(file)
+    if suffix == ".npy":
+        raise BadInput(
+            f"{file} is not opened, because a .npy file such as Cellpose's _seg.npy can hold a "
+            f"pickle, which runs code. {CELLPOSE_ADVICE} Save other arrays as TIFF."
+        )
+    with file.open("rb") as opened:
+        start = opened.read(32)
+    for module in _MODULES:
+        if hasattr(module, "SIGNATURE") and re.match(module.SIGNATURE, start, re.DOTALL):
+            return module
+    if is_outlines(file):
+        raise BadInput(f"{file} is taken for outlines. Give their image first, and them second.")
+    if suffix not in _FORMATS:
+        raise BadInput(f"{file} is not a {FORMAT_NAMES} file. Convert it to OME-TIFF, as Fiji can.")
+    return _FORMATS[suffix]
+
+
+def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
+    if (other := other_reading(stored)) and _fits(other, hints) and not _fits(stored, hints):
+        stored = other
+    pixels, found = calibrated(stored).pixels, stored.axes
+    if stored.palette is not None and (np.diff(stored.palette.astype(int), axis=0) < 0).any():
+        pixels, found = _PaletteColours(pixels, stored.palette), found + COLOUR  # else it is a tint
+    fits_whole = tuple(n for n in pixels.shape if n > 1) == hints.labels_shape
+    if stored.is_ambiguous and (fits_whole or hints.likely):
+        found = found.replace(COLOUR, UNKNOWN)
+    axes, notes = resolve(name, found, pixels.shape, hints)
+    if stored.is_ambiguous and COLOUR in axes:
+        axes = axes.replace(COLOUR, "C")
+        if not hints.given and not notes:
+            notes = ["is read as having channels first. If they are slices or time, give --axes."]
+    names = stored.names.get(found[axes.index("C")] if "C" in axes else "C", ())
+    pixels, axes = without_unknown(pixels, axes)
+    if len(set(axes.replace(COLOUR, "C"))) < len(axes) or not {"Y", "X"} <= set(axes):
+        raise BadInput(
+            f"{name} has the axes {axes} {pixels.shape}, which livetrain cannot read. "
+            "Save it with Y and X, and at most one axis each for T, Z and channels."
+        )
+    if COLOUR in axes:
+        pixels, axes = without_empty_colours(
+            name, pixels, axes.replace(COLOUR, "C"), has_alpha=stored.has_alpha
+        )
+    if stored.no_data is not None and stored.palette is None:
+        pixels = _with_nan(pixels, axes, stored.no_data)
+    channels = pixels.shape[axes.index("C")] if "C" in axes else 1
+    return Stack(
+        name,
+        pixels if stored.orientation == 1 else Turned(pixels, stored.orientation),
+        axes,
+        {axis: step for axis, step in stored.spacing.items() if axis in axes},
+        stored.unit,
+        said=found,
+        notes=(*stored.notes, *notes),
+        known_range=stored.known_range,
+        value_scale=stored.scale or stored.applied,
+        channel_names=real_names(names) if len(names) == channels else (),
+    )
+
+
+def _fits(stored: RawImage, hints: AxisHints) -> bool:
+    """Whether a reading agrees with the labels, or where there are none, with the training."""
+    if hints.labels_shape is None:
+        return stored.axes == (hints.given or hints.likely)
+    sizes = zip(stored.axes, stored.pixels.shape, strict=True)
+    return hints.labels_shape == tuple(n for axis, n in sizes if n > 1 and axis not in "C" + COLOUR)
+
+
+def _with_nan(pixels: Pixels, axes: str, mark: float) -> Pixels:
+    """Return the pixels as floats, with NaN where all channels have the mark."""
+    channels = tuple(index for index, axis in enumerate(axes) if axis == "C")
+    dtype = np.promote_types(pixels.dtype, np.float32)
+
+    def read(box: Box) -> NDArray[Any]:
+        crop = np.asarray(pixels[box])
+        return np.where((crop == mark).all(channels, keepdims=True), np.nan, crop.astype(dtype))
+
+    return OnDemand(pixels.shape, dtype, read)
+
+
+def without_unknown(pixels: Pixels, axes: str) -> tuple[Pixels, str]:
+    """Drop the unnamed axes, which have length 1."""
+    if UNKNOWN not in axes:
+        return pixels, axes
+    index = tuple(0 if axis == UNKNOWN else slice(None) for axis in axes)
+    return indexed(pixels, index), axes.replace(UNKNOWN, "")
+
+
+def without_empty_colours(
+    name: str, pixels: Pixels, axes: str, *, has_alpha: bool
+) -> tuple[Pixels, str]:
+    """Drop transparency, and the copies in grey that was saved as colour."""
+    stack = Stack(name, pixels, axes)
+    # Arrays of four channels are saved as RGBA too.
+    if not (stack.channels == 3 or (stack.channels == 4 and (has_alpha or is_opaque(stack)))):
+        return pixels, axes
+    kept = 0 if is_grey(stack) else slice(0, 3)
+    part = indexed(pixels, tuple(kept if axis == "C" else slice(None) for axis in axes))
+    return part, axes if kept else axes.replace("C", "")
+
+
+def is_grey(stack: Stack) -> bool:
+    return all((crop[1:3] == crop[0]).all() for crop in _crops(stack))
+
+
+def is_opaque(stack: Stack) -> bool:
+    dtype = stack.pixels.dtype
+    full = np.iinfo(dtype).max if dtype.kind in "ui" else 1
+    return all((crop[3:] == full).all() for crop in _crops(stack))
+
+
+def _crops(stack: Stack) -> Iterator[NDArray[Any]]:
+    """Yield a sample, which is quick to show that something is not so, and then all."""
+    boxes = chain(windows_to_measure(stack.extent), cover(whole(stack.extent), (2048, 2048)))
+    return map(stack.read, boxes)
+
+
+class _PaletteColours:
+    """The colours of a palette image, as a last axis."""
+
+    def __init__(self, indices: Pixels, palette: NDArray[Any]) -> None:
+        self._indices, self._palette = indices, palette
+        self.shape, self.dtype = (*indices.shape, 3), palette.dtype
+
+    def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
+        return self._palette.take(self._indices[box[:-1]], axis=0, mode="clip")[..., box[-1]]

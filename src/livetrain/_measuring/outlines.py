@@ -1,0 +1,172 @@
+"""Writing outlines: as an ImageJ ROI set, or as GeoJSON for QuPath."""
+
+import json
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+from roifile import ROI_TYPE, ImagejRoi
+
+from livetrain._io.classes import LabelClass
+from livetrain._io.formats.turning import is_turned, to_viewer
+from livetrain._io.regions import Box
+from livetrain._io.stack import Stack
+from livetrain._measuring.columns import OnMask
+from livetrain._measuring.frames import Frame
+from livetrain._measuring.masks import Mask
+from livetrain._measuring.settings import MeasureSettings
+from livetrain._measuring.tracing import Polygon, trace
+
+SUFFIXES = {"imagej": ".zip", "geojson": ".geojson"}
+
+_MOVE_TO, _LINE_TO, _CLOSE = 0, 1, 4  # the steps of a composite ROI's path
+_MAX_SHORT = 2**15 - 1  # a plain ROI holds its corners, and their number, in 16 bits
+
+
+@dataclass(frozen=True)
+class Outline:
+    """An object or a class on one plane. ``position`` has the plane's T and Z, counted from 0."""
+
+    label: int
+    label_class: LabelClass | None
+    position: dict[str, int]
+    polygons: list[Polygon]
+
+
+@contextmanager
+def writing_outlines(path: Path, image: Stack, settings: MeasureSettings) -> Iterator[OnMask]:
+    """Yield the function that outlines a mask, and adds it to the file."""
+    kind = _RoiSet if settings.outlines == "imagej" else _FeatureCollection
+    with kind.open(path, image, settings) as file:
+
+        def add(frame: Frame, label: int, box: Box, mask: Mask) -> None:
+            for position, polygons in _planes(frame, box, mask):
+                if polygons:
+                    shown = [to_viewer(polygon, image) for polygon in polygons]
+                    file.add(Outline(label, settings.class_of(label), position, shown))
+
+        yield add
+
+
+def _planes(frame: Frame, box: Box, mask: Mask) -> Iterator[tuple[dict[str, int], list[Polygon]]]:
+    def read_slice(z: int, part: Box) -> Any:
+        return mask[(slice(z, z + 1), *part)][0]
+
+    if len(box) == 2:
+        yield frame.position, trace(mask.__getitem__, box)
+        return
+    for z in range(mask.shape[0]):
+        yield frame.position | {"Z": box[0].start + z}, trace(partial(read_slice, z), box[1:])
+
+
+@dataclass
+class _RoiSet:
+    """A zip with a ROI for each outline."""
+
+    archive: zipfile.ZipFile
+    image: Stack
+    label_key: str
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: Path, image: Stack, settings: MeasureSettings) -> Iterator["_RoiSet"]:
+        with zipfile.ZipFile(path, "w") as archive:
+            yield cls(archive, image, "label" if settings.as_objects else "class")
+
+    def add(self, outline: Outline) -> None:
+        roi = _as_roi([ring for polygon in outline.polygons for ring in polygon])
+        places = {axis: at + 1 for axis, at in outline.position.items()}
+        if len(places) == 1 and self.image.channels == 1:  # ImageJ opens it as a plain stack
+            (roi.position,) = places.values()
+        else:
+            roi.z_position, roi.t_position = places.get("Z", 0), places.get("T", 0)
+        words = [str(outline.label), *(f"{axis.lower()}{at}" for axis, at in places.items())]
+        if named := outline.label_class:
+            # The name is also a file's, and roifile miscounts characters beyond 16 bits.
+            words.insert(1, re.sub(r"[^\w .+-]|[^\0-\uffff]", "_", named.name))
+            roi.stroke_color = bytes([255, *_rgb(named)])
+        roi.name, roi.props = " ".join(words), f"livetrain_{self.label_key}: {outline.label}\n"
+        roi.props += "livetrain_turned: 1\n" * is_turned(self.image)
+        entry = zipfile.ZipInfo(f"{roi.name}.roi")  # with no date, so the same labels give the same
+        self.archive.writestr(entry, roi.tobytes(), zipfile.ZIP_DEFLATED)
+
+
+def _as_roi(rings: list[NDArray[np.int32]]) -> ImagejRoi:
+    corners = np.concatenate(rings)
+    (left, top), (right, bottom) = corners.min(axis=0).tolist(), corners.max(axis=0).tolist()
+    roi = ImagejRoi(left=left, top=top, right=right, bottom=bottom)
+    if len(rings) == 1 and max(right, bottom, len(corners)) <= _MAX_SHORT:
+        roi.roitype, roi.n_coordinates = ROI_TYPE.TRACED, len(corners)
+        roi.integer_coordinates = corners - (left, top)
+    else:
+        path = np.concatenate([_as_path(ring) for ring in rings])
+        roi.roitype, roi.shape_roi_size, roi.multi_coordinates = ROI_TYPE.RECT, len(path), path
+    return roi
+
+
+def _as_path(ring: NDArray[np.int32]) -> NDArray[np.float32]:
+    steps = np.column_stack([np.full(len(ring), _LINE_TO), ring])
+    steps[0, 0] = _MOVE_TO
+    return np.append(steps, _CLOSE).astype(np.float32)
+
+
+@dataclass
+class _FeatureCollection:
+    """GeoJSON with a feature for each outline, written piece by piece."""
+
+    file: TextIO
+    object_type: str
+    is_turned: bool
+    separator: str = "\n"
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, path: Path, image: Stack, settings: MeasureSettings
+    ) -> Iterator["_FeatureCollection"]:
+        with path.open("w", encoding="ascii", newline="") as file:
+            file.write('{"type":"FeatureCollection","features":[')
+            yield cls(file, "detection" if settings.as_objects else "annotation", is_turned(image))
+            file.write("\n]}\n")
+
+    def add(self, outline: Outline) -> None:
+        is_single = len(outline.polygons) == 1
+        geometry: dict[str, Any] = {"type": "Polygon" if is_single else "MultiPolygon"}
+        if place := outline.position:
+            geometry["plane"] = {"c": -1, "z": place.get("Z", 0), "t": place.get("T", 0)}
+        feature = {"type": "Feature", "properties": self._properties(outline), "geometry": geometry}
+        # The corners of a class may be millions, so they are never all Python lists at once.
+        self.file.write(f'{self.separator}{_json(feature).removesuffix("}}")},"coordinates":')
+        for number, polygon in enumerate(outline.polygons):
+            self.file.write("" if is_single else "," if number else "[")
+            rings = (_json([*ring.tolist(), ring[0].tolist()]) for ring in polygon)
+            self.file.write(f"[{','.join(rings)}]")
+        self.file.write("}}" if is_single else "]}}")
+        self.separator = ",\n"
+
+    def _properties(self, outline: Outline) -> dict[str, Any]:
+        properties: dict[str, Any] = {"objectType": self.object_type, "label": outline.label}
+        if self.is_turned:
+            properties["turned"] = True
+        if self.object_type == "detection":
+            properties["name"] = str(outline.label)
+        if named := outline.label_class:
+            properties["classification"] = {"name": named.name, "color": _rgb(named)}
+        elif self.object_type == "annotation":
+            properties["classification"] = {"name": str(outline.label)}
+        return properties
+
+
+def _json(data: Any) -> str:
+    return json.dumps(data, separators=(",", ":"))
+
+
+def _rgb(label_class: LabelClass) -> list[int]:
+    return list(bytes.fromhex(label_class.colour.removeprefix("#")))[:3]
