@@ -1,12 +1,13 @@
-"""A program that was written against a release keeps working.
+"""A program that follows the docs of a release keeps working.
 
-`names.json` has every public name of the releases so far. To add those of a new release, run
-this file as a script. It only ever adds.
+`names.json` has the names that those docs show, with their parameters. Before a release, run this
+file as a script, to list the other names. Run it again with those that the docs now show.
 """
 
 import dataclasses
 import inspect
 import json
+import sys
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
@@ -63,12 +64,10 @@ def returned_objects(folder):
         w.wait()
     return {
         "task": task,
-        "task.model": task.model,
         "worker": worker,
         "worker.events": worker.events,
         "worker.events.status_changed": worker.events.status_changed,
         "worker.history": worker.history,
-        "worker.snapshot()": worker.snapshot(),
         "load_run().snapshot()": lt.load_run(folder).snapshot(),
         "from_loop(train): run": given[0],
         "watch()": lt.watch(model),
@@ -137,6 +136,8 @@ if __name__ == "__main__":
     from tempfile import TemporaryDirectory
 
     with TemporaryDirectory() as folder:
-        names = sorted((public_names(folder) | RELEASED).items())
+        now = public_names(folder)
+    names = sorted(({name: now[name] for name in sys.argv[1:]} | RELEASED).items())
+    print(*sorted(now.keys() - dict(names).keys()), sep="\n")
     lines = (f"{json.dumps(name)}: {json.dumps(given)}" for name, given in names)
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
