@@ -179,7 +179,7 @@ def test_a_dataset_for_nnunet_with_labels_in_any_orientation(ok, save, tmp_path)
 def test_cellposes_pickle_comes_with_a_way_to_its_masks(livetrain, save, labels):
     save("d/a.tif", IMAGE), save("d/a_seg.npy", "no array"), save("only/a_seg.npy", "no array")
     status, _, notes = livetrain("train", "d/a.tif", labels, "--run", "run")
-    assert (status, "--save_tif" in notes) == (2, True)
+    assert (status, "save_tif" in notes) == (2, True)
 
 
 @pytest.mark.parametrize("labels", [["a.tif"], ["a_z2.tif"], ["a_z1.png", "a_z2.png", "a_z3.png"]])

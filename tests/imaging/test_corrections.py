@@ -162,7 +162,7 @@ def test_what_lies_along_all_sides_is_a_class_but_may_be_no_object(read, mask):
     for options in ({}, {"as_objects": True, "background_value": 0}):
         (labels,), notes = read(mask, **options)
         assert (np.array_equal(labels.read(), mask), notes) == (True, "")
-    with pytest.raises(lt.BadInput, match="--background 255"):
+    with pytest.raises(lt.BadInput, match="background=255"):
         read(mask, as_objects=True)
 
 
@@ -210,9 +210,8 @@ ON_ANOTHER_BACKGROUND = [
 
 @pytest.mark.parametrize(("mask", "value"), ON_ANOTHER_BACKGROUND)
 def test_objects_on_another_background_than_0_need_its_value(read, mask, value):
-    with pytest.raises(lt.BadInput, match=rf"--background ({value}\b|'#{value:06x}')") as refusal:
+    with pytest.raises(lt.BadInput, match=rf"background=({value}\b|'#{value:06x}')"):
         read(mask, as_objects=True)
-    assert "--" not in refusal.value.in_the_dock
     for option in ({"background_value": value}, {"guesses_background": True}):
         (labels,), _ = read(mask, as_objects=True, **option)
         if option.get("background_value") or not labels.is_on_white:
@@ -224,7 +223,7 @@ def test_objects_on_another_background_than_0_need_its_value(read, mask, value):
     "mask", [np.uint8(IDS == 0), 255 - BINARY, np.where(IDS == 0, 13, IDS * (IDS > 1))]
 )
 def test_a_sheet_with_gaps_is_one_object_once_the_user_says_so(read, mask):
-    with pytest.raises(lt.BadInput, match="--background 0"):
+    with pytest.raises(lt.BadInput, match="background=0"):
         read(mask, as_objects=True)
     np.testing.assert_array_equal(
         read(mask, as_objects=True, background_value=0)[0][0].read(), mask
@@ -258,7 +257,7 @@ def test_a_stored_run_gives_each_file_its_own_background(read):
 @pytest.mark.parametrize("as_objects", [False, True])
 def test_white_beside_black_may_be_a_label(read, as_objects):
     mask = np.uint8([(255, 255, 255), (0, 0, 0), (255, 0, 0)])[CLASSES]
-    with pytest.raises(lt.BadInput, match=r"--background white.*--background black"):
+    with pytest.raises(lt.BadInput, match=r"background=white.*background=black"):
         read(mask, as_objects=as_objects)
     for value, which in ((0xFFFFFF, 0), (0, 1)):
         (labels,), _ = read(mask, as_objects=as_objects, background_value=value)
@@ -267,7 +266,7 @@ def test_white_beside_black_may_be_a_label(read, as_objects):
 
 def test_strokes_on_a_white_canvas_are_refused(read):
     mask = np.uint8([255, 0, 128])[CLASSES]
-    with pytest.raises(lt.BadInput, match="--background 255"):
+    with pytest.raises(lt.BadInput, match="background=255"):
         read(mask, sparse=True)
     (labels,), _ = read(mask, sparse=True, background_value=255)
     np.testing.assert_array_equal(labels.read() > 0, IDS > 0)
@@ -280,9 +279,9 @@ def test_strokes_on_a_white_canvas_are_refused(read):
 )
 def test_a_value_that_stands_apart_needs_a_word(read, as_objects, mask, mark):
     mask = np.where((X < 5) & (Y < 5), mark, np.int32(mask))
-    with pytest.raises(lt.BadInput, match=f"--ignore {mark};.*--ignore none"):
+    with pytest.raises(lt.BadInput, match=f"ignore={mark}[.].*ignore=none"):
         read(mask, as_objects=as_objects)
-    with pytest.raises(lt.BadInput, match=f"--ignore {mark};"):
+    with pytest.raises(lt.BadInput, match=f"ignore={mark}[.]"):
         read(mask, as_objects=as_objects, ignore=999)
     assert mark not in read(mask, as_objects=as_objects, ignore=mark)[0][0].read()
     assert mark in read(mask, as_objects=as_objects, ignore="none")[0][0].read()
@@ -291,7 +290,7 @@ def test_a_value_that_stands_apart_needs_a_word(read, as_objects, mask, mark):
 def test_a_mark_is_found_on_any_slice_and_in_any_file(read):
     volume = np.stack([CLASSES] * 40)
     volume[37, 0, 0] = 255
-    with pytest.raises(lt.BadInput, match="--ignore 255"):
+    with pytest.raises(lt.BadInput, match="ignore=255"):
         read(volume, image=np.stack([IMAGE] * 40))
     with pytest.raises(lt.BadInput, match=r"1\.tif has the value 255"):
         read(CLASSES, BINARY)
@@ -301,7 +300,7 @@ def test_a_mark_is_found_on_any_slice_and_in_any_file(read):
 
 def test_speckles_that_may_be_a_jpegs_need_a_word(read):
     mask = np.uint8(IDS * 3 + RNG.integers(4, size=IDS.shape) * (IDS > 0) * (blurred(BINARY) < 255))
-    with pytest.raises(lt.BadInput, match=r"speckled.*--ignore none"):
+    with pytest.raises(lt.BadInput, match=r"speckled.*ignore=none"):
         read(mask)
     np.testing.assert_array_equal(read(mask, ignore="none")[0][0].read(), mask)
 

@@ -110,14 +110,14 @@ def test_unnamed_axes_are_refused_or_come_with_a_note(tmp_path):
     path = tmp_path / "stack.tif"
     for shape in [(5, 20, 20), (20, 20, 5), (12, 12, 20, 20)]:
         tifffile.imwrite(path, np.zeros(shape, np.uint8), **GREY)
-        with pytest.raises(lt.BadInput, match=r"stack\.tif are ambiguous.*--axes"):
+        with pytest.raises(lt.BadInput, match=r"stack\.tif are ambiguous.*give axes"):
             one(path)
-    with pytest.raises(lt.BadInput, match="--axes ZYX does not fit"):
+    with pytest.raises(lt.BadInput, match="axes ZYX do not fit"):
         one(path, given="ZYX")
     with tifffile.TiffWriter(path) as file:
         for plane in np.zeros((12, 20, 30), np.uint8):
             file.write(plane)
-    assert (one(path).axes, "--axes" in one(path).notes[0]) == ("ZYX", True)
+    assert (one(path).axes, "give axes" in one(path).notes[0]) == ("ZYX", True)
     assert one(path, labels_shape=(20, 30)).axes == "CYX"
     assert (one(path, likely="TYX").axes, one(path, given="TYX").notes) == ("TYX", ())
 
@@ -247,7 +247,7 @@ def test_colour_pages_are_slices(tmp_path):
     pixels = np.stack([last(PIXELS[:3])] * 2)
     tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb", metadata=None)
     stack = one(tmp_path / "a.tif")
-    assert (stack.axes, stack.channels, "--axes" in stack.notes[0]) == ("ZYXC", 3, True)
+    assert (stack.axes, stack.channels, "give axes" in stack.notes[0]) == ("ZYXC", 3, True)
 
 
 @pytest.mark.parametrize(

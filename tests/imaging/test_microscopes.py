@@ -198,7 +198,7 @@ def test_mrc_is_a_volume_or_a_stack_as_its_header_says(tmp_path):
     with mrcfile.open(path, "r+") as file:
         file.set_image_stack()
         file.voxel_size = 1
-    assert "--axes ZYX" in check(path, [pixels], "TYX", {}, None).notes[0]
+    assert "axes=ZYX" in check(path, [pixels], "TYX", {}, None).notes[0]
     check(path, [pixels], "ZYX", given="ZYX")
 
 

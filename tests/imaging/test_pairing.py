@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
+import tifffile
 
 import livetrain as lt
 from livetrain._datasets.folders import name_in
 from livetrain._datasets.pairing import find_dataset, find_images, list_images, pair
+from livetrain._io import outputs
+from livetrain._io.classes import Prediction
+from livetrain._io.outputs import BLANK_CHECKSUM, writing_output
 from livetrain._io.stack import Stack
 from livetrain._io.writing import write_tiff
 
@@ -236,3 +240,51 @@ def test_the_commands_and_a_project_have_the_same_doubts(image, label, shift, do
     assert len(labels) == (0 if doubt else 4)
     for found in (in_project, pair(tmp_path / "images", tmp_path / "masks").doubt):
         assert doubt in str(found) if doubt else found is None
+
+
+def write_result(path, release="this", dtype="u1"):
+    path.parent.mkdir(exist_ok=True)
+    said = Prediction("objects") if release == "this" else None
+    write_tiff(path, [(Stack.of(np.eye(4), 2), np.eye(4, dtype=dtype))], prediction=said)
+    if release == "first":  # it wrote no checksum
+        path.write_bytes(path.read_bytes()[: -len(BLANK_CHECKSUM)])
+    return path
+
+
+@pytest.mark.parametrize("release", ["this", "second", "first"])
+@pytest.mark.parametrize(
+    "place", ["labels/a.tif", "images/labels/a.tif", "images/out/a.tif", "images/a_mask.tiff"]
+)
+def test_a_result_is_found_neither_as_labels_nor_as_an_image(tmp_path, place, release):
+    images = tree(tmp_path / "images", "a.tif", "b.tif")
+    result = write_result(tmp_path / place, release)
+    write_result(images / "c.tif", release)
+    for folder in (images, tmp_path):
+        assert find_dataset(folder) == ([images / "a.tif", images / "b.tif"], {}, None)
+    assert pair(images, result.parent).matched[0] == (images / "a.tif", result)  # named by the user
+
+
+@pytest.mark.parametrize("place", ["labels", "images/labels"])
+def test_a_result_that_is_edited_becomes_the_users_own(tmp_path, place):
+    images = tree(tmp_path / "images", "a.tif", "b.tif", "c.tif")
+    a, b, _ = (write_result(tmp_path / place / f"{name}.tif") for name in "abc")
+    assert find_dataset(images)[1] == {}
+    with tifffile.TiffFile(a) as file:
+        software = file.pages.first.software
+    tifffile.imwrite(a, np.ones((4, 4), "u1"), software=software)
+    tifffile.imwrite(b, np.ones((4, 4), "u1"))
+    assert find_dataset(images)[1] == {images / "a.tif": a, images / "b.tif": b}
+
+
+def test_exported_outlines_are_no_labels_but_denoised_files_are_images(tmp_path):
+    image = write_result(tmp_path / "a.tif", "second", "f4")
+    with writing_output(tmp_path / "a.zip", listed=True) as partial:
+        partial.write_bytes(b"outlines")
+    assert find_dataset(tmp_path) == ([image], {}, None)
+
+
+def test_a_second_scan_reads_no_result_again(tmp_path, monkeypatch):
+    write_result(tmp_path / "labels/a.tif")
+    first = find_dataset(tree(tmp_path / "images", "a.tif"))
+    monkeypatch.delattr(outputs, "_checksum")
+    assert find_dataset(tmp_path / "images") == first

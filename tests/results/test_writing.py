@@ -2,7 +2,9 @@
 
 import csv
 import json
+import os
 from contextlib import contextmanager, nullcontext
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from livetrain import BadInput
 from livetrain._io.classes import LabelClass
 from livetrain._io.opening import open_images
 from livetrain._io.stack import Stack
-from livetrain._jobs import Labelled, MeasureSettings, write_results
+from livetrain._jobs import Labelled, MeasureSettings, ResultPlaces, write_results
 from livetrain._measuring import masks
 
 CHECKSUMS = ".livetrain-checksums"
@@ -201,3 +203,19 @@ def test_what_cannot_be_measured_is_noted(tmp_path, monkeypatch):
     assert ("calibrated along Z" in calibration, "too large" in shapes) == (True, True)
     rows = cells_of(tmp_path / "objects.csv", "volume", "unit", "sphericity")
     assert (rows[-1], rows[0][2] != "") == (("24", "pixel", ""), True)
+
+
+def test_checking_where_results_go_is_linear_in_the_number_of_images(tmp_path):
+    def looks_at_the_disk(count):
+        (folder := tmp_path / str(count) / "day 1").mkdir(parents=True)
+        files = [folder / f"{number}.tif" for number in range(count)]
+        for file in files:
+            file.touch()
+        with patch("os.stat", wraps=os.stat) as stat:
+            places = ResultPlaces(folder.parent, [file.name for file in files], files)
+            for file in files:
+                places.labels(file.name, Stack(str(file), np.eye(2), "YX"))
+                places.outlines(file.name, ".zip")
+        return stat.call_count
+
+    assert looks_at_the_disk(40) < 4.5 * looks_at_the_disk(10)

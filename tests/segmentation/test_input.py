@@ -99,7 +99,7 @@ def test_channels_are_matched_by_name(model, names):
 
 def test_other_names_are_refused_until_the_user_picks_the_channels(model):
     image, truth = field(9, names=("GFP", "DAPI"))
-    with pytest.raises(lt.BadInput, match=r"\['DAPI', 'Actin'\].*\['GFP', 'DAPI'\].*--channel"):
+    with pytest.raises(lt.BadInput, match=r"\['DAPI', 'Actin'\].*\['GFP', 'DAPI'\].*give channels"):
         model.predict(image, PredictSettings())
     assert ap(model.with_channels([1, "gfp"]).predict(image, PredictSettings()), truth) == 1
 

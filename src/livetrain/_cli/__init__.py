@@ -10,7 +10,7 @@ import typer
 
 from livetrain._cli import steering
 from livetrain._cli.slow_work import SlowWork
-from livetrain._cli.terminal import printable
+from livetrain._cli.terminal import text_of
 from livetrain._control import BadInput, LivetrainError, TrainingFailed, reporting_progress
 from livetrain._io.axes import parse_axes
 from livetrain._io.batches import is_out_of_memory
@@ -405,7 +405,7 @@ def main() -> None:
     except TrainingFailed:  # logging has already printed the report
         raise SystemExit(1) from None
     except LivetrainError as error:
-        typer.echo(printable(f"Error: {error}"), err=True)
+        typer.echo(f"Error: {text_of(error)}", err=True)
         raise SystemExit(2) from None
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):

@@ -10,6 +10,7 @@ from livetrain import BadInput
 from livetrain._cli.networks import parse_network
 from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
+from livetrain._cli.terminal import text_of
 from livetrain._datasets.pairing import list_images
 from livetrain._jobs import TrainedModel, check_outside_data
 
@@ -33,7 +34,9 @@ def predict(model: TrainedModel, images: Path, out: Path, axes: str | None, *, s
     note(*notes, *listing.notes())
     typer.echo(f"Wrote {len(files) - len(problems)} {model.results_name} to {out}.")
     if problems:
-        raise BadInput("\n".join([f"{len(problems)} images were left out.", *problems]))
+        raise BadInput(
+            "\n".join([f"{len(problems)} images were left out.", *map(text_of, problems)])
+        )
 
 
 def evaluate(

@@ -9,6 +9,7 @@ from typing import Any
 import typer
 
 from livetrain._cli.progress import note
+from livetrain._cli.terminal import text_of
 from livetrain._control import BadInput
 from livetrain._datasets.corrections.doubts import check_one_reading
 from livetrain._datasets.corrections.meaning import MANY_CLASSES
@@ -121,7 +122,7 @@ def _report(
     typer.echo(json.dumps(rows) if as_json else "\n".join(map(_as_text, rows)))
     note(*notes)
     if errors:
-        raise BadInput("\n".join(describe_problem(*each) for each in errors.items()))
+        raise BadInput("\n".join(text_of(describe_problem(*each)) for each in errors.items()))
 
 
 def _row(file: Path, image: Stack) -> Row:

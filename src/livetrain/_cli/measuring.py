@@ -13,6 +13,7 @@ import typer
 
 from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
+from livetrain._cli.terminal import text_of
 from livetrain._control import BadInput
 from livetrain._datasets.corrections.doubts import check_one_reading
 from livetrain._datasets.corrections.meaning import MANY_CLASSES, are_objects
@@ -87,7 +88,9 @@ def measure(
         problems, notes = write_results(files, out, settings, progress, inputs=[images, labels])
     note(*notes, *notes_on((each.labels.stack for each in found), pairs))
     if problems:
-        raise BadInput("\n".join([f"The results in {out} are not complete.", *problems]))
+        raise BadInput(
+            "\n".join([f"The results in {out} are not complete.", *map(text_of, problems)])
+        )
     note(*notes_on_ignoring(found))
     outlines = " and outlines" if settings.outlines else ""
     kind = "objects" if as_objects else "classes"

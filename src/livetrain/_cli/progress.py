@@ -10,6 +10,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from livetrain._cli.terminal import text_of
 from livetrain._control import EpochResult, RunHandle, State, Status
 from livetrain._handles import LocalRun
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 def note(*texts: str) -> None:
     """Tell the user something, apart from the command's result."""
     for text in texts:
-        typer.echo(f"Note: {text}", err=True)
+        typer.echo(f"Note: {text_of(text)}", err=True)
 
 
 @contextmanager

@@ -1,13 +1,34 @@
-"""Putting a run into words for a terminal."""
+"""Putting errors, notes and runs into words for a terminal."""
 
 import re
 import shlex
 import sys
 from pathlib import Path
 
-from livetrain._control import Status
+from livetrain._control import Message, Remedy, Setting, Status
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_OPTIONS = {
+    Setting.AXES: "give --axes",
+    Setting.BACKGROUND: "give --background",
+    Setting.CHANNELS: "give --channel",
+    Setting.DATASET: "name the dataset, as in",
+    Setting.IGNORE: "give --ignore",
+    Setting.NETWORK_FUNCTION: "give --network FILE.py:FUNCTION",
+    Setting.PATTERNS: "pick each kind by a pattern:",
+    Setting.SPARSE: "give --sparse",
+    Setting.TASK: "give --task",
+    Setting.WEIGHTS_FOLDER: "give --network dinov2:FOLDER",
+}
+
+
+def text_of(error_or_note: object) -> str:
+    """Put an error or a note into the words of the commands."""
+
+    def option_for(remedy: Remedy) -> str:
+        return _OPTIONS[remedy.setting] + f" {remedy.value}" * (remedy.value is not None)
+
+    return printable(Message(error_or_note).worded(option_for))
 
 
 def printable(text: str) -> str:

@@ -18,12 +18,13 @@ from livetrain._io.formats.ome_zarr import is_zarr
 from livetrain._io.names import Words, is_label_folder
 from livetrain._io.opening import CELLPOSE_ADVICE, OUTLINE_SUFFIXES, file_of
 from livetrain._io.stack import reading
-from livetrain._io.writing import SIGNATURE
+from livetrain._io.writing import is_a_result, is_unedited_result
 
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__")
 _PROBED_FILES, _PROBED_BYTES = 3, 4096
 _SHOWN = 5
 _PICKLES = "files are Cellpose's _seg.npy, which can run code when it is loaded,"
+_RESULTS = "files are results of livetrain"
 _REMEDIES = {_PICKLES: CELLPOSE_ADVICE}
 
 
@@ -63,6 +64,7 @@ def list_files(
     suffixes: tuple[str, ...],
     *,
     with_labels: bool = False,
+    is_search: bool = False,
     is_plain: bool = False,
     exclude: Iterable[Path] = (),
 ) -> Listing:
@@ -71,6 +73,8 @@ def list_files(
     Subfolders that hold a run or predictions are left out, and so are those that are named as
     labels unless ``with_labels`` is set, and the folders in ``exclude``. ``root`` may end in a
     pattern with stars, for some of a folder's files. The name of a dataset after it is dropped.
+    In a listing that ``is_search``, the user has not said which files are labels, so those that
+    livetrain wrote are left out wherever they lie, unless they have been edited since.
     A listing that ``is_plain`` has no subfolders and no sets.
     """
     if is_single(root):
@@ -90,6 +94,11 @@ def list_files(
             later = {file for each in sets for file in each[1:]} - listing.sets.keys()
             files = [file for file in files if file not in later]
         own = _results_among(files)
+        if is_search:
+            unedited = set(filter(is_unedited_result, files))
+            listing.left_out[_RESULTS] += sorted(unedited)
+            files = [file for file in files if file not in unedited]
+            own = set() if any(map(is_label_folder, (root.name, *parts))) else own - unedited
         results.update(dict.fromkeys(own, parts))
         listing.files.update((file, parts) for file in files if not (parts and file in own))
         for inner in () if is_plain else folders:
@@ -112,8 +121,8 @@ def list_files(
         raise BadInput(f"No image or labels in {root} are named like {pattern}. Check the pattern.")
     if listing.files.keys() <= results.keys():  # the predictions are what was asked for
         listing.files = results
-    elif inner_results := [file for file, parts in results.items() if parts]:
-        listing.left_out["files are results of livetrain"] = inner_results
+    else:
+        listing.left_out[_RESULTS] += (file for file, parts in results.items() if parts)
     listing.files = dict(sorted(listing.files.items(), key=lambda x: (*x[1], x[0].name)))
     return listing
 
@@ -199,14 +208,10 @@ def _has_checkpoints(folder: Path) -> bool:
 def _results_among(files: list[Path]) -> set[Path]:
     """Return the predictions. In a folder that has mostly those, the rest were edited since."""
     tiffs = [file for file in files if file.name.endswith(".tif")]
-    if not any(map(_is_signed, tiffs[:: max(1, len(tiffs) // _PROBED_FILES)])):
+    if not any(map(is_a_result, tiffs[:: max(1, len(tiffs) // _PROBED_FILES)])):
         return set()
-    signed = set(filter(_is_signed, tiffs))
+    signed = set(filter(is_a_result, tiffs))
     return set(tiffs) if len(tiffs) == len(files) and 2 * len(signed) >= len(tiffs) else signed
-
-
-def _is_signed(file: Path) -> bool:
-    return SIGNATURE.encode() in _start_of(file)  # many times faster than parsing the tags
 
 
 def _start_of(file: Path) -> bytes:

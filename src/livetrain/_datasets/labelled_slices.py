@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from livetrain._control import BadInput
+from livetrain._io.axes import IF_WRONG_AXES
 from livetrain._io.formats.lazy import indexed
 from livetrain._io.names import Name
 from livetrain._io.stack import Stack
@@ -34,7 +35,8 @@ def slice_for(labels: Path, volume: Stack) -> Stack:
     if (z := int(labels.stem.rpartition("_")[2])) >= volume.size("Z"):
         raise BadInput(
             f"By its name, {labels} is for slice {z} of {volume.name}, which has "
-            f"{volume.size('Z')}. Rename it, or check --axes."
+            f"{volume.size('Z')}. Rename it.",
+            IF_WRONG_AXES,
         )
     return Stack(
         f"{volume.name}, slice {z}",

@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Remedy, Setting
 from livetrain._datasets.corrections.levels import Levels
-from livetrain._io.axes import COLOUR, UNKNOWN
+from livetrain._io.axes import COLOUR, IF_WRONG_AXES, UNKNOWN
 from livetrain._io.classes import LabelClass, Prediction
 from livetrain._io.formats import geojson, rois
 from livetrain._io.formats.raw import RawImage
@@ -30,14 +30,6 @@ _SAMPLED_PLANES, _TRIED_PLANES, _SAMPLED_SIZE = 3, 24, (1024, 1024)
 
 Ignore = int | Literal["none"] | None
 """The label of the pixels that do not count. With "none" the user has said that all do."""
-
-
-class UnclearLabels(BadInput):
-    """Labels with two plausible readings. The dock has no options, so it has another remedy."""
-
-    def __init__(self, cause: str, with_options: str, without_options: str) -> None:
-        super().__init__(f"{cause} {with_options}")
-        self.in_the_dock = f"{cause} {without_options}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +66,7 @@ class LabelImage:
         The names of the values, where the files have them.
     prediction : Prediction, optional
         If livetrain wrote the file, so that its values mean what they say.
-    doubt : UnclearLabels, optional
+    doubt : BadInput, optional
         Why this reading may be wrong. Only a run that was started with it goes on with it.
     """
 
@@ -93,7 +85,7 @@ class LabelImage:
     annotations: geojson.Annotations | None = None
     classes: tuple[LabelClass, ...] = ()
     prediction: Prediction | None = None
-    doubt: UnclearLabels | None = None
+    doubt: BadInput | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -235,8 +227,8 @@ def whole_numbers(labels: NDArray[Any], name: str) -> NDArray[np.integer[Any]]:
         return labels.astype(np.uint8)
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise BadInput(
-            f"The labels in {name} have NaN or infinite pixels. Give those a value such as -1, "
-            "and leave it out with --ignore -1."
+            f"The labels in {name} have NaN or infinite pixels. Give those a whole number.",
+            Remedy("If that is -1 and they must not count, {}.", Setting.IGNORE, -1),
         )
     if labels.dtype.kind == "f" and not (labels == labels.round()).all():
         raise BadInput(
@@ -295,7 +287,8 @@ def _axes_on(image: Stack, name: str, stored: RawImage) -> str:
     raise BadInput(
         f"The shapes differ: {image.name} is {describe([image.size(a) for a in wanted])} "
         f"({wanted}), but {name} is {describe(plain_shape(stored))}. Use labels that were made "
-        "on this image, or check --axes."
+        "on this image.",
+        IF_WRONG_AXES,
     )
 
 

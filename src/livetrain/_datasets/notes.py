@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from livetrain._control import Message
 from livetrain._datasets.datasets import LabelledImage
 from livetrain._datasets.pairing import Pairs
 from livetrain._io.stack import Stack
@@ -20,7 +21,7 @@ def notes_on_ignoring(found: Sequence[LabelledImage]) -> list[str]:
     ignore = found[0].labels.ignore if found else None
     if ignore is None or any(ignore in each.labels.values for each in found):
         return []
-    return [f"No pixel has the label {ignore}, so --ignore {ignore} leaves nothing out."]
+    return [f"No pixel has the label {ignore}, so ignoring it leaves nothing out."]
 
 
 def with_note_on_no_data(image: Stack, effect: str) -> Stack:
@@ -40,7 +41,7 @@ def notes_on(images: Iterable[Stack], pairs: Pairs | None = None) -> list[str]:
         for note in image.notes:
             names[note].append(image.name)
     notes = [
-        f"{first}{f' (like {len(others)} more)' if others else ''} {note}"
+        Message(first, f"(like {len(others)} more)" * bool(others), note)
         for note, (first, *others) in names.items()
     ]
     return [*notes, *(pairs.notes if pairs else ())]

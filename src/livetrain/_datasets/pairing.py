@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Remedy, Setting
 from livetrain._datasets.folders import Listing, dataset_in, left_out_note, list_files
 from livetrain._datasets.folders import is_single as is_single
 from livetrain._datasets.labelled_slices import by_volume, is_for_a_slice
-from livetrain._datasets.labels import UnclearLabels
 from livetrain._datasets.matching import FIRST_SUFFIXES, Matcher
 from livetrain._datasets.roles import by_products, labels_among, named_after_others
 from livetrain._io.formats import hdf5
@@ -50,7 +49,7 @@ class Pairs:
     unlabelled: list[Path]
     unused: list[Path]
     notes: Sequence[str] = field(default=(), compare=False)
-    doubt: UnclearLabels | None = field(default=None, compare=False)
+    doubt: BadInput | None = field(default=None, compare=False)
 
     def checked(self) -> Self:
         """Refuse pairs that may be wrong. Only a run that was started with them goes on."""
@@ -112,16 +111,16 @@ def pair(
 
 def find_dataset(
     folder: Path, *, exclude: Iterable[Path] = ()
-) -> tuple[list[Path], dict[Path, Path], UnclearLabels | None]:
+) -> tuple[list[Path], dict[Path, Path], BadInput | None]:
     """Return a folder's images in natural order, their label files, and why any are not paired.
 
     The labels may lie beside the images, in subfolders such as ``masks``, or in such a folder
     beside this one. Of several for one image, those in the fullest folder are taken. Each path is
-    one file. The folders in ``exclude`` are not looked into.
+    one file. The folders in ``exclude`` are not looked into. livetrain's own results are neither
+    images nor labels, until someone edits them.
     """
     exclude = list(exclude)
-    listing = list_files(folder, _LABEL_SUFFIXES, with_labels=True, exclude=exclude)
-    names = _names(_not_empty(listing))
+    names = _names(_not_empty(_search(folder, exclude)))
     labels = labels_among(names)
     taken = {*labels, *by_products(names)}
     images = [name for name in names if name not in taken]
@@ -194,7 +193,7 @@ def _by_name(
     )
 
 
-def _doubt_on_numbers(images: Sequence[Name], labels: Sequence[Name]) -> UnclearLabels | None:
+def _doubt_on_numbers(images: Sequence[Name], labels: Sequence[Name]) -> BadInput | None:
     """Notice that one program may have counted from 0, and the other from 1."""
 
     def counters(names: Sequence[Name]) -> list[int]:
@@ -210,10 +209,10 @@ def _doubt_on_numbers(images: Sequence[Name], labels: Sequence[Name]) -> Unclear
         f"Of the {count} images in {images[0].path.parent} and their {count} label files, one kind "
         "is numbered from 0 and the other from 1, so each pair may be off by one."
     )
-    return UnclearLabels(cause, remedy, remedy)
+    return BadInput(cause, remedy)
 
 
-def _doubt_on_words(matcher: Matcher) -> UnclearLabels | None:
+def _doubt_on_words(matcher: Matcher) -> BadInput | None:
     """``dapi_1`` and ``nuclei_1`` belong together, but ``control_1`` and ``drug_1`` do not."""
     for image, label in matcher.by_shared_part:
         own, other = (without_roles(name.words) for name in (image, label))
@@ -227,12 +226,15 @@ def _doubt_on_words(matcher: Matcher) -> UnclearLabels | None:
             patterns = (
                 x.path.parent / _start_of(x, w[0]) for x, w in ((image, own), (label, other))
             )
-            return UnclearLabels(
+            return BadInput(
                 f"{image.path} and {label.path} share only the end of their names, so they may be "
                 "of different samples.",
-                "If such files are pairs, say so with patterns: "
-                + " ".join(f'"{each}*"' for each in patterns),
-                "If they are a pair, give the labels the image's name.",
+                Remedy(
+                    "If such files are pairs, {}",
+                    Setting.PATTERNS,
+                    " ".join(f'"{each}*"' for each in patterns),
+                    otherwise="If they are a pair, give the labels the image's name.",
+                ),
             )
     return None
 
@@ -246,18 +248,19 @@ def _no_pairs(images: Path, labels: Path, found: Listing, candidates: Listing) -
         f"No file in {labels} has the name of an image in {images}. Give the images first and the "
         "labels second, and name the labels of cell1.tif cell1.png or cell1_mask.tif, for example."
     )
+    remedy: Remedy | str = ""
     if images == labels and (file := next(iter(found.files))).suffix.lower() in hdf5.SUFFIXES:
-        named = (f'"{file.with_stem("*") / name}"' for name in ("raw", "label"))
-        problem += f" If each file holds both, name the datasets: {' '.join(named)}."
+        named = " ".join(f'"{file.with_stem("*") / name}"' for name in ("raw", "label"))
+        remedy = Remedy("If each file holds both, {}.", Setting.DATASET, named)
     elif images == labels:
-        problem += f' Or pick each kind by a pattern: "{images}/X_*" "{labels}/Y_*".'
-    return BadInput(" ".join([problem, *candidates.notes([*found.files, *candidates.files])]))
+        remedy = Remedy("Or {}.", Setting.PATTERNS, f'"{images}/X_*" "{labels}/Y_*"')
+    return BadInput(problem, remedy, *candidates.notes([*found.files, *candidates.files]))
 
 
 def _not_empty(listing: Listing) -> Listing:
     if not listing.files:
         problem = f"{listing.root} holds no {FORMAT_NAMES}. Give the folder that does."
-        raise BadInput(" ".join([problem, *listing.notes()]))
+        raise BadInput(problem, *listing.notes())
     return listing
 
 
@@ -276,6 +279,10 @@ def _names(listing: Listing, labels: Sequence[Name] = ()) -> list[Name]:
     ]
 
 
+def _search(folder: Path, exclude: Sequence[Path]) -> Listing:
+    return list_files(folder, _LABEL_SUFFIXES, with_labels=True, is_search=True, exclude=exclude)
+
+
 def _labels_beside(folder: Path, exclude: Sequence[Path]) -> list[Name]:
     """Return the files in ``masks`` for a folder ``images``, or in ``01_GT`` for ``01``."""
     folder = Path(os.path.abspath(folder))  # noqa: PTH100  It keeps links.
@@ -286,7 +293,7 @@ def _labels_beside(folder: Path, exclude: Sequence[Path]) -> list[Name]:
             for each in sorted(folder.parent.iterdir())
             if is_label_folder(each.name) and place_of((each.name,)) == place_of((folder.name,))
             if os.path.realpath(each) not in skipped
-            for name in _names(list_files(each, _LABEL_SUFFIXES, with_labels=True, exclude=exclude))
+            for name in _names(_search(each, exclude))
         ]
     except (OSError, BadInput):
         return []

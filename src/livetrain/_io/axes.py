@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Message, Remedy, Setting
 
 UNKNOWN = "?"
 COLOUR = "S"
 """Channels that a file calls red, green, blue and alpha."""
+
+IF_OTHER_AXES = Remedy("If not, {}.", Setting.AXES)
+IF_WRONG_AXES = Remedy("If its axes are misread, {}.", Setting.AXES)
 
 _LETTERS = "ZCTYX"
 _MOST_LIKELY_CHANNELS = 8
@@ -38,14 +41,15 @@ class AxisHints:
 
 
 def parse_axes(text: str | None) -> str | None:
-    """Check the value of ``--axes``."""
+    """Check the axes that the user has typed."""
     if text is None:
         return None
     axes = text.strip().upper().replace(COLOUR, "C")
     if len(set(axes)) != len(axes) or not {"Y", "X"} <= set(axes) <= set(_LETTERS):
         raise BadInput(
-            f"--axes {text} is not understood. Give one letter for each axis, in the file's "
-            "order: Y and X, and any of T, Z and C. For example, --axes ZCYX."
+            f"The axes {text} are not understood. Give one letter for each axis, in the file's "
+            "order: Y and X, and any of T, Z and C.",
+            Remedy("For example, {}.", Setting.AXES, "ZCYX"),
         )
     return axes
 
@@ -62,13 +66,13 @@ def resolve(name: str, found: str, shape: Sequence[int], hints: AxisHints) -> tu
             return fitted, []
         if unknown or not set(found) <= set(hints.given + COLOUR + UNKNOWN):
             raise BadInput(
-                f"--axes {hints.given} does not fit {name}, whose shape is {tuple(shape)}. Give "
-                "one letter for each of its axes."
+                f"The axes {hints.given} do not fit {name}, whose shape is {tuple(shape)}.",
+                Remedy("{} with one letter for each of its axes.", Setting.AXES),
             )
     if (unknown or found == hints.overruled) and (fitted := _fit(hints.likely or "", found, long)):
         plane = min(shape[fitted.index(axis)] for axis in "YX")
         if plane > _MOST_LIKELY_CHANNELS or plane >= max(shape):
-            return fitted, [f"is read as {hints.likely}, as in training. If not, give --axes."]
+            return fitted, [Message(f"is read as {hints.likely}, as in training.", IF_OTHER_AXES)]
     if not unknown:
         return found, []
     lengths = [shape[index] for index in long]
@@ -77,7 +81,7 @@ def resolve(name: str, found: str, shape: Sequence[int], hints: AxisHints) -> tu
     said = said.replace(COLOUR, "C")
     # Pages that each have all their colours can only be slices or frames.
     if guess := "ZYXC" if said == f"{UNKNOWN}YXC" else _guess(lengths, hints.labels_shape):
-        note = f"does not say what its axes are, and is read as {guess}. If not, give --axes."
+        note = Message(f"does not say what its axes are, and is read as {guess}.", IF_OTHER_AXES)
         return _fit(guess, found, long) or found, [note]
     if len(long) > len(_LETTERS):
         raise BadInput(
@@ -88,12 +92,13 @@ def resolve(name: str, found: str, shape: Sequence[int], hints: AxisHints) -> tu
     example = f"{', '.join(examples)} or {last}" if examples else last
     raise BadInput(
         f"The axes of {name} are ambiguous: its shape is {tuple(shape)}, and it does not say "
-        f"which are slices, channels or time. Name them with --axes, such as {example}."
+        "which are slices, channels or time.",
+        Remedy(f"To name them, {{}}, such as {example}.", Setting.AXES),
     )
 
 
 def _examples(said: str, shape: list[int]) -> list[str]:
-    """Return likely values of ``--axes`` that agree with what a file says and with its shape."""
+    """Return likely axes that agree with what a file says and with its shape."""
     if shape[-1] <= _MOST_LIKELY_CHANNELS < min(shape[-3:-1]) and said.endswith(f"{UNKNOWN}YX"):
         said = f"{said[:-3].replace('C', UNKNOWN)}YXC"
     free = [letter for letter in _LETTERS if letter not in said]

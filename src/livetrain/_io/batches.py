@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Message
 
 
 def describe_problem(file: Path, error: Exception) -> str:
     """Say why a file is left out, with its name."""
     if isinstance(error, BadInput):
-        return str(error) if str(file) in str(error) else f"{file}: {error}"
+        return str(error) if str(file) in str(error) else Message(f"{file}:", error)
     if is_out_of_memory(error):
         return f"There is not enough memory for {file}. Close other programs, or crop it."
     return f"{file} failed ({type(error).__name__}: {error}). Check it, or save it as OME-TIFF."

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Remedy, Setting
 from livetrain._io.stack import Stack
 
 # What programs write where nobody gave a name. Three digits are a wavelength, which is one.
@@ -45,8 +45,11 @@ def with_named_channels(image: Stack, wanted: Sequence[str]) -> Stack:
         if index is None:
             raise BadInput(
                 f"The model takes the channels {list(wanted)}, but {image.name} has {list(names)}. "
-                "Use images with the same channels. If only the names differ, the commands take "
-                "the right channels' numbers with --channel, in the model's order."
+                "Use images with the same channels.",
+                Remedy(
+                    "If only the names differ, {} with the right numbers, in the model's order.",
+                    Setting.CHANNELS,
+                ),
             )
         picked.append(index)
     return image if picked == list(range(len(names))) else image.with_channels(tuple(picked))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Message, Remedy, Setting
 from livetrain._io.axes import COLOUR, UNKNOWN, AxisHints, resolve
 from livetrain._io.channels import real_names
 from livetrain._io.formats import (
@@ -41,8 +41,8 @@ SUFFIXES = tuple(_FORMATS)
 OUTLINE_SUFFIXES = rois.SUFFIXES + geojson.SUFFIXES
 FORMAT_NAMES = "TIFF, PNG, JPEG, BMP, GIF, Zarr, CZI, ND2, LIF, LSM, HDF5, NIfTI or MRC"
 CELLPOSE_ADVICE = (
-    "Save the masks as images instead: in Cellpose, File > Save masks as PNG/tif, or on its "
-    "command line, --save_tif."
+    "Save the masks as images instead: in Cellpose, File > Save masks as PNG/tif, or its "
+    "option save_tif."
 )
 
 
@@ -118,7 +118,8 @@ def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
     if stored.is_ambiguous and COLOUR in axes:
         axes = axes.replace(COLOUR, "C")
         if not hints.given and not notes:
-            notes = ["is read as having channels first. If they are slices or time, give --axes."]
+            remedy = Remedy("If they are slices or time, {}.", Setting.AXES)
+            notes = [Message("is read as having channels first.", remedy)]
     names = stored.names.get(found[axes.index("C")] if "C" in axes else "C", ())
     pixels, axes = without_unknown(pixels, axes)
     if len(set(axes.replace(COLOUR, "C"))) < len(axes) or not {"Y", "X"} <= set(axes):

@@ -53,7 +53,7 @@ def blaming_the_output(path: Path) -> Iterator[None]:
 
 def check_replaceable(path: Path) -> None:
     """Raise if something is at ``path``, other than an output exactly as it was written."""
-    if os.path.lexists(path) and not _is_unchanged(path):
+    if os.path.lexists(path) and not is_unchanged(path):
         raise FileKept(
             f"The result would overwrite {path}, which has been edited, or was written by another "
             "program or an earlier livetrain. It is kept. Move it away, or choose another place."
@@ -62,18 +62,23 @@ def check_replaceable(path: Path) -> None:
 
 def remove_if_unchanged(path: Path) -> None:
     """Remove an earlier output that no longer belongs with the others. An edited one stays."""
-    if _is_unchanged(path):
+    if is_unchanged(path):
         with blaming_the_output(path):
             path.unlink()
 
 
+def has_checksum(path: Path) -> bool:
+    """Whether a file ends with a checksum, right or wrong."""
+    return _ending(path).startswith(_MARK.encode())
+
+
 def has_own_checksum(path: Path) -> bool:
     """Whether a file ends with the checksum of all that comes before."""
-    ending = _ending(path)
-    return ending.startswith(_MARK.encode()) and ending == _checksum(path, _LENGTH)
+    return has_checksum(path) and _ending(path) == _checksum(path, _LENGTH)
 
 
-def _is_unchanged(path: Path) -> bool:
+def is_unchanged(path: Path) -> bool:
+    """Whether a file is an output exactly as it was written, and no link to one."""
     with suppress(OSError):
         if path.is_file() and not path.is_symlink():
             return has_own_checksum(path) or _is_listed(path)

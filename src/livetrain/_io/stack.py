@@ -10,7 +10,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Remedy, Setting
+from livetrain._io.axes import IF_WRONG_AXES
 from livetrain._io.no_data import is_no_data, may_have_marks
 from livetrain._io.normalising import Normaliser, windows_to_measure
 from livetrain._io.regions import Box, box_at, shape_of, whole
@@ -207,7 +208,8 @@ class Stack:
         if self.channels != count and (self.channels, count) != (1, 3):
             raise BadInput(
                 f"The channels differ: the model takes {count}, but {self.name} has "
-                f"{self.channels}. Use images with the same channels, or check --axes."
+                f"{self.channels}. Use images with the same channels.",
+                IF_WRONG_AXES,
             )
 
 
@@ -217,8 +219,8 @@ def as_volume(image: Stack) -> Stack:
         return image
     if len(image.extent) > 2:
         raise BadInput(
-            f"The network is 3D, but {image.name} has the axes {image.axes}, with no Z. If its "
-            "frames are slices, say so with --axes."
+            f"The network is 3D, but {image.name} has the axes {image.axes}, with no Z.",
+            Remedy("If its frames are slices, {}.", Setting.AXES),
         )
     return replace(image, is_volume=True)
 

@@ -2,10 +2,12 @@
 
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import astuple
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,15 @@ from numpy.typing import NDArray
 from livetrain._control import replacing
 from livetrain._io.axes import COLOUR
 from livetrain._io.classes import LabelClass, Prediction
-from livetrain._io.formats.tiff import READ_WHOLE_BYTES, software_of
-from livetrain._io.outputs import writing_output
+from livetrain._io.formats.ome_sets import text_tag
+from livetrain._io.formats.tiff import READ_WHOLE_BYTES
+from livetrain._io.opening import is_outlines
+from livetrain._io.outputs import has_checksum, is_unchanged, writing_output
 from livetrain._io.regions import Box, cover, shape_of, whole
 from livetrain._io.stack import Stack
 
-SIGNATURE = "livetrain predict"
-
+_SIGNATURE = "livetrain predict"
+_SOFTWARE_TAG = 305
 _TILE = 512
 _IMAGEJ_TYPES = np.uint8, np.uint16, np.float32
 _OME_UNITS = ("nm", "µm", "mm", "cm", "in")
@@ -31,15 +35,48 @@ _TAG_UNITS = {"in": "INCH", "cm": "CENTIMETER"}
 
 def is_a_result(path: Path) -> bool:
     """Whether a file says that it is a prediction. It may have been edited since."""
-    return software_of(path).startswith(SIGNATURE)
+    return _software_of(path).startswith(_SIGNATURE)
+
+
+def is_unedited_result(path: Path) -> bool:
+    """Whether a file holds labels or outlines just as livetrain wrote them.
+
+    A file is read only once, unless it changes, so a folder can be scanned again and again.
+    """
+    with suppress(OSError):
+        now = path.stat()
+        return _is_unedited_result(str(path), (now.st_size, now.st_mtime_ns, now.st_ctime_ns))
+    return False
+
+
+@lru_cache(maxsize=2**17)
+def _is_unedited_result(name: str, version: object) -> bool:
+    if is_outlines(path := Path(name)):
+        return is_unchanged(path)
+    if not (software := _software_of(path)).startswith(_SIGNATURE):
+        return False
+    is_whole = is_unchanged(Path(os.path.realpath(path)))
+    if software != _SIGNATURE:
+        return is_whole
+    # A denoised image, or labels of an earlier release, which may have no checksum either.
+    with suppress(Exception), tifffile.TiffFile(path) as file:
+        return file.series[0].dtype.kind != "f" and (is_whole or not has_checksum(path))
+    return False
+
+
+def _software_of(path: Path) -> str:
+    with suppress(OSError):
+        if path.is_file():  # opening a pipe would never end
+            return text_tag(path, _SOFTWARE_TAG).decode(errors="replace")
+    return ""
 
 
 def prediction_in(path: Path) -> Prediction | None:
     """Return what a file says of its labels, if `write_tiff` wrote it."""
-    if not (software := software_of(path)).startswith(SIGNATURE):
+    if not (software := _software_of(path)).startswith(_SIGNATURE):
         return None
     with suppress(ValueError, TypeError, KeyError):
-        said = json.loads(software.removeprefix(SIGNATURE))
+        said = json.loads(software.removeprefix(_SIGNATURE))
         classes = tuple(LabelClass(int(v), str(name), str(c)) for v, name, c in said["classes"])
         is_known = all(re.fullmatch("#[0-9a-fA-F]{6}", each.colour) for each in classes)
         if is_known and said["holds"] in ("classes", "objects"):
@@ -78,7 +115,7 @@ def write_tiff(
     ``series`` is the number of images, or None for several whose number is not known yet.
     What the ``prediction`` says follows the signature in the Software tag, which both kinds have.
     """
-    software = SIGNATURE
+    software = _SIGNATURE
     if prediction:
         classes = prediction.classes if prediction.holds == "classes" else ()
         said = prediction._asdict() | {"classes": [*map(astuple, classes)]}

@@ -3,8 +3,7 @@
 from livetrain._jobs.data import TrainingData, as_training_data, open_pairs, read_data
 from livetrain._jobs.measuring import check_size_limits, measure
 from livetrain._jobs.models import MODEL_SUFFIX, TrainedModel
-from livetrain._jobs.places import check_outside_data, check_outside_run, data_of
-from livetrain._jobs.result_places import ResultPlaces
+from livetrain._jobs.places import ResultPlaces, check_outside_data, check_outside_run, data_of
 from livetrain._jobs.results import Labelled, write_results
 from livetrain._jobs.training import (
     MAX_THREADS,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import livetrain as lt
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Remedy, Setting
 from livetrain._datasets.corrections.doubts import check_one_reading
 from livetrain._datasets.corrections.meaning import MANY_CLASSES
 from livetrain._datasets.corrections.palettes import palette_of
@@ -125,14 +125,15 @@ def as_training_data(
     if not (config.sparse or any(by_file.values())):
         raise BadInput(
             'There is nothing to train on: all pixels have the ignored label, NaN or "no data". '
-            "Check --ignore and the images."
+            "Check the images and the labels.",
+            Remedy("If no label is to be ignored, {}.", Setting.IGNORE, "none"),
         )
     values = {e: {v for x in by_file[names[e]] for v in x.values if v} for e in found}
     own = {e: {*e.labels.counted_values} - {0} for e in found} if config.strokes else values
     if isinstance(config.ignore, int) and not any(values.values()):
         raise BadInput(
-            f"There is nothing to train on: all labels are 0 or {config.ignore}, which is ignored. "
-            "If that is a label, give --ignore none."
+            f"There is nothing to train on: all labels are 0 or {config.ignore}, which is ignored.",
+            Remedy("If that is a label, {}.", Setting.IGNORE, "none"),
         )
     remarks += _check_objects(own) if as_objects else _check_classes(values, config.sparse)
     remarks += notes_on_ignoring(found)
@@ -174,7 +175,8 @@ def open_pairs(
     if labels is None:
         raise BadInput(
             f"The task {config.kind} needs labels. Give a label file or a folder of them after "
-            "the images. To learn from noisy images alone, give --task denoise."
+            "the images.",
+            Remedy("To learn from noisy images alone, {}.", Setting.TASK, "denoise"),
         )
     is_first = is_resumed and config.version == 1
     pairs = pair(images, labels, stack=config.stack, exclude=exclude, plain_names_only=is_first)
@@ -209,8 +211,8 @@ def open_pairs(
 def _check_strokes(config: RecipeConfig) -> None:
     if config.strokes and (config.sparse or config.recipe.labels == "images"):
         raise BadInput(
-            "--strokes adds strokes to masks, and this run has no masks. For strokes alone, give "
-            "them as LABELS with --sparse. Denoising takes no strokes."
+            "Strokes can be added to masks, but this run has no masks. Denoising takes no strokes.",
+            Remedy("For strokes alone, use them as the labels, and {}.", Setting.SPARSE),
         )
 
 

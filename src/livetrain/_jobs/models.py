@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from livetrain._datasets.datasets import LabelledImage, open_file
 from livetrain._datasets.folders import name_in
 from livetrain._datasets.labels import Ignore, LabelImage
 from livetrain._datasets.notes import notes_on, with_note_if_unusual, with_note_on_no_data
-from livetrain._datasets.pairing import is_single, would_pair
+from livetrain._datasets.pairing import would_pair
 from livetrain._drawing.drawn import Drawn
 from livetrain._io.batches import describe_problem
 from livetrain._io.classes import LabelClass, Prediction
@@ -31,7 +31,7 @@ from livetrain._io.sequences import (
 from livetrain._io.stack import Stack
 from livetrain._io.writing import is_a_result, write_tiff
 from livetrain._jobs.data import MIN_SLICES, as_trained, open_pairs
-from livetrain._jobs.places import check_outside_data, check_outside_run, data_of, real
+from livetrain._jobs.places import Inputs, check_outside_run, data_of, real
 from livetrain.recipes import Network, PredictSettings, RecipeConfig, Scores, choose_device
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class TrainedModel:
     def save(self, path: Path | str, *, overwrite: bool = False) -> None:
         """Write a model file. ``overwrite`` is for one that the user has picked in a dialog."""
         path = Path(path).expanduser()
-        self._make_folder(path.parent, path, filter(is_single, data_of(self.config, self.folder)))
+        self._make_folder(path.parent, path, may_lie_beside=True)
         self.config.save_model(self.model, self.classes, path, overwrite=overwrite)
 
     def predict(self, image: Stack, settings: PredictSettings) -> Any:
@@ -186,12 +186,13 @@ class TrainedModel:
         root = root or Path(os.path.commonpath(folders or [out]))
         # A lone file's folder is not being read, so its result may lie beside it.
         read = [*filter(Path.is_dir, files), *(folders if len(files) > 1 else ())]
-        check_outside_data(out, [*files, *read])
-        self._make_folder(out, out, data := data_of(self.config, self.folder))
+        inputs = Inputs([*files, *read])
+        inputs.check_folder(out)
+        self._make_folder(out, out)
         problems, noted, cancellations = list[str](), list[Stack](), list[Exception]()
         targets = [out / _result_name(file, root) for file in files]
-        uses, inputs = Counter(folded(str(target)) for target in targets), set(map(real, files))
-        ready, effect = {out}, "They are NaN." if self.makes_images else "Their label is 0."
+        uses = Counter(folded(str(target)) for target in targets)
+        effect = "They are NaN." if self.makes_images else "Their label is 0."
 
         def report(fraction: float) -> None:
             try:
@@ -204,9 +205,7 @@ class TrainedModel:
             try:
                 _check_target(target, uses[folded(str(target))], inputs)
                 images = open_file(file, self.config.hints(axes), self._axis_of(file))
-                if target.parent not in ready:
-                    self._make_folder(target.parent, target, [*read, *data])
-                    ready.add(target.parent)
+                self._make_folder(target.parent, target)
                 images = self.predict_to_file(images, target, report, overwrite=False)
                 images = [with_note_on_no_data(x, effect) for x in images]
                 noted += (image for image in images if image.notes)
@@ -254,25 +253,27 @@ class TrainedModel:
         """Write the model as a model file or for other programs; return what to tell the user."""
         if kind == "livetrain":
             self.save(out)
-            return f"Wrote {out}. predict, evaluate, export and train --from take it as a run."
+            return f"Wrote {out}. It can be used and fine-tuned like its run."
         if self.file and real(out) == real(self.file):
             raise BadInput(f"The export would overwrite the model {out}. Choose another name.")
         check_replaceable(out)
         data = data_of(self.config, self.folder)
         # Beside the labels, a zip does harm only if it would be taken for an image's ROIs.
         is_harmful = data and would_pair(out, images=data[0])
-        self._make_folder(out.parent, out, data if is_harmful else filter(is_single, data))
+        self._make_folder(out.parent, out, may_lie_beside=not is_harmful)
         maps = self.config.recipe.export(self.model, kind, out, name)
         text = f"Wrote {out}. Its output has the channels {', '.join(maps)}."
         numbers = [int(channel) + 1 for channel in self.config.channels or ()]
         text += f" Give it the channels {numbers} of an image." * bool(numbers)
         return f"{text} {self.config.recipe.describe_input(self.model)}".strip()
 
-    def _make_folder(self, folder: Path, out: Path, data: Iterable[Path]) -> None:
+    def _make_folder(self, folder: Path, out: Path, *, may_lie_beside: bool = False) -> None:
         """Make the folder for ``out``, unless writing that would spoil the run or its data."""
         if self.folder:
             check_outside_run(out, self.folder)
-        check_outside_data(folder, data)
+        Inputs(data_of(self.config, self.folder)).check_folder(
+            folder, may_lie_beside=may_lie_beside
+        )
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -306,12 +307,11 @@ def _result_name(file: Path, root: Path) -> Path:
     return name.parent / f"{stem_of(name) or real(file).stem}.tif"
 
 
-def _check_target(target: Path, uses: int, inputs: set[Path]) -> None:
+def _check_target(target: Path, uses: int, inputs: Inputs) -> None:
     if uses > 1:
         raise BadInput(
             f"{uses} images are named {target.stem}, and would share one result. Rename them."
         )
-    if real(target) in inputs:
-        raise BadInput(f"The result would overwrite the image {target}. Choose another folder.")
+    inputs.check_file(target)
     if not (target.is_file() and is_a_result(target)):  # or else the new result may be the same
         check_replaceable(target)

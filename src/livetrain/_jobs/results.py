@@ -24,7 +24,7 @@ from livetrain._io.outputs import (
 from livetrain._io.stack import Stack
 from livetrain._io.writing import write_tiff
 from livetrain._jobs.measuring import measuring, notes_on_measuring
-from livetrain._jobs.result_places import ResultPlaces
+from livetrain._jobs.places import ResultPlaces
 from livetrain._measuring.columns import Columns, MeasuredFrame, joined, renumbered, summary
 from livetrain._measuring.outlines import SUFFIXES
 from livetrain._measuring.relabelling import KeptLabels, copy_of

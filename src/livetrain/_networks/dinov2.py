@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from livetrain._control import BadInput, report_progress
+from livetrain._control import BadInput, Remedy, Setting, report_progress
 from livetrain._networks.hub import DownloadFailed, download
 
 REPOSITORY = "facebook/dinov2-small"
@@ -23,9 +23,10 @@ REPOSITORY = "facebook/dinov2-small"
 COMMIT = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 _FILES = "config.json", "model.safetensors"
 _MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of the colours it was trained on
-_NAME_A_FOLDER = (
-    f"put {' and '.join(_FILES)} from https://huggingface.co/{REPOSITORY}/tree/{COMMIT} in a "
-    "folder, and name that with --network dinov2:FOLDER"
+_NAME_A_FOLDER = Remedy(
+    f"To get them by hand, put {' and '.join(_FILES)} from "
+    f"https://huggingface.co/{REPOSITORY}/tree/{COMMIT} in a folder, and {{}}.",
+    Setting.WEIGHTS_FOLDER,
 )
 _loading = threading.Lock()
 
@@ -81,8 +82,7 @@ def _load(folder: str, device: str) -> Dinov2:
         transformer = _read(source)
     except Exception as error:  # each library has errors of its own
         raise BadInput(
-            f"{source} does not hold the weights of DINOv2 ({error!s:.300}). To get them, "
-            f"{_NAME_A_FOLDER}."
+            f"{source} does not hold the weights of DINOv2 ({error!s:.300}).", _NAME_A_FOLDER
         ) from error
     backbone = Dinov2(transformer)
     transformer.to(device)
@@ -95,7 +95,8 @@ def _downloaded() -> Path:
     except DownloadFailed as error:
         raise BadInput(
             f"The weights of DINOv2 could not be downloaded ({error}). Check the connection to the "
-            f"internet, and try again. Or {_NAME_A_FOLDER}."
+            "internet, and try again.",
+            _NAME_A_FOLDER,
         ) from error
 
 

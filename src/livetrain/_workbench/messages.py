@@ -5,26 +5,31 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from livetrain._control import LivetrainError, explain_import_order
-from livetrain._datasets.labels import UnclearLabels
+from livetrain._control import LivetrainError, Message, Remedy, Setting, explain_import_order
+from livetrain.recipes import list_recipes
 
 _logger = logging.getLogger("livetrain")
 _NOTE_SECONDS = 10
 
 
-def in_dock_words(text: str) -> str:
-    """The messages about files name an option of the commands, which the dock has as a box."""
-    text = text.replace("with --axes, such as --axes", "under Axes, such as")
-    text = text.replace("with --network dinov2:FOLDER", "under Settings > DINOv2 folder")
-    return (
-        text.replace("give --axes", "set Axes")
-        .replace("with --axes", "under Axes")
-        .replace("--axes", "Axes")
-    )
+def text_of(error_or_note: BaseException | str) -> str:
+    """Put an error or a note into the words of the dock."""
+    if isinstance(error_or_note, LivetrainError | str):
+        return Message(error_or_note).worded(_control_for)
+    return explain_import_order(error_or_note) or f"{type(error_or_note).__name__}: {error_or_note}"
 
 
-def text_of(error: BaseException) -> str:
-    return error.in_the_dock if isinstance(error, UnclearLabels) else str(error)
+def _control_for(remedy: Remedy) -> str | None:
+    match remedy.setting:
+        case Setting.AXES:
+            return f"set Axes to {remedy.value}" if remedy.value else "set Axes"
+        case Setting.SPARSE:
+            return 'set "Label files are" to Strokes'
+        case Setting.TASK:
+            return f"choose {list_recipes()[str(remedy.value)].title} under Classes"
+        case Setting.WEIGHTS_FOLDER:
+            return "name that under Settings > DINOv2 folder"
+    return None
 
 
 class Messages:
@@ -40,7 +45,7 @@ class Messages:
         return list(self._notes)
 
     def note(self, *texts: str) -> None:
-        self._notes.update(dict.fromkeys(texts, time.monotonic() + _NOTE_SECONDS))
+        self._notes.update(dict.fromkeys(map(text_of, texts), time.monotonic() + _NOTE_SECONDS))
 
     def clear(self) -> None:
         self.problems, self._notes = {}, {}
@@ -51,11 +56,9 @@ class Messages:
         try:
             yield
         except Exception as error:
-            known = (
-                text_of(error) if isinstance(error, LivetrainError) else explain_import_order(error)
-            )
-            text = prefix + (known or f"{type(error).__name__}: {error}")
-            if not known and text != self.problems.get(topic):
+            is_known = isinstance(error, LivetrainError) or explain_import_order(error)
+            text = prefix + text_of(error)
+            if not is_known and text != self.problems.get(topic):
                 _logger.exception("The dock met an error")
             self.problems[topic] = text
             error.__traceback__ = None  # it would grow each time that the error is raised again

@@ -27,6 +27,7 @@ from livetrain._jobs import (
     write_results,
 )
 from livetrain._workbench.background import Cancelled, is_exiting
+from livetrain._workbench.messages import text_of
 from livetrain._workbench.starting import DockRun
 from livetrain.recipes import PredictSettings, choose_device
 
@@ -67,7 +68,7 @@ class Job:
 
     def predict_to_file(self, image: Stack, drawn: Drawn, out: Path) -> str:
         noted = self._model().predict_to_file([image], out, self._report, drawn=drawn)
-        return " ".join([f"Wrote {out}.", *notes_on(noted)])
+        return " ".join([f"Wrote {out}.", *map(text_of, notes_on(noted))])
 
     def predict(self, image: Stack, box: Box | None = None) -> NDArray[Any]:
         return self._model().predict(image, PredictSettings(region=box, progress=self._report))
@@ -176,5 +177,5 @@ class Job:
 def _outcome(summary: str, problems: Sequence[str], notes: Sequence[str]) -> str:
     if problems:
         count = f"{len(problems)} {'was' if len(problems) == 1 else 'were'} left out."
-        raise BadInput("\n".join([f"{summary} {count}", *problems[:_PROBLEMS_SHOWN]]))
-    return " ".join([summary, *notes])
+        raise BadInput("\n".join([f"{summary} {count}", *map(text_of, problems[:_PROBLEMS_SHOWN])]))
+    return " ".join([summary, *map(text_of, notes)])

@@ -20,7 +20,7 @@ from livetrain._workbench.classes import ClassList
 from livetrain._workbench.jobs import Jobs
 from livetrain._workbench.layers import LabelsLayer, Layer
 from livetrain._workbench.measurements import Measurements
-from livetrain._workbench.messages import Messages, in_dock_words
+from livetrain._workbench.messages import Messages, text_of
 from livetrain._workbench.open_layers import OpenLayers
 from livetrain._workbench.previews import ImagePreview, PreviewList
 from livetrain._workbench.project.opening import FoundProject, open_project, project_of_run
@@ -146,13 +146,13 @@ class Workbench:
             return " ".join([f"{activity or 'Getting ready'}…", *self.messages.notes])
         where = self.run.where if self.run and self.run.is_live else ""
         lines = *advice_on_run(self), *self.workspace.advice(), where, *self.messages.notes
-        return in_dock_words(" ".join(filter(None, lines)))
+        return " ".join(map(text_of, filter(None, lines)))
 
     @property
     def problems(self) -> list[str]:
         obstacle = self.run.obstacle if self.run else ""
         found = *self.messages.problems.values(), obstacle, *self.workspace.problems
-        return list(filter(None, dict.fromkeys(map(in_dock_words, found))))
+        return list(filter(None, dict.fromkeys(map(text_of, found))))
 
     # Commands
 

@@ -128,7 +128,7 @@ class Recipe(ABC):
 
     def score(self, model: Any, labelled: Iterable[tuple[Stack, Any]]) -> Scores:
         """Compare a model's predictions with each image's `LabelImage`, or its target `Stack`."""
-        raise BadInput("This run's recipe has no scores. Use `livetrain predict` instead.")
+        raise BadInput("This run's recipe has no scores. Predict with it instead.")
 
     def export(self, model: Any, kind: str, out: Path, name: str) -> list[str]:
         """Write a model for other programs, and return the names of its output's channels."""

@@ -79,7 +79,7 @@ def _description(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
     if _KEY not in metadata:
         raise BadInput(
             f"{path} holds weights, but is not a livetrain model file. Give a run folder, or a "
-            "file from Save model or from `livetrain export --format livetrain`."
+            "model that livetrain has saved, which ends in .livetrain."
         )
     try:
         description = json.loads(metadata[_KEY])

@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Remedy, Setting
 
 if TYPE_CHECKING:
     from torch import nn
@@ -47,13 +47,17 @@ def find_network(network: Network) -> BuildNetwork:
             ) from error
     if ":" in network:
         raise BadInput(
-            f"This model needs the network {network!r}, and livetrain imports no file by itself. "
-            "Give the function that builds it: --network FILE.py:FUNCTION on the command line, or "
-            "network=FUNCTION in Python. For the dock, install it as a package."
+            f"This model needs the network {network!r}, and livetrain imports no file by itself.",
+            Remedy(
+                "To name the function that builds it, {}.",
+                Setting.NETWORK_FUNCTION,
+                otherwise="Install it as a package.",
+            ),
         )
     raise BadInput(
-        f"The network {network!r} is unknown. Use one of {list(list_networks())} or "
-        "FILE.py:FUNCTION, or install the package that has it."
+        f"The network {network!r} is unknown. Use one of {list(list_networks())}, or install the "
+        "package that has it.",
+        Remedy("For one of your own, {}.", Setting.NETWORK_FUNCTION),
     )
 
 

@@ -7,8 +7,9 @@ from itertools import pairwise
 import numpy as np
 from scipy import ndimage
 
+from livetrain._control import BadInput, Remedy, Setting
 from livetrain._datasets.corrections.backgrounds import value_around
-from livetrain._datasets.labels import WHITE, Ignore, LabelImage, UnclearLabels
+from livetrain._datasets.labels import WHITE, Ignore, LabelImage
 
 _MARKS = (255, 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)  # the highest values of integer types
 _FAR = 8  # times the other steps between values; shades such as 0, 40 and 255 are closer
@@ -26,7 +27,7 @@ def check_one_reading(
     background: int | None = None,
     ignore: Ignore = None,
 ) -> None:
-    """Raise `UnclearLabels` unless the labels, or the user's word on them, leave no doubt. Blocks.
+    """Raise `BadInput` unless the labels, or the user's word on them, leave no doubt. Blocks.
 
     ``background`` and ``ignore`` are what the user has said of these very files.
     """
@@ -49,11 +50,14 @@ def check_one_reading(
 def _check_background_occurs(masks: Sequence[LabelImage]) -> None:
     moved = [each for each in masks if each.background]
     if moved and not any(each.background in each.values for each in moved):
-        raise UnclearLabels(
+        raise BadInput(
             f"The background is to be {_shown(moved[0], moved[0].background)}, but no labels have "
             f"that value; {moved[0].stack.name} has {_listed(moved[0])}.",
-            "Give --background with one of those.",
-            "Use labels that are saved as those of the model's training were.",
+            Remedy(
+                "{} with one of those.",
+                Setting.BACKGROUND,
+                otherwise="Use labels that are saved as those of the model's training were.",
+            ),
         )
 
 
@@ -64,11 +68,10 @@ def _check_white(masks: Sequence[LabelImage]) -> None:
         pixels.update(dict(zip(*np.unique(plane, return_counts=True), strict=True)))
     if WHITE in pixels or (len(pixels) > 2 and pixels.most_common(1)[0][0]):
         name = next((x for x in masks if WHITE in x.values), masks[0]).stack.name
-        raise UnclearLabels(
+        raise BadInput(
             f"In {name}, white may be the background, or a label like the other colours.",
-            "If it is the background, give --background white. If not, give --background black, "
-            "or the background's colour as '#rrggbb'.",
-            _SAVE_AGAIN,
+            Remedy("If it is the background, {}.", Setting.BACKGROUND, "white", _SAVE_AGAIN),
+            Remedy("If not, {}, or its colour as '#rrggbb'.", Setting.BACKGROUND, "black"),
         )
 
 
@@ -94,17 +97,19 @@ def _check_backgrounds(
         f"{kind} that fills most of the image."
     )
     if usual:
-        raise UnclearLabels(
-            f"{cause} {usual.stack.name} has {_shown(usual, usual.background)} there.",
-            "If their backgrounds differ, save all with 0 as the background."
-            + f" If {other} is that of all, give --background {other}." * (not is_said),
-            _SAVE_AGAIN,
+        for_all = Remedy(
+            f"If {other} is that of all, {{}}.", Setting.BACKGROUND, other, _SAVE_AGAIN
         )
-    raise UnclearLabels(
+        raise BadInput(
+            f"{cause} {usual.stack.name} has {_shown(usual, usual.background)} there.",
+            "If their backgrounds differ, save all with 0 as the background.",
+            "" if is_said else for_all,
+        )
+    raise BadInput(
         cause,
-        f"If it is the background, give --background {own}. If it is {kind}, give --background "
-        f"{other}. If those pixels must not count, give --ignore {own}.",
-        _SAVE_AGAIN,
+        Remedy("If it is the background, {}.", Setting.BACKGROUND, own, _SAVE_AGAIN),
+        Remedy(f"If it is {kind}, {{}}.", Setting.BACKGROUND, other),
+        Remedy("If those pixels must not count, {}.", Setting.IGNORE, own),
     )
 
 
@@ -143,12 +148,15 @@ def _check_marks(masks: Sequence[LabelImage]) -> None:
             f"{marked.stack.name} has the value {mark}, which stands apart from the other labels. "
             "It may mark pixels that must not count, or be a label like the others."
         )
-    raise UnclearLabels(
-        cause,
-        f"To leave those pixels out, give --ignore {mark}; to keep them as a label, --ignore none. "
-        f"If they are the background, give --background {mark}.",
+    save_again = (
         f"Save the labels again with another value for {mark}: {values[-1 if mark < 0 else -2] + 1}"
-        " for a label, or 0 for none. Fiji does that with Process > Math > Set, after a threshold.",
+        " for a label, or 0 for none. Fiji does that with Process > Math > Set, after a threshold."
+    )
+    raise BadInput(
+        cause,
+        Remedy("To leave those pixels out, {}.", Setting.IGNORE, mark, save_again),
+        Remedy("To keep them as a label, {}.", Setting.IGNORE, "none"),
+        Remedy("If they are the background, {}.", Setting.BACKGROUND, mark),
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from skimage import measure
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Remedy, Setting
 from livetrain._datasets.labels import LabelImage
 
 MANY_CLASSES = 20
@@ -34,8 +34,8 @@ def are_objects(labels: Sequence[LabelImage], said: bool | None) -> bool:
     if holds and said != (holds == "objects") and (stated[holds].kind == "rois" or not is_binary):
         raise BadInput(
             f"{stated[holds].stack.name} was written by livetrain and holds {holds}, so its values "
-            f"cannot be measured as the other kind. Leave out --task, or give --task "
-            f"{_TASKS[holds]}."
+            "cannot be measured as the other kind.",
+            Remedy("Name no task, or {}.", Setting.TASK, _TASKS[holds]),
         )
     return said
 
@@ -57,8 +57,9 @@ def _by_look(labels: Sequence[LabelImage], stated: str | None) -> str | None:
     if not look or stated not in (None, look):
         others = f" Other files hold {stated}." if stated else ""
         raise BadInput(
-            f"The values in {masks[0].stack.name} may number objects or stand for classes.{others} "
-            "Give --task instance for a row for each object, or --task semantic for each class."
+            f"The values in {masks[0].stack.name} may number objects or stand for classes.{others}",
+            Remedy("For a row for each object, {}.", Setting.TASK, "instance"),
+            Remedy("For one for each class, {}.", Setting.TASK, "semantic"),
         )
     return look
 

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import count
 
-from livetrain._datasets.labels import GREY, LabelImage, UnclearLabels
+from livetrain._control import BadInput
+from livetrain._datasets.labels import GREY, LabelImage
 
 NO_COLOUR = -1
 
@@ -88,7 +89,7 @@ def _with_doubts_on_other_colours(
                 f"{labels[n].stack.name} shows the index {is_other[0]} in another colour than "
                 "other labels do, so it may be the same class or another."
             )
-            labels[n] = replace(labels[n], doubt=UnclearLabels(cause, remedy, remedy))
+            labels[n] = replace(labels[n], doubt=BadInput(cause, remedy))
     return labels
 
 

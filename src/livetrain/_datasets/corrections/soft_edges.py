@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 from skimage import measure
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Remedy, Setting
 from livetrain._datasets.corrections.levels import Levels
 from livetrain._datasets.corrections.photographs import check_no_photograph, check_not_swapped
-from livetrain._datasets.labels import Ignore, LabelImage, UnclearLabels, sample_boxes
+from livetrain._datasets.labels import Ignore, LabelImage, sample_boxes
 from livetrain._io.stack import Stack
 
 _CRUMB = 4  # pixels
@@ -157,5 +157,5 @@ def _rounded(
     if not verdict or ignore is not None or labels.prediction:
         return labels
     cause = f"{labels.stack.name} is speckled, so it may be that it {_SOFT}."
-    remedy = f"{_REMEDY} If each speck is a label, give --ignore none."
-    return replace(labels, doubt=UnclearLabels(cause, remedy, _REMEDY))
+    remedy = Remedy("If each speck is a label, {}.", Setting.IGNORE, "none")
+    return replace(labels, doubt=BadInput(cause, _REMEDY, remedy))

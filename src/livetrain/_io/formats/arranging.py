@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from livetrain._control import Message, Remedy, Setting
 from livetrain._io.axes import COLOUR, UNKNOWN
 from livetrain._io.formats.lazy import OnDemand, flipped, indexed, transposed
 from livetrain._io.formats.raw import RawImage
@@ -41,7 +42,9 @@ _NOT_REALIGNED = (
     "states another orientation and place than its image, and is laid on it as it is stored. If "
     "its header is right, resample it to the image's grid."
 )
-_AS_CHANNELS = "is read with its fourth axis as channels. If that is time, give --axes."
+_AS_CHANNELS = Message(
+    "is read with its fourth axis as channels.", Remedy("If that is time, {}.", Setting.AXES)
+)
 
 
 def as_series(image: RawImage) -> list[RawImage]:

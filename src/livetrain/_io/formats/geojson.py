@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from livetrain._control import BadInput
+from livetrain._io.axes import IF_WRONG_AXES
 from livetrain._io.formats.outlines import Drawing, Outline, Ring, bounds
 from livetrain._io.formats.turning import from_viewer
 from livetrain._io.stack import Stack
@@ -137,8 +138,8 @@ class Annotations:
             if not 0 <= place < image.size(axis):
                 raise BadInput(
                     f"{self._path} has an outline at {axis} = {place}, but {image.name} has "
-                    f"{image.size(axis)} along {axis}. Use outlines that were drawn on this "
-                    "image, or check --axes."
+                    f"{image.size(axis)} along {axis}. Use outlines that were drawn on this image.",
+                    IF_WRONG_AXES,
                 )
         return tuple(places.get(axis, 0) for axis in image.order[:-2])
 

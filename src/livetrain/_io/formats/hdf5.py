@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Message, Remedy, Setting
 from livetrain._io.axes import UNKNOWN
 from livetrain._io.formats.arranging import unnamed_axes
 from livetrain._io.formats.lazy import OnDemand
@@ -24,6 +24,7 @@ SIGNATURE = rb"\x89HDF\r\n"
 _LISTED = 10
 _LABEL_WORDS = re.compile("label|mask|seg", re.IGNORECASE)  # listed last, so never the example
 _MOST_COLOURS = 4
+_ON_ITS_OWN = "Save the dataset that you want in a file of its own."
 
 
 def split_dataset(path: Path) -> tuple[Path, str]:
@@ -73,17 +74,18 @@ def _choose(path: Path, file: Any, inner: str) -> tuple[str, tuple[str, ...]]:
     if len(inside) == 1:
         return inside[0], ()
     if len(tagged := [name for name in inside if "axistags" in images[name].attrs]) == 1:
-        note = (
-            f"holds several datasets, and {tagged[0]} is read, as the only one with axis tags. "
-            "For another, add /NAME to the file's name."
+        note = Message(
+            f"holds several datasets, and {tagged[0]} is read, as the only one with axis tags.",
+            Remedy("For another, {}.", Setting.DATASET, path / "NAME", _ON_ITS_OWN),
         )
         return tagged[0], (note,)
     names = sorted(inside or images, key=lambda name: bool(_LABEL_WORDS.search(name)))
     listed = ", ".join(f"{name} ({describe(images[name].shape)})" for name in names[:_LISTED])
     problem = "holds several images" if inside else f"has no image named {inner}, only these"
     raise BadInput(
-        f"{path} {problem}: {listed}{', …' * (len(names) > _LISTED)}. Name one, as in "
-        f'{path / names[0]}, or for a whole folder "{path.with_stem("*") / names[0]}".'
+        f"{path} {problem}: {listed}{', …' * (len(names) > _LISTED)}.",
+        Remedy("{}.", Setting.DATASET, path / names[0], _ON_ITS_OWN),
+        Remedy("For a whole folder, {}.", Setting.DATASET, f'"{path.with_stem("*") / names[0]}"'),
     )
 
 

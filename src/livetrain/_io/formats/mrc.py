@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from livetrain._control import Message, Remedy, Setting
 from livetrain._io.formats.arranging import as_series
 from livetrain._io.formats.lazy import OnDemand, cached, mapped
 from livetrain._io.formats.raw import RawImage, calibration
@@ -20,7 +21,10 @@ _STACK_SUFFIXES = (".mrcs", ".st", ".ali")  # particles and tilt series
 _IMOD_STAMP = 1146047817
 # Bio-Formats shows the stored planes whatever their axes are, with the first row at the bottom.
 _FROM_BIO_FORMATS = {"YX": 4, "XY": 6}
-_AS_FRAMES = "is a stack of 2D images, and is read as frames. If it is a volume, give --axes ZYX."
+_AS_FRAMES = Message(
+    "is a stack of 2D images, and is read as frames.",
+    Remedy("If it is a volume, {}.", Setting.AXES, "ZYX"),
+)
 
 
 def read(path: Path) -> list[RawImage]:

@@ -97,7 +97,11 @@ def _root_elsewhere(path: Path, description: bytes) -> ElementTree.Element | Non
 
 
 def _description(path: Path) -> bytes:
-    """Return a TIFF's first description. tifffile would take a second for 2,000 files."""
+    return text_tag(path, _DESCRIPTION_TAG)
+
+
+def text_tag(path: Path, code: int) -> bytes:
+    """Return a long text of a TIFF's first page. tifffile would take a second for 2,000 files."""
     with suppress(struct.error, ValueError, OverflowError), path.open("rb") as file:
         header = file.read(16)
         order = "<" if header.startswith(b"II") else ">"
@@ -108,7 +112,7 @@ def _description(path: Path) -> bytes:
         file.seek(*struct.unpack_from(order + ("8xQ" if is_big else "4xI"), header))
         (tags,) = count.unpack(file.read(count.size))
         for tag, _, length, offset in entry.iter_unpack(file.read(min(tags, 256) * entry.size)):
-            if tag == _DESCRIPTION_TAG and 8 < length < _MAX_XML_BYTES:
+            if tag == code and 8 < length < _MAX_XML_BYTES:
                 file.seek(offset)
                 return file.read(length).rstrip(b"\0")
     return b""

@@ -1,7 +1,7 @@
 """TIFF: plain, BigTIFF, ImageJ hyperstacks, OME, Micro-Manager, MetaMorph and Zeiss LSM."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -45,13 +45,6 @@ def read(path: Path) -> list[RawImage]:
             return _series_of(path, file, flags)
     with _opened(path, **flags) as file:
         return _series_of(path, file, flags)
-
-
-def software_of(path: Path) -> str:
-    """Return which program a TIFF says it was written by, or nothing."""
-    with suppress(Exception), _opened(path) as file:
-        return file.pages.first.software
-    return ""
 
 
 def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, Any]) -> list[RawImage]:

@@ -103,7 +103,7 @@ class Reader:
             try:
                 series = _open_labelled(image.file, image.label_file, reading)
                 stacks, labels = [x.image for x in series], series[image.series].labels
-                notes += [f"Its label file {note}" for note in labels.stack.notes]
+                notes += [f"Its label file {text_of(note)}" for note in labels.stack.notes]
             except (BadInput, IndexError) as error:
                 notes.append(f"Its label file is not used. {text_of(error)}")
         if labels is None:
@@ -118,7 +118,9 @@ class Reader:
             for role in ROLES
         }
         roles = frozenset(role for role in ROLES if self._has(role, files[role], digest))
-        notes += [f"This image {note}" for note in stack.notes] + _on_other_work(files, roles)
+        notes += [f"This image {text_of(note)}" for note in stack.notes] + _on_other_work(
+            files, roles
+        )
         return OpenImage(image, edits, reading, stack, len(stacks), files, roles, labels, notes)
 
     def drawn_on(self, opened: OpenImage) -> Drawn:

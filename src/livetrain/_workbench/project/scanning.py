@@ -7,6 +7,7 @@ from typing import NamedTuple
 from livetrain._control import BadInput
 from livetrain._datasets.folders import name_in
 from livetrain._datasets.pairing import find_dataset
+from livetrain._workbench.messages import text_of
 from livetrain._workbench.project.store import ImageId, ProjectStore, Role
 
 
@@ -41,7 +42,7 @@ def list_folder(folder: Path, exports: Sequence[str]) -> Listed:
             f"There is no folder {folder}. If it has been moved, open it where it is now."
         )
     images, label_files, doubt = find_dataset(folder, exclude=[folder / each for each in exports])
-    text = f"The label files are not used. {doubt.in_the_dock}" if doubt else ""
+    text = f"The label files are not used. {text_of(doubt)}" if doubt else ""
     return Listed({name_in(folder, file): file for file in images}, label_files, text)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from livetrain._control import ONE_THREAD_ONLY, BadInput
+from livetrain._control import ONE_THREAD_ONLY, BadInput, Remedy, Setting
 from livetrain._networks import Dinov2, load_dinov2, start_average, update_average
 from livetrain.recipes import Network, weights_folder_of
 from livetrain.segmentation._networks.base import HeadedNetwork
@@ -91,8 +91,8 @@ class Segmenter(nn.Module):
         if backbone.digest != self.config.backbone:
             raise BadInput(
                 "The model was trained with other weights of DINOv2 than those in "
-                f"{self.weights_folder or 'the model hub'}. Name the folder with the right ones "
-                "with --network dinov2:FOLDER."
+                f"{self.weights_folder or 'the model hub'}.",
+                Remedy("Put the right ones in a folder, and {}.", Setting.WEIGHTS_FOLDER),
             )
         return backbone
 
