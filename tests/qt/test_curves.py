@@ -12,8 +12,8 @@ from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QLineEdit, QPushBu
 import livetrain as lt
 from livetrain.qt import TrainingPanel
 from livetrain.qt._comparison import Comparison
-from livetrain.qt._legend import Legend
-from livetrain.qt._points import Points
+from livetrain.qt._model.points import Points
+from livetrain.qt._plot_items import Legend
 
 
 @pytest.fixture
@@ -67,12 +67,15 @@ def test_each_metric_has_a_plot_and_all_share_the_steps(qtbot, show):
     assert ranges() == {whole}
 
 
-def test_the_read_out_and_the_log_scale(show):
+def test_the_read_out_and_the_log_scale(show, eventually):
     panel = show(worker := with_scores())
     plot, negative, _ = plots_of(panel)
     plot.scene().sigMouseMoved.emit(at_step(plot, 4.2))
     loss = worker.history["loss"].values
     assert f"step 4 · loss {loss[3]:.3g} · val/loss 2" in text_of(panel)
+    for step in (3, 2):  # quicker than it is redrawn
+        plot.scene().sigMouseMoved.emit(at_step(plot, step))
+    eventually(lambda: "step 2 · loss" in text_of(panel))
     panel.findChild(QCheckBox).setChecked(True)
     np.testing.assert_allclose(plot.listDataItems()[0].yData, np.log10(loss))
     assert np.isnan(negative.listDataItems()[0].yData).all()

@@ -20,7 +20,7 @@ from qtpy.QtWidgets import (
 )
 
 import livetrain as lt
-from livetrain.qt import TrainingPanel, _pause_offer
+from livetrain.qt import TrainingPanel
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_an_idle_worker_is_started_and_its_rate_set(qtbot, panel, eventually):
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(_pause_offer, "monotonic", lambda: now[0])
+    monkeypatch.setattr("livetrain.qt._model.status.monotonic", lambda: now[0])
     return (now := [0.0])
 
 
@@ -184,12 +184,13 @@ def test_a_finding_leads_to_its_layer(qtbot, panel, eventually):
     panel.set_worker(run(make_task(model, data=[(torch.rand(9, 4), torch.full((9, 2), 9.0))]), 30))
     findings, layers = panel.findChildren(QTreeWidget)
     eventually(lambda: button(panel, "Layers (1 odd)"))
-    assert not layers.isVisible()
+    assert layers.visibleRegion().isEmpty()
     findings.setCurrentItem(findings.topLevelItem(0))
     press(qtbot, panel, "Show the layer")
     row = layers.currentItem()
     assert [row.text(column) for column in (0, 2, 4, 5)] == ["0", "0", "100%", "dead units"]
-    assert (layers.isVisible(), layers.topLevelItemCount()) == (True, 2)
+    assert layers.topLevelItemCount() == 2
+    eventually(lambda: layers.visibleRegion().boundingRect().height() > 40)
 
 
 def test_the_curve_drops_the_steps_that_a_fault_undid(panel, eventually):

@@ -3,9 +3,10 @@
 import math
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QComboBox, QHBoxLayout, QLabel, QLineEdit, QPushButton, QWidget
+from qtpy.QtWidgets import QComboBox, QLabel, QLineEdit, QPushButton, QWidget
 
-from livetrain.qt._metrics import RATE, Metrics
+from livetrain.qt._layout import row
+from livetrain.qt._model.metrics import RATE, Metrics
 
 _MAX_PLOTS = 6  # more do not fit a screen, and each one costs the GUI thread time
 _MIN_PAGE = 2
@@ -26,14 +27,11 @@ class MetricSearch(QWidget):
         )
         self._count = QLabel()
         self._back, self._next = QPushButton("◀"), QPushButton("▶")
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self._search, stretch=1)
-        layout.addWidget(self._count)
         for button, tip in (self._back, "The metrics before"), (self._next, "The next metrics"):
             button.setToolTip(tip)
             button.setFixedWidth(28)
-            layout.addWidget(button)
+        parts = self._search, self._count, self._back, self._next
+        self.setLayout(row(*parts, stretched=[self._search]))
         self._search.textChanged.connect(self._start_over)
         self._back.clicked.connect(self._turn)
         self._next.clicked.connect(self._turn)
@@ -46,12 +44,7 @@ class MetricSearch(QWidget):
         if not self._is_needed:
             return names
         pinned = [name for name in self._pinned if name in names]
-        found = [name for name in names if name not in pinned]
-        if terms := [term for part in self._search.text().split(",") if (term := part.strip())]:
-            terms = [term.lower() for term in terms]
-            texts = {name: "\n".join([name, *metrics.curve_names(name)]).lower() for name in found}
-            found = [name for name in found if any(term in texts[name] for term in terms)]
-            found.sort(key=lambda name: name.lower() not in terms)
+        found = [name for name in metrics.search(self._search.text()) if name not in pinned]
         size = max(_MIN_PAGE, _MAX_PLOTS - len(pinned))
         self._page = max(0, min(self._page, math.ceil(len(found) / size) - 1))
         first = self._page * size

@@ -1,31 +1,26 @@
 """The live curves: the plots, and the controls that they share."""
 
 import math
-from html import escape
 from pathlib import Path
 
-from qtpy.QtCore import QEvent, QObject, Qt, Signal
-from qtpy.QtWidgets import (
-    QCheckBox,
-    QHBoxLayout,
-    QLabel,
-    QPushButton,
-    QSizePolicy,
-    QSlider,
-    QVBoxLayout,
-    QWidget,
-)
+from qtpy.QtCore import QEvent, QObject, QPoint, QRectF, QSize, Qt, Signal
+from qtpy.QtGui import QColor, QImage, QPainter, QRegion
+from qtpy.QtWidgets import QCheckBox, QLabel, QPushButton, QSizePolicy, QSlider, QWidget
+from superqt import QElidingLabel
+from superqt.utils import qthrottled
 
 from livetrain._control import History, RunHandle
 from livetrain.qt._choosers import MetricList, MetricSearch
 from livetrain.qt._comparison import Comparison
 from livetrain.qt._grid import PlotGrid
-from livetrain.qt._marks import Marks
-from livetrain.qt._metrics import Metrics
-from livetrain.qt._plot import Plot
-from livetrain.qt._saving import write_picture
-from livetrain.qt._theme import theme_of
-from livetrain.qt._trace import Look
+from livetrain.qt._layout import column, row
+from livetrain.qt._model.marks import Marks
+from livetrain.qt._model.metrics import Metrics
+from livetrain.qt._model.trace import Look
+from livetrain.qt._plot import Plot, theme_of
+
+_READ_OUT_MS = 50  # each repaint takes time from training
+_PICTURE_SCALE = 2
 
 
 class CurvesView(QWidget):
@@ -52,9 +47,16 @@ class CurvesView(QWidget):
         self._shown: list[Plot] = []
         self._chooser = MetricList() if compact else MetricSearch()
         self.comparison = Comparison()
-        self._key, self._readout = _line_of_text(), _line_of_text()
+        self._key, self._readout = (
+            QLabel(wordWrap=True),
+            QElidingLabel(wordWrap=True, visible=False),
+        )
+        self._key.setTextFormat(Qt.TextFormat.RichText)
+        self._readout.setTextFormat(Qt.TextFormat.PlainText)
         self._readout.setAlignment(Qt.AlignmentFlag.AlignTop)
-        self._readout.hide()
+        for label in (self._key, self._readout):
+            label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self._read_out_soon = qthrottled(self._read_out, _READ_OUT_MS)
         self._show_all = QPushButton("Show all", visible=False, toolTip="Undo the zoom")
         self._smoothing = QSlider(Qt.Orientation.Horizontal, maximum=100, minimumWidth=40)
         self._smoothing.setValue(60)
@@ -75,32 +77,26 @@ class CurvesView(QWidget):
         self._key.installEventFilter(self)
 
     def _lay_out(self) -> None:
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(2)
-        line = _row(self._beside_readout, self._readout, self._show_all)
-        scale = QLabel("Smooth"), self._smoothing, self._log
+        texts = self._beside_readout, self._readout
+        wide = *texts, self._smoothing, self._chooser
+        line = row(*texts, self._show_all, stretched=wide)
+        scale = row(QLabel("Smooth"), self._smoothing, self._log, stretched=wide)
         self._show_all.setStyleSheet("QPushButton {padding: 0 6px}")
         if self._grid:
-            layout.addWidget(self._chooser)
-            layout.addWidget(self._grid, stretch=1)
-            layout.addLayout(line)
-            layout.addLayout(_row(*scale, self.compare, self.save))
+            scale.addWidget(self.compare)
+            scale.addWidget(self.save)
+            parts = [self._chooser, self._grid, line, scale]
         else:
             more, folded = QPushButton("…", checkable=True), QWidget(visible=False)
             more.setToolTip("Choose, smooth, compare or save the curves")
             more.setStyleSheet("QPushButton {padding: 0 6px}")
             more.toggled.connect(folded.setVisible)
             line.addWidget(more)
-            inside = QVBoxLayout(folded)
-            inside.setContentsMargins(0, 0, 0, 0)
-            inside.addLayout(_row(self._chooser, self.compare, self.save))
-            inside.addLayout(_row(*scale))
-            inside.addWidget(self._key)
-            layout.addWidget(self._plots[0], stretch=1)
-            layout.addLayout(line)
-            layout.addWidget(folded)
-        layout.addWidget(self.comparison)
+            choices = row(self._chooser, self.compare, self.save, stretched=wide)
+            folded.setLayout(column(choices, scale, self._key))
+            parts = [self._plots[0], line, folded]
+        self.setLayout(column(*parts, self.comparison, stretched=[self._grid or self._plots[0]]))
+        self.layout().setSpacing(2)
 
     def read(self, run: RunHandle | None, chosen_step: int | None) -> bool:
         """Show a run as it is now. Return whether more points are waiting."""
@@ -125,8 +121,24 @@ class CurvesView(QWidget):
         self._draw()
 
     def save_picture(self, path: Path) -> None:
-        columns = self._grid.columns if self._grid else 1
-        write_picture(self._shown, columns, theme_of(self._key), path)
+        """Write the plots under their legends, also those that are scrolled out of sight."""
+        plots, columns = self._shown, self._grid.columns if self._grid else 1
+        width = max(plot.view.width() for plot in plots)
+        legend_height = max(plot.legend.height() for plot in plots)
+        height = legend_height + max(plot.view.height() for plot in plots)
+        size = QSize(width * columns, height * math.ceil(len(plots) / columns))
+        picture = QImage(size * _PICTURE_SCALE, QImage.Format.Format_RGB32)
+        picture.fill(QColor(theme_of(self._key).paper))
+        painter = QPainter(picture)
+        painter.scale(_PICTURE_SCALE, _PICTURE_SCALE)
+        for index, plot in enumerate(plots):
+            corner = QPoint(index % columns * width, index // columns * height)
+            plot.legend.render(painter, corner, QRegion(), QWidget.RenderFlag.DrawChildren)
+            place = QRectF(corner.x(), corner.y() + legend_height, width, plot.view.height())
+            plot.view.render(painter, place, plot.view.viewport().rect())
+        painter.end()
+        if not picture.save(str(path)):
+            raise OSError(f"Cannot write {path}: the folder may not be writable.")
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.PaletteChange:
@@ -137,7 +149,7 @@ class CurvesView(QWidget):
         self._plots.append(plot := Plot(compact=self._is_compact))
         plot.stepClicked.connect(self.stepClicked)
         plot.zoomed.connect(self._zoom_to)
-        plot.pointedAt.connect(self._read_out)
+        plot.pointedAt.connect(self._read_out_soon)
         plot.pinClicked.connect(self._chooser.toggle_pin)
         plot.legend.changed.connect(self._draw)
         return plot
@@ -163,22 +175,6 @@ class CurvesView(QWidget):
             self._readout.setFixedHeight(
                 max(self._beside_readout.height(), self.fontMetrics().height())
             )
-        self._readout.setText(escape(text))
+        self._readout.setText(text)
         self._readout.setVisible(bool(text))
         self._beside_readout.setVisible(not text)
-
-
-def _line_of_text() -> QLabel:
-    label = QLabel(wordWrap=True)
-    label.setTextFormat(Qt.TextFormat.RichText)
-    label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-    return label
-
-
-def _row(*widgets: QWidget) -> QHBoxLayout:
-    """Lay widgets side by side. Buttons and captions keep their width, and the rest share."""
-    row = QHBoxLayout()
-    for widget in widgets:
-        is_ignored = widget.sizePolicy().horizontalPolicy() == QSizePolicy.Policy.Ignored
-        row.addWidget(widget, stretch=is_ignored or isinstance(widget, QSlider | MetricList))
-    return row

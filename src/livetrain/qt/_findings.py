@@ -12,13 +12,13 @@ from qtpy.QtWidgets import (
     QPushButton,
     QTreeWidget,
     QTreeWidgetItem,
-    QVBoxLayout,
     QWidget,
 )
 
 from livetrain._control import Finding, Severity
+from livetrain.qt._layout import column
+from livetrain.qt._model.marks import SEVERITY_COLOURS
 
-COLOURS = {Severity.INFO: "#3D9BD9", Severity.WARNING: "#D18A00", Severity.ERROR: "#E5484D"}
 _ROWS_IN_SIGHT = 5
 
 
@@ -33,31 +33,24 @@ class FindingsView(QWidget):
 
     linkClicked = Signal(object)
 
-    def __init__(self, parent: QWidget | None = None) -> None:
-        super().__init__(parent)
+    def __init__(self) -> None:
+        super().__init__()
         self._findings: Sequence[Finding] = ()
         self._none = QLabel("No problems found.")
         self._none.setToolTip("Faults in training are listed here as they happen.")
-        self._rows = QTreeWidget(objectName="findings")
+        self._rows = QTreeWidget(objectName="findings", rootIsDecorated=False)
         self._rows.setHeaderLabels(["Severity", "Finding", "Count"])
-        self._rows.setRootIsDecorated(False)
         self._rows.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         header = self._rows.header()
         header.setStretchLastSection(False)
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         header.setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
-        self._report = QPlainTextEdit()
-        self._report.setReadOnly(True)
-        self._report.setMinimumHeight(120)
+        self._report = QPlainTextEdit(readOnly=True, minimumHeight=120)
         self._report.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
         self._copy = QPushButton("Copy report")
         self._copy.setToolTip("Put this report on the clipboard, to send to whoever can help")
         self._link = QPushButton(toolTip="Show what this finding is about")
-
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self._none, self._rows, self._link, self._report, self._copy):
-            layout.addWidget(widget)
+        self.setLayout(column(self._none, self._rows, self._link, self._report, self._copy))
         self._rows.currentItemChanged.connect(self._show_report)
         self._link.clicked.connect(self._follow_link)
         self._copy.clicked.connect(self._copy_report)
@@ -94,7 +87,7 @@ class FindingsView(QWidget):
     def _add_row(self, finding: Finding) -> QTreeWidgetItem:
         summary = f"{finding.code}: {' '.join(finding.message.split())}"
         row = QTreeWidgetItem(self._rows, [str(finding.severity), summary])
-        row.setForeground(0, QColor(COLOURS[finding.severity]))
+        row.setForeground(0, QColor(SEVERITY_COLOURS[finding.severity]))
         return row
 
     def _chosen(self) -> Finding | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from qtpy.QtCore import QEvent, QSize, Qt
 from qtpy.QtWidgets import QGridLayout, QScrollArea, QWidget
 
-from livetrain.qt._metrics import RATE
+from livetrain.qt._model.metrics import RATE
 from livetrain.qt._plot import Plot
 
 _COLUMN_WIDTH = 340

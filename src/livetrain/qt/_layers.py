@@ -2,18 +2,12 @@
 
 from collections.abc import Mapping
 
-from qtpy.QtGui import QColor
-from qtpy.QtWidgets import (
-    QHeaderView,
-    QPushButton,
-    QTreeWidget,
-    QTreeWidgetItem,
-    QVBoxLayout,
-    QWidget,
-)
+from qtpy.QtGui import QColor, QPalette
+from qtpy.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
+from superqt import QCollapsible
 
 from livetrain._control import LayerFigures, Severity
-from livetrain.qt._findings import COLOURS
+from livetrain.qt._model.marks import SEVERITY_COLOURS
 
 _COLUMNS = {
     "Layer": "",
@@ -25,44 +19,47 @@ _COLUMNS = {
 }
 
 
-class LayersView(QWidget):
-    """A button that unfolds the table. The odd layers are in colour."""
+class LayersView(QCollapsible):
+    """A table that unfolds. The odd layers are in colour."""
 
     def __init__(self) -> None:
-        super().__init__(visible=False)
+        super().__init__("Layers")
         self._layers: Mapping[str, LayerFigures] = {}
         self._drawn: Mapping[str, LayerFigures] = {}
-        self._unfold = QPushButton("Layers", checkable=True)
-        self._unfold.setToolTip("Show each layer's weights, gradient and update")
-        self._rows = QTreeWidget(visible=False, rootIsDecorated=False, uniformRowHeights=True)
+        self._rows = QTreeWidget(rootIsDecorated=False, uniformRowHeights=True)
         self._rows.setHeaderLabels(list(_COLUMNS))
         for column, tip in enumerate(_COLUMNS.values()):
             self._rows.headerItem().setToolTip(column, tip)
         self._rows.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self._rows.header().setResizeContentsPrecision(100)
-        self._rows.setMaximumHeight(220)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self._unfold)
-        layout.addWidget(self._rows)
-        self._unfold.toggled.connect(self._draw)
+        self.addWidget(self._rows)
+        self.layout().setContentsMargins(0, 0, 0, 0)
+        self.setDuration(0)  # each frame would recompose a window that holds an OpenGL canvas
+        self.toggleButton().setToolTip("Show each layer's weights, gradient and update")
+        # The arrows are painted once, so their colour must suit any theme.
+        palette = QPalette()
+        palette.setColor(QPalette.ColorRole.WindowText, QColor("gray"))
+        self.toggleButton().setPalette(palette)
+        self.setCollapsedIcon("▶")
+        self.setExpandedIcon("▼")
+        self.toggled.connect(self._draw)
+        self.hide()
 
     def read(self, layers: Mapping[str, LayerFigures]) -> None:
         if layers is not self._layers:
             self._layers = layers
             odd = sum(bool(each.note) for each in layers.values())
-            self._unfold.setText("Layers" + f" ({odd} odd)" * bool(odd))
+            self.setText("Layers" + f" ({odd} odd)" * bool(odd))
             self.setVisible(bool(layers))
             self._draw()
 
     def show_layer(self, name: str) -> None:
         if name in self._layers:
-            self._unfold.setChecked(True)
+            self.expand(animate=False)
             self._rows.setCurrentItem(self._rows.topLevelItem(list(self._layers).index(name)))
 
     def _draw(self) -> None:
-        self._rows.setVisible(self._unfold.isChecked())
-        if not self._unfold.isChecked() or self._drawn is self._layers:
+        if not self.isExpanded() or self._drawn is self._layers:
             return
         if list(self._drawn) != list(self._layers):
             self._rows.clear()
@@ -75,4 +72,4 @@ class LayersView(QWidget):
             texts = ["" if each is None else f"{each:.3g}" for each in numbers]
             for column, text in enumerate([*texts, dead, figures.note], 1):
                 row.setText(column, text)
-            row.setForeground(len(_COLUMNS) - 1, QColor(COLOURS[Severity.WARNING]))
+            row.setForeground(len(_COLUMNS) - 1, QColor(SEVERITY_COLOURS[Severity.WARNING]))

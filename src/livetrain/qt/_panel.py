@@ -3,45 +3,39 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtGui import QKeySequence
-from qtpy.QtWidgets import (
-    QLabel,
-    QProgressBar,
-    QShortcut,
-    QVBoxLayout,
-    QWidget,
-)
+from qtpy.QtWidgets import QFileDialog, QLabel, QProgressBar, QShortcut, QVBoxLayout, QWidget
 
+import livetrain as lt
 from livetrain._control import (
     EpochResult,
     Finding,
     RunHandle,
+    SerialExecutor,
     State,
-    Status,
     when_gone,
 )
 from livetrain._handles import as_handle, steps_into_epoch
-from livetrain.qt._buttons import Buttons
+from livetrain.qt._controls import Buttons, PauseOffer, RewindBar
 from livetrain.qt._curves import CurvesView
-from livetrain.qt._event_queue import Compared, Event, EventQueue
-from livetrain.qt._files import Files
 from livetrain.qt._findings import FindingsView
 from livetrain.qt._layers import LayersView
-from livetrain.qt._pause_offer import PauseOffer
-from livetrain.qt._rewind_bar import RewindBar
-from livetrain.qt._status import fraction_done, headline
+from livetrain.qt._model.events import Event, EventQueue
+from livetrain.qt._model.status import fraction_done, headline
+from livetrain.qt._model.tables import write_csv
 
 if TYPE_CHECKING:
     from livetrain import ConnectedRun, Run, TrainingWorker
 
-_TICK_MS = 50
+_POLL_MS = 50
 # Any repaint recomposes a window that holds an OpenGL canvas. In software that takes tens of
 # milliseconds from training, so with no event to show the panel redraws only this often.
-_TICKS_PER_REDRAW = 10
+_REDRAW_MS = 500
 _PROGRESS_STEPS = 1000
 
 
@@ -95,15 +89,13 @@ class TrainingPanel(QWidget):
         self._chosen: tuple[int, int] | None = None  # an epoch and its step
         self._on_rewind = on_rewind
         self._announced_finish = False
-        self._ticks = 0
         self._is_compact = compact
         self._reading: Future[None] | None = None
         self._queue = EventQueue()
-        self._files = Files(self._queue)
         when_gone(self, self._queue.close)
-        self._timer = QTimer(self)
-        self._timer.setInterval(_TICK_MS)
-        self._timer.timeout.connect(self._tick)
+        self._disk = SerialExecutor("livetrain-panel", drops_at_exit=False)
+        self._pending: dict[Future[Any], Callable[[Any], None] | None] = {}
+        self._poll_timer, self._redraw_timer = QTimer(self), QTimer(self)
 
         self._buttons = buttons = Buttons(pause_key)
         if pause_key:
@@ -115,6 +107,8 @@ class TrainingPanel(QWidget):
         self._findings, self._layers = FindingsView(), LayersView()
         self._offer = PauseOffer()
         for signal, slot in (
+            (self._poll_timer.timeout, self._poll),
+            (self._redraw_timer.timeout, self._refresh),
             (buttons.start.clicked, self._request_start),
             (buttons.pause.clicked, self._request_pause),
             (buttons.resume.clicked, self._request_resume),
@@ -160,7 +154,7 @@ class TrainingPanel(QWidget):
         self._findings.clear()
         self._layers.read({})
         if run:
-            self._timer.start()
+            self._poll_timer.start(_POLL_MS)
         if run and run.status.outcome:
             self._queue.put(run.status)
         self._refresh()
@@ -182,11 +176,14 @@ class TrainingPanel(QWidget):
         A folder is read in the background, and followed while it is being written. The run stays
         when the panel gets another worker. ``name`` is by default that of the folder.
         """
-        self._timer.start()
+        add = partial(self._curves.comparison.add, name=name)
         if isinstance(run, str | os.PathLike):
-            self._files.load_run(Path(run), name)
+            path = Path(run)
+            self._when_done(
+                self._disk.submit(lambda: as_handle(lt.load_run(path, weights=False))), add
+            )
         else:
-            self._curves.comparison.add(as_handle(run), name)
+            add(as_handle(run))
 
     def clear_comparison(self) -> None:
         """Remove all runs that `compare` has added."""
@@ -223,7 +220,7 @@ class TrainingPanel(QWidget):
     def _command(self, command: Callable[[RunHandle], Future[None]]) -> None:
         if self._run:
             self._problem.hide()
-            self._queue.put_failure_of(command(self._run))
+            self._when_done(command(self._run))
             self._refresh()
 
     def _choose_near(self, step: float) -> None:
@@ -244,18 +241,31 @@ class TrainingPanel(QWidget):
     def _dismiss(self) -> None:
         self._problem.hide()
         if self._chosen is not None:
-            self._chosen, self._ticks = None, _TICKS_PER_REDRAW
+            self._chosen = None
+            self._redraw_timer.start(0)
             self._rewind_bar.hide()
             self.epochChosen.emit(None)
 
     def _save_curves(self) -> None:
-        if self._run:
-            self._files.save_curves(self._curves, self._run.history)
+        kinds = "Table (*.csv);;Picture (*.png)"
+        name, kind = QFileDialog.getSaveFileName(self, "Save the curves", "curves", kinds)
+        if not (name and self._run):
+            return
+        path = Path(name if Path(name).suffix else name + kind[-5:-1])
+        if path.suffix.lower() != ".png":
+            self._when_done(self._disk.submit(partial(write_csv, self._run.history, path)))
+            return
+        try:
+            self._curves.save_picture(path)
+        except OSError as error:
+            self._show_problem(error)
 
     def _ask_for_run(self) -> None:
         self._problem.hide()
-        self._timer.start()
-        self._files.ask_for_run(self._curves, self._run)
+        own = self._run.folder if self._run else None
+        start = str(own.absolute().parent) if own else ""
+        if folder := QFileDialog.getExistingDirectory(self, "Choose a run folder", start):
+            self.compare(folder)
 
     def _show_problem(self, error: BaseException) -> None:
         self._problem.setText(str(error))
@@ -263,18 +273,27 @@ class TrainingPanel(QWidget):
 
     # Keeping up
 
-    def _tick(self) -> None:
+    def _when_done(self, future: Future[Any], use: Callable[[Any], None] | None = None) -> None:
+        """On the GUI thread, show the error of a future or pass on its result."""
+        self._pending[future] = use
+        if not self._poll_timer.isActive():
+            self._poll_timer.start(_POLL_MS)
+
+    def _poll(self) -> None:
+        for future in [future for future in self._pending if future.done()]:
+            use = self._pending.pop(future)
+            if not future.cancelled() and (error := future.exception()):
+                self._show_problem(error)
+            elif use and not future.cancelled():
+                use(future.result())
         run, events = self._run, self._queue.take()
-        self._ticks += 1
         # After taking the events, so that no change of state is ahead of the display.
         news = any(not isinstance(event, EpochResult) for event in events)
         # The run itself is asked too, because a slow listener holds its events back.
-        moved = run is not None and run.status.state is not self._shown_state
-        if news or moved or self._ticks >= _TICKS_PER_REDRAW:
+        if news or (run and run.status.state is not self._shown_state):
             self._refresh()
         for event in events:
-            # A slot may have set the next worker.
-            if self._run is run or isinstance(event, Compared):
+            if self._run is run:  # a slot may have set the next worker
                 self._announce(event)
 
     def _announce(self, event: Event) -> None:
@@ -282,10 +301,6 @@ class TrainingPanel(QWidget):
             self.epochFinished.emit(event)
         elif isinstance(event, Finding):
             self.findingReported.emit(event)
-        elif isinstance(event, Compared):
-            self._curves.comparison.add(*event)
-        elif not isinstance(event, Status):
-            self._show_problem(event)
         elif not self._announced_finish or self._has_successor():
             self._announced_finish = event.state is State.FINISHED
             self.statusChanged.emit(event)
@@ -314,7 +329,10 @@ class TrainingPanel(QWidget):
         self._buttons.read(run, status)
         self._curves.save.setEnabled(bool(run and run.history))
         is_behind = self._curves.read(run, self._chosen and self._chosen[1])
-        self._ticks = _TICKS_PER_REDRAW * is_behind
+        if run or self._curves.comparison.runs:
+            self._redraw_timer.start(_POLL_MS if is_behind else _REDRAW_MS)
+        else:
+            self._redraw_timer.stop()
         if not (run and status):
             self._progress.setValue(0)
             self._headline.setText("Not training")
@@ -334,8 +352,6 @@ class TrainingPanel(QWidget):
 
 
 def _label() -> QLabel:
-    label = QLabel()
+    label = QLabel(wordWrap=True, minimumWidth=1)
     label.setTextFormat(Qt.TextFormat.PlainText)
-    label.setWordWrap(True)
-    label.setMinimumWidth(1)
     return label

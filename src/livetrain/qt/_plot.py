@@ -1,18 +1,44 @@
-"""The plot of one metric."""
+"""The plot of one metric, and its colours."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pyqtgraph as pg
 from qtpy.QtCore import QEvent, QObject, QPointF, QSize, Qt, Signal
-from qtpy.QtWidgets import QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtGui import QColor, QPalette
+from qtpy.QtWidgets import QLabel, QSizePolicy, QWidget
 
-from livetrain.qt._legend import Legend, shortened
-from livetrain.qt._marks import MarkItems, Marks
-from livetrain.qt._theme import Theme
-from livetrain.qt._trace import CurveSpec, Look, Trace
+from livetrain.qt._layout import column
+from livetrain.qt._model.marks import Marks
+from livetrain.qt._model.metrics import shortened
+from livetrain.qt._model.trace import CurveSpec, Look, value_range
+from livetrain.qt._plot_items import CurveItem, Legend, MarkItems
 
+_MIN_CONTRAST = 90  # in lightness, of 255
 _NEAR_PIXELS = 4
 _HINT = "Click to look at an earlier epoch. {} to zoom, and drag to move."
+
+
+class Theme(NamedTuple):
+    """Text and background, as ``#rrggbb``. A style sheet does not reach the plots."""
+
+    ink: str
+    paper: str
+
+
+def theme_of(label: QLabel) -> Theme:
+    """Take the colours from a label: that is what any style sheet must keep legible.
+
+    A sheet may colour the labels and only the window behind them. The palette's background is
+    then still the default one, and is not used.
+    """
+    label.ensurePolished()
+    palette, group = label.palette(), QPalette.ColorGroup.Active
+    ink = palette.color(group, QPalette.ColorRole.WindowText)
+    paper = palette.color(group, QPalette.ColorRole.Window)
+    if paper.alpha() < 255 or abs(ink.lightness() - paper.lightness()) < _MIN_CONTRAST:
+        paper = QColor("#262930" if ink.lightness() > 127 else "white")
+    return Theme(ink.name(), paper.name())
 
 
 class Plot(QWidget):
@@ -55,16 +81,12 @@ class Plot(QWidget):
         if not compact:  # so that the steps of all plots line up
             item.getAxis("left").setWidth(self.fontMetrics().horizontalAdvance("0.00025") + 8)
         self._mark_items, self._marks = MarkItems(item), Marks()
-        self._traces: dict[CurveSpec, Trace] = {}
+        self._curves: dict[CurveSpec, CurveItem] = {}
         self._theme: Theme | None = None
         self._is_log = self._leaves_wheel = False
 
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(0)
-        if not compact:
-            layout.addWidget(self.legend)
-        layout.addWidget(self.view, stretch=1)
+        self.setLayout(column(*[] if compact else [self.legend], self.view, stretched=[self.view]))
+        self.layout().setSpacing(0)
         item.vb.sigRangeChangedManually.connect(self._zoom)
         item.scene().sigMouseMoved.connect(self._point_at)
         item.scene().sigMouseClicked.connect(self._click)
@@ -72,35 +94,36 @@ class Plot(QWidget):
 
     def read(self, metric: str, specs: Sequence[CurveSpec]) -> bool:
         """Take these curves and their new points. Return whether more points are waiting."""
-        self.metric, old = metric, self._traces
-        self._traces = {
-            spec: old.get(spec) or Trace(self._item, spec) for spec in dict.fromkeys(specs)
-        }
-        for spec in old.keys() - self._traces.keys():
-            old[spec].remove()
+        self.metric, old = metric, self._curves
+        self._curves = {spec: old.get(spec) or CurveItem(spec) for spec in dict.fromkeys(specs)}
+        for spec in old.keys() - self._curves.keys():
+            self._item.removeItem(old[spec])
         is_behind = False
-        for spec, trace in self._traces.items():
-            trace.spec = spec
-            is_behind |= trace.read()
+        for spec, curve in self._curves.items():
+            if spec not in old:
+                self._item.addItem(curve)
+            curve.trace.spec = spec
+            is_behind |= curve.trace.read()
         return is_behind
 
     def draw(
         self, look: Look, steps: tuple[float, float], marks: Marks, is_pinned: bool | None
     ) -> None:
-        traces = list(self._traces.values())
-        for trace in traces:
-            trace.line.setVisible(trace.spec.label not in self.legend.hidden)
-            if trace.line.isVisible():
-                trace.draw(look)
+        for spec, curve in self._curves.items():
+            curve.setVisible(spec.label not in self.legend.hidden)
+            if curve.isVisible():
+                curve.draw(look)
         if look.is_log != self._is_log:
             self._is_log = look.is_log
             self._item.getAxis("left").setLogMode(look.is_log)
-        values = _value_range([trace for trace in traces if trace.line.isVisible()], look)
+        values = value_range([x.trace for x in self._curves.values() if x.isVisible()], look)
         self._item.vb.setRange(xRange=steps, yRange=values, padding=0)
         self._item.vb.prepareForPaint()  # left to the painting, this would cause a second one
         self._marks = marks
         self._mark_items.show(marks)
-        self.legend.describe(traces, self._theme.ink if self._theme else "gray", is_pinned)
+        self.legend.describe(
+            list(self._curves), self._theme.ink if self._theme else "gray", is_pinned
+        )
         if self.legend.wordWrap():  # a layout would squeeze a plot under a wrapped label
             self.setMinimumHeight(
                 self.legend.heightForWidth(self.width()) + self.view.minimumHeight()
@@ -141,7 +164,7 @@ class Plot(QWidget):
 
     def _point_at(self, position: QPointF) -> None:
         box = self._item.vb
-        drawn = [trace for trace in self._traces.values() if trace.line.isVisible()]
+        drawn = [curve.trace for curve in self._curves.values() if curve.isVisible()]
         drawn = [trace for trace in drawn if trace.points and trace.spec.role != "abandoned"]
         if not (drawn and box.sceneBoundingRect().contains(position)):
             self.pointedAt.emit("")
@@ -158,19 +181,3 @@ class Plot(QWidget):
         is_inside = box.sceneBoundingRect().contains(event.scenePos())
         if is_left and is_inside and not event.isAccepted():
             self.stepClicked.emit(box.mapSceneToView(event.scenePos()).x())
-
-
-def _value_range(traces: Sequence[Trace], look: Look) -> tuple[float, float]:
-    """Fit the lines. An abandoned one, which may have blown up, can only triple the range."""
-    kept = [t.bounds for t in traces if t.bounds and t.spec.role != "abandoned"]
-    abandoned = [t.bounds for t in traces if t.bounds and t.spec.role == "abandoned"]
-    lows, highs = zip(*(kept or abandoned or [(0.0, 1.0)]), strict=True)
-    low, high = min(lows), max(highs)
-    if not look.is_log and any(trace.spec.held_until is not None for trace in traces):
-        low = min(low, 0.0)  # a learning rate is read against zero
-    reach = (high - low) or abs(high) or 1.0
-    for its_low, its_high in abandoned:
-        lows, highs = (*lows, max(its_low, low - reach)), (*highs, min(its_high, high + reach))
-    low, high = min(low, *lows), max(highs)
-    margin = 0.08 * (high - low) if high - low > 1e-9 * abs(high) else 0.5 * (abs(high) or 1.0)
-    return float(low - margin), float(high + margin)

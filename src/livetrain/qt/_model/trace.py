@@ -1,18 +1,16 @@
-"""One curve in a plot."""
+"""One curve of a plot: its points, and the line to draw through them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from html import escape
 from typing import Literal
 
 import numpy as np
-import pyqtgraph as pg
-from qtpy.QtCore import Qt
+from numpy.typing import NDArray
 
-from livetrain._control import Curves, is_validation
-from livetrain.qt._points import Line, Points
+from livetrain._control import Curves
+from livetrain.qt._model.points import Line, Points
 
 _POINTS_PER_READ = 500_000  # catching up with a long run must not hold the GUI thread
-_MAX_DOTS = 30
 _HUGE = 1e30  # Qt cannot place a larger value
 _NOTHING: Line = np.empty(0), np.empty(0)
 
@@ -43,25 +41,19 @@ class Look:
 
 
 class Trace:
-    """A copy of a curve's points, its line, and behind that the values before smoothing."""
+    """A copy of a curve's points.
 
-    def __init__(self, plot: pg.PlotItem, spec: CurveSpec) -> None:
+    Attributes
+    ----------
+    line, spread : Line
+        What to draw, on the plot's scale: the line, and behind it the values before smoothing.
+    """
+
+    def __init__(self, spec: CurveSpec) -> None:
         self.spec, self.points = spec, Points()
-        self.bounds: tuple[float, float] | None = None  # of the line, on the plot's scale
-        self._plot, self._generation = plot, spec.source.generation
-        self._drawn: object = None
-        pen = pg.mkPen(spec.colour + "50" * (spec.role == "abandoned"), width=1.6)
-        pen.setStyle(Qt.PenStyle.DashLine if spec.is_dashed else Qt.PenStyle.SolidLine)
-        dots = {"symbolBrush": pen.color(), "symbolPen": None, "symbolSize": 5, "symbol": None}
-        self.line = pg.PlotDataItem(name=escape(spec.label), pen=pen, antialias=True, **dots)
-        self.line.setZValue(("abandoned", "other", "own").index(spec.role))
-        plot.addItem(self.line)
-        self._raw = pg.PlotCurveItem(pen=spec.colour + "30")
-        self._raw.setParentItem(self.line)  # so that it is hidden and removed with the line
-        self._raw.setZValue(-1)
-
-    def remove(self) -> None:
-        self._plot.removeItem(self.line)
+        self.line = self.spread = _NOTHING
+        self._generation = spec.source.generation
+        self._computed_for: object = None
 
     def read(self) -> bool:
         """Copy the new points, and return whether more are waiting."""
@@ -79,23 +71,40 @@ class Trace:
             return self.points.near(step)
         return round(min(max(step, 0), self.spec.held_until)), self.points.before(step)
 
-    def draw(self, look: Look) -> None:
-        spec, raw = self.spec, None
+    def compute(self, look: Look) -> bool:
+        """Bring `line` and `spread` up to date, and return whether they have changed."""
+        spec, spread = self.spec, None
         state = look, len(self.points), self._generation, spec.held_until
-        if state == self._drawn:
-            return
-        self._drawn = state
+        if state == self._computed_for:
+            return False
+        self._computed_for = state
         if spec.held_until is None:
-            line, raw = self.points.drawing(look.first, look.last, look.smoothing)
+            line, spread = self.points.drawing(look.first, look.last, look.smoothing)
         else:
             line = self.points.stairs(look.first, look.last, spec.held_until)
-        steps, values = _scaled(line, look)
-        has_dots = len(steps) == 1 or (is_validation(spec.name) and len(steps) <= _MAX_DOTS)
-        self.line.setData(steps, values, connect="finite", symbol="o" if has_dots else None)
-        raw = raw if raw and spec.role == "own" else _NOTHING
-        self._raw.setData(*_scaled(raw, look), connect="finite")
-        shown = values[np.isfinite(values)]
-        self.bounds = (shown.min(), shown.max()) if len(shown) else None
+        self.line = _scaled(line, look)
+        self.spread = _scaled(spread, look) if spread and spec.role == "own" else _NOTHING
+        return True
+
+
+def value_range(traces: Sequence[Trace], look: Look) -> tuple[float, float]:
+    """Fit the lines. An abandoned one, which may have blown up, can only triple the range."""
+    kept = _finite_values([trace for trace in traces if trace.spec.role != "abandoned"])
+    every = _finite_values(traces)
+    every = every if every.size else np.array([0.0, 1.0])
+    kept = kept if kept.size else every
+    low, high = kept.min(), kept.max()
+    if not look.is_log and any(trace.spec.held_until is not None for trace in traces):
+        low = min(low, 0.0)  # a learning rate is read against zero
+    reach = (high - low) or abs(high) or 1.0
+    low, high = np.clip(every.min(), low - reach, low), min(every.max(), high + reach)
+    margin = 0.08 * (high - low) if high - low > 1e-9 * abs(high) else 0.5 * (abs(high) or 1.0)
+    return float(low - margin), float(high + margin)
+
+
+def _finite_values(traces: Sequence[Trace]) -> NDArray[np.float64]:
+    values = np.concatenate([np.empty(0), *(trace.line[1] for trace in traces)])
+    return values[np.isfinite(values)]
 
 
 def _scaled(line: Line, look: Look) -> Line:

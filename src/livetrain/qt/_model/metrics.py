@@ -1,4 +1,4 @@
-"""Which curves of which runs go into each metric's plot. No widgets."""
+"""Which curves of which runs go into each metric's plot."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,24 +10,26 @@ from livetrain._control import (
     Curves,
     History,
     HistoryPart,
+    RunHandle,
     by_metric,
     curve_colour,
     is_validation,
 )
-from livetrain.qt._trace import CurveSpec
+from livetrain.qt._model.trace import CurveSpec
 
 RATE = "learning rate"
 OWN_COLOURS = 2
 """How many of the first colours are left to the run itself: training, and validation."""
 _MAX_RATES = 6
+_MAX_LETTERS = 44
 
 
-class OtherRun(NamedTuple):
-    """A run that is laid over the panel's own."""
+class NamedRun(NamedTuple):
+    """A run in a comparison."""
 
+    run: RunHandle
     name: str
     colour: str
-    history: History
 
 
 class Metrics:
@@ -42,13 +44,13 @@ class Metrics:
     def __init__(self) -> None:
         self.names: list[str] = []
         self._own = History()
-        self._others: Sequence[OtherRun] = ()
+        self._others: Sequence[NamedRun] = ()
         self._curve_names: list[str] = []
         self._groups: dict[str, list[str]] = {}
         self._abandoned: tuple[HistoryPart, ...] = ()
         self._branches: list[History] = []
 
-    def read(self, own: History, others: Sequence[OtherRun]) -> None:
+    def read(self, own: History, others: Sequence[NamedRun]) -> None:
         self._own, self._others = own, others
         if own.abandoned is not self._abandoned:
             self._abandoned = own.abandoned
@@ -63,8 +65,14 @@ class Metrics:
     def last_step(self) -> int:
         return max(history.last_step for history in self._histories)
 
-    def curve_names(self, metric: str) -> list[str]:
-        return self._groups.get(metric, [])
+    def search(self, text: str) -> list[str]:
+        """Return the metrics that match any of some terms between commas, exact matches first."""
+        terms = [term for part in text.lower().split(",") if (term := part.strip())]
+        if not terms:
+            return self.names
+        texts = {x: "\n".join([x, *self._groups.get(x, [])]).lower() for x in self.names}
+        found = (name for name in self.names if any(term in texts[name] for term in terms))
+        return sorted(found, key=lambda name: name.lower() not in terms)
 
     def specs(self, metric: str) -> list[CurveSpec]:
         """With several runs a colour stands for a run, and validation is dashed."""
@@ -79,7 +87,7 @@ class Metrics:
                 specs.append(own if history is self._own else replace(own, role="abandoned"))
         is_named = any(spec.role == "own" for spec in specs)
         for other in self._others:
-            found = list(self._specs_in(other.history, metric))
+            found = list(self._specs_in(other.run.history, metric))
             for spec in found:
                 is_dashed = is_validation(spec.name)
                 is_plain = is_named and sum(is_validation(s.name) == is_dashed for s in found) == 1
@@ -90,7 +98,7 @@ class Metrics:
 
     @property
     def _histories(self) -> list[History]:
-        return [self._own, *self._branches, *(other.history for other in self._others)]
+        return [self._own, *self._branches, *(other.run.history for other in self._others)]
 
     def _free_colour(self, spec: CurveSpec, taken: list[int]) -> int:
         index, of_others = int(is_validation(spec.name)), {other.colour for other in self._others}
@@ -99,12 +107,18 @@ class Metrics:
         return index
 
     def _specs_in(self, history: History, metric: str) -> Iterator[CurveSpec]:
-        for name in self.curve_names(metric):
+        for name in self._groups.get(metric, []):
             if name in history:
                 yield _spec(history, name, name, None)
         for name in islice(history.learning_rates, _MAX_RATES if metric == RATE else 0):
             label = RATE if name == LEARNING_RATE else f"group {name.partition('/')[2]}"
             yield _spec(history.learning_rates, name, label, history.last_step)
+
+
+def shortened(text: str) -> str:
+    """Cut the middle out of a long name: its ends tell it from the others."""
+    half = _MAX_LETTERS // 2
+    return text if len(text) <= _MAX_LETTERS else f"{text[:half]}…{text[1 - half :]}"
 
 
 def _spec(source: Curves, name: str, label: str, held_until: int | None) -> CurveSpec:

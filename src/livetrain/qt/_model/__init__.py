@@ -1,0 +1,1 @@
+"""What the panel shows, worked out with no Qt."""
