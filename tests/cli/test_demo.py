@@ -1,7 +1,15 @@
+import os
+from importlib import import_module
+from types import SimpleNamespace
+from unittest.mock import patch
+
 import numpy as np
+import pytest
 from helpers import python
 from PIL import Image
 from shortcuts import with_one_thread
+
+import livetrain as lt
 
 
 def test_with_no_display_the_demo_writes_a_picture_and_needs_no_qt(tmp_path):
@@ -17,9 +25,29 @@ def test_with_no_display_the_demo_writes_a_picture_and_needs_no_qt(tmp_path):
     assert np.asarray(Image.open(tmp_path / "livetrain-demo.png")).std() > 20
 
 
-def test_a_picture_that_cannot_be_written_is_refused_before_training(tmp_path):
+def test_a_picture_that_cannot_be_written_is_refused_before_training(livetrain, tmp_path):
     out = tmp_path / "missing" / "demo.png"
-    result = python("-m", "livetrain", "demo", "--headless", "--out", out, check=False)
-    assert result.returncode == 2
-    assert str(out) in result.stderr
-    assert "Traceback" not in result.stderr
+    status, printed, error = livetrain("demo", "--headless", "--out", out)
+    assert (status, printed) == (2, "")
+    assert str(out) in error
+
+
+@pytest.mark.parametrize(
+    ("installed", "asked", "used"),
+    [
+        ("PyQt5 PyQt5.QtWidgets PyQt6 PyQt6.QtWidgets", {}, "pyqt6"),
+        ("PyQt5 PyQt5.QtWidgets PySide6 PySide6.QtWidgets", {}, "pyside6"),
+        ("PyQt5 PyQt5.QtWidgets PyQt6", {}, "pyqt5"),  # what uninstalling PyQt6 leaves
+        ("PyQt5 PyQt5.QtWidgets PyQt6 PyQt6.QtWidgets", {"QT_API": "pyqt5"}, "pyqt5"),
+    ],
+)
+def test_the_demo_prefers_qt_6_unless_it_is_told_otherwise(
+    livetrain, monkeypatch, installed, asked, used
+):
+    plugin = SimpleNamespace(run_demo=lambda: print(os.environ["QT_API"], end=""))
+    monkeypatch.setitem(vars(lt), "plugin", plugin)
+    monkeypatch.setattr(
+        import_module("livetrain._cli.demo"), "find_spec", ["napari", *installed.split()].count
+    )
+    with patch.dict(os.environ, {"DISPLAY": "unused"} | asked, clear=True):
+        assert livetrain("demo")[:2] == (0, used)

@@ -22,6 +22,7 @@ def run(*, headless: bool, epochs: int, out: Path) -> None:
     if not headless:
         obstacle = _obstacle_to_a_window()
         if not obstacle:
+            os.environ.setdefault("QT_API", _qt_bindings()[0].lower())
             from livetrain import plugin
 
             plugin.run_demo()
@@ -48,6 +49,13 @@ def run(*, headless: bool, epochs: int, out: Path) -> None:
 def _obstacle_to_a_window() -> str | None:
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
         return "There is no display"
-    if not (find_spec("napari") and any(map(find_spec, ("PyQt5", "PyQt6", "PySide6")))):
+    if not (find_spec("napari") and _qt_bindings()):
         return "napari or Qt is not installed (livetrain's `gui` extra has both)"
     return None
+
+
+def _qt_bindings() -> list[str]:
+    """Return those installed, best first. qtpy would take PyQt5, which napari 0.10 refuses."""
+    # An uninstalled PyQt leaves its folder behind, with Qt's libraries in it.
+    names = "PyQt6", "PySide6", "PyQt5"
+    return [name for name in names if find_spec(name) and find_spec(f"{name}.QtWidgets")]
