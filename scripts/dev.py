@@ -8,6 +8,8 @@ import os
 import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -17,9 +19,11 @@ BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 VERSIONS = ROOT / "scripts" / "tested-versions.txt"
 FRAMEWORK_VERSIONS = ROOT / "scripts" / "framework-versions.txt"
 CELLPOSE_VERSIONS = ROOT / "scripts" / "cellpose-versions.txt"
+PYSIDE_VERSIONS = ROOT / "scripts" / "pyside-versions.txt"
 FASTAI_VERSIONS = ROOT / "scripts" / "fastai-versions.txt"
 IN_PARALLEL = ["-n", "2", "--dist", "worksteal"]
-UNDER_PYQT5 = [  # as well as under PyQt6; the rest of tests/plugin would take four more minutes
+QUICK = ["-m", "quick or not slow"]
+UNDER_PYQT5 = [  # as well as under PyQt6; the rest of tests/plugin would take minutes more
     "tests/qt",
     *(f"tests/plugin/test_{name}.py" for name in ("attach", "findings", "projects")),
 ]
@@ -51,6 +55,18 @@ def run(*command, cwd=ROOT, **keywords):
     print("+", *command, flush=True)
     if status := subprocess.call([str(part) for part in command], cwd=cwd, **keywords):
         sys.exit(status)
+
+
+def passes(command, env=None, *, is_live=False):
+    """Run a check. Unless it is live, its output comes in one piece at its end."""
+    words, began = [str(part) for part in command], time.monotonic()
+    capture = {} if is_live else {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    result = subprocess.run(words, cwd=ROOT, env=env, **capture)
+    verdict = "FAILED" if result.returncode else "passed"
+    ending = f"+ {' '.join(words)}: {verdict} in {time.monotonic() - began:.0f} s\n"
+    sys.stdout.buffer.write(b"\n" + (result.stdout or b"") + ending.encode())
+    sys.stdout.buffer.flush()
+    return result.returncode == 0
 
 
 def loads(library):
@@ -87,9 +103,25 @@ def make_venv(venv, project, *lists):
     if not (stamp.exists() and digests <= set(stamp.read_text().split())):
         run(sys.executable, "-m", "venv", venv)
         requirements = [word for path in lists for word in ("-r", path)]
-        run(python, "-m", "pip", "install", "--quiet", *requirements, "-e", project)
+        run(python, "-m", "pip", "install", "--quiet", "--no-compile", *requirements, "-e", project)
+        # On all cores, where pip takes one. It fails on a few files that are never imported.
+        subprocess.call([python, "-W", "ignore", "-m", "compileall", "-qq", "-j0", venv])
         stamp.write_text("\n".join(digests))
     return python
+
+
+def with_overlay(python, versions):
+    """Install a list beside the environment, and return the variables that bring it in."""
+    folder = VENV / f"overlay-{hashlib.sha256(versions.read_bytes()).hexdigest()[:8]}"
+    if not folder.exists():
+        install = ["install", "--quiet", "--no-deps", "--no-compile", "--target", folder]
+        run(python, "-m", "pip", *install, "-r", versions)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
+
+
+def pytest_env(binding="pyqt6"):
+    """With no stored bytecode, each of the tests' many processes would compile livetrain anew."""
+    return os.environ | {"QT_API": binding, "PYTEST_QT_API": binding, "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def demo(arguments):
@@ -97,34 +129,54 @@ def demo(arguments):
     if has_display and "--headless" not in arguments:
         install_system_packages(for_tests=False)
     make_venv(VENV, ".[gui]", VERSIONS)
-    run(BIN / "livetrain", "demo", *arguments, cwd=Path.cwd(), env=with_qt("pyqt6"))
+    run(BIN / "livetrain", "demo", *arguments, cwd=Path.cwd())
 
 
 def test(arguments):
+    """Run the tests in two processes, and beside them the other checks, one after another."""
     install_system_packages(for_tests=True)
-    pytest = [make_venv(VENV, ".[gui]", VERSIONS, FRAMEWORK_VERSIONS), "-m", "pytest"]
+    python = make_venv(VENV, ".[gui]", VERSIONS, FRAMEWORK_VERSIONS)
     run(BIN / "ruff", "check")
     run(BIN / "ruff", "format", "--check")
-    run(BIN / "mypy")
-    run(BIN / "lint-imports")
-    run(*pytest, *(arguments or IN_PARALLEL), env=with_qt("pyqt6"))
+    pytest = [python, "-m", "pytest"]
+    others = {"import-linter": ([BIN / "lint-imports"], None), "mypy": ([BIN / "mypy"], None)}
     if not arguments:
-        run(*pytest, *IN_PARALLEL, *UNDER_PYQT5, env=with_qt("pyqt5"))
+        arguments = IN_PARALLEL
+        others["PyQt5"] = [*pytest, *UNDER_PYQT5], pytest_env("pyqt5")
         if sys.platform == "linux":
-            run(*pytest, *IN_PARALLEL, "tests/accelerator")
-        test_cellpose([])
+            others["accelerator"] = [*pytest, "tests/accelerator"], pytest_env()
+        others["Cellpose"] = cellpose_tests(python)
+    elif "--quick" in arguments:
+        arguments = [*IN_PARALLEL, *QUICK, *(word for word in arguments if word != "--quick")]
+    beside = ThreadPoolExecutor(1)
+    try:
+        results = {name: beside.submit(passes, *check) for name, check in others.items()}
+        failed = [] if passes([*pytest, *arguments], pytest_env(), is_live=True) else ["pytest"]
+        failed += [name for name, result in results.items() if not result.result()]
+    finally:
+        beside.shutdown(cancel_futures=True)  # so that Ctrl+C ends them all
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
+    print("All checks passed.")
+
+
+def cellpose_tests(python):
+    """Apart from the rest: napari would use Cellpose's numba, which resets torch's thread limit."""
+    command = [python, "-m", "pytest", "tests/frameworks/test_cellpose.py"]
+    return command, pytest_env("pyqt5") | with_overlay(python, CELLPOSE_VERSIONS)
 
 
 def test_cellpose(arguments):
-    """Apart from the rest: napari would use Cellpose's numba, which resets torch's thread limit."""
+    install_system_packages(for_tests=True)
+    command, env = cellpose_tests(make_venv(VENV, ".[gui]", VERSIONS))
+    run(*command, *arguments, env=env)
+
+
+def test_pyside(arguments):
     install_system_packages(for_tests=True)
     python = make_venv(VENV, ".[gui]", VERSIONS)
-    overlay = VENV / f"cellpose-{hashlib.sha256(CELLPOSE_VERSIONS.read_bytes()).hexdigest()[:8]}"
-    if not overlay.exists():
-        install = ["install", "--quiet", "--no-deps", "--target", overlay, "-r", CELLPOSE_VERSIONS]
-        run(python, "-m", "pip", *install)
-    env = with_qt("pyqt5") | {"PYTHONPATH": str(overlay)}
-    run(python, "-m", "pytest", "tests/frameworks/test_cellpose.py", *arguments, env=env)
+    env = pytest_env("pyside6") | with_overlay(python, PYSIDE_VERSIONS)
+    run(python, "-m", "pytest", "tests/qt", *arguments, env=env)
 
 
 def test_fastai(arguments):
@@ -133,21 +185,19 @@ def test_fastai(arguments):
     run(python, "-m", "pytest", "tests/frameworks/test_fastai.py", *arguments)
 
 
-def with_qt(binding):
-    return os.environ | {"QT_API": binding, "PYTEST_QT_API": binding}
-
-
 if __name__ == "__main__":
     commands = {
         "demo": demo,
         "test": test,
         "test-cellpose": test_cellpose,
+        "test-pyside": test_pyside,
         "test-fastai": test_fastai,
         "system-packages": lambda _: install_system_packages(for_tests=True),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=commands)
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the demo, or for pytest")
+    meaning = "for the demo, or for pytest; `test --quick` leaves out the slow tests"
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help=meaning)
     options = parser.parse_args()
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"livetrain needs Python 3.11 or newer; this is {sys.version.split()[0]}.")

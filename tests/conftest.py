@@ -16,6 +16,11 @@ torch.set_num_threads(1)
 BACKWARD = torch.autograd.backward
 
 
+def pytest_itemcollected(item):
+    if item.path.parent == Path(__file__).with_name("plugin"):
+        item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _own_data_folder(tmp_path_factory):
     """What is rescued or drafted stays out of the real user's data."""
