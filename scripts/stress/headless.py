@@ -126,7 +126,7 @@ def command_one_worker(count, seed, run_dir):
             local.result()
     step = worker.status.step
     assert [f for f in worker.findings if f.severity != "info"] == []
-    assert worker.history.tail("loss", 0).steps == tuple(range(1, step + 1)), "a broken history"
+    assert worker.history["loss"].steps == tuple(range(1, step + 1)), "a broken history"
     return sum(each.result() for each in remote)
 
 

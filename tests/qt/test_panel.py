@@ -301,7 +301,7 @@ def test_a_shown_run_is_followed_without_its_weights(panel, eventually, tmp_path
     with gated(at=4, epochs=3, run_dir=tmp_path / "a") as (worker, gate):
         worker._runner.drain()
         panel.show_run(lt.load_run(tmp_path / "a"))
-        monkeypatch.setattr("livetrain._runs.snapshots.read_snapshot", None)
+        monkeypatch.setattr("livetrain._runs.reading.read_snapshot", None)
         gate.open()
         worker.wait()
     eventually(lambda: "epoch 3 of 3" in text_of(panel))

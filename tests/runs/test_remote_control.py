@@ -297,7 +297,7 @@ def test_on_another_machine_only_a_heartbeat_that_changes_counts(tmp_path, clock
         here, there = link.Link(tmp_path / "here"), tmp_path / "there"
         there.mkdir()
         shutil.copy(tmp_path / "here/status.json", there)
-        last, look = here.look(), liveness.Lookout(there).look
+        last, look = here.look(), liveness.LivenessMonitor(there).look
         assert look()[::2] == (True, False)
         for stamp in (0, 2**31):
             last = mirror(stamp)

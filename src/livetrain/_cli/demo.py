@@ -42,7 +42,7 @@ def run(*, headless: bool, epochs: int, out: Path) -> None:
         train_with_progress(LocalRun(worker))
         preview = worker.preview(example.read_image()).result()
     with exiting_on_sigterm(), writing_output(out) as partial:
-        draw_summary(image, strokes, preview, worker.history.tail("loss", 0)).save(partial, "PNG")
+        draw_summary(image, strokes, preview, worker.history["loss"]).save(partial, "PNG")
     typer.echo(f"Wrote {out}: the image with its strokes, the preview and the loss.")
 
 

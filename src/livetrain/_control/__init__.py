@@ -1,4 +1,4 @@
-"""States, the barrier, records and errors. Standard library only."""
+"""States, the barrier, records and errors. Importing it loads the standard library only."""
 
 from livetrain._control.barrier import Barrier, Boundary, Job
 from livetrain._control.codes import check_codes
@@ -41,6 +41,7 @@ from livetrain._control.import_order import (
     load_triton_apart_from_opengl,
 )
 from livetrain._control.metrics import by_metric, curve_colour, is_validation
+from livetrain._control.parsing import parse_json
 from livetrain._control.progress import report_progress, reporting_progress
 from livetrain._control.records import EpochResult, LayerFigures, Outcome, Preview, State, Status
 from livetrain._control.waiting import InterruptibleFuture

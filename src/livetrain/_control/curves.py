@@ -65,7 +65,7 @@ class Curves(Mapping[str, Series]):
     ----------
     generation : int
         Rises whenever points are removed, so that a reader who follows the
-        curves with `tail` knows to start over.
+        curves with `arrays` knows to start over.
     last_step : int
         How far the curves reach.
     """
@@ -80,7 +80,8 @@ class Curves(Mapping[str, Series]):
     def __getitem__(self, name: str) -> Series:
         if name not in self:
             raise KeyError(name)
-        return self.tail(name, 0)
+        steps, values = self.arrays(name, 0)
+        return Series(steps=tuple(steps), values=tuple(values))
 
     def __contains__(self, name: object) -> bool:
         return name in self._curves
@@ -92,12 +93,8 @@ class Curves(Mapping[str, Series]):
     def __len__(self) -> int:
         return len(self._curves)
 
-    def tail(self, name: str, start: int, stop: int | None = None) -> Series:
-        """Return a curve's points from index ``start`` on, at the cost of those alone."""
-        steps, values = self.arrays(name, start, stop)
-        return Series(steps=tuple(steps), values=tuple(values))
-
     def arrays(self, name: str, start: int, stop: int | None = None) -> Arrays:
+        """Return a curve's points from index ``start`` on, at the cost of those alone."""
         with self._lock:
             curve = self._curves.get(name) or _Curve()
             return curve.steps[start:stop], curve.values[start:stop]

@@ -9,7 +9,6 @@ from operator import attrgetter, index
 from typing import TYPE_CHECKING, NamedTuple
 
 from livetrain._control.curves import Arrays, Curves
-from livetrain._control.dataframe import as_dataframe
 from livetrain._control.errors import BadInput
 
 if TYPE_CHECKING:
@@ -77,7 +76,7 @@ class History(Curves):
 
         The epoch is the one that the step belongs to, counted from 1. It needs pandas.
         """
-        return as_dataframe(self.between(0), self._epochs.arrays(_EPOCH, 0))
+        return _as_dataframe(self.between(0), self._epochs.arrays(_EPOCH, 0))
 
     def mark(self, step: int, kind: str, text: str = "") -> None:
         """Mark a step on the curves. Any thread may, while the run goes on."""
@@ -105,7 +104,7 @@ class History(Curves):
         self._epochs.append(step, {_EPOCH: epoch})
 
     def add_epoch_ends(self, ends: Mapping[int, int]) -> None:
-        """Add what is missing of ``{epoch: step}``: earlier releases did not save the ends."""
+        """Add what is missing of ``{epoch: step}``. A stored journal may lack the ends."""
         for epoch, step in ends.items():
             steps, numbers = self._epochs.between(step, step).get(_EPOCH, ((), ()))
             if epoch and not steps:
@@ -123,8 +122,7 @@ class History(Curves):
             if len(kept) != len(self.marks) or part.marks:
                 self.marks = (*kept, *part.marks)[-_MAX_MARKS:]
 
-    def take_over(self, other: "History") -> None:
-        """Become a copy of another history."""
+    def copy_from(self, other: "History") -> None:
         self.replace_from(0, other.part(0))
         self.abandoned = other.abandoned
 
@@ -175,3 +173,29 @@ def _thinned(curves: Mapping[str, Arrays]) -> dict[str, Arrays]:
         stride = math.ceil(len(steps) / most)
         thinned[name] = steps[:-1:stride] + steps[-1:], values[:-1:stride] + values[-1:]
     return thinned
+
+
+def _as_dataframe(curves: Mapping[str, Arrays], epochs: Arrays) -> "pd.DataFrame":
+    """``epochs`` has the steps at which epochs ended, and their numbers.
+
+    Between two ends that are not neighbours, the epochs are taken to be equally long.
+    """
+    try:
+        import pandas as pd
+    except ImportError as error:
+        raise ImportError("to_dataframe() needs pandas. Run `pip install pandas`.") from error
+    steps, values, names = array("q"), array("d"), list[str]()
+    for name, (its_steps, its_values) in curves.items():
+        steps += its_steps
+        values += its_values
+        names += [name] * len(its_steps)
+    step = pd.Series(steps, dtype="int64").to_numpy()
+    known_ends, known = [0, *epochs[0]], [0, *map(int, epochs[1])]
+    ends = pd.Index([*known_ends, max(known_ends[-1], max(steps, default=0)) + 1]).to_numpy()
+    numbers = pd.Index([*known, known[-1] + 1]).to_numpy()
+    after = ends.searchsorted(step).clip(1)
+    count, length = numbers[after] - numbers[after - 1], ends[after] - ends[after - 1]
+    epoch = numbers[after] - (ends[after] - step) * count // length.clip(1)
+    columns = {"name": pd.Series(names, dtype=str), "value": pd.Series(values, dtype="float64")}
+    table = pd.DataFrame({"step": step, "epoch": epoch, **columns})
+    return table.sort_values("step", kind="stable", ignore_index=True)

@@ -20,7 +20,7 @@ from livetrain._control import (
 )
 from livetrain._remote.commands import Command
 from livetrain._remote.heartbeat import DONE, RECEIVED
-from livetrain._remote.liveness import Lookout, Sighting
+from livetrain._remote.liveness import LivenessMonitor, Sighting
 
 RECEIPT_SECONDS = 30.0
 """How long a live process may take to say that it has a command."""
@@ -41,7 +41,7 @@ class Link:
 
     def __init__(self, run: Path) -> None:
         self.run = run
-        self.look = Lookout(run).look
+        self.look = LivenessMonitor(run).look
 
     def settle(self) -> Sighting:
         """Look until it is sure whether the process is alive."""
@@ -143,6 +143,6 @@ def _silence(run: Path, seen: Sighting) -> str:
     cause = (
         "Its process may be suspended, or its disk may be full or out of reach."
         if seen.listener
-        else "Its worker has not started, or is from a livetrain that cannot be steered."
+        else "Its worker has not started."
     )
     return f"{run} has not answered for {RECEIPT_SECONDS:g} s, so the command is withdrawn. {cause}"

@@ -20,12 +20,12 @@ _silent: dict[Path, Heartbeat] = {}
 
 
 class Sighting(NamedTuple):
-    """What one look at a run folder has shown.
+    """Whether a process trains a run folder, and its latest heartbeat.
 
     Attributes
     ----------
     beat : Heartbeat or None
-        None if only an earlier release has written the folder.
+        None if the folder has none that can be read, as before a worker's first.
     is_sure : bool
         False while the process is only assumed to be alive, until it beats or stays silent.
     """
@@ -50,7 +50,7 @@ class Sighting(NamedTuple):
         return status if self.alive else replace(status, state=State.FINISHED, outcome=Outcome.DEAD)
 
 
-class Lookout:
+class LivenessMonitor:
     """Watches one run folder, and writes nothing. Any thread.
 
     On the worker's own machine, its lock tells at once. Elsewhere a lock may be unseen or may

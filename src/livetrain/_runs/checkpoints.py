@@ -1,28 +1,31 @@
 """A checkpoint on disk: a folder that appears and disappears by one rename."""
 
-import json
 import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Generic, NamedTuple, Self, TypeVar
 
+from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 
-from livetrain._control import BadInput, Finding, Severity, rename, sync
-from livetrain._runs import codec, frozen
-from livetrain._runs.scores import Score
+from livetrain._control import BadInput, Finding, Severity, parse_json, rename, sync
+from livetrain._runs import codec
+from livetrain._runs.fields import OR_DEFAULT
 
+T = TypeVar("T")
 FOLDER = "checkpoints"
+FROZEN = "frozen"
 WEIGHTS = "weights.safetensors"
 STATE = "state.safetensors"
 INDEX = "checkpoint.json"
 _NAME = re.compile(r"(epoch|mid|stopped)-(\d{1,18})-step-(\d{1,18})-(\d{1,18})")
+_FROZEN_NAME = re.compile(r"(weights|state)-\d+\.safetensors")
 _PARTIAL = ".partial"
 _UNREADABLE = (
     FileNotFoundError,
@@ -38,6 +41,20 @@ _UNREADABLE = (
 )
 
 
+class Score(NamedTuple):
+    """An epoch's rating. The lowest ``value`` is the best among those with the same ``rule``."""
+
+    rule: str
+    value: float
+
+
+def best_of(scored: Iterable[tuple[T, Score | None]]) -> T | None:
+    """Return the best item by the rule of the last; among equals, the last."""
+    rated = [(item, score) for item, score in scored if score is not None]
+    comparable = [pair for pair in reversed(rated) if pair[1].rule == rated[-1][1].rule]
+    return min(comparable, key=lambda pair: pair[1].value)[0] if comparable else None
+
+
 class Kind(StrEnum):
     """Where a checkpoint was taken, as the start of its folder's name."""
 
@@ -49,6 +66,18 @@ class Kind(StrEnum):
 
 class DamagedCheckpoint(BadInput):
     """A checkpoint is not as it was written."""
+
+
+class Index(BaseModel):
+    """``checkpoint.json``. ``frozen`` names the shared files of each file, oldest first."""
+
+    score: Annotated[Score | None, OR_DEFAULT] = None
+    frozen: dict[str, list[Annotated[str, Field(pattern=f"^{_FROZEN_NAME.pattern}$")]]] = {}
+    crc32: Annotated[dict[str, int], OR_DEFAULT] = {}
+
+    def shared_files(self, run: Path, name: str) -> list[Path]:
+        """Return the files that hold the rest of the tensors of a checkpoint's file."""
+        return [run / FROZEN / each for each in self.frozen.get(name, [])]
 
 
 @dataclass(frozen=True, order=True)
@@ -101,26 +130,22 @@ class SavedCheckpoint:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
+    def index(self) -> Index:
+        return parse_json(Index, (self.path / INDEX).read_bytes())
+
     def score(self) -> Score | None:
         """Return the score, or None if there is none to read."""
-        with suppress(OSError, *_UNREADABLE):
-            rule, value = self._index()["score"]
-            return Score(str(rule), float(value))
+        with suppress(OSError, ValueError):
+            return self.index().score
         return None
-
-    def shared_files(self, name: str) -> list[Path]:
-        """Return the files that hold the rest of the tensors of one of `files`, oldest first."""
-        return _shared_files(self.run, self._index(), name)
-
-    def checksums(self) -> dict[str, int]:
-        return dict(self._index()["crc32"])
 
     def is_present(self) -> bool:
         """Whether all its files are still there. It reads none but the index."""
         try:
-            shared = [path for name in self.files for path in self.shared_files(name)]
+            index = self.index()
         except _UNREADABLE:
             return False
+        shared = [path for name in self.files for path in index.shared_files(self.run, name)]
         return all(path.exists() for path in (*shared, *(self.path / name for name in self.files)))
 
     def verify(self) -> None:
@@ -141,15 +166,13 @@ class SavedCheckpoint:
         with suppress(FileNotFoundError):
             rename(self.path, aside)
 
-    def _index(self) -> Any:
-        return json.loads((self.path / INDEX).read_bytes())
-
     def _read(self, name: str, load: Callable[[Path, list[Path]], Any]) -> Any:
         path = self.path / name
         try:
-            shared, checksums = self.shared_files(name), self.checksums()
+            index = self.index()
+            shared = index.shared_files(self.run, name)
             for path in (*shared, self.path / name):
-                if checksum(path) != checksums[path.name]:
+                if checksum(path) != index.crc32[path.name]:
                     raise ValueError("its checksum is wrong")
             return load(path, shared)
         except _UNREADABLE as error:
@@ -168,26 +191,67 @@ def remove_partial(run: Path) -> None:
 
 def remove_unused_shared_files(run: Path, check_writer: Callable[[], None]) -> None:
     """Remove those that no checkpoint names, not even one that was set aside."""
-    unused = {path for path in (run / frozen.FOLDER).glob("*") if frozen.NAME.fullmatch(path.name)}
-    for index in (run / FOLDER).glob(f"*/{INDEX}") if unused else ():
+    unused = {path for path in (run / FROZEN).glob("*") if _FROZEN_NAME.fullmatch(path.name)}
+    for path in (run / FOLDER).glob(f"*/{INDEX}") if unused else ():
         with suppress(*_UNREADABLE):
-            for name in (WEIGHTS, STATE):
-                unused -= set(_shared_files(run, json.loads(index.read_bytes()), name))
+            index = parse_json(Index, path.read_bytes())
+            unused -= {*index.shared_files(run, WEIGHTS), *index.shared_files(run, STATE)}
     for path in unused:
         check_writer()
         path.unlink(missing_ok=True)
 
 
-def damage_report(damage: list[DamagedCheckpoint], fallback: SavedCheckpoint) -> Finding:
-    """Say that a run has fallen back to an older checkpoint."""
-    return Finding(
-        code="run-damaged",
-        severity=Severity.WARNING,
-        message=f"{' '.join(map(str, damage))} The run falls back to epoch {fallback.epoch}.",
-        hint=f"Continue from epoch {fallback.epoch}. If this happens again, check the disk.",
-        epoch=fallback.epoch,
-        step=fallback.step,
-    )
+@dataclass(frozen=True)
+class Intact(Generic[T]):
+    """The checkpoints up to the newest intact one, what was read of that, and the damage above."""
+
+    checkpoints: list[SavedCheckpoint]
+    content: T | None = None
+    damage: dict[SavedCheckpoint, DamagedCheckpoint] = field(default_factory=dict)
+
+    def findings(self) -> list[Finding]:
+        if not self.damage:
+            return []
+        errors, fallback = " ".join(map(str, self.damage.values())), self.checkpoints[-1]
+        finding = Finding(
+            code="run-damaged",
+            severity=Severity.WARNING,
+            message=f"{errors} The run falls back to epoch {fallback.epoch}.",
+            hint=f"Continue from epoch {fallback.epoch}. If this happens again, check the disk.",
+            epoch=fallback.epoch,
+            step=fallback.step,
+        )
+        return [finding]
+
+
+def find_intact(
+    run: Path, read: Callable[[SavedCheckpoint], T], *, only_resumable: bool = False
+) -> Intact[T]:
+    """Verify the checkpoints from the newest down, and ``read`` the first that is intact."""
+
+    def listing() -> list[SavedCheckpoint]:
+        return [x for x in SavedCheckpoint.all_in(run) if x.resumable or not only_resumable]
+
+    listed, damage = listing(), dict[SavedCheckpoint, DamagedCheckpoint]()
+    while listed:
+        try:
+            listed[-1].verify()
+            return Intact(listed, read(listed[-1]), damage)
+        except DamagedCheckpoint as error:
+            if (now := listing()) and listed[-1] not in now:  # the writer has moved on
+                listed, damage = now, {}
+            else:
+                damage[listed.pop()] = error
+    if damage:
+        raise BadInput(
+            f"Every checkpoint in {run} is damaged. {next(iter(damage.values()))} Restore the "
+            "folder from a backup, or start a new run in another folder."
+        )
+    return Intact([])
+
+
+def by_epoch(listed: Iterable[SavedCheckpoint]) -> dict[int, SavedCheckpoint]:
+    return {saved.epoch: saved for saved in listed if saved.kind is Kind.EPOCH_END}
 
 
 def checksum(path: Path) -> int:
@@ -196,10 +260,3 @@ def checksum(path: Path) -> int:
         while block := file.read(1 << 20):
             crc = zlib.crc32(block, crc)
     return crc
-
-
-def _shared_files(run: Path, index: Any, name: str) -> list[Path]:
-    names = index.get("frozen", {}).get(name, [])
-    if not all(map(frozen.NAME.fullmatch, names)):
-        raise ValueError(f"{INDEX} names an unknown file")
-    return [run / frozen.FOLDER / each for each in names]

@@ -2,21 +2,17 @@
 
 import json
 import shutil
-import uuid
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from livetrain._control import BadInput, Finding, RunExists, RunInUse, make_private_folder, sync
 from livetrain._remote import Claim, FolderLock, Inbox
 from livetrain._runs import checkpoints, journal, manifest, recovery
-from livetrain._runs.checkpoints import Kind, SavedCheckpoint
-from livetrain._runs.findings import FINDINGS, write_findings
+from livetrain._runs.checkpoints import Kind, SavedCheckpoint, Score
 from livetrain._runs.recovery import Recovered
-from livetrain._runs.scores import Score
-from livetrain._runs.writing import CheckpointWriter
+from livetrain._runs.writing import CheckpointFiles
 
 
 class RunFolder:
@@ -30,12 +26,12 @@ class RunFolder:
     def __init__(self, path: Path, *, resume: bool, serial: int = 0) -> None:
         self.path = path
         self._resume = resume
-        self._manifest: dict[str, Any] = {}
+        self._found: manifest.Manifest | None = None
         self._lock: FolderLock | None = None
         self._claim: Claim | None = None
         self._recovered: list[SavedCheckpoint] | None = None
         self._damaged: list[SavedCheckpoint] = []
-        self._writer = CheckpointWriter(None)
+        self._files = CheckpointFiles(None)
         self._rescued_from: Path | None = None
         self._serial = serial
 
@@ -60,7 +56,7 @@ class RunFolder:
 
     @property
     def old_settings(self) -> Mapping[str, Any]:
-        return dict(self._manifest.get("settings", {}))
+        return self._found.settings if self._found else {}
 
     def checkpoints(self) -> list[SavedCheckpoint]:
         return SavedCheckpoint.all_in(self.path)
@@ -68,11 +64,11 @@ class RunFolder:
     def recover(self) -> Recovered:
         self._check()
         self._recovered = self.checkpoints()
-        found = recovery.recover(self.path, self._manifest.get("id"))
+        found = recovery.recover(self.path, self._found.id if self._found else None)
         self._damaged = found.damaged
         self._serial = max([self._serial, *(saved.serial for saved in found.checkpoints)])
         if found.checkpoints and found.checkpoints[-1].run == self.path:
-            self._writer = CheckpointWriter(found.checkpoints[-1])
+            self._files = CheckpointFiles(found.checkpoints[-1])
         elif found.checkpoints:
             self._rescued_from = found.checkpoints[-1].run
         return found
@@ -86,13 +82,10 @@ class RunFolder:
         self._check_unchanged()
         assert self._claim
         self._claim.take()
-        old = self._manifest
-        self._identity = old.get("id") or uuid.uuid4().hex
-        created = old.get("created") or datetime.now().astimezone().isoformat(timespec="seconds")
-        kept = old.get("settings", {}) if self.checkpoints() else {}
-        self._description = self._identity, created, {**kept, **settings}
+        old, kept = self._found, self.old_settings if self.checkpoints() else {}
+        self._own = manifest.Manifest.new({**kept, **settings}, old)
         try:
-            manifest.write(self.path, *self._description)
+            self._own.write(self.path)
             sync(self.path.parent)
         except OSError as error:
             if not old:  # a full disk should not keep an existing run from being opened
@@ -108,25 +101,25 @@ class RunFolder:
         return Inbox(self.path, self._lock.identity)
 
     def rescue_places(self, *, is_taken_over: bool) -> list[Path]:
-        """Return the places for `open_twin`. Unless the run is another's, `recover` looks there."""
+        """Return the places for a rescue. `recover` looks there, unless the run was taken over."""
         if is_taken_over and self._claim:
             return recovery.rescue_places(self._claim.name)
-        return [path for path in recovery.rescue_places(self._identity) if path != self.path]
+        return [path for path in recovery.rescue_places(self._own.id) if path != self.path]
 
-    def open_twin(self, path: Path) -> "RunFolder":
+    def open_rescue_folder(self, path: Path) -> "RunFolder":
         """Begin another folder for the same run. It needs no lock, because this one has it."""
         make_private_folder(path, must_own=True)
-        manifest.write(path, *self._description)
+        self._own.write(path)
         (path / recovery.TAKEN).unlink(missing_ok=True)
         return RunFolder(path, resume=True, serial=max(self._serial, recovery.last_serial(path)))
 
     def check_present(self) -> None:
         """Raise if the folder has gone, holds someone else's run, or has another writer."""
-        if not self._claim:  # a twin
+        if not self._claim:  # a rescue folder
             return
         if not (self.path / manifest.NAME).exists():
             raise FileNotFoundError("the folder has vanished")
-        if manifest.read(self.path)["id"] != self._identity:
+        if manifest.read(self.path).id != self._own.id:
             raise FileExistsError("another run has taken the folder's place")
         self._claim.check()
 
@@ -134,7 +127,7 @@ class RunFolder:
         journal.append_history(self.path, line, self.check_present)
 
     def write_findings(self, findings: Sequence[Finding]) -> None:
-        write_findings(self.path, findings, self.check_present)
+        journal.write_findings(self.path, findings, self.check_present)
 
     def write_checkpoint(
         self,
@@ -143,11 +136,11 @@ class RunFolder:
         untrained: Collection[int],
         score: Score | None,
     ) -> SavedCheckpoint:
-        """Write a checkpoint of a kind, epoch and step. The rest is as in `CheckpointWriter`."""
+        """Write a checkpoint of a kind, epoch and step. The rest is as in `CheckpointFiles`."""
         kind, epoch, step = position
         self._serial += 1
         saved = SavedCheckpoint(step, epoch, self._serial, kind, self.path)
-        self._writer.write(saved, trees, untrained, score, self.check_present)
+        self._files.write(saved, trees, untrained, score, self.check_present)
         if self._rescued_from:  # or it would come back after a rewind
             with suppress(OSError):
                 (self._rescued_from / recovery.TAKEN).touch()
@@ -177,7 +170,7 @@ class RunFolder:
 
     def _check(self) -> None:
         if (self.path / manifest.NAME).exists():
-            self._manifest = manifest.read(self.path)
+            self._found = manifest.read(self.path)
             if self.checkpoints() and not self._resume:
                 raise RunExists(
                     f"{self.path} already holds a run. Continue it with resume=True or "
@@ -190,4 +183,4 @@ class RunFolder:
             )
 
 
-_OWN_FILES = (journal.HISTORY, FINDINGS)
+_OWN_FILES = (journal.HISTORY, journal.FINDINGS)

@@ -1,20 +1,61 @@
-"""The history of a run, as lines of JSON."""
+"""What happened in a run: its findings as JSON, and its history as lines of JSON."""
 
 import copy
 import json
 import math
 import os
 from array import array
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
-from livetrain._control import Arrays, Finding, History, HistoryPart, Mark
-from livetrain._runs.findings import MALFORMED, lost
+from pydantic import AfterValidator, BaseModel, Field
 
+from livetrain._control import (
+    Finding,
+    History,
+    HistoryPart,
+    Mark,
+    Severity,
+    parse_json,
+    replacing,
+)
+from livetrain._runs.fields import OR_DEFAULT
+
+FINDINGS = "findings.json"
+_LINKS = ("layer", "location")  # into the live worker
 HISTORY = "history.jsonl"
 _GROUPS = ("curves", "learning_rates", "epochs")
+
+
+def write_findings(
+    run: Path, findings: Iterable[Finding], check_writer: Callable[[], None]
+) -> None:
+    check_writer()
+    with replacing(run / FINDINGS) as partial:
+        entries = ({k: x for k, x in asdict(each).items() if k not in _LINKS} for each in findings)
+        partial.write_text(json.dumps(list(entries), indent=1))
+        check_writer()
+
+
+def read_findings(run: Path) -> list[Finding]:
+    path = run / FINDINGS
+    try:
+        return parse_json(list[Finding], path.read_bytes())
+    except FileNotFoundError:
+        return []
+    except ValueError:
+        return [_lost(path, "earlier findings")]
+
+
+def _lost(path: Path, what: str) -> Finding:
+    return Finding(
+        code="run-damaged",
+        severity=Severity.WARNING,
+        message=f"{path} is damaged, and some {what} are lost.",
+        hint=f"The model is not affected. If you need the {what}, restore the file from a backup.",
+    )
 
 
 class Line(NamedTuple):
@@ -63,8 +104,8 @@ class JournalReader:
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin.history, twin._waiting = History(None), History(None)  # noqa: SLF001
-        twin.history.take_over(self.history)
-        twin._waiting.take_over(self._waiting)  # noqa: SLF001
+        twin.history.copy_from(self.history)
+        twin._waiting.copy_from(self._waiting)  # noqa: SLF001
         return twin
 
     def read(self, last_step: int) -> tuple[int, list[Finding]]:
@@ -79,7 +120,7 @@ class JournalReader:
             self.start_over()
             self._read_lines()
         whole_to = min(self._first_gap, self._reached)
-        findings = [lost(self._path, "points of the curves")] if whole_to < last_step else []
+        findings = [_lost(self._path, "points of the curves")] if whole_to < last_step else []
         return self._ahead_to, findings
 
     def publish(self, last_step: int) -> None:
@@ -130,34 +171,48 @@ def _encode(part: HistoryPart) -> dict[str, Any]:
     return {key: value for key, value in entry.items() if value or key == "curves"}
 
 
+_Step = Annotated[int, Field(ge=0, lt=2**63)]
+_Epoch = Annotated[float, Field(gt=0, lt=2**53)]
+_Lists = tuple[list[_Step], list[float]]
+
+
+def _check_curve(curve: _Lists) -> _Lists:
+    steps, values = curve
+    if not steps or len(steps) != len(values) or sorted(steps) != steps:
+        raise ValueError("not a curve")
+    return curve
+
+
+_Curve = Annotated[_Lists, AfterValidator(_check_curve)]
+_EpochCurve = Annotated[tuple[list[_Step], list[_Epoch]], AfterValidator(_check_curve)]
+
+
+class _StoredPart(BaseModel):
+    curves: dict[str, _Curve]
+    learning_rates: Annotated[dict[str, _Curve], OR_DEFAULT] = {}
+    epochs: Annotated[dict[str, _EpochCurve], OR_DEFAULT] = {}
+    marks: Annotated[list[tuple[_Step, str, str]], OR_DEFAULT] = []
+
+    def decoded(self) -> HistoryPart:
+        marks = sorted(map(Mark._make, self.marks), key=lambda mark: mark.step)
+        curves, rates, epochs = (
+            {name: (array("q", steps), array("d", values)) for name, (steps, values) in x.items()}
+            for x in (self.curves, self.learning_rates, self.epochs)
+        )
+        return HistoryPart(curves, rates, epochs, tuple(marks))
+
+
+class _StoredLine(_StoredPart):
+    first: int = Field(alias="from")
+    last: int = Field(alias="to")
+    ahead: Annotated[bool, OR_DEFAULT] = False
+    abandoned: Annotated[list[_StoredPart] | None, OR_DEFAULT] = None
+
+
 def _decode_line(text: bytes) -> Line | None:
-    with suppress(*MALFORMED):
-        entry = json.loads(text)
-        branches = None
-        with suppress(*MALFORMED):
-            branches = [_decode(branch) for branch in entry["abandoned"]]
-        span = int(entry["from"]), int(entry["to"])
-        return Line(*span, _decode(entry), bool(entry.get("ahead")), branches)
-    return None
-
-
-def _decode(entry: Mapping[str, Any]) -> HistoryPart:
-    """Raise if the curves are malformed. All else can be done without."""
-    extras: dict[str, Any] = {}
-    with suppress(*MALFORMED):
-        extras["learning_rates"] = _curves(entry["learning_rates"])
-    with suppress(*MALFORMED):
-        epochs = _curves(entry["epochs"])
-        if all(0 < n < 2**53 for _, numbers in epochs.values() for n in numbers):
-            extras["epochs"] = epochs
-    with suppress(*MALFORMED):
-        marks = (Mark(array("q", [n])[0], str(kind), str(text)) for n, kind, text in entry["marks"])
-        extras["marks"] = tuple(sorted(marks, key=lambda mark: mark.step))
-    return HistoryPart(_curves(entry["curves"]), **extras)
-
-
-def _curves(entry: Mapping[str, Any]) -> dict[str, Arrays]:
-    for steps, values in entry.values():
-        if not steps or len(steps) != len(values) or sorted(steps) != steps:
-            raise ValueError("not a curve")
-    return {name: (array("q", x), array("d", y)) for name, (x, y) in entry.items()}
+    try:
+        line = parse_json(_StoredLine, text)
+    except ValueError:
+        return None
+    branches = None if line.abandoned is None else [each.decoded() for each in line.abandoned]
+    return Line(line.first, line.last, line.decoded(), line.ahead, branches)

@@ -2,54 +2,64 @@
 
 import json
 import platform
-from collections.abc import Mapping
+import uuid
+from dataclasses import dataclass
+from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from livetrain._control import BadInput, replacing
+from pydantic import PositiveInt
+
+from livetrain._control import BadInput, parse_json, replacing
 
 FORMAT = 2
 NAME = "run.json"
-_FIELDS = {"format": int, "id": str, "created": str, "versions": dict, "settings": dict}
 
 
-def read(run: Path) -> dict[str, Any]:
+@dataclass(frozen=True)
+class _AnyFormat:
+    format: PositiveInt
+
+
+@dataclass(frozen=True)
+class Manifest(_AnyFormat):
+    id: str
+    created: str
+    versions: dict[str, Any]
+    settings: dict[str, Any]
+
+    @classmethod
+    def new(cls, settings: dict[str, Any], resumed: Self | None) -> Self:
+        """Describe a run of this program. It keeps the id and the date of one that it resumes."""
+        now = datetime.now().astimezone().isoformat(timespec="seconds")
+        identity, created = (resumed.id, resumed.created) if resumed else ("", "")
+        versions = {name: version(name) for name in ("livetrain", "torch", "numpy")}
+        versions["python"] = platform.python_version()
+        return cls(FORMAT, identity or uuid.uuid4().hex, created or now, versions, settings)
+
+    def write(self, run: Path) -> None:
+        with replacing(run / NAME) as partial:
+            partial.write_text(json.dumps(vars(self), indent=1))
+
+
+def read(run: Path) -> Manifest:
     """Return the manifest of a run in a format that this release knows."""
     path = run / NAME
     try:
-        manifest = json.loads(path.read_bytes())
-        number = int(manifest["format"])
-        if number > FORMAT:
-            raise BadInput(
-                f"{run} is a run of format {number}, from a newer livetrain; this one reads up to "
-                f"format {FORMAT}. Upgrade livetrain to open it."
-            )
-        for key, kind in _FIELDS.items():
-            if not isinstance(manifest[key], kind) or number < 1:
-                raise ValueError(f"{key} is {manifest[key]!r:.40}")
-        return {key: manifest[key] for key in _FIELDS}
-    except BadInput:
-        raise
+        text = path.read_bytes()
+        if (number := parse_json(_AnyFormat, text).format) <= FORMAT:
+            return parse_json(Manifest, text)
     except (FileNotFoundError, NotADirectoryError):
         raise BadInput(
             f"There is no run folder at {run}: it has no {NAME}. Check the path."
         ) from None
-    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+    except (OSError, ValueError) as error:
         raise BadInput(
-            f"{path} is not a valid livetrain file ({type(error).__name__}: {error}). Restore it "
-            "from a backup, or use another folder."
+            f"{path} is not a valid livetrain file ({error}). Restore it from a backup, or use "
+            "another folder."
         ) from error
-
-
-def write(run: Path, identity: str, created: str, settings: Mapping[str, Any]) -> None:
-    versions = {name: version(name) for name in ("livetrain", "torch", "numpy")}
-    manifest = {
-        "format": FORMAT,
-        "id": identity,
-        "created": created,
-        "versions": versions | {"python": platform.python_version()},
-        "settings": dict(settings),
-    }
-    with replacing(run / NAME) as partial:
-        partial.write_text(json.dumps(manifest, indent=1))
+    raise BadInput(
+        f"{run} is a run of format {number}, from a newer livetrain; this one reads up to format "
+        f"{FORMAT}. Upgrade livetrain to open it."
+    )

@@ -14,22 +14,34 @@ from livetrain._notebook import run_as_html
 from livetrain._remote import probe_lock
 from livetrain._runs import manifest
 from livetrain._runs.checkpoints import (
+    WEIGHTS,
     DamagedCheckpoint,
+    Intact,
     SavedCheckpoint,
-    damage_report,
-)
-from livetrain._runs.findings import read_findings
-from livetrain._runs.journal import JournalReader
-from livetrain._runs.snapshots import (
-    UNREAD,
-    FoundCheckpoints,
-    SavedSnapshot,
+    best_of,
     by_epoch,
-    find_checkpoints,
-    read_snapshot,
+    find_intact,
 )
+from livetrain._runs.journal import JournalReader, read_findings
 
 _logger = logging.getLogger("livetrain")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SavedSnapshot:
+    """The weights of one checkpoint, in memory."""
+
+    epoch: int
+    step: int
+    _entries: dict[str, Any] = field(repr=False)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy, on the CPU, that ``model.load_state_dict`` takes."""
+        return copy.deepcopy(self._entries)
+
+
+def read_snapshot(stored: SavedCheckpoint) -> SavedSnapshot:
+    return SavedSnapshot(epoch=stored.epoch, step=stored.step, _entries=stored.read(WEIGHTS))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -118,7 +130,9 @@ class RunReader:
     def __init__(self, path: Path, reads_weights: bool) -> None:
         self.path, self.reads_weights = path, reads_weights
         self._journal = JournalReader(path, History(max_points=None))
-        self._identity, self._checkpoints = "", UNREAD
+        self._identity: str | None = None
+        self._listed: list[SavedCheckpoint] | None = None
+        self._intact: Intact[SavedSnapshot] = Intact([])
         self._logged: list[Finding] = []
         self._lock = threading.Lock()
 
@@ -133,41 +147,52 @@ class RunReader:
         """Return the run as it is now. Blocks on the disk."""
         with self._lock:
             description, alive = manifest.read(self.path), probe_lock(self.path).is_held
-            if description["id"] != self._identity:  # another run has taken the folder
-                self._identity, self._checkpoints = description["id"], UNREAD
+            if description.id != self._identity:  # another run has taken the folder
+                self._identity, self._listed, self._intact = description.id, None, Intact([])
                 self._journal.start_over()
-            found = self._checkpoints = find_checkpoints(
-                self.path, self._checkpoints, self.reads_weights
-            )
-            epoch, step = (
-                (found.intact[-1].epoch, found.intact[-1].step) if found.intact else (0, 0)
-            )
-            ends = {epoch: stored.step for epoch, stored in by_epoch(found.intact).items()}
-            lost = self._read_history(found, step)
+            self._update_checkpoints()
+            saved = self._intact.checkpoints
+            epoch, step = (saved[-1].epoch, saved[-1].step) if saved else (0, 0)
+            ends = {epoch: each.step for epoch, each in by_epoch(saved).items()}
+            lost = self._read_history(step)
             self._journal.history.add_epoch_ends(ends)
-        return Run(
-            path=self.path,
-            settings=description["settings"],
-            versions=description["versions"],
-            history=self._journal.history,
-            findings=(*read_findings(self.path), *lost),
-            epoch=epoch,
-            step=step,
-            checkpoints=tuple(ends),
-            best_epoch=found.best_epoch,
-            alive=alive,
-            checkpoint_steps=ends,
-            _latest=found.latest,
-            _reader=self,
-        )
+            return Run(
+                path=self.path,
+                settings=description.settings,
+                versions=description.versions,
+                history=self._journal.history,
+                findings=(*read_findings(self.path), *lost),
+                epoch=epoch,
+                step=step,
+                checkpoints=tuple(ends),
+                best_epoch=self._best_epoch,
+                alive=alive,
+                checkpoint_steps=ends,
+                _latest=self._intact.content,
+                _reader=self,
+            )
 
-    def _read_history(self, found: FoundCheckpoints, step: int) -> list[Finding]:
+    def _update_checkpoints(self) -> None:
+        """List the checkpoints. Read the weights of the newest intact one if it is new."""
+        listed, last = SavedCheckpoint.all_in(self.path), self._intact
+        if listed == self._listed and (last.content or not self.reads_weights):
+            return
+        if not self.reads_weights:
+            self._intact = Intact(listed)
+        elif last.content and listed[-1:] == last.checkpoints[-1:]:
+            self._intact = Intact(listed, last.content)
+        else:
+            self._intact = find_intact(self.path, read_snapshot)
+        ends, self._listed = by_epoch(self._intact.checkpoints), listed
+        self._best_epoch = best_of((epoch, saved.score()) for epoch, saved in ends.items())
+
+    def _read_history(self, step: int) -> list[Finding]:
         """Return the findings about what is lost."""
-        resumable = max((stored.step for stored in found.intact if stored.resumable), default=0)
+        intact = self._intact
+        resumable = max((saved.step for saved in intact.checkpoints if saved.resumable), default=0)
         ahead_to, lost = self._journal.read(resumable)
-        self._journal.publish(max(step, 0 if found.damage else ahead_to))
-        if found.damage:
-            lost.append(damage_report(found.damage, found.intact[-1]))
+        self._journal.publish(max(step, 0 if intact.damage else ahead_to))
+        lost += intact.findings()
         if [each.message for each in lost] != [each.message for each in self._logged]:
             self._logged = lost
             for finding in lost:

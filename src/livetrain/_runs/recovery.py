@@ -8,10 +8,9 @@ from pathlib import Path
 
 import platformdirs
 
-from livetrain._control import BadInput, Finding, History, Severity, is_own_folder
-from livetrain._runs.checkpoints import DamagedCheckpoint, Kind, SavedCheckpoint, damage_report
-from livetrain._runs.findings import read_findings
-from livetrain._runs.journal import JournalReader
+from livetrain._control import Finding, History, Severity, is_own_folder
+from livetrain._runs.checkpoints import SavedCheckpoint, by_epoch, find_intact
+from livetrain._runs.journal import JournalReader, read_findings
 
 TAKEN = "taken"
 """An empty file that marks a rescued state whose run has been saved again since."""
@@ -79,27 +78,13 @@ def last_serial(run: Path) -> int:
 
 
 def _read(run: Path) -> Recovered:
-    found = Recovered([saved for saved in SavedCheckpoint.all_in(run) if saved.resumable])
-    errors: list[DamagedCheckpoint] = []
-    while found.checkpoints:
-        newest = found.checkpoints[-1]
-        try:
-            newest.verify()
-        except DamagedCheckpoint as error:
-            errors.append(error)
-            found.damaged.append(found.checkpoints.pop())
-            continue
-        reader = JournalReader(run, found.history)
-        _, found.news = reader.read(newest.step)
-        reader.publish(newest.step)
-        ends = (saved for saved in found.checkpoints if saved.kind is Kind.EPOCH_END)
-        found.history.add_epoch_ends({saved.epoch: saved.step for saved in ends})
-        found.news += [damage_report(errors, newest)] if errors else []
-        found.findings = read_findings(run)
-        return found
-    if errors:
-        raise BadInput(
-            f"Every checkpoint in {run} is damaged. {errors[0]} Restore the folder from a "
-            "backup, or start a new run in another folder."
-        )
-    return found
+    intact = find_intact(run, lambda saved: None, only_resumable=True)
+    if not intact.checkpoints:
+        return Recovered()
+    history, step = History(), intact.checkpoints[-1].step
+    journal = JournalReader(run, history)
+    _, lost = journal.read(step)
+    journal.publish(step)
+    history.add_epoch_ends({n: saved.step for n, saved in by_epoch(intact.checkpoints).items()})
+    news = lost + intact.findings()
+    return Recovered(intact.checkpoints, history, read_findings(run), news, list(intact.damage))

@@ -1,35 +1,42 @@
-"""Writing a checkpoint's files."""
+"""Writing a checkpoint's files. Tensors that never change are saved once, in shared files."""
 
 import json
 import shutil
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import ref
 
+import torch
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from livetrain._control import rename, sync
-from livetrain._runs import codec, frozen, manifest
+from livetrain._runs import codec, manifest
 from livetrain._runs.checkpoints import (
+    FROZEN,
     INDEX,
     STATE,
     WEIGHTS,
+    Index,
     SavedCheckpoint,
+    Score,
     checksum,
     remove_unused_shared_files,
 )
-from livetrain._runs.frozen import FrozenTensors
-from livetrain._runs.scores import Score
+
+_MIN_BYTES = 1 << 20  # below this, a checkpoint is more useful whole
 
 
-class CheckpointWriter:
+class CheckpointFiles:
     """Writes the checkpoints of one folder. ``resumed`` is an intact one to share tensors with."""
 
     def __init__(self, resumed: SavedCheckpoint | None) -> None:
-        self._checksums = resumed.checksums() if resumed else {}
+        index = resumed.index() if resumed else Index()
+        self._checksums = index.crc32
         self._frozen = {
-            name: FrozenTensors(resumed.shared_files(name) if resumed else None)
+            name: _FrozenTensors(index.shared_files(resumed.run, name) if resumed else None)
             for name in (WEIGHTS, STATE)
         }
 
@@ -53,7 +60,7 @@ class CheckpointWriter:
                         self._write_file(saved.run, path, new, "null")
                         homes[name] |= dict.fromkeys(new, _share(saved.run, path, check_writer))
                     self._write_file(saved.run, folder / name, own, text)
-                (folder / INDEX).write_text(json.dumps(self._index(homes, score)))
+                (folder / INDEX).write_text(json.dumps(dict(self._index(homes, score))))
         except BaseException:
             remove_unused_shared_files(saved.run, check_writer)
             raise
@@ -67,15 +74,15 @@ class CheckpointWriter:
         with suppress(OSError):
             shutil.copymode(run / manifest.NAME, path)
 
-    def _index(self, homes: Mapping[str, Mapping[str, Path]], score: Score | None) -> Any:
+    def _index(self, homes: Mapping[str, Mapping[str, Path]], score: Score | None) -> Index:
         shared = {name: sorted({p.name for p in files.values()}) for name, files in homes.items()}
         names = [*shared, *(each for files in shared.values() for each in files)]
-        return {"score": score, "frozen": shared, "crc32": {n: self._checksums[n] for n in names}}
+        return Index(score=score, frozen=shared, crc32={n: self._checksums[n] for n in names})
 
 
 def _share(run: Path, written: Path, check_writer: Callable[[], None]) -> Path:
     """Move a file to the shared ones, where a writer that has taken over would use its name."""
-    path = run / frozen.FOLDER / written.name
+    path = run / FROZEN / written.name
     sync(written)
     check_writer()
     path.parent.mkdir(exist_ok=True)
@@ -83,3 +90,62 @@ def _share(run: Path, written: Path, check_writer: Callable[[], None]) -> Path:
     for each in (path.parent, run):
         sync(each)
     return path
+
+
+class _Split(NamedTuple):
+    """Where a checkpoint's tensors go: its own file, a new shared one, or earlier shared ones."""
+
+    own: dict[str, Tensor]
+    new: dict[str, Tensor]
+    reused: dict[str, Path]
+
+
+class _FrozenTensors:
+    """Knows which tensors of the last checkpoint are in which shared file.
+
+    Snapshots hand on a tensor that has not changed, so its identity is enough to tell.
+    """
+
+    def __init__(self, resumed: Sequence[Path] | None) -> None:
+        self._earlier = resumed  # the shared files of the checkpoint that was resumed, if any
+        self._last: dict[str, tuple[ref[Tensor], Path | None]] = {}
+
+    def split(self, tensors: Mapping[str, Tensor], untrained: Collection[int]) -> _Split:
+        """Sort the tensors. ``untrained`` has the ids of those that no optimizer changes."""
+        new, reused = {}, {}
+        for name, tensor in tensors.items():
+            if id(tensor) not in untrained:
+                continue
+            if name not in self._last:
+                file = self._find_earlier(name, tensor)
+                if not file and self._earlier is not None:
+                    continue  # the next checkpoint will show whether it changes
+            elif self._last[name][0]() is tensor:
+                file = self._last[name][1]
+            else:
+                continue  # it changes all the same, as running statistics do
+            if file and file.exists():
+                reused[name] = file
+            else:
+                new[name] = tensor
+        if sum(tensor.nbytes for tensor in new.values()) < _MIN_BYTES:
+            new = {}
+        return _Split(
+            {n: t for n, t in tensors.items() if n not in new and n not in reused}, new, reused
+        )
+
+    def remember(self, tensors: Mapping[str, Tensor], files: Mapping[str, Path]) -> None:
+        self._last = {name: (ref(tensor), files.get(name)) for name, tensor in tensors.items()}
+        self._earlier = ()
+
+    def _find_earlier(self, name: str, tensor: Tensor) -> Path | None:
+        for path in reversed(self._earlier or ()):
+            with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
+                stored = file.get_tensor(name)
+                is_alike = (stored.shape, stored.dtype) == (tensor.shape, tensor.dtype)
+                return path if is_alike and torch.equal(_bytes(stored), _bytes(tensor)) else None
+        return None
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    return tensor.cpu().contiguous().flatten().view(torch.uint8)

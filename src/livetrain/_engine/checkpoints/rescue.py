@@ -32,7 +32,7 @@ def rescue(
     failures = []
     for place in folder.rescue_places(is_taken_over=is_taken_over):
         try:
-            _write(folder.open_twin(place), held, history, log)
+            _write(folder.open_rescue_folder(place), held, history, log)
         except Exception as error:
             failures.append(f"{place} ({error})")
             continue

@@ -177,7 +177,7 @@ class Saver:
         if newest is None:
             return None
         self._store.take_over(found.checkpoints)
-        self._history.take_over(found.history)
+        self._history.copy_from(found.history)
         self._log.restore(found.findings)
         self._saved_findings = self._log.findings
         for finding in found.news:
