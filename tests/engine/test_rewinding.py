@@ -18,7 +18,7 @@ from programs import intricate_task
 from torch import nn
 
 import livetrain as lt
-from livetrain._engine.checkpoints import retention
+from livetrain._engine.checkpoints import store as retention
 from livetrain._engine.checkpoints.store import CheckpointStore
 from livetrain._runs import Kind, Score
 

@@ -16,7 +16,7 @@ from interleavings.scheduler import Condition, Thread, explore
 
 from livetrain import PauseTimeout, PauseWithdrawn
 from livetrain._control import Barrier, Outcome
-from livetrain._engine.strategies.single_process import SingleProcessStrategy
+from livetrain._engine.strategy import Strategy
 
 STEPS = 2  # in its one epoch
 
@@ -61,7 +61,7 @@ class Program:
     # The training thread
 
     def train(self):
-        strategy, barrier = SingleProcessStrategy(self, None), self.barrier
+        strategy, barrier = Strategy(self, None), self.barrier
 
         def cross(boundary):
             self.scheduler.point()  # it reads the state without the lock

@@ -14,7 +14,7 @@ from shortcuts import forked, run_forked
 
 import livetrain as lt
 from livetrain._engine import remote_control
-from livetrain._engine.checkpoints import saver
+from livetrain._engine.checkpoints import writer
 from livetrain._runs import codec
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs fork and SIGKILL")
@@ -54,7 +54,7 @@ def train_with_a_rewind(folder, on_call):
     """Save at each boundary before going on, so that the calls come in a fixed order."""
     worker = lt.TrainingWorker(intricate_task(), EPOCHS, run_dir=folder, keep=3, guard="off")
     no_heartbeat = patch.object(remote_control, "POLL_SECONDS", None)
-    with patch.object(saver, "TICK_SECONDS", None), no_heartbeat, worker:
+    with patch.object(writer, "TICK_SECONDS", None), no_heartbeat, worker:
         worker.request_pause()
         worker.start()
         for epoch in range(5):

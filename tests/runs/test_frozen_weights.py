@@ -9,7 +9,7 @@ from safetensors.torch import load_file, load_model
 from torch import nn
 
 import livetrain as lt
-from livetrain._engine.checkpoints import retention
+from livetrain._engine.checkpoints import store as retention
 
 WIDTH = 600
 SIZE = 4 * WIDTH**2

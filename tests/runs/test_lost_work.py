@@ -82,7 +82,7 @@ def test_failed_saves_are_tried_again_unasked_and_newest_first(tmp_path, monkeyp
         train_to(worker, 4)
         assert (codes(worker), lt.load_run(tmp_path).epoch) == (["save-failed"], 1)
         monkeypatch.setattr(RunFolder, "write_findings", lambda *_: caught_up.set())
-        with worker._runner.saver._lock:
+        with worker._runner.writer._lock:
             disk.room = 100
         assert caught_up.wait(PATIENCE)
         assert disk.written == [0, 1, 4, 3, 2]
@@ -152,7 +152,7 @@ def test_checkpoints_that_vanish_are_noticed_and_the_latest_is_saved_again(tmp_p
     with lt.TrainingWorker(make_task(), run_dir=tmp_path) as worker:
         worker.events.finding_reported.connect(noticed.set)
         train_to(worker, 3)
-        with worker._runner.saver._lock:
+        with worker._runner.writer._lock:
             shutil.rmtree(tmp_path / "checkpoints")
         assert noticed.wait(PATIENCE)
         worker._runner.drain()

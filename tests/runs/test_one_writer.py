@@ -23,7 +23,7 @@ from helpers import (
 
 import livetrain as lt
 from livetrain._engine import remote_control
-from livetrain._engine.checkpoints.saver import Saver
+from livetrain._engine.checkpoints.writer import CheckpointWriter
 from livetrain._remote import Link, liveness, lock
 from livetrain._remote.commands import Command
 from livetrain._runs import RunFolder, codec, journal
@@ -90,8 +90,8 @@ def test_of_two_that_start_at_once_one_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
-        (Saver, "_save"),
-        (Saver, "_notice_vanished"),
+        (CheckpointWriter, "_save"),
+        (CheckpointWriter, "_notice_vanished"),
         (journal, "append_history"),
         (codec, "write"),
         (RunFolder, "remove"),

@@ -29,7 +29,7 @@ from torch import manual_seed
 
 import livetrain as lt
 from livetrain._engine import remote_control
-from livetrain._engine.checkpoints.saver import Saver
+from livetrain._engine.checkpoints.writer import CheckpointWriter
 from livetrain._remote import link, liveness
 from livetrain._remote.commands import Command
 from livetrain._runs import RunFolder
@@ -172,14 +172,14 @@ def test_a_request_that_is_withdrawn_before_its_answer_is_seen_is_no_error(tmp_p
 
 
 def test_a_rewind_while_a_pause_is_saved_is_no_fault_of_the_disk(tmp_path, worker, monkeypatch):
-    def save_and_be_overtaken(saver):
-        if not threading.current_thread().name.startswith("livetrain-saver") and not rewound:
+    def save_and_be_overtaken(writer):
+        if not threading.current_thread().name.startswith("livetrain-writer") and not rewound:
             rewound.append(worker.rewind(1))
             return False
-        return save(saver)
+        return save(writer)
 
-    save, rewound = Saver._save, []
-    monkeypatch.setattr(Saver, "_save", save_and_be_overtaken)
+    save, rewound = CheckpointWriter._save, []
+    monkeypatch.setattr(CheckpointWriter, "_save", save_and_be_overtaken)
     (remote := lt.connect(tmp_path)).pause(PATIENCE)
     assert (remote.snapshot().epoch, remote.snapshot().step) == (1, worker.status.step)
 

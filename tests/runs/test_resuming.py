@@ -27,7 +27,7 @@ from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 import livetrain as lt
-from livetrain._engine.checkpoints import saver
+from livetrain._engine.checkpoints import writer
 from livetrain._runs import codec
 
 
@@ -84,7 +84,7 @@ def test_a_folder_tells_all_about_its_run(tmp_path):
 
 
 def test_a_run_can_be_read_while_it_is_written_and_stays_small(tmp_path, monkeypatch):
-    monkeypatch.setattr(saver, "TICK_SECONDS", None)  # as while checkpoints come often enough
+    monkeypatch.setattr(writer, "TICK_SECONDS", None)  # as while checkpoints come often enough
     with lt.TrainingWorker(make_task(), run_dir=tmp_path, keep=3) as worker:
         worker.start()
         epochs = set()
@@ -113,7 +113,7 @@ def test_training_does_not_wait_for_the_disk(tmp_path, monkeypatch):
         until_state(worker, "paused")
         gate.open()
         worker._runner.drain()
-        assert (lt.load_run(tmp_path).epoch, threads) == (40, {"livetrain-saver"})
+        assert (lt.load_run(tmp_path).epoch, threads) == (40, {"livetrain-writer"})
 
 
 def test_a_folder_that_holds_a_run_needs_resume_and_has_one_writer(tmp_path):

@@ -11,8 +11,8 @@ from torch import nn
 from torch.optim import Optimizer
 
 from livetrain._control import BadInput, Boundary, RunExists, RunInUse, State, WrongState
-from livetrain._engine.loops.loop import Stopped
 from livetrain._engine.loops.user_loop import LoopTask, UserLoop
+from livetrain._engine.strategy import Stopped
 from livetrain._engine.worker import TrainingWorker
 
 _SET_BY_FRAMEWORK = ("epochs", "on_fault", "resume", "distributed", "state")
@@ -54,7 +54,7 @@ class FrameworkWorker(TrainingWorker):
         """Take the calling thread, and park if asked to. Return whether to go on."""
         if self.status.state is State.FINISHED:  # stopped while it was idle
             return False
-        self.epochs = self._runner.epochs = epochs
+        self.epochs = self._loop.epochs = epochs
         self._runner.loggers.earlier_steps = earlier_steps
         self._runner.hand_over_to(threading.current_thread(), self)
         self._fit = ExitStack()

@@ -1,13 +1,12 @@
 """Obeying the commands that come through the run folder, and keeping up its heartbeat."""
 
 import threading
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from livetrain._control import (
     BadInput,
@@ -18,51 +17,49 @@ from livetrain._control import (
     Status,
     WrongState,
 )
+from livetrain._engine.loops.loop import Loop
 from livetrain._engine.state import learning_rates
+from livetrain._engine.state.model_state import ModelState
+from livetrain._engine.threads import Ticker
 from livetrain._remote import Inbox
-
-if TYPE_CHECKING:
-    from livetrain._engine.runner import Runner
 
 POLL_SECONDS = 0.2
 _BEAT_SECONDS, _IDLE_BEAT_SECONDS = 1.0, 5.0
 _RATE_SECONDS = 0.2  # an answer waits this long for a new rate, so that it can show it
 
 
-class IdleBeat:
-    """Keeps a worker that waits for its start from looking dead. It ends with the worker."""
-
-    def __init__(self, beat: Callable[[], None]) -> None:
-        self._has_ended = has_ended = threading.Event()
-        self._beat = weakref.WeakMethod(beat, lambda _: has_ended.set())
-        self._thread = threading.Thread(target=self._run, name="livetrain-idle", daemon=True)
-        self._thread.start()
-
-    def end(self) -> None:
-        self._has_ended.set()
-        self._thread.join()
-
-    def _run(self) -> None:
-        while not self._has_ended.wait(_IDLE_BEAT_SECONDS) and (beat := self._beat()):
-            beat()
-            del beat
-
-
 class RemoteControl:
     """Listens on a thread of its own, which never waits for a step or for a checkpoint.
 
     What does wait for those runs on the executors. With no folder to write, it does nothing.
+    ``stop`` and ``set_rate`` are the worker's.
     """
 
-    def __init__(self, runner: "Runner", pauses: SerialExecutor, rewinds: SerialExecutor) -> None:
-        self._runner, self._barrier = runner, runner.barrier
-        self._executors = {"pause": pauses, "rewind": rewinds}
+    def __init__(
+        self,
+        state: ModelState,
+        loop: Loop,
+        stop: Callable[[], None],
+        set_rate: Callable[[list[learning_rates.Group], float], None],
+    ) -> None:
+        self._state, self._barrier, self._writer = state, state.barrier, state.writer
+        self._loop, self._stop, self._set_rate = loop, stop, set_rate
+        # There are two, because a pause may wait for hours.
+        self._executors = {x: SerialExecutor(f"livetrain-remote-{x}s") for x in ("pause", "rewind")}
         self._withdrawals: dict[str, Callable[[], None]] = {}
         self._wake, self._is_closing = threading.Event(), False
         self._thread: threading.Thread | None = None
+        self._beat()
+        self._idle_beat: Ticker | None = None
+        if self._writer.inbox:  # a worker that waits for its start must not look dead
+            self._idle_beat = Ticker("livetrain-idle", _IDLE_BEAT_SECONDS, self._beat)
+
+    def end_idle_beat(self) -> None:
+        if self._idle_beat:
+            self._idle_beat.stop()
 
     def start(self) -> None:
-        if self._runner.saver.has_folder:
+        if self._writer.has_folder:
             self._thread = threading.Thread(
                 target=self._listen, name="livetrain-remote", daemon=True
             )
@@ -74,22 +71,21 @@ class RemoteControl:
         self._wake.set()
         if self._thread:
             self._thread.join()
-        self.beat(outcome)
+        self._beat(outcome)
 
-    def beat(self, outcome: Outcome | None = None) -> None:
-        runner = self._runner
-        with suppress(
-            OSError, BadInput, RunInUse
-        ):  # the saver reports what is wrong with the folder
-            if inbox := runner.saver.inbox:
-                runner.saver.check_present()
-                answers, status = inbox.answers(), self._status()
+    def drain(self) -> None:
+        """Block until the pauses and the rewinds have their answers."""
+        for executor in self._executors.values():
+            executor.drain()
+
+    def _beat(self, outcome: Outcome | None = None) -> None:
+        with suppress(OSError, BadInput, RunInUse):  # the writer reports those
+            if inbox := self._writer.inbox:
+                self._writer.check_present()
+                answers, status = inbox.answers(), self._loop.describe(self._barrier.status)
                 state = State.FINISHED if outcome else status.state
                 status = replace(status, state=state, outcome=outcome)
-                inbox.beat(answers, status, can_rewind=not runner.cannot_rewind)
-
-    def _status(self) -> Status:
-        return self._runner.describe(self._barrier.status)
+                inbox.beat(answers, status, can_rewind=not self._loop.cannot_rewind)
 
     def _listen(self) -> None:
         state, beat_at = None, 0.0
@@ -99,12 +95,12 @@ class RemoteControl:
             has_answer |= self._take_commands()
             if has_answer or self._barrier.status.state is not state or monotonic() >= beat_at:
                 state, beat_at = self._barrier.status.state, monotonic() + _BEAT_SECONDS
-                self.beat()
+                self._beat()
             if not self._is_closing:
                 self._wake.wait(POLL_SECONDS)
 
     def _take_commands(self) -> bool:
-        inbox, has_taken = self._runner.saver.inbox, False
+        inbox, has_taken = self._writer.inbox, False
         if not (inbox and self._owns_folder()):  # or it would remove another worker's commands
             return False
         with suppress(OSError):
@@ -121,9 +117,9 @@ class RemoteControl:
 
     def _owns_folder(self) -> bool:
         try:
-            self._runner.saver.check_present()
+            self._writer.check_present()
         except RunInUse:
-            self._runner.stop()
+            self._stop()
             return False
         except (OSError, BadInput):
             return False
@@ -131,7 +127,7 @@ class RemoteControl:
 
     def _obey(self, inbox: Inbox, key: str, command: Any) -> Callable[[], None] | None:
         """Do what takes no time. Return the rest, if there is any."""
-        runner, barrier = self._runner, self._barrier
+        barrier = self._barrier
         match command:
             case {"command": "pause", "at": at}:
                 token = barrier.request_pause(at)
@@ -144,16 +140,16 @@ class RemoteControl:
                 barrier.resume()
             case {"command": "stop"}:
                 self._mark(command)
-                runner.stop()
+                self._stop()
             case {"command": "set", "learning_rate": rate}:
                 rate, has_landed = learning_rates.check_rate(rate), threading.Event()
-                runner.set_rate(self._groups_of(command), rate)
+                self._set_rate(self._groups_of(command), rate)
                 self._mark(command, f"learning rate {rate:g}")
                 if barrier.submit(has_landed.set):
                     has_landed.wait(_RATE_SECONDS)
             case {"command": "rewind", "epoch": int(epoch)} if not isinstance(epoch, bool):
-                if runner.cannot_rewind:
-                    raise WrongState(runner.cannot_rewind)
+                if self._loop.cannot_rewind:
+                    raise WrongState(self._loop.cannot_rewind)
                 self._withdrawals[key] = (is_withdrawn := threading.Event()).set
                 return partial(self._rewind, command, is_withdrawn)
             case {"command": "withdraw", "key": str(other)}:
@@ -182,7 +178,7 @@ class RemoteControl:
             is_saved = self._save("paused")
 
     def _rewind(self, command: Any, is_withdrawn: threading.Event) -> None:
-        state = self._runner.state
+        state = self._state
         past = state.snapshot_at(command["epoch"])  # now: training may drop it before the hold
         with self._barrier.hold("step", None):
             if is_withdrawn.is_set() or self._barrier.status.state is State.FINISHED:
@@ -193,7 +189,7 @@ class RemoteControl:
 
     def _save(self, what: str) -> bool:
         try:
-            return self._runner.saver.save_now(self._runner.state.latest)
+            return self._writer.save_now(self._state.latest)
         except Exception as error:
             raise WrongState(
                 f"The run is {what}, but its weights could not be saved: {error}. Free some "
@@ -201,7 +197,7 @@ class RemoteControl:
             ) from error
 
     def _groups_of(self, command: Any) -> list[learning_rates.Group]:
-        task = self._runner.task
+        task = self._state.task
         if (index := command.get("index")) is not None:
             return [learning_rates.group_at(task, index)]
         return learning_rates.choose_groups(task, command.get("optimizer"), command.get("group"))
@@ -209,4 +205,4 @@ class RemoteControl:
     def _mark(self, command: Any, text: str = "") -> None:
         sender = f", sent from {command['from']!s:.80}" if "from" in command else ""
         step = self._barrier.status.step
-        self._runner.history.mark(step, "command", (text or command["command"]) + sender)
+        self._state.history.mark(step, "command", (text or command["command"]) + sender)

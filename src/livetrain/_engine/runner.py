@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -27,21 +26,21 @@ from livetrain._control import (
     WaitTimeout,
     weakly,
 )
+from livetrain._engine import ownership
 from livetrain._engine.checkpoints.checkpoint import Checkpoint, Place
-from livetrain._engine.checkpoints.saver import Saver
 from livetrain._engine.checkpoints.store import CheckpointStore
+from livetrain._engine.checkpoints.writer import CheckpointWriter
 from livetrain._engine.devices import ThreadDefaults
+from livetrain._engine.distributed.process_group import group_of
 from livetrain._engine.logger_feed import LoggerFeed
 from livetrain._engine.loops.loop import Loop
 from livetrain._engine.loops.recorder import Recorder
 from livetrain._engine.options import Options
-from livetrain._engine.previews.previewer import Previewer
-from livetrain._engine.remote_control import IdleBeat, RemoteControl
-from livetrain._engine.state import learning_rates, ownership
+from livetrain._engine.remote_control import RemoteControl
+from livetrain._engine.snapshots.previewer import Previewer
+from livetrain._engine.state import learning_rates
 from livetrain._engine.state.model_state import ModelState
-from livetrain._engine.strategies.process_group import group_of
-from livetrain._engine.strategies.single_process import SingleProcessStrategy
-from livetrain._engine.strategies.strategy import Strategy
+from livetrain._engine.strategy import Strategy
 from livetrain._engine.task import Task, Trainable
 from livetrain._engine.termination import sigterm
 from livetrain._engine.threads import apply_thread_limit
@@ -72,7 +71,7 @@ class Runner:
                 "A distributed run cannot pause after a fault, which may break its process "
                 "group. Leave out on_fault, and continue from run_dir with resume=True."
             )
-        self.task, self.epochs, self._options = task, options.epochs, options
+        self.task, self._options = task, options
         self.history = History()
         self._dispatcher = SerialExecutor("livetrain-events")
         self.events = Events(self._dispatcher)
@@ -91,46 +90,35 @@ class Runner:
             )
         keep = 1 if group and group.rank() else options.keep  # only rank 0 saves
         self.store = CheckpointStore(keep, self.history, weakly(self._save_soon))
-        self.saver = Saver(self.store, self.history, self.log)
+        self.writer = CheckpointWriter(self.store, self.history, self.log)
         device = torch.device(options.preview_device) if options.preview_device else None
         self.state = ModelState(
             task,
             self.barrier,
             guard,
             self.store,
-            self.saver,
+            self.writer,
             self.history,
             options.settings,
             device,
         )
-        self._strategy: Strategy = SingleProcessStrategy(self.state, self.log)
+        self._strategy = Strategy(self.state, self.log)
         if group:  # imported here, because torch may be built without distributed support
-            from livetrain._engine.strategies.distributed.strategy import DistributedStrategy
+            from livetrain._engine.distributed.strategy import DistributedStrategy
 
-            self._strategy = DistributedStrategy(group, self.state, self.log, self.history)
+            self._strategy = DistributedStrategy(group, self.state, self.log)
         self.loggers = LoggerFeed(() if group and group.rank() else options.loggers, self.log)
         recorder = Recorder(task, self.history, self.loggers)
         self.loop = make_loop(self.state, self._strategy, options, recorder, self.events)
-        lacks_ranks = group and (group.rank() or options.run_dir is None)  # in its checkpoints
-        self.cannot_rewind = _RANKS_CANNOT_REWIND if lacks_ranks else self.loop.cannot_rewind
-        self._pauses = SerialExecutor("livetrain-remote-pauses")
-        self._rewinds = SerialExecutor("livetrain-remote-rewinds")  # a pause may wait for hours
+        if group and (group.rank() or options.run_dir is None):  # its checkpoints lack the others
+            self.loop.cannot_rewind = _RANKS_CANNOT_REWIND
         self.previewer = Previewer(guard)
         self._process = os.getpid()
         self._starting = threading.Lock()
         self._own_thread: threading.Thread | None = None
         self._is_saved = self._strategy.open_run(self._open_folder)
-        self._beat()
-        self._idle_beat = IdleBeat(self._beat) if self.saver.inbox else None
-
-    def describe(self, status: Status) -> Status:
-        """Add to the barrier's status what it does not know."""
-        return replace(
-            status,
-            epochs=self.epochs,
-            steps_per_epoch=self.task.epoch_length,
-            learning_rates=learning_rates.current_rates(self.task),
-            after_fault=self.loop.after_fault,
+        self._remote = RemoteControl(
+            self.state, self.loop, weakly(self.stop), weakly(self.set_rate)
         )
 
     def start(self, worker: object) -> None:
@@ -149,7 +137,7 @@ class Runner:
         with self._starting:
             self.barrier.check_idle()
             ownership.claim(thread, self.task.model, self.stop, worker)
-            self._end_idle_beat()
+            self._remote.end_idle_beat()
             self._own_thread = None if thread is threading.current_thread() else thread
             self._keep_executors_alive(True)
             if self._is_saved:
@@ -159,10 +147,10 @@ class Runner:
     @contextmanager
     def running(self) -> Iterator[None]:
         apply_thread_limit()
-        outcome, remote = Outcome.FAILED, self._remote_control()
+        outcome = Outcome.FAILED
         try:
-            self.saver.start()
-            remote.start()
+            self.writer.start()
+            self._remote.start()
             self.loggers.start()
             with self.loop.running():
                 yield
@@ -170,8 +158,8 @@ class Runner:
         finally:
             sigterm.note_saving(self.stop)
             self.loggers.finish()
-            self.saver.close(partial(remote.finish, outcome))
-            if (finding := self.saver.taken_over) and not self.loop.failure:
+            self.writer.close(partial(self._remote.finish, outcome))
+            if (finding := self.writer.taken_over) and not self.loop.failure:
                 outcome, self.loop.failure = Outcome.FAILED, (finding, RunInUse(finding.message))
             self._strategy.close(started=True)
             if sigterm.has_come():
@@ -197,8 +185,8 @@ class Runner:
         with self._starting:
             never_ran = self.barrier.stop()
         if never_ran:
-            self._end_idle_beat()
-            self.saver.close(partial(self._remote_control().finish, Outcome.STOPPED))
+            self._remote.end_idle_beat()
+            self.writer.close(partial(self._remote.finish, Outcome.STOPPED))
             self._strategy.close(started=False)
             for job in self.barrier.take_jobs(last=True):
                 job()
@@ -213,7 +201,7 @@ class Runner:
             raise WaitTimeout(f"The run has finished, but after {timeout} s a listener is busy.")
         left = _LOGGER_GRACE if timeout is None else timeout - (monotonic() - began)
         self.loggers.wait(min(left, _LOGGER_GRACE))
-        return self.describe(status)
+        return self.loop.describe(status)
 
     def close(self) -> None:
         if self._process != os.getpid():  # a forked child: the run and its threads are the parent's
@@ -235,20 +223,8 @@ class Runner:
         """Block until no preview and no save is left to do."""
         self.previewer.executor.drain()
         if not self.barrier.is_held_here:
-            self._pauses.drain()
-            self._rewinds.drain()
-        self.saver.executor.drain()
-
-    def _beat(self) -> None:
-        self._remote_control().beat()
-
-    def _end_idle_beat(self) -> None:
-        if self._idle_beat:
-            self._idle_beat.end()
-
-    def _remote_control(self) -> RemoteControl:
-        """It is not kept, so that no cycle of references holds the model in memory."""
-        return RemoteControl(self, self._pauses, self._rewinds)
+            self._remote.drain()
+        self.writer.executor.drain()
 
     def _wait_for_training(self, timeout: float | None) -> Status:
         status = self.barrier.wait(timeout)
@@ -265,7 +241,7 @@ class Runner:
         sample = Checkpoint.take(self.task, self.state.latest, Place())
         encode({"model": sample.entries, **sample.rest})  # raises if it cannot be saved
         folder = RunFolder(Path(options.run_dir).expanduser().absolute(), resume=options.resume)
-        self.saver.open(folder, options.as_settings(), self._resume, options.defer_lock)
+        self.writer.open(folder, options.as_settings(), self._resume, options.defer_lock)
         return True
 
     def _resume(self, checkpoint: Checkpoint) -> None:
@@ -273,17 +249,17 @@ class Runner:
         self.state.restore(checkpoint)
 
     def _keep_executors_alive(self, alive: bool) -> None:
-        for executor in (self._dispatcher, self.previewer.executor, self.saver.executor):
+        for executor in (self._dispatcher, self.previewer.executor, self.writer.executor):
             executor.keep_alive(alive)
 
     def _on_status(self, status: Status) -> None:
         if status.state is State.PAUSED:
             self.history.mark(status.step, "pause")
-        self.events.status_changed.emit(self.describe(status))
+        self.events.status_changed.emit(self.loop.describe(status))
 
     def _on_finding(self, finding: Finding) -> None:
         self.events.finding_reported.emit(finding)
         self._save_soon()
 
     def _save_soon(self) -> None:
-        self.saver.save_soon()
+        self.writer.save_soon()

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from livetrain._control import BadInput, EpochResult
 from livetrain._engine.options import is_count
-from livetrain._engine.state.stateful import check_stateful
+from livetrain._engine.stateful import check_stateful
 from livetrain._engine.trees import to_device_of
 from livetrain._integrity import mark_as_users, stack_of_caller
 

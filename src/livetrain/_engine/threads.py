@@ -1,5 +1,8 @@
 """Helpers for the engine's threads, and for the futures that they return."""
 
+import threading
+import weakref
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -36,3 +39,23 @@ class JobFuture(InterruptibleFuture[T]):
         if timeout is None and not self.done():
             self._barrier.refuse_blocking("Waiting for a submitted function")
         super()._await(timeout)
+
+
+class Ticker:
+    """Calls a method every few seconds on a thread of its own, until `stop` or its owner's end."""
+
+    def __init__(self, name: str, seconds: float, method: Callable[[], None]) -> None:
+        self._is_stopped = is_stopped = threading.Event()
+        self._method = weakref.WeakMethod(method, lambda _: is_stopped.set())
+        self._thread = threading.Thread(target=self._run, args=[seconds], name=name, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Block until the thread has ended."""
+        self._is_stopped.set()
+        self._thread.join()
+
+    def _run(self, seconds: float) -> None:
+        while not self._is_stopped.wait(seconds) and (method := self._method()):
+            method()
+            del method

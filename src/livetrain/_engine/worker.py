@@ -24,14 +24,15 @@ from livetrain._control import (
     WrongState,
     run_into,
 )
-from livetrain._engine.checkpoints.retention import KEEP
+from livetrain._engine import ownership
+from livetrain._engine.checkpoints.store import KEEP
 from livetrain._engine.logger_feed import Logger
 from livetrain._engine.loops.task_loop import TaskLoop
 from livetrain._engine.loops.user_loop import LoopRun, LoopTask, UserLoop
 from livetrain._engine.options import Best, Options
 from livetrain._engine.runner import Runner
-from livetrain._engine.state import learning_rates, ownership
-from livetrain._engine.state.snapshot import ModelSnapshot, Snapshot
+from livetrain._engine.snapshots.snapshot import ModelSnapshot, Snapshot
+from livetrain._engine.state import learning_rates
 from livetrain._engine.task import (
     Optimizers,
     Predict,
@@ -203,7 +204,7 @@ class TrainingWorker:
     @property
     def status(self) -> Status:
         """The state, the outcome, the epochs and steps so far, and the learning rates."""
-        return self._runner.describe(self._barrier.status)
+        return self._runner.loop.describe(self._barrier.status)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -223,7 +224,7 @@ class TrainingWorker:
     @property
     def checkpoint_steps(self) -> dict[int, int]:
         """The step at which each of `checkpoints` ended."""
-        return {} if self._runner.cannot_rewind else self.snapshot_steps
+        return {} if self._runner.loop.cannot_rewind else self.snapshot_steps
 
     @property
     def snapshot_steps(self) -> dict[int, int]:
@@ -264,7 +265,7 @@ class TrainingWorker:
         PauseWithdrawn
             If `resume` is called first.
         """
-        return self._runner.describe(self._barrier.pause(at, timeout))
+        return self._runner.loop.describe(self._barrier.pause(at, timeout))
 
     def request_pause(self, *, at: Boundary = "epoch") -> None:
         """Ask for a pause at the end of the epoch, or of the step, and return at once."""
@@ -332,8 +333,8 @@ class TrainingWorker:
         unless the run has finished. A result of ``snapshot(epoch)`` stands for its epoch, even
         if that has been dropped since.
         """
-        if self._runner.cannot_rewind:
-            raise WrongState(self._runner.cannot_rewind)
+        if self._runner.loop.cannot_rewind:
+            raise WrongState(self._runner.loop.cannot_rewind)
         self._state.rewind(epoch, timeout)
 
     def snapshot(self, epoch: int | None = None) -> Snapshot:

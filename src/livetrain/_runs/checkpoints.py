@@ -16,7 +16,6 @@ from safetensors import SafetensorError
 
 from livetrain._control import BadInput, Finding, Severity, parse_json, rename, sync
 from livetrain._runs import codec
-from livetrain._runs.fields import OR_DEFAULT
 
 T = TypeVar("T")
 FOLDER = "checkpoints"
@@ -69,15 +68,20 @@ class DamagedCheckpoint(BadInput):
 
 
 class Index(BaseModel):
-    """``checkpoint.json``. ``frozen`` names the shared files of each file, oldest first."""
+    """A checkpoint's files. ``frozen`` names the shared files of each, oldest first."""
 
-    score: Annotated[Score | None, OR_DEFAULT] = None
     frozen: dict[str, list[Annotated[str, Field(pattern=f"^{_FROZEN_NAME.pattern}$")]]] = {}
-    crc32: Annotated[dict[str, int], OR_DEFAULT] = {}
+    crc32: dict[str, int] = {}
 
     def shared_files(self, run: Path, name: str) -> list[Path]:
         """Return the files that hold the rest of the tensors of a checkpoint's file."""
         return [run / FROZEN / each for each in self.frozen.get(name, [])]
+
+
+class _Scored(BaseModel):
+    """The rest of ``checkpoint.json``. It is read apart: a bad score must not cost the weights."""
+
+    score: Score | None
 
 
 @dataclass(frozen=True, order=True)
@@ -136,7 +140,7 @@ class SavedCheckpoint:
     def score(self) -> Score | None:
         """Return the score, or None if there is none to read."""
         with suppress(OSError, ValueError):
-            return self.index().score
+            return parse_json(_Scored, (self.path / INDEX).read_bytes()).score
         return None
 
     def is_present(self) -> bool:

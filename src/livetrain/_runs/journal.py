@@ -5,14 +5,14 @@ import json
 import math
 import os
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
-
-from pydantic import AfterValidator, BaseModel, Field
+from typing import Any, NamedTuple, Self
 
 from livetrain._control import (
+    Arrays,
     Finding,
     History,
     HistoryPart,
@@ -21,11 +21,11 @@ from livetrain._control import (
     parse_json,
     replacing,
 )
-from livetrain._runs.fields import OR_DEFAULT
 
 FINDINGS = "findings.json"
 _LINKS = ("layer", "location")  # into the live worker
 HISTORY = "history.jsonl"
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 _GROUPS = ("curves", "learning_rates", "epochs")
 
 
@@ -171,48 +171,34 @@ def _encode(part: HistoryPart) -> dict[str, Any]:
     return {key: value for key, value in entry.items() if value or key == "curves"}
 
 
-_Step = Annotated[int, Field(ge=0, lt=2**63)]
-_Epoch = Annotated[float, Field(gt=0, lt=2**53)]
-_Lists = tuple[list[_Step], list[float]]
-
-
-def _check_curve(curve: _Lists) -> _Lists:
-    steps, values = curve
-    if not steps or len(steps) != len(values) or sorted(steps) != steps:
-        raise ValueError("not a curve")
-    return curve
-
-
-_Curve = Annotated[_Lists, AfterValidator(_check_curve)]
-_EpochCurve = Annotated[tuple[list[_Step], list[_Epoch]], AfterValidator(_check_curve)]
-
-
-class _StoredPart(BaseModel):
-    curves: dict[str, _Curve]
-    learning_rates: Annotated[dict[str, _Curve], OR_DEFAULT] = {}
-    epochs: Annotated[dict[str, _EpochCurve], OR_DEFAULT] = {}
-    marks: Annotated[list[tuple[_Step, str, str]], OR_DEFAULT] = []
-
-    def decoded(self) -> HistoryPart:
-        marks = sorted(map(Mark._make, self.marks), key=lambda mark: mark.step)
-        curves, rates, epochs = (
-            {name: (array("q", steps), array("d", values)) for name, (steps, values) in x.items()}
-            for x in (self.curves, self.learning_rates, self.epochs)
-        )
-        return HistoryPart(curves, rates, epochs, tuple(marks))
-
-
-class _StoredLine(_StoredPart):
-    first: int = Field(alias="from")
-    last: int = Field(alias="to")
-    ahead: Annotated[bool, OR_DEFAULT] = False
-    abandoned: Annotated[list[_StoredPart] | None, OR_DEFAULT] = None
-
-
 def _decode_line(text: bytes) -> Line | None:
-    try:
-        line = parse_json(_StoredLine, text)
-    except ValueError:
-        return None
-    branches = None if line.abandoned is None else [each.decoded() for each in line.abandoned]
-    return Line(line.first, line.last, line.decoded(), line.ahead, branches)
+    with suppress(*_MALFORMED):
+        entry = json.loads(text)
+        branches = None
+        with suppress(*_MALFORMED):
+            branches = [_decode(branch) for branch in entry["abandoned"]]
+        span = int(entry["from"]), int(entry["to"])
+        return Line(*span, _decode(entry), bool(entry.get("ahead")), branches)
+    return None
+
+
+def _decode(entry: Mapping[str, Any]) -> HistoryPart:
+    """Raise if the curves are malformed. All else can be done without."""
+    extras: dict[str, Any] = {}
+    with suppress(*_MALFORMED):
+        extras["learning_rates"] = _curves(entry["learning_rates"])
+    with suppress(*_MALFORMED):
+        epochs = _curves(entry["epochs"])
+        if all(0 < n < 2**53 for _, numbers in epochs.values() for n in numbers):
+            extras["epochs"] = epochs
+    with suppress(*_MALFORMED):
+        marks = (Mark(array("q", [n])[0], str(kind), str(text)) for n, kind, text in entry["marks"])
+        extras["marks"] = tuple(sorted(marks, key=lambda mark: mark.step))
+    return HistoryPart(_curves(entry["curves"]), **extras)
+
+
+def _curves(entry: Mapping[str, Any]) -> dict[str, Arrays]:
+    for steps, values in entry.values():
+        if not steps or len(steps) != len(values) or sorted(steps) != steps:
+            raise ValueError("not a curve")
+    return {name: (array("q", x), array("d", y)) for name, (x, y) in entry.items()}

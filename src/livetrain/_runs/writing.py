@@ -60,7 +60,9 @@ class CheckpointFiles:
                         self._write_file(saved.run, path, new, "null")
                         homes[name] |= dict.fromkeys(new, _share(saved.run, path, check_writer))
                     self._write_file(saved.run, folder / name, own, text)
-                (folder / INDEX).write_text(json.dumps(dict(self._index(homes, score))))
+                (folder / INDEX).write_text(
+                    json.dumps({"score": score, **dict(self._index(homes))})
+                )
         except BaseException:
             remove_unused_shared_files(saved.run, check_writer)
             raise
@@ -74,10 +76,10 @@ class CheckpointFiles:
         with suppress(OSError):
             shutil.copymode(run / manifest.NAME, path)
 
-    def _index(self, homes: Mapping[str, Mapping[str, Path]], score: Score | None) -> Index:
+    def _index(self, homes: Mapping[str, Mapping[str, Path]]) -> Index:
         shared = {name: sorted({p.name for p in files.values()}) for name, files in homes.items()}
         names = [*shared, *(each for files in shared.values() for each in files)]
-        return Index(score=score, frozen=shared, crc32={n: self._checksums[n] for n in names})
+        return Index(frozen=shared, crc32={n: self._checksums[n] for n in names})
 
 
 def _share(run: Path, written: Path, check_writer: Callable[[], None]) -> Path:

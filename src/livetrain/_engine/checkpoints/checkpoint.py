@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from livetrain._control import BadInput
 from livetrain._engine.devices import host_copies
-from livetrain._engine.state.snapshot import ModelSnapshot
-from livetrain._engine.state.stateful import GENERATORS, get_global_rng, get_state, set_state
+from livetrain._engine.snapshots.snapshot import ModelSnapshot
+from livetrain._engine.stateful import GENERATORS, get_global_rng, get_state, set_state
 from livetrain._engine.task import Trainable
 from livetrain._engine.trees import size_of
 from livetrain._integrity import Weights, is_finite, listing, parameters_of, same_bits, tensors_of

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from livetrain._control import BadInput, Finding, FindingLog, History, Severity, after_fork, at_exit
-from livetrain._engine.checkpoints.retention import Entry
+from livetrain._engine.checkpoints.store import Entry
 from livetrain._engine.checkpoints.update import FolderUpdate
 from livetrain._runs import Line, RunFolder
 
@@ -84,15 +84,15 @@ def _finish_all() -> None:
         _logger.warning("%s", try_again().message)
 
 
-def _write(twin: RunFolder, entries: Sequence[Entry], history: History, log: FindingLog) -> None:
-    earlier, update = twin.checkpoints(), FolderUpdate(twin, entries)
+def _write(target: RunFolder, entries: Sequence[Entry], history: History, log: FindingLog) -> None:
+    earlier, update = target.checkpoints(), FolderUpdate(target, entries)
     part = history.part(0)
-    twin.append_history(
+    target.append_history(
         Line(0, max(entries[-1].step, part.last_step), part, False, history.abandoned)
     )
     update.write(entries[-1])
     with suppress(Exception):  # the latest is safe
-        twin.remove(earlier)
-        twin.write_findings(log.findings)
+        target.remove(earlier)
+        target.write_findings(log.findings)
         for entry in reversed(entries[:-1]):
             update.write(entry)

@@ -1,14 +1,19 @@
-"""Bringing a run folder's checkpoints up to date. After each step here, it resumes exactly."""
+"""Bringing a run folder's checkpoints and history up to date.
+
+After each step here, the folder resumes exactly.
+"""
 
 import errno
 import os
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from livetrain._engine.checkpoints.retention import Entry
-from livetrain._runs import STATE, WEIGHTS, RunFolder, SavedCheckpoint, best_of
+from livetrain._control import History, HistoryPart
+from livetrain._engine.checkpoints.store import Entry
+from livetrain._runs import STATE, WEIGHTS, Line, RunFolder, SavedCheckpoint, best_of
 
 T = TypeVar("T")
 
@@ -91,3 +96,37 @@ def _is_out_of_room(error: Exception) -> bool:
     # safetensors has an error of its own, with the system's words in it and no errno.
     words = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "not enough space")
     return any(each in str(error) for each in words)
+
+
+class CurveWriter:
+    """Appends what has changed. Up to ``saved_step``, the folder has this history already."""
+
+    def __init__(self, history: History, folder: RunFolder, saved_step: int) -> None:
+        self._history, self._folder = history, folder
+        self._first = saved_step
+        self._is_behind = self._awaits_checkpoint = False
+        self._saved_abandoned: tuple[HistoryPart, ...] = ()
+        self._lock = threading.Lock()
+
+    def write(self, checkpoint_step: int | None, may_write: Callable[[], bool]) -> bool:
+        """Save the history for a checkpoint, or ahead of any. Any thread.
+
+        ``may_write`` is asked once the points have been read, and its answer is returned.
+        """
+        with self._lock:
+            if (changed := self._history.take_first_change()) is not None:
+                self._first, self._is_behind = min(self._first, changed), True
+            ahead, step = checkpoint_step is None, max(checkpoint_step or 0, self._first)
+            if not (self._is_behind or step > self._first or (ahead and self._awaits_checkpoint)):
+                return may_write()
+            part, abandoned = self._history.part(self._first), self._history.abandoned
+            if not may_write():
+                return False
+            last = max(step, part.last_step)
+            is_news = abandoned is not self._saved_abandoned or self._first == 0
+            self._folder.append_history(
+                Line(self._first, last, part, ahead, abandoned if is_news else None)
+            )
+            self._first, self._is_behind, self._saved_abandoned = last, False, abandoned
+            self._awaits_checkpoint = not ahead
+            return True

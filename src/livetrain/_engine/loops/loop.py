@@ -6,21 +6,19 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from time import monotonic, thread_time
 
-from livetrain._control import Boundary, EpochResult, Events, Finding, Outcome
+from livetrain._control import Boundary, EpochResult, Events, Finding, Outcome, Status
 from livetrain._engine.loops.recorder import Recorder
-from livetrain._engine.loops.schedule import Copy, CopySchedule
+from livetrain._engine.loops.schedule import CopySchedule
 from livetrain._engine.options import Options
+from livetrain._engine.state.learning_rates import current_rates
 from livetrain._engine.state.model_state import ModelState
-from livetrain._engine.strategies.strategy import Replay, Strategy
+from livetrain._engine.strategy import Copy, Replay, Stopped, Strategy
 from livetrain._integrity import is_out_of_memory
 
 _logger = logging.getLogger("livetrain")
-
-
-class Stopped(BaseException):
-    """Unwinds the loop from a boundary."""
 
 
 class Loop(ABC):
@@ -28,6 +26,8 @@ class Loop(ABC):
 
     Attributes
     ----------
+    epochs : int or None
+        The total. A framework says it only when its fit begins.
     after_fault : bool
         Whether it has come back from a fault, and not trained since.
     """
@@ -45,11 +45,12 @@ class Loop(ABC):
     ) -> None:
         self.barrier, self.guard = state.barrier, state.guard
         self.failure: tuple[Finding, BaseException] | None = None
+        self.epochs = None if options.epochs is None else int(options.epochs)
         self.after_fault = False
         self._state = state
         self._strategy = strategy
         self._options = options
-        self._recorder, self._history = recorder, recorder.history
+        self._recorder, self._history = recorder, state.history
         self._events = events
         self._schedule = CopySchedule(options.snapshot_every, options.checkpoint_every)
         self._clock = 0.0  # when the last boundary was left
@@ -85,6 +86,17 @@ class Loop(ABC):
             return Outcome.FAILED
         return Outcome.COMPLETED if self._is_complete() else Outcome.STOPPED
 
+    def describe(self, status: Status) -> Status:
+        """Add to the barrier's status what it does not know. Any thread."""
+        task = self._state.task
+        return replace(
+            status,
+            epochs=self.epochs,
+            steps_per_epoch=task.epoch_length,
+            learning_rates=current_rates(task),
+            after_fault=self.after_fault,
+        )
+
     def _begin(self) -> None:
         began = thread_time()
         self._strategy.begin()
@@ -116,7 +128,7 @@ class Loop(ABC):
         began, cost_of_saving = monotonic(), 0.0
         if copy == "checkpoint":
             self._checkpoint_in_mid_epoch()
-            cost_of_saving = self._state.saver.cost
+            cost_of_saving = self._state.writer.cost
         else:
             self._state.publish()
         self._schedule.taken(copy, monotonic() - began + cost_of_saving)
@@ -180,7 +192,7 @@ class Loop(ABC):
     def _finish(self) -> None:
         self._state.rates.close()
         try:
-            self._state.hyperparameters.note_left()
+            self._state.hyperparameters.remember_for_next_worker()
             self._state.run_jobs(last=True)
             if self._state.cursor:
                 self._state.cursor.close()

@@ -1,15 +1,14 @@
 """When to take a snapshot or a checkpoint inside a long epoch."""
 
 import math
-from typing import Literal
 
-Copy = Literal["snapshot", "checkpoint"]
+from livetrain._engine.strategy import Copy
 
 _SHARE = 0.018  # of the training time: with a margin for cold caches, at most 2%
 
 
 class CopySchedule:
-    """Training earns the time for copies. A copy is due if it is old enough, and can be paid for.
+    """A copy is due when the last is old enough, unless copies would then take too much time.
 
     A checkpoint includes a snapshot. All times are seconds of training, without the pauses.
     """

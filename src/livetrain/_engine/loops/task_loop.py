@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from livetrain._control import BadInput
+from livetrain._engine import ownership
 from livetrain._engine.checkpoints.checkpoint import modes_of, set_modes
-from livetrain._engine.loops import metrics
-from livetrain._engine.loops.loop import Loop, Stopped
-from livetrain._engine.state import ownership
-from livetrain._engine.state.stateful import get_torch_rng, set_global_rng
-from livetrain._engine.strategies.strategy import Replay
+from livetrain._engine.loops.loop import Loop
+from livetrain._engine.loops.recorder import as_numbers, losses_among, named_values
+from livetrain._engine.stateful import get_torch_rng, set_global_rng
+from livetrain._engine.strategy import Replay, Stopped
 from livetrain._engine.task import Task
 from livetrain._engine.termination import sigterm
 
@@ -39,14 +39,13 @@ class TaskLoop(Loop):
                 del replay  # it holds the batch
 
     def _is_complete(self) -> bool:
-        epochs = self._options.epochs
-        return epochs is not None and self.barrier.status.epoch >= epochs
+        return self.epochs is not None and self.barrier.status.epoch >= self.epochs
 
     def _run_epoch(self) -> None:
         """Train to the end of the epoch, which a checkpoint may have left half done."""
         state, start = self._state, self.barrier.status
         rewinds, self.after_fault = state.store.rewinds, False
-        state.saver.lock_folder()
+        state.writer.lock_folder()
         self._history.truncate(start.step)  # what a fault left stays visible until now
         batches = self._strategy.in_step(self._task, self._batches())
         for number, batch in enumerate(batches, state.progress.steps + 1):
@@ -85,9 +84,9 @@ class TaskLoop(Loop):
 
     def _step(self, batch: Any, number: int) -> dict[str, float]:
         with self.guard.begin_step(batch, number):
-            returned = metrics.named(self._task.step(batch))
-            values = metrics.as_numbers(returned, "step", self.guard)
-        self.guard.end_step(metrics.losses_among(returned, values))
+            returned = named_values(self._task.step(batch))
+            values = as_numbers(returned, "step", self.guard)
+        self.guard.end_step(losses_among(returned, values))
         return values
 
     def _step_again(self, batch: Any, number: int, rng: dict[str, Any]) -> None:
@@ -106,9 +105,7 @@ class TaskLoop(Loop):
         modes, rng = modes_of(model), get_torch_rng()
         try:
             model.eval()
-            return metrics.as_numbers(
-                metrics.named(self._task.validate(model)), "validate", self.guard
-            )
+            return as_numbers(named_values(self._task.validate(model)), "validate", self.guard)
         except Exception:
             if not self._is_ending():
                 raise

@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from livetrain._control import Boundary, WrongState
-from livetrain._engine.loops import metrics
-from livetrain._engine.loops.loop import Loop, Stopped
+from livetrain._engine.loops.loop import Loop
+from livetrain._engine.loops.recorder import as_numbers, losses_among
+from livetrain._engine.strategy import Stopped
 from livetrain._engine.task import Trainable
 from livetrain._engine.termination import sigterm
 
@@ -71,9 +72,9 @@ class UserLoop(Loop):
             raise self._unwinding
         try:
             self._step_context.close()
-            values = metrics.as_numbers(given, f"The loop's end_{boundary}()", self.guard)
+            values = as_numbers(given, f"The loop's end_{boundary}()", self.guard)
             if boundary == "step":
-                self.guard.end_step(metrics.losses_among(given, values))
+                self.guard.end_step(losses_among(given, values))
                 self._count_step(values)
             else:
                 self.guard.end_step({})
@@ -94,7 +95,7 @@ class UserLoop(Loop):
 
     def log(self, given: Mapping[str, Any], *, are_scores: bool) -> None:
         """Log more numbers for the last step. It is no boundary."""
-        values = metrics.as_numbers(given, "The framework", self.guard)
+        values = as_numbers(given, "The framework", self.guard)
         if are_scores:
             values = {f"val/{name}": value for name, value in values.items()}
             self._scores |= values
@@ -122,7 +123,7 @@ class UserLoop(Loop):
     def stepping(self) -> Iterator[LoopRun]:
         """Wrap the user's loop, and recover from what it raises."""
         try:
-            self._state.saver.lock_folder()
+            self._state.writer.lock_folder()
             with self._step_context:
                 self._begin_step()
                 yield LoopRun(self)

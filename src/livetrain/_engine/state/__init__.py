@@ -1,1 +1,1 @@
-"""The live model with its optimizers and generators, and snapshots of it."""
+"""The live model, with its optimizers, its learning rates and its place in the data."""

@@ -9,8 +9,8 @@ from typing import Any
 from torch import nn
 
 from livetrain._control import BadInput
-from livetrain._engine.state import ownership
-from livetrain._engine.state.stateful import (
+from livetrain._engine import ownership
+from livetrain._engine.stateful import (
     get_global_rng,
     get_state,
     has_state_dict,

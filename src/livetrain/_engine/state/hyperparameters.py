@@ -5,27 +5,26 @@ changed on purpose, and takes the place of the checkpoint's value. All else is a
 because a schedule or the user may have changed it during the run.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+import copy
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from torch import nn
+import numpy as np
+import torch
+from torch import Tensor, nn
 from torch.optim import Optimizer, RMSprop
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.utils.data import DataLoader
 
 from livetrain._control import BadInput
-from livetrain._engine.state.plain_values import (
-    Values,
-    as_text,
-    differences,
-    from_text,
-    put,
-    values_in,
-)
 from livetrain._engine.state.rate_keeper import forget_rate_by_hand, schedulers_among
-from livetrain._engine.state.stateful import has_state_dict
+from livetrain._engine.stateful import has_state_dict
 from livetrain._engine.task import Trainable
+
+Values = dict[tuple[Any, ...], Any]
 
 _RATES = ("lr", "initial_lr", "max_lr", "min_lr")
 _COUNTS = ("last_epoch", "_step_count")
@@ -57,34 +56,36 @@ class Hyperparameters:
         self._values = self._read()
         if self._first and self._first in _used:
             given, left = _used[self._first]
-            untouched = self._values.keys() - differences(left, as_text(self._values)).keys()
+            untouched = self._values.keys() - _differences(left, _as_text(self._values)).keys()
             self._values |= {path: given[path] for path in untouched & given.keys()}
-        self.given = {"values": as_text(self._values), **self.only_settings(settings)}
+        self.given = {"values": _as_text(self._values), **self.only_settings(settings)}
 
     @staticmethod
     def only_settings(settings: Mapping[str, Any]) -> dict[str, str]:
         """Return what stands for `given` where a checkpoint of an earlier release has none."""
-        return {"settings": as_text(values_in(settings))}
+        return {"settings": _as_text(_values_in(settings))}
 
-    def note_left(self) -> None:
+    def remember_for_next_worker(self) -> None:
         """Let a later worker of the same optimizer tell this one's changes from the user's."""
         if self._first:
-            _used[self._first] = self._values, as_text(self._read())
+            _used[self._first] = self._values, _as_text(self._read())
 
     def apply(self, earlier: Mapping[str, str]) -> list[str]:
         """Change in the restored task what differs from an earlier `given`, and describe it."""
         if earlier == self.given or self._is_recipe:
             return []
-        settings = differences(earlier["settings"], self.given["settings"])
-        old_settings = from_text(earlier["settings"])
-        news = [x for p, x in from_text(self.given["settings"]).items() if old_settings.get(p) != x]
+        settings = _differences(earlier["settings"], self.given["settings"])
+        old_settings = _from_text(earlier["settings"])
+        news = [
+            x for p, x in _from_text(self.given["settings"]).items() if old_settings.get(p) != x
+        ]
 
         def is_meant(kind: str, old: Any, new: Any) -> bool:
             if kind in ("state", "buffer"):
                 return (old, new) in settings.values()
             return "values" in earlier or (kind != "frozen" and new in news)
 
-        found = differences(earlier.get("values") or as_text(self._read()), self.given["values"])
+        found = _differences(earlier.get("values") or _as_text(self._read()), self.given["values"])
         changes = {p: x for p, x in found.items() if p[-1] not in _COUNTS and is_meant(p[0], *x)}
         self._check_state_fits(changes)
         self._write(changes)
@@ -152,21 +153,21 @@ class Hyperparameters:
         for name, optimizer in self._task.optimizers.items():
             for index, entry in enumerate(optimizer.param_groups):
                 keys = (k for k in entry if k not in _NO_OPTIONS and not k.startswith("livetrain"))
-                values |= values_in({key: entry[key] for key in keys}, ("optimizer", name, index))
+                values |= _values_in({key: entry[key] for key in keys}, ("optimizer", name, index))
         for owner, thing in self._owners():
-            found = values_in(thing.state_dict(), owner)
+            found = _values_in(thing.state_dict(), owner)
             is_whole = owner[0] == "scheduler"
             values |= {p: x for p, x in found.items() if is_whole or isinstance(x, int | float)}
         for name, buffer in model.named_buffers() if self._has_settings else ():
             if not nn.parameter.is_lazy(buffer) and buffer.is_floating_point():
-                values |= values_in(buffer, ("buffer", name))
+                values |= _values_in(buffer, ("buffer", name))
         return values
 
     def _write(self, paths: Collection[tuple[Any, ...]]) -> None:
         task, values = self._task, {path: self._values[path] for path in paths}
         for (kind, name, *keys), value in values.items():
             if kind == "optimizer":
-                put(task.optimizers[name].param_groups, keys, value)
+                _put(task.optimizers[name].param_groups, keys, value)
             elif kind == "buffer":
                 task.model.get_buffer(name).fill_(value)
             elif kind == "frozen":
@@ -175,10 +176,58 @@ class Hyperparameters:
             if own := {path[2:]: value for path, value in values.items() if path[:2] == owner}:
                 state = thing.state_dict()
                 for path, value in own.items():
-                    put(state, path, value)
+                    _put(state, path, value)
                 thing.load_state_dict(state)
 
 
 def _steps_of(scheduler: Any) -> int:
     counted = scheduler if hasattr(scheduler, "last_epoch") else scheduler._schedulers[0]  # noqa: SLF001
     return int(counted.last_epoch)
+
+
+def _values_in(tree: Any, path: tuple[Any, ...] = ()) -> Values:
+    """Return the numbers and words in nested state, by their paths.
+
+    A list of numbers is one value. Arrays and objects are left out.
+    """
+    if isinstance(tree, Mapping) and all(isinstance(key, str) for key in tree):
+        items: Any = tree.items()
+    elif isinstance(tree, list) and any(isinstance(item, Mapping) for item in tree[:1]):
+        items = enumerate(tree)
+    else:
+        with suppress(TypeError, ValueError, RuntimeError):
+            if json.dumps(tree, default=_number) != "NaN":  # which would differ from itself
+                return {path: _number(tree) if isinstance(tree, Tensor) else copy.deepcopy(tree)}
+        return {}
+    return {p: x for key, item in items for p, x in _values_in(item, (*path, key)).items()}
+
+
+def _as_text(values: Values) -> str:
+    return json.dumps(list(values.items()), default=_number)
+
+
+def _from_text(text: str) -> Values:
+    return {tuple(path): value for path, value in json.loads(text)}
+
+
+def _differences(old: str, new: str) -> dict[tuple[Any, ...], tuple[Any, Any]]:
+    """Return both values for each path at which two results of `_as_text` differ."""
+    before = _from_text(old)
+    both = ((path, (before.get(path, value), value)) for path, value in _from_text(new).items())
+    return {path: (a, b) for path, (a, b) in both if a != b}
+
+
+def _put(tree: Any, path: Sequence[Any], value: Any) -> None:
+    for key in path[:-1]:
+        tree = tree[key]
+    if isinstance(slot := tree.get(path[-1]) if isinstance(tree, dict) else None, Tensor):
+        with torch.no_grad():
+            slot.fill_(value)
+    else:
+        tree[path[-1]] = copy.deepcopy(value)
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, np.generic) or (isinstance(value, Tensor) and not value.ndim):
+        return value.item()
+    raise TypeError("not a number")

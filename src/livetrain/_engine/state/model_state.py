@@ -4,7 +4,7 @@ import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from livetrain._control import BadInput, Barrier, History, State
+from livetrain._engine import ownership
 from livetrain._engine.checkpoints.checkpoint import (
     Checkpoint,
     Modes,
@@ -20,19 +21,16 @@ from livetrain._engine.checkpoints.checkpoint import (
     modes_of,
     set_modes,
 )
-from livetrain._engine.checkpoints.retention import Entry
-from livetrain._engine.checkpoints.saver import Saver
-from livetrain._engine.checkpoints.store import CheckpointStore, LoadedEntry
+from livetrain._engine.checkpoints.store import CheckpointStore, Entry, LoadedEntry
+from livetrain._engine.checkpoints.writer import CheckpointWriter
 from livetrain._engine.devices import host_copies, is_on_accelerator
-from livetrain._engine.previews.replica import replica_source
-from livetrain._engine.state import ownership
-from livetrain._engine.state.buffer_pool import BufferPool
+from livetrain._engine.snapshots.buffer_pool import BufferPool
+from livetrain._engine.snapshots.replica import replica_source
+from livetrain._engine.snapshots.snapshot import ModelSnapshot, Snapshot
 from livetrain._engine.state.data_cursor import DataCursor
-from livetrain._engine.state.epoch_progress import EpochProgress
 from livetrain._engine.state.hyperparameters import Hyperparameters
 from livetrain._engine.state.rate_keeper import RateKeeper
-from livetrain._engine.state.snapshot import ModelSnapshot, Snapshot
-from livetrain._engine.state.stateful import set_global_rng
+from livetrain._engine.stateful import set_global_rng
 from livetrain._engine.task import Task, Trainable
 from livetrain._integrity import (
     Guard,
@@ -52,6 +50,25 @@ Gather = Callable[[Mapping[str, Any]], list[Any]]
 """Takes this rank's own part of a checkpoint, and on rank 0 returns those of the others."""
 
 
+@dataclass
+class EpochProgress:
+    """The epoch under way: its steps, their seconds, and each logged value's sum and count."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    totals: dict[str, tuple[float, int]] = field(default_factory=dict)
+
+    def add_step(self, values: Mapping[str, float], seconds: float) -> None:
+        self.steps += 1
+        self.seconds += seconds
+        for name, value in values.items():
+            total, count = self.totals.get(name, (0.0, 0))
+            self.totals[name] = total + value, count + 1
+
+    def means(self) -> dict[str, float]:
+        return {name: total / count for name, (total, count) in self.totals.items()}
+
+
 class ModelState:
     """Takes snapshots and checkpoints, restores them, and notices changes between steps.
 
@@ -65,18 +82,17 @@ class ModelState:
         barrier: Barrier,
         guard: Guard,
         store: CheckpointStore,
-        saver: Saver,
+        writer: CheckpointWriter,
         history: History,
         settings: Mapping[str, Any],
         preview_device: torch.device | None,
     ) -> None:
         self.task, self.barrier, self.guard, self.store = task, barrier, guard, store
-        self.saver = saver
+        self.writer, self.history = writer, history
         self.cursor = DataCursor(task) if isinstance(task, Task) else None
         self.progress = EpochProgress()
         self.rates = RateKeeper(task)
         self.hyperparameters = Hyperparameters(task, settings)
-        self._history = history
         self._ids = count()
         self._pool = BufferPool()
         self._replicas = replica_source(task.model, task.replica, preview_device)
@@ -191,7 +207,7 @@ class ModelState:
 
     def restore(self, checkpoint: Checkpoint, reason: str = "") -> None:
         """Put the task back to the store's last entry."""
-        checkpoint = checkpoint.with_given(Hyperparameters.only_settings(self.saver.old_settings))
+        checkpoint = checkpoint.with_given(Hyperparameters.only_settings(self.writer.old_settings))
         self._last_good, place = checkpoint, checkpoint.place
         self.progress = EpochProgress(**copy.deepcopy(place.epoch or {}))
         self._is_epoch_whole = not self.progress.steps
@@ -200,12 +216,12 @@ class ModelState:
         try:
             checkpoint.restore(self.task)
             if changes := self.hyperparameters.apply(checkpoint.rest["given"]):
-                self._history.mark(checkpoint.step, "settings", f"changed {', '.join(changes)}")
+                self.history.mark(checkpoint.step, "settings", f"changed {', '.join(changes)}")
             if self._has_begun:
                 self._restore_rng(checkpoint)
         finally:
             self.barrier.set_position(checkpoint.epoch, checkpoint.step)
-            self.hyperparameters.note_left()
+            self.hyperparameters.remember_for_next_worker()
             self._accept(reason)
 
     def rewind(self, to: int | Snapshot, timeout: float | None) -> None:
@@ -216,7 +232,7 @@ class ModelState:
             if loaded.rewinds != self.store.rewinds:  # another rewind came first
                 loaded = self.store.load(epoch)
             loaded.checkpoint.check_fits(self.task)
-            self.saver.lock_folder()
+            self.writer.lock_folder()
             self.store.rewind(loaded)
             self.restore(loaded.checkpoint, f"the run was rewound to epoch {epoch}")
             self.barrier.announce()
@@ -267,7 +283,7 @@ class ModelState:
     def user_access(self, *, edit: bool) -> Iterator[None]:
         """Wrap the user's work with the model. The latest snapshot must be up to date."""
         if edit:
-            self.saver.lock_folder()
+            self.writer.lock_folder()
         outermost = not self._modes_to_restore
         if outermost or (edit and not self._editors):
             self.check_unchanged()

@@ -11,11 +11,10 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from livetrain._control import BadInput
 from livetrain._engine.devices import beside_training, is_plain
-from livetrain._engine.previews.cloning import Placement, clone_module, empty_twin
-from livetrain._engine.previews.unwrapping import wrap_like
-from livetrain._engine.state.buffer_pool import copy_on_write
-from livetrain._engine.state.ownership import is_alone
-from livetrain._engine.state.stateful import get_global_rng, set_global_rng
+from livetrain._engine.ownership import is_alone
+from livetrain._engine.snapshots.buffer_pool import copy_on_write
+from livetrain._engine.snapshots.cloning import Placement, clone_module, empty_twin, wrap_like
+from livetrain._engine.stateful import get_global_rng, set_global_rng
 from livetrain._integrity import Weights, listing, tensors_of
 
 _BY_VALUE = (type(None), bool, int, float, str, torch.dtype, torch.device)

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import nn
 
 from livetrain._control import ONE_THREAD_ONLY, BadInput
-from livetrain._engine.previews.unwrapping import wrappers_in
+from livetrain._engine.snapshots.cloning import wrappers_in
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,27 +1,31 @@
-"""Telling all ranks of a fault, even those that wait in a collective for the faulty one."""
+"""A fault on one rank: replaying its step alone, and telling the other ranks of it."""
 
 import pickle
 import threading
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
+import torch
 import torch.distributed as dist
+from torch import nn
+from torch._C._distributed_c10d import FakeProcessGroup
 
 from livetrain._control import Finding, Severity
-from livetrain._engine.strategies.distributed.channel import (
+from livetrain._engine.distributed.channel import (
     FAULT,
     ControlChannel,
     PeerLost,
     abort_group,
 )
-from livetrain._integrity import IN_GRADIENTS
+from livetrain._engine.snapshots.cloning import wrappers_in
+from livetrain._integrity import IN_GRADIENTS, ThreadMode
 
 _RAISED = "alarm"
-_POLL_SECONDS = 0.5  # seconds; a blocking wait would lock the store for the whole process
-_GRACE_SECONDS = (
-    1.5  # seconds for the others to finish a step that does not depend on the faulty rank
-)
+_POLL_SECONDS = 0.5  # a blocking wait would lock the store for the whole process
+_GRACE_SECONDS = 1.5  # for the others to finish a step that does not depend on the faulty rank
 _TIMEOUT = timedelta(seconds=60)  # for a rank that is busy outside any collective
 _BROKEN_CONNECTION = ("gloo/transport", "pair closure")
 
@@ -108,3 +112,38 @@ def rank_lost(reason: object) -> Finding:
         hint="Read the other ranks' output: one was killed, ran out of memory, or skipped a "
         "collective. Start the job again with resume=True to continue from the last checkpoint.",
     )
+
+
+def replay_alone(replay: Callable[[], None], model: nn.Module) -> None:
+    """Run a replay in which DDP stands aside, and no other collective leaves the process."""
+    with ExitStack() as stack:
+        for wrapper in wrappers_in(model).values():
+            wrapper.reducer._reset_state()  # it may be in the middle of the failed step
+            vars(wrapper)["forward"] = wrapper.module
+            stack.callback(vars(wrapper).pop, "forward")
+        stack.enter_context(_FakeCollectives())
+        replay()
+
+
+class _FakeCollectives(ThreadMode):
+    """Hands this thread's collectives to torch's fake backend, which completes them at once."""
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func.namespace == "c10d":
+            args = tuple(_faked(arg) if _is_group(arg) else arg for arg in args)
+        return func(*args, **kwargs or {})
+
+
+def _is_group(value: Any) -> bool:
+    return isinstance(value, torch.ScriptObject) and value._type().name() == "ProcessGroup"  # type: ignore[attr-defined]
+
+
+def _faked(boxed: Any) -> Any:
+    real = dist.ProcessGroup.unbox(boxed)
+    fake = dist.ProcessGroup(real.rank(), real.size())  # type: ignore[call-arg]
+    backend = FakeProcessGroup._create_internal(real.rank(), real.size())
+    for device in real._device_types:
+        fake._register_backend(device, dist.ProcessGroup.BackendType.CUSTOM, backend)
+    return fake.boxed()

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler
 
 from livetrain._control import Finding, FindingLog, Severity
-from livetrain._engine.loops.loop import Stopped
-from livetrain._engine.state.ownership import is_alone
-from livetrain._engine.state.stateful import get_global_rng, set_global_rng
-from livetrain._engine.strategies.distributed.channel import ControlChannel
+from livetrain._engine.distributed.channel import ControlChannel
+from livetrain._engine.ownership import is_alone
+from livetrain._engine.stateful import get_global_rng, set_global_rng
+from livetrain._engine.strategy import Stopped
 from livetrain._engine.task import Task
 from livetrain._engine.trees import map_leaves
 

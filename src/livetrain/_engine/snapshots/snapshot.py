@@ -18,8 +18,8 @@ from livetrain._engine.devices import (
     is_plain,
     synchronize,
 )
-from livetrain._engine.previews.replica import ReplicaSource
-from livetrain._engine.state.buffer_pool import BufferPool
+from livetrain._engine.snapshots.buffer_pool import BufferPool
+from livetrain._engine.snapshots.replica import ReplicaSource
 from livetrain._engine.trees import ordinary_copy
 from livetrain._integrity import Weights, same_bits, tensors_of
 

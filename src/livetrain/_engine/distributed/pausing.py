@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from livetrain._control import Barrier, Boundary, State
-from livetrain._engine.strategies.distributed.channel import ControlChannel
+from livetrain._engine.distributed.channel import ControlChannel
 
 # A parked rank cannot wait for its own barrier and for the others at once, so it alternates.
 _POLL_SECONDS = 0.02

@@ -1,22 +1,67 @@
 """Previews: ``predict`` on a replica of one snapshot, on a thread of their own."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import Future
-from functools import partial
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from livetrain._control import InterruptibleFuture, Preview, SerialExecutor, WrongState, run_into
-from livetrain._engine.devices import host_copies
-from livetrain._engine.previews.streams import PreviewStream
-from livetrain._engine.state.snapshot import ModelSnapshot
+from livetrain._engine.devices import CPU, host_copies
+from livetrain._engine.snapshots.snapshot import ModelSnapshot
 from livetrain._engine.task import Predict
 from livetrain._engine.threads import apply_thread_limit, cancel
 from livetrain._engine.trees import copy_arrays, map_leaves, ordinary_copy
 from livetrain._integrity import Guard
+
+
+class _PreviewStream:
+    """Runs one preview on a stream of its own, so that its kernels do not wait for training's.
+
+    Make it on the thread that asks for the preview. It does nothing unless the replica is on
+    exactly one accelerator.
+    """
+
+    def __init__(self, devices: Iterable[torch.device]) -> None:
+        used = {device for device in devices if device.type not in ("cpu", "meta")}
+        self.is_on_host = not used
+        self._default = torch.get_default_device() if used else CPU
+        self._caller = torch.accelerator.current_stream(used.pop()) if len(used) == 1 else None
+        self._input_ready = self._caller.record_event() if self._caller is not None else None
+
+    @contextmanager
+    def on_own_stream(self) -> Iterator[None]:
+        """Wrap the preview. Its kernels have ended when the block has."""
+        if self._caller is None or self._input_ready is None:
+            yield
+            return
+        stream = _stream_on(self._caller.device)
+        stream.wait_event(self._input_ready)
+        try:
+            with stream, nullcontext() if self._default == CPU else self._default:
+                yield
+        finally:
+            stream.synchronize()
+
+    def hand_back(self, output: Any) -> None:
+        """Keep the next preview from reusing an output's memory while the caller reads it."""
+
+        def lend(leaf: Any) -> Any:
+            if self._caller and isinstance(leaf, Tensor) and leaf.device == self._caller.device:
+                leaf.record_stream(self._caller)
+            return leaf
+
+        if self._caller:
+            map_leaves(lend, output)
+
+
+@cache
+def _stream_on(device: torch.device) -> torch.Stream:
+    return torch.Stream(device)
 
 
 class Previewer:
@@ -27,7 +72,7 @@ class Previewer:
         self._guard = guard
         self._lock = threading.Lock()
         # A cancelled request leaves this table at once, and its snapshot and input with it.
-        self._queued: dict[Future[Preview], tuple[ModelSnapshot, Predict, Any, PreviewStream]] = {}
+        self._queued: dict[Future[Preview], tuple[ModelSnapshot, Predict, Any, _PreviewStream]] = {}
         self._keyed: dict[Hashable, Future[Preview]] = {}
         self._closed = False
 
@@ -35,7 +80,7 @@ class Previewer:
         self, x: Any, snapshot: ModelSnapshot, predict: Predict, key: Hashable
     ) -> Future[Preview]:
         future: Future[Preview] = InterruptibleFuture()
-        x, stream = copy_arrays(x), PreviewStream(snapshot.replicas.devices.values())
+        x, stream = copy_arrays(x), _PreviewStream(snapshot.replicas.devices.values())
         has_left_device = stream.is_on_host and snapshot.devices
         request = snapshot, predict, host_copies(x) if has_left_device else x, stream
         with self._lock:
@@ -70,7 +115,7 @@ class Previewer:
             run_into(future, partial(self._preview, *request))
 
     def _preview(
-        self, snapshot: ModelSnapshot, predict: Predict, x: Any, stream: PreviewStream
+        self, snapshot: ModelSnapshot, predict: Predict, x: Any, stream: _PreviewStream
     ) -> Preview:
         apply_thread_limit()
         with stream.on_own_stream():

@@ -8,32 +8,26 @@ from typing import Any
 
 import torch.distributed as dist
 
-from livetrain._control import BadInput, Boundary, Finding, FindingLog, History, Severity
-from livetrain._engine.loops.schedule import Copy
-from livetrain._engine.previews.unwrapping import wrappers_in
+from livetrain._control import BadInput, Boundary, Finding, FindingLog, Severity
+from livetrain._engine.distributed.channel import ControlChannel, PeerFault, PeerLost
+from livetrain._engine.distributed.faults import FaultRelay, rank_lost, replay_alone
+from livetrain._engine.distributed.pausing import park_together
+from livetrain._engine.distributed.shards import DataShard, fingerprint, set_epoch
+from livetrain._engine.snapshots.cloning import wrappers_in
 from livetrain._engine.state.learning_rates import Group
 from livetrain._engine.state.model_state import ModelState
-from livetrain._engine.strategies.distributed.channel import ControlChannel, PeerFault, PeerLost
-from livetrain._engine.strategies.distributed.faults import FaultRelay, rank_lost
-from livetrain._engine.strategies.distributed.pausing import park_together
-from livetrain._engine.strategies.distributed.replay import replay_alone
-from livetrain._engine.strategies.distributed.shards import DataShard, fingerprint, set_epoch
-from livetrain._engine.strategies.strategy import Replay
+from livetrain._engine.strategy import Copy, Replay, Strategy
 from livetrain._engine.task import Task
 from livetrain._runs import Score, as_stored
 
 
-class DistributedStrategy:
+class DistributedStrategy(Strategy):
     """The `Strategy` of one rank of a distributed run. Making one blocks until all ranks do."""
 
     is_alone = False
 
-    def __init__(
-        self, group: "dist.ProcessGroup", state: ModelState, log: FindingLog, history: History
-    ) -> None:
-        self._state = state
-        self._log = log
-        self._history = history
+    def __init__(self, group: "dist.ProcessGroup", state: ModelState, log: FindingLog) -> None:
+        super().__init__(state, log)
         self._channel = channel = ControlChannel(group)
         self._rank = channel.rank
         self._relay = FaultRelay(channel)
@@ -48,7 +42,7 @@ class DistributedStrategy:
         message: Any = None
         if self._rank == 0:
             try:
-                message = open_folder(), state.last_good, self._history.part(0), None
+                message = open_folder(), state.last_good, state.history.part(0), None
             except Exception as raised:
                 message = False, None, None, raised
         try:
@@ -61,7 +55,7 @@ class DistributedStrategy:
         if checkpoint and self._rank:
             checkpoint = checkpoint.for_rank(self._rank, state.task)
             checkpoint.check_fits(state.task)
-            self._history.replace_from(0, curves)
+            state.history.replace_from(0, curves)
             state.restore(checkpoint)
         return self._is_saved
 
@@ -110,7 +104,7 @@ class DistributedStrategy:
         self._state.save_checkpoint(score, self._gather)
 
     def set_rate(self, groups: list[Group], rate: float) -> None:
-        self._state.rates.set(groups, rate)
+        super().set_rate(groups, rate)
         self._rates.append((groups, rate, self._state.store.rewinds))
 
     def cross(self, boundary: Boundary) -> bool:
@@ -134,7 +128,7 @@ class DistributedStrategy:
     def report(self, error: BaseException, replay: Replay | None) -> Finding:
         relay, guard = self._relay, self._state.guard
         if self._has_ended or not self._channel.is_open:  # the others have been told of the end
-            return self._log.report(guard.explain(error, None))
+            return super().report(error, None)
         if isinstance(error, PeerFault):
             pass
         elif relay.is_from_peer(error):

@@ -10,12 +10,11 @@ from typing import Any
 
 from livetrain._control import Finding, FindingLog, History, RunInUse, SerialExecutor, Severity
 from livetrain._engine.checkpoints.checkpoint import Checkpoint
-from livetrain._engine.checkpoints.curves import CurveWriter
 from livetrain._engine.checkpoints.rescue import finish_rescue, rescue, taken_over
-from livetrain._engine.checkpoints.retention import Entry
-from livetrain._engine.checkpoints.store import CheckpointStore
-from livetrain._engine.checkpoints.update import FolderUpdate
-from livetrain._engine.state.snapshot import ModelSnapshot
+from livetrain._engine.checkpoints.store import CheckpointStore, Entry
+from livetrain._engine.checkpoints.update import CurveWriter, FolderUpdate
+from livetrain._engine.snapshots.snapshot import ModelSnapshot
+from livetrain._engine.threads import Ticker
 from livetrain._remote import Inbox
 from livetrain._runs import WEIGHTS, Kind, RunFolder
 
@@ -24,7 +23,7 @@ _CURVE_SECONDS = 1.0  # how long the curves wait for a checkpoint to take them a
 _CHECK_SECONDS = 2.0  # between saves that nothing has asked for, or 20 times what the last took
 
 
-class Saver:
+class CheckpointWriter:
     """Saves the store's checkpoints, the history and the findings. With no folder it does nothing.
 
     There is no queue of writes: each save brings the folder to the present state. So a slow disk
@@ -43,7 +42,7 @@ class Saver:
     """
 
     def __init__(self, store: CheckpointStore, history: History, log: FindingLog) -> None:
-        self.executor = SerialExecutor("livetrain-saver")
+        self.executor = SerialExecutor("livetrain-writer")
         self.cost = 0.0
         self.inbox: Inbox | None = None
         self.old_settings: Mapping[str, Any] = {}
@@ -52,12 +51,11 @@ class Saver:
         self._store, self._history, self._log = store, history, log
         self._lock = threading.Lock()
         self._folder: RunFolder | None = None
-        self._is_writer = self._is_due = False
+        self._is_writer = self._is_due = self._is_closing = False
         self._saved_findings: tuple[Finding, ...] = ()
         self._saved_rewinds = 0
         self._next_check = self._next_curves = 0.0
-        self._closing = threading.Event()
-        self._ticker: threading.Thread | None = None
+        self._ticker: Ticker | None = None
 
     def open(
         self,
@@ -95,7 +93,7 @@ class Saver:
         if self._is_writer:
             return
         with self._lock:
-            if (folder := self._folder) and not (self._is_writer or self._closing.is_set()):
+            if (folder := self._folder) and not (self._is_writer or self._is_closing):
                 with _unlocking_on_error(folder):
                     folder.lock()
                     folder.begin(self._settings)
@@ -105,8 +103,7 @@ class Saver:
         """From now on write the curves as they grow, and look after the folder between saves."""
         if self._folder:
             self._next_curves = monotonic() + _CURVE_SECONDS
-            self._ticker = threading.Thread(target=self._tick, name="livetrain-curves", daemon=True)
-            self._ticker.start()
+            self._ticker = Ticker("livetrain-curves", TICK_SECONDS, self._tick)
 
     def save_soon(self) -> None:
         """Any thread; never blocks."""
@@ -144,9 +141,9 @@ class Saver:
 
         ``sign_off`` is called after that, while the folder is still locked.
         """
-        self._closing.set()
+        self._is_closing = True
         if self._ticker:
-            self._ticker.join()
+            self._ticker.stop()
         is_safe = self._save()
         self._write_curves_ahead()  # up to a fault
         with self._lock:
@@ -176,7 +173,7 @@ class Saver:
         self._curves = CurveWriter(self._history, folder, saved_step)
         if newest is None:
             return None
-        self._store.take_over(found.checkpoints)
+        self._store.adopt(found.checkpoints)
         self._history.copy_from(found.history)
         self._log.restore(found.findings)
         self._saved_findings = self._log.findings
@@ -185,11 +182,10 @@ class Saver:
         return self._store.entries[-1].load()
 
     def _tick(self) -> None:
-        while not self._closing.wait(TICK_SECONDS):
-            if monotonic() >= self._next_curves:
-                self._write_curves_ahead()
-            if monotonic() >= self._next_check:
-                self.save_soon()
+        if monotonic() >= self._next_curves:
+            self._write_curves_ahead()
+        if monotonic() >= self._next_check:
+            self.save_soon()
 
     def _write_curves_ahead(self) -> None:
         self._next_curves = monotonic() + _CURVE_SECONDS

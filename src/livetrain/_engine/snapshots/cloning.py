@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from livetrain._engine.devices import is_plain
-from livetrain._engine.previews.unwrapping import LocalWrapper, wrappers_in
 from livetrain._engine.trees import ordinary_copy
 
 Placement = Callable[[torch.device], torch.device]
@@ -182,3 +182,36 @@ def empty_twin(tensor: Tensor, device: torch.device) -> Tensor:
 
 def _of_the_kind_of(tensor: Tensor, data: Tensor) -> Tensor:
     return nn.Parameter(data, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else data
+
+
+class LocalWrapper(nn.Module):
+    """Stands for a DistributedDataParallel in a replica, which must never talk to other ranks.
+
+    ``.module`` and the names of the weights stay as they are.
+    """
+
+    module: nn.Module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+
+def wrappers_in(model: nn.Module) -> dict[str, DistributedDataParallel]:
+    """Return the model's DDP wrappers by name, outermost first."""
+    return {n: m for n, m in model.named_modules() if isinstance(m, DistributedDataParallel)}
+
+
+def wrap_like(replica: nn.Module, model: nn.Module) -> nn.Module:
+    """Give a replica that was built bare a `LocalWrapper` wherever the model has a DDP."""
+    for name in wrappers_in(model):
+        try:
+            bare = replica.get_submodule(name)
+        except AttributeError:  # another architecture, which is reported when it is filled
+            continue
+        wrapper = LocalWrapper()
+        wrapper.module = bare.module if isinstance(bare, DistributedDataParallel) else bare
+        if name:
+            replica.set_submodule(name, wrapper)
+        else:
+            replica = wrapper
+    return replica

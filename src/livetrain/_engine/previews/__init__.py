@@ -1,1 +1,0 @@
-"""Running ``predict`` on a copy of the model, beside training."""

@@ -1,1 +1,0 @@
-"""Training in one process, or as one of several ranks."""
