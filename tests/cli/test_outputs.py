@@ -48,12 +48,18 @@ def paint(path):
         image.save(path)
 
 
+def drop_checksum(path):
+    path.write_bytes(path.read_bytes()[: -len(outputs.BLANK_CHECKSUM)])
+
+
 def calibrate_in_place(path):
     with tifffile.TiffFile(path, mode="r+") as file:
         file.pages.first.tags["XResolution"].overwrite((7, 1))
 
 
-@pytest.mark.parametrize("edit", [paint, calibrate_in_place, lambda path: path.write_bytes(b"")])
+@pytest.mark.parametrize(
+    "edit", [paint, calibrate_in_place, drop_checksum, lambda path: path.write_bytes(b"")]
+)
 def test_an_edited_result_is_kept_and_the_others_are_replaced(livetrain, tmp_path, edit):
     livetrain(*PREDICT)
     edit(tmp_path / "out/a.tif")
@@ -75,16 +81,6 @@ def test_an_edit_during_the_prediction_is_kept(livetrain, tmp_path, monkeypatch)
 
     monkeypatch.setattr(Classes, "label_tiles", slow)
     assert (livetrain(*PREDICT)[0], tifffile.imread("out/a.tif")[0, 0]) == (2, 7)
-
-
-def test_a_result_with_no_checksum_is_replaced_only_by_the_same(livetrain, tmp_path):
-    livetrain(*PREDICT)
-    for path, content in contents(tmp_path / "out").items():
-        path.write_bytes(content[: -len(outputs.BLANK_CHECKSUM)])
-    old = (tmp_path / "out/c.tif").read_bytes()
-    shutil.copy("in/b.png", "in/c.png")
-    status, printed, _ = livetrain(*PREDICT)
-    assert (status, "Wrote 2" in printed, (tmp_path / "out/c.tif").read_bytes()) == (2, True, old)
 
 
 def test_an_export_with_added_files_is_kept(livetrain):

@@ -14,6 +14,7 @@ import livetrain as lt
 from livetrain._io import writing
 from livetrain._io.axes import AxisHints
 from livetrain._io.formats import tiff
+from livetrain._io.formats.raw import calibration
 from livetrain._io.opening import open_images
 from livetrain._io.stack import Stack
 
@@ -406,3 +407,21 @@ def test_other_programs_files(real_data, name, expected):
     stacks = open_images(real_data / name)
     assert "".join(json.dumps([s.axes, s.pixels.shape]) for s in stacks) == expected
     assert all(stack.read().any() for stack in stacks)
+
+
+@pytest.mark.parametrize(
+    ("unit", "spellings"),
+    [
+        ("µm", r"um Microns micrometre \u00B5m meter"),
+        ("nm", "nanometers NM Å A angstrom picometer"),
+        ("mm", "millimetre"),
+        ("in", "inch inches"),
+        ("px", "px"),
+        ("au", "au"),
+        ("9**9**9", "9**9**9"),
+    ],
+)
+def test_a_unit_is_known_by_any_spelling(unit, spellings):
+    assert {calibration({"X": (1, each)})[1] for each in spellings.split()} == {unit}
+    for written, seconds in {"usec": 1e-6, "us": 1e-6, "msec": 1e-3, "Sec": 1, "hr": 3600}.items():
+        assert calibration({"T": (1, written)})[0] == {"T": seconds}

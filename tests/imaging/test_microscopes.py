@@ -23,7 +23,7 @@ from microscope_files import (
 import livetrain as lt
 from livetrain._io.axes import AxisHints
 from livetrain._io.formats import tiff
-from livetrain._io.formats.ome_sets import file_sets
+from livetrain._io.formats.ome_xml import file_sets
 from livetrain._io.opening import open_images, stem_of, suffix_of
 
 

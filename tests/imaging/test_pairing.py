@@ -10,6 +10,7 @@ from livetrain._io.classes import Prediction
 from livetrain._io.outputs import BLANK_CHECKSUM, writing_output
 from livetrain._io.stack import Stack
 from livetrain._io.writing import write_tiff
+from livetrain._migrations.recipe_runs import pair_as_version_1
 
 
 def folder_of(path, *names):
@@ -59,6 +60,8 @@ def test_two_candidates_are_refused(tmp_path):
     images = folder_of(tmp_path / "i", "a.tif")
     with pytest.raises(lt.BadInput, match="same name"):
         pair(images, folder_of(tmp_path / "l", "a.png", "a_seg.tif"))
+    with pytest.raises(lt.BadInput, match="same name"):
+        pair(tree(images, "a.czi"), folder_of(tmp_path / "m", "a.png"))
 
 
 def tree(root, *files):
@@ -186,7 +189,11 @@ def test_the_first_release_saw_only_plain_names(tmp_path):
     images = tree(tmp_path / "i", "a.tif", "b.tif", "day2/c.tif")
     labels = tree(tmp_path / "l", "a_mask.tif", "b_drawn.tif", "day2/c.tif")
     assert len(pair(images, labels).matched) == 3
-    assert names(pair(images, labels, plain_names_only=True)) == {"a.tif": "a_mask.tif"}
+    assert names(pair_as_version_1(images, labels)) == {"a.tif": "a_mask.tif"}
+    with pytest.raises(lt.BadInput, match="Put them back"):
+        pair_as_version_1(images, images)
+    tree(images, "b_mask.png", "a_truth.tif", "b.czi")
+    assert names(pair_as_version_1(images, images)) == {"b.tif": "b_mask.png"}
 
 
 @pytest.mark.parametrize(

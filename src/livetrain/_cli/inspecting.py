@@ -11,13 +11,13 @@ import typer
 from livetrain._cli.progress import note
 from livetrain._cli.terminal import text_of
 from livetrain._control import BadInput
-from livetrain._datasets.corrections.doubts import check_one_reading
-from livetrain._datasets.corrections.meaning import MANY_CLASSES
 from livetrain._datasets.datasets import (
     LabelledImage,
     open_file,
     open_readable,
 )
+from livetrain._datasets.label_values.ambiguity import check_one_reading
+from livetrain._datasets.label_values.objects_or_classes import MANY_CLASSES
 from livetrain._datasets.notes import notes_on, notes_on_pairs, with_note_on_no_data
 from livetrain._datasets.pairing import Pairs, list_images, pair
 from livetrain._io.axes import AxisHints

@@ -15,10 +15,10 @@ from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._cli.terminal import text_of
 from livetrain._control import BadInput
-from livetrain._datasets.corrections.doubts import check_one_reading
-from livetrain._datasets.corrections.meaning import MANY_CLASSES, are_objects
 from livetrain._datasets.datasets import LabelledImage, classes_of, open_readable
 from livetrain._datasets.folders import name_in
+from livetrain._datasets.label_values.ambiguity import check_one_reading
+from livetrain._datasets.label_values.objects_or_classes import MANY_CLASSES, are_objects
 from livetrain._datasets.labels import Ignore
 from livetrain._datasets.notes import notes_on, notes_on_ignoring, with_note_on_no_data
 from livetrain._datasets.pairing import pair

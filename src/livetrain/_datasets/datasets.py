@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from livetrain._control import BadInput
-from livetrain._datasets.corrections.backgrounds import with_background, with_guessed_backgrounds
-from livetrain._datasets.corrections.class_names import with_same_classes
-from livetrain._datasets.corrections.palettes import with_same_colours
-from livetrain._datasets.corrections.photographs import check_order
-from livetrain._datasets.corrections.soft_edges import without_soft_edges
 from livetrain._datasets.examples import everywhere
-from livetrain._datasets.labelled_slices import is_for_a_slice, slice_for
+from livetrain._datasets.label_values.backgrounds import with_background
+from livetrain._datasets.label_values.classes import with_same_classes, with_same_colours
+from livetrain._datasets.label_values.photographs import check_order
+from livetrain._datasets.label_values.soft_edges import without_soft_edges
 from livetrain._datasets.labels import Ignore, LabelImage, as_labels, from_outlines, plain_shape
+from livetrain._datasets.matching import is_for_a_slice
 from livetrain._datasets.pairing import Pairs
-from livetrain._io.axes import AxisHints
+from livetrain._io.axes import IF_WRONG_AXES, AxisHints
 from livetrain._io.classes import LabelClass
 from livetrain._io.formats.arranging import aligned
+from livetrain._io.formats.lazy import indexed
 from livetrain._io.formats.raw import RawImage
 from livetrain._io.opening import as_image, contents, is_outlines, open_images
 from livetrain._io.sequences import counts_channels, files_of, is_sequence, joined, named_axis
@@ -71,8 +71,27 @@ def open_with_target(path: Path, target_path: Path | None, hints: AxisHints) -> 
 
 
 def _with_slice(path: Path, volume: Stack, labels_path: Path) -> LabelledImage:
-    image, (name, mask) = slice_for(labels_path, volume), next(iter(contents(labels_path).items()))
+    image, (name, mask) = _slice_for(labels_path, volume), next(iter(contents(labels_path).items()))
     return LabelledImage(path, image, labels_path, as_labels(name, mask, image))
+
+
+def _slice_for(labels: Path, volume: Stack) -> Stack:
+    """Return the slice that a label file is for."""
+    if (z := int(labels.stem.rpartition("_")[2])) >= volume.size("Z"):
+        raise BadInput(
+            f"By its name, {labels} is for slice {z} of {volume.name}, which has "
+            f"{volume.size('Z')}. Rename it.",
+            IF_WRONG_AXES,
+        )
+    return Stack(
+        f"{volume.name}, slice {z}",
+        indexed(volume.pixels, tuple(z if axis == "Z" else slice(None) for axis in volume.axes)),
+        volume.axes.replace("Z", ""),
+        {axis: step for axis, step in volume.spacing.items() if axis != "Z"},
+        volume.unit,
+        notes=("is taken alone, as its labels are. Slices with no labels are left out.",),
+        channel_names=volume.channel_names,
+    )
 
 
 def _open_series(path: Path, labels_path: Path, hints: AxisHints) -> list[LabelledImage]:
@@ -163,7 +182,6 @@ def with_same_values(
     palette: Sequence[int] | None = None,
     classes: Sequence[LabelClass] = (),
     as_stored: bool = False,
-    guesses_background: bool = False,
 ) -> list[LabelledImage]:
     """Read labels so that a value means the same in each file. Objects need only the same 0.
 
@@ -181,9 +199,7 @@ def with_same_values(
     classes : sequence of LabelClass
         The classes that have a value already, for outlines that name theirs; see `classes_of`.
     as_stored : bool
-        Whether to correct no soft edges, palettes and backgrounds, as in the first release.
-    guesses_background : bool
-        Whether to find the background of objects as the runs up to version 2 did.
+        Whether to correct no soft edges, palettes and backgrounds.
     """
     is_named = background_value is not None
 
@@ -202,9 +218,7 @@ def with_same_values(
         labels = without_soft_edges(labels, [each.image for each in found], ignore)
         labels = labels if as_objects else with_same_colours(labels, palette or ())
     labels = [replace(each, ignore=None if ignore == "none" else ignore) for each in labels]
-    if guesses_background and as_objects and not (as_stored or is_named):
-        labels = with_guessed_backgrounds(labels)
-    elif not as_stored:
+    if not as_stored:
         labels = [with_background(x, background_value, as_objects=as_objects) for x in labels]
     return [replace(each, labels=own) for each, own in zip(found, labels, strict=True)]
 

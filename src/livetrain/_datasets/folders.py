@@ -12,8 +12,7 @@ from pathlib import Path
 
 from livetrain._control import BadInput
 from livetrain._io.formats.geojson import starts_as_geojson
-from livetrain._io.formats.hdf5 import split_dataset
-from livetrain._io.formats.ome_sets import file_sets
+from livetrain._io.formats.ome_xml import file_sets
 from livetrain._io.formats.ome_zarr import is_zarr
 from livetrain._io.names import Words, is_label_folder
 from livetrain._io.opening import CELLPOSE_ADVICE, OUTLINE_SUFFIXES, file_of
@@ -65,7 +64,6 @@ def list_files(
     *,
     with_labels: bool = False,
     is_search: bool = False,
-    is_plain: bool = False,
     exclude: Iterable[Path] = (),
 ) -> Listing:
     """List a file, or a folder's files in order. Hidden files are left out silently.
@@ -75,7 +73,6 @@ def list_files(
     pattern with stars, for some of a folder's files. The name of a dataset after it is dropped.
     In a listing that ``is_search``, the user has not said which files are labels, so those that
     livetrain wrote are left out wherever they lie, unless they have been edited since.
-    A listing that ``is_plain`` has no subfolders and no sets.
     """
     if is_single(root):
         return Listing(file_of(root).parent, {file_of(root): ()})
@@ -89,7 +86,7 @@ def list_files(
         files, folders, others = _entries(folder, suffixes, pattern)
         for file in others:
             listing.left_out[_why_unread(file)].append(file)
-        if not is_plain and (sets := file_sets(files)):
+        if sets := file_sets(files):
             listing.sets |= {each[0]: each for each in sets}
             later = {file for each in sets for file in each[1:]} - listing.sets.keys()
             files = [file for file in files if file not in later]
@@ -101,7 +98,7 @@ def list_files(
             own = set() if any(map(is_label_folder, (root.name, *parts))) else own - unedited
         results.update(dict.fromkeys(own, parts))
         listing.files.update((file, parts) for file in files if not (parts and file in own))
-        for inner in () if is_plain else folders:
+        for inner in folders:
             if (target := os.path.realpath(inner)) in seen:
                 continue
             seen.add(target)
@@ -137,22 +134,17 @@ def on_disk(path: Path) -> Path:
     return _folder_and_pattern(path)[0]
 
 
-def dataset_in(path: Path) -> str:
-    """Return the dataset that an argument names for its HDF5 files, or else ""."""
-    return split_dataset(path)[1]
-
-
-def left_out_note(files: Sequence[Path], why: str, root: Path | None = None) -> str:
+def left_out_note(files: Sequence[Path], why: str, root: Path) -> str:
     names = [name_in(root, file) for file in files[:_SHOWN]] + ["…"] * (len(files) > _SHOWN)
     remedy = f". {_REMEDIES[why]}" if why in _REMEDIES else ""
     return f"{len(files)} {why} and are left out: {', '.join(names)}{remedy}"
 
 
-def name_in(root: Path | None, file: Path) -> str:
+def name_in(root: Path, file: Path) -> str:
     """Return a file's name, with the subfolders of ``root`` that it lies in."""
-    root, file = root and on_disk(root), file_of(file)
-    is_inside = root is not None and file != root and file.is_relative_to(root)
-    return file.relative_to(root).as_posix() if root and is_inside else file.name
+    root, file = on_disk(root), file_of(file)
+    is_inside = file != root and file.is_relative_to(root)
+    return file.relative_to(root).as_posix() if is_inside else file.name
 
 
 def _folder_and_pattern(path: Path) -> tuple[Path, str | None]:

@@ -12,14 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput, Remedy, Setting
-from livetrain._datasets.corrections.levels import Levels
+from livetrain._datasets.levels import Levels
 from livetrain._io.axes import COLOUR, IF_WRONG_AXES, UNKNOWN
 from livetrain._io.classes import LabelClass, Prediction
 from livetrain._io.formats import geojson, rois
+from livetrain._io.formats.lazy import stacked
 from livetrain._io.formats.raw import RawImage
 from livetrain._io.normalising import windows_to_measure
 from livetrain._io.opening import is_grey, is_opaque, suffix_of, without_unknown
-from livetrain._io.regions import Box, around, box_at, cover, padded, shape_of, whole
+from livetrain._io.regions import Box, around, box_at, cover, padded, shape_of, spread, whole
 from livetrain._io.stack import Stack, describe, reading
 
 WHITE = 0xFFFFFF
@@ -161,13 +162,10 @@ def values_in(labels: NDArray[np.integer[Any]]) -> list[int]:
 
 def sample_boxes(shape: Sequence[int]) -> list[Box]:
     """Return planes from all over an image, or parts of them where they are large."""
-    size = np.minimum(padded(_SAMPLED_SIZE, len(shape), 1), shape)
-    # Multiples of irrational numbers spread evenly. The first is the middle.
-    steps = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29])[: len(shape)]
-    fractions = (0.5 + np.outer(range(_TRIED_PLANES), steps)) % 1
-    starts = (fractions * (np.array(shape) - size + 1)).astype(int).tolist()
+    size = np.minimum(padded(_SAMPLED_SIZE, len(shape), 1), shape).tolist()
+    starts = dict.fromkeys(spread(shape, size, _TRIED_PLANES))
     count = 2 * math.prod(shape) // math.prod(size) - 1
-    return [box_at(start, size) for start in islice(dict.fromkeys(map(tuple, starts)), count)]
+    return [box_at(start, size) for start in islice(starts, count)]
 
 
 def from_outlines(path: Path, image: Stack) -> LabelImage:
@@ -197,7 +195,7 @@ def as_labels(name: str, stored: RawImage, image: Stack) -> LabelImage:
     pixels, axes = without_unknown(stored.pixels, _axes_on(image, name, stored))
     stack = Stack(name, pixels, axes, notes=stored.notes, is_volume="Z" in image.order)
     if stack.order != image.order:  # the image has frames, but only one
-        stack = replace(stack, pixels=_OneFrame(stack), axes="C" + image.order)
+        stack = replace(stack, pixels=stacked([pixels]), axes=image.order[0] + axes)
     if "C" not in axes:
         palette = () if stored.palette is None else _packed(_as_bytes(stored.palette).T).tolist()
         return LabelImage(stack, palette=tuple(palette))
@@ -290,14 +288,3 @@ def _axes_on(image: Stack, name: str, stored: RawImage) -> str:
         "on this image.",
         IF_WRONG_AXES,
     )
-
-
-class _OneFrame:
-    """A stack with a further axis of length 1 after its channels."""
-
-    def __init__(self, stack: Stack) -> None:
-        self._stack = stack
-        self.shape, self.dtype = (stack.channels, 1, *stack.extent), stack.pixels.dtype
-
-    def __getitem__(self, box: Box) -> NDArray[Any]:
-        return self._stack.read(box[2:])[:, np.newaxis]

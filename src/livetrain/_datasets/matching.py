@@ -1,24 +1,25 @@
-"""Which label file belongs to which image, by their names alone and never by their order."""
+"""Which files are labels, and whose they are: by their names alone, never by their order."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from livetrain._control import BadInput
-from livetrain._datasets.affixes import match_by_affixes
-from livetrain._io.names import Name, without_roles
-from livetrain._io.opening import SUFFIXES
+from livetrain._datasets.name_patterns import match_by_pattern
+from livetrain._io.names import LABEL_WORDS, Name, Words, is_label_folder, without_roles
+from livetrain._io.opening import SUFFIXES, is_outlines
 from livetrain._io.sequences import sequences_in
 
 LABEL_SUFFIX = re.compile(r"[_\- .](cp_masks|masks?|labels?|seg|segmentation|gt|rois?|roiset)$")
 _IMAGE_SUFFIX = re.compile(r"[_\- .](img|image|raw)$")
 
-FIRST_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".png", ".jpg", ".jpeg", ".zip", ".roi")
-"""The formats of the first release. Such a file wins over the original that it was made from."""
-
 Keys = Callable[[Name], Iterable[Hashable]]
+# What Cellpose and ilastik write beside an image.
+_NO_LABELS = ("flows", "outlines", "output", "probabilities")
+_BY_PRODUCTS = (*_NO_LABELS, "predictions", "identities")
+_SLICE_STEM = re.compile(r"(man_seg_\d+)_(\d+)")
 
 
 class Matcher:
@@ -38,7 +39,7 @@ class Matcher:
     used : set of Path
         The files that are in a pair.
     by_shared_part : list of (Name, Name)
-        One pair for each habit of naming that had to be learnt.
+        One pair for each `NamePattern` that had to be learnt.
     """
 
     def __init__(
@@ -67,11 +68,11 @@ class Matcher:
         self._match_same_words(self._images, self._labels)
         if sequences:
             self._match_sequences(self._match_same_words)
-        self._match_affixes(self._images, self._labels)
+        self._match_patterns(self._images, self._labels)
         self._match_across_folders()
         self._match_lone_files(self._images, self._labels)
         if sequences:
-            self._match_sequences(self._match_affixes)
+            self._match_sequences(self._match_patterns)
             self._match_sequences(self._match_lone_files)
 
     def _match_same_words(self, images: Sequence[Name], labels: Sequence[Name]) -> None:
@@ -81,8 +82,8 @@ class Matcher:
         self._join(images, labels, plain(_plain_keys), plain(_plain_label_keys))
         self._join(images, labels, _word_keys, _word_keys)
 
-    def _match_affixes(self, images: Sequence[Name], labels: Sequence[Name]) -> None:
-        while found := match_by_affixes(
+    def _match_patterns(self, images: Sequence[Name], labels: Sequence[Name]) -> None:
+        while found := match_by_pattern(
             self._left(images),
             self._left(labels),
             needs_label_word=self._is_mixed,
@@ -108,7 +109,7 @@ class Matcher:
             sides.append([replace(name, folder=(), place=()) for name in single])
         if any(name.place for name in (*self._images, *self._labels)):
             self._match_same_words(*sides)
-            self._match_affixes(*sides)
+            self._match_patterns(*sides)
 
     def _match_lone_files(self, images: Sequence[Name], labels: Sequence[Name]) -> None:
         """Pair a folder's only image with a file that is named just ``mask`` or ``RoiSet``."""
@@ -144,9 +145,7 @@ class Matcher:
         self._add((image, self._one_of(rivals)) for image, rivals in claims.items())
 
     def _one_of(self, names: list[Name]) -> Name:
-        if len(names) == 1:
-            return names[0]
-        first, *others = [n for n in names if _is_of_first_release(n.path)] or names
+        first, *others = names
         if others and self._is_strict:
             raise BadInput(
                 f"{first.path} and {others[0].path} have the same name. Rename or move one."
@@ -166,10 +165,6 @@ class Matcher:
         return [name for name in names if name.path not in taken]
 
 
-def _is_of_first_release(file: Path) -> bool:
-    return file.name.lower().endswith((*FIRST_SUFFIXES, ".zarr"))
-
-
 def _plain_keys(image: Name) -> list[Hashable]:
     return [(image.folder, key) for key in (image.key, _IMAGE_SUFFIX.sub("", image.key))]
 
@@ -184,3 +179,56 @@ def _word_keys(name: Name) -> list[Hashable]:
     """Return one key for ``day1/a.tif`` and ``day1_a_mask.tif``, or ``img_1`` and ``mask_001``."""
     words = name.place + without_roles(name.words)
     return [words] if words else []
+
+
+def labels_among(names: list[Name]) -> list[Name]:
+    """Return the files that are labels by their name, their format or their folder."""
+    folders = {name.folder: name.path.parts[-1 - len(name.folder) : -1] for name in names}
+    inside = {key for key, parts in folders.items() if any(map(is_label_folder, parts))}
+    loose = [name for name in names if name.folder not in inside and not is_outlines(name.path)]
+    # A word that all have, as in label_free_1.tif, marks none.
+    words = LABEL_WORDS.difference(
+        set.intersection(*(set(n.words) for n in loose)) if loose else ()
+    )
+    return [
+        name
+        for name in names
+        if name.folder in inside
+        or is_outlines(name.path)
+        or LABEL_SUFFIX.search(name.key)
+        or not (words.isdisjoint(name.words) or "free" in name.words)
+    ]
+
+
+def named_after_others(names: list[Name]) -> list[Name]:
+    """Return the files that may be labels, as their name is another's and a word or two."""
+    return [name for name in _extending(names) if not name.key.endswith(_NO_LABELS)]
+
+
+def by_products(names: list[Name]) -> list[Name]:
+    return [name for name in _extending(names) if name.key.endswith(_BY_PRODUCTS)]
+
+
+def _extending(names: list[Name]) -> Iterator[Name]:
+    stems = {(name.folder, name.words) for name in names}
+
+    def extends(name: Name, more: Words) -> bool:
+        is_text = not any(word.isdigit() for word in more)
+        return is_text and (name.folder, name.words[: -len(more)]) in stems
+
+    return (x for x in names if any(extends(x, x.words[-n:]) for n in (1, 2) if len(x.words) > n))
+
+
+def is_for_a_slice(labels: Path) -> bool:
+    """The Cell Tracking Challenge's ``man_seg_007_012.tif`` is for slice 12 of ``t007.tif``."""
+    return bool(_SLICE_STEM.fullmatch(labels.stem))
+
+
+def by_volume(labels: Sequence[Name]) -> list[Name]:
+    """Name the slices of each volume as one sequence, so that only the volume's number counts."""
+    found = dict[Path, Name]()
+    for name in labels:
+        if match := _SLICE_STEM.fullmatch(name.path.stem):
+            name = Name.of(name.path.with_stem(f"{match[1]}_*"), name.folder, match[1])
+        found[name.path] = name
+    return list(found.values())

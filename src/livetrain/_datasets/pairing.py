@@ -7,19 +7,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from natsort import natsorted
+
 from livetrain._control import BadInput, Remedy, Setting
-from livetrain._datasets.folders import Listing, dataset_in, left_out_note, list_files
-from livetrain._datasets.folders import is_single as is_single
-from livetrain._datasets.labelled_slices import by_volume, is_for_a_slice
-from livetrain._datasets.matching import FIRST_SUFFIXES, Matcher
-from livetrain._datasets.roles import by_products, labels_among, named_after_others
+from livetrain._datasets.folders import Listing, is_single, left_out_note, list_files
+from livetrain._datasets.matching import (
+    Matcher,
+    by_products,
+    by_volume,
+    is_for_a_slice,
+    labels_among,
+    named_after_others,
+)
 from livetrain._io.formats import hdf5
 from livetrain._io.formats.ome_zarr import is_zarr
 from livetrain._io.names import (
     Name,
     Words,
+    folded,
     is_label_folder,
-    natural_order,
     place_of,
     without_roles,
 )
@@ -27,6 +33,7 @@ from livetrain._io.opening import (
     FORMAT_NAMES,
     OUTLINE_SUFFIXES,
     SUFFIXES,
+    dataset_in,
     file_of,
     is_outlines,
 )
@@ -58,27 +65,18 @@ class Pairs:
         return self
 
 
-def find_images(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
+def find_images(path: Path) -> list[Path]:
     """Return the file itself, or the image files in a folder and its subfolders, by name."""
-    return list(list_images(path, suffixes).files)
+    return list(list_images(path).files)
 
 
-def list_images(
-    path: Path, suffixes: tuple[str, ...] = SUFFIXES, exclude: Iterable[Path] = ()
-) -> Listing:
+def list_images(path: Path) -> Listing:
     """Return what `find_images` finds, and what it leaves out."""
-    listing, dataset = _not_empty(list_files(path, suffixes, exclude=exclude)), dataset_in(path)
+    listing, dataset = _not_empty(list_files(path, SUFFIXES)), dataset_in(path)
     return replace(listing, files={file / dataset: at for file, at in listing.files.items()})
 
 
-def pair(
-    images: Path,
-    labels: Path,
-    *,
-    stack: bool = False,
-    exclude: Sequence[Path] = (),
-    plain_names_only: bool = False,
-) -> Pairs:
+def pair(images: Path, labels: Path, *, stack: bool = False, exclude: Sequence[Path] = ()) -> Pairs:
     """Match label files to images by name.
 
     Parameters
@@ -87,22 +85,13 @@ def pair(
         Whether numbered images with numbered labels are one pair of sequences.
     exclude : sequence of Path
         Subfolders to leave out silently.
-    plain_names_only : bool
-        For a run of the first release, which knew no subfolders, few formats and few names: it
-        must find just the files that it was trained on.
     """
     if is_single(images) and is_single(labels) and not _has_own_labels(images, labels):
         return Pairs([(images, labels)], [], [])
-    if plain_names_only:
-        found = list_files(images, tuple(set(FIRST_SUFFIXES) & set(SUFFIXES)), is_plain=True)
-        candidates = list_files(labels, FIRST_SUFFIXES, is_plain=True)
-    else:
-        found = list_files(images, SUFFIXES, exclude=[labels, *exclude])
-        candidates = list_files(
-            labels, _LABEL_SUFFIXES, with_labels=True, exclude=[images, *exclude]
-        )
+    found = list_files(images, SUFFIXES, exclude=[labels, *exclude])
+    candidates = list_files(labels, _LABEL_SUFFIXES, with_labels=True, exclude=[images, *exclude])
     sides = images, labels, _not_empty(found), _not_empty(candidates)
-    if not (pairs := _in_one_file(*sides) or _by_name(*sides, plain_names_only)):
+    if not (pairs := _in_one_file(*sides) or _by_name(*sides)):
         raise _no_pairs(*sides)
     pairs = _with_notes(_stacked(pairs) if stack else pairs, found, candidates)
     of_images, of_labels = dataset_in(images), dataset_in(labels)
@@ -131,9 +120,9 @@ def find_dataset(
     labels.sort(key=lambda name: (-sizes[name.folder], is_outlines(name.path)))
     matcher = Matcher(images, labels, is_strict=False, is_mixed=_share_a_folder(images, labels))
     matcher.match_all(sequences=False)
-    files = sorted((name.path for name in images), key=natural_order)
+    files = natsorted((name.path for name in images), key=lambda file: folded(str(file)))
     doubt = _doubt_on_numbers(images, labels) or _doubt_on_words(matcher)
-    found = _own_labels(files) | ({} if doubt else matcher.found)
+    found = own_labels(files) | ({} if doubt else matcher.found)
     return files, {file: found[file] for file in files if file in found}, doubt
 
 
@@ -154,27 +143,24 @@ def _in_one_file(images: Path, labels: Path, found: Listing, candidates: Listing
     if dataset_in(images) != dataset_in(labels):
         inside = {file: file for file in found.files if file in candidates.files}
     else:
-        inside = _own_labels(found.files) if images.resolve() == labels.resolve() else {}
+        inside = own_labels(found.files) if images.resolve() == labels.resolve() else {}
     rest = [file for file in found.files if file not in inside]
     return Pairs(list(inside.items()), rest, []) if inside else None
 
 
-def _by_name(
-    images: Path, labels: Path, found: Listing, candidates: Listing, plain_names_only: bool
-) -> Pairs | None:
+def _by_name(images: Path, labels: Path, found: Listing, candidates: Listing) -> Pairs | None:
     label_names = _names(candidates)
     image_names = _names(found, label_names)
     needs_label_word = False
     if found.root.resolve() == candidates.root.resolve():
         if labels == candidates.root:  # and not one file or a pattern
-            marked = labels_among(label_names, plain_names_only)
-            needs_label_word = bool(marked) or plain_names_only
-            label_names = marked if needs_label_word else named_after_others(label_names)
+            needs_label_word = bool(marked := labels_among(label_names))
+            label_names = marked or named_after_others(label_names)
         taken = {(name.folder, name.path.name) for name in label_names}
         image_names = [name for name in image_names if (name.folder, name.path.name) not in taken]
-    label_names = label_names if plain_names_only or is_single(labels) else by_volume(label_names)
+    label_names = label_names if is_single(labels) else by_volume(label_names)
     matcher = Matcher(image_names, label_names, is_mixed=needs_label_word)
-    matcher.match_plain_names() if plain_names_only else matcher.match_all()
+    matcher.match_all()
     if not matcher.found:
         if found.sets and len(image_names) == 1 and is_single(labels):
             return Pairs([(image_names[0].path, file_of(labels))], [], [])
@@ -308,7 +294,7 @@ def _has_own_labels(images: Path, labels: Path) -> bool:
     return images.resolve() == labels.resolve() and is_zarr(images / "labels")
 
 
-def _own_labels(files: Iterable[Path]) -> dict[Path, Path]:
+def own_labels(files: Iterable[Path]) -> dict[Path, Path]:
     """Return the ``labels`` group of each OME-Zarr that has one."""
     zarrs = (file for file in files if not file.name.lower().endswith(_LABEL_SUFFIXES))
     return {file: file / "labels" for file in zarrs if is_zarr(file / "labels")}

@@ -84,11 +84,5 @@ def is_label_folder(name: str) -> bool:
     return words[-1] in LABEL_WORDS or words[0] in LABEL_WORDS - _ALSO_OF_IMAGES
 
 
-def natural_order(path: Path) -> list[str | int]:
-    """Return a key that sorts ``a2`` before ``a10``."""
-    parts = re.split(r"(\d+)", folded(str(path)))
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
-
-
 def _folder_words(name: str) -> Words:
     return words_in(folded(_CAPITAL.sub(" ", name)))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._io.no_data import only_data
-from livetrain._io.regions import Box, box_at, padded, whole
+from livetrain._io.regions import Box, box_at, padded, spread, whole
 
 PERCENTILES = (1.0, 99.8)
 LIMIT = 8.0
@@ -56,12 +56,8 @@ def windows_to_measure(extent: Sequence[int]) -> list[Box]:
     """
     if math.prod(extent) <= _MEASURED_WHOLE:
         return [whole(extent)]
-    size = np.minimum(padded((_WINDOW, _WINDOW), len(extent), 1), extent)
-    # Multiples of irrational numbers spread evenly, and fall on no grid of wells or tiles.
-    steps = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29])[: len(extent)]
-    fractions = (0.5 + np.outer(range(_WINDOWS), steps)) % 1
-    starts = (fractions * (np.array(extent) - size + 1)).astype(int)
-    return [box_at(start, size.tolist()) for start in sorted(starts.tolist())]
+    size = np.minimum(padded((_WINDOW, _WINDOW), len(extent), 1), extent).tolist()
+    return [box_at(start, size) for start in sorted(spread(extent, size, _WINDOWS))]
 
 
 def _range(pixels: NDArray[Any]) -> tuple[float, float]:

@@ -29,7 +29,6 @@ from livetrain._io.formats import (
 from livetrain._io.formats.arranging import calibrated, other_reading
 from livetrain._io.formats.lazy import OnDemand, indexed
 from livetrain._io.formats.raw import RawImage
-from livetrain._io.formats.turning import Turned
 from livetrain._io.normalising import windows_to_measure
 from livetrain._io.regions import Box, cover, whole
 from livetrain._io.stack import Pixels, Stack, reading
@@ -66,6 +65,11 @@ def contents(path: Path) -> dict[str, RawImage]:
 def file_of(path: Path) -> Path:
     """Return what is on disk: of ``a.h5/raw`` that is ``a.h5``, and otherwise the path itself."""
     return hdf5.split_dataset(path)[0]
+
+
+def dataset_in(path: Path) -> str:
+    """Return the dataset that a path names in its HDF5 file, or else ""."""
+    return hdf5.split_dataset(path)[1]
 
 
 def suffix_of(path: Path) -> str:
@@ -110,7 +114,7 @@ def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
         stored = other
     pixels, found = calibrated(stored).pixels, stored.axes
     if stored.palette is not None and (np.diff(stored.palette.astype(int), axis=0) < 0).any():
-        pixels, found = _PaletteColours(pixels, stored.palette), found + COLOUR  # else it is a tint
+        pixels, found = _in_colours(pixels, stored.palette), found + COLOUR  # else it is a tint
     fits_whole = tuple(n for n in pixels.shape if n > 1) == hints.labels_shape
     if stored.is_ambiguous and (fits_whole or hints.likely):
         found = found.replace(COLOUR, UNKNOWN)
@@ -136,11 +140,12 @@ def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
     channels = pixels.shape[axes.index("C")] if "C" in axes else 1
     return Stack(
         name,
-        pixels if stored.orientation == 1 else Turned(pixels, stored.orientation),
+        pixels,
         axes,
         {axis: step for axis, step in stored.spacing.items() if axis in axes},
         stored.unit,
         said=found,
+        orientation=stored.orientation,
         notes=(*stored.notes, *notes),
         known_range=stored.known_range,
         value_scale=stored.scale or stored.applied,
@@ -205,12 +210,10 @@ def _crops(stack: Stack) -> Iterator[NDArray[Any]]:
     return map(stack.read, boxes)
 
 
-class _PaletteColours:
-    """The colours of a palette image, as a last axis."""
+def _in_colours(indices: Pixels, palette: NDArray[Any]) -> Pixels:
+    """Return the colours of a palette image, as a last axis."""
 
-    def __init__(self, indices: Pixels, palette: NDArray[Any]) -> None:
-        self._indices, self._palette = indices, palette
-        self.shape, self.dtype = (*indices.shape, 3), palette.dtype
+    def read(box: Box) -> NDArray[Any]:
+        return palette.take(indices[box[:-1]], axis=0, mode="clip")[..., box[-1]]
 
-    def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        return self._palette.take(self._indices[box[:-1]], axis=0, mode="clip")[..., box[-1]]
+    return OnDemand((*indices.shape, 3), palette.dtype, read)

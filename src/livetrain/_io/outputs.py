@@ -30,13 +30,12 @@ def writing_output(path: Path, *, overwrite: bool = False, listed: bool = False)
     """
     with blaming_the_output(path), replacing(path) as partial:
         yield partial
-        checksum = _checksum(partial, 0) if listed else _add_checksum(partial)
-        # Only now: the file may have been edited meanwhile. One with no checksum is from an
-        # earlier release, and nothing is lost if it has the same content.
-        if not overwrite and not (path.is_file() and _checksum(path, 0) == checksum):
+        if not listed:
+            _add_checksum(partial)
+        if not overwrite:  # only now: the file may have been edited meanwhile
             check_replaceable(path)
         if listed:  # before the file takes its place, so that a crash leaves none unlisted
-            _add_to_list(path, checksum)
+            _add_to_list(path, _checksum(partial, 0))
 
 
 @contextmanager
@@ -108,13 +107,12 @@ def _line(path: Path, checksum: bytes) -> bytes:
     return checksum + b" " + os.fsencode(path.name) + b"\n"
 
 
-def _add_checksum(path: Path) -> bytes:
+def _add_checksum(path: Path) -> None:
     blank = _LENGTH if _ending(path) == BLANK_CHECKSUM.encode() else 0
     checksum = _checksum(path, blank)
     with path.open("r+b") as file:
         file.seek(-blank, os.SEEK_END)
         file.write(checksum)
-    return checksum
 
 
 def _ending(path: Path) -> bytes:

@@ -1,5 +1,6 @@
 """Boxes in an array, and covering an array with them, so that memory does not grow with it."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from operator import index
@@ -61,6 +62,18 @@ def middle_of(box: Box, most: Sequence[int]) -> Box:
     cuts = (max(0, length - limit) for length, limit in zip(shape_of(box), limits, strict=True))
     pairs = zip(box, cuts, strict=True)
     return tuple(slice(span.start + cut // 2, span.stop - (cut + 1) // 2) for span, cut in pairs)
+
+
+def spread(shape: Sequence[int], size: Sequence[int], count: int) -> list[tuple[int, ...]]:
+    """Return the starts of boxes from all over an array. The first is in the middle."""
+    # Multiples of irrational numbers spread evenly, and fall on no grid of wells or tiles.
+    axes = list(zip((2, 3, 5, 7, 11, 13, 17, 19, 23, 29), shape, size, strict=False))
+    return [
+        tuple(
+            int((0.5 + number * math.sqrt(prime)) % 1 * (n - side + 1)) for prime, n, side in axes
+        )
+        for number in range(count)
+    ]
 
 
 def around(

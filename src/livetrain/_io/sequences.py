@@ -10,20 +10,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from string import digits
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._io.axes import UNKNOWN
 from livetrain._io.channels import name_key, real_names
 from livetrain._io.formats.arranging import calibrated
 from livetrain._io.formats.hdf5 import split_dataset
+from livetrain._io.formats.lazy import stacked
 from livetrain._io.formats.raw import RawImage
 from livetrain._io.names import Name, folded, stem_of
 from livetrain._io.opening import contents, file_of
-from livetrain._io.stack import Pixels, describe
+from livetrain._io.stack import describe
 
 _AXIS_WORDS = {"Z": "z|slice|plane|section", "T": "t|time|frame", "C": "c|ch|channel|w"}
 _MOST_CHANNELS = 16
@@ -135,7 +134,7 @@ def joined(path: Path, axis: str) -> RawImage:
         note += f" Some may be missing, as after number {numbers[steps.index(max(steps))]}."
     return replace(
         first,
-        pixels=_Joined([part.pixels for part in parts]),
+        pixels=stacked([part.pixels for part in parts]),
         axes=axis + first.axes.replace(axis, UNKNOWN),
         notes=(*first.notes, note),
         known_range=None,
@@ -171,15 +170,3 @@ def _numbered(sequence: Path) -> list[tuple[int, Path]]:
 def _named_axis(pattern: str) -> str | None:
     word = folded(found[2] or "") if (found := _COUNTER.search(pattern)) else ""
     return next((axis for axis, words in _AXIS_WORDS.items() if word in words.split("|")), None)
-
-
-class _Joined:
-    """Arrays of one shape, stacked but not yet read."""
-
-    def __init__(self, parts: Sequence[Pixels]) -> None:
-        self._parts = parts
-        self.shape = (len(parts), *parts[0].shape)
-        self.dtype = np.result_type(*{part.dtype for part in parts})
-
-    def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        return np.stack([part[box[1:]] for part in self._parts[box[0]]], dtype=self.dtype)

@@ -58,6 +58,8 @@ class Stack:
         What the file calls each of its channels, picked or not; or nothing.
     value_scale : (float, float), optional
         The offset and the slope by which the pixels differ from the whole numbers in the file.
+    orientation : int
+        How Fiji and QuPath show it; see `RawImage.orientation`.
     """
 
     name: str
@@ -72,6 +74,7 @@ class Stack:
     is_volume: bool = False
     channel_names: tuple[str, ...] = ()
     value_scale: tuple[float, float] | None = None
+    orientation: int = 1
 
     def __post_init__(self) -> None:
         shape = self.pixels.shape

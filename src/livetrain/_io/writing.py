@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from livetrain._control import replacing
 from livetrain._io.axes import COLOUR
 from livetrain._io.classes import LabelClass, Prediction
-from livetrain._io.formats.ome_sets import text_tag
+from livetrain._io.formats.ome_xml import text_tag
 from livetrain._io.formats.tiff import READ_WHOLE_BYTES
 from livetrain._io.opening import is_outlines
 from livetrain._io.outputs import has_checksum, is_unchanged, writing_output

@@ -10,9 +10,6 @@ import numpy as np
 
 import livetrain as lt
 from livetrain._control import BadInput, Remedy, Setting
-from livetrain._datasets.corrections.doubts import check_one_reading
-from livetrain._datasets.corrections.meaning import MANY_CLASSES
-from livetrain._datasets.corrections.palettes import palette_of
 from livetrain._datasets.datasets import (
     LabelledImage,
     background_of,
@@ -23,6 +20,9 @@ from livetrain._datasets.datasets import (
 )
 from livetrain._datasets.examples import Example, check_target, examples_in, unlabelled_examples
 from livetrain._datasets.folders import name_in
+from livetrain._datasets.label_values.ambiguity import check_one_reading
+from livetrain._datasets.label_values.classes import palette_of
+from livetrain._datasets.label_values.objects_or_classes import MANY_CLASSES
 from livetrain._datasets.notes import notes_on, notes_on_ignoring, notes_on_pairs
 from livetrain._datasets.pairing import list_images, pair
 from livetrain._io.channels import find_channels, with_chosen_channels, with_named_channels
@@ -30,10 +30,10 @@ from livetrain._io.classes import LabelClass
 from livetrain._io.sequences import grouped
 from livetrain._io.stack import Stack, as_volume
 from livetrain._jobs.strokes import check_object_strokes, combined, with_strokes
+from livetrain._migrations.recipe_runs import pair_as_version_1, with_guessed_backgrounds
 from livetrain.recipes import RecipeConfig
 
 _INHERITED = ("ndim", "channels", "background", "palette", "network")  # by fine-tuning
-_LAST_TO_GUESS = 2  # the version of the runs whose backgrounds were guessed
 MIN_SLICES = 4  # fewer are no volume
 _MIN_FOR_VALIDATION = 8
 _MAX_HELD_OUT = 16
@@ -179,7 +179,10 @@ def open_pairs(
             Remedy("To learn from noisy images alone, {}.", Setting.TASK, "denoise"),
         )
     is_first = is_resumed and config.version == 1
-    pairs = pair(images, labels, stack=config.stack, exclude=exclude, plain_names_only=is_first)
+    if is_first:
+        pairs = pair_as_version_1(images, labels)
+    else:
+        pairs = pair(images, labels, stack=config.stack, exclude=exclude)
     matched = (pairs if is_resumed else pairs.checked()).matched
     found = [each for files in matched for each in open_pair(*files, config.hints(axes))]
     # The pieces that the dock saves have a range, and labels just as they were painted.
@@ -194,8 +197,10 @@ def open_pairs(
         palette=config.palette,
         classes=classes,
         as_stored=as_stored,
-        guesses_background=is_resumed and config.version <= _LAST_TO_GUESS,
     )
+    has_guessed = is_resumed and config.version == 2 and config.background_value is None
+    if has_guessed and as_objects and not as_stored:
+        found = with_guessed_backgrounds(found)
     if not (is_resumed or as_stored):
         check_one_reading(
             [each.labels for each in found],

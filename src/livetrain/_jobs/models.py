@@ -29,7 +29,7 @@ from livetrain._io.sequences import (
     named_axis,
 )
 from livetrain._io.stack import Stack
-from livetrain._io.writing import is_a_result, write_tiff
+from livetrain._io.writing import write_tiff
 from livetrain._jobs.data import MIN_SLICES, as_trained, open_pairs
 from livetrain._jobs.places import Inputs, check_outside_run, data_of, real
 from livetrain.recipes import Network, PredictSettings, RecipeConfig, Scores, choose_device
@@ -313,5 +313,4 @@ def _check_target(target: Path, uses: int, inputs: Inputs) -> None:
             f"{uses} images are named {target.stem}, and would share one result. Rename them."
         )
     inputs.check_file(target)
-    if not (target.is_file() and is_a_result(target)):  # or else the new result may be the same
-        check_replaceable(target)
+    check_replaceable(target)

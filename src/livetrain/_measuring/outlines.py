@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from roifile import ROI_TYPE, ImagejRoi
 
 from livetrain._io.classes import LabelClass
-from livetrain._io.formats.turning import is_turned, to_viewer
+from livetrain._io.formats.outlines import to_viewer
 from livetrain._io.regions import Box
 from livetrain._io.stack import Stack
 from livetrain._measuring.columns import OnMask
@@ -93,7 +93,7 @@ class _RoiSet:
             words.insert(1, re.sub(r"[^\w .+-]|[^\0-\uffff]", "_", named.name))
             roi.stroke_color = bytes([255, *_rgb(named)])
         roi.name, roi.props = " ".join(words), f"livetrain_{self.label_key}: {outline.label}\n"
-        roi.props += "livetrain_turned: 1\n" * is_turned(self.image)
+        roi.props += "livetrain_turned: 1\n" * (self.image.orientation != 1)
         entry = zipfile.ZipInfo(f"{roi.name}.roi")  # with no date, so the same labels give the same
         self.archive.writestr(entry, roi.tobytes(), zipfile.ZIP_DEFLATED)
 
@@ -133,7 +133,9 @@ class _FeatureCollection:
     ) -> Iterator["_FeatureCollection"]:
         with path.open("w", encoding="ascii", newline="") as file:
             file.write('{"type":"FeatureCollection","features":[')
-            yield cls(file, "detection" if settings.as_objects else "annotation", is_turned(image))
+            yield cls(
+                file, "detection" if settings.as_objects else "annotation", image.orientation != 1
+            )
             file.write("\n]}\n")
 
     def add(self, outline: Outline) -> None:

@@ -14,8 +14,7 @@ import numpy as np
 
 from livetrain._control import BadInput
 from livetrain._io.axes import IF_WRONG_AXES
-from livetrain._io.formats.outlines import Drawing, Outline, Ring, bounds
-from livetrain._io.formats.turning import from_viewer
+from livetrain._io.formats.outlines import Drawing, Outline, Ring, bounds, from_viewer
 from livetrain._io.stack import Stack
 
 SUFFIXES = (".geojson", ".geojson.gz", ".json")

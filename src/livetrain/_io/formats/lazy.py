@@ -2,12 +2,12 @@
 
 import math
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cachetools
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,23 +16,18 @@ from livetrain._io.stack import Pixels
 
 CACHE_BYTES = 2**28
 
-_cache = OrderedDict[Hashable, NDArray[Any]]()
-_cache_lock = threading.Lock()
+
+def _size_in_cache(block: NDArray[Any]) -> int:
+    """An image and its labels fit however large they are, and tiny blocks do not pile up."""
+    return min(max(block.nbytes, CACHE_BYTES >> 10), CACHE_BYTES // 2)
 
 
+@cachetools.cached(
+    cachetools.LRUCache(CACHE_BYTES, _size_in_cache), lambda key, _: key, threading.Lock()
+)
 def cached(key: Hashable, decode: Callable[[], NDArray[Any]]) -> NDArray[Any]:
     """Return a compressed block. The latest are kept, for the boxes beside this one."""
-    with _cache_lock:
-        if key in _cache:
-            _cache.move_to_end(key)
-            return _cache[key]
-    block = decode()
-    with _cache_lock:
-        _cache[key] = block
-        total = sum(max(each.nbytes, CACHE_BYTES >> 10) for each in _cache.values())
-        while total > CACHE_BYTES and len(_cache) > 2:  # an image and its labels, however large
-            total -= max(_cache.popitem(last=False)[1].nbytes, CACHE_BYTES >> 10)
-    return block
+    return decode()
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,3 +87,13 @@ def transposed(pixels: Pixels, order: tuple[int, ...]) -> Pixels:
         return np.transpose(pixels[tuple(box[axis] for axis in np.argsort(order))], order)
 
     return OnDemand(tuple(pixels.shape[axis] for axis in order), pixels.dtype, read)
+
+
+def stacked(parts: Sequence[Pixels]) -> Pixels:
+    """Return `numpy.stack` of pixels with one shape, not yet read."""
+    shape, dtype = parts[0].shape, np.result_type(*{part.dtype for part in parts})
+
+    def read(box: Box) -> NDArray[Any]:
+        return np.stack([part[box[1:]] for part in parts[box[0]]], dtype=dtype)
+
+    return OnDemand((len(parts), *shape), dtype, read)

@@ -1,4 +1,8 @@
-"""Outlines, drawn as a label image. A pixel is inside if its centre is."""
+"""Outlines, drawn as a label image. A pixel is inside if its centre is.
+
+Their coordinates are those of Fiji and QuPath, which show some images another way up: they ignore
+the orientation tag, and show the rows of an MRC file from the bottom up.
+"""
 
 import math
 from collections import defaultdict
@@ -14,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
+from livetrain._io.formats.arranging import ORIENTATIONS
 from livetrain._io.regions import Box, box_at, shape_of, start_of, within
 from livetrain._io.stack import Stack, describe
 
@@ -140,3 +145,34 @@ def fill(rings: Sequence[Ring], origin: Sequence[int], shape: Sequence[int]) -> 
     crossings = np.zeros((shape[0], shape[1] + 1), bool)
     np.logical_xor.at(crossings, (rows, columns), True)
     return np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
+
+
+def from_viewer(rings: Sequence[NDArray[Any]], image: Stack) -> list[NDArray[Any]]:
+    """Bring rings of (y, x) from Fiji or QuPath onto an image's pixels."""
+    if image.orientation == 1:
+        return list(rings)
+    order, is_flipped = _turn(image)
+    swapped = (ring[:, order] for ring in rings)
+    return [np.where(is_flipped, image.extent[-2:] - ring, ring) for ring in swapped]
+
+
+def to_viewer(rings: Sequence[NDArray[Any]], image: Stack) -> list[NDArray[Any]]:
+    """Bring rings of (x, y) from an image's pixels to Fiji or QuPath. They keep their direction."""
+    if image.orientation == 1:
+        return list(rings)
+    order, is_flipped = _turn(image)
+    step = -1 if (sum(is_flipped) + order[0]) % 2 else 1
+    size = np.array(image.extent[:-3:-1], np.int32)
+    return [np.where(is_flipped[::-1], size - ring, ring)[::step, order] for ring in rings]
+
+
+def _turn(image: Stack) -> tuple[list[int], list[bool]]:
+    """Return which of the viewer's axes the image's Y and X are, and whether each is flipped."""
+    if image.orientation not in ORIENTATIONS:
+        raise BadInput(
+            f"The sections of {image.name} do not lie along Z, so Fiji and QuPath show other "
+            "planes than livetrain reads. To use outlines, open it in Fiji and save it as TIFF."
+        )
+    flips, is_swapped = ORIENTATIONS[image.orientation]
+    order = [1, 0] if is_swapped else [0, 1]
+    return order, ["YX"[axis] in flips for axis in order]

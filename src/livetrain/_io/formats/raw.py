@@ -1,7 +1,9 @@
 """What a format's reader hands over."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
@@ -12,25 +14,9 @@ from livetrain._io.normalising import Normaliser
 from livetrain._io.stack import MICRONS, Pixels
 
 _SECONDS = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86_400.0}
-_SPELLINGS = {
-    "ns": "nanosecond",
-    "µs": "us usec microsecond",
-    "ms": "msec millisecond",
-    "s": "sec second",
-    "min": "minute",
-    "h": "hr hour",
-    "d": "day",
-    "pm": "picometer",
-    "Å": "å a angstrom",
-    "nm": "nanometer",
-    "µm": "um micron micrometer",
-    "mm": "millimeter",
-    "cm": "centimeter",
-    "m": "meter",
-    "in": "inch",
-}
+# The commonest spellings, for which pint need not be loaded, and those that it reads otherwise.
+_SPELLINGS = dict.fromkeys(("um", "micron", "micrometer"), "µm") | dict.fromkeys("aå", "Å")
 _FINEST_PRINT_DPI = 2401
-_UNITS = {word: unit for unit, words in _SPELLINGS.items() for word in (unit, *words.split())}
 
 
 @dataclass(frozen=True)
@@ -111,5 +97,17 @@ def _spelled(unit: Any) -> str | None:
     if not isinstance(unit, str) or unit.lower() in ("", "pixel", "pixels"):
         return None
     unit = re.sub(r"\\u([0-9A-Fa-f]{4})", lambda code: chr(int(code[1], 16)), unit)  # from ImageJ
-    word = unit.lower().replace("\u03bc", "µ").replace("metre", "meter")
-    return _UNITS.get(word) or _UNITS.get(word.removesuffix("s"), unit)
+    word = unit.lower().replace("\u03bc", "µ")
+    known = _SECONDS | MICRONS
+    symbol = _SPELLINGS.get(word.removesuffix("s")) or (word if word in known else _symbol_of(word))
+    return symbol if symbol in known else unit  # "px" and "au" are no lengths in an image
+
+
+def _symbol_of(word: str) -> str:
+    import pint  # it takes most of a second
+
+    with suppress(pint.PintError):
+        return unicodedata.normalize(
+            "NFC", pint.get_application_registry().get_symbol(word)
+        ).replace("\u03bc", "µ")
+    return ""

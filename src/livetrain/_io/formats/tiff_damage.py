@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from livetrain._io.formats.ome_sets import check_set_is_whole
+from livetrain._io.formats.ome_xml import check_set_is_whole
 
 _SIGNS_OF_DAMAGE = re.compile("corrupt|invalid (page )?offset|missing|failed to")
 # Whether an OME series lacks planes that matter is checked apart.

@@ -11,7 +11,7 @@ import numpy as np
 import tifffile
 
 from livetrain._io.channels import real_names
-from livetrain._io.formats.ome_sets import ome_pixels
+from livetrain._io.formats.ome_xml import ome_pixels
 
 # ImageJ labels a plane with its place, as in "c:1/3 - a", or with the file that it came from.
 _NO_NAME = re.compile(

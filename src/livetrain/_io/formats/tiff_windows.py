@@ -1,6 +1,7 @@
 """Reading a part of a TIFF whose pixels are compressed or scattered."""
 
 import threading
+from functools import lru_cache
 from typing import Any
 
 import zarr
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 from zarr.storage import WrapperStore
 
 from livetrain._io.formats.tiff_damage import refusing_damage
+
+_decoding = threading.Lock()
 
 
 class Windows:
@@ -20,17 +23,21 @@ class Windows:
 
     def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
         if (across := self._across) is None:
-            return self._decode(box)
-        # A strip is as wide as the image. Keep the band, for the tiles beside this one.
-        global _band
-        wanted = self, (*box[:across], slice(None), *box[across + 1 :])
-        band = _band if _band and _band[0] == wanted else (wanted, self._decode(wanted[1]))
-        _band = band
-        return band[1][(slice(None),) * across + (box[across],)]
+            return self.decode(box)
+        band = _band(
+            self, tuple((x.start, x.stop) for x in (*box[:across], slice(None), *box[across + 1 :]))
+        )
+        return band[(slice(None),) * across + (box[across],)]
 
-    def _decode(self, box: tuple[slice, ...]) -> NDArray[Any]:
+    def decode(self, box: tuple[slice, ...]) -> NDArray[Any]:
         with _decoding, refusing_damage(), self._store:  # which closes the files that it opens
             return zarr.open(_WholeChunks(self._store), mode="r")[box]
+
+
+@lru_cache(maxsize=1)
+def _band(pixels: Windows, bounds: tuple[tuple[Any, Any], ...]) -> NDArray[Any]:
+    """A strip is as wide as the image, so keep the band for the tiles beside this one."""
+    return pixels.decode(tuple(slice(*each) for each in bounds))
 
 
 class _WholeChunks(WrapperStore):
@@ -41,7 +48,3 @@ class _WholeChunks(WrapperStore):
         if chunk is None or byte_range is None:
             return chunk
         return chunk[byte_range.start : byte_range.end]
-
-
-_decoding = threading.Lock()
-_band: tuple[object, NDArray[Any]] | None = None

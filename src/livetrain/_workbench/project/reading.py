@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
-from livetrain._datasets.corrections.doubts import check_one_reading
 from livetrain._datasets.datasets import LabelledImage, background_of, open_pair, with_same_values
 from livetrain._datasets.examples import values_in
+from livetrain._datasets.label_values.ambiguity import check_one_reading
 from livetrain._datasets.labels import LabelImage
 from livetrain._drawing.drawn import Drawn
 from livetrain._io.axes import AxisHints

@@ -1,7 +1,7 @@
-"""The general rule of pairing: two names share a middle, and the rest is a habit of their tools.
+"""The general rule of pairing: two names share a middle, and the rest follows a pattern.
 
 ``t007`` and ``man_seg007`` share the 7, and ``case_3_0000`` and ``case_3`` share ``case_3``. The
-habit is learnt from a few files, and must then hold for most of the others.
+pattern is learnt from a few files, and must then hold for most of the others.
 """
 
 from collections import defaultdict
@@ -37,7 +37,9 @@ class _Affixes(NamedTuple):
         return {k: v[0][1] for k, v in found.items() if len(v) == 1 and v[0][0] == self.words}
 
 
-class _Habit(NamedTuple):
+class NamePattern(NamedTuple):
+    """How an image and its label file are named, apart from the middle that they share."""
+
     image: _Affixes
     label: _Affixes
 
@@ -63,7 +65,7 @@ class _Habit(NamedTuple):
         return not has_number and not (image and label)
 
 
-def match_by_affixes(
+def match_by_pattern(
     images: Sequence[Name],
     labels: Sequence[Name],
     *,
@@ -71,18 +73,18 @@ def match_by_affixes(
     is_for_leftovers: bool,
     is_strict: bool,
 ) -> list[tuple[Name, Name]]:
-    """Return the pairs of the habit that explains the most files, if there is one."""
+    """Return the pairs of the pattern that explains the most files, if there is one."""
     options = []
-    for habit in dict.fromkeys(_habits(images, labels)):
-        if habit.changes_a_number or (needs_label_word and not habit.names_labels):
+    for pattern in dict.fromkeys(_candidates(images, labels)):
+        if pattern.changes_a_number or (needs_label_word and not pattern.names_labels):
             continue
-        if is_for_leftovers and not habit.is_plain:
+        if is_for_leftovers and not pattern.is_plain:
             continue
-        owners, files = habit.image.by_middle(images), habit.label.by_middle(labels)
+        owners, files = pattern.image.by_middle(images), pattern.label.by_middle(labels)
         pairs = [(image, files[key]) for key, image in owners.items() if key in files]
         is_common = len(pairs) > 1 and 2 * len(pairs) >= min(len(images), len(labels))
-        if is_common or (pairs and habit.is_plain):
-            options.append(((habit.names_labels, not habit.image.words, len(pairs)), pairs))
+        if is_common or (pairs and pattern.is_plain):
+            options.append(((pattern.names_labels, not pattern.image.words, len(pairs)), pairs))
     if not options:
         return []
     (best_rank, best), *others = sorted(options, key=lambda option: option[0], reverse=True)
@@ -92,7 +94,7 @@ def match_by_affixes(
     return best
 
 
-def _habits(images: Sequence[Name], labels: Sequence[Name]) -> Iterator[_Habit]:
+def _candidates(images: Sequence[Name], labels: Sequence[Name]) -> Iterator[NamePattern]:
     """Compare a few label files with the images whose names are most like theirs."""
     if not labels:
         return
@@ -105,7 +107,7 @@ def _habits(images: Sequence[Name], labels: Sequence[Name]) -> Iterator[_Habit]:
         for image in [image for image, count in shared.items() if count == most > 0][:_SAMPLES]:
             a, b, size = SequenceMatcher(None, image.words, label.words).find_longest_match()
             if without_roles(image.words[a : a + size]):
-                yield _Habit(
+                yield NamePattern(
                     _Affixes(image.words[:a], image.words[a + size :]),
                     _Affixes(label.words[:b], label.words[b + size :]),
                 )

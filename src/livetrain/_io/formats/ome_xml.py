@@ -1,5 +1,6 @@
-"""OME-TIFF whose planes lie in several files, which its OME-XML names."""
+"""The OME-XML of a TIFF: which files hold its planes, and how many it declares."""
 
+import math
 import re
 import struct
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from livetrain._control import BadInput
 _DESCRIPTION_TAG = 270
 _MAX_XML_BYTES = 2**28
 _FILE_NAME = re.compile(rb"""FileName=["']([^"']*)""")
+MAX_PLANES = 2**22
 
 
 def shared_xml(path: Path) -> str | None:
@@ -116,3 +118,36 @@ def text_tag(path: Path, code: int) -> bytes:
                 file.seek(offset)
                 return file.read(length).rstrip(b"\0")
     return b""
+
+
+def check_declared_planes(path: Path, file: tifffile.TiffFile) -> None:
+    """Raise for absurd sizes. tifffile makes a list of that length before it checks them."""
+    try:
+        root = ElementTree.fromstring(file.ome_metadata or "")
+    except ElementTree.ParseError:
+        return  # and tifffile does without the metadata too
+    planes = _planes(root, file.pages.first.size)
+    if planes > MAX_PLANES:  # the first page may be only a thumbnail
+        planes = _planes(root, max(page.size for page in file.pages))
+    if planes > MAX_PLANES:
+        raise BadInput(
+            f"{path} declares {planes:,.0f} planes, and the limit is {MAX_PLANES:,}. If its "
+            "metadata is wrong, save it again; otherwise split it, or convert it to OME-Zarr."
+        )
+
+
+def _planes(root: ElementTree.Element, page_size: int) -> float:
+    declared = listed = steps = 0.0
+    for element in root.iter():
+        tag, said = element.tag.rpartition("}")[2], element.attrib
+        with suppress(KeyError, ValueError, ZeroDivisionError):
+            if tag == "Pixels":
+                x, y, *others = (abs(float(said[f"Size{axis}"])) for axis in "XYZCT")
+                declared += math.prod(others) * max(1, x * y / max(1, page_size))
+            elif tag == "TiffData":
+                listed += abs(float(said.get("PlaneCount", said.get("NumPlanes", 1))))
+            elif tag.startswith("ModuloAlong"):
+                steps += abs(
+                    (float(said["End"]) - float(said["Start"])) / float(said.get("Step", 1))
+                )
+    return max(declared, listed, steps)

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from skimage import measure
 
 from livetrain._control import BadInput, Remedy, Setting
-from livetrain._datasets.corrections.levels import Levels
-from livetrain._datasets.corrections.photographs import check_no_photograph, check_not_swapped
+from livetrain._datasets.label_values.photographs import check_no_photograph, check_not_swapped
 from livetrain._datasets.labels import Ignore, LabelImage, sample_boxes
+from livetrain._datasets.levels import Levels
 from livetrain._io.stack import Stack
 
 _CRUMB = 4  # pixels

@@ -1,7 +1,5 @@
 """Masks whose background is not 0, such as black objects on white."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,23 +17,11 @@ def with_background(labels: LabelImage, value: int | None, *, as_objects: bool) 
     if value is None and 0 in colours[1:] and any(colour % GREY for colour in colours):
         around = value_around(labels) or 0  # among colours, black all around leaves no doubt
         value = around if colours[0] and colours[around : around + 1] == (0,) else None
-    return _swapped(labels, value) if value and labels.kind != "rois" else labels
+    return with_zero_for(labels, value) if value and labels.kind != "rois" else labels
 
 
-def with_guessed_backgrounds(labels: Sequence[LabelImage]) -> list[LabelImage]:
-    """Read objects as the runs up to version 2 did: the value around them is the background."""
-    found = [0 if each.kind == "rois" else value_around(each) for each in labels]
-    votes = Counter(value for value in found if value is not None)
-    usual = max(votes, key=lambda value: (votes[value], value == 0), default=0)
-    result = []
-    for each, own in zip(labels, found, strict=True):
-        if own is None:
-            own = usual if usual and (each[sample_boxes(each.shape)[0]] == usual).any() else 0
-        result.append(_swapped(each, own) if own else each)
-    return result
-
-
-def _swapped(labels: LabelImage, value: int) -> LabelImage:
+def with_zero_for(labels: LabelImage, value: int) -> LabelImage:
+    """Return labels in which a value and 0 have changed places."""
     shown = f"#{value:06x}" if labels.kind == "colours" else value
     return labels.noting(f"is read with {shown} as its background.", background=value)
 

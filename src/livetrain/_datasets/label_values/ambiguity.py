@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from livetrain._control import BadInput, Remedy, Setting
-from livetrain._datasets.corrections.backgrounds import value_around
+from livetrain._datasets.label_values.backgrounds import value_around
 from livetrain._datasets.labels import WHITE, Ignore, LabelImage
 
 _MARKS = (255, 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)  # the highest values of integer types

@@ -10,12 +10,13 @@ from scipy import ndimage
 from skimage import draw, measure
 
 import livetrain as lt
-from livetrain._datasets.corrections.doubts import check_one_reading
 from livetrain._datasets.datasets import background_of, open_pair, with_same_values
+from livetrain._datasets.label_values.ambiguity import check_one_reading
 from livetrain._datasets.notes import notes_on_pairs
 from livetrain._datasets.pairing import pair
 from livetrain._io.axes import AxisHints
 from livetrain._io.regions import cover, whole
+from livetrain._migrations.recipe_runs import with_guessed_backgrounds
 
 RNG = np.random.default_rng(0)
 Y, X = np.indices((96, 128))
@@ -31,7 +32,7 @@ FEW_PHOTONS = np.uint8(np.random.default_rng(0).poisson(0.5 + 3 * (IDS > 0)))
 def read(tmp_path):
     """Return the labels of some masks as a set, and the notes on them."""
 
-    def read_(*masks, as_objects=False, image=IMAGE, sparse=False, **options):
+    def read_(*masks, as_objects=False, image=IMAGE, sparse=False, guesses=False, **options):
         tifffile.imwrite(tmp_path / "image.tif", image)
         found = []
         for number, mask in enumerate(masks):
@@ -41,8 +42,9 @@ def read(tmp_path):
                 tifffile.imwrite(path := tmp_path / f"{number}.tif", mask)
             found += open_pair(tmp_path / "image.tif", path, AxisHints())
         found = with_same_values(found, background_of(found), as_objects=as_objects, **options)
+        found = with_guessed_backgrounds(found) if guesses else found
         labels = [each.labels for each in found]
-        if not options.keys() & {"as_stored", "guesses_background"}:
+        if not (guesses or "as_stored" in options):
             said = {"background": options.get("background_value"), "ignore": options.get("ignore")}
             check_one_reading(labels, as_objects=as_objects, sparse=sparse, **said)
         return labels, " ".join(notes_on_pairs(found))
@@ -212,7 +214,7 @@ ON_ANOTHER_BACKGROUND = [
 def test_objects_on_another_background_than_0_need_its_value(read, mask, value):
     with pytest.raises(lt.BadInput, match=rf"background=({value}\b|'#{value:06x}')"):
         read(mask, as_objects=True)
-    for option in ({"background_value": value}, {"guesses_background": True}):
+    for option in ({"background_value": value}, {"guesses": True}):
         (labels,), _ = read(mask, as_objects=True, **option)
         if option.get("background_value") or not labels.is_on_white:
             assert measure.label(labels.read()).max() == 12
@@ -250,7 +252,7 @@ def test_a_background_that_no_file_has_is_refused(read):
 
 def test_a_stored_run_gives_each_file_its_own_background(read):
     masks = 255 - BINARY, 255 - BINARY, BINARY, IDS * 0 + 255
-    labels, _ = read(*masks, as_objects=True, guesses_background=True)
+    labels, _ = read(*masks, as_objects=True, guesses=True)
     assert [measure.label(each.read()).max() for each in labels] == [12, 12, 12, 0]
 
 
