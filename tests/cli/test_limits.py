@@ -141,7 +141,7 @@ def test_weights_with_absurd_settings_are_refused(change):
         (lambda s: s.pop("epochs"), "settings.epochs is missing"),
         (lambda s: s["recipe"].pop("channels"), "settings.recipe.channels is missing"),
         (lambda s: s["recipe"].update(images=None), "settings.recipe.images is null"),
-        (lambda s: s["recipe"].update(threads=10**9), "from 1 to 1,024"),
+        (lambda s: s["recipe"].update(threads=10**9), "less than or equal to 1024"),
         (lambda s: s["recipe"].update(kind="instance"), "they are of the semantic task"),
         (lambda s: s["dock"][0].update(shape=[10**9] * 2), "settings.dock[0].shape"),
     ],

@@ -10,9 +10,9 @@ from roifile import ImagejRoi, roiwrite
 from livetrain._datasets.labels import from_outlines
 from livetrain._io.stack import Stack
 from livetrain._jobs import MeasureSettings, measure
-from livetrain._jobs.measuring import measuring
 from livetrain._measuring import masks, totals
 from livetrain._measuring.columns import summary
+from livetrain._measuring.measuring import measuring
 
 IMAGE = Stack("a", np.random.default_rng(0).integers(0, 999, (2, 30, 40)), "CYX")
 # One inside a later one, a neighbour, a twin, and one on top of all.

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import typer
 
@@ -11,6 +10,7 @@ from livetrain._cli.networks import parse_network
 from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._cli.terminal import text_of
+from livetrain._datasets.datasets import LabelledImage
 from livetrain._datasets.pairing import list_images
 from livetrain._jobs import TrainedModel, check_outside_data
 
@@ -40,13 +40,9 @@ def predict(model: TrainedModel, images: Path, out: Path, axes: str | None, *, s
 
 
 def evaluate(
-    model: TrainedModel, images: Path, labels: Path, *, as_json: bool, **reading: Any
+    model: TrainedModel, found: list[LabelledImage], notes: list[str], *, as_json: bool
 ) -> None:
-    """Print the recipe's scores, as means over the images.
-
-    ``reading`` has the options of `TrainedModel.open_labelled`.
-    """
-    found, notes = model.open_labelled(images, labels, **reading)
+    """Print the recipe's scores, as means over the images."""
     note(*notes)
     with counting("images", len(found)) as progress:
         scores = model.score(found, progress)

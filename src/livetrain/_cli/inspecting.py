@@ -21,7 +21,7 @@ from livetrain._datasets.label_values.objects_or_classes import MANY_CLASSES
 from livetrain._datasets.notes import notes_on, notes_on_pairs, with_note_on_no_data
 from livetrain._datasets.pairing import Pairs, list_images, pair
 from livetrain._io.axes import AxisHints
-from livetrain._io.batches import describe_problem
+from livetrain._io.batches import Batch, describe_problem
 from livetrain._io.sequences import grouped
 from livetrain._io.stack import Stack, describe
 from livetrain._jobs import as_training_data, open_pairs
@@ -34,15 +34,13 @@ _VALUES_SHOWN = 12
 
 def inspect_images(images: Path, axes: str | None, *, stack: bool, as_json: bool) -> None:
     """Say how each file is read. Bad files are listed at the end."""
-    listing, rows, noted, errors = list_images(images), list[Row](), list[Stack](), {}
+    listing, rows, noted, batch = list_images(images), list[Row](), list[Stack](), Batch()
     for file in grouped(listing.files) if stack else listing.files:
-        try:
+        with batch.working_on(file):
             series = open_file(file, AxisHints(axes))
             rows += [_row(file, image) for image in series]
             noted += [with_note_on_no_data(image, "They do not count.") for image in series]
-        except Exception as error:
-            errors[file] = error
-    _report(rows, [*notes_on(noted), *listing.notes()], errors, as_json=as_json)
+    _report(rows, [*notes_on(noted), *listing.notes()], batch.problems, as_json=as_json)
 
 
 def inspect_pairs(kind: str | None, *, as_json: bool, **settings: Any) -> None:
@@ -54,13 +52,13 @@ def inspect_pairs(kind: str | None, *, as_json: bool, **settings: Any) -> None:
     if config.recipe.labels == "images":
         return _inspect_targets(config, as_json=as_json)
     pairs = pair(Path(config.images), Path(config.labels), stack=config.stack).checked()
-    rows, found, errors = _read(pairs, config)
+    rows, found, problems = _read(pairs, config)
     notes = list[str]()
     if not (kind or config.sparse) and _are_objects(rows, found):
         config = RecipeConfig(kind="instance", **settings)
-        rows, found, errors = _read(pairs, config)
+        rows, found, problems = _read(pairs, config)
         notes.append("The labels look like objects, so they are checked for --task instance.")
-    _report(rows, [*notes_on_pairs(found, pairs), *notes], errors, as_json=as_json)
+    _report(rows, [*notes_on_pairs(found, pairs), *notes], problems, as_json=as_json)
     check_one_reading(
         [each.labels for each in found],
         as_objects=config.recipe.labels == "objects",
@@ -76,7 +74,7 @@ def _inspect_targets(config: RecipeConfig, *, as_json: bool) -> None:
         Path(config.images), Path(config.labels), config, config.axes, False, ()
     )
     rows = [_row(each.path, each.image) | {"target": str(each.labels_path)} for each in found]
-    _report(rows, notes, {}, as_json=as_json)
+    _report(rows, notes, [], as_json=as_json)
     _try_recipe(found, config)
 
 
@@ -86,9 +84,7 @@ def _try_recipe(found: Sequence[LabelledImage], config: RecipeConfig) -> None:
     config.recipe.make_task(data.training, TaskSettings(validation=data.validation, device="cpu"))
 
 
-def _read(
-    pairs: Pairs, config: RecipeConfig
-) -> tuple[list[Row], list[LabelledImage], dict[Path, Exception]]:
+def _read(pairs: Pairs, config: RecipeConfig) -> tuple[list[Row], list[LabelledImage], list[str]]:
     as_objects, hints = config.recipe.labels == "objects", AxisHints(config.axes)
     found, errors = open_readable(
         pairs,
@@ -104,7 +100,11 @@ def _read(
             rows.append(_row(each.path, each.image) | labels)
         except Exception as error:
             errors[each.path] = error
-    return rows, [each for each in found if each.path not in errors], errors
+    return (
+        rows,
+        [each for each in found if each.path not in errors],
+        [describe_problem(*each) for each in errors.items()],
+    )
 
 
 def _are_objects(rows: Sequence[Row], found: Sequence[LabelledImage]) -> bool:
@@ -115,14 +115,12 @@ def _are_objects(rows: Sequence[Row], found: Sequence[LabelledImage]) -> bool:
     return len(values) > MANY_CLASSES or not all(each.has_classes for each in outlines)
 
 
-def _report(
-    rows: list[Row], notes: list[str], errors: dict[Path, Exception], *, as_json: bool
-) -> None:
+def _report(rows: list[Row], notes: list[str], problems: list[str], *, as_json: bool) -> None:
     rows = list(_with_series(rows))
     typer.echo(json.dumps(rows) if as_json else "\n".join(map(_as_text, rows)))
     note(*notes)
-    if errors:
-        raise BadInput("\n".join(text_of(describe_problem(*each)) for each in errors.items()))
+    if problems:
+        raise BadInput("\n".join(map(text_of, problems)))
 
 
 def _row(file: Path, image: Stack) -> Row:

@@ -55,9 +55,7 @@ def measure(
     if as_objects is None and sum("=" in text for text in classes) > 1:
         as_objects = False
     as_objects = are_objects([each.labels for each in found], as_objects)
-    if not as_objects and (
-        settings.min_size or settings.max_size is not None or settings.drop_edge
-    ):
+    if not as_objects and (settings.limits_size or settings.drop_edge):
         raise BadInput(
             "Only objects are filtered by size and edge, and these labels are read as classes. "
             "Leave out the filters; or to count the parts of a binary mask, give --task instance."

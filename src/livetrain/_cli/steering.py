@@ -8,19 +8,14 @@ from typing import Annotated, Any, Literal
 import typer
 
 import livetrain as lt
+from livetrain._cli.options import AsJson, RunDir, RunDirs
 from livetrain._cli.terminal import describe, printable, quoted
 from livetrain._control import BadInput, Outcome, RunInUse, State, Status
 from livetrain._handles import status_of
 from livetrain._remote import Link, Sighting
 
-RunDir = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
-RunDirs = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Run folders.")]
 
-
-def status(
-    runs: RunDirs,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
-) -> None:
+def status(runs: RunDirs, as_json: AsJson = False) -> None:
     """Say whether runs are training, paused, finished or dead, and how far they have come."""
     with ThreadPoolExecutor(64) as pool:  # a dead run on another machine takes a while to tell
         looks = [pool.submit(_look, Link(run)) for run in runs]

@@ -1,9 +1,12 @@
-"""Putting errors, notes and runs into words for a terminal."""
+"""Putting errors, notes, runs and slow work into words for a terminal."""
 
 import re
 import shlex
 import sys
+import time
 from pathlib import Path
+
+import typer
 
 from livetrain._control import Message, Remedy, Setting, Status
 
@@ -20,6 +23,7 @@ _OPTIONS = {
     Setting.TASK: "give --task",
     Setting.WEIGHTS_FOLDER: "give --network dinov2:FOLDER",
 }
+_SECONDS = 2.0
 
 
 def text_of(error_or_note: object) -> str:
@@ -48,3 +52,17 @@ def describe(status: Status) -> str:
 def quoted(path: Path) -> str:
     """Return a path as one word for the user's shell. Those of Windows take no single quotes."""
     return f'"{path}"' if sys.platform == "win32" else shlex.quote(str(path))
+
+
+class SlowWork:
+    """Tells what `reporting_progress` hears, before a command's own bar. Quick work prints none."""
+
+    def __init__(self) -> None:
+        self._activity, self._due_at = "", 0.0
+
+    def __call__(self, activity: str, fraction: float) -> None:
+        if activity == self._activity:
+            if time.monotonic() < self._due_at:
+                return
+            typer.echo(f"{activity}: {fraction:.0%}", err=True)
+        self._activity, self._due_at = activity, time.monotonic() + _SECONDS

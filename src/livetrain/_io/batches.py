@@ -1,8 +1,45 @@
 """Working through files one by one, so that a bad one does not end the batch."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from livetrain._control import BadInput, Message
+
+Progress = Callable[[float], object]
+
+
+class Batch:
+    """Collects the ``problems`` with files, and reports progress.
+
+    ``progress`` is told how many files are done, with a fraction for the current one. It may
+    raise, to cancel, and that alone ends the batch.
+    """
+
+    def __init__(self, progress: Progress = lambda done: None) -> None:
+        self.problems: list[str] = []
+        self._progress, self._is_cancelled = progress, False
+        self._done, self._fraction = 0, 0.0
+
+    @contextmanager
+    def working_on(self, file: Path) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self._is_cancelled:
+                raise
+            self.problems.append(describe_problem(file, error))
+        self._done, self._fraction = self._done + 1, 0.0
+        self._progress(self._done)
+
+    def report(self, fraction: float) -> None:
+        """Say how much of the current file is done. Each of its series may count from 0 again."""
+        self._fraction = max(self._fraction, fraction)
+        try:
+            self._progress(self._done + self._fraction)
+        except Exception:
+            self._is_cancelled = True
+            raise
 
 
 def describe_problem(file: Path, error: Exception) -> str:

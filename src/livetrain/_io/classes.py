@@ -1,17 +1,29 @@
 """What the values of a label image stand for."""
 
 import colorsys
+import re
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import AfterValidator, ConfigDict, Field, StrictInt, with_config
+
+LabelValue = Annotated[StrictInt, Field(ge=-(2**63), lt=2**63)]
 
 
+def _colour(text: str) -> str:
+    if not re.fullmatch("#[0-9a-fA-F]{6}", text):
+        raise ValueError("must be a colour such as #ff8800")
+    return text
+
+
+@with_config(ConfigDict(extra="forbid", revalidate_instances="always"))
 @dataclass(frozen=True)
 class LabelClass:
     """A class: its value in a label image, the user's name for it, and its colour as #rrggbb."""
 
-    value: int
+    value: LabelValue
     name: str
-    colour: str
+    colour: Annotated[str, AfterValidator(_colour)]
 
 
 class Prediction(NamedTuple):

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 from livetrain._control import replacing
 from livetrain._io.axes import COLOUR
@@ -27,6 +28,7 @@ from livetrain._io.stack import Stack
 
 _SIGNATURE = "livetrain predict"
 _SOFTWARE_TAG = 305
+_PREDICTION = TypeAdapter(Prediction)
 _TILE = 512
 _IMAGEJ_TYPES = np.uint8, np.uint16, np.float32
 _OME_UNITS = ("nm", "µm", "mm", "cm", "in")
@@ -77,10 +79,8 @@ def prediction_in(path: Path) -> Prediction | None:
         return None
     with suppress(ValueError, TypeError, KeyError):
         said = json.loads(software.removeprefix(_SIGNATURE))
-        classes = tuple(LabelClass(int(v), str(name), str(c)) for v, name, c in said["classes"])
-        is_known = all(re.fullmatch("#[0-9a-fA-F]{6}", each.colour) for each in classes)
-        if is_known and said["holds"] in ("classes", "objects"):
-            return Prediction(said["holds"], classes, tuple(map(str, said["unusual"])))
+        said["classes"] = [LabelClass(*each) for each in said["classes"]]
+        return _PREDICTION.validate_python(said)
     return Prediction()
 
 

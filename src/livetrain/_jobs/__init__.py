@@ -1,7 +1,6 @@
 """What the dock and the commands both do with a recipe. Importing this loads no torch."""
 
 from livetrain._jobs.data import TrainingData, as_training_data, open_pairs, read_data
-from livetrain._jobs.measuring import check_size_limits, measure
 from livetrain._jobs.models import MODEL_SUFFIX, TrainedModel
 from livetrain._jobs.places import ResultPlaces, check_outside_data, check_outside_run, data_of
 from livetrain._jobs.results import Labelled, write_results
@@ -12,4 +11,5 @@ from livetrain._jobs.training import (
     TrainingClock,
     use_threads_here,
 )
+from livetrain._measuring.measuring import check_size_limits, measure
 from livetrain._measuring.settings import MeasureSettings

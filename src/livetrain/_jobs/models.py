@@ -1,8 +1,7 @@
 """Using a trained model: predicting, scoring, saving and exporting."""
 
 import os
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,11 +14,9 @@ from livetrain._datasets.labels import Ignore, LabelImage
 from livetrain._datasets.notes import notes_on, with_note_if_unusual, with_note_on_no_data
 from livetrain._datasets.pairing import would_pair
 from livetrain._drawing.drawn import Drawn
-from livetrain._io.batches import describe_problem
+from livetrain._io.batches import Batch, Progress
 from livetrain._io.classes import LabelClass, Prediction
-from livetrain._io.names import folded
-from livetrain._io.opening import stem_of
-from livetrain._io.outputs import check_replaceable
+from livetrain._io.outputs import blaming_the_output, check_replaceable
 from livetrain._io.regions import shape_of, whole
 from livetrain._io.sequences import (
     as_one_file,
@@ -31,13 +28,19 @@ from livetrain._io.sequences import (
 from livetrain._io.stack import Stack
 from livetrain._io.writing import write_tiff
 from livetrain._jobs.data import MIN_SLICES, as_trained, open_pairs
-from livetrain._jobs.places import Inputs, check_outside_run, data_of, real
+from livetrain._jobs.places import (
+    Inputs,
+    ResultPlaces,
+    check_outside_data,
+    check_outside_run,
+    data_of,
+    real,
+)
 from livetrain.recipes import Network, PredictSettings, RecipeConfig, Scores, choose_device
 
 if TYPE_CHECKING:
     from livetrain import Run
 
-Progress = Callable[[float], object]
 MODEL_SUFFIX = ".livetrain"
 
 
@@ -185,36 +188,22 @@ class TrainedModel:
         folders = {file.parent for file in files}
         root = root or Path(os.path.commonpath(folders or [out]))
         # A lone file's folder is not being read, so its result may lie beside it.
-        read = [*filter(Path.is_dir, files), *(folders if len(files) > 1 else ())]
-        inputs = Inputs([*files, *read])
-        inputs.check_folder(out)
+        read = [*files, *(folders if len(files) > 1 else ())]
+        check_outside_data(out, read)
         self._make_folder(out, out)
-        problems, noted, cancellations = list[str](), list[Stack](), list[Exception]()
-        targets = [out / _result_name(file, root) for file in files]
-        uses = Counter(folded(str(target)) for target in targets)
+        places = ResultPlaces(out, names := [_name_of(file, root) for file in files], read)
+        batch, noted = Batch(progress), list[Stack]()
         effect = "They are NaN." if self.makes_images else "Their label is 0."
-
-        def report(fraction: float) -> None:
-            try:
-                progress(done + fraction)
-            except Exception as cancellation:
-                cancellations.append(cancellation)
-                raise
-
-        for done, (file, target) in enumerate(zip(files, targets, strict=True)):
-            try:
-                _check_target(target, uses[folded(str(target))], inputs)
+        for file, name in zip(files, names, strict=True):
+            with batch.working_on(file):
+                places.check_name(name)
                 images = open_file(file, self.config.hints(axes), self._axis_of(file))
-                self._make_folder(target.parent, target)
-                images = self.predict_to_file(images, target, report, overwrite=False)
+                self._check_place((out / name).parent, out / name)
+                check_replaceable(target := places.tiff("", name, images[0]))
+                images = self.predict_to_file(images, target, batch.report, overwrite=False)
                 images = [with_note_on_no_data(x, effect) for x in images]
                 noted += (image for image in images if image.notes)
-            except Exception as error:
-                if cancellations:
-                    raise
-                problems.append(describe_problem(file, error))
-            progress(done + 1)
-        return problems, notes_on(noted)
+        return batch.problems, notes_on(noted)
 
     def open_labelled(
         self,
@@ -269,15 +258,16 @@ class TrainedModel:
 
     def _make_folder(self, folder: Path, out: Path, *, may_lie_beside: bool = False) -> None:
         """Make the folder for ``out``, unless writing that would spoil the run or its data."""
+        self._check_place(folder, out, may_lie_beside=may_lie_beside)
+        with blaming_the_output(out):
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def _check_place(self, folder: Path, out: Path, *, may_lie_beside: bool = False) -> None:
         if self.folder:
             check_outside_run(out, self.folder)
         Inputs(data_of(self.config, self.folder)).check_folder(
             folder, may_lie_beside=may_lie_beside
         )
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise BadInput(f"Cannot write to {folder}: {error}. Choose another folder.") from error
 
     def _needs_all(self, path: Path, members: Sequence[Path], axes: str | None) -> bool:
         """Whether a sequence's files lack the axis that they would be joined along."""
@@ -302,15 +292,6 @@ class TrainedModel:
         )
 
 
-def _result_name(file: Path, root: Path) -> Path:
-    name = Path(name_in(root, as_one_file(file, root)))
-    return name.parent / f"{stem_of(name) or real(file).stem}.tif"
-
-
-def _check_target(target: Path, uses: int, inputs: Inputs) -> None:
-    if uses > 1:
-        raise BadInput(
-            f"{uses} images are named {target.stem}, and would share one result. Rename them."
-        )
-    inputs.check_file(target)
-    check_replaceable(target)
+def _name_of(file: Path, root: Path) -> str:
+    """Return the name that a file's result goes by. A Zarr may be given as "."."""
+    return name_in(root, as_one_file(file, root)) or real(file).name

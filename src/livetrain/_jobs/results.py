@@ -3,39 +3,31 @@
 import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from livetrain._datasets.notes import notes_on, with_note_if_unusual
-from livetrain._io.batches import describe_problem
+from livetrain._io.batches import Batch, Progress
 from livetrain._io.classes import Prediction
 from livetrain._io.outputs import (
     FileKept,
     blaming_the_output,
-    check_replaceable,
-    remove_if_unchanged,
     writing_output,
 )
 from livetrain._io.stack import Stack
 from livetrain._io.writing import write_tiff
-from livetrain._jobs.measuring import measuring, notes_on_measuring
 from livetrain._jobs.places import ResultPlaces
-from livetrain._measuring.columns import Columns, MeasuredFrame, joined, renumbered, summary
+from livetrain._measuring.columns import MeasuredFrame
+from livetrain._measuring.measuring import measuring, notes_on_measuring
 from livetrain._measuring.outlines import SUFFIXES
 from livetrain._measuring.relabelling import KeptLabels, copy_of
 from livetrain._measuring.settings import MeasureSettings
-from livetrain._measuring.spreadsheets import Spreadsheet
-from livetrain._measuring.stains import Stains
-
-_TABLES = "objects.csv", "images.csv", "channels.csv", "frames.csv"
-_SOME_UNNAMED = (
-    "Some channels have no name, so they have columns apart from the named ones: see channels.csv."
-)
+from livetrain._measuring.tables import Rows, Tables
 
 
 class Labelled(NamedTuple):
@@ -51,7 +43,6 @@ class Labelled(NamedTuple):
 
 
 Opener = Callable[[], AbstractContextManager[Iterable[Labelled]]]
-Progress = Callable[[float], object]
 
 
 def write_results(
@@ -79,66 +70,18 @@ def write_results(
     """
     places = ResultPlaces(out, [name for name, _ in files], list(inputs))
     places.make_folders(with_outlines=bool(settings.outlines), with_labels=with_labels)
-    for name in _TABLES[:3]:  # now, and not after all the work
-        check_replaceable(out / name)
-    problems, noted, cancellations = list[str](), list[Stack](), list[Exception]()
-    reached, stains = 0.0, Stains()
-
-    def report(fraction: float) -> None:
-        nonlocal reached
-        reached = max(reached, done + fraction)  # each series of a file counts from 0 again
-        try:
-            progress(reached)
-        except Exception as cancellation:
-            cancellations.append(cancellation)
-            raise
-
-    with ExitStack() as stack:
-        tables = [stack.enter_context(closing(Spreadsheet(out / name))) for name in _TABLES]
-        objects, images, channels, frames = tables
-        for done, (name, open_file) in enumerate(files):
-            result = _FileResult(name, places, settings, report)
-            try:
-                result.write(open_file, with_labels=with_labels)
-            except Exception as error:
-                if cancellations:
-                    raise
-                problems.append(describe_problem(Path(name), error))
-            else:
-                result.add_rows(objects, images, frames, stains)
-                problems += result.problems
+    batch, noted = Batch(progress), list[Stack]()
+    with closing(Tables(out)) as tables:
+        for name, open_file in files:
+            result = None
+            with batch.working_on(Path(name)):
+                result = _FileResult(name, places, settings, batch).write(
+                    open_file, with_labels=with_labels
+                )
+            if result:  # outside the block, because a table that fails ends the batch
+                tables.add(name, result.series)
                 noted += result.noted
-            progress(done + 1)
-        for number, stain in enumerate(stains.names, 1):
-            channels.add({"channel": number, "name": stain})
-        problems += _write_tables(*tables)
-    mixed = [_SOME_UNNAMED] * ("" in stains.names and any(stains.names))
-    return problems, [*notes_on(noted), *mixed]
-
-
-def _write_tables(
-    objects: Spreadsheet, images: Spreadsheet, channels: Spreadsheet, frames: Spreadsheet
-) -> list[str]:
-    if images.is_empty:  # all files failed, and earlier tables are worth more than none
-        return []
-    if frames.is_empty:
-        remove_if_unchanged(frames.path)
-    problems = []
-    for table in (objects, images, channels, frames):
-        try:
-            if not table.is_empty:
-                table.write()
-        except FileKept as error:
-            problems.append(str(error))
-    return problems
-
-
-class _SeriesRows(NamedTuple):
-    name: str
-    objects: Columns
-    image: dict[str, Any]
-    frames: list[dict[str, Any]]
-    channels: Sequence[str]
+        return batch.problems + tables.write(), [*notes_on(noted), *tables.notes]
 
 
 @dataclass
@@ -148,12 +91,11 @@ class _FileResult:
     name: str
     places: ResultPlaces
     settings: MeasureSettings
-    progress: Progress
-    problems: list[str] = field(default_factory=list)
+    batch: Batch
     noted: list[Stack] = field(default_factory=list)
-    _series: list[_SeriesRows] = field(default_factory=list)
+    series: list[Rows] = field(default_factory=list)
 
-    def write(self, open_file: Opener, *, with_labels: bool) -> None:
+    def write(self, open_file: Opener, *, with_labels: bool) -> Self:
         """Measure the file, and write its outlines and labels."""
         if with_labels or self.settings.outlines:
             self.places.check_name(self.name)
@@ -170,17 +112,7 @@ class _FileResult:
                 pass
             if self.settings.outlines:
                 self._move_outlines(Path(folder), SUFFIXES[self.settings.outlines])
-
-    def add_rows(
-        self, objects: Spreadsheet, images: Spreadsheet, frames: Spreadsheet, stains: Stains
-    ) -> None:
-        for number, rows in enumerate(self._series, 1):
-            start = {"image": rows.name} | ({"series": number} if len(self._series) > 1 else {})
-            numbers = stains.numbers_of(rows.channels)
-            objects.add(start, renumbered(rows.objects, numbers))
-            images.add(start | renumbered(rows.image, numbers))
-            for row in rows.frames:
-                frames.add(start | renumbered(row, numbers))
+        return self
 
     def _measure(
         self, series: Iterable[Labelled], folder: Path
@@ -190,8 +122,8 @@ class _FileResult:
         for number, labelled in enumerate(series, 1):
             image, labels = labelled.image, labelled.labels
             outlines = folder / str(number) if settings.outlines else None
-            with measuring(image, labels, settings, self.progress, outlines) as measured:
-                self._series.append(_rows_of(labelled, measured, settings))
+            with measuring(image, labels, settings, self.batch.report, outlines) as measured:
+                self.series.append(Rows.of(measured, settings, labelled.unusual))
                 image = with_note_if_unusual(image, labelled.unusual or "")
                 if notes := (*image.notes, *notes_on_measuring(measured)):
                     # Without its pixels, or a long batch would keep all its images in memory.
@@ -214,25 +146,13 @@ class _FileResult:
             try:
                 write_tiff(target, every, series=None if second else 1, prediction=prediction)
             except FileKept as error:
-                self.problems.append(str(error))
+                self.batch.problems.append(str(error))
 
     def _move_outlines(self, folder: Path, suffix: str) -> None:
-        for number in range(1, len(self._series) + 1):
-            ending = f"_series{number}{suffix}" if len(self._series) > 1 else suffix
+        for number in range(1, len(self.series) + 1):
+            ending = f"_series{number}{suffix}" if len(self.series) > 1 else suffix
             try:
                 with writing_output(self.places.outlines(self.name, ending), listed=True) as path:
                     shutil.move(folder / str(number), path)
             except FileKept as error:
-                self.problems.append(str(error))
-
-
-def _rows_of(
-    labelled: Labelled, measured: list[MeasuredFrame], settings: MeasureSettings
-) -> _SeriesRows:
-    row, frames = summary(measured, settings), []
-    row |= {} if labelled.unusual is None else {"unusual": labelled.unusual}
-    if len(measured) > 1:
-        frames = [each.frame.position_columns | summary([each], settings) for each in measured]
-        row = {"frames": len(measured)} | row
-    channels = labelled.image.channel_names or ("",) * labelled.image.size("C")
-    return _SeriesRows(labelled.name, joined(measured), row, frames, channels)
+                self.batch.problems.append(str(error))

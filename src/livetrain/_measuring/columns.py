@@ -1,7 +1,6 @@
 """Measuring a frame's objects or classes, and summing them up."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +18,6 @@ from livetrain._measuring.totals import Totals, add_up, covered_by
 Columns = dict[str, NDArray[Any]]
 OnMask = Callable[[Frame, int, Box, Mask], object]
 
-_OF_A_CHANNEL = re.compile(r"([a-z]+_intensity_)(\d+)")
 _ROUNDING = 1e-9  # 3 pixels of 0.1 must count as 0.3
 
 
@@ -81,16 +79,6 @@ def summary(measured: Sequence[MeasuredFrame], settings: MeasureSettings) -> dic
         row |= _of_classes(columns, size, image_size, settings)
     totals = (name for name in columns if name.startswith("total_intensity_"))
     return row | {"unit": frame.unit} | {name: columns[name].sum() for name in totals}
-
-
-def renumbered(columns: dict[str, Any], numbers: Sequence[int]) -> dict[str, Any]:
-    """Give the intensity columns of an image's channels these numbers."""
-
-    def new_name(name: str) -> str:
-        found = _OF_A_CHANNEL.fullmatch(name)
-        return f"{found[1]}{numbers[int(found[2]) - 1]}" if found else name
-
-    return {new_name(name): column for name, column in columns.items()}
 
 
 def _of_classes(

@@ -50,6 +50,10 @@ class MeasureSettings:
             raise BadInput(f"Outlines as {self.outlines!r} are unknown. Use imagej or geojson.")
 
     @property
+    def limits_size(self) -> bool:
+        return bool(self.min_size) or self.max_size is not None
+
+    @property
     def measures_zero(self) -> bool:
         return not self.as_objects and self.class_of(0) is not None
 

@@ -15,14 +15,9 @@ from livetrain._datasets.labels import Ignore
 from livetrain._io.axes import AxisHints
 from livetrain._io.classes import LabelClass
 from livetrain.recipes import _model_file
-from livetrain.recipes._checks import (
-    MODEL_SETTINGS,
-    OPTIONAL_MODEL_SETTINGS,
-    check_model_description,
-    check_settings,
-)
 from livetrain.recipes._interface import Recipe
 from livetrain.recipes._networks import Network, name_of_network, weights_folder_of
+from livetrain.recipes._records import ModelRecord, ModelSettings, RunRecord
 from livetrain.recipes._registry import find_recipe
 
 if TYPE_CHECKING:
@@ -125,8 +120,14 @@ class RecipeConfig:
             )
         if isinstance(version := settings.get("version"), int) and version > _VERSION:
             raise BadInput(f"{run.path} was trained with a newer recipe. Upgrade livetrain.")
-        check_settings(run.settings, run.path)
-        return cls(**settings).with_network(network)
+
+        def blame(cause: str) -> BadInput:
+            return BadInput(
+                f"In {run.path / 'run.json'}, {cause}. Correct it, or restore it from a backup."
+            )
+
+        stored = RunRecord.checked(dict(run.settings), blame, "settings.")
+        return cls(**dict(stored.recipe)).with_network(network)
 
     @classmethod
     def open_model(cls, source: "Run | Path", network: Network | None = None) -> SavedModel:
@@ -145,9 +146,8 @@ class RecipeConfig:
     @classmethod
     def _open_model_file(cls, path: Path, network: Network | None) -> SavedModel:
         description, weights = _model_file.read(path)
-        check_model_description(description, partial(_model_file.damaged, path))
-        settings = OPTIONAL_MODEL_SETTINGS | description["recipe"]
-        config = cls(images="", labels="", **settings).with_network(network)
+        stored = ModelRecord.checked(description, partial(_model_file.damaged, path))
+        config = cls(images="", labels="", **dict(stored.recipe)).with_network(network)
         recipe = config.recipe
         try:
             model = recipe.load_model(weights)
@@ -156,7 +156,7 @@ class RecipeConfig:
                 raise  # the network is more likely to be wrong than the file
             cause = f"its weights do not fit its recipe ({str(error.__cause__ or error)[:300]})"
             raise _model_file.damaged(path, cause) from error
-        return SavedModel(config, model, tuple(LabelClass(**c) for c in description["classes"]))
+        return SavedModel(config, model, tuple(stored.classes))
 
     def save_model(
         self, model: Any, classes: Sequence[LabelClass], path: Path, *, overwrite: bool
@@ -165,10 +165,10 @@ class RecipeConfig:
         shared = replace(self, network=self.network and name_of_network(self.network))
         settings = shared.as_settings()["recipe"]
         description = {
-            "recipe": {key: settings[key] for key in MODEL_SETTINGS},
+            "recipe": {key: settings[key] for key in ModelSettings.model_fields},
             "classes": [asdict(each) for each in classes],
         }
-        check_model_description(
+        ModelRecord.checked(
             description, lambda cause: BadInput(f"The model cannot be saved: {cause}.")
         )
         _model_file.write(path, description, model.state_dict(), overwrite=overwrite)

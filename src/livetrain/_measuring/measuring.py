@@ -62,7 +62,7 @@ def measuring(
 
 def check_size_limits(images: Iterable[Stack], settings: MeasureSettings) -> None:
     """Refuse limits that would mean another size in each file. With no limits, opens nothing."""
-    if not settings.as_objects or not (settings.min_size or settings.max_size is not None):
+    if not (settings.as_objects and settings.limits_size):
         return
     first = dict[str, str]()
     for image in images:
