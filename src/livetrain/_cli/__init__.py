@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from livetrain._cli import options, steering
+from livetrain._cli import applying, options, steering
 from livetrain._cli.terminal import SlowWork, text_of
 from livetrain._control import BadInput, LivetrainError, TrainingFailed, reporting_progress
 from livetrain._io.axes import parse_axes
@@ -163,50 +163,9 @@ def resume(
     training.resume(run, epochs=epochs, threads=threads, device=device, network=network)
 
 
-for _command in (steering.status, steering.watch, steering.pause, steering.stop, steering.set_):
+_STEERING = steering.status, steering.watch, steering.pause, steering.stop, steering.set_
+for _command in (*_STEERING, applying.predict, applying.evaluate, applying.export):
     app.command(_command.__name__.rstrip("_"))(_command)
-
-
-@app.command()
-def predict(
-    run: options.Model,
-    images: options.Images,
-    out: Annotated[Path, typer.Option(help="The folder for one TIFF for each image.")],
-    axes: options.Axes = None,
-    stack: options.StackFiles = False,
-    channel: options.Channels = None,
-    device: options.Device = None,
-    network: options.OwnNetwork = None,
-) -> None:
-    """Segment or denoise images with a trained model."""
-    from livetrain._cli import applying
-
-    model = applying.opened(run, network, device, channel)
-    applying.predict(model, images, out, axes, stack=stack)
-
-
-@app.command()
-def evaluate(
-    run: options.Model,
-    images: options.Images,
-    labels: options.Labels,
-    as_json: options.AsJson = False,
-    background: options.Background = None,
-    ignore: options.Ignore = None,
-    axes: options.Axes = None,
-    stack: options.StackFiles = False,
-    channel: options.Channels = None,
-    device: options.Device = None,
-    network: options.OwnNetwork = None,
-) -> None:
-    """Score a model: IoU for classes, AP and F1 for objects, PSNR and SSIM against clean images."""
-    from livetrain._cli import applying
-
-    model = applying.opened(run, network, device, channel)
-    found, notes = model.open_labelled(
-        images, labels, axes, ignore, background=background, stack=stack
-    )
-    applying.evaluate(model, found, notes, as_json=as_json)
 
 
 @app.command()
@@ -299,22 +258,6 @@ def inspect(
         ndim=2 if slicewise else None,
         channels=channel,
     )
-
-
-@app.command()
-def export(
-    run: options.Model,
-    kind: Annotated[
-        Literal["livetrain", "bioimageio", "onnx"],
-        typer.Option("--format", help="The file format."),
-    ],
-    out: Annotated[Path, typer.Option(help="The .livetrain, .zip or .onnx file to write.")],
-    network: options.OwnNetwork = None,
-) -> None:
-    """Write a model as one file, for a colleague or for other programs."""
-    from livetrain._cli import applying
-
-    applying.export(run, kind, out, network)
 
 
 def main() -> None:

@@ -3,12 +3,13 @@
 import json
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,17 +41,20 @@ class Outline:
     polygons: list[Polygon]
 
 
+Write = Callable[[Outline], None]
+
+
 @contextmanager
 def writing_outlines(path: Path, image: Stack, settings: MeasureSettings) -> Iterator[OnMask]:
     """Yield the function that outlines a mask, and adds it to the file."""
-    kind = _RoiSet if settings.outlines == "imagej" else _FeatureCollection
-    with kind.open(path, image, settings) as file:
+    writer = _roi_set if settings.outlines == "imagej" else _feature_collection
+    with writer(path, image, settings.as_objects) as write:
 
         def add(frame: Frame, label: int, box: Box, mask: Mask) -> None:
             for position, polygons in _planes(frame, box, mask):
                 if polygons:
                     shown = [to_viewer(polygon, image) for polygon in polygons]
-                    file.add(Outline(label, settings.class_of(label), position, shown))
+                    write(Outline(label, settings.class_of(label), position, shown))
 
         yield add
 
@@ -66,24 +70,15 @@ def _planes(frame: Frame, box: Box, mask: Mask) -> Iterator[tuple[dict[str, int]
         yield frame.position | {"Z": box[0].start + z}, trace(partial(read_slice, z), box[1:])
 
 
-@dataclass
-class _RoiSet:
-    """A zip with a ROI for each outline."""
+@contextmanager
+def _roi_set(path: Path, image: Stack, as_objects: bool) -> Iterator[Write]:
+    """Write a zip with a ROI for each outline."""
+    key = "label" if as_objects else "class"
 
-    archive: zipfile.ZipFile
-    image: Stack
-    label_key: str
-
-    @classmethod
-    @contextmanager
-    def open(cls, path: Path, image: Stack, settings: MeasureSettings) -> Iterator["_RoiSet"]:
-        with zipfile.ZipFile(path, "w") as archive:
-            yield cls(archive, image, "label" if settings.as_objects else "class")
-
-    def add(self, outline: Outline) -> None:
+    def write(outline: Outline) -> None:
         roi = _as_roi([ring for polygon in outline.polygons for ring in polygon])
         places = {axis: at + 1 for axis, at in outline.position.items()}
-        if len(places) == 1 and self.image.channels == 1:  # ImageJ opens it as a plain stack
+        if len(places) == 1 and image.channels == 1:  # ImageJ opens it as a plain stack
             (roi.position,) = places.values()
         else:
             roi.z_position, roi.t_position = places.get("Z", 0), places.get("T", 0)
@@ -92,10 +87,13 @@ class _RoiSet:
             # The name is also a file's, and roifile miscounts characters beyond 16 bits.
             words.insert(1, re.sub(r"[^\w .+-]|[^\0-\uffff]", "_", named.name))
             roi.stroke_color = bytes([255, *_rgb(named)])
-        roi.name, roi.props = " ".join(words), f"livetrain_{self.label_key}: {outline.label}\n"
-        roi.props += "livetrain_turned: 1\n" * (self.image.orientation != 1)
+        roi.name, roi.props = " ".join(words), f"livetrain_{key}: {outline.label}\n"
+        roi.props += "livetrain_turned: 1\n" * (image.orientation != 1)
         entry = zipfile.ZipInfo(f"{roi.name}.roi")  # with no date, so the same labels give the same
-        self.archive.writestr(entry, roi.tobytes(), zipfile.ZIP_DEFLATED)
+        archive.writestr(entry, roi.tobytes(), zipfile.ZIP_DEFLATED)
+
+    with zipfile.ZipFile(path, "w") as archive:
+        yield write
 
 
 def _as_roi(rings: list[NDArray[np.int32]]) -> ImagejRoi:
@@ -117,53 +115,44 @@ def _as_path(ring: NDArray[np.int32]) -> NDArray[np.float32]:
     return np.append(steps, _CLOSE).astype(np.float32)
 
 
-@dataclass
-class _FeatureCollection:
-    """GeoJSON with a feature for each outline, written piece by piece."""
+@contextmanager
+def _feature_collection(path: Path, image: Stack, as_objects: bool) -> Iterator[Write]:
+    """Write GeoJSON with a feature for each outline, piece by piece."""
+    separators = chain(["\n"], repeat(",\n"))
 
-    file: TextIO
-    object_type: str
-    is_turned: bool
-    separator: str = "\n"
-
-    @classmethod
-    @contextmanager
-    def open(
-        cls, path: Path, image: Stack, settings: MeasureSettings
-    ) -> Iterator["_FeatureCollection"]:
-        with path.open("w", encoding="ascii", newline="") as file:
-            file.write('{"type":"FeatureCollection","features":[')
-            yield cls(
-                file, "detection" if settings.as_objects else "annotation", image.orientation != 1
-            )
-            file.write("\n]}\n")
-
-    def add(self, outline: Outline) -> None:
+    def write(outline: Outline) -> None:
         is_single = len(outline.polygons) == 1
         geometry: dict[str, Any] = {"type": "Polygon" if is_single else "MultiPolygon"}
         if place := outline.position:
             geometry["plane"] = {"c": -1, "z": place.get("Z", 0), "t": place.get("T", 0)}
-        feature = {"type": "Feature", "properties": self._properties(outline), "geometry": geometry}
+        properties = _properties(outline, image, as_objects)
+        feature = {"type": "Feature", "properties": properties, "geometry": geometry}
         # The corners of a class may be millions, so they are never all Python lists at once.
-        self.file.write(f'{self.separator}{_json(feature).removesuffix("}}")},"coordinates":')
+        file.write(f'{next(separators)}{_json(feature).removesuffix("}}")},"coordinates":')
         for number, polygon in enumerate(outline.polygons):
-            self.file.write("" if is_single else "," if number else "[")
+            file.write("" if is_single else "," if number else "[")
             rings = (_json([*ring.tolist(), ring[0].tolist()]) for ring in polygon)
-            self.file.write(f"[{','.join(rings)}]")
-        self.file.write("}}" if is_single else "]}}")
-        self.separator = ",\n"
+            file.write(f"[{','.join(rings)}]")
+        file.write("}}" if is_single else "]}}")
 
-    def _properties(self, outline: Outline) -> dict[str, Any]:
-        properties: dict[str, Any] = {"objectType": self.object_type, "label": outline.label}
-        if self.is_turned:
-            properties["turned"] = True
-        if self.object_type == "detection":
-            properties["name"] = str(outline.label)
-        if named := outline.label_class:
-            properties["classification"] = {"name": named.name, "color": _rgb(named)}
-        elif self.object_type == "annotation":
-            properties["classification"] = {"name": str(outline.label)}
-        return properties
+    with path.open("w", encoding="ascii", newline="") as file:
+        file.write('{"type":"FeatureCollection","features":[')
+        yield write
+        file.write("\n]}\n")
+
+
+def _properties(outline: Outline, image: Stack, as_objects: bool) -> dict[str, Any]:
+    kind = "detection" if as_objects else "annotation"
+    properties: dict[str, Any] = {"objectType": kind, "label": outline.label}
+    if image.orientation != 1:
+        properties["turned"] = True
+    if as_objects:
+        properties["name"] = str(outline.label)
+    if named := outline.label_class:
+        properties["classification"] = {"name": named.name, "color": _rgb(named)}
+    elif not as_objects:
+        properties["classification"] = {"name": str(outline.label)}
+    return properties
 
 
 def _json(data: Any) -> str:
