@@ -24,7 +24,7 @@ from torch import nn
 
 import livetrain as lt
 
-WARM_UP = 40  # steps; there are no close looks from then until step 78
+WARM_UP = 40  # steps; no step is inspected from then until step 78
 
 
 class TimedBatches:

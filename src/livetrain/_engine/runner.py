@@ -44,7 +44,7 @@ from livetrain._engine.strategy import Strategy
 from livetrain._engine.task import Task, Trainable
 from livetrain._engine.termination import sigterm
 from livetrain._engine.threads import apply_thread_limit
-from livetrain._integrity import CheckingGuard, Guard, NoGuard
+from livetrain._integrity import CheckingGuard, Guard
 from livetrain._runs import RunFolder, encode
 
 _RANKS_CANNOT_REWIND = (
@@ -77,7 +77,7 @@ class Runner:
         self.events = Events(self._dispatcher)
         self.barrier = Barrier(weakly(self._on_status))
         self.log = FindingLog(self.barrier.position, weakly(self._on_finding), options.ignore)
-        guard: Guard = NoGuard()
+        guard = Guard()
         if options.guard != "off":
             guard = CheckingGuard(
                 task.model,

@@ -22,7 +22,7 @@ Stop = Callable[[], object]
 _POLL_SECONDS = 0.1
 
 
-class _Watcher:
+class _SigtermHandler:
     """Has the handler while a run is live, and the program has none. Any thread."""
 
     def __init__(self) -> None:
@@ -135,7 +135,7 @@ class _Watcher:
         for end in self._pipe or ():
             os.close(end)
         self.after_fork()
-        vars(self).update(vars(_Watcher()))
+        vars(self).update(vars(_SigtermHandler()))
 
 
 def _real_handler() -> int | None:
@@ -144,7 +144,7 @@ def _real_handler() -> int | None:
     return get(signal.SIGTERM)
 
 
-sigterm = _Watcher()
+sigterm = _SigtermHandler()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=sigterm.before_fork,

@@ -2,10 +2,10 @@
 
 from livetrain._integrity.checks.nonfinite import IN_GRADIENTS
 from livetrain._integrity.diagnosis import is_out_of_memory
-from livetrain._integrity.guard import CheckingGuard, Guard, NoGuard
+from livetrain._integrity.guard import CheckingGuard, Guard
 from livetrain._integrity.model_index import parameters_of
 from livetrain._integrity.script_check import ScriptCheck
-from livetrain._integrity.sites import CallStack, listing, mark_as_users, stack_of_caller
+from livetrain._integrity.sites import listing, mark_as_users, stack_of_caller
 from livetrain._integrity.tensors import (
     Weights,
     differing,

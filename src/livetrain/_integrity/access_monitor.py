@@ -151,8 +151,7 @@ class AccessMonitor:
             access.report_foreign_forward(self._log, self._index, self._owner, _LOOK)
 
     def on_recompute(self, module: nn.Module) -> None:
-        if id(module) in self._index.stateful:
-            self._monitor.on_recompute(module)
+        self._monitor.on_recompute(module)
 
     def before_backward(self, roots: list[Tensor], retains: bool) -> None:
         if get_ident() == self._trainer:

@@ -8,8 +8,8 @@ from torch import Tensor
 from livetrain._control import Finding, LivetrainError, Severity
 from livetrain._integrity.checks import labels, nonfinite, overwrites
 from livetrain._integrity.faults import Fault, FaultContext
-from livetrain._integrity.inspection.source_lines import assignments
 from livetrain._integrity.sites import CallStack, at, frames_of, sites, stack_of
+from livetrain._integrity.source_lines import assignments
 from livetrain._integrity.tensors import is_finite, tensors_in
 
 _ROOTS_IN = {"backward": "tensors", "grad": "outputs"}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -20,12 +20,10 @@ from livetrain._integrity.access_monitor import AccessMonitor
 from livetrain._integrity.checks.progress import EpochCounts
 from livetrain._integrity.diagnosis import diagnose, plain_exception
 from livetrain._integrity.epoch_monitor import EpochMonitor
-from livetrain._integrity.faults import Fault, FaultContext
-from livetrain._integrity.model_index import ModelIndex
-from livetrain._integrity.readings import read_together
+from livetrain._integrity.faults import Fault
 from livetrain._integrity.sites import CallStack, sites
 from livetrain._integrity.step_monitor import StepMonitor
-from livetrain._integrity.tensors import Weights
+from livetrain._integrity.tensors import Weights, read_together
 from livetrain._integrity.tracing import graph
 from livetrain._integrity.tracing.tracer import Tracer
 
@@ -33,32 +31,38 @@ _REPLAYED = ("inplace-write", "non-finite", "no-gradient")
 _NO_REPLAY = "It did not come back in a replay: it may be a race, or stem from an earlier step."
 
 
-class Guard(Protocol):
-    """What the training loop asks of a guard.
+class Guard:
+    """What the training loop asks of a guard. This one, for ``guard="off"``, checks nothing.
 
     Only the thread that owns the model calls these, except for `previewing` and `layers`.
     """
 
     @property
-    def layers(self) -> Mapping[str, LayerFigures]: ...
+    def layers(self) -> Mapping[str, LayerFigures]:
+        return {}
 
     def running(self) -> AbstractContextManager[None]:
         """Wrap the run, on the training thread."""
+        return nullcontext()
 
     def begin_step(self, batch: Any, number: int) -> AbstractContextManager[None]:
         """Get ready for the epoch's n-th step, and return the context to run it in."""
+        return nullcontext()
 
     def read(self, numbers: list[Tensor]) -> list[float]:
         """Read tensors of one value each from an accelerator, with at most one wait."""
+        return read_together(numbers)
 
     def end_step(self, losses: Mapping[str, float]) -> None:
         """Check a step that has returned these losses."""
 
     def ending_epoch(self) -> AbstractContextManager[None]:
         """Wrap the user's code at the end of an epoch."""
+        return nullcontext()
 
     def previewing(self, replica: nn.Module, weights: Weights) -> AbstractContextManager[None]:
         """Wrap one call of ``predict``, on the preview thread."""
+        return nullcontext()
 
     def check_weights(self, before: Weights, now: Weights) -> None:
         """Check weights before they follow those of the last checkpoint."""
@@ -72,8 +76,9 @@ class Guard(Protocol):
     def check_end(self) -> None:
         """Check a run that is complete."""
 
-    def steps_since_sound(self) -> int:
+    def diverging_steps(self) -> int:
         """Return for how many steps the loss has been blowing up, or 0."""
+        return 0
 
     def release_model(self) -> None:
         """Note that the training thread is about to let other code use the model."""
@@ -89,33 +94,10 @@ class Guard(Protocol):
 
     def explain(self, error: BaseException, replay: Callable[[], object] | None) -> Finding:
         """Turn the exception that ended a step or an epoch into a finding."""
-
-
-class NoGuard:
-    """The `Guard` for ``guard="off"``, which checks nothing."""
-
-    def _skip(self, *args: Any, **kwargs: Any) -> Any:
-        return nullcontext()
-
-    running = begin_step = end_step = ending_epoch = previewing = check_epoch = _skip
-    check_weights = release_model = check_unchanged = accept = note = _skip
-    check_scores = check_end = _skip
-
-    def read(self, numbers: list[Tensor]) -> list[float]:
-        return read_together(numbers)
-
-    @property
-    def layers(self) -> Mapping[str, LayerFigures]:
-        return {}
-
-    def steps_since_sound(self) -> int:
-        return 0
-
-    def explain(self, error: BaseException, replay: object) -> Finding:
         return plain_exception(error)
 
 
-class CheckingGuard:
+class CheckingGuard(Guard):
     """The `Guard` that runs all checks for one worker.
 
     Parameters
@@ -139,12 +121,15 @@ class CheckingGuard:
         defined_at: CallStack,
         is_task: bool,
     ) -> None:
-        self._context = FaultContext(
-            ModelIndex(model), 'guard="trace"', Tracer() if trace else None
-        )
         self._monitor = StepMonitor(
-            self._context, log, weakly(self._raise), reads_losses=True, defined_at=defined_at
+            model,
+            log,
+            'guard="trace"',
+            trace=trace,
+            on_fault=weakly(self._raise),
+            defined_at=defined_at,
         )
+        self._context = self._monitor.context
         self._inspector, self._log = self._monitor.inspector, log
         self._is_task = is_task
         self._monitor.follow(optimizers)
@@ -152,7 +137,7 @@ class CheckingGuard:
         self._epochs = EpochMonitor(self._monitor, log)
         self._access = AccessMonitor(self._monitor, log, is_training, self._epochs.note)
         self._caught_fault: Fault | None = None
-        self._blown_up_steps = 0
+        self._diverging_steps = 0
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -217,11 +202,11 @@ class CheckingGuard:
     def check_end(self) -> None:
         self._epochs.check_end()
 
-    def steps_since_sound(self) -> int:
-        return self._blown_up_steps
+    def diverging_steps(self) -> int:
+        return self._diverging_steps
 
     def release_model(self) -> None:
-        self._inspector.end_look()
+        self._inspector.end_inspection()
         self._access.check_baseline()
 
     def check_unchanged(self, changed: list[str]) -> None:
@@ -239,9 +224,9 @@ class CheckingGuard:
 
     def explain(self, error: BaseException, replay: Callable[[], object] | None) -> Finding:
         context, trend = self._context, self._inspector.learning.trend
-        self._inspector.end_look()
+        self._inspector.end_inspection()
         # A step's loss is that of the weights before it.
-        self._blown_up_steps = trend.restless_steps + 1 if trend.is_blown_up else 0
+        self._diverging_steps = trend.steps_above_start + 1 if trend.is_blown_up else 0
         finding = diagnose(error, context) or plain_exception(error)
         if replay and not context.tracer and self._monitor.internals.reads_graphs:
             if finding.code in _REPLAYED:
@@ -264,7 +249,7 @@ class CheckingGuard:
             return finding if finding and finding.code == code else None
         finally:
             self._context.tracer = None
-            self._inspector.end_look()
+            self._inspector.end_inspection()
         return None
 
     def _raise(self, fault: Fault) -> None:

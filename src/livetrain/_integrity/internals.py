@@ -14,7 +14,7 @@ _FOR_GRAPHS = (
     "_C._current_graph_task_id",
     "_C._is_fwd_grad_enabled",
 )
-_FOR_CLOSE_LOOKS = (
+_FOR_INSPECTIONS = (
     "_C._DisableTorchDispatch",
     "_C._are_functorch_transforms_active",
     "_C._dynamo.eval_frame.get_eval_frame_callback",
@@ -43,19 +43,19 @@ class Internals:
 
     def __init__(self) -> None:
         self._for_graphs = [name for name in _FOR_GRAPHS if find(name) is None]
-        self._for_looks = [name for name in _FOR_CLOSE_LOOKS if find(name) is None]
+        self._for_inspections = [name for name in _FOR_INSPECTIONS if find(name) is None]
         with torch.inference_mode(False), torch.enable_grad():
             node = torch.zeros(1, device="cpu", requires_grad=True).clone().grad_fn
         self._for_graphs += ["autograd.graph.Node._sequence_nr"] * (
             not hasattr(node, "_sequence_nr")
         )
         self.reads_graphs = not self._for_graphs
-        self.looks_closely = self.reads_graphs and not self._for_looks
+        self.can_inspect = self.reads_graphs and not self._for_inspections
 
     def notes(self) -> Iterator[Finding]:
-        checks = "the close looks at single steps"
+        checks = "the inspections of single steps"
         checks += ", the tracer and the search for reused graphs" * (not self.reads_graphs)
-        if missing := [*self._for_graphs, *self._for_looks]:
+        if missing := [*self._for_graphs, *self._for_inspections]:
             yield Finding(
                 code="check-off",
                 severity=Severity.INFO,

@@ -11,28 +11,24 @@ from torch.optim import Optimizer
 from livetrain._control import Finding, FindingLog
 from livetrain._integrity import hooks
 from livetrain._integrity.diagnosis import diagnose
-from livetrain._integrity.faults import Fault, FaultContext
-from livetrain._integrity.inspection.source_lines import running_modules
-from livetrain._integrity.model_index import ModelIndex
+from livetrain._integrity.source_lines import running_modules
 from livetrain._integrity.step_monitor import StepMonitor
 
 _IDLE_STEPS = 16  # after which a model is let go when another comes, as in a search or in folds
 _MAX_MODELS = 64
 
 
-class _Trainer:
+class _ThreadModels:
     """The models that one thread runs, with their monitor."""
 
     def __init__(self, log: FindingLog) -> None:
         self.steps = 0
-        self._models, self._log = nn.ModuleDict(), log
-        self._index = ModelIndex(self._models)
-        self.context = FaultContext(self._index, "livetrain.watch(model, trace=True)")
-        self.monitor = StepMonitor(self.context, log, self._on_fault, reads_losses=True)
+        self._models = nn.ModuleDict()
+        self.monitor = StepMonitor(self._models, log, "livetrain.watch(model, trace=True)")
+        self._index = self.monitor.context.model_index
         self.monitor.begin()
         self._owners: WeakValueDictionary[int, nn.Module] = WeakValueDictionary()
         self._last_run: dict[int, int] = {}
-        self._first_faults: dict[str, Finding] = {}
 
     def on_forward(self, module: nn.Module) -> None:
         if (owner := self._owners.get(id(module))) is None or id(owner) not in self._last_run:
@@ -65,10 +61,6 @@ class _Trainer:
         self._index.refresh()
         self._index.former = {}
 
-    def _on_fault(self, fault: Fault) -> None:
-        finding = fault.explain(self.context)
-        self._log.report(self._first_faults.setdefault(finding.code, finding))
-
 
 class ScriptCheck:
     """Listens to torch from now until `finish`. Each thread's models are checked by themselves.
@@ -86,22 +78,22 @@ class ScriptCheck:
         self.log = FindingLog(lambda: (0, self.steps), announce, ignore)
         self._on_step = on_step
         self._local = threading.local()
-        self._trainers: list[_Trainer] = []
+        self._trainers: list[_ThreadModels] = []
         hooks.attach(self)
 
     def finish(self, error: BaseException | None) -> None:
         """``error`` is the exception that has ended the script."""
         hooks.detach(self)
         self._trainer.monitor.end()
-        if error and (finding := diagnose(error, self._trainer.context)):
+        if error and (finding := diagnose(error, self._trainer.monitor.context)):
             self.log.report(finding)
         for trainer in () if error else self._trainers:
             trainer.monitor.finish_script()
 
     @property
-    def _trainer(self) -> _Trainer:
+    def _trainer(self) -> _ThreadModels:
         if not hasattr(self._local, "trainer"):
-            self._local.trainer = _Trainer(self.log)
+            self._local.trainer = _ThreadModels(self.log)
             self._trainers = [*self._trainers[-_MAX_MODELS:], self._local.trainer]
         return self._local.trainer
 

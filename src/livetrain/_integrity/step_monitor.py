@@ -14,19 +14,19 @@ from torch import Tensor, nn
 from torch.optim import LBFGS, Optimizer
 
 from livetrain._control import Finding, FindingLog, Severity
-from livetrain._integrity import loss_screen
-from livetrain._integrity.checks import nonfinite, overwrites, stale
+from livetrain._integrity import hooks
+from livetrain._integrity.checks import labels, nonfinite, overwrites, stale
 from livetrain._integrity.checks.progress import EpochCounts, never_stepped
 from livetrain._integrity.checks.untrained import is_in_an_optimizer
 from livetrain._integrity.faults import Fault, FaultContext, OptimizerStep
 from livetrain._integrity.hooks import Closure
-from livetrain._integrity.inspection.close_look import harmlessly
 from livetrain._integrity.inspection.inspector import Inspector
-from livetrain._integrity.model_index import gradients_of, parameters_of
-from livetrain._integrity.readings import Readings
+from livetrain._integrity.model_index import ModelIndex, gradients_of, parameters_of
 from livetrain._integrity.sites import CallStack, at, listing, sites, stack_here
-from livetrain._integrity.tensors import is_finite
+from livetrain._integrity.tensors import ValueReader, is_finite
 from livetrain._integrity.tracing import graph
+from livetrain._integrity.tracing.step_inspection import harmlessly
+from livetrain._integrity.tracing.tracer import Tracer
 
 _MIN_BACKWARDS = 8
 _MODE_DEPENDENT = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
@@ -48,34 +48,43 @@ class StepMonitor:
 
     Parameters
     ----------
-    on_fault : callable
-        Gets each fault that torch itself would not raise. It may raise it.
-    reads_losses : bool
-        Whether to follow the losses that backward starts from, since nobody hands any in.
+    trace_option : str
+        How this user switches the tracer on.
+    on_fault : callable, optional
+        Gets each fault that torch itself would not raise, and may raise it. By default a fault is
+        only reported.
     defined_at : CallStack
         The line to name where a check has found none of the user's.
+
+    Attributes
+    ----------
+    reads_losses : bool
+        Whether it follows the losses that backward starts from, since nobody hands any in.
     """
 
     def __init__(
         self,
-        context: FaultContext,
+        model: nn.Module,
         log: FindingLog,
-        on_fault: Callable[[Fault], None],
+        trace_option: str,
         *,
-        reads_losses: bool,
+        trace: bool = False,
+        on_fault: Callable[[Fault], None] | None = None,
         defined_at: CallStack = (),
     ) -> None:
-        self.context, self.internals = context, context.internals
-        if not self.internals.reads_graphs:
-            context.tracer = None
+        self.context = context = FaultContext(ModelIndex(model), trace_option)
+        self.internals = context.internals
+        if trace and self.internals.reads_graphs:
+            context.tracer = Tracer()
         self.counts = EpochCounts()
         self._index = context.model_index
         self._log = log
-        self.reads_losses, self._notify = reads_losses, on_fault
+        self.reads_losses, self._notify = True, on_fault
+        self._first_faults: dict[str, Finding] = {}
         self._report = partial(_report, log, defined_at)
         self.inspector = Inspector(self._index, self._report)
         self._optimizers: WeakKeyDictionary[Optimizer, _OptimizerRecord] = WeakKeyDictionary()
-        self._screen, self.readings = loss_screen.LossScreen(), Readings()
+        self._screen, self._reader = labels.LossScreen(), ValueReader()
         self._was_threaded = True
         self._backwards = 0
         self._applied: dict[_OptimizerRecord, stale.AppliedGradients] = {}
@@ -125,16 +134,16 @@ class StepMonitor:
         """Take the calling thread for the one that trains, until `end`."""
         for note in self.internals.notes():
             self._log.report(note)
-        if self.internals.looks_closely:
-            self.inspector.allow_close_looks()
-        self._screen.begin()
+        if self.internals.can_inspect:
+            self.inspector.allow_inspections()
+        hooks.screen_losses(self._screen.screen)
         # Otherwise an accelerator's backward, with all its hooks, runs on a thread of autograd's.
         self._was_threaded = torch.autograd.is_multithreading_enabled()
         torch.autograd.set_multithreading_enabled(False)
 
     def end(self) -> None:
-        self.inspector.end_look()
-        self._screen.end()
+        self.inspector.end_inspection()
+        hooks.screen_losses(None)
         torch.autograd.set_multithreading_enabled(self._was_threaded)
 
     def observing(self) -> AbstractContextManager[None]:
@@ -152,7 +161,7 @@ class StepMonitor:
             self.inspector.on_eval_forward()
 
     def on_recompute(self, module: nn.Module) -> None:
-        if not self.internals.reads_graphs:
+        if id(module) not in self._index.stateful or not self.internals.reads_graphs:
             return
         if fault := overwrites.check_recomputed(module, self.counts.last_backward, self.context):
             self._on_fault(fault)
@@ -251,14 +260,14 @@ class StepMonitor:
     def read(self, numbers: list[Tensor]) -> list[float]:
         """Read a step's results, and with them check the targets that no optimizer step has."""
         seen = self._screen.take()
-        values = self.readings.numbers([*numbers, *map(loss_screen.nan_if_bad, seen)])
+        values = self._reader.numbers([*numbers, *map(labels.nan_if_bad, seen)])
         if math.isnan(sum(values[len(numbers) :])):
-            loss_screen.check(seen)
+            labels.raise_if_bad(seen)
         return values[: len(numbers)]
 
     def check_labels(self) -> None:
         if self._screen.unread:
-            loss_screen.check(self._screen.take())
+            labels.raise_if_bad(self._screen.take())
 
     def forget_loss(self) -> list[Tensor]:
         """Return the last backward's loss unless a step has checked it."""
@@ -276,7 +285,7 @@ class StepMonitor:
         if len(held) - len(stepping) != followed.without_gradient:
             # Replacing a layer leaves its parameters without gradients; so look only then.
             followed.without_gradient = len(held) - len(stepping)
-            self.check_optimizer(optimizer)
+            self._check_optimizer(optimizer)
         # Taken out, because a subclass's step calls its parent's, and so comes here again.
         applied = self._applied.pop(followed, None)
         if applied and (uncleared := applied.uncleared()):
@@ -296,10 +305,10 @@ class StepMonitor:
 
     def _read_loss(self) -> float | None:
         """Return the last backward's loss, if that is a real and finite number."""
-        value = self.readings.numbers(self._loss[:1])[0] if self._loss else None
+        value = self._reader.numbers(self._loss[:1])[0] if self._loss else None
         return value if isinstance(value, float) and math.isfinite(value) else None
 
-    def check_optimizer(self, optimizer: Optimizer) -> None:
+    def _check_optimizer(self, optimizer: Optimizer) -> None:
         self._index.refresh()
         trained = {id(p) for other in self._optimizers for p in parameters_of(other)}
         name, held = self._optimizers[optimizer].name, parameters_of(optimizer)
@@ -309,10 +318,10 @@ class StepMonitor:
 
     def _check_finite(self, optimizer: Optimizer, stepping: list[Tensor]) -> None:
         seen, gradients = self._screen.take(), gradients_of(stepping)
-        flags = map(loss_screen.nan_if_bad, seen)
-        if self.readings.sums_are_finite([*gradients, *flags], self._loss):
+        flags = map(labels.nan_if_bad, seen)
+        if self._reader.sums_are_finite([*gradients, *flags], self._loss):
             return
-        loss_screen.check(seen)
+        labels.raise_if_bad(seen)
         # A GradScaler calls a fused optimizer even for a step that it skips.
         if getattr(optimizer, "found_inf", None):
             return
@@ -351,8 +360,13 @@ class StepMonitor:
         )
 
     def _on_fault(self, fault: Fault) -> None:
-        if not fault.is_ignored(self._log, self.context):
+        if fault.is_ignored(self._log, self.context):
+            return
+        if self._notify:
             self._notify(fault)
+        else:  # the script goes on, and NaN spreads: count the consequences under their cause
+            finding = fault.explain(self.context)
+            self._log.report(self._first_faults.setdefault(finding.code, finding))
 
     def _set_in_optimizer(self, inside: bool) -> None:
         if self.context.tracer:

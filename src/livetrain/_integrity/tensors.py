@@ -1,7 +1,7 @@
 """Questions about tensors that hold for every dtype, layout and device."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -13,6 +13,7 @@ Weights = Mapping[str, Tensor]
 
 _COMPARED_WHOLE, _SAMPLED = 2**20, 1024
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_SHORT = 64  # values, which Python sums in less time than it takes to call an op
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
@@ -117,3 +118,53 @@ def sample_of(tensor: Tensor) -> Tensor:
 def differing(a: Weights, b: Weights) -> list[str]:
     """Return the names whose tensors differ, or that only one side has."""
     return [n for n in {**a, **b} if n not in a or n not in b or not same_bits(a[n], b[n])]
+
+
+class ValueReader:
+    """Reads numbers from an accelerator as seldom as it can, because the host must wait for each.
+
+    It remembers the losses that were read with the gradients, since a step then returns them.
+    """
+
+    def __init__(self) -> None:
+        self._known: list[tuple[Tensor, int, float]] = []
+
+    def sums_are_finite(self, tensors: list[Tensor], losses: list[Tensor]) -> bool:
+        """True means that all are finite. False may also come from an overflow in a sum."""
+        both = [*tensors, *losses]
+        try:
+            if not both or both[0].is_cpu:
+                return math.isfinite(sum(map(_sum_on_host, both)))
+            norms = torch.stack(torch._foreach_norm(both))
+            total, *values = read_together([norms.sum(), *losses])
+        except (RuntimeError, TypeError):  # sparse or complex ones, or several devices
+            return all(map(is_finite, both))
+        self._known = [(t, t._version, value) for t, value in zip(losses, values, strict=True)]
+        return math.isfinite(total)
+
+    def numbers(self, tensors: Sequence[Tensor]) -> list[float]:
+        """Return the value of each tensor, which has just one."""
+        known = [self._recall(tensor) for tensor in tensors]
+        read = iter(read_together([t for t, x in zip(tensors, known, strict=True) if x is None]))
+        return [next(read) if value is None else value for value in known]
+
+    def _recall(self, tensor: Tensor) -> float | None:
+        for loss, version, value in self._known:
+            if tensor.data_ptr() == loss.data_ptr() and loss._version == version:
+                return value
+        return None
+
+
+def read_together(numbers: Sequence[Tensor]) -> list[float]:
+    if len(numbers) < 2 or numbers[0].is_cpu:
+        return [each.item() for each in numbers]
+    first = numbers[0].device
+    wide = (x.detach().to(first, torch.promote_types(x.dtype, torch.float32)) for x in numbers)
+    return torch.stack([each.reshape(()) for each in wide]).tolist()
+
+
+def _sum_on_host(tensor: Tensor) -> float:
+    if not tensor.ndim:
+        return tensor.item()
+    is_short = tensor.ndim == 1 and tensor.numel() <= _SHORT
+    return sum(tensor.tolist()) if is_short else tensor.sum().item()

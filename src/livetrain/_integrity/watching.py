@@ -17,13 +17,12 @@ from livetrain._control import BadInput, Finding, FindingLog, LayerFigures, Wron
 from livetrain._integrity import hooks
 from livetrain._integrity.checks import access
 from livetrain._integrity.diagnosis import diagnose
-from livetrain._integrity.faults import Fault, FaultContext
+from livetrain._integrity.faults import FaultContext
 from livetrain._integrity.model_index import ModelIndex, gradients_of, parameters_of
 from livetrain._integrity.sites import stack_here, stack_of_caller
 from livetrain._integrity.step_monitor import StepMonitor
 from livetrain._integrity.tensors import tensors_in
 from livetrain._integrity.tracing import graph
-from livetrain._integrity.tracing.tracer import Tracer
 
 _ONE_EACH = (
     "Give each thread its own model with copy.deepcopy(model), and its own optimizer; or hold "
@@ -42,7 +41,7 @@ class _Ownership:
         self.ran_backward = False
 
     @property
-    def stands(self) -> bool:
+    def is_valid(self) -> bool:
         """False once no step can follow, as after an evaluation that forgot ``no_grad``."""
         frame = sys._current_frames().get(self.thread.ident or 0)
         if frame is None or not stack_here(frame):  # it has ended, or is idle in its pool
@@ -55,15 +54,13 @@ class Watch:
     """The guard around a ``with`` block; see `watch`."""
 
     def __init__(self, model: nn.Module, trace: bool, ignore: Collection[str]) -> None:
-        self._index = ModelIndex(model)
-        self._context = FaultContext(self._index, "trace=True", Tracer() if trace else None)
         self._log = FindingLog(lambda: (0, self._steps), ignore=ignore)
-        self._monitor = StepMonitor(self._context, self._log, self._on_fault, reads_losses=True)
+        self._monitor = StepMonitor(model, self._log, "trace=True", trace=trace)
+        self._context, self._index = self._monitor.context, self._monitor.context.model_index
         self._steps = 0
         self._lock = threading.Lock()
         self._claim: _Ownership | None = None
         self._local = threading.local()
-        self._first_faults: dict[str, Finding] = {}
         self._exit: ExitStack | None = None
 
     @property
@@ -107,11 +104,6 @@ class Watch:
             error.add_note(str(self._log.report(finding)))
             vars(error)["_livetrain_explained_by"] = id(self)
 
-    def _on_fault(self, fault: Fault) -> None:
-        # The script goes on, and NaN spreads: count the consequences under their cause.
-        finding = fault.explain(self._current_context())
-        self._log.report(self._first_faults.setdefault(finding.code, finding))
-
     def _current_context(self) -> FaultContext:
         """Return the fault context; each thread numbers its own graph nodes."""
         self._context.earlier_nodes = getattr(self._local, "earlier_nodes", range(0))
@@ -119,7 +111,7 @@ class Watch:
 
     def _other_owner(self) -> _Ownership | None:
         claim = self._claim
-        foreign = claim and claim.thread is not threading.current_thread() and claim.stands
+        foreign = claim and claim.thread is not threading.current_thread() and claim.is_valid
         return claim if foreign else None
 
     def _own_claim(self) -> _Ownership | None:
@@ -151,8 +143,7 @@ class Watch:
             access.report_foreign_forward(self._log, self._index, other.thread.name, _ONE_EACH)
 
     def on_recompute(self, module: nn.Module) -> None:
-        if id(module) in self._index.stateful:
-            self._monitor.on_recompute(module)
+        self._monitor.on_recompute(module)
 
     def _start_step(self) -> None:
         """Move the line between this step's graph and earlier ones.

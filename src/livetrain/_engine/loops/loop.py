@@ -181,7 +181,7 @@ class Loop(ABC):
             _drop_frames(error)
         assert self._state.last_good
         if finding.code == "non-finite":
-            self._state.drop_blown_up(self.guard.steps_since_sound())
+            self._state.drop_diverged(self.guard.diverging_steps())
         self._state.restore(self._state.last_good, "the run went back to its last checkpoint")
         if self._options.on_fault == "pause" and not self.barrier.is_stopping:
             self.after_fault = True

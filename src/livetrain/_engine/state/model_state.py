@@ -237,7 +237,7 @@ class ModelState:
             self.restore(loaded.checkpoint, f"the run was rewound to epoch {epoch}")
             self.barrier.announce()
 
-    def drop_blown_up(self, steps: int) -> None:
+    def drop_diverged(self, steps: int) -> None:
         """Make `last_good` an epoch before the last ``steps``, with weights of a usual size."""
         store, last = self.store, self.last_good
         ends = sorted(store.epoch_ends.values(), key=lambda entry: -entry.step)

@@ -9,10 +9,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 
 from livetrain._control import Finding, Severity
-from livetrain._integrity.inspection.close_look import TorchCall
-from livetrain._integrity.inspection.source_lines import running_modules
 from livetrain._integrity.model_index import ModelIndex
 from livetrain._integrity.sites import at, listing, sites, stack_here
+from livetrain._integrity.source_lines import running_modules
+from livetrain._integrity.tracing.step_inspection import TorchCall
 
 _ATTENTION = "scaled_dot_product_attention"
 

@@ -7,10 +7,10 @@ from weakref import WeakSet
 from torch import Tensor
 
 from livetrain._control import Finding, Severity
-from livetrain._integrity.inspection.close_look import TorchCall
-from livetrain._integrity.inspection.source_lines import line_using
 from livetrain._integrity.sites import CallStack, at, sites, stack_here
+from livetrain._integrity.source_lines import line_using
 from livetrain._integrity.tracing.graph import GraphToken
+from livetrain._integrity.tracing.step_inspection import TorchCall
 
 FOLLOWED = 32
 """So many first graphs are followed. Fewer may well be a window of recent losses."""

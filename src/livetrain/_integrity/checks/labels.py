@@ -1,14 +1,16 @@
-"""The ``label-range`` check."""
+"""The ``label-range`` check, and keeping such values from a loss on an accelerator."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from livetrain._control import Finding, Severity
+from livetrain._integrity.checks import nonfinite
 from livetrain._integrity.faults import Fault, FaultContext
 from livetrain._integrity.sites import (
     CallStack,
@@ -16,10 +18,13 @@ from livetrain._integrity.sites import (
     frames_of,
     listing,
     sites,
+    stack_here,
     stack_of,
 )
+from livetrain._integrity.tensors import has_nan
 
 _LOSS_CODES = functional.cross_entropy.__code__, functional.nll_loss.__code__
+_MAX_UNREAD = 256  # as in a long evaluation
 
 
 @dataclass
@@ -75,3 +80,75 @@ def bad_targets_in(error: BaseException) -> Targets | None:
             targets = Targets.of_call(frame.f_locals, stack_of(error))
             return targets if targets and targets.outside.any() else None
     return None
+
+
+@dataclass
+class _Probabilities:
+    """The predictions or the targets of one call of binary cross-entropy."""
+
+    values: Tensor
+    stack: CallStack
+
+    @cached_property
+    def outside(self) -> Tensor:
+        return ~((self.values >= 0) & (self.values <= 1))
+
+    def fault(self) -> Fault:
+        if has_nan(self.values):
+            subject = f"torch refused a tensor with NaN or infinity{at(self.stack)}"
+            return nonfinite.fault(subject, [self.values], self.stack)
+        low, high = (each.item() for each in self.values.detach().aminmax())
+        finding = Finding(
+            code="loss-input",
+            severity=Severity.ERROR,
+            message=f"binary_cross_entropy{at(self.stack)} takes values from 0 to 1, but got "
+            f"some from {low:.3g} to {high:.3g}.",
+            hint="For raw logits use BCEWithLogitsLoss. Divide masks of 0 and 255 by 255.",
+            sites=sites(loss=self.stack),
+        )
+        return Fault.of(finding)
+
+
+Screened = Targets | _Probabilities
+
+
+class LossScreen:
+    """Keeps bad values from one thread's losses on an accelerator.
+
+    The device's assert would break all later calls, and reading the result at once would make the
+    host wait. So the loss gets harmless values in their place, and the result is read with the
+    gradients, before anything is applied.
+    """
+
+    def __init__(self) -> None:
+        self.unread: list[Screened] = []
+
+    def screen(self, kernel: str, given: Tensor, target: Tensor, *rest: Any) -> tuple[Any, ...]:
+        """Return the arguments for one of `hooks.LOSS_KERNELS`, with no bad value in them."""
+        if kernel == "binary_cross_entropy":
+            both = (_Probabilities(each, stack_here()) for each in (given, target))
+            return *(self._harmless(each, 0.5) for each in both), *rest
+        arguments = {"input": given, "target": target, "ignore_index": (*rest, *[-100] * 3)[2]}
+        targets = Targets.of_call(arguments, stack_here())
+        return given, self._harmless(targets, 0) if targets else target, *rest
+
+    def take(self) -> list[Screened]:
+        unread, self.unread = self.unread, []
+        return unread
+
+    def _harmless(self, seen: Screened, filler: float) -> Tensor:
+        if len(self.unread) >= _MAX_UNREAD:
+            raise_if_bad(self.take())
+        self.unread.append(seen)
+        return seen.values.masked_fill(seen.outside, filler)
+
+
+def nan_if_bad(seen: Screened) -> Tensor:
+    """Return a number, on the values' device, that is NaN if any of them is bad."""
+    return torch.where(seen.outside.any(), torch.nan, 0.0)
+
+
+def raise_if_bad(seen: list[Screened]) -> None:
+    """Raise for the first bad values."""
+    if seen and torch.stack([nan_if_bad(x).to(seen[0].values.device) for x in seen]).isnan().any():
+        raise next(each for each in seen if each.outside.any()).fault()

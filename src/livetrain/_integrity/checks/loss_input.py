@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from livetrain._control import Finding, Severity
-from livetrain._integrity.inspection.close_look import TorchCall
 from livetrain._integrity.sites import CallStack, at, sites, stack_here
 from livetrain._integrity.tracing import graph
+from livetrain._integrity.tracing.step_inspection import TorchCall
 
 _SQUASHING = {"SoftmaxBackward0": "softmax", "SigmoidBackward0": "sigmoid"}
 _LOG_SOFTMAX = "LogSoftmaxBackward0"

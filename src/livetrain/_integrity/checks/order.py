@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from torch.nn.utils import clip_grad
 
 from livetrain._control import Finding, Severity
-from livetrain._integrity.inspection.close_look import TorchCall
 from livetrain._integrity.sites import CallStack, at, sites, stack_here
+from livetrain._integrity.tracing.step_inspection import TorchCall
 
 _CLIPPING = (clip_grad.clip_grad_norm_.__name__, clip_grad.clip_grad_value_.__name__)
 _NEVER_CLIPS = 1e5  # with so high a limit, the call only measures the norm
@@ -23,14 +23,14 @@ class Event(NamedTuple):
 
 
 class StepOrder:
-    """Follows what is done to the gradients. ``events`` are those of the look under way.
+    """Follows what is done to the gradients. ``events`` are those of the inspection under way.
 
     Attributes
     ----------
     cleared : CallStack
         Where gradients were last seen to be cleared before a step.
     times_cleared : int
-        In how many looks they were cleared with no step at all.
+        In how many inspections they were cleared with no step at all.
     """
 
     def __init__(self) -> None:
@@ -64,7 +64,7 @@ class StepOrder:
         is_lost = has_backward and "clear" in kinds and "step" not in kinds
         return since[kinds.index("clear")].stack if is_lost else ()
 
-    def end_look(self) -> Iterator[Finding]:
+    def end_inspection(self) -> Iterator[Finding]:
         events, self.events = self.events, []
         kinds = [event.kind for event in events]
         self.times_cleared += "step" not in kinds and kinds.count("clear") > 1

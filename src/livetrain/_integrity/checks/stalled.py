@@ -9,8 +9,8 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from livetrain._control import Finding, LayerFigures, Severity
 from livetrain._integrity.checks.trends import LossTrend
-from livetrain._integrity.inspection.source_lines import line_using
 from livetrain._integrity.sites import CallStack, at, listing, sites
+from livetrain._integrity.source_lines import line_using
 
 _VANISHED, _MIN_DEPTH = 1e-5, 4
 _MOSTLY = 0.8
@@ -86,7 +86,7 @@ def rounded_away(share: float, step: CallStack) -> Finding | None:
     )
 
 
-class RateWatch:
+class RateMonitor:
     """Notices a rate that has been next to nothing for most of the run. Its end may well be so."""
 
     def __init__(self) -> None:

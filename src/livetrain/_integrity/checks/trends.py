@@ -20,12 +20,12 @@ class LossTrend:
 
     Attributes
     ----------
-    restless_steps : int
+    steps_above_start : int
         For how many steps the loss has been well above where it began.
     """
 
     def __init__(self, name: str) -> None:
-        self.restless_steps, self.latest = 0, math.nan
+        self.steps_above_start, self.latest = 0, math.nan
         self._name = name
         self._block: list[float] = []
         self._medians: list[float] = []
@@ -65,7 +65,7 @@ class LossTrend:
         self._count += 1
         if self._count == 1:
             self._first = self._start = abs(value)
-        self.restless_steps = self.restless_steps + 1 if value > _CALM * self._start else 0
+        self.steps_above_start = self.steps_above_start + 1 if value > _CALM * self._start else 0
         if self._doublings >= _DOUBLINGS and value > _EXPLODED * self._scale:
             return self._finding(value, Severity.WARNING, step)
         if self._count % self._stride == 0:

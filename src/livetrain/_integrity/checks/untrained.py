@@ -8,19 +8,19 @@ from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves
 
 from livetrain._control import Finding, Severity
-from livetrain._integrity.inspection.close_look import TorchCall
-from livetrain._integrity.inspection.source_lines import all_instances, assignments
 from livetrain._integrity.model_index import ModelIndex, parameters_of
 from livetrain._integrity.sites import CallStack, at, listing, sites, stack_here
+from livetrain._integrity.source_lines import all_instances, assignments
 from livetrain._integrity.tensors import same_bits, sample_of
 from livetrain._integrity.tracing import graph
+from livetrain._integrity.tracing.step_inspection import TorchCall
 
 _MAX_CUTS = 8
 _OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
-class Untrained:
-    """Gathers evidence over several looks, since a layer may well be used only now and then."""
+class UntrainedWeights:
+    """Gathers evidence over several inspections, since a layer may be used only now and then."""
 
     CALLS = ("detach", "detach_", "data", "tensor", "as_tensor", "tolist")
 
@@ -45,7 +45,7 @@ class Untrained:
                 self._first[name] = sample_of(weight.detach())
 
     def unchanged(self, but: Collection[int] = ()) -> list[str]:
-        """Name the parameters that have gradients, and are as they were in the first look."""
+        """Name the parameters that have gradients, and are as in the first inspection."""
         now = self._index.parameters
         known = (
             (name, old)

@@ -1,1 +1,1 @@
-"""Close looks at single steps, for the faults that raise nothing."""
+"""Inspecting single steps, for the faults that raise nothing."""

@@ -1,6 +1,6 @@
-"""When to look closely, and passing what is seen to the checks.
+"""When to inspect a step, and passing what is seen to the checks.
 
-The first steps are looked at, and then ever fewer. Between looks a step pays for a few counters.
+The first steps are inspected, and then ever fewer. The other steps pay only for a few counters.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,23 +17,23 @@ from livetrain._integrity import hooks
 from livetrain._integrity.checks import evaluation, kept_graphs, loss_input
 from livetrain._integrity.checks.loss_input import LossInputs
 from livetrain._integrity.checks.order import StepOrder
-from livetrain._integrity.checks.untrained import Untrained
-from livetrain._integrity.inspection.close_look import CloseLook, TorchCall, harmlessly
+from livetrain._integrity.checks.untrained import UntrainedWeights
 from livetrain._integrity.inspection.layers import RECTIFIERS, DeadUnits
-from livetrain._integrity.inspection.learning import Learning, Report
+from livetrain._integrity.inspection.learning import LearningMonitor, Report
 from livetrain._integrity.model_index import ModelIndex, parameters_of
 from livetrain._integrity.sites import CallStack
+from livetrain._integrity.tracing.step_inspection import StepInspection, TorchCall, harmlessly
 
-_FIRST_LOOKS = 3
-_REST, _MIN_REST_SECONDS = 400, 2.0  # between looks: times the last one's length, and at least
-_MAX_BACKWARDS = 8  # in one look, which otherwise lasts until an optimizer has stepped
-_EVALUATION_LOOKS = 2
+_FIRST_INSPECTIONS = 3
+_REST, _MIN_REST_SECONDS = 400, 2.0  # until the next: times the last one's length, and at least
+_MAX_BACKWARDS = 8  # in one inspection, which otherwise lasts until an optimizer has stepped
+_EVALUATION_INSPECTIONS = 2
 _MIN_GAP = 4  # steps; a forward with no gradients that comes more often is part of training
 _JUDGE_FROM, _NEW_START = 8, 64  # backward passes
 
 
 class Inspector:
-    """For the thread that trains. Only ``thread`` gets close looks, and others the rest.
+    """For the thread that trains. Only the steps of ``thread`` are inspected.
 
     Attributes
     ----------
@@ -46,14 +46,14 @@ class Inspector:
     def __init__(self, index: ModelIndex, report: Report) -> None:
         self.thread: int | None = None
         self.wants_forward = self.may_only_collect = False
-        self.order, self.untrained = StepOrder(), Untrained(index)
-        self.learning = Learning(index, report)
+        self.order, self.untrained = StepOrder(), UntrainedWeights(index)
+        self.learning = LearningMonitor(index, report)
         self._index, self._report = index, report
         self._kept, self._inputs, self._dead = kept_graphs.KeptGraphs(), LossInputs(), DeadUnits()
         self._held: set[int] = set()
-        self._look: CloseLook | None = None
+        self._inspection: StepInspection | None = None
         self._compiled_graphs: int | None = None
-        self._backwards = self._look_from = self._evaluations = 0
+        self._backwards = self._began_at_backward = self._evaluations = 0
         self._last_outside = self._last_eval_forward = 0  # the steps at which they came
         self._is_evaluating = self._is_ending_epoch = self._has_stepped = self._is_due = False
         self._was_outside = self._has_checked_mode = False
@@ -66,8 +66,8 @@ class Inspector:
         return self.learning.layers
 
     def start_over(self) -> None:
-        """Look at the next steps as at the first: the model has been changed on purpose."""
-        self.end_look()
+        """Inspect the next steps like the first: the model has been changed on purpose."""
+        self.end_inspection()
         self.learning.forget()
         self._origin, self._next_backward, self._next_time = self._backwards, 0, 0.0
 
@@ -79,8 +79,8 @@ class Inspector:
 
     def finish(self) -> None:
         """Judge what has been seen, even if the run was short."""
-        self.end_look()
-        if self._backwards > _FIRST_LOOKS:
+        self.end_inspection()
+        if self._backwards > _FIRST_INSPECTIONS:
             with harmlessly():
                 self._report_all(self.untrained.judge(self._held, self._layers_run))
 
@@ -95,9 +95,9 @@ class Inspector:
             self.on_forward_outside(module)
         elif module.training or not self._is_evaluating:
             if self._has_stepped or self._is_evaluating:
-                self.end_look()
+                self.end_inspection()
             if self._is_due:
-                self._begin_look()
+                self._begin_inspection()
             self.wants_forward = False
 
     def on_eval_forward(self) -> None:
@@ -105,7 +105,7 @@ class Inspector:
         steps = self.learning.steps
         gap, self._last_eval_forward = steps - self._last_eval_forward, steps
         if gap >= _MIN_GAP and not self.may_only_collect:
-            self._look_at_evaluation()
+            self._inspect_evaluation()
 
     def on_forward_outside(self, module: nn.Module, *, is_in_step: bool = False) -> None:
         """A forward with no gradients, or at the end of an epoch. In a step it makes targets."""
@@ -113,14 +113,14 @@ class Inspector:
         gap, self._last_outside = steps - self._last_outside, steps
         if self._is_ending_epoch:
             if not module.training:
-                self._look_at_evaluation()
+                self._inspect_evaluation()
             elif not self._has_checked_mode:  # the layers inside it need no second report
                 self._has_checked_mode = True
                 self._check_mode(module)
         elif gap and not self.may_only_collect:
             is_rare = gap >= _MIN_GAP
             if is_rare and not module.training:
-                self._look_at_evaluation()
+                self._inspect_evaluation()
             elif is_rare and self._was_outside and not is_in_step:
                 self._check_mode(module)  # a first one may begin to refresh BatchNorm
             self._was_outside = is_rare and module.training
@@ -131,15 +131,15 @@ class Inspector:
         if self._kept.followed <= kept_graphs.FOLLOWED:
             with harmlessly():
                 self._report_all([self._kept.at_backward(roots)])
-        if self._look and not self._is_evaluating:
+        if self._inspection and not self._is_evaluating:
             with harmlessly():
                 self.order.add("backward")
                 self.untrained.at_backward(roots)
                 self._report_all(self._inputs.at_backward(roots))
-            if self._backwards - self._look_from >= _MAX_BACKWARDS:
+            if self._backwards - self._began_at_backward >= _MAX_BACKWARDS:
                 self._has_stepped = self.wants_forward = True
         if self._backwards >= self._next_backward or monotonic() >= self._next_time:
-            self._plan_look()
+            self._plan_inspection()
 
     def before_step(
         self, optimizer: Optimizer, stepping: list[Tensor], loss: Callable[[], float | None]
@@ -149,7 +149,7 @@ class Inspector:
             cleared = self.order.cleared_before_now()
             self.order.cleared = cleared or self.order.cleared
             self.learning.before_step(optimizer, stepping, loss(), cleared)
-        if self._look and not self._is_evaluating:
+        if self._inspection and not self._is_evaluating:
             self.order.add("step")
             self._has_stepped = self.wants_forward = True
 
@@ -158,58 +158,58 @@ class Inspector:
 
     @contextmanager
     def ending_epoch(self) -> Iterator[None]:
-        self.end_look()
+        self.end_inspection()
         self._is_ending_epoch, self.wants_forward, self._has_checked_mode = True, True, False
         try:
             yield
         finally:
             self._is_ending_epoch = False
-            self.end_look()
+            self.end_inspection()
 
-    def end_look(self) -> None:
-        look, was_evaluating = self._look, self._is_evaluating
-        if look and get_ident() != self.thread:
+    def end_inspection(self) -> None:
+        inspection, was_evaluating = self._inspection, self._is_evaluating
+        if inspection and get_ident() != self.thread:
             return
-        self._look, self._is_evaluating, self._has_stepped = None, False, False
-        if look:
-            look.end()
-        if look and not was_evaluating:
-            now, self._layers_run = monotonic(), list(look.layers_run)
+        self._inspection, self._is_evaluating, self._has_stepped = None, False, False
+        if inspection:
+            inspection.end()
+        if inspection and not was_evaluating:
+            now, self._layers_run = monotonic(), list(inspection.layers_run)
             self._next_time = now + max(_MIN_REST_SECONDS, _REST * (now - self._began))
             with harmlessly():
-                self._report_all(self.order.end_look())
+                self._report_all(self.order.end_inspection())
                 if self._backwards >= _JUDGE_FROM:
                     self._report_all(self.untrained.judge(self._held, self._layers_run))
 
-    # Looking
+    # Inspections
 
-    def _plan_look(self) -> None:
+    def _plan_inspection(self) -> None:
         """The next forward begins it. The very first step shows whether the model is compiled."""
         count = self._backwards - self._origin
         if self._backwards >= self._next_backward:
             self._next_backward = self._origin + (
-                count + 1 if count < _FIRST_LOOKS else 2 * count + 2
+                count + 1 if count < _FIRST_INSPECTIONS else 2 * count + 2
             )
         self._next_time = monotonic() + _MIN_REST_SECONDS
-        if self._is_due or self._backwards == 1:  # no forward has come, or none was looked at
+        if self._is_due or self._backwards == 1:  # no forward has come, or none was inspected
             self.learning.sample_soon({})
         self._is_due = self.wants_forward = True
 
-    def _begin_look(self) -> None:
-        if self._look:
+    def _begin_inspection(self) -> None:
+        if self._inspection:
             return
-        self._is_due, self._look_from, self._began = False, self._backwards, monotonic()
+        self._is_due, self._began_at_backward, self._began = False, self._backwards, monotonic()
         self._inputs, self._dead = LossInputs(), DeadUnits()
-        if self._can_look():
-            self._look = CloseLook(self._index, self._observe)
-        self.learning.sample_soon(self._look.layers_run if self._look else {})
+        if self._can_inspect():
+            self._inspection = StepInspection(self._index, self._observe)
+        self.learning.sample_soon(self._inspection.layers_run if self._inspection else {})
 
-    def _look_at_evaluation(self) -> None:
-        if self._evaluations < _EVALUATION_LOOKS and not self._is_evaluating:
-            self.end_look()
-            if self._can_look():
+    def _inspect_evaluation(self) -> None:
+        if self._evaluations < _EVALUATION_INSPECTIONS and not self._is_evaluating:
+            self.end_inspection()
+            if self._can_inspect():
                 self._evaluations += 1
-                self._look = CloseLook(self._index, self._observe_evaluation)
+                self._inspection = StepInspection(self._index, self._observe_evaluation)
                 self._is_evaluating = self.wants_forward = True
 
     def _check_mode(self, module: nn.Module) -> None:
@@ -217,11 +217,11 @@ class Inspector:
             is_gan = self.learning.has_several_optimizers
             self._report_all(evaluation.forward_in_train_mode(module, self._index, is_gan=is_gan))
 
-    def allow_close_looks(self) -> None:
+    def allow_inspections(self) -> None:
         """On the calling thread."""
         self.thread, self._compiled_graphs = get_ident(), _compiled_graphs()
 
-    def _can_look(self) -> bool:
+    def _can_inspect(self) -> bool:
         """A mode would make torch.compile compile everything again."""
         return (
             get_ident() == self.thread
@@ -232,16 +232,16 @@ class Inspector:
         )
 
     def _observe(self, call: TorchCall) -> None:
-        look = self._look
-        assert look
+        inspection = self._inspection
+        assert inspection
         if call.name in RECTIFIERS:
-            self._dead.observe(call, look.layers_run.get(call.layer))
+            self._dead.observe(call, inspection.layers_run.get(call.layer))
         elif call.name in LossInputs.CALLS:
             self._report_all([self._inputs.observe(call)])
-        elif call.name in Untrained.CALLS:
+        elif call.name in UntrainedWeights.CALLS:
             self.untrained.observe(call)
         elif call.name in kept_graphs.KeptGraphs.CALLS:
-            self._kept.observe(call, look.first_node)
+            self._kept.observe(call, inspection.first_node)
         else:
             self.order.observe(call)
 

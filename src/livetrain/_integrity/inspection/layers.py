@@ -10,11 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from livetrain._control import LayerFigures
-from livetrain._integrity.inspection.close_look import TorchCall
 from livetrain._integrity.model_index import ModelIndex
-from livetrain._integrity.readings import read_together
 from livetrain._integrity.sites import CallStack, stack_here
-from livetrain._integrity.tensors import dense_values, sample_of
+from livetrain._integrity.tensors import dense_values, read_together, sample_of
+from livetrain._integrity.tracing.step_inspection import TorchCall
 
 RECTIFIERS = ("relu", "relu_", "relu6")
 _MIN_VALUES = 8  # for each unit, or many would look dead by chance

@@ -10,10 +10,10 @@ from torch.optim import Optimizer
 from livetrain._control import Finding, LayerFigures, Severity
 from livetrain._integrity.checks import order, stalled
 from livetrain._integrity.checks.trends import LossTrend
-from livetrain._integrity.inspection.close_look import harmlessly
 from livetrain._integrity.inspection.layers import DeadUnits, StepSample, merged
 from livetrain._integrity.model_index import ModelIndex
 from livetrain._integrity.sites import CallStack
+from livetrain._integrity.tracing.step_inspection import harmlessly
 
 Report = Callable[[Finding], object]
 
@@ -22,10 +22,10 @@ _MAX_TRENDS = 32
 
 
 @dataclass
-class _Stepper:
+class _OptimizerSamples:
     """What is known of one optimizer. ``suspected`` is what its last sample showed."""
 
-    rates: stalled.RateWatch
+    rates: stalled.RateMonitor
     steps: int = 0
     round: int = 0
     suspected: tuple[str, str] | None = None
@@ -35,7 +35,7 @@ class _Stepper:
     cleared: CallStack = ()
 
 
-class Learning:
+class LearningMonitor:
     """A cause is reported once two samples in a row have shown it.
 
     Attributes
@@ -52,14 +52,14 @@ class Learning:
         self.steps = 0
         self.layers: Mapping[str, LayerFigures] = {}
         self._index, self._report = index, report
-        self._steppers: WeakKeyDictionary[Optimizer, _Stepper] = WeakKeyDictionary()
+        self._samples: WeakKeyDictionary[Optimizer, _OptimizerSamples] = WeakKeyDictionary()
         self._round = 0
         self._layers_run: Collection[str] = ()
         self.forget()
 
     @property
     def has_several_optimizers(self) -> bool:
-        return len(self._steppers) > 1
+        return len(self._samples) > 1
 
     def forget(self) -> None:
         """Forget the losses and the rates so far: they say nothing of what comes."""
@@ -70,8 +70,8 @@ class Learning:
         self.forget_rates()
 
     def forget_rates(self) -> None:
-        for stepper in self._steppers.values():
-            stepper.rates = stalled.RateWatch()
+        for stepper in self._samples.values():
+            stepper.rates = stalled.RateMonitor()
 
     def add_loss(self, key: str | CallStack, value: float, step: CallStack) -> None:
         """``key`` is the loss's name, or the line of its backward."""
@@ -91,13 +91,13 @@ class Learning:
         self._round, self._layers_run = self._round + 1, layers_run
 
     def wants(self, optimizer: Optimizer) -> bool:
-        stepper = self._steppers.get(optimizer)
+        stepper = self._samples.get(optimizer)
         return stepper is None or stepper.round != self._round
 
     def before_step(
         self, optimizer: Optimizer, stepping: list[Tensor], loss: float | None, cleared: CallStack
     ) -> None:
-        stepper = self._steppers.setdefault(optimizer, _Stepper(stalled.RateWatch()))
+        stepper = self._samples.setdefault(optimizer, _OptimizerSamples(stalled.RateMonitor()))
         stepper.round, stepper.cleared, stepper.loss, index = (
             self._round,
             cleared,
@@ -111,7 +111,7 @@ class Learning:
     def after_step(
         self, optimizer: Optimizer, dead: DeadUnits, step: CallStack, backward: CallStack
     ) -> None:
-        if not (stepper := self._steppers.get(optimizer)):
+        if not (stepper := self._samples.get(optimizer)):
             return
         stepper.steps += 1
         self.steps = max(self.steps, stepper.steps)
@@ -131,7 +131,7 @@ class Learning:
 
     def _cause(
         self,
-        stepper: _Stepper,
+        stepper: _OptimizerSamples,
         layers: Mapping[str, LayerFigures],
         dead: DeadUnits,
         step: CallStack,
@@ -148,7 +148,7 @@ class Learning:
             return stalled.zero_gradients(list(layers), stepper.loss, backward)
         return stalled.vanishing(layers, self.trend) if self.trend.has_direction else None
 
-    def _confirm(self, stepper: _Stepper, finding: Finding | None) -> None:
+    def _confirm(self, stepper: _OptimizerSamples, finding: Finding | None) -> None:
         earlier = stepper.suspected
         stepper.suspected = (finding.code, finding.layer) if finding else None
         is_early = stepper.steps < _JUDGE_FROM

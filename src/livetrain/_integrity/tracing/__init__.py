@@ -1,1 +1,1 @@
-"""Recording a thread's torch ops and reading autograd's graph, to find a fault's line."""
+"""Seeing a thread's torch calls and ops, and reading autograd's graph."""

@@ -1,4 +1,4 @@
-"""The second tier: a record of which line ran each op, and what the op wrote."""
+"""A record of which line ran each op, and what the op wrote. It is slow, so it is optional."""
 
 import threading
 from bisect import bisect_right
@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
 
@@ -18,7 +20,6 @@ from livetrain._integrity.sites import CallStack, stack_here
 from livetrain._integrity.tensors import has_nan, is_finite, same_bits, storage_of, tensors_in
 from livetrain._integrity.tracing import graph
 from livetrain._integrity.tracing.dispatch import ThreadMode, arguments, name_of, written_by
-from livetrain._integrity.tracing.regions import Region
 
 _KEPT_CALLS = 100_000
 _KEPT_WRITES = 16
@@ -26,6 +27,36 @@ _KEPT_WRITES = 16
 _UNINITIALISED = ("empty", "new_empty", "resize", "set_")
 # Infinity from these is a constant that the user asked for, as in an attention mask.
 _FILLS = ("fill", "full", "masked_fill", "new_full", "scalar_tensor", "where", "constant_pad")
+
+
+@dataclass(frozen=True)
+class Region:
+    """A strided view, in bytes. It holds no reference to the tensor."""
+
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    itemsize: int
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Self:
+        size = tensor.element_size()
+        strides = tuple(stride * size for stride in tensor.stride())
+        return cls(int(tensor.storage_offset()) * size, tuple(tensor.shape), strides, size)
+
+    def overlaps(self, other: "Region") -> bool:
+        """Whether the two share a byte. The gates of a GRU interleave, and share none."""
+        if self == other:
+            return True
+        memory = np.empty(max(self.end(), other.end()), np.uint8)  # never read or written
+        return np.shares_memory(self.view(memory), other.view(memory))
+
+    def end(self) -> int:
+        spans = (max(0, n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
+        return self.offset + sum(spans) + self.itemsize
+
+    def view(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
+        return np.ndarray(self.shape, f"V{self.itemsize}", memory, self.offset, self.strides)
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class TorchCall:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
 
 
-class CloseLook(TorchFunctionMode):
+class StepInspection(TorchFunctionMode):
     """Active on the calling thread from now until `end`.
 
     Attributes
