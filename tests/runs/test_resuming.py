@@ -3,6 +3,7 @@ import shutil
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import (
@@ -282,3 +283,8 @@ def test_a_run_that_took_the_folders_place_is_left_alone(tmp_path):
         run(make_task(), 1, run_dir=tmp_path / "run")
         before = contents(tmp_path)
     assert (contents(tmp_path), set(codes(worker))) == (before, {"save-failed"})
+
+
+def test_a_run_with_a_folder_takes_its_epochs_as_a_numpy_number(tmp_path):
+    run(make_task(), np.int64(1), run_dir=tmp_path)
+    assert lt.connect(tmp_path).status.epochs == 1
