@@ -14,11 +14,21 @@ from torch.optim import optimizer as torch_optimizer
 
 torch.set_num_threads(1)
 BACKWARD = torch.autograd.backward
+_modules_frozen = 0
 
 
 def pytest_itemcollected(item):
-    if item.path.parent == Path(__file__).with_name("plugin"):
+    if item.path.parent == Path(__file__).with_name("plugin") or "real_data" in item.fixturenames:
         item.add_marker("slow")
+
+
+def pytest_runtest_setup():
+    """Keep what imports have made from the collector, or each search for cycles takes a second."""
+    global _modules_frozen
+    if len(sys.modules) > _modules_frozen + 100:
+        _modules_frozen = len(sys.modules)
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

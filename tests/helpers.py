@@ -161,7 +161,8 @@ def python(*args, check=True, **keywords):
 
 def script(source, **keywords):
     """Run a script that can import these helpers."""
-    preamble = f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r})\n"
+    preamble = f"import gc, sys; sys.path.insert(0, {str(ROOT / 'tests')!r})\n"
+    preamble += "gc.set_threshold(100_000)\n"  # it takes a fifth of the time of importing torch
     return python("-c", preamble + textwrap.dedent(source), **keywords)
 
 

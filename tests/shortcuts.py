@@ -1,5 +1,6 @@
 """What keeps tests quick. A new process spends five seconds on importing torch."""
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -13,6 +14,11 @@ import torch
 
 from livetrain._cli import main
 from livetrain.segmentation._training import sampling
+
+_PRELOADED = [
+    *("pytest", "unittest.mock", "torch._dynamo", "livetrain._cli.training", "livetrain._engine"),
+    *("livetrain._jobs", "livetrain.segmentation"),
+]
 
 
 @contextmanager
@@ -52,7 +58,7 @@ def forked(source):
     if os.name == "nt":
         pytest.skip("needs fork")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "livetrain._jobs", "livetrain.segmentation"])
+    context.set_forkserver_preload(_PRELOADED)
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_run, args=(textwrap.dedent(source), theirs))
     with ours, open(ours.fileno(), encoding="utf-8", closefd=False) as output:
@@ -78,6 +84,7 @@ def _run(source, pipe):
     for descriptor in (1, 2):
         os.dup2(pipe.fileno(), descriptor)
     torch.set_num_threads(1)
+    gc.freeze()  # a collection would copy each page of the parent
     exec(source, globals() | {"__name__": "__main__"})
 
 

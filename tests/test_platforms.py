@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -63,6 +64,15 @@ def test_where_pyqt5_came_first_the_dock_says_what_to_do(monkeypatch):
     assert "pip install PyQt6" in messages.problems["start"]
 
 
+@pytest.fixture
+def _ctrl_c_raises():
+    """A job that a shell has put in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_ctrl_c_raises")
 @pytest.mark.parametrize("blocked", ["wait", "pause", "submit", "preview"])
 def test_ctrl_c_ends_a_wait_even_where_it_does_not_wake_a_lock(blocked, monkeypatch):
     def wait_and_press(condition, timeout=None):

@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import ROOT, python
 from shortcuts import run_as_main
 
@@ -15,6 +16,7 @@ def test_the_two_manifests_are_the_same():
     assert (ROOT / "napari.yaml").read_text() == (ROOT / "src/livetrain/napari.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     (wheel,) = tmp_path.glob("*.whl")

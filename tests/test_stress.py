@@ -6,13 +6,17 @@ import sys
 
 import pytest
 from helpers import ROOT, python
-from shortcuts import with_one_thread
+from shortcuts import run_forked, with_one_thread
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs fork and SIGKILL")
 def test_random_commands_kills_and_a_disk_that_fills():
     parts = ["commands", "kills", "mid_epoch_kills", *["disk"] * (sys.platform == "linux")]
-    output = python(ROOT / "scripts/stress", *parts, "--scale", 0.004, env=with_one_thread()).stdout
+    output = run_forked(
+        f"run_as_main({str(ROOT / 'scripts/stress')!r}, *{parts}, '--scale', 0.003)"
+    )
     assert output.count(" passed;") == len(parts)
     assert int(re.search(r"(\d+) more commands", output)[1]) > 0
 

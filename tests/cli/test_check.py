@@ -97,6 +97,7 @@ def test_training_on_a_thread_that_outlives_the_script_is_checked(check):
     assert (status, "1 warning in 9 optimizer steps" in text) == (1, True), text
 
 
+@pytest.mark.slow
 def test_the_script_sees_what_it_sees_under_python(tmp_path):
     (tmp_path / "beside.py").write_text("NAME = 'beside'")
     opening = "import os, sys; print('torch' in sys.modules)\nos.environ['OMP_NUM_THREADS'] = '1'\n"

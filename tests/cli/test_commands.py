@@ -31,6 +31,7 @@ def data(tmp_path):
     return folders
 
 
+@short_epochs(32)
 def test_train_predict_and_evaluate(livetrain, data, tmp_path):
     run, out = tmp_path / "run", tmp_path / "out"
     status, printed, notes = livetrain("train", *data, "--run", run, "--epochs", 3)
@@ -57,6 +58,8 @@ def test_train_predict_and_evaluate(livetrain, data, tmp_path):
     assert (status, "livetrain resume" in notes) == (2, True)
 
 
+@pytest.mark.slow
+@short_epochs(32)
 def test_fine_tuning_grows_the_head_and_keeps_what_it_knew(livetrain, tmp_path):
     image, truth = blobs()
     for name, pixels in {"image": image, "two": np.minimum(truth, 1), "three": truth}.items():
@@ -66,7 +69,7 @@ def test_fine_tuning_grows_the_head_and_keeps_what_it_knew(livetrain, tmp_path):
         return livetrain("train", tmp_path / "image.tif", tmp_path / labels, "--run", run, *more)
 
     old, grown, tuned = (tmp_path / name for name in ("old", "grown", "tuned"))
-    train("two.tif", old, "--epochs", 2)
+    train("two.tif", old, "--epochs", 1)
     assert "new classes: [2]" in train("three.tif", grown, "--epochs", 0, "--from", old)[2]
     assert load_model(grown).classes == [0, 1, 2]
     np.testing.assert_array_equal(
@@ -107,12 +110,13 @@ def test_a_budget_in_seconds_ends_the_run_and_stays_spent(livetrain, data, tmp_p
     assert lt.load_run(tmp_path / "run").epoch == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-@short_epochs()
+@short_epochs(2)
 def test_a_signalled_run_resumes_to_the_same_model(livetrain, data, tmp_path, number):
     command = ["train", *data, "--threads", 1, "--seed", 5, "--run"]
     arguments = [*map(str, [*command, tmp_path / "a", "--epochs", 10**6])]
-    with forked(f"with short_epochs(): sys.exit(command(*{arguments}))") as (process, output):
+    with forked(f"with short_epochs(2): sys.exit(command(*{arguments}))") as (process, output):
         assert any(line.startswith("epoch 1") for line in output)
         os.kill(process.pid, number)
         rest = output.read()
@@ -166,6 +170,7 @@ def test_help_imports_nothing_heavy():
     script("import livetrain._cli; assert not {'numpy', 'torch'} & set(sys.modules)")
 
 
+@short_epochs(1)
 def test_a_command_has_no_line_of_the_users_to_name(livetrain, data, tmp_path):
     with mock.patch.object(
         lt.TrainingWorker, "start", autospec=True, side_effect=lt.TrainingWorker.start

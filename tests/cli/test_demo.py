@@ -12,6 +12,7 @@ from shortcuts import with_one_thread
 import livetrain as lt
 
 
+@pytest.mark.slow
 def test_with_no_display_the_demo_writes_a_picture_and_needs_no_qt(tmp_path):
     blocked = ["napari", "qtpy", "PyQt5", "PyQt6"]
     program = (

@@ -233,6 +233,7 @@ def test_numbered_slices_are_one_stack_on_request_and_a_gap_is_told_of(ok, save,
     assert set(table(tmp_path / "tables", "image", "centroid_z")) == {("a.tif", "2.5")}
 
 
+@pytest.mark.slow
 @short_epochs(24)
 @pytest.mark.parametrize(("task", "mark"), [("semantic", -1), ("instance", 255)])
 def test_ignored_pixels_are_neither_learnt_nor_scored(livetrain, ok, save, task, mark):

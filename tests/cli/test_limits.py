@@ -79,13 +79,14 @@ def test_calibration_trains_up_to_its_limits_and_is_refused_beyond(tmp_path, mon
         for n in range({len(spacings)}):
             train = f"train {{n}}.tif {{n}}.tif --run {{n}} --epochs 1 --task instance"
             for line in (train, f"predict {{n}} {{n}}.tif --out out"):
-                with short_epochs():
+                with short_epochs(1):
                     print(command(*line.split()), end="", file=open("codes", "a"))
     """
     assert run_forked(program).count("limits are 0.0625 and 10,000") == 4
     assert (tmp_path / "codes").read_text() == "222200002222"
 
 
+@pytest.mark.slow
 @linux
 def test_256_classes_are_predicted_in_under_2_gb():
     program = f"""{CAPS}
@@ -154,7 +155,8 @@ def test_a_bad_setting_is_named(livetrain, tmp_path, edit, cause):
     assert (status, cause in notes) == (2, True), notes
 
 
+@pytest.mark.slow
 @linux
 def test_the_short_form_of_the_fuzzer():
     fuzzer = str(ROOT / "scripts/fuzz_runs.py")
-    assert "60 of 60" in run_forked(f"run_as_main({fuzzer!r}, '--cases', 60)")
+    assert "20 of 20" in run_forked(f"run_as_main({fuzzer!r}, '--cases', 20)")

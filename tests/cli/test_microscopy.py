@@ -8,6 +8,7 @@ import tifffile
 from helpers import ROOT, blobs, cells, script, strokes_of
 from roifile import ROI_TYPE, ImagejRoi, roiwrite
 from scipy import ndimage
+from shortcuts import short_epochs
 
 from livetrain._io.opening import open_images
 from livetrain.segmentation import load_model
@@ -20,11 +21,13 @@ def write(path, pixels, axes=None, **metadata):
     return path
 
 
+@pytest.mark.slow
+@short_epochs(32)
 def test_a_binary_mask_trains_and_scores_as_objects(livetrain, tmp_path):
     image, truth = cells(0, gap=3)
     files = write(tmp_path / "a.tif", image), write(tmp_path / "b.tif", np.uint8(truth > 0) * 255)
     run = tmp_path / "run"
-    status, _, notes = livetrain("train", *files, "--run", run, "--task", "instance", "--epochs", 3)
+    status, _, notes = livetrain("train", *files, "--run", run, "--task", "instance", "--epochs", 2)
     assert (status, "connected components" in notes) == (0, True)
     scores = json.loads(livetrain("evaluate", run, *files, "--json")[1])
     assert 0.85 < scores["ap"]["0.5"] <= scores["f1"]["0.5"]
@@ -34,6 +37,7 @@ def test_a_binary_mask_trains_and_scores_as_objects(livetrain, tmp_path):
     assert (status, "learnt the instance task" in notes) == (2, True)
 
 
+@pytest.mark.slow
 def test_strokes_on_a_few_slices_teach_a_volume_and_results_keep_its_calibration(
     livetrain, tmp_path
 ):
@@ -43,7 +47,7 @@ def test_strokes_on_a_few_slices_teach_a_volume_and_results_keep_its_calibration
     channels = np.stack([image * 0, image], axis=1)
     files = write(tmp_path / "a.tif", channels, "ZCYX", spacing=0.5, unit="um"), tmp_path / "b.tif"
     write(files[1], strokes)
-    options = "--sparse", "--epochs", 8, "--channel", 2
+    options = "--sparse", "--epochs", 3, "--channel", 2
     assert "in 3D" in livetrain("train", *files, "--run", tmp_path / "run", *options)[1]
     config = load_model(tmp_path / "run").config
     assert (config.anisotropy, config.channels) == (2, 1)
@@ -57,7 +61,9 @@ def test_strokes_on_a_few_slices_teach_a_volume_and_results_keep_its_calibration
     assert (result.read() == truth + 1).mean() > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("axes", "option"), [("TYX", "--sparse"), ("ZYX", "--slicewise")])
+@short_epochs(32)
 def test_time_series_and_stacks_on_request_go_slice_by_slice(livetrain, tmp_path, axes, option):
     image, truth = (np.stack(part) for part in zip(*map(blobs, range(4)), strict=True))
     files = write(tmp_path / "a.tif", image), write(tmp_path / "b.tif", truth + 1)
@@ -113,6 +119,8 @@ def test_one_bad_file_is_named_before_training(livetrain, tmp_path, cause):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
+@short_epochs(32)
 def test_predict_reads_files_as_training_was_told_to(livetrain, tmp_path):
     image, truth = blobs()
     files = write(tmp_path / "a.tif", np.stack([image] * 3), "ZYX"), tmp_path / "b.tif"

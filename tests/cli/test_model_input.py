@@ -32,6 +32,7 @@ def run(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.slow
 def test_a_chosen_channel_is_found_by_its_name_or_else_as_the_user_says(livetrain, run, tmp_path):
     orders = ("GFP", "DAPI"), ("DAPI", "RFP", "GFP"), ("DAPI",), ("Hoechst", "GFP")
     for name, names in zip("abcd", orders, strict=True):
@@ -60,6 +61,7 @@ def test_a_channels_number_stands_for_its_name_where_all_files_have_that(second,
     assert (config.channels, config.channel_names) == ([0], names)
 
 
+@pytest.mark.slow
 def test_an_unusual_image_is_marked_in_the_output_and_in_the_table(livetrain, run, tmp_path):
     new, out = tmp_path / "new", tmp_path / "out"
     for name, factor in (("usual", 1), ("bright", 64)):

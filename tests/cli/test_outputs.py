@@ -209,6 +209,7 @@ def test_the_place_that_is_full_is_blamed(livetrain, tmp_path, monkeypatch, is_t
     assert ("TMPDIR" in notes, "that out is" in notes) == (is_temporary, not is_temporary)
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize(
     "line",

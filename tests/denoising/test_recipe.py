@@ -64,6 +64,7 @@ def test_a_hidden_pixel_leaves_no_trace_in_the_input():
     np.testing.assert_array_equal(blinded, other)
 
 
+@pytest.mark.slow
 def test_pairs_teach_it_to_remove_stripes_even_if_the_clean_images_are_brighter():
     def striped(seed):
         _, clean = noisy_and_clean(seed)
@@ -108,6 +109,7 @@ def test_a_run_that_is_resumed_ends_with_the_same_bits(tmp_path, monkeypatch):
     assert_same(state_of(resumed.task.model), state_of(straight.task.model))
 
 
+@pytest.mark.slow
 def test_it_takes_a_network_of_your_own():
     def build(channels, outputs, ndim):
         return nn.Sequential(nn.LazyConv2d(8, 6, 2, 2), nn.ConvTranspose2d(8, outputs, 2, 2))
@@ -116,6 +118,7 @@ def test_it_takes_a_network_of_your_own():
     assert error_of(predict(trained([noisy], network=build, epochs=4), noisy), clean) < 30
 
 
+@pytest.mark.slow
 def test_an_export_takes_and_gives_raw_pixels(model, tmp_path):
     for kind in ("onnx", "bioimageio"):
         Denoising(False).export(model, kind, tmp_path / kind, "noise")

@@ -1,4 +1,4 @@
-"""What each of two ranks does under torchrun. Each scenario gets a process group of its own."""
+"""What each of two ranks does. Each scenario gets a process group of its own."""
 
 import os
 import sys

@@ -1,7 +1,8 @@
-"""Two real gloo processes under torchrun, on loopback."""
+"""Two real gloo processes on loopback."""
 
-import os
 import runpy
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import tifffile
 import torch
 from helpers import ROOT, blobs, make_task, python
+from shortcuts import forked
 
 import livetrain as lt
 from livetrain.segmentation import load_model, predict
@@ -16,37 +18,64 @@ from livetrain.segmentation import load_model, predict
 PROGRAM = Path(__file__).with_name("scenarios.py")
 
 
-def torchrun(*arguments, **keywords):
-    path = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    launcher = ["-m", "torch.distributed.run", *loopback, "--nproc-per-node=2"]
-    return python(*launcher, *arguments, env=os.environ | {"PYTHONPATH": path}, **keywords)
+def on_two_ranks(source):
+    """Start a script twice as torchrun does, but with no new import of torch.
+
+    Return both exit statuses and the output. If one rank fails, the other is ended.
+    """
+    store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    common = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "WORLD_SIZE": "2"}
+    common |= {"LOCAL_WORLD_SIZE": "2", "TORCHELASTIC_USE_AGENT_STORE": "True"}
+
+    def finish(process, output):
+        text = output.read()
+        process.join()
+        if process.exitcode:
+            for other, _ in ranks:
+                other.kill()
+        return process.exitcode, text
+
+    with ThreadPoolExecutor(2) as pool, ExitStack() as stack:
+        own = (common | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01")
+        ranks = [stack.enter_context(forked(f"os.environ.update({x}); {source}")) for x in own]
+        statuses, texts = zip(*pool.map(finish, *zip(*ranks, strict=True)), strict=True)
+    return statuses, "".join(texts)
 
 
+@pytest.mark.slow
 def test_every_scenario_passes_on_both_ranks(tmp_path):
-    """One test, because each launch costs three imports of torch."""
-    result = torchrun(PROGRAM, tmp_path, check=False)
+    statuses, output = on_two_ranks(f"run_as_main({str(PROGRAM)!r}, {str(tmp_path)!r})")
     for name in runpy.run_path(PROGRAM)["SCENARIOS"]:
         reports = [path.read_text() for path in tmp_path.glob(f"{name}/rank-*")]
-        assert reports == ["passed"] * 2, "\n".join([name, *reports, result.stderr[-3000:]])
-    assert result.returncode == 0, result.stderr
+        assert reports == ["passed"] * 2, "\n".join([name, *reports, output[-3000:]])
+    assert statuses == (0, 0), output
 
 
-def test_the_example_trains_and_saves(tmp_path):
-    output = torchrun(ROOT / "examples/distributed.py", tmp_path).stdout
+@pytest.mark.slow
+def test_the_example_trains_and_saves_under_torchrun(tmp_path):
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    torchrun = ["-m", "torch.distributed.run", *loopback, "--nproc-per-node=2"]
+    output = python(*torchrun, ROOT / "examples/distributed.py", tmp_path).stdout
     assert output == "completed after 160 steps: 1 + 1 + 1 + 1 = 4.00\n"
     assert lt.load_run(tmp_path).epoch == 10
 
 
+@pytest.mark.slow
 def test_the_command_line_shares_out_its_images_and_resumes(tmp_path):
+    def livetrain(*words):
+        source = f"sys.exit(short_epochs(20)(command)(*{[*map(str, words)]}))"
+        statuses, output = on_two_ranks(source)
+        assert statuses == (0, 0), output
+        return output
+
     for seed, lowest in enumerate([1, 0]):  # each rank's image lacks a class
         image, truth = blobs(seed)
         tifffile.imwrite(tmp_path / f"{seed}.tif", image)
         tifffile.imwrite(tmp_path / f"{seed}_mask.tif", np.where(truth == 2 * lowest, 0, truth + 1))
-    command, run = ("-m", "livetrain"), tmp_path / "run"
+    run = tmp_path / "run"
     options = "train", tmp_path, tmp_path, "--sparse", "--run-dir", run, "--epochs", 1
-    assert torchrun(*command, *options).stdout.count("with 2 processes") == 1
-    assert "Trained for 3 epochs" in torchrun(*command, "resume", run, "--epochs", 3).stdout
+    assert livetrain(*options).count("with 2 processes") == 1
+    assert "Trained for 3 epochs" in livetrain("resume", run, "--epochs", 3)
     assert lt.load_run(run).findings == ()
     image, truth = blobs(5)
     assert (predict(load_model(run), image) == truth + 1).mean() > 0.9

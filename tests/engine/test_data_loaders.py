@@ -22,6 +22,7 @@ def task_with(**keywords):
     return make_task(data=DataLoader(data, 6, shuffle=True, **keywords))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_run_with_worker_processes_pauses_previews_and_ends_as_one_without(method):
     task = task_with(num_workers=1, multiprocessing_context=method)
@@ -38,6 +39,7 @@ def test_a_run_with_worker_processes_pauses_previews_and_ends_as_one_without(met
     assert (codes(worker), multiprocessing.active_children()) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_stop_in_mid_epoch_leaves_no_process(method):
     task = task_with(num_workers=1, multiprocessing_context=method)

@@ -112,6 +112,7 @@ TASKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:'set_vital' is deprecated")
 @pytest.mark.parametrize("make", TASKS.values(), ids=TASKS)
 def test_a_stop_at_any_step_loses_none_and_resumes_with_the_same_bits(tmp_path, make):

@@ -126,6 +126,7 @@ def test_what_a_loop_cannot_do_is_refused_with_the_remedy():
         finish(loop_worker()).rewind(1)
 
 
+@pytest.mark.slow
 def test_federated_averaging_learns_what_no_client_could(capsys):
     run_as_main(ROOT / "examples/federated_averaging.py")
     error, warnings = capsys.readouterr().out.splitlines()

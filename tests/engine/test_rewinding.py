@@ -156,6 +156,7 @@ class Stub:
         self.epoch = self.step = epoch
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_epochs_leave_the_best_the_latest_and_a_thinning_trail():
     kept = CheckpointStore(retention.KEEP, None, lambda: None)
     for epoch in range(100_001):

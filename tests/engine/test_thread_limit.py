@@ -4,6 +4,7 @@ import pytest
 from helpers import script
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="counts the threads in /proc")
 def test_the_training_and_preview_threads_keep_to_set_num_threads():
     script("""

@@ -238,6 +238,7 @@ def test_where_rates_differ_the_group_must_be_named():
     assert codes(worker) == []
 
 
+@pytest.mark.slow
 def test_the_worker_loads_no_qt_and_the_package_no_torch():
     script("""
         import livetrain, sys
@@ -271,6 +272,7 @@ def test_a_dropped_worker_frees_its_model_without_the_garbage_collector():
         gc.enable()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "last_line",
     [

@@ -19,6 +19,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, 
 import livetrain as lt
 from livetrain.transformers import LiveCallback
 
+pytestmark = pytest.mark.slow
 TOKENS = torch.randint(20, (12, 6), generator=torch.Generator().manual_seed(1))
 DATA = [{"input_ids": row, "labels": row} for row in TOKENS]
 

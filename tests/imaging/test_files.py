@@ -45,6 +45,7 @@ def write_zarr(path, pixels, axes, version):
 
 @pytest.mark.parametrize("by_window", [False, True])
 @pytest.mark.parametrize("kind", ["imagej", "ome", "described", "bare", "zarr2", "zarr3"])
+@pytest.mark.slow
 def test_any_array_reads_as_it_was_written(tmp_path, monkeypatch, kind, by_window):
     if by_window:
         monkeypatch.setattr(tiff, "READ_WHOLE_BYTES", 0)

@@ -442,7 +442,7 @@ def nan_inside_a_closure(rig):
         loss.backward()
         return loss
 
-    rig.optimizer = torch.optim.LBFGS(rig.model.parameters())
+    rig.optimizer = torch.optim.LBFGS(rig.model.parameters(), max_iter=2)
     return lambda batch: rig.optimizer.step(closure)
 
 

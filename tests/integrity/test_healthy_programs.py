@@ -27,19 +27,26 @@ def warnings_among(findings):
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 @pytest.mark.filterwarnings("ignore:The .grad attribute")  # torch.compile's own doing
 @pytest.mark.parametrize("name", SHORT)
+@pytest.mark.slow
 def test_a_short_program(name):
     program = SHORT[name]
     bare, _, error = as_script(program, watch=False)
     assert error is None
-    for trace in (False, True):
+    # Tracing is slow, and the same in both: so half are traced as scripts, and half in a worker.
+    is_even = list(SHORT).index(name) % 2 == 0
+    trained = []
+    for trace in {False, is_even}:
         watched, findings, error = as_script(program, trace=trace)
         assert (warnings_among(findings), error) == ([], None)
+        trained.append((watched.model, trace))
+    for trace in {False, not is_even}:
         torch.manual_seed(0)
         worker = run(Rig().task(program), 3, guard="trace" if trace else "on")
         assert warnings_among(worker.findings) == []
+        trained.append((worker.task.model, trace))
+    for model, trace in trained:
         if not (trace and program.options.get("compiled")):  # the tracer runs it eagerly
-            assert_same(state_of(watched.model), state_of(bare.model))
-            assert_same(state_of(worker.task.model), state_of(bare.model))
+            assert_same(state_of(model), state_of(bare.model))
 
 
 def long_task(name):
@@ -53,6 +60,7 @@ def all_learnt_by(task):
     return state_of(task.model), [group["params"] for group in groups]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LONG)
 def test_a_long_program(name):
     train_as_script(bare := long_task(name), EPOCHS)

@@ -37,6 +37,7 @@ PLANTED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clients", groups(2), ids=" and ".join)
 def test_two_clients_in_every_order_with_one_preemption(clients):
     assert check(clients, 1) > 10

@@ -240,6 +240,7 @@ def test_two_panels_show_and_steer_one_worker(qtbot, panel, eventually):
             press(qtbot, other, "Stop")
 
 
+@pytest.mark.slow
 def test_the_plain_application_plots_every_loss_of_its_two_tasks(qtbot, monkeypatch):
     def train(text, losses):
         with qtbot.waitSignal(window.panel.finished, timeout=60_000):

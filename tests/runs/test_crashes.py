@@ -17,7 +17,10 @@ from livetrain._engine import remote_control
 from livetrain._engine.checkpoints import writer
 from livetrain._runs import codec
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs fork and SIGKILL")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.name == "nt", reason="needs fork and SIGKILL"),
+]
 
 EPOCHS = 6
 CALLS = [(os, name) for name in ("fsync", "rename", "replace", "mkdir", "unlink", "rmdir")]

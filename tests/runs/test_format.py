@@ -96,6 +96,7 @@ def test_a_run_of_format_2_opens_and_resumes_in_mid_epoch(tmp_path):
         assert resumed.history["loss"].values == pytest.approx(expected["losses"], 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["dock", "classes-from-masks", "objects-from-masks", "objects-from-strokes"]
 )

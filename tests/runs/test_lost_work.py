@@ -133,6 +133,7 @@ def test_what_no_place_takes_waits_in_memory_for_a_resume(tmp_path, monkeypatch)
         assert resumed.status.epoch == 3
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs its limits and its data folder")
 def test_what_no_place_takes_is_tried_again_at_exit(tmp_path):
     script(f"""
@@ -191,6 +192,7 @@ def test_the_lock_holds_through_a_backup(tmp_path):
         assert not lt.load_run(tmp_path / "backup").alive
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="needs fork")
 def test_a_forked_child_exits_and_leaves_the_run_to_its_parent(tmp_path):
     script(f"""

@@ -207,6 +207,7 @@ def flip_a_bit(path):
 
 @pytest.mark.parametrize("damage", [cut_short, flip_a_bit, Path.unlink])
 @pytest.mark.parametrize("name", ["weights.safetensors", "state.safetensors", "checkpoint.json"])
+@pytest.mark.slow
 def test_a_damaged_newest_checkpoint_falls_back_and_says_so(tmp_path, damage, name):
     run(intricate_task(), 4, run_dir=tmp_path)
     damage(next(tmp_path.glob(f"checkpoints/epoch-000004-*/{name}")))

@@ -19,6 +19,8 @@ from livetrain.segmentation import Example, load_model, make_task, predict
 from livetrain.segmentation._inference import tiles
 from livetrain.segmentation._networks import context
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):

@@ -20,6 +20,8 @@ from livetrain.segmentation._networks.inputs import ModelInput
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._recipes.base import recipe_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def classes():

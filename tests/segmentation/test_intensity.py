@@ -78,6 +78,7 @@ def test_a_film_that_bleaches_keeps_its_cells(objects):
         assert [ap(frame) for frame in labels] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_stroma_by_itself_is_as_in_place_also_in_16_bits(stain):
     image = np.moveaxis(load_sample()[0], -1, 0)
     in_place, stroma = predict(stain, image), np.s_[320:480, 128:256]
@@ -141,6 +142,7 @@ def test_a_channel_that_is_knocked_down_does_not_change_the_other_or_become_brig
     assert found[1].max() < -0.7 < 0.7 < usual[1].max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("wanted", "in_control"), [("all cells", 10), ("positive cells", 0)])
 def test_a_knocked_down_stain_changes_the_count_only_if_the_labels_follow_it(wanted, in_control):
     def field(seed, light=1):
@@ -149,7 +151,7 @@ def test_a_knocked_down_stain_changes_the_count_only_if_the_labels_follow_it(wan
         stain = ndimage.gaussian_filter(400.0 * ndimage.binary_dilation(truth, iterations=4), 2)
         return np.stack([dapi, 100 + np.random.default_rng(seed).poisson(5 + light * stain)]), truth
 
-    model = trained([Example.of(*field(seed)) for seed in range(2)], 2, kind="instance")
+    model = trained([Example.of(*field(seed)) for seed in range(2)], 1, kind="instance")
     assert ap(predict(model, field(9)[0]), field(9)[1]) == 1
     assert predict(model, field(9, light=0)[0]).max() == in_control
 

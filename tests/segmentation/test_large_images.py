@@ -34,13 +34,14 @@ class Endless:
         return crop
 
 
+@pytest.mark.slow
 def test_a_huge_image_is_read_only_around_its_strokes_and_the_region():
     pattern, truth = blobs()
     image, strokes = Endless(pattern), np.zeros(Endless.shape, np.uint8)
     strokes[9600:9696:8, 16_000:16_080] = truth[::8] + 1
     stack = Stack.of(image, 2)
     examples = cutting.examples_in(stack, LabelImage(Stack.of(strokes, 2)), 2, sparse=True)
-    model = trained(examples, 2, sparse=True)
+    model = trained(examples, 1, sparse=True)
     settings = PredictSettings(region=np.s_[960:1056, 800:880])
     with Classes(sparse=True).predict(model, stack, settings) as labels:
         assert (labels == truth + 1).mean() > 0.9
@@ -68,6 +69,7 @@ def test_tiles_leave_no_seam(monkeypatch, config, shape, tile):
     np.testing.assert_array_equal(predict(model, image), whole)
 
 
+@pytest.mark.slow
 @short_epochs()
 def test_data_beyond_the_budget_takes_turns_and_resumes_exactly(monkeypatch, tmp_path):
     examples = [Example.of(*blobs(seed)) for seed in range(24)]

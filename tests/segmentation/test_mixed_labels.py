@@ -78,16 +78,19 @@ def peanuts(seed):
     return (truth > 0) + rng.normal(0, 0.1, truth.shape), truth, discs, strokes
 
 
+@pytest.mark.slow
 def test_whole_objects_teach_what_strokes_without_borders_cannot():
     image, truth = cells(0, (160, 160))
     kept = truth * (truth % 2)
-    model = trained([example(image, strokes_on(truth), kept)], 4, **OBJECTS)
+    model = trained([example(image, strokes_on(truth), kept)], 2, **OBJECTS)
     model.neck.zero_()
     image, truth = cells(9)
     assert ap(ndimage.label(truth > 0)[0], truth) < 0.6  # a perfect threshold
     assert ap(predict(model, image), truth) > 0.75
 
 
+@pytest.mark.slow
+@short_epochs(32)
 def test_the_labels_decide_whether_a_neck_separates():
     image, *_, strokes = peanuts(0)
     test_image, truth, halves, _ = peanuts(1)
@@ -101,6 +104,7 @@ def test_the_labels_decide_whether_a_neck_separates():
     assert ap(predict(loose, test_image), halves) > 0.9
 
 
+@pytest.mark.slow
 def test_the_scale_follows_the_objects_that_arrive_in_mid_run():
     image, truth = (x.repeat(6, axis=0).repeat(6, axis=1) for x in cells(0, (64, 64)))
     strokes = strokes_on(truth)
@@ -135,6 +139,7 @@ def test_a_volumes_network_keeps_its_layout_when_the_scale_changes():
     assert (stored.config.voxel[0], stored.learner.strides) == (1, task.model.learner.strides)
 
 
+@pytest.mark.slow
 def test_the_labels_decide_what_is_too_small():
     def field(*radii):
         centres = (48 * np.array(at) + 24 for at in np.ndindex(5, 5))
@@ -208,13 +213,13 @@ def test_a_few_objects_in_a_labelled_field_set_the_intensity_scale():
     assert model.config.intensity.high[0] > 1500
 
 
+@short_epochs(8)
 def test_a_stroke_that_the_network_cannot_learn_is_reported():
     image, strokes = np.zeros((2, 64, 180))
     image[:, :32], strokes[32, 4:28], strokes[4:60:4, 64:], strokes[30, 150:170] = 1, 2, 1, 2
     task = make_task([Example.of(image + 1, strokes)], **OBJECTS)
     task.model.learner.bias.data[0] = -1000  # all is background, whatever it learns
-    with short_epochs(1):
-        findings = run(task, 9).findings
+    findings = run(task, 9).findings
     assert "giving label 1" in next(x.message for x in findings if x.code == "strokes-contradicted")
 
 
@@ -243,7 +248,9 @@ def test_masks_are_not_taken_for_strokes(values):
         make_task([Example.of(np.eye(18), labels)], **OBJECTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["objects-from-masks", "objects-from-strokes"])
+@short_epochs(32)
 def test_a_model_of_an_earlier_design_is_fine_tuned_with_todays(name, tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "runs/format-1" / name, tmp_path / "run")
     earlier, image = load_model(folder), tifffile.imread(next((folder / "images").iterdir()))

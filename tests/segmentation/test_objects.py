@@ -1,5 +1,7 @@
 """Instance segmentation, in planes and volumes."""
 
+from unittest.mock import patch
+
 import imageio.v3 as iio
 import numpy as np
 import pytest
@@ -19,7 +21,7 @@ def ap(predicted, truth):
 
 @pytest.fixture(scope="module")
 def from_masks():
-    return trained([Example.of(*cells(seed)) for seed in range(3)], 4, kind="instance")
+    return trained([Example.of(*cells(seed)) for seed in range(3)], 2, kind="instance")
 
 
 def test_touching_cells_come_apart(from_masks):
@@ -28,34 +30,41 @@ def test_touching_cells_come_apart(from_masks):
     assert ap(predict(from_masks, image), truth) > 0.85
 
 
+@pytest.mark.slow
 def test_strokes_on_background_inside_and_borders_suffice():
     image, truth = cells(0, (160, 160))
     strokes = np.where(segmentation.find_boundaries(truth, mode="inner"), 3, 1 + (truth > 0))
     strokes[np.arange(160) % 6 > 0] = 0
-    model = trained([Example.of(image, strokes)], 6, kind="instance", sparse=True)
+    model = trained([Example.of(image, strokes)], 3, kind="instance", sparse=True)
     image, truth = cells(9)
     assert ap(predict(model, image), truth) > 0.75
 
 
-@pytest.mark.parametrize("tile", [(1024, 1024), (40, 56)])
-def test_an_object_that_looks_like_border_all_over_is_kept(tile, monkeypatch):
+def in_one_tile_and_in_many(model, image):
+    whole = predict(model, image)
+    with patch.dict(tiles.TILE, {2: (40, 56)}):
+        return whole, predict(model, image)
+
+
+@pytest.mark.slow
+def test_an_object_that_looks_like_border_all_over_is_kept():
     image, truth = cells(0, (160, 160))
     strokes = np.where(truth > 0, 3, 1)
     strokes[truth == 1] = 2
     model = trained([Example.of(image, strokes)], 2, kind="instance", sparse=True)
-    monkeypatch.setitem(tiles.TILE, 2, tile)
-    assert ap(predict(model, image), ndimage.label(truth > 0)[0]) > 0.8
+    for found in in_one_tile_and_in_many(model, image):
+        assert ap(found, ndimage.label(truth > 0)[0]) > 0.8
 
 
-@pytest.mark.parametrize("tile", [(1024, 1024), (40, 56)])
-def test_an_object_must_be_nearly_as_sure_as_the_strokes(tile, monkeypatch):
+@pytest.mark.slow
+def test_an_object_must_be_nearly_as_sure_as_the_strokes():
     image, truth = cells(0, gap=4)
     model = trained([Example.of(image, 1 + (truth > 0))], 2, kind="instance", sparse=True)
-    monkeypatch.setitem(tiles.TILE, 2, tile)
-    assert (model.confidence > 0.8, ap(predict(model, image), truth) > 0.9) == (True, True)
+    assert model.confidence > 0.8
+    assert min(ap(found, truth) for found in in_one_tile_and_in_many(model, image)) > 0.9
     model.average.head.data *= 0.05
     model.average.bias.data *= 0.05
-    assert not predict(model, image).any()
+    assert not np.any(in_one_tile_and_in_many(model, image))
 
 
 @pytest.mark.parametrize("voxel", [(1, 1), (3, 1, 1)])
@@ -83,6 +92,7 @@ def test_strokes_on_two_slices_of_a_real_volume_are_obeyed(real_data):
     assert (found[strokes == 2] > 0).mean() > 0.75
 
 
+@pytest.mark.slow
 def test_objects_keep_one_number_across_tiles(from_masks, monkeypatch):
     image, _ = cells(5, (200, 170))
     whole = predict(from_masks, image)
@@ -93,33 +103,36 @@ def test_objects_keep_one_number_across_tiles(from_masks, monkeypatch):
     assert (renumbered(tiled, whole) == whole).mean() > 0.9995
 
 
+@pytest.mark.slow
 def test_large_objects_are_learnt_at_a_smaller_scale():
     def enlarged(seed):
         image, truth = (part.repeat(6, axis=0).repeat(6, axis=1)[:-3, :-1] for part in cells(seed))
         return image, truth
 
-    model = trained([Example.of(*enlarged(seed)) for seed in range(3)], 4, kind="instance")
+    model = trained([Example.of(*enlarged(seed)) for seed in range(3)], 2, kind="instance")
     image, truth = enlarged(9)
     assert model.config.binning > 1
     assert ap(predict(model, image), truth) > 0.75
 
 
+@pytest.mark.slow
 def test_fibres_stay_whole():
     truth = np.zeros((128, 128), np.uint8)
     for number, radius in enumerate(range(15, 120, 14), 1):
         truth[draw.circle_perimeter(0, 0, radius, "andres", truth.shape)] = number
     truth = segmentation.expand_labels(truth, 3)
     image = (truth > 0) + np.random.default_rng(0).normal(0, 0.2, truth.shape)
-    model = trained([Example.of(image, truth)], 3, kind="instance")
+    model = trained([Example.of(image, truth)], 2, kind="instance")
     assert ap(predict(model, image), truth) > 0.85
 
 
+@pytest.mark.slow
 def test_objects_in_an_anisotropic_volume():
     def volume(seed):
         return (part[::3] for part in cells(seed, (48, 56, 56)))
 
     examples = [Example.of(*volume(seed), anisotropy=3) for seed in range(2)]
-    model = trained(examples, 12, kind="instance")
+    model = trained(examples, 8, kind="instance")
     assert model.learner.strides[0] == (1, 2, 2)
     image, truth = volume(9)
     assert ap(predict(model, image), truth) > ap(ndimage.label(truth > 0)[0], truth) + 0.2
@@ -129,7 +142,7 @@ def test_real_nuclei_beat_a_threshold(real_data):
     folder = real_data / "nuclei/train"
     names = sorted(path.name for path in (folder / "images").iterdir())
     pairs = [[iio.imread(folder / kind / name) for kind in ("images", "masks")] for name in names]
-    model = trained([Example.of(*pair) for pair in pairs[::2]], 6, kind="instance")
+    model = trained([Example.of(*pair) for pair in pairs[::2]], 3, kind="instance")
     assert np.mean([ap(predict(model, image), masks) for image, masks in pairs[1::2]]) > 0.73
 
 

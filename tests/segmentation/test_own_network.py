@@ -40,15 +40,17 @@ class Pooling(nn.Module):
 @pytest.fixture(scope="module")
 def model():
     image, truth = blobs()
-    return trained([Example.of(image, strokes_of(truth))], 4, sparse=True, network=Pooling)
+    return trained([Example.of(image, strokes_of(truth))], 3, sparse=True, network=Pooling)
 
 
+@pytest.mark.slow
 def test_it_learns_and_takes_images_of_any_size(model):
     image, truth = blobs(1, (101, 77))
     assert (predict(model, image) == truth + 1).mean() > 0.85
     assert predict(model, image[:3, :2]).shape == (3, 2)
 
 
+@pytest.mark.slow
 def test_tiles_leave_no_seam(model, monkeypatch):
     image, _ = blobs(2, (150, 170))
     whole = predict(model, image)
@@ -56,6 +58,7 @@ def test_tiles_leave_no_seam(model, monkeypatch):
     np.testing.assert_array_equal(predict(model, image), whole)
 
 
+@pytest.mark.slow
 def test_it_exports(model, tmp_path):
     for kind in ("onnx", "bioimageio"):
         recipe_of(model).export(model, kind, tmp_path / kind, "own")
@@ -65,11 +68,12 @@ def test_it_exports(model, tmp_path):
     assert (maps[0].argmax(axis=0) + 1 == predict(model, image)).mean() > 0.999
 
 
+@pytest.mark.slow
 def test_a_class_can_be_added_in_mid_run():
     image, truth = blobs()
     strokes = strokes_of(truth)
     task = make_task([Example.of(image, strokes * (strokes < 3))], sparse=True, network=Pooling)
-    with lt.TrainingWorker(task, 5) as worker:
+    with lt.TrainingWorker(task, 3) as worker:
         worker.request_pause()
         worker.start()
         worker.pause()

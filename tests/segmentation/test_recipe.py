@@ -13,13 +13,14 @@ def predicted(worker, image):
 
 
 @pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.slow
 def test_it_learns_three_classes_and_answers_in_the_users_values(sparse):
     image, truth = blobs()
     truth = np.array([7 if sparse else 0, 300, 70_000])[truth]
     labels = truth.copy()
     if sparse:
         labels[np.arange(len(labels)) % 8 > 0] = 0
-    worker = run(make_task([Example.of(image, labels)], sparse=sparse), 3)
+    worker = run(make_task([Example.of(image, labels)], sparse=sparse), 2)
     assert (predicted(worker, image) == truth).mean() > 0.93
     assert [f for f in worker.findings if f.severity != "info"] == []
 
@@ -68,6 +69,7 @@ def test_new_strokes_and_their_class_are_in_the_very_next_batch():
     assert (batch.targets[:4] == 2).flatten(1).any(dim=1).sum() >= 3  # one may be turned away
 
 
+@pytest.mark.slow
 def test_a_thin_class_that_differs_only_in_texture_survives_the_priors():
     rng = np.random.default_rng(0)
     truth = np.broadcast_to(np.arange(128) % 32 < 5, (128, 128)).astype(np.uint8)
