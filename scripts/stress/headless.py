@@ -126,7 +126,8 @@ def command_one_worker(count, seed, run_dir):
             local.result()
     step = worker.status.step
     assert [f for f in worker.findings if f.severity != "info"] == []
-    assert worker.history["loss"].steps == tuple(range(1, step + 1)), "a broken history"
+    logged = worker.history["loss"].steps if "loss" in worker.history else ()  # rewound to 0
+    assert logged == tuple(range(1, step + 1)), "a broken history"
     return sum(each.result() for each in remote)
 
 

@@ -159,4 +159,4 @@ def test_a_bad_setting_is_named(livetrain, tmp_path, edit, cause):
 @linux
 def test_the_short_form_of_the_fuzzer():
     fuzzer = str(ROOT / "scripts/fuzz_runs.py")
-    assert "20 of 20" in run_forked(f"run_as_main({fuzzer!r}, '--cases', 20)")
+    assert "40 of 40" in run_forked(f"run_as_main({fuzzer!r}, '--cases', 40)")

@@ -47,7 +47,7 @@ def test_strokes_on_a_few_slices_teach_a_volume_and_results_keep_its_calibration
     channels = np.stack([image * 0, image], axis=1)
     files = write(tmp_path / "a.tif", channels, "ZCYX", spacing=0.5, unit="um"), tmp_path / "b.tif"
     write(files[1], strokes)
-    options = "--sparse", "--epochs", 3, "--channel", 2
+    options = "--sparse", "--epochs", 5, "--channel", 2
     assert "in 3D" in livetrain("train", *files, "--run", tmp_path / "run", *options)[1]
     config = load_model(tmp_path / "run").config
     assert (config.anisotropy, config.channels) == (2, 1)
