@@ -72,7 +72,7 @@ def kills(count, seed, folder, batches=8, longest=0.15):
 
 def mid_epoch_kills(count, seed, folder):
     with patch.object(schedule, "_SHARE", 1):  # so that many kills hit a save
-        yield from kills(count, seed, folder, batches=1000, longest=0.6)
+        yield from kills(count, seed, folder, batches=min(1000, 60 * count), longest=0.6)
 
 
 class Disk:
