@@ -26,7 +26,7 @@ from skimage.io import imread
 from skimage.metrics import peak_signal_noise_ratio
 
 from livetrain import denoising
-from livetrain._jobs import RecipeRun, TrainedModel, read_data
+from livetrain._jobs import TrainedModel, Trainer, read_data
 from livetrain._measuring.scores import class_ious, object_scores, overlaps
 from livetrain.recipes import RecipeConfig
 from livetrain.segmentation import predict
@@ -164,7 +164,7 @@ def fit_livetrain(case, pairs, seed):
         sparse = case.labels not in ("masks", "squares")
         labels = "" if case.kind == "denoise" else name
         config = RecipeConfig(sparse=sparse, images=name, labels=labels, seed=seed, **settings)
-        with RecipeRun(read_data(config), folder / "run", None, device="cpu").worker as worker:
+        with Trainer(read_data(config), folder / "run", None, device="cpu").worker as worker:
             worker.start()
             worker.wait()
         return TrainedModel.open(folder / "run")

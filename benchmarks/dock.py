@@ -160,7 +160,7 @@ def strokes_show(viewer, widget, side):
 
 def start_over(viewer, widget):
     widget.worker.stop()
-    until(lambda: not widget._workbench.is_busy)
+    until(lambda: not widget._workbench.project.training.is_busy)
     viewer.layers.clear()
     wait(0.5)  # napari crashes Mesa if layers are replaced with no draw between
 

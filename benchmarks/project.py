@@ -42,7 +42,7 @@ class User:
     def sees(self, suffix=""):
         """Say whether the wanted image, or its preview, is among the visible layers."""
         project, layers = self.bench.project, self.viewer.layers
-        name = project and project.browser.wanted.title + suffix
+        name = project.folder and project.images.current.title + suffix
         return bool(name) and name in layers and layers[name].visible and layers[name].data.any()
 
 
@@ -95,12 +95,14 @@ def main(images, temporary):
         print(f"after {steps} more images, {megabytes:.0f} MB are in use", flush=True)
 
     write_images(temporary / "few", 30)
-    user.click("Stop", lambda: not user.bench.is_busy)
-    user.click("Open folder…", lambda: len(user.bench.project.images) == 30, temporary / "few")
+    user.click("Stop", lambda: not user.bench.project.training.is_busy)
+    user.click(
+        "Open folder…", lambda: len(user.bench.project.images.images) == 30, temporary / "few"
+    )
     until(user.sees)
     user.clicks = []
     paint_and_train(user, mask)
-    seconds = user.click("Export results…", lambda: not user.bench.jobs.current, temporary / "out")
+    seconds = user.click("Export results…", lambda: not user.bench.project.job, temporary / "out")
     rows = len((temporary / "out" / "objects.csv").read_bytes().splitlines()) - 1
     print(f"{rows:,} objects in {seconds:.1f} s, after {len(user.clicks)} clicks: {user.clicks}")
     user.widget.worker.close()

@@ -14,7 +14,7 @@ from worker_cost import make_task, timed
 
 import livetrain as lt
 from livetrain._io.regions import whole
-from livetrain._workbench import ImageLayer, View, Workbench
+from livetrain._project import ImageLayer, View, Workbench, problems_of
 
 SIDE, KINDS = 512, 8
 
@@ -39,15 +39,15 @@ def listening():
 
 def until(bench, condition):
     while bench.poll() or not condition():
-        assert not bench.problems, bench.problems
+        assert not problems_of(bench), problems_of(bench)
         time.sleep(0.02)
 
 
 def paint(bench, kind):
     """Each kind is a band of the image, with a grey value of its own."""
-    labels, top = bench.selection.picks[0].labels, kind * SIDE // KINDS
+    labels, top = bench.project.images.strokes, kind * SIDE // KINDS
     labels.data[top + 30 : top + 35, 100:200] = kind + 1
-    bench.layer_changed(labels)
+    labels.touched.emit()
 
 
 def commands(folder):
@@ -63,7 +63,7 @@ def commands(folder):
 
 def strokes(bench, kinds):
     """A new class counts as shown when 80% of its band has it."""
-    (preview,), view = bench.previews, View(*[whole(kinds.shape)] * 3)
+    (preview,), view = bench.project.previews, View(*[whole(kinds.shape)] * 3)
 
     def is_shown(kind):
         result = preview.poll(view)
@@ -80,19 +80,19 @@ def main():
     kinds = np.arange(SIDE).repeat(SIDE).reshape(SIDE, SIDE) * KINDS // SIDE
     image = np.random.default_rng(0).normal(kinds * 3 % KINDS, 0.3).astype(np.float32)
     bench = Workbench()
-    bench.selection.add(layer := ImageLayer("bands", image))
-    bench.selection.pick_image(bench.selection.picks[0], layer)
-    bench.add_labels()
+    bench.set_layers([ImageLayer("bands", image)])
+    bench.pick_brush(1)
+    training = bench.project.training
     paint(bench, 0), paint(bench, 1)
     bench.train()
-    until(bench, lambda: bench.run and bench.run.handle.status.epoch >= 3)
+    until(bench, lambda: training.run and training.run.handle.status.epoch >= 3)
     bench.stop()
-    until(bench, lambda: bench.can_continue)
-    folder = bench.run.handle.folder
+    until(bench, lambda: training.can_continue)
+    folder = training.run.handle.folder
     command = [sys.executable, "-m", "livetrain", "resume", folder, "--threads", "1"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as trainer:
         try:
-            until(bench, lambda: bench.main_action == "Pause" and bench.previews)
+            until(bench, lambda: training.main_action == "Pause" and bench.project.previews)
             strokes(bench, kinds)
             commands(folder)
         finally:

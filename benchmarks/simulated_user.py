@@ -46,7 +46,7 @@ class Canvas:
         depths = [ndimage.distance_transform_edt(x.image).max() for x in measure.regionprops(truth)]
         self.brush = np.clip(np.median(depths) / 3, 1, 3)  # its radius
 
-        layers = {"strokes": self.strokes, "accepted": self.kept, "settled": self.settled}
+        layers = {"strokes": self.strokes, "kept": self.kept, "settled": self.settled}
         self.drawn = Drawn(as_objects=True, ndim=truth.ndim, **layers)
 
     @property

@@ -68,11 +68,11 @@ def main(data, folder):
     _, widget = viewer.window.add_plugin_dock_widget("livetrain", "Live training")
     widget.open_project(folder)
     bench = widget._workbench
-    until(lambda: bench.project)
-    browser = bench.project.browser
-    for image in list(bench.project.images)[4::-1]:
-        browser.go_to(image)
-        until(lambda: browser.is_ready)
+    until(lambda: bench.project.folder)
+    images = bench.project.images
+    for image in images.images[4::-1]:
+        images.go_to(image)
+        until(lambda: images.is_ready)
         strokes = strokes_for(masks[image.name])
         viewer.layers["strokes"].data_setitem(np.nonzero(strokes), strokes[strokes > 0])
     bench.brush.pick(2)
@@ -83,13 +83,13 @@ def main(data, folder):
     take(viewer, "dock")
 
     widget.worker.pause()
-    until(lambda: bench.project.survey.is_up_to_date)
-    browser.go_to_least_sure()
-    until(lambda: f"{browser.wanted.title} preview" in viewer.layers)
+    until(lambda: bench.project.predictor.is_up_to_date)
+    images.go_to_least_sure()
+    until(lambda: f"{images.current.title} preview" in viewer.layers)
     take(viewer, "check")
 
-    browser.go_to(bench.project.images[0])
-    until(lambda: f"{browser.wanted.title} preview" in viewer.layers)
+    images.go_to(images.images[0])
+    until(lambda: f"{images.current.title} preview" in viewer.layers)
     plot = widget.findChild(pg.PlotWidget)
     QTest.mouseClick(plot.viewport(), Qt.MouseButton.LeftButton, pos=QPoint(plot.width() // 4, 30))
     until(lambda: any(" at epoch " in layer.name for layer in viewer.layers))

@@ -98,8 +98,8 @@ def eventually(qtbot):
 
 @pytest.fixture(scope="session")
 def model_file(tmp_path_factory):
-    """A network that finds the objects in the images of `project_actions.write_cells`."""
-    from project_actions import write_model
+    """A network that finds the objects in the images of `cell_images.write_cells`."""
+    from cell_images import write_model
 
     return write_model(tmp_path_factory.mktemp("model") / "cells.livetrain")
 

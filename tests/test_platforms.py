@@ -16,7 +16,7 @@ from programs import Rig, as_script
 
 import livetrain as lt
 from livetrain._cli.terminal import quoted
-from livetrain._workbench.messages import Messages
+from livetrain._project.messages import Messages
 from livetrain.recipes import choose_device, why_no_gpu
 
 

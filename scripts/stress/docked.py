@@ -9,7 +9,7 @@ from qtpy.QtCore import QEventLoop, QTimer
 from qtpy.QtWidgets import QApplication
 
 from livetrain._io.sample import load_sample
-from livetrain._workbench.strokes import StrokeStore
+from livetrain._jobs import PieceFolder
 from livetrain.plugin import LiveTraining
 
 
@@ -47,8 +47,9 @@ def cycle(viewer, rng):
         until(lambda: widget.worker.status.state == "paused")
     bench = widget._workbench
     widget.parent().destroyOnClose()
-    bench.background.executor.drain()
-    assert bench.run is None or bench.run.worker.wait().outcome == "stopped"
+    bench.scheduler.drain(None)
+    run = bench.project.training.run
+    assert run is None or run.worker.wait().outcome == "stopped"
 
 
 def cycles(count, seed, folder):
@@ -71,7 +72,7 @@ def soak(seconds, seed, folder):
 
     def is_kept():
         taught = widget.worker.task.data._cache.examples
-        copies = taught, StrokeStore.load(widget.run_dir, 2).examples
+        copies = taught, PieceFolder(widget.run_dir).read(2).values()
         return all(np.array_equal(example.read_labels(), strokes.data) for (example,) in copies)
 
     while time.monotonic() < end:

@@ -1,20 +1,19 @@
 """The recipes and the commands, on the stand-in device."""
 
-import time
 from itertools import pairwise
 
 import pytest
 import tifffile
 import torch
 from accelerator.stand_in import DEVICE, calls_on_this_thread
-from dock_actions import open_painted, start
+from cell_images import strokes_for
+from dock_user import User
 from helpers import Gate, blobs, calling_at, cells, noisy_and_clean, run, strokes_of
-from project_actions import strokes_for
 from shortcuts import command, short_epochs
 
 import livetrain as lt
 from livetrain import denoising, segmentation
-from livetrain._workbench import Workbench, starting
+from livetrain._project.training import training
 from livetrain.segmentation import Example
 
 IMAGE, TRUTH = blobs()
@@ -78,22 +77,18 @@ def test_on_a_device_like_mps_the_dock_makes_a_run_only_after_the_last_has_ended
         calling_at(run.worker.task, 1, gate)
         return run
 
-    def until(condition):
-        while bench.poll() or not condition():
-            time.sleep(0.005)
-
-    build, gate, states, workers = starting.new_run, Gate(), [], []
-    monkeypatch.setattr(starting, "new_run", new_run)
-    open_painted(bench := Workbench())
-    start(bench, until, bench.train)
+    build, gate, states, workers = training.launch, Gate(), [], []
+    monkeypatch.setattr(training, "launch", new_run)
+    (user := User()).add_painted()
+    user.train()
     gate.wait()
-    bench.start_over()
-    assert not bench.background.executor.drain(0.5)  # it waits for the step that is stuck
+    user.bench.do(user.training.start_over)
+    user.bench.scheduler.drain(0.5, "start")
+    assert len(workers) == 1  # it waits for the step that is stuck
     gate.open()
-    until(lambda: not bench.is_starting)
-    bench.close()
-    bench.background.executor.drain()
-    assert (states, bench.problems) == (["finished"], [])
+    user.until(lambda: not user.bench.is_starting)
+    user.close()
+    assert (states, user.problems) == (["finished"], "")
 
 
 @short_epochs()

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import tifffile
+from cell_images import read_table
 from helpers import ROOT, nuclei
-from project_actions import read_table
 from shortcuts import command, short_epochs
 
 from livetrain._jobs import TrainedModel

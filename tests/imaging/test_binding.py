@@ -119,21 +119,27 @@ def test_inexact_strokes_spoil_no_result_that_is_right(real_data, name):
 
 def test_keeping_half_of_a_clump_leaves_the_other_half_but_no_rim():
     for kept, total in [(LEFT, 3), (ndimage.binary_erosion(FAR, iterations=2), 2)]:
-        after = Drawn(as_objects=True, accepted=np.uint32(kept)).result(MERGED)
+        after = Drawn(as_objects=True, kept=np.uint32(kept)).result(MERGED)
         assert count(after) == total
         np.testing.assert_array_equal(after == after[kept][0], kept)
 
 
-@pytest.mark.parametrize("role", ["accepted", "checked"])
+@pytest.mark.parametrize("role", ["kept", "checked"])
 def test_the_later_of_a_stroke_and_a_correction_wins(role):
     strokes = painted((INSIDE, ACROSS))
     for settled, total in [(strokes, 3), (None, 2)]:
-        work = Drawn(as_objects=True, strokes=strokes, settled=settled, **{role: APART})
+        work = Drawn(
+            as_objects=True,
+            strokes=strokes,
+            settled=settled,
+            kept=APART,
+            checked=np.array(role == "checked"),
+        )
         assert count(work.result(MERGED)) == total
         left, shapes = unpacked(work.training_labels())
         assert count(objects_in(shapes)) == total
         assert (INSIDE in left) == (settled is None)
-        assert (EMPTY in shapes, AROUND in shapes) == (role == "checked", role == "accepted")
+        assert (EMPTY in shapes, AROUND in shapes) == (role == "checked", role == "kept")
 
 
 @pytest.mark.parametrize("as_objects", [True, False])
@@ -147,7 +153,7 @@ def test_a_large_image_gets_the_same_result_tile_by_tile(monkeypatch, as_objects
     strokes, accepted = np.zeros((2, *predicted.shape), np.uint8)
     strokes[..., *ACROSS], strokes[..., 48:73, 28:32], strokes[..., 79:81, 5:190] = 2, 3, 2
     accepted[..., 95:105, 122:136] = 1
-    work = Drawn(as_objects=as_objects, strokes=strokes, accepted=accepted)
+    work = Drawn(as_objects=as_objects, strokes=strokes, kept=accepted)
     expected, reads = work.result(predicted), []
 
     class Lazy:

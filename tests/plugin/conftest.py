@@ -1,18 +1,19 @@
 import tempfile
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import napari
 import platformdirs
 import pytest
+from shortcuts import short_epochs
 
 
 @pytest.fixture(autouse=True)
-def runs(tmp_path, tmp_path_factory, monkeypatch):
-    """Keep the dock's runs and drafts out of the real data directory, also in subprocesses."""
+def projects(tmp_path, tmp_path_factory, monkeypatch):
+    """Keep the dock's projects out of the real data directory, also in subprocesses."""
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     monkeypatch.setattr(platformdirs, "user_data_path", lambda name, **_: tmp_path / name)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("temp")))
-    return tmp_path / "livetrain" / "runs"
+    return tmp_path / "livetrain" / "projects"
 
 
 @pytest.fixture
@@ -27,3 +28,10 @@ def viewer(qapp):
 def open_dock(viewer):
     """Open the dock as the Plugins menu does, and return its widget."""
     return lambda: viewer.window.add_plugin_dock_widget("livetrain", "Live training")[1]
+
+
+@pytest.fixture(autouse=True)
+def _short_epochs(request):
+    """Only the tests that ask what is learnt get whole epochs."""
+    with nullcontext() if request.node.get_closest_marker("learns") else short_epochs():
+        yield

@@ -34,6 +34,7 @@ def pause_after(qtbot, widget, eventually, epochs):
     return widget.worker.status.epoch
 
 
+@pytest.mark.learns
 def test_a_class_painted_with_the_mouse_is_learnt_and_can_be_rewound_past(
     qtbot, viewer, open_dock, eventually
 ):
@@ -101,6 +102,7 @@ def test_a_fault_parks_explains_and_goes_on_at_a_sound_rate(qtbot, viewer, open_
     eventually(lambda: widget.worker.status.epoch > epoch and "fault" not in text_of(widget))
 
 
+@pytest.mark.learns
 def test_previews_on_demand_in_a_rectangle_with_uncertainty(qtbot, viewer, open_dock, eventually):
     truth = add_blobs(viewer)
     widget = open_dock()
@@ -123,6 +125,7 @@ def test_previews_on_demand_in_a_rectangle_with_uncertainty(qtbot, viewer, open_
     eventually(lambda: "cells uncertainty" not in viewer.layers)
 
 
+@pytest.mark.learns
 def test_a_huge_lazy_image_is_previewed_where_the_camera_is(qtbot, viewer, open_dock, eventually):
     image, truth = blobs(0, (500, 500))
     touched = set()
@@ -151,6 +154,7 @@ def test_a_huge_lazy_image_is_previewed_where_the_camera_is(qtbot, viewer, open_
     assert len(touched) < 40 * 40 / 8
 
 
+@pytest.mark.learns
 def test_objects_in_a_volume_from_channel_layers(qtbot, viewer, open_dock, eventually):
     image, truth = (part[::3] for part in cells(0, (36, 48, 48), gap=4))
     viewer.add_image(
@@ -179,7 +183,7 @@ def test_objects_in_a_volume_from_channel_layers(qtbot, viewer, open_dock, event
     )
 
 
-def test_several_pairs_train_together_and_outlive_their_layers(
+def test_several_images_train_together_and_outlive_their_layers(
     qtbot, viewer, open_dock, eventually
 ):
     for seed, label in enumerate([1, 2]):
@@ -189,17 +193,20 @@ def test_several_pairs_train_together_and_outlive_their_layers(
             strokes_of(truth) * np.isin(truth + 1, [label, 3]), name=f"strokes {seed}"
         )
     widget = open_dock()
-    widget._form.settings.run.add_pair.click()
     press(qtbot, widget, "Train")
-    eventually(lambda: "image 1 preview" in viewer.layers and "image 0 preview" in viewer.layers)
-    assert widget.worker.task.model.classes == [1, 2, 3]
+    eventually(lambda: "image 0 preview" in viewer.layers)
+    (picks := widget._form.images.picks).image.setCurrentText("image 1")
+    eventually(lambda: "To learn from these labels too" in text_of(widget))
+    picks.labels.activated.emit(picks.labels.currentIndex())
+    eventually(lambda: 2 in widget.worker.task.model.classes and "image 1 preview" in viewer.layers)
+    assert "image 0 preview" not in viewer.layers
     viewer.layers["image 1"].name = "renamed"
     viewer.layers.remove("image 0")
-    viewer.layers.remove("strokes 1")
-    viewer.layers["strokes 0"].data = np.ones((5, 5), np.uint8)
+    viewer.layers.remove("strokes 0")
+    viewer.layers["strokes 1"].data = np.ones((5, 5), np.uint8)
     eventually(lambda: "renamed preview" in viewer.layers and "shapes differ" in text_of(widget))
     epoch = widget.worker.status.epoch
-    viewer.layers["strokes 0"].data = strokes_of(blobs(0)[1])
+    viewer.layers["strokes 1"].data = strokes_of(blobs(1)[1])
     viewer.layers["renamed"].rotate = 30
     eventually(
         lambda: widget.worker.status.epoch > epoch and "shapes differ" not in text_of(widget)
@@ -234,7 +241,6 @@ def test_it_fits_its_dock_and_explains_each_control(viewer, open_dock, eventuall
     viewer.theme = theme
     viewer.add_image(np.zeros((9, 9)), name="a very long name " * 20)
     widget = open_dock()
-    widget._form.settings.run.add_pair.click()
     assert widget._form.minimumSizeHint().width() <= widget.minimumWidth() <= 400
     for control in widget.findChildren((QAbstractButton, QComboBox)):
         is_qts_own = isinstance(control.parent(), (QTabBar, QTableView))

@@ -9,6 +9,7 @@ NOISY, CLEAN = (np.stack(x) / 4 for x in zip(*map(noisy_and_clean, range(3)), st
 
 
 @pytest.mark.parametrize("channels", ["rgb", "layers", "axis"])
+@pytest.mark.learns
 def test_each_layer_gets_a_twin_that_looks_like_it(viewer, open_dock, qtbot, eventually, channels):
     if channels == "rgb":
         viewer.add_image(np.uint8(np.moveaxis(NOISY, 0, -1).clip(0, 255)), rgb=True)
@@ -19,7 +20,9 @@ def test_each_layer_gets_a_twin_that_looks_like_it(viewer, open_dock, qtbot, eve
     kind.setCurrentIndex(kind.findData("denoise"))
     widget._workbench.settings.channels = None if channels == "rgb" else channels
     press(qtbot, widget, "Train")
-    eventually(lambda: len(viewer.layers) == 2 * len(sources) or widget._workbench.problems)
+    eventually(
+        lambda: len(viewer.layers) == 2 * len(sources) or widget._workbench.messages.problems
+    )
     twins = viewer.layers[len(sources) :]
     assert [(type(x), x.name) for x in twins] == [(Image, f"{x.name} preview") for x in sources]
     found = np.moveaxis(twins[0].data, -1, 0)[:3] if channels == "rgb" else [x.data for x in twins]

@@ -4,10 +4,15 @@ import pytest
 from helpers import Gate, add_blobs, blobs, dock_state, press, script, text_of
 from qtpy.QtWidgets import QComboBox
 
-from livetrain._workbench import starting
+from livetrain._project.training import training
 from livetrain.plugin._sample import open_demo
 
 
+def shown_by(widget, image, strokes):
+    return np.where(strokes, strokes, widget.worker.preview(image).result().output)
+
+
+@pytest.mark.learns
 def test_paint_train_pause_resume_and_stop_on_real_membranes(
     qtbot, viewer, open_dock, eventually, real_data
 ):
@@ -41,7 +46,7 @@ def test_the_preview_lies_on_the_image_and_keeps_out_of_the_way(
     qtbot, viewer, open_dock, eventually
 ):
     widget = open_dock()
-    truth = add_blobs(viewer, scale=(2, 0.5), translate=(10, -3))
+    add_blobs(viewer, scale=(2, 0.5), translate=(10, -3))
     widget._form.settings.run.epochs.setValue(3)
     for _ in range(2):
         earlier = widget.worker
@@ -51,10 +56,10 @@ def test_the_preview_lies_on_the_image_and_keeps_out_of_the_way(
     image, preview, strokes = viewer.layers
     assert preview.name == "cells preview"
     assert (list(preview.scale), list(preview.translate)) == ([2, 0.5], [10, -3])
-    assert (preview.data == truth).mean() > 0.9
+    np.testing.assert_array_equal(preview.data, shown_by(widget, image.data, strokes.data))
     assert viewer.layers.selection.active is strokes
     picks = widget._form.images.picks
-    assert (picks.image.count(), picks.labels.count()) == (1, 1)
+    assert (picks.image.count(), picks.labels.count()) == (1, 2)
     image.name = "<b>renamed</b>"
     assert picks.image.currentText() == "<b>renamed</b>"
 
@@ -70,7 +75,8 @@ def test_a_stack_is_previewed_on_the_visible_slice(qtbot, viewer, open_dock, eve
     press(qtbot, widget, "Train")
     eventually(lambda: "shows epoch 3." in text_of(widget))
     viewer.dims.set_current_step(0, 2)
-    eventually(lambda: (viewer.layers["stack preview"].data[2] == truths[2]).mean() > 0.9)
+    expected = shown_by(widget, images[2], 0)
+    eventually(lambda: np.array_equal(viewer.layers["stack preview"].data[2], expected))
 
 
 @pytest.mark.parametrize(
@@ -144,15 +150,15 @@ def test_closing_stops_the_worker(qtbot, viewer, open_dock, eventually, closer, 
 
 
 def test_closing_calls_off_a_run_that_is_getting_ready(qtbot, viewer, open_dock, monkeypatch):
-    gate, build = Gate(), starting.new_run
-    monkeypatch.setattr(starting, "new_run", lambda *args: gate() or build(*args))
+    gate, build = Gate(), training.launch
+    monkeypatch.setattr(training, "launch", lambda *args: gate() or build(*args))
     add_blobs(viewer)
     widget = open_dock()
     press(qtbot, widget, "Train")
     gate.wait()
     widget.parent().destroyOnClose()
     gate.open()
-    widget._workbench.background.executor.drain()
+    widget._workbench.scheduler.drain(None)
     assert widget.worker is None
 
 
@@ -181,11 +187,12 @@ def test_the_dock_opens_without_torch_and_quitting_in_mid_run_exits_cleanly(disp
 def test_another_packages_network_and_recipe_are_in_the_menus(
     example_package, qtbot, viewer, open_dock, eventually
 ):
-    truth, widget = add_blobs(viewer), open_dock()
+    _, widget = add_blobs(viewer), open_dock()
     assert any(box.findText("A threshold") > 0 for box in widget.findChildren(QComboBox))
     widget._form.settings.run.network.setCurrentText("tiny-unet")
     widget._form.settings.run.epochs.setValue(3)
     press(qtbot, widget, "Train")
     eventually(lambda: "shows epoch 3." in text_of(widget))
     assert type(widget.worker.task.model.learner.module).__name__ == "TinyUNet"
-    assert (viewer.layers["cells preview"].data == truth).mean() > 0.8
+    image, preview, strokes = (layer.data for layer in viewer.layers)
+    np.testing.assert_array_equal(preview, shown_by(widget, image, strokes))

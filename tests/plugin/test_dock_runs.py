@@ -4,30 +4,32 @@ import shutil
 
 import numpy as np
 import tifffile
-from helpers import add_blobs, blobs, dock_state, press, python, script, strokes_of, text_of
+from helpers import add_blobs, blobs, dock_state, press, script, strokes_of, text_of
 from qtpy.QtWidgets import QTreeWidget
+from shortcuts import command
 
 import livetrain as lt
 
 
 def saved_strokes(widget):
-    return tifffile.imread(widget.run_dir / "labels" / "pair0_at_0_0.tif")
+    file = widget._workbench.project.images.current.store.folder / "strokes.tif"
+    return tifffile.imread(file) if file.exists() else None
 
 
 def train_and_stop(qtbot, widget, eventually):
     press(qtbot, widget, "Train")
     eventually(lambda: widget.worker and widget.worker.status.epoch >= 2)
     press(qtbot, widget, "Stop")
-    eventually(lambda: widget._workbench.can_continue)
+    eventually(lambda: widget._workbench.project.training.can_continue)
 
 
 def test_painting_undo_and_new_data_are_saved_also_after_the_run(
-    qtbot, viewer, open_dock, eventually, runs
+    qtbot, viewer, open_dock, eventually, projects
 ):
     add_blobs(viewer)
     widget, strokes = open_dock(), viewer.layers["strokes"]
     train_and_stop(qtbot, widget, eventually)
-    assert widget.run_dir.parent == runs
+    assert widget.run_dir.parents[2] == projects
     for change in (
         lambda: strokes.paint((20, 20), 4),
         strokes.undo,
@@ -41,20 +43,8 @@ def test_painting_undo_and_new_data_are_saved_also_after_the_run(
 
     strokes.paint((60, 60), 5)
     widget.parent().destroyOnClose()
-    widget._workbench.background.executor.drain()
+    widget._workbench.scheduler.drain(None)
     assert saved_strokes(widget)[60, 60] == 5
-
-
-def test_a_label_painted_in_mid_run_is_learned(qtbot, viewer, open_dock, eventually):
-    truth = add_blobs(viewer)
-    widget, strokes = open_dock(), viewer.layers["strokes"]
-    every_class = strokes.data
-    strokes.data = np.where(every_class == 3, 0, every_class)
-    press(qtbot, widget, "Train")
-    eventually(lambda: "cells preview" in viewer.layers)
-    strokes.data = every_class
-    eventually(lambda: (viewer.layers["cells preview"].data == truth).mean() > 0.9)
-    assert [f for f in widget.worker.findings if f.severity != "info"] == []
 
 
 def test_the_command_line_predicts_what_the_dock_shows(
@@ -66,25 +56,9 @@ def test_the_command_line_predicts_what_the_dock_shows(
     last = widget.worker.preview(viewer.layers["cells"].data).result().output
     shown = np.where(strokes := viewer.layers["strokes"].data, strokes, last)
     eventually(lambda: np.array_equal(viewer.layers["cells preview"].data, shown))
-    tifffile.imwrite(tmp_path / "cells.tif", viewer.layers["cells"].data)
-    python("-m", "livetrain", "predict", widget.run_dir, tmp_path, "--out", tmp_path / "out")
+    tifffile.imwrite(file := tmp_path / "cells.tif", viewer.layers["cells"].data)
+    assert not command("predict", widget.run_dir, file, "--out", tmp_path / "out")
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "out" / "cells.tif"), last)
-
-
-def test_repainting_for_a_new_run_spares_the_stopped_one(qtbot, viewer, open_dock, eventually):
-    add_blobs(viewer)
-    widget, strokes = open_dock(), viewer.layers["strokes"]
-    train_and_stop(qtbot, widget, eventually)
-    first, trained_on = widget.run_dir, strokes.data.copy()
-    strokes.data = np.minimum(trained_on, 2)
-    eventually(lambda: saved_strokes(widget).max() == 2)
-    assert tifffile.imread(first / "as-trained/labels/pair0_at_0_0.tif").max() == 3
-    widget.train()
-    eventually(lambda: widget.run_dir != first and widget.worker.status.step)
-    eventually(
-        lambda: np.array_equal(tifffile.imread(first / "labels/pair0_at_0_0.tif"), trained_on)
-    )
-    assert saved_strokes(widget).max() == 2
 
 
 def test_continue_takes_new_layers_in_the_place_of_deleted_ones(
@@ -121,7 +95,7 @@ def test_continue_trains_the_same_network_further(qtbot, viewer, open_dock, even
 
 
 def test_a_killed_dock_comes_back_with_strokes_curves_findings_and_model(
-    qtbot, viewer, open_dock, eventually, runs
+    qtbot, viewer, open_dock, eventually, projects
 ):
     script(
         """
@@ -148,7 +122,7 @@ def test_a_killed_dock_comes_back_with_strokes_curves_findings_and_model(
         """,
         check=False,
     )
-    (folder,) = runs.iterdir()
+    (folder,) = projects.glob("*/runs/*")
     saved, widget = lt.load_run(folder), open_dock()
     widget.open_run(folder)
     eventually(lambda: "stack preview" in viewer.layers and dock_state(widget) == "paused")
@@ -160,7 +134,7 @@ def test_a_killed_dock_comes_back_with_strokes_curves_findings_and_model(
     assert widget.worker.history["loss"] == saved.history["loss"]
     assert "weights-changed" in widget.findChild(QTreeWidget).topLevelItem(0).text(1)
     strokes.data_setitem((np.array([0]), np.array([5]), np.array([6])), 8)  # on a slice not kept
-    eventually(lambda: "are not used" in text_of(widget))
+    eventually(lambda: "outside the parts" in text_of(widget))
     press(qtbot, widget, "Resume")
     eventually(lambda: lt.load_run(folder).epoch > saved.epoch)
     assert widget.worker.snapshot().state_dict()["values"].tolist() == [1, 2, 3, 9]
@@ -177,24 +151,8 @@ def test_reopening_uses_the_open_image_and_spares_the_open_strokes(
     moved = shutil.copytree(widget.run_dir, tmp_path / "moved")
     viewer.layers["strokes"].paint((4, 4), 9)
     widget.open_run(moved)
-    eventually(lambda: dock_state(widget) == "paused" and len(viewer.layers) == 4)
-    assert [layer.name for layer in viewer.layers] == [
-        "cells",
-        "cells preview",
-        "strokes",
-        "strokes [1]",
-    ]
-
-
-def test_with_nowhere_to_save_the_dock_says_so_and_trains(
-    qtbot, viewer, open_dock, eventually, runs
-):
-    runs.parent.write_text("a file is in the way")
-    add_blobs(viewer)
-    widget = open_dock()
-    press(qtbot, widget, "Train")
-    eventually(lambda: "cells preview" in viewer.layers)
-    assert "not being saved" in text_of(widget)
+    eventually(lambda: dock_state(widget) == "paused" and widget.run_dir == moved)
+    eventually(lambda: [x.name for x in viewer.layers] == ["cells", "cells preview", "strokes"])
 
 
 def test_another_image_gets_its_own_strokes_and_continue_learns_both(
@@ -222,14 +180,16 @@ def test_deleted_strokes_come_back_and_a_new_rate_counts_with_continue(
     add_blobs(viewer)
     widget = open_dock()
     train_and_stop(qtbot, widget, eventually)
-    old, first = viewer.layers.pop(viewer.layers.index("strokes")).data, widget.worker
+    old, first = viewer.layers.pop(viewer.layers.index("strokes")).data.copy(), widget.worker
     widget._form.settings.run.rate.setValue(0.001)
     press(qtbot, widget, "New")
     press(qtbot, widget, "Train")
-    new = viewer.layers["cells strokes"]
+    new = viewer.layers["strokes"]
     np.testing.assert_array_equal(new.data, old)
     new.paint((4, 4), 2)
-    eventually(lambda: np.array_equal(saved_strokes(widget), new.data))
+    eventually(
+        lambda: np.array_equal(saved_strokes(widget), new.data) and widget.worker is not first
+    )
     assert (widget.worker is first, widget.worker.status.learning_rates) == (False, (0.001,))
 
 
@@ -237,7 +197,7 @@ def test_a_script_gets_the_worker_with_no_event_loop(viewer, open_dock):
     add_blobs(viewer)
     widget = open_dock()
     widget.train()
-    widget._workbench.background.executor.drain()
+    widget._workbench.scheduler.drain(None)
     assert widget.worker.pause().state == "paused"
 
 

@@ -4,7 +4,6 @@ import pyqtgraph as pg
 import pytest
 import tifffile
 from helpers import press, with_a_wrong_stroke
-from project_actions import paint_on
 from qtpy.QtWidgets import QTreeWidget
 from shortcuts import short_epochs
 
@@ -22,8 +21,8 @@ def test_the_dock_goes_to_a_stroke_that_the_network_contradicts(
         (folder := tmp_path / "images").mkdir()
         tifffile.imwrite(folder / "a.tif", image)
         bench.open_project(folder)
-        eventually(lambda: bench.project and bench.project.browser.is_ready)
-        paint_on(bench, strokes)
+        eventually(lambda: "strokes" in viewer.layers)
+        viewer.layers["strokes"].data = strokes
     else:
         viewer.add_image(image)
         viewer.add_labels(strokes)

@@ -20,7 +20,7 @@ from helpers import (
 from qtpy.QtWidgets import QFileDialog
 
 import livetrain as lt
-from livetrain._workbench.using import Job
+from livetrain._project import Job
 from livetrain.segmentation import load_model, predict
 
 
@@ -41,6 +41,7 @@ def use(widget, eventually, text):
     action.trigger()
 
 
+@pytest.mark.learns
 def test_train_on_a_folder_then_predict_and_export(
     qtbot, viewer, open_dock, eventually, folder, tmp_path, monkeypatch
 ):
@@ -109,8 +110,10 @@ def test_a_dropped_run_is_followed_and_steered_while_another_process_writes_it(
             viewer.open(run_dir, plugin="livetrain")
             (widget,) = viewer.window.dock_widgets.values()
             eventually(lambda: "cell 0 preview" in viewer.layers)
-            shown = widget._workbench.run.handle.latest_snapshot.epoch
-            eventually(lambda: widget._workbench.run.handle.latest_snapshot.epoch > shown)
+            shown = widget._workbench.project.training.run.handle.latest_snapshot.epoch
+            eventually(
+                lambda: widget._workbench.project.training.run.handle.latest_snapshot.epoch > shown
+            )
             assert "Another process" in text_of(widget)
             for verb, state in ("Pause", "Paused"), ("Resume", "Running"):
                 press(qtbot, widget, verb)
@@ -129,6 +132,6 @@ def test_a_run_of_another_program_shows_its_curves(viewer, eventually, tmp_path)
     run(make_task(), 2, run_dir=tmp_path / "run")
     viewer.open(tmp_path / "run/run.json", plugin=None)
     (widget,) = viewer.window.dock_widgets.values()
-    eventually(lambda: "Read-only · epoch 2 of 2 · step 6" in text_of(widget))
+    eventually(lambda: "Finished · epoch 2 of 2 · step 6" in text_of(widget))
     assert "own recipe" in text_of(widget)
-    assert not widget._workbench.can_continue
+    assert not widget._workbench.project.training.can_continue

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import roifile
 import tifffile
+from cell_images import painted_all_over, read_table, strokes_for, write_cells
 from helpers import button, dock_state, press, text_of
 from mouse import LEFT, drag
-from project_actions import painted_all_over, read_table, strokes_for, write_cells
 from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent, QOpenGLContext
 from qtpy.QtWidgets import QFileDialog, QInputDialog, QPushButton
@@ -17,6 +17,7 @@ from scipy import ndimage
 from skimage import io
 
 from livetrain._measuring.scores import object_scores, overlaps
+from livetrain._project import problems_of
 
 
 class User:
@@ -33,12 +34,16 @@ class User:
         return self.bench.project
 
     @property
+    def images(self):
+        return self.project.images
+
+    @property
     def names(self):
         return [layer.name for layer in self.viewer.layers if layer.visible]
 
     @property
     def states(self):
-        return [image.state("masks") for image in self.project.images]
+        return [image.state(self.bench.settings.read_options) for image in self.images.images]
 
     def press(self, text, choosing=None):
         if choosing:
@@ -47,8 +52,8 @@ class User:
         self.settle()
 
     def settle(self):
-        self.until(lambda: self.project or self.bench.problems)
-        self.until(lambda: self.project.browser.is_ready and not self.project.corrections.is_busy)
+        self.until(lambda: self.project.folder or problems_of(self.bench))
+        self.until(lambda: self.images.is_ready and not self.project.corrections.is_busy)
         self.widget._poll()
 
     def paint(self, strokes):
@@ -58,11 +63,16 @@ class User:
             layer = self.viewer.layers.selection.active
             layer.data_setitem(np.nonzero(strokes == value), layer.selected_label)
 
+    def key(self, key, modifier=Qt.KeyboardModifier.NoModifier):
+        """Press a key with Ctrl."""
+        canvas = self.viewer.window._qt_viewer.canvas.native
+        self.qtbot.keyClick(canvas, key, modifier | Qt.KeyboardModifier.ControlModifier)
+
     def export(self, out):
         out.mkdir()
         self.press("Export results…", choosing=out)
-        self.until(lambda: not self.bench.jobs.current)
-        assert self.bench.problems == []
+        self.until(lambda: not self.project.job)
+        assert problems_of(self.bench) == []
         return read_table(out / "images.csv"), read_table(out / "objects.csv")
 
 
@@ -87,6 +97,7 @@ def middle_of(mask):
     )
 
 
+@pytest.mark.learns
 def test_the_whole_job_on_nuclei_with_a_restart(user, user_of, real_data, folder, tmp_path):
     source = real_data / "nuclei" / "test"
     shutil.copytree(source / "images", folder)
@@ -95,19 +106,19 @@ def test_the_whole_job_on_nuclei_with_a_restart(user, user_of, real_data, folder
 
     user.press("Open folder…", choosing=folder)
     for _ in range(5):
-        strokes = painted_all_over(truth[user.project.shown.image.name])
+        strokes = painted_all_over(truth[user.images.shown.image.name])
         user.paint(strokes * (np.arange(len(strokes)) % 12 == 0)[:, None])
         user.press("Next")
     user.press("Train")
     user.until(lambda: user.widget.worker and user.widget.worker.status.epoch >= 8)
     user.press("Pause")
-    user.until(lambda: dock_state(user.widget) == "paused" and user.project.survey.is_up_to_date)
+    user.until(lambda: dock_state(user.widget) == "paused" and user.project.predictor.is_up_to_date)
     assert user.states == ["painted"] * 5 + ["predicted"] * 25
 
     user.press("Next to check")
-    place, image = user.project.browser.focus, user.project.shown.image
+    place, image = user.images.focus, user.images.shown.image
     assert user.viewer.scene.camera.center[1:] == pytest.approx(place.point, abs=1)
-    user.until(lambda: user.bench.measurements.current)  # until then, the count is the list's
+    user.until(lambda: user.project.measurements.current)  # until then, the count is the list's
     user.until(lambda: f"{image.count} objects" in user.form.results.count.text())
     count, found = image.count, user.viewer.layers[f"{image.title} preview"].data
     user.viewer.reset_view()
@@ -115,8 +126,8 @@ def test_the_whole_job_on_nuclei_with_a_restart(user, user_of, real_data, folder
     drag(user.viewer, middle_of(found == np.bincount(found[found > 0]).argmax()))
     user.until(lambda: f"{count - 1} objects" in user.form.results.count.text())
     user.press("Accept image")
-    user.until(lambda: user.states[user.project.images.index(image)] == "checked")
-    corrected, step = user.project.checked.data.copy(), user.widget.worker.status.step
+    user.until(lambda: user.states[user.images.images.index(image)] == "checked")
+    corrected, step = user.images.editor.result.data.copy(), user.widget.worker.status.step
     states, worker = user.states, user.widget.worker
     user.viewer.close()
     worker.wait()
@@ -194,17 +205,27 @@ def test_a_colleague_corrects_and_exports_with_a_model_file(user, folder, model_
     user.press("Delete")
     drag(user.viewer, a)
     user.until(lambda: f"{count - 1} objects" in user.form.results.count.text())
-    assert (preview.data[a], preview.data[b] > 0, user.project.checked) == (0, True, None)
+    assert (preview.data[a], preview.data[b] > 0, user.images.editor.result) == (0, True, None)
+    user.key(Qt.Key.Key_Z)  # while the tool's layer is the active one
+    user.until(lambda: preview.data[a])
+    user.press("Redo")
+    user.until(lambda: not preview.data[a])
     user.press("Undo")
     user.until(lambda: preview.data[a])
     user.press("Accept image")
-    user.until(lambda: user.project.checked and not preview.data.any())
+    user.until(lambda: user.images.editor.result and not preview.data.any())
     user.press("Background")
     strokes, checked = user.viewer.layers["strokes"], user.viewer.layers["checked"]
     drag(user.viewer, a, np.add(a, 1))
     user.until(lambda: not checked.data[a])
-    strokes.undo()
-    user.until(lambda: checked.data[a] and checked.editable)
+    user.key(Qt.Key.Key_Z)
+    user.until(lambda: checked.data[a] and not strokes.data.any())
+    user.key(Qt.Key.Key_Z)
+    user.until(lambda: user.states[0] != "checked")
+    user.key(Qt.Key.Key_Z, Qt.KeyboardModifier.ShiftModifier)
+    user.until(lambda: user.states[0] == "checked")
+    user.press("Discard")
+    user.press("Leave it")
     images, objects = user.export(tmp_path / "out")
     assert (int(images[0]["count"]), user.states[0], user.widget.worker) == (
         count,
@@ -276,7 +297,7 @@ def test_the_main_buttons_are_in_sight_on_a_small_screen(user, folder):
     user.press("Open folder…", choosing=folder)
     user.paint(strokes_for(masks["cells 0.tif"]))
     user.press("Train")
-    user.until(lambda: user.bench.trained_run)
+    user.until(lambda: user.project.is_trained)
     shown = [x for x in user.widget.findChildren(QPushButton) if x.isVisible()]
     assert window.height() == 700
     assert [x.text() for x in shown if x.visibleRegion().boundingRect() != x.rect()] == []

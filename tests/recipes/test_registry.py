@@ -5,13 +5,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 import tifffile
+from dock_user import User
 from helpers import PATIENCE, blobs, strokes_of
 from shortcuts import command, short_epochs
 
 import livetrain as lt
 from livetrain._engine.loops import loop
-from livetrain._jobs import RecipeRun, TrainingData
-from livetrain._workbench import ImageLayer, LabelsLayer, View, Workbench
+from livetrain._jobs import Trainer, TrainingData
+from livetrain._project import ImageLayer
 from livetrain.recipes import RecipeConfig, find_recipe
 from livetrain.segmentation import Example, load_model
 
@@ -37,20 +38,15 @@ def test_the_commands_train_resume_and_predict_with_it(
 
 def test_the_workbench_trains_and_previews_with_it(example_package):
     image, truth = blobs()
-    with closing(Workbench()) as bench:
-        bench.selection.add(ImageLayer("a", image), LabelsLayer("b", strokes_of(truth.clip(0, 1))))
-        bench.settings.kind, bench.settings.epochs = "threshold", 3
-        assert "Paint dark pixels" in bench.status
-        bench.train()
-        while bench.is_busy:
-            bench.background.executor.drain()
-            bench.poll()
-            if bench.run:
-                bench.run.worker.wait(PATIENCE)
-        while not (result := bench.previews[0].poll(View(*[(slice(0, 96), slice(0, 80))] * 3))):
-            pass
-    bench.run.worker.close()
-    assert (result.labels == 1 + (truth > 0)).mean() > 0.9
+    with closing(User()) as user:
+        user.settings.kind, user.settings.epochs = "threshold", 3
+        user.add(ImageLayer("a", image))
+        assert "no strokes yet" in user.status
+        user.do(user.images.add_labels)
+        assert "Paint dark pixels" in user.status
+        user.paint(strokes_of(truth.clip(0, 1)))
+        user.train().wait(PATIENCE)
+        assert (user.preview() == 1 + (truth > 0)).mean() > 0.9
 
 
 @short_epochs()
@@ -82,7 +78,7 @@ def test_a_pause_does_not_use_up_a_runs_seconds(monkeypatch):
     monkeypatch.setattr(loop, "monotonic", lambda: now[0])
     monkeypatch.setattr("livetrain._jobs.training.monotonic", lambda: now[0])
     config = RecipeConfig(sparse=False, images="", labels="", seconds=100)
-    run = RecipeRun(TrainingData({"": [Example.of(*blobs())]}, config), None, 2)
+    run = Trainer(TrainingData({"": [Example.of(*blobs())]}, config), None, 2)
     with run.worker as worker:
         worker.request_pause()
         worker.start()

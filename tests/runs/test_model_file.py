@@ -17,7 +17,7 @@ import livetrain as lt
 from livetrain._io.classes import LabelClass
 from livetrain._io.opening import open_images
 from livetrain._io.outputs import BLANK_CHECKSUM, writing_output
-from livetrain._jobs import RecipeRun, TrainedModel, read_data
+from livetrain._jobs import TrainedModel, Trainer, read_data
 from livetrain.recipes import PredictSettings, RecipeConfig, _model_file
 from livetrain.segmentation import load_model, predict
 
@@ -98,10 +98,10 @@ def test_a_run_from_it_keeps_the_names_and_resumes_without_it(tmp_path):
             run.worker.wait()
         return lt.load_run(folder)
 
-    saved = train_two_steps(RecipeRun(read_data(config), folder, 1, device="cpu"))
+    saved = train_two_steps(Trainer(read_data(config), folder, 1, device="cpu"))
     file.unlink()
     data = read_data(RecipeConfig.of(saved), folder)
-    assert train_two_steps(RecipeRun(data, folder, 1, device="cpu", resumed=saved)).step == 4
+    assert train_two_steps(Trainer(data, folder, 1, device="cpu", resumed=saved)).step == 4
     assert TrainedModel.open(folder).classes == CLASSES
 
 

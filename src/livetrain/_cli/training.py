@@ -17,16 +17,18 @@ from livetrain._cli.progress import note, train_with_progress
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._cli.terminal import quoted
 from livetrain._datasets.folders import is_single, on_disk
+from livetrain._handles import LocalRun
 from livetrain._jobs import (
     MAX_THREADS,
-    RecipeRun,
+    PieceFolder,
+    Trainer,
     TrainingData,
     check_outside_data,
     check_outside_run,
     data_of,
+    in_order,
     read_data,
 )
-from livetrain._workbench import StrokeFollower
 from livetrain.recipes import RecipeConfig
 
 # A dock in another process previews the latest checkpoint, also inside a slow epoch.
@@ -71,12 +73,14 @@ def resume(
         )
     data, strokes = read_data(config, folder), None
     # Ranks would each see new strokes at another step, and their networks would drift apart.
-    if StrokeFollower.suits(config) and "WORLD_SIZE" not in os.environ:
+    if PieceFolder.suits(config) and "WORLD_SIZE" not in os.environ:
         try:
-            strokes = StrokeFollower(folder, config)
+            pieces = (found := PieceFolder(folder)).read(config.ndim or 2)
+            # In memory, since their files may change.
+            data, strokes = replace(data, by_file={"": in_order(pieces)}), found
         except BadInput as error:  # its files are not the dock's alone
             note(f"New strokes will not reach this run. {error}")
-    _train(strokes.in_place_of(data) if strokes else data, folder, epochs, device, saved, strokes)
+    _train(data, folder, epochs, device, saved, strokes)
 
 
 def _train(
@@ -85,18 +89,21 @@ def _train(
     epochs: int | None,
     device: str | None,
     resumed: Run | None = None,
-    strokes: StrokeFollower | None = None,
+    strokes: PieceFolder | None = None,
 ) -> None:
     with _joined(device) as rank, exiting_on_sigterm():
         device, is_first = str(rank.device) if rank else device, not (rank and rank.index)
         options = _FOR_PAINTING if strokes else {}
-        run = RecipeRun(data, folder, epochs, device=device, rank=rank, resumed=resumed, **options)
-        with run.worker, strokes.feeding(run) if strokes else nullcontext():
-            start = f"Resuming from epoch {run.status.epoch}, on {run.device}."
+        run = Trainer(data, folder, epochs, device=device, rank=rank, resumed=resumed, **options)
+        following = strokes and strokes.following(data.config.ndim or 2, run.set_examples)
+        with run.worker, following or nullcontext():
+            start = f"Resuming from epoch {run.worker.status.epoch}, on {run.device}."
             typer.echo(start if resumed else _summary(run, data, rank))
             if is_first:
                 note(*data.notes, *_notes(run, is_resumed=resumed is not None))
-            signals = train_with_progress(run, run.clock if data.config.seconds else None)
+            signals = train_with_progress(
+                LocalRun(run.worker), run.clock if data.config.seconds else None
+            )
         if is_first:
             _report(run, folder, bool(signals))
         if signal.SIGTERM in signals:  # so that `train && predict` stops
@@ -120,7 +127,7 @@ def _use_threads(threads: int | None) -> int:
     return threads
 
 
-def _summary(run: RecipeRun, data: TrainingData, rank: Rank | None) -> str:
+def _summary(run: Trainer, data: TrainingData, rank: Rank | None) -> str:
     held_out = len(data.config.validation)
     ranks = f" with {rank.size} processes" if rank else ""
     return (
@@ -129,8 +136,8 @@ def _summary(run: RecipeRun, data: TrainingData, rank: Rank | None) -> str:
     )
 
 
-def _notes(run: RecipeRun, *, is_resumed: bool) -> Iterator[str]:
-    status = run.status
+def _notes(run: Trainer, *, is_resumed: bool) -> Iterator[str]:
+    status = run.worker.status
     if run.gpu_note:
         yield run.gpu_note
     if run.new_labels:
@@ -144,8 +151,8 @@ def _notes(run: RecipeRun, *, is_resumed: bool) -> Iterator[str]:
         yield "The run is complete. To train further, give a higher total with --epochs."
 
 
-def _report(run: RecipeRun, folder: Path, interrupted: bool) -> None:
-    status = run.status
+def _report(run: Trainer, folder: Path, interrupted: bool) -> None:
+    status = run.worker.status
     try:
         saved = load_run(folder)
         lack = f"holds epoch {saved.epoch} only" if saved.step < status.step else ""

@@ -33,7 +33,7 @@ from livetrain._control.findings import (
     report_finding,
     reporting_findings,
 )
-from livetrain._control.handle import AnySnapshot, RunHandle
+from livetrain._control.handle import AnySnapshot, RunHandle, steps_into_epoch
 from livetrain._control.history import LEARNING_RATE, History, HistoryPart, Mark
 from livetrain._control.import_order import (
     explain_import_order,

@@ -1,6 +1,6 @@
 """The one interface through which the panel, the dock and the commands reach a run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,9 +9,7 @@ from livetrain._control.barrier import Boundary
 from livetrain._control.events import Events
 from livetrain._control.findings import Finding
 from livetrain._control.history import History
-from livetrain._control.records import LayerFigures, Preview, Status
-
-Predict = Callable[[Any, Any], Any] | None
+from livetrain._control.records import LayerFigures, Status
 
 
 class AnySnapshot(Protocol):
@@ -25,6 +23,8 @@ class AnySnapshot(Protocol):
 
     def state_dict(self) -> dict[str, Any]: ...
 
+    def __hash__(self) -> int: ...
+
 
 class RunHandle(Protocol):
     """A run, in this process or in another. Any thread may use it, and nothing here blocks.
@@ -34,9 +34,7 @@ class RunHandle(Protocol):
 
     events: Events
     folder: Path | None
-
-    @property
-    def is_read_only(self) -> bool: ...
+    is_read_only: bool
 
     @property
     def status(self) -> Status: ...
@@ -75,10 +73,6 @@ class RunHandle(Protocol):
 
     def snapshot(self, epoch: int) -> Future[AnySnapshot]: ...
 
-    def preview(
-        self, x: Any, snapshot: AnySnapshot, predict: Predict = None
-    ) -> Future[Preview]: ...
-
     def start(self) -> Future[None]: ...
 
     def request_pause(self, *, at: Boundary = "epoch") -> Future[None]: ...
@@ -91,3 +85,12 @@ class RunHandle(Protocol):
         """``group`` is an index into ``status.learning_rates``. By default all are set."""
 
     def rewind(self, to: int | AnySnapshot) -> Future[None]: ...
+
+
+def steps_into_epoch(run: RunHandle, epoch: int, step: int) -> int | None:
+    """Return how many steps come after the ``epoch`` complete ones, or None if that is unknown."""
+    start = run.checkpoint_steps.get(epoch) if epoch else 0
+    if start is not None and start <= step:
+        return step - start
+    length = run.status.steps_per_epoch
+    return step - epoch * length if length and 0 <= step - epoch * length <= length else None

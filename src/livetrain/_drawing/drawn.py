@@ -33,39 +33,59 @@ class Drawn:
 
     Attributes
     ----------
-    accepted, checked
-        The parts of the result that stand; or all of it.
+    kept
+        The parts of the result that the user has kept or corrected.
+    checked : array of bool, optional
+        For each plane, whether ``kept`` has all of its result.
     settled
         The strokes as they were when those were made. Where they still are, they are overruled.
     loose
         The Inside strokes of an earlier release, which join no objects.
-    version
-        Changes as any of them does.
+    class_values : tuple of int, optional
+        What each class is in a result, if that is not the value that it is painted with.
     """
 
     as_objects: bool = False
     ndim: int = 2
     strokes: Any = None
-    accepted: Any = None
-    checked: Any = None
+    kept: Any = None
+    checked: NDArray[np.bool_] | None = None
     settled: Any = None
     loose: Any = None
-    version: object = None
+    class_values: tuple[int, ...] | None = None
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether all of the result is settled, so that it needs no prediction."""
+        return self.checked is not None and bool(self.checked.all())
+
+    def checked_in(self, box: Box | None) -> NDArray[np.bool_]:
+        """Return which planes of a box are checked, in a shape that broadcasts to it."""
+        if self.checked is None:
+            return np.array(False)
+        planes = self.checked
+        if self.ndim == 3 and planes.ndim:  # a volume is checked as a whole
+            planes = np.broadcast_to(planes.all(axis=-1, keepdims=True), planes.shape)
+        return planes[..., None, None][box[-planes.ndim - 2 : -2] if box else ()]
 
     def result(self, predicted: Labels | None, box: Box | None = None) -> Labels:
         """Return the result in a box, or in all of the image. A checked one needs no prediction."""
-        if self.checked is not None:
-            labels = self._read(self.checked, box)
-            labels = labels if predicted is None else labels.reshape(predicted.shape)
-        else:
-            assert predicted is not None
-            labels = predicted
-            if self.accepted is not None:
-                accepted = self._read(self.accepted, box).reshape(labels.shape)
-                labels = with_accepted(labels, accepted, self.ndim, as_objects=self.as_objects)
+        labels: Any = predicted
+        if self.kept is not None:
+            kept, is_checked = self._read(self.kept, box), self.checked_in(box)
+            kept = kept if predicted is None else kept.reshape(predicted.shape)
+            if predicted is None or is_checked.all():
+                labels = self._as_result(kept)
+            elif self.as_objects:
+                labels = with_accepted(predicted * ~is_checked, kept, self.ndim, as_objects=True)
+            else:
+                labels = np.where((kept > 0) | is_checked, self._as_result(kept), predicted)
         if self.strokes is None or not (strokes := self._strokes_in(box)).any():
             return labels
-        return bound(labels, strokes.reshape(labels.shape), self.ndim, as_objects=self.as_objects)
+        strokes = strokes.reshape(labels.shape)
+        if self.class_values:
+            return np.where(strokes > 0, self._as_result(strokes), labels)
+        return bound(labels, strokes, self.ndim, as_objects=self.as_objects)
 
     @contextmanager
     def large_result(self, predicted: Any, progress: Callable[[], object]) -> Iterator[Any]:
@@ -73,8 +93,8 @@ class Drawn:
 
         ``progress`` is called now and then, and may raise.
         """
-        labels = predicted if self.checked is None else self.checked
-        if self.strokes is None and self.accepted is None:
+        labels = self.kept if self.is_checked else predicted
+        if self.strokes is None and self.kept is None:
             yield labels
         elif math.prod(shape := tuple(labels.shape)) <= _AT_ONCE:
             yield self.result(np.asarray(labels[whole(shape)]))
@@ -84,17 +104,20 @@ class Drawn:
             with scratch(shape, np.uint32, tile) as store:
                 yield self._in_tiles(labels, store, tile, progress)
 
-    def training_labels(self) -> Labels | None:
-        """Return the strokes over the accepted classes, or packed with the accepted objects."""
-        standing = self.accepted if self.checked is None else self.checked
-        if standing is None:
-            if self.as_objects and self.strokes is not None and self.loose is not None:
-                return with_loose(self.strokes, self.loose)
-            return self.strokes
+    def training_labels(self, box: Box | None = None) -> Labels:
+        """Return the strokes over the kept classes, or packed with the kept objects."""
+        if self.kept is None:
+            return self._strokes_in(box, to_learn=True)
+        kept = self._read(self.kept, box)
         if not self.as_objects:
-            return self.result(np.zeros_like(standing))
-        strokes = None if self.strokes is None else self._strokes_in(None, to_learn=True)
-        return under_strokes(standing, strokes, self.checked is not None, self.ndim)
+            return self.result(np.zeros_like(kept), box)
+        strokes = None if self.strokes is None else self._strokes_in(box, to_learn=True)
+        return under_strokes(kept, strokes, self.checked_in(box), self.ndim)
+
+    def _as_result(self, classes: Labels) -> Labels:
+        if not (values := self.class_values):
+            return classes
+        return np.array(values, np.min_scalar_type(max(values))).take(classes, mode="clip")
 
     def _strokes_in(self, box: Box | None, *, to_learn: bool = False) -> Labels:
         """Return the strokes that are not overruled."""
@@ -102,14 +125,15 @@ class Drawn:
         if self.as_objects and not to_learn and strokes.max() > BORDER:  # these are masks
             return np.zeros(strokes.shape, np.uint8)
         if self.as_objects and self.loose is not None:
-            strokes = with_loose(strokes, self._read(self.loose, box))
-        standing = self.accepted if self.checked is None else self.checked
-        if self.settled is None or standing is None:
+            is_loose = (strokes == INSIDE) & (self._read(self.loose, box) == INSIDE)
+            strokes = np.where(is_loose, np.uint8(LOOSE_INSIDE), strokes)
+        if self.settled is None or self.kept is None:
             return strokes
-        stands = self._read(standing, box) > 0
+        stands = self._read(self.kept, box) > 0
         is_overruled = self._read(self.settled, box) == painted
-        if self.checked is None:
-            is_overruled &= concerned(stands, painted, as_objects=self.as_objects)
+        is_overruled &= self.checked_in(box) | concerned(
+            stands, painted, as_objects=self.as_objects
+        )
         strokes = np.where(is_overruled, 0, strokes)
         if self.as_objects:  # as a loose stroke it joins nothing, but a new one can cross it
             strokes[is_overruled & stands & (painted == INSIDE)] = LOOSE_INSIDE
@@ -125,8 +149,9 @@ class Drawn:
             each = around(core, shape, _MARGIN[self.ndim])
             store[core] = part = labels[core]
             highest = max(highest, int(part.max()))
-            drawn = (x for x in (self.strokes, self.accepted) if x is not None)
-            changed += [each] * any(self._read(x, each.source).any() for x in drawn)
+            drawn = (x for x in (self.strokes, self.kept) if x is not None)
+            is_drawn = any(self._read(x, each.source).any() for x in drawn)
+            changed += [each] * bool(is_drawn or self.checked_in(each.source).any())
         faces = list[tuple[Box, int, NDArray[np.bool_]]]()
         for source, inner, core in changed:
             progress()
@@ -176,16 +201,6 @@ def concerned(area: NDArray[np.bool_], strokes: Labels, *, as_objects: bool) -> 
     if not as_objects or not (is_border := strokes == BORDER).any():
         return area
     return area | is_border & ndimage.maximum_filter(area, _BESIDE, axes=(-2, -1))
-
-
-def with_loose(strokes: Labels, loose: Labels) -> Labels:
-    """Return strokes in which the loose ones have their own value. Empty parts take no memory."""
-    marked = np.zeros(strokes.shape, np.result_type(strokes.dtype, np.uint8))
-    for box in cover(whole(strokes.shape), _TILE[2]):
-        if (part := strokes[box]).any():
-            marked[box] = part
-            marked[box][(part == INSIDE) & (loose[box] == INSIDE)] = LOOSE_INSIDE
-    return marked
 
 
 def _faces(result: Labels, inner: Box, core: Box) -> Iterator[tuple[Box, int, NDArray[np.bool_]]]:

@@ -1,8 +1,5 @@
-"""The kinds of `RunHandle`. Importing them loads no torch."""
+"""The two kinds of `RunHandle`: of a worker, and of a folder. Importing them loads no torch."""
 
-from livetrain._handles.connected import ConnectedRun, connect
-from livetrain._handles.fixed import FixedModel
+from livetrain._handles.connected import ConnectedRun, as_handle, connect
+from livetrain._handles.folder import FolderRun, status_of
 from livetrain._handles.local import LocalRun
-from livetrain._handles.progress import steps_into_epoch
-from livetrain._handles.remote import FollowedRun, RemoteRun, status_of
-from livetrain._handles.wrapping import as_handle

@@ -8,15 +8,18 @@ from typing import Any, Literal, Self
 import livetrain as lt
 from livetrain._control import (
     AnySnapshot,
+    BadInput,
     Boundary,
     Finding,
     History,
     Outcome,
+    RunHandle,
     Severity,
     Status,
     TrainingFailed,
 )
-from livetrain._handles.remote import RemoteRun, status_of
+from livetrain._handles.folder import FolderRun, status_of
+from livetrain._handles.local import LocalRun
 from livetrain._notebook import run_as_html
 from livetrain._remote import Link
 
@@ -153,11 +156,22 @@ class ConnectedRun:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _make_handle(self) -> RemoteRun:
-        handle = RemoteRun(self._run, self._link, self._seen)
-        handle.worker = self
-        return handle
-
     def _read(self) -> "lt.Run":
         self._run = run = self._reader.read()
         return run
+
+
+def as_handle(run: Any) -> RunHandle:
+    """Take a worker, a result of `connect` or `load_run`, or a handle. It imports no torch."""
+    if isinstance(run, LocalRun | FolderRun):
+        return run
+    if isinstance(run, ConnectedRun):
+        return FolderRun(run._run, run._link, run._seen, worker=run)  # noqa: SLF001
+    if hasattr(run, "follow"):
+        return FolderRun(run)
+    if hasattr(run, "events"):
+        return LocalRun(run)
+    raise BadInput(
+        "Expected a TrainingWorker, or a result of livetrain.connect or livetrain.load_run; not "
+        f"a {type(run).__name__}."
+    )

@@ -12,7 +12,6 @@ from livetrain._control import (
     Boundary,
     Finding,
     LayerFigures,
-    Preview,
     SerialExecutor,
     Status,
     run_into,
@@ -73,9 +72,6 @@ class LocalRun:
 
     def snapshot(self, epoch: int) -> Future[AnySnapshot]:
         return self._executor.submit(partial(self.worker.snapshot, epoch))
-
-    def preview(self, x: Any, snapshot: Any, predict: Any = None) -> Future[Preview]:
-        return self.worker.preview(x, snapshot=snapshot, predict=predict)
 
     def start(self) -> Future[None]:
         return run_into(Future(), self.worker.start)

@@ -2,12 +2,22 @@
 
 from livetrain._jobs.data import TrainingData, as_training_data, open_pairs, read_data
 from livetrain._jobs.models import MODEL_SUFFIX, TrainedModel
+from livetrain._jobs.pieces import (
+    IMAGES,
+    LABELS,
+    PIECE_NAME,
+    PieceFolder,
+    PieceKey,
+    as_example,
+    copy_piece,
+    in_order,
+)
 from livetrain._jobs.places import ResultPlaces, check_outside_data, check_outside_run, data_of
 from livetrain._jobs.results import Labelled, write_results
 from livetrain._jobs.training import (
     MAX_THREADS,
     TAKES_STROKES,
-    RecipeRun,
+    Trainer,
     TrainingClock,
     use_threads_here,
 )

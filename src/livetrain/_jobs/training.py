@@ -3,16 +3,14 @@
 import math
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 import livetrain as lt
-from livetrain._control import ONE_THREAD_ONLY, EpochResult
+from livetrain._control import EpochResult
 from livetrain._datasets.examples import Example
-from livetrain._handles import LocalRun
 from livetrain._io.classes import LabelClass
 from livetrain._jobs.data import TrainingData
 from livetrain._jobs.models import TrainedModel
@@ -22,8 +20,8 @@ TAKES_STROKES = "takes_strokes"  # in a run's settings
 MAX_THREADS = 4  # the networks are too small to keep more of them busy
 
 
-class RecipeRun(LocalRun):
-    """The handle of a recipe's worker, not yet started. Making one blocks.
+class Trainer:
+    """A recipe's worker, not yet started. Making one blocks.
 
     ``resumed`` is the run in ``folder`` that is to go on. ``classes`` are recorded for the
     run's model; by default it keeps those that it has. ``takes_strokes`` tells docks in other
@@ -77,12 +75,11 @@ class RecipeRun(LocalRun):
             ),
         )
         found = next(task.model.parameters()).device
-        self._has_device_to_itself = found.type in ONE_THREAD_ONLY
         self.device, self.gpu_note = describe_device(found), "" if device else why_no_gpu()
         earlier = start_from if model is None else model
         self.new_labels = [] if earlier is None else recipe.new_labels(earlier, data.training)
         self.clock = task.state["clock"] = TrainingClock(config.seconds or math.inf)
-        worker = lt.TrainingWorker(
+        self.worker = worker = lt.TrainingWorker(
             task,
             epochs,
             run_dir=folder,
@@ -92,16 +89,9 @@ class RecipeRun(LocalRun):
             settings={**(settings or {}), **config.as_settings()},
             **options,
         )
-        super().__init__(worker, folder)
         self.clock.stop_in_time(worker, task)
         if threads := config.threads:
             worker.submit(lambda: use_threads_here(threads))
-
-    def wait_for_device(self) -> None:
-        """Block until another run may use the device. Call it after `stop`."""
-        if self._has_device_to_itself:
-            with suppress(lt.TrainingFailed):
-                self.worker.wait()
 
     def describe(self) -> str:
         return self._recipe.describe(self.worker.task.model)
@@ -111,7 +101,7 @@ class RecipeRun(LocalRun):
         task: Any = self.worker.task
         new = self._recipe.new_labels(task.model, examples)
         self._recipe.set_examples(task, examples)
-        self.history.mark(self.status.step, "strokes")
+        self.worker.history.mark(self.worker.status.step, "strokes")
         return new
 
 

@@ -12,10 +12,10 @@ from napari.layers import Image, Labels, Shapes
 from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
 
-from livetrain._control import AnySnapshot, BadInput, Preview, RunHandle, run_into
+from livetrain._control import AnySnapshot, BadInput, Preview, run_into
 from livetrain._handles import LocalRun
 from livetrain._io.regions import Box, middle_of, shape_of, start_of, whole
-from livetrain._workbench import PreviewController, PreviewPlan, Source
+from livetrain._project import PreviewController, PreviewPlan, Source
 from livetrain.plugin._layers.binding import LayerBinding
 from livetrain.plugin._layers.overlays import Overlay
 from livetrain.plugin._layers.view import rectangle_box, slice_box
@@ -80,7 +80,7 @@ def attach(
                     timer.stop()
                 elif image in viewer.layers:
                     previews.poll(every)
-                    message.setText(previews.controller.caption)
+                    message.setText(previews.controller.caption(previews.run))
             except Exception as error:
                 message.setText(f"The preview failed. {type(error).__name__}: {error}")
                 error.__traceback__ = None  # it is raised again at each poll
@@ -98,14 +98,14 @@ class _PlanePreview:
     """Previews one plane along the last two axes, whichever axes are shown."""
 
     viewer: Any
-    run: RunHandle
+    run: LocalRun
     image: Image
     region: Shapes | None
     prepare: Callable[[NDArray[Any]], Any]
     as_labels: bool
 
     def __post_init__(self) -> None:
-        self.controller = PreviewController(self.run, self._request)
+        self.controller = PreviewController(self._request)
         self._drawing = run_into(Future[None](), lambda: None)
         self._past: Future[AnySnapshot] | None = None
         self._binding = LayerBinding(self.viewer)
@@ -127,7 +127,7 @@ class _PlanePreview:
         box = *middle_of(box[:-2], (1,) * len(box[:-2])), *whole(source.shape[-2:])
         box = rectangle_box(self.viewer, self.image, box, self.region)
         if self._past is None:
-            self.controller.follow(every)
+            self.controller.follow(self.run.latest_snapshot, self.run.status.state, every)
         elif self._past.done():
             self.controller.snapshot = self._past.result()
         plan = PreviewPlan(box, (source.layer.revision, box), shape=source.shape)
@@ -145,4 +145,4 @@ class _PlanePreview:
 
     def _request(self, snapshot: AnySnapshot, box: Box) -> Future[Preview]:
         pixels = np.array(self._source.layer.data[(*start_of(box)[:-2], *box[-2:])])
-        return self.run.preview(self.prepare(pixels), snapshot)
+        return self.run.worker.preview(self.prepare(pixels), snapshot=snapshot)  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ from qtpy.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from qtpy.QtWidgets import QSizePolicy, QWidget
 
 from livetrain._control import weakly, when_gone
-from livetrain._workbench import DockRun, Workbench
+from livetrain._project import DockRun, FolderImages, Workbench
 from livetrain.plugin._layers.overlays import is_user_dragging
 from livetrain.plugin._layers.scene import Scene
 from livetrain.plugin._reader import opener_of
@@ -65,23 +65,27 @@ class LiveTraining(QWidget):
 
     def train(self) -> None:
         """Start to train a new network, unless one is being trained."""
-        self._call(self._workbench.train)
+        self._do(self._workbench.train)
 
     def open_project(self, folder: str | os.PathLike[str]) -> None:
-        """Open a folder of images, with the strokes, corrections and network that it last had."""
-        self._call(self._workbench.open_project, folder)
+        """Open a folder of images with all the work on it, or the folder of a saved project."""
+        self._do(self._workbench.open_project, folder)
+
+    def save_project(self, folder: str | os.PathLike[str]) -> None:
+        """Copy the project to a folder, and go on there. Its run comes back paused."""
+        self._do(self._workbench.save_project_as, folder)
 
     def load_model(self, file: str | os.PathLike[str]) -> None:
         """Predict with a model file. Any training stops, once that has been read."""
-        self._call(self._workbench.load_model, file)
+        self._do(self._workbench.load_model, file)
 
     def open_run(self, run_dir: str | os.PathLike[str]) -> None:
         """Bring back a run with its layers, curves, findings and model, paused.
 
-        Nothing is written until you paint, resume or rewind. A run that another process
+        Nothing is written to it until you resume or rewind. A run that another process
         trains is followed and steered. One of your own model cannot be trained here.
         """
-        self._call(self._workbench.open_run, run_dir)
+        self._do(self._workbench.open_run, run_dir)
 
     def sizeHint(self) -> QSize:
         return QSize(340, 700)
@@ -92,7 +96,7 @@ class LiveTraining(QWidget):
             if self.parent() is None:
                 self._timer.stop()
                 self._workbench.close()
-                self._scene.project.draw()
+                self._scene.clear()
             else:
                 self._timer.start()
                 self.parent().installEventFilter(self)
@@ -112,29 +116,34 @@ class LiveTraining(QWidget):
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         paths = _dropped(event)
-        if paths and (self._workbench.project or opener_of(paths[0])):  # or else napari takes it
+        if paths and (
+            self._workbench.project.folder or opener_of(paths[0])
+        ):  # or else napari takes it
             event.acceptProposedAction()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        paths, project = _dropped(event), self._workbench.project
+        paths, images = _dropped(event), self._workbench.project.images
         if paths and (opening := opener_of(paths[0])):
             opening(self)
-        elif project:
-            self._call(self._workbench.do, project.add_images, paths)
+        elif isinstance(images, FolderImages):
+            self._do(images.add_images, paths)
 
     def _current_run(self) -> DockRun | None:
         if self._workbench.is_starting and threading.current_thread() is threading.main_thread():
             self._workbench.poll()  # a script may wait for the worker with no event loop
-        return self._workbench.run
+        return self._workbench.project.training.run
 
     def _choose_region(self) -> None:
         bench = self._workbench
-        if bench.settings.preview_region == "rectangle" and (source := bench.workspace.source):
+        if bench.settings.preview_region == "rectangle" and (source := bench.project.images.source):
             self._scene.previews.add_rectangle(source)
 
     def _read_layers(self, event: object = None) -> None:
         self._scene.read_layers()
         self._form.draw()
+
+    def _do(self, command: Callable[..., object], *arguments: Any) -> None:
+        self._call(self._workbench.do, command, *arguments)
 
     def _call(self, command: Callable[..., object], *arguments: Any) -> None:
         self._change(command, *arguments)
@@ -142,17 +151,18 @@ class LiveTraining(QWidget):
 
     def _change(self, command: Callable[..., object], *arguments: Any) -> None:
         self._workbench.is_user_dragging = is_user_dragging()
+        self._scene.read_view()
         command(*arguments)
         self._scene.draw()
 
     def _poll(self) -> None:
         self._change(self._workbench.poll)
-        is_steady = self._workbench.main_action == "Pause"
+        is_steady = self._workbench.project.training.main_action == "Pause"
         if not (is_steady and self._steady_polls % _POLLS_PER_FORM):
             self._form.draw()
         self._steady_polls = self._steady_polls + 1 if is_steady else 0
         self._scene.previews.draw()
-        is_eager = any(preview.is_binding for preview in self._workbench.visible_previews)
+        is_eager = any(preview.is_binding for preview in self._workbench.project.previews)
         if (interval := _EAGER_MS if is_eager else _POLL_MS) != self._timer.interval():
             self._timer.setInterval(interval)
 

@@ -18,9 +18,10 @@ from livetrain._control import (
     RunHandle,
     SerialExecutor,
     State,
+    steps_into_epoch,
     when_gone,
 )
-from livetrain._handles import as_handle, steps_into_epoch
+from livetrain._handles import as_handle
 from livetrain.qt._controls import Buttons, PauseOffer, RewindBar
 from livetrain.qt._curves import CurvesView
 from livetrain.qt._findings import FindingsView

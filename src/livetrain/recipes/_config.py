@@ -1,29 +1,33 @@
 """A recipe's settings, as a run folder or a model file stores them."""
 
+import json
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import livetrain as lt
-from livetrain._control import BadInput
+from livetrain._control import BadInput, parse_json, replacing
 from livetrain._datasets.datasets import Background
 from livetrain._datasets.labels import Ignore
 from livetrain._io.axes import AxisHints
 from livetrain._io.classes import LabelClass
+from livetrain._io.outputs import blaming_the_output
 from livetrain.recipes import _model_file
 from livetrain.recipes._interface import Recipe
 from livetrain.recipes._networks import Network, name_of_network, weights_folder_of
 from livetrain.recipes._records import ModelRecord, ModelSettings, RunRecord
-from livetrain.recipes._registry import find_recipe
+from livetrain.recipes._registry import find_recipe, list_recipes
 
 if TYPE_CHECKING:
     from livetrain import Run
 
 _VERSION = 3
+_CLASSES = "classes.json"
 _BUILT_IN = "semantic", "instance", "denoise"
 
 
@@ -140,8 +144,20 @@ class RecipeConfig:
 
     @staticmethod
     def classes_of(run: "Run") -> tuple[LabelClass, ...]:
-        """Return the names and colours that a run has for its classes, once `of` has checked it."""
+        """Return the names and colours that a run has for its classes, once `of` has checked it.
+
+        Those that the user has given in the dock since its start are in a file of their own.
+        """
+        with suppress(OSError, ValueError, KeyError):
+            named = parse_json(dict[str, list[LabelClass]], (run.path / _CLASSES).read_bytes())
+            if not list_recipes()[kind := run.settings["recipe"]["kind"]].finds_objects:
+                return tuple(named[kind])
         return tuple(LabelClass(**each) for each in run.settings.get("classes", ()))
+
+    def save_classes(self, run: Path, classes: Sequence[LabelClass]) -> None:
+        """Blocks."""
+        with blaming_the_output(run), replacing(run / _CLASSES) as partial_file:
+            partial_file.write_text(json.dumps({self.kind: list(map(asdict, classes))}), "utf-8")
 
     @classmethod
     def _open_model_file(cls, path: Path, network: Network | None) -> SavedModel:

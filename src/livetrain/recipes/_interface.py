@@ -114,6 +114,10 @@ class Recipe(ABC):
         """Return the label values that a model would learn in addition, to tell the user."""
         return []
 
+    def class_values(self, model: Any) -> list[int]:
+        """Return the values that a model predicts, if they stand for classes."""
+        return []
+
     def why_unusual(self, model: Any, image: Stack) -> str:
         """Say how an image is far from what a model has seen, in words that follow its name."""
         return ""

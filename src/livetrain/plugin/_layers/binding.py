@@ -1,13 +1,13 @@
 """Keeping the workbench's layers and the viewer's the same."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+import numpy as np
 from napari import layers as napari
 
-from livetrain._workbench import ImageLayer, LabelsLayer, Layer
+from livetrain._project import ImageLayer, LabelsLayer, Layer
 from livetrain.plugin._layers.overlays import add_above, is_overlay, is_user_dragging
 
 _TRANSFORMS = ("scale", "translate", "rotate", "shear", "affine")
@@ -20,14 +20,11 @@ _CHANNEL_COLOURS = ("magenta", "green", "cyan", "yellow", "red", "blue")
 class LayerBinding:
     """Gives each Image and Labels layer of a viewer a model, and keeps that up to date.
 
-    ``on_pixels`` is told of a layer whose pixels may have changed. napari paints in place, and no
-    one event covers painting, undo, redo and new data.
+    napari paints in place, and no one event covers painting, undo, redo and new data.
     """
 
-    def __init__(
-        self, viewer: Any, on_pixels: Callable[[Layer], None] = lambda layer: None
-    ) -> None:
-        self.viewer, self._on_pixels = viewer, on_pixels
+    def __init__(self, viewer: Any) -> None:
+        self.viewer = viewer
         self._models: WeakKeyDictionary[napari.Layer, Layer] = WeakKeyDictionary()
         self._reused: WeakSet[napari.Layer] = WeakSet()
 
@@ -59,16 +56,39 @@ class LayerBinding:
         if model:
             self._bind(layer, model)
 
+    def fill(self, layer: Any, model: Layer) -> None:
+        """Put other pixels into a layer, and tell no model of that."""
+        self.rebind(layer, None)
+        layer.data = model.data
+        if not np.array_equal(layer.scale, scale := model.geometry["scale"]):
+            layer.scale = scale
+        if layer.name != model.name:
+            layer.name = model.name
+        if isinstance(layer, napari.Labels):
+            layer._reset_history()  # noqa: SLF001  Or else its undo would paint on the wrong image
+        self.rebind(layer, model)
+
+    def remove(self, layer: Any) -> None:
+        if layer is not None:
+            self.rebind(layer, None)
+            if layer in self.viewer.layers:
+                self.viewer.layers.remove(layer)
+
     def draw(self, models: list[Layer]) -> None:
         """Show the layers that the workbench has added or changed."""
         for model in list(models):
             if not model.revision and not is_user_dragging():
                 self._add(model)
-            elif isinstance(model, LabelsLayer) and model.needs_redraw:
-                model.needs_redraw, self.layer_of(model).data = False, model.data
+            elif isinstance(model, LabelsLayer):
+                self.redraw(model)
         for layer, model in list(self._models.items()):
             if model.is_replaced and layer in self.viewer.layers:
                 self.viewer.layers.remove(layer)
+
+    def redraw(self, model: LabelsLayer) -> None:
+        if model.needs_redraw and (layer := self.layer_of(model)) is not None:
+            model.needs_redraw = False
+            layer.refresh() if layer.data is model.data else setattr(layer, "data", model.data)
 
     def _add(self, model: Any) -> None:
         options = {"name": model.name, **model.geometry}
@@ -96,7 +116,7 @@ class LayerBinding:
     def _read(self, layer: Any) -> None:
         model, data = self._models[layer], layer.data[0] if layer.multiscale else layer.data
         if isinstance(model, ImageLayer) and data is not model.data:
-            model.known_range = model.probe = model.piece = None
+            model.known_range, model.piece, model.digest = None, None, ""
         model.name, model.data, model.visible = layer.name, data, layer.visible
         geometry = {name: getattr(layer, name) for name in (*_TRANSFORMS, "units")}
         model.geometry = geometry | {"affine": layer.affine.affine_matrix}
@@ -108,13 +128,12 @@ class LayerBinding:
             self._painted(event)
 
     def _painted(self, event: Any) -> None:
-        model = self._models.get(layer := event.source)
-        if isinstance(model, LabelsLayer) and event.type in _EDITS:
-            model.is_edited = True
-            if event.type == "paint" and layer.mode != "erase":
-                model.last_painted = layer.selected_label
-        if model:
-            self._on_pixels(model)
+        if isinstance(model := self._models.get(event.source), LabelsLayer):
+            model.is_edited |= event.type in _EDITS
+            model.touched.emit()
+            if event.type == "paint":  # it comes before a lone write, and after a drag's
+                model.edit_ended.emit()
+                model.touched.emit()
 
 
 def channel_looks(model: ImageLayer) -> dict[str, str]:

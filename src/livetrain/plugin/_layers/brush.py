@@ -1,11 +1,12 @@
 """Keeping napari's brush and the dock's classes the same."""
 
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from napari.utils.colormaps import CyclicLabelColormap
+from napari.utils.colormaps import CyclicLabelColormap, DirectLabelColormap
 
-from livetrain._workbench import ERASER, Workbench
+from livetrain._project import ERASER, Workbench
 from livetrain.plugin._layers.binding import LayerBinding
 
 _PAINTING = ("paint", "fill", "polygon")
@@ -21,9 +22,13 @@ class ClassColours:
 
     @property
     def colormap(self) -> Any:
-        if (colours := self._bench.classes.colours) != self._made[0]:
+        if (colours := self._bench.project.classes.colours) != self._made[0]:
             self._made = colours, CyclicLabelColormap(colors=["transparent", *colours])
         return self._made[1]
+
+    def for_values(self, values: tuple[int, ...]) -> Any:
+        """Return the colours for a result in which the classes have these values."""
+        return _direct(values, self._bench.project.classes.colours)
 
     def give(self, layer: Any) -> None:
         if self._given.get(layer) is not (colormap := self.colormap):
@@ -37,9 +42,9 @@ class BrushBinding:
 
     def draw(self) -> None:
         brush, selection = self._bench.brush, self._binding.viewer.layers.selection
-        if (layer := self._binding.layer_of(self._bench.workspace.strokes)) is None:
+        if (layer := self._binding.layer_of(self._bench.project.images.strokes)) is None:
             return
-        if self._bench.classes.all:
+        if self._bench.project.classes.all:
             self._colours.give(layer)
         if brush.choices != self._choices and brush.value is not None:
             selection.active, layer.visible = layer, True
@@ -53,3 +58,9 @@ class BrushBinding:
             brush.value = ERASER if layer.mode == "erase" else layer.selected_label
         else:
             brush.value = None
+
+
+@lru_cache(maxsize=1)
+def _direct(values: tuple[int, ...], colours: tuple[str, ...]) -> Any:
+    by_value = dict[int | None, str](zip(values[1:], colours, strict=True))
+    return DirectLabelColormap(color_dict=by_value | {None: "transparent"})

@@ -6,7 +6,7 @@ import numpy as np
 from napari.layers import Image
 
 from livetrain._io.regions import whole
-from livetrain._workbench import PreviewResult, Source
+from livetrain._project import PreviewResult, Source
 from livetrain.plugin._layers.overlays import Overlay
 
 

@@ -12,7 +12,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication
 
 from livetrain._io.regions import Box, start_of
-from livetrain._workbench import Source
+from livetrain._project import Source
 
 
 class _OverlayInfo(NamedTuple):

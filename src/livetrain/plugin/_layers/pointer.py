@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from napari.layers import Image, Points
+from napari.layers import Points
 
 from livetrain._control import BadInput
 from livetrain._drawing.uncertainty import VIEW, Place
-from livetrain._workbench import Project, Workbench
+from livetrain._io.regions import padded
+from livetrain._project import Workbench
 from livetrain.plugin._layers.binding import LayerBinding
 from livetrain.plugin._layers.view import look_at
 
@@ -20,15 +21,20 @@ class Pointer:
 
     def __init__(self, binding: LayerBinding, bench: Workbench) -> None:
         self.has_zoomed = False
-        self._viewer, self._bench = binding.viewer, bench
+        self._binding, self._viewer, self._bench = binding, binding.viewer, bench
         self._layer: Any = None
         self._image: Any = None
         self._focus: Place | None = None
         self._choices = 0
 
-    def draw(self, project: Project, image: Image) -> None:
-        self._image, browser, brush = image, project.browser, self._bench.brush
-        focus = browser.focus if browser.is_ready else self._focus
+    def draw(self) -> None:
+        images, brush = self._bench.project.images, self._bench.brush
+        image = self._binding.layer_of(images.source.layer if images.source else None)
+        if image is not self._image:
+            self._remove()
+        if image is None:
+            return
+        self._image, focus = image, images.focus if images.is_ready else self._focus
         if focus is not self._focus:
             self._focus, self.has_zoomed = focus, focus is not None
             self._mark(focus)
@@ -42,15 +48,16 @@ class Pointer:
             self._layer.mouse_pan = True
         self._choices = brush.choices
 
-    def remove(self) -> None:
+    def _remove(self) -> None:
         if self._layer is not None and self._layer in self._viewer.layers:
             self._viewer.layers.remove(self._layer)
         self._layer = self._image = self._focus = None
 
     def _mark(self, place: Place | None) -> None:
-        if place and len(place.point) == self._image.ndim:
-            look_at(self._viewer, self._image, place.point, VIEW * 1.25)
-            self._set([self._image.data_to_world(place.point)], _RING * self._image.scale[-1])
+        if place and len(place.point) <= self._image.ndim:
+            point, self._image.visible = padded(place.point, self._image.ndim, 0), True
+            look_at(self._viewer, self._image, point, VIEW * 1.25)
+            self._set([self._image.data_to_world(point)], _RING * self._image.scale[-1])
         elif self._layer is not None:
             self._set([], 1)
 
@@ -85,5 +92,6 @@ class Pointer:
         dims, project = self._viewer.dims, self._bench.project
         if sorted(dims.displayed) != [dims.ndim - 2, dims.ndim - 1]:
             raise BadInput(f"{tool} works on a slice along Y and X. Go back to that view.")
-        if project and self._image is not None:
-            project.corrections.use(tool, [self._image.world_to_data(point) for point in points])
+        if (editor := project.images.editor) and self._image is not None:
+            line = [self._image.world_to_data(x)[-len(editor.source.shape) :] for x in points]
+            project.corrections.use(editor, tool, line, self._bench.brush.last_class)

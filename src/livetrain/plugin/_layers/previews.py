@@ -7,7 +7,7 @@ from napari.layers import Image, Labels, Shapes
 from napari.utils import Colormap
 
 from livetrain._io.regions import middle_of, shape_of, start_of
-from livetrain._workbench import ImagePreview, PreviewResult, Source, View, Workbench
+from livetrain._project import ImagePreview, PreviewResult, Source, View, Workbench
 from livetrain.plugin._layers.binding import LayerBinding
 from livetrain.plugin._layers.brush import ClassColours
 from livetrain.plugin._layers.image_previews import show_image
@@ -32,17 +32,14 @@ class PreviewLayers:
 
     def retire(self) -> None:
         """Clear away what is out of date."""
-        bench = self._workbench
-        bench.previews.follow(bench.run, bench.workspace.pairs)
-        for preview in self._overlays.keys() - set(bench.previews):
+        for preview in self._overlays.keys() - set(self._workbench.project.previews):
             self._retire(preview, self._overlays.pop(preview))
 
     def draw(self) -> None:
         bench = self._workbench
-        for number, preview in enumerate(bench.previews):
+        for number, preview in enumerate(bench.project.previews):
             with bench.messages.reporting(f"preview {number}", "The preview failed. "):
-                if preview in bench.visible_previews:
-                    self._update(preview)
+                self._update(preview)
 
     def add_rectangle(self, source: Source) -> None:
         """Add one in the middle of the view, ready to be dragged, unless there is one."""
@@ -56,7 +53,7 @@ class PreviewLayers:
             viewer.add_shapes([corners], name=_REGION, **geometry, **looks).mode = "select"
 
     def _update(self, preview: ImagePreview) -> None:
-        viewer, source, settings = self._viewer, preview.pair.source, self._workbench.settings
+        viewer, source, settings = self._viewer, preview.source, self._workbench.settings
         if (image := self._binding.layer_of(source.layer)) is None:
             return
         role = "past" if preview.past else "preview"
@@ -80,16 +77,18 @@ class PreviewLayers:
         if not settings.show_uncertainty:
             self._uncertainty(overlay).remove()
         if layer is not None and not preview.shows_objects:
-            strokes = self._binding.layer_of(preview.pair.labels)
+            values = preview.drawn.class_values
+            strokes = self._binding.layer_of(self._workbench.project.images.strokes)
             colormap = self._colours.colormap if strokes is None else strokes.colormap
-            if layer.colormap is not colormap and (strokes is not None or preview.config.sparse):
+            colormap = self._colours.for_values(values) if values else colormap
+            if layer.colormap is not colormap and (strokes is not None or settings.sparse):
                 layer.colormap = colormap
         contour = int(viewer.dims.ndisplay == 2)  # napari draws none in its 3D view
         if layer is not None and preview.past and layer.contour != contour:
             layer.contour, layer.opacity = contour, 1.0 if contour else _OPACITY
 
     def _show(self, preview: ImagePreview, overlay: Overlay, result: PreviewResult) -> Any:
-        source, (box, labels, uncertainty, keep) = preview.pair.source, result
+        source, (box, labels, uncertainty, keep) = preview.source, result
         layer = overlay.show(source, box, labels, _name_of(preview), keep, opacity=_OPACITY)
         if uncertainty is not None:
             glow = Colormap([[1, 1, 0, 0], [1, 1, 0, 1]], name="uncertainty")
@@ -98,17 +97,17 @@ class PreviewLayers:
         return layer
 
     def _retire(self, preview: ImagePreview, overlay: Overlay) -> None:
-        run, folder = self._workbench.run, preview.run.folder
         if preview.shows_images:  # left behind, it would hide its image
             for twin in self._twins.pop(preview, ()):
                 twin.remove()
             return
         (overlay if preview.past else self._uncertainty(overlay)).remove()
-        sources = [pair.source for pair in self._workbench.workspace.pairs]
-        if self._workbench.project and preview.pair.source not in sources:
-            overlay.empty()
-        elif run and run.handle is not preview.run and not (folder and folder == run.handle.folder):
-            overlay.blank()  # it shows another run's network
+        project = self._workbench.project
+        present = project.previews.present
+        if not (present and present.source is preview.source):
+            overlay.empty() if project.folder else overlay.remove()
+        elif not preview.past and not present.model.is_same_run(preview.model):
+            overlay.blank()
 
     def _uncertainty(self, preview: Overlay) -> Overlay:
         return Overlay(self._viewer, preview.image, "uncertainty", Image)

@@ -8,7 +8,7 @@ from napari.layers import Image, Shapes
 
 from livetrain._control import BadInput
 from livetrain._io.regions import Box, shape_of, whole
-from livetrain._workbench import Source
+from livetrain._project import Source
 
 
 def slice_box(viewer: Any, layer: Image, source: Source) -> Box:

@@ -17,7 +17,7 @@ from qtpy.QtWidgets import (
 
 from livetrain._drawing.object_labels import BACKGROUND, BORDER, INSIDE
 from livetrain._io.classes import LabelClass
-from livetrain._workbench import ERASER, Workbench
+from livetrain._project import ERASER, Workbench
 from livetrain.plugin._widgets.controls import (
     SPACING,
     Shrinking,
@@ -59,8 +59,8 @@ class ClassesPart(Part):
         self._grid.setSpacing(SPACING)
         for number in range(_IN_A_ROW):
             self._grid.setColumnStretch(number, 1)
-        self._erase = toggle("Erase", "Rub out strokes", partial(self.do, bench.brush.pick, ERASER))
-        add = partial(self.do, bench.brush.pick_new_class)
+        self._erase = toggle("Erase", "Rub out strokes", partial(self.do, bench.pick_brush, ERASER))
+        add = partial(self.do, lambda: bench.pick_brush(self.project.classes.add().value))
         self._add = button("Add class", "Paint with one more class", add)
         self._add.setParent(grid)
         self.menu = QMenu(self)
@@ -77,14 +77,14 @@ class ClassesPart(Part):
         super().draw()
         bench = self.workbench
         self._heading.setText("2  Task" if bench.settings.makes_images else "2  Classes")
-        self.kind.setEnabled(not bench.is_busy)
-        if (classes := bench.classes.all) != self._classes:
+        self.kind.setEnabled(not self.project.training.is_busy)
+        if (classes := self.project.classes.all) != self._classes:
             self._classes = classes
             self._make_buttons()
-        self._add.setVisible(bench.classes.can_add)
+        self._add.setVisible(self.project.classes.can_add)
         for widget in self._brushes:
             widget.setVisible(bool(classes))
-            widget.setEnabled(bench.workspace.source is not None)
+            widget.setEnabled(self.project.images.source is not None)
         for value, widget in (*self.buttons.items(), (ERASER, self._erase)):
             widget.setChecked(value == bench.brush.value)
 
@@ -102,7 +102,7 @@ class ClassesPart(Part):
         for number, each in enumerate(self._classes):
             effect = _EFFECTS.get(each.value, "") * self.workbench.settings.finds_objects
             tooltip = plain_tip(f"Paint with {each.name}. {effect}Double-click to rename it.")
-            pick = partial(self.do, self.workbench.brush.pick, each.value)
+            pick = partial(self.do, self.workbench.pick_brush, each.value)
             self.buttons[each.value] = widget = toggle(plain(each.name), tooltip, pick)
             widget.setIcon(_swatch(each.colour))
             widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
@@ -120,11 +120,11 @@ class ClassesPart(Part):
     def _rename(self, chosen: LabelClass) -> None:
         name, is_given = QInputDialog.getText(self, "Rename the class", "Name", text=chosen.name)
         if is_given:
-            self.do(self.workbench.classes.rename, chosen.value, name)
+            self.do(self.project.classes.rename, chosen.value, name)
 
     def _recolour(self, chosen: LabelClass) -> None:
         if (colour := QColorDialog.getColor(QColor(chosen.colour), self)).isValid():
-            self.do(self.workbench.classes.recolour, chosen.value, colour.name())
+            self.do(self.project.classes.recolour, chosen.value, colour.name())
 
 
 def _swatch(colour: str) -> QIcon:

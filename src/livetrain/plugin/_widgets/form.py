@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from qtpy.QtWidgets import QFrame, QWidget
 
-from livetrain._workbench import Workbench
+from livetrain._project import Workbench, problems_of, question_of, status_of
 from livetrain.plugin._widgets.classes import ClassesPart
 from livetrain.plugin._widgets.controls import SPACING, Shrinking, column, text_label
 from livetrain.plugin._widgets.images import ImagesPart
 from livetrain.plugin._widgets.part import Part
+from livetrain.plugin._widgets.question import QuestionBar
 from livetrain.plugin._widgets.results import ResultsPart
 from livetrain.plugin._widgets.settings import SettingsDialog
 from livetrain.plugin._widgets.training import TrainingPart
@@ -27,6 +28,7 @@ class Form(Part):
         self.results = ResultsPart(bench, call, self.settings)
         self._status, self._problems = text_label(), text_label()
         self._problems.setStyleSheet("color: #E5484D")
+        self.question = QuestionBar(self)
         column(messages := QWidget(), self._problems, self._status).addStretch()
         least = _MESSAGE_LINES * self._status.fontMetrics().lineSpacing() + 2 * SPACING
         self._layout = layout = column(self)
@@ -34,6 +36,7 @@ class Form(Part):
         for part in (self.images, self.classes, self.training, self.results):
             layout.addWidget(part, stretch=2 * (part is self.training))
             layout.addWidget(_rule())
+        layout.addWidget(self.question)
         layout.addWidget(area := Shrinking(messages, least))
         area.setMinimumHeight(least)
 
@@ -41,10 +44,11 @@ class Form(Part):
         bench = self.workbench
         for part in (self.settings, self.images, self.classes, self.training, self.results):
             part.draw()
-        if self._layout.stretch(0) != (stretch := 3 * bool(bench.project)):
+        if self._layout.stretch(0) != (stretch := 3 * bool(bench.project.folder)):
             self._layout.setStretch(0, stretch)
-        self._status.setText(bench.status)
-        self._problems.setText(problems := "\n".join(bench.problems))
+        self.question.draw(question_of(bench))
+        self._status.setText(status_of(bench))
+        self._problems.setText(problems := "\n".join(problems_of(bench)))
         self._problems.setVisible(bool(problems))
 
 

@@ -1,13 +1,13 @@
 """The list of a project's images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, QSize, Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QHeaderView, QTableView
 
-from livetrain._workbench import Project, ProjectImage, summary
+from livetrain._project import FolderImages, ProjectImage, ReadOptions
 from livetrain.plugin._widgets.controls import plain_tip
 
 _COLUMNS = {"Image": 0, "State": 72, "Objects": 58}  # with their widths
@@ -16,8 +16,10 @@ _COLOURS = {
     "checked": "#2EA866",
     "labelled": "#2EA866",
     "unusual": "#D9822B",
+    "changed": "#D9822B",
     "problem": "#E5484D",
 }
+_STALE = "This count is from an earlier network, or from before your last change."
 _ROW_HEIGHT = 18
 _Role = Qt.ItemDataRole
 
@@ -28,7 +30,6 @@ class ImageTable(QTableView):
     def __init__(self, go_to: Callable[[ProjectImage], None]) -> None:
         super().__init__()
         self._go_to, self._rows = go_to, _Rows(self)
-        self._listed: object = None
         self._in_sight: list[object] = []
         self._wanted: ProjectImage | None = None
         self.setModel(self._rows)
@@ -57,18 +58,18 @@ class ImageTable(QTableView):
     def minimumSizeHint(self) -> QSize:
         return QSize(0, 4 * _ROW_HEIGHT)
 
-    def draw(self, project: Project) -> None:
-        rows, settings = self._rows, project.bench.settings
-        rows.label_files = settings.label_file_use
-        self.setColumnHidden(2, not settings.finds_objects)
-        if (listed := (project, project.images.revision)) != self._listed:
+    def draw(self, folder: FolderImages, options: ReadOptions) -> None:
+        rows = self._rows
+        rows.options = options
+        self.setColumnHidden(2, not options.finds_objects)
+        if folder.images is not rows.images:
             rows.beginResetModel()
-            self._listed, self._wanted, rows.images = listed, None, list(project.images)
+            self._wanted, rows.images = None, folder.images
             rows.endResetModel()
-        if (wanted := project.browser.wanted) is not self._wanted and wanted in rows.images:
+        if (wanted := folder.current) is not self._wanted and wanted in rows.images:
             self._wanted = wanted
             self.setCurrentIndex(rows.index(rows.images.index(wanted), 0))
-        if (title := summary(project)) != rows.title:
+        if (title := _summary(rows.images, options)) != rows.title:
             rows.title = title
             rows.headerDataChanged.emit(Qt.Orientation.Horizontal, 0, 0)
         first = max(0, self.rowAt(0))
@@ -86,14 +87,15 @@ class ImageTable(QTableView):
 class _Rows(QAbstractTableModel):
     def __init__(self, parent: ImageTable) -> None:
         super().__init__(parent)
-        self.images: list[ProjectImage] = []
-        self.label_files = self.title = ""
+        self.images: Sequence[ProjectImage] = []
+        self.options: Any = None
+        self.title = ""
 
     def cells(self, image: ProjectImage) -> tuple[str, str, str]:
         return (
             image.title,
-            image.state(self.label_files),
-            f"{image.count:,}" if image.count is not None else "",
+            image.state(self.options),
+            f"{'~' * image.is_stale}{image.count:,}" if image.count is not None else "",
         )
 
     def rowCount(self, parent: QModelIndex | None = None) -> int:
@@ -110,7 +112,15 @@ class _Rows(QAbstractTableModel):
         image = self.images[index.row()]
         text = self.cells(image)[index.column()]
         if role == _Role.ToolTipRole:
-            return plain_tip(image.problem or image.warning or image.title)
+            stale = _STALE * (index.column() == 2 and image.is_stale)
+            return plain_tip(image.problem or stale or image.warning or image.title)
         if role == _Role.ForegroundRole and index.column() == 1 and text in _COLOURS:
             return QColor(_COLOURS[text])
         return text if role == _Role.DisplayRole else None
+
+
+def _summary(images: Sequence[ProjectImage], options: ReadOptions) -> str:
+    checked = sum(image.is_checked(options) for image in images)
+    return f"{len(images):,} image{'s' * (len(images) != 1)}" + f", {checked:,} checked" * bool(
+        checked
+    )

@@ -8,7 +8,7 @@ from qtpy.QtCore import QSignalBlocker
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QFileDialog, QLabel, QMenu, QShortcut, QWidget
 
-from livetrain._workbench import ProjectImage, Workbench, recent_folders
+from livetrain._project import FolderImages, Workbench, recent_folders
 from livetrain.plugin._widgets.controls import (
     Shrinking,
     button,
@@ -37,25 +37,42 @@ class ImagesPart(Part):
 
     def __init__(self, bench: Workbench, call: Callable[..., None]) -> None:
         super().__init__(bench, call)
-        self.picks, self.table = LayerPicks(bench, call), ImageTable(self._go_to)
+        self.picks, self.table = (
+            LayerPicks(bench, call),
+            ImageTable(partial(self._in_folder, FolderImages.go_to)),
+        )
         self._picks = Shrinking(self.picks, 60)
         self._folder, self._basis = text_label(), text_label()
         for label in (self._folder, self._basis):
             label.setWordWrap(False)
         self.menu = QMenu(self)
         self.menu.aboutToShow.connect(self._fill_menu)
-        opener = button("Open folder…", "Work on all images of a folder", self._choose_folder)
-        more = menu_button("", "Recent folders, and more images", self.menu)
+        opener = button(
+            "Open folder…",
+            "Work on all images of a folder, or open a saved project",
+            self._choose_folder,
+        )
+        more = menu_button("", "Recent folders, more images, and saving the project", self.menu)
 
         steps: list[tuple[str, str, Callable[[], None], tuple[str, ...]]] = [
             (
                 "Previous",
                 "The image before (Page Up, or ,)",
-                partial(self._step, -1),
+                partial(self._in_folder, FolderImages.step, -1),
                 ("PgUp", ","),
             ),
-            ("Next", "The image after (Page Down, or .)", partial(self._step, 1), ("PgDown", ".")),
-            ("Next to check", "Go to where the network is least sure (F9)", self._check, ("F9",)),
+            (
+                "Next",
+                "The image after (Page Down, or .)",
+                partial(self._in_folder, FolderImages.step, 1),
+                ("PgDown", "."),
+            ),
+            (
+                "Next to check",
+                "Go to where the network is least sure (F9)",
+                partial(self._in_folder, FolderImages.go_to_least_sure),
+                ("F9",),
+            ),
         ]
         self._steps = [button(text, tooltip, slot) for text, tooltip, slot, _ in steps]
         self._browsing = QWidget()
@@ -66,7 +83,9 @@ class ImagesPart(Part):
 
         self.axes = choice({})
         self.axes.setToolTip(_AXES_TIP)
-        self.axes.currentTextChanged.connect(lambda text: self.do(bench.workspace.set_axes, text))
+        self.axes.currentTextChanged.connect(
+            lambda text: self.do(self.project.images.set_axes, text)
+        )
         self._axes_row = row(QLabel("Axes"), self.axes, self._basis, stretched=0)
         self._axes_row.layout().setStretch(2, 1)
         self.label_files = self.bound("label_files", choice(_LABEL_FILES))
@@ -80,22 +99,24 @@ class ImagesPart(Part):
 
     def draw(self) -> None:
         super().draw()
-        bench, project = self.workbench, self.workbench.project
-        self._picks.setVisible(not project)
-        self._browsing.setVisible(bool(project))
-        self._folder.setText(project.folder.name if project else "")
-        self._folder.setToolTip(plain_tip(str(project.folder)) if project else "")
-        has_label_files = bool(project and project.images.has_label_files)
-        self._files_row.setVisible(has_label_files and not bench.settings.makes_images)
-        self.label_files.setEnabled(not bench.is_busy)
+        project, settings = self.project, self.workbench.settings
+        folder = project.images if isinstance(project.images, FolderImages) else None
+        self._picks.setVisible(not folder)
+        self._browsing.setVisible(bool(folder))
+        self._folder.setText(folder.folder.name if folder else "")
+        self._folder.setToolTip(plain_tip(str(folder.folder)) if folder else "")
+        self._files_row.setVisible(
+            bool(folder and folder.has_label_files) and not settings.makes_images
+        )
+        self.label_files.setEnabled(not project.training.is_busy)
         self._draw_axes()
         self.picks.draw()
-        if project:
-            self.table.draw(project)
-            self._steps[-1].setEnabled(bool(bench.trained_run) and not bench.settings.makes_images)
+        if folder:
+            self.table.draw(folder, settings.read_options)
+            self._steps[-1].setEnabled(project.is_trained and not settings.makes_images)
 
     def _draw_axes(self) -> None:
-        found, box = self.workbench.workspace.axes, self.axes
+        found, box = self.project.images.axes, self.axes
         self._axes_row.setVisible(found is not None)
         if found:
             options = list(filter(None, dict.fromkeys([*found.options, found.axes])))
@@ -104,40 +125,38 @@ class ImagesPart(Part):
                     box.clear()
                     box.addItems(options)
                 box.setCurrentIndex(box.findText(found.axes))
-            box.setEnabled(found.options != [found.axes] and not self.workbench.is_busy)
+            box.setEnabled(found.options != [found.axes] and not self.project.training.is_busy)
             self._basis.setText(found.basis)
 
     def _fill_menu(self) -> None:
         bench, menu = self.workbench, self.menu
         menu.clear()
         for folder in (folders := recent_folders()):
-            menu.addAction(plain(str(folder)), partial(self.call, bench.open_project, folder))
+            menu.addAction(plain(str(folder)), partial(self.do, bench.open_project, folder))
         if not folders:
             menu.addAction("No recent folders").setEnabled(False)
-        if bench.project:
-            menu.addSeparator()
+        menu.addSeparator()
+        menu.addAction("Save the project as…", self._choose_place)
+        if self.project.folder:
             menu.addAction("Add images…", self._choose_images)
-            menu.addAction("Close the folder", partial(self.call, bench.close_project))
+            menu.addAction("Close the folder", partial(self.do, bench.close_project))
 
     def _choose_folder(self) -> None:
-        project = self.workbench.project
-        start = str(project.folder.parent) if project else ""
-        if folder := QFileDialog.getExistingDirectory(self, "Open a folder of images", start):
-            self.call(self.workbench.open_project, folder)
+        if folder := self._ask_folder("Open a folder of images, or a saved project"):
+            self.do(self.workbench.open_project, folder)
+
+    def _choose_place(self) -> None:
+        if folder := self._ask_folder("Choose a folder for the project"):
+            self.do(self.workbench.save_project_as, folder)
+
+    def _ask_folder(self, title: str) -> str:
+        start = str(self.project.folder.parent) if self.project.folder else ""
+        return QFileDialog.getExistingDirectory(self, title, start)
 
     def _choose_images(self) -> None:
-        names, _ = QFileDialog.getOpenFileNames(self, "Add images")
-        if names and (project := self.workbench.project):
-            self.do(project.add_images, [Path(name) for name in names])
+        if names := QFileDialog.getOpenFileNames(self, "Add images")[0]:
+            self._in_folder(FolderImages.add_images, [Path(name) for name in names])
 
-    def _go_to(self, image: ProjectImage) -> None:
-        if project := self.workbench.project:
-            self.do(project.browser.go_to, image)
-
-    def _step(self, by: int) -> None:
-        if project := self.workbench.project:
-            self.do(project.browser.step, by)
-
-    def _check(self) -> None:
-        if project := self.workbench.project:
-            self.do(project.browser.go_to_least_sure)
+    def _in_folder(self, command: Callable[..., None], *arguments: object) -> None:
+        if isinstance(self.project.images, FolderImages):
+            self.do(command, self.project.images, *arguments)

@@ -1,109 +1,66 @@
 """Choosing among the layers that are open in the viewer."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
-from qtpy.QtCore import QSignalBlocker
-from qtpy.QtWidgets import QComboBox, QPushButton
+from qtpy.QtWidgets import QComboBox
+from superqt.utils import signals_blocked
 
-from livetrain._workbench import Layer, Workbench
-from livetrain.plugin._widgets.controls import button, choice, form_layout, row
+from livetrain._project import Layer, ViewerImages, Workbench
+from livetrain.plugin._widgets.controls import choice, form_layout, row
 from livetrain.plugin._widgets.part import Part
 
 
 class LayerPicks(Part):
-    """An image with its labels, and a row for each further pair."""
+    """The image to work on, and its labels or its clean twin."""
 
     def __init__(self, bench: Workbench, call: Callable[..., None]) -> None:
         super().__init__(bench, call)
-        self._rows: list[_PairRow] = []
-        self._first = _PairRow(self, 0)
-        self.image, self.labels = self._first.image, self._first.labels
-        self._new = self.command("New", "Add an empty Labels layer to paint on", bench.add_labels)
-        self._for_labels, self.target = row(self.labels, self._new), choice({})
-        self._for_labels.setToolTip("Your strokes or masks")
+        self.image, self.labels, self.target = choice({}), choice({}), choice({})
+        self._listed: dict[QComboBox, Sequence[Any]] = {}
+        self._on(self.image, ViewerImages.pick_image)
+        self._on(self.labels, ViewerImages.pick_labels)
+        self._on(self.target, lambda images, layer: setattr(images, "target", layer))
+        tip = "Add a Labels layer to paint on"
+        self._new = self.command("New", tip, lambda: self._images.add_labels())
+        self._for_labels = row(self.labels, self._new)
+        self._for_labels.setToolTip("Your strokes or masks. With None, this image is not learnt.")
         self.target.setToolTip("The same place with less noise, if you have that")
-        self.target.currentIndexChanged.connect(self._pick_target)
         rows = {
-            "Image": (self.image, "The image to work on"),
+            "Image": (self.image, "The image to work on. Each keeps its own labels."),
             "Labels": (row(self._for_labels, self.target, stretched=2), ""),
         }
-        self._layout = form_layout(self, rows)
-        self._title = self._layout.labelForField(rows["Labels"][0])
+        self._title = form_layout(self, rows).labelForField(rows["Labels"][0])
 
     def draw(self) -> None:
-        is_enabled = not self.workbench.is_busy
-        self._new.setEnabled(is_enabled and bool(self.workbench.selection.images))
-        wanted = len(self.workbench.selection.picks) - 1
-        while len(self._rows) > wanted:
-            taken = self._layout.takeRow(1 + len(self._rows))
-            self._rows.pop()
-            for item in (taken.labelItem, taken.fieldItem):
-                item.widget().deleteLater()
-        while len(self._rows) < wanted:
-            self._rows.append(pair := _PairRow(self, len(self._rows) + 1))
-            line = row(pair.image, pair.labels, pair.remove_button(), stretched=2)
-            line.setToolTip("Another image and its labels")
-            self._layout.insertRow(1 + len(self._rows), "And", line)
-        for pair in (self._first, *self._rows):
-            pair.draw(is_enabled)
-        self._draw_target(is_enabled)
-
-    def _draw_target(self, is_enabled: bool) -> None:
-        makes_images = self.workbench.settings.makes_images
+        if self.project.folder:
+            return
+        layers, makes_images = self.workbench.layers, self.workbench.settings.makes_images
+        image, labels = (x.layer, x.labels) if (x := self._images.current) else (None, None)
+        self._new.setEnabled(image is not None)
         self._title.setText("Clean" if makes_images else "Labels")
+        self._for_labels.setVisible(not makes_images)
         self.target.setVisible(makes_images)
-        self.target.setEnabled(is_enabled)
-        for widget in (self._for_labels, *(pair.labels for pair in self._rows)):
-            widget.setVisible(not makes_images)
-        _draw_box(self.target, self._targets, self.workbench.selection.picks[0].target)
+        self.target.setEnabled(not self.project.training.is_busy)
+        self._draw_box(self.image, layers.images, image)
+        self._draw_box(self.labels, [*layers.labels, None], labels)
+        others = [layer for layer in layers.images if layer is not image]
+        self._draw_box(self.target, [None, *others], self._images.target)
 
     @property
-    def _targets(self) -> list[Layer | None]:
-        selection = self.workbench.selection
-        return [None, *(x for x in selection.images if x is not selection.picks[0].image)]
+    def _images(self) -> ViewerImages:
+        assert isinstance(self.project.images, ViewerImages)
+        return self.project.images
 
-    def _pick_target(self, index: int) -> None:
-        self.call(setattr, self.workbench.selection.picks[0], "target", self._targets[index])
+    def _on(self, box: QComboBox, pick: Callable[[ViewerImages, Any], None]) -> None:
+        box.setMinimumWidth(50)
+        for signal in (box.currentIndexChanged, box.activated):  # the same one may be chosen again
+            signal.connect(lambda index: self.do(pick, self._images, self._listed[box][index]))
 
-
-class _PairRow:
-    """The boxes for the n-th picked image and its labels."""
-
-    def __init__(self, form: Part, number: int) -> None:
-        self._call, self._selection, self._number = form.call, form.workbench.selection, number
-        self._widgets = [self.image, self.labels] = [choice({}), choice({})]
-        self.image.currentIndexChanged.connect(self._pick_image)
-        self.labels.currentIndexChanged.connect(self._pick_labels)
-        for box in self._widgets:
-            box.setMinimumWidth(50)
-
-    def remove_button(self) -> QPushButton:
-        remove = partial(self._call, self._selection.remove_pick, self._number)
-        self._widgets.append(button("\N{MULTIPLICATION SIGN}", "Do not train on this pair", remove))
-        return self._widgets[-1]
-
-    def draw(self, is_enabled: bool) -> None:
-        selection, pick = self._selection, self._selection.picks[self._number]
-        _draw_box(self.image, selection.images, pick.image)
-        _draw_box(self.labels, selection.labels, pick.labels)
-        for widget in self._widgets:
-            widget.setEnabled(is_enabled)
-
-    def _pick_image(self, index: int) -> None:
-        selection = self._selection
-        self._call(selection.pick_image, selection.picks[self._number], selection.images[index])
-
-    def _pick_labels(self, index: int) -> None:
-        selection = self._selection
-        self._call(selection.pick_labels, selection.picks[self._number], selection.labels[index])
-
-
-def _draw_box(box: QComboBox, layers: Sequence[Layer | None], picked: Any) -> None:
-    names = [layer.name if layer else "None" for layer in layers]
-    with QSignalBlocker(box):
-        if names != [box.itemText(index) for index in range(box.count())]:
-            box.clear()
-            box.addItems(names)
-        box.setCurrentIndex(layers.index(picked) if picked in layers else -1)
+    def _draw_box(self, box: QComboBox, layers: Sequence[Layer | None], picked: Any) -> None:
+        self._listed[box], names = layers, [layer.name if layer else "None" for layer in layers]
+        with signals_blocked(box):
+            if names != [box.itemText(index) for index in range(box.count())]:
+                box.clear()
+                box.addItems(names)
+            box.setCurrentIndex(layers.index(picked) if picked in layers else -1)

@@ -7,7 +7,7 @@ from typing import Any
 from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import QCheckBox, QComboBox, QPushButton, QWidget
 
-from livetrain._workbench import Workbench
+from livetrain._project import Project, Workbench
 from livetrain.plugin._widgets.controls import FolderField, button
 
 
@@ -19,6 +19,10 @@ class Part(QWidget):
         self.workbench, self.call = workbench, call
         self._bound: dict[str, Any] = {}
         self._drawn: dict[str, Any] = {}
+
+    @property
+    def project(self) -> Project:
+        return self.workbench.project
 
     def bound(self, name: str, widget: Any) -> Any:
         """Make a widget show and set the setting with this name."""
@@ -39,7 +43,7 @@ class Part(QWidget):
         return widget
 
     def command(self, text: str, tooltip: str, command: Callable[[], object]) -> QPushButton:
-        return button(text, tooltip, partial(self.call, command))
+        return button(text, tooltip, partial(self.do, command))
 
     def do(self, command: Callable[..., object], *arguments: Any) -> None:
         """Run a command of one of the workbench's parts."""

@@ -1,7 +1,6 @@
 """The settings that most work does not need: of a run, its preview and the results."""
 
 from collections.abc import Callable
-from functools import partial
 
 from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import (
@@ -15,7 +14,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from livetrain._workbench import Workbench
+from livetrain._project import Workbench
 from livetrain.plugin._widgets.controls import FolderField, choice, form_layout
 from livetrain.plugin._widgets.part import Part
 from livetrain.recipes import list_networks
@@ -76,12 +75,13 @@ class RunSettings(Part):
         self.rate = QDoubleSpinBox(decimals=6, maximum=1, keyboardTracking=False)
         self.rate.setMinimum(1e-6)
         self.rate.setStepType(QDoubleSpinBox.StepType.AdaptiveDecimalStepType)
-        self.rate.valueChanged.connect(partial(call, workbench.set_learning_rate))
+        self.rate.valueChanged.connect(
+            lambda rate: call(self.project.training.set_learning_rate, rate)
+        )
         self._drawn_rate = 0.0
         self.start_from = bound("start_from", FolderField("A new network", "Choose a run"))
         self.images = bound("image_folder", FolderField("The open layers", "Choose the images"))
         labels = bound("label_folder", FolderField("The same folder", "Choose the labels"))
-        self.add_pair = self.command("Add a layer pair", "", workbench.selection.add_pick)
         self._folder = QLineEdit(readOnly=True, placeholderText="None yet")
         rows = {
             "Labels are": (self.sparse, "In strokes, 0 is unlabelled. In masks, 0 is background."),
@@ -96,18 +96,21 @@ class RunSettings(Part):
             "Start from": (self.start_from, "An earlier run, whose network is trained further"),
             "Image folder": (self.images, "Train on files instead of the layers"),
             "Label folder": (labels, "Their labels or clean images, paired by name"),
-            "": (self.add_pair, "Train on another image and its labels too"),
         }
         form_layout(self, rows).addRow("Run folder", self._folder)
         self._for_next_start = [widget for widget, _ in rows.values() if widget is not self.rate]
-        self._for_layers = self.sparse, self.channels, self.images, labels, self.add_pair
+        self._for_layers = self.sparse, self.channels, self.images, labels
 
     def draw(self) -> None:
         super().draw()
-        bench, rate = self.workbench, self.workbench.settings.learning_rate
+        training, rate = self.project.training, self.workbench.settings.learning_rate
         for widget in self._for_next_start:
-            widget.setEnabled(not (bench.is_busy or (bench.project and widget in self._for_layers)))
-        if self._folder.text() != (folder := str((bench.run and bench.run.handle.folder) or "")):
+            widget.setEnabled(
+                not (training.is_busy or (self.project.folder and widget in self._for_layers))
+            )
+        if self._folder.text() != (
+            folder := str((training.run and training.run.handle.folder) or "")
+        ):
             self._folder.setText(folder)
         if rate != self._drawn_rate:  # otherwise the user may be typing
             self._drawn_rate = rate
@@ -124,7 +127,7 @@ class PreviewSettings(Part):
         every = QSpinBox(maximum=10_000, value=1, specialValueText="On demand")
         self.every = self.bound("preview_every", every)
         self.uncertainty = self.bound("show_uncertainty", QCheckBox("Show uncertainty"))
-        self.now = self.command("Update now", "", workbench.previews.update_now)
+        self.now = self.command("Update now", "", self._update_now)
         rows = {
             "Region": (self.region, "The part that is previewed. A smaller one is quicker."),
             "Every N epochs": (self.every, "Preview every N epochs. With 0, only on demand."),
@@ -132,6 +135,10 @@ class PreviewSettings(Part):
             " ": (self.now, "Preview the latest epoch"),
         }
         form_layout(self, rows)
+
+    def _update_now(self) -> None:
+        if preview := self.project.previews.present:
+            preview.demand()
 
 
 class ResultSettings(Part):

@@ -7,7 +7,7 @@ from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QProgressBar, QShortcut, QSizePolicy
 
 from livetrain._control import RunHandle
-from livetrain._workbench import Workbench
+from livetrain._project import Workbench
 from livetrain.plugin._widgets.controls import Shrinking, button, column, heading, menu_button, row
 from livetrain.plugin._widgets.model_menu import ModelMenu
 from livetrain.plugin._widgets.part import Part
@@ -29,7 +29,7 @@ class TrainingPart(Part):
     ) -> None:
         super().__init__(bench, call)
         self._shown_run: RunHandle | None = None
-        self._main = self.command("Train", "", bench.press_main)
+        self._main = self.command("Train", "", lambda: self.project.training.press_main())
         self._main.setStyleSheet("font-weight: bold")
         self._stop = self.command("Stop", "End training. The network stays.", bench.stop)
         QShortcut(QKeySequence("F8"), self).activated.connect(self._main.click)
@@ -38,9 +38,11 @@ class TrainingPart(Part):
         more = button(
             "Settings…", "Most work needs none", partial(settings.show_page, settings.run)
         )
-        self.panel = TrainingPanel(on_rewind=bench.rewind, compact=True)
-        self.panel.epochChosen.connect(bench.show_epoch)
-        self.panel.locationChosen.connect(partial(call, bench.go_to))
+        self.panel = TrainingPanel(
+            on_rewind=lambda epoch: self.do(self.project.rewind, epoch), compact=True
+        )
+        self.panel.epochChosen.connect(lambda epoch: self.project.show_epoch(epoch))
+        self.panel.locationChosen.connect(lambda place: self.do(self.project.go_to, place))
         self._area = Shrinking(self.panel, 155)
         self._area.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         self._progress = QProgressBar()
@@ -50,19 +52,20 @@ class TrainingPart(Part):
         column(self, top, buttons, self._area, stretched=self._area)
 
     def draw(self) -> None:
-        bench = self.workbench
-        if self._main.toolTip() != _TIPS[action := bench.main_action]:
+        bench, training = self.workbench, self.project.training
+        if self._main.toolTip() != _TIPS[action := training.main_action]:
             self._main.setText(action)
             self._main.setToolTip(_TIPS[action])
-        self._main.setEnabled(bench.can_press_main)
-        self._stop.setEnabled(bench.can_stop)
+        self._main.setEnabled(training.can_press_main and not bench.is_starting)
+        self._stop.setEnabled(training.can_stop or bench.is_starting)
         self._stop.setText("Cancel" if bench.is_starting else "Stop")
-        has_progress = bench.is_starting and bench.start_progress.fraction > 0
+        fraction = progress.fraction if (progress := bench.start_progress) else 0
+        has_progress = fraction > 0
         self._main.setVisible(not has_progress)
         self._progress.setVisible(has_progress)
-        self._progress.setValue(round(100 * bench.start_progress.fraction))
+        self._progress.setValue(round(100 * fraction))
         self.menu.draw()
-        handle = bench.run.handle if bench.run and not bench.run.model_file else None
+        handle = training.run.handle if training.run else None
         if handle is not self._shown_run:
             self._shown_run = handle
             self.panel.set_worker(handle)

@@ -159,6 +159,9 @@ class SegmentationRecipe(Recipe, Objective):
         check_class_count(len(known) + len(new))
         return new
 
+    def class_values(self, model: Segmenter) -> list[int]:
+        return list(model.classes) if self.output == "classes" else []
+
     def load_model(self, weights: Mapping[str, Any]) -> Segmenter:
         try:
             config = ModelConfig.from_stored(weights["_extra_state"])

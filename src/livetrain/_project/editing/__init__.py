@@ -1,0 +1,1 @@
+"""Changing an image's labels: the brush, the tools, and undo."""

@@ -1,0 +1,171 @@
+"""Accepting and correcting the result of the image on screen, and undoing any edit."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetrain._control import BadInput
+from livetrain._drawing import editing
+from livetrain._drawing.drawn import Drawn, concerned
+from livetrain._drawing.editing import Line
+from livetrain._drawing.object_labels import BACKGROUND
+from livetrain._drawing.packed import PackedLabels
+from livetrain._io.regions import Box, box_at, shape_of, whole
+from livetrain._project.editing.editor import Editor
+from livetrain._project.images.layers import MAX_LAYER
+from livetrain._project.messages import Messages
+from livetrain._project.scheduler import Scheduler
+from livetrain._project.settings import Settings
+
+Labels = NDArray[Any]
+Edit = Callable[[Drawn, Box, Labels], Drawn]
+"""Takes an image's labels, one of its frames, and a copy of the result there."""
+Predictor = Callable[[Box], Callable[[], Labels]]
+"""Returns what gives the network's own result in a box, in the values of the classes."""
+
+TOOLS = {
+    "Keep": "Click what is right. It stays as it is, and the network learns from it.",
+    "Delete": "Click an object, or drag across several, to paint them as Background.",
+    "Merge": "Drag from one object to another, to make them one.",
+    "Split": "Drag a line right across an object, to cut it in two.",
+    "Redraw": "Drag around an object, to add it or to give it a new outline.",
+}
+_FOR_CLASSES = {
+    "Keep": TOOLS["Keep"],
+    "Redraw": "Drag around an area, to give it the class that you chose last.",
+}
+KEY = "correction"
+
+
+def tools_for(settings: Settings) -> dict[str, str]:
+    """Return what each tool does, by its name."""
+    if settings.makes_images or not settings.sparse:
+        return {}
+    return TOOLS if settings.finds_objects else _FOR_CLASSES
+
+
+class Corrections:
+    """They take effect in the order in which the user made them.
+
+    A tool settles only what it touches, and overrules the strokes that are there by then.
+    """
+
+    def __init__(self, scheduler: Scheduler, messages: Messages, predictor: Predictor) -> None:
+        self._scheduler, self._messages, self._predictor = scheduler, messages, predictor
+        self._queue = deque[tuple[Editor, Callable[[], None]]]()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._queue) or KEY in self._scheduler
+
+    def accept(self, editor: Editor) -> None:
+        """Settle all the result of the frame on screen."""
+        self._add(editor, partial(self._edit, editor, editor.plane, _accept))
+
+    def use(self, editor: Editor, tool: str, points: Sequence[Sequence[float]], value: int) -> None:
+        """Use a tool along a line on one plane. ``value`` is the class that Redraw gives."""
+        pixels, drawn = np.round(points).astype(np.intp), editor.drawn
+        plane = np.clip(pixels[0, :-2], 0, np.subtract(drawn.strokes.shape[:-2], 1)).tolist()
+        line = Line(tuple(plane[len(plane) + 2 - drawn.ndim :]), pixels[:, -2:])
+        self._add(editor, partial(self._edit, editor, plane, partial(_use, tool, value, line)))
+
+    def discard(self, editor: Editor) -> None:
+        """Go back to what the network predicts."""
+        nothing: dict[str, Any] = dict.fromkeys(["kept", "checked", "settled"])
+        self._add(editor, lambda: editor.apply(replace(editor.drawn, **nothing)))
+
+    def undo(self, editor: Editor) -> None:
+        self._add(editor, editor.undo)
+
+    def redo(self, editor: Editor) -> None:
+        self._add(editor, editor.redo)
+
+    def poll(self) -> None:
+        while self._queue and KEY not in self._scheduler:
+            editor, step = self._queue[0]
+            if editor.is_open:
+                editor.commit()
+                if not editor.is_settled:
+                    return
+            self._queue.popleft()
+            with self._messages.reporting(KEY):
+                if editor.is_open:
+                    step()
+
+    def _add(self, editor: Editor, step: Callable[[], None]) -> None:
+        self._queue.append((editor, step))
+        self.poll()
+
+    def _edit(self, editor: Editor, plane: Sequence[int], edit: Edit) -> None:
+        drawn, shape = editor.drawn, editor.drawn.strokes.shape
+        if math.prod(shape) > MAX_LAYER:
+            raise BadInput(
+                f"This image is too large to correct by hand: the limit is {MAX_LAYER:,} pixels. "
+                "Paint strokes on the mistakes instead."
+            )
+        frame = plane[: len(shape) - drawn.ndim]
+        box = *box_at(frame, [1] * len(frame)), *whole(shape[len(frame) :])
+        predict = None if drawn.checked_in(box).all() else self._predictor(box)
+
+        def work() -> Drawn:
+            result = drawn.result(predict() if predict else None, box)
+            dtype = np.uint32 if drawn.as_objects else np.uint8
+            return edit(drawn, box, result.astype(dtype).reshape(shape[len(frame) :]))
+
+        def apply(edited: Drawn) -> None:
+            again = partial(self._edit, editor, plane, edit)  # the user has painted meanwhile
+            self._queue.appendleft(
+                (editor, lambda: editor.apply(edited) if editor.drawn is drawn else again())
+            )
+            self.poll()
+
+        self._scheduler.submit(KEY, work, apply)
+
+
+def _accept(drawn: Drawn, box: Box, labels: Labels) -> Drawn:
+    shape = drawn.strokes.shape
+    checked = np.zeros(shape[:-2], bool) if drawn.checked is None else drawn.checked.copy()
+    checked[box[:-2]] = True
+    kept = _with(drawn.kept or PackedLabels(shape, labels.dtype), box, labels)
+    settled = _with(drawn.settled or PackedLabels(shape), box, drawn.strokes[box])
+    return replace(drawn, kept=kept, checked=checked, settled=settled)
+
+
+def _use(tool: str, value: int, line: Line, drawn: Drawn, box: Box, labels: Labels) -> Drawn:
+    if (is_checked := drawn.checked_in(box).all()) and tool == "Keep":
+        raise BadInput("This is checked, so all of its result is kept already.")
+    all_kept = drawn.kept or PackedLabels(drawn.strokes.shape, labels.dtype)
+    all_settled = drawn.settled or PackedLabels(drawn.strokes.shape)
+    kept, settled, strokes = (
+        x[box].reshape(labels.shape) for x in (all_kept, all_settled, drawn.strokes)
+    )
+    area, cleared = np.zeros((2, *labels.shape), bool)
+    if drawn.as_objects:
+        area, cleared = editing.correct(tool, labels, line, int(max(labels.max(), kept.max())) + 1)
+    elif tool == "Keep":
+        area = editing.regions_touched(labels, line)
+    else:
+        area[line.z] = line.enclosed(labels.shape)
+        labels[area] = value
+    if is_checked:
+        return _accept(drawn, box, labels)
+    if drawn.as_objects:
+        editing.keep(kept, labels, area | cleared, int(kept.max()) + 1)
+    else:
+        kept[area] = labels[area]
+    where = concerned(area, strokes, as_objects=drawn.as_objects)
+    settled[where], settled[cleared], strokes[cleared] = strokes[where], 0, BACKGROUND
+    all_kept, painted = _with(all_kept, box, kept), _with(drawn.strokes, box, strokes)
+    if not all_kept.tiles and drawn.checked is None:
+        return replace(drawn, strokes=painted, kept=None, settled=None)
+    return replace(drawn, strokes=painted, kept=all_kept, settled=_with(all_settled, box, settled))
+
+
+def _with(packed: PackedLabels, box: Box, values: Labels) -> PackedLabels:
+    return packed.with_part(box, values.reshape(shape_of(box)))

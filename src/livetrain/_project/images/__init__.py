@@ -1,0 +1,1 @@
+"""Where a project's images come from: a folder, or the viewer."""

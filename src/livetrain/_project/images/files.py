@@ -1,0 +1,124 @@
+"""Opening an image file with its labels. All of it blocks, on any thread."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetrain._control import BadInput
+from livetrain._datasets.datasets import LabelledImage, background_of, open_pair, with_same_values
+from livetrain._datasets.examples import values_in
+from livetrain._datasets.label_values.ambiguity import check_one_reading
+from livetrain._datasets.labels import LabelImage
+from livetrain._drawing.drawn import Drawn
+from livetrain._drawing.packed import PackedLabels
+from livetrain._io.axes import AxisHints
+from livetrain._io.fingerprint import digest_of
+from livetrain._io.opening import as_image, contents
+from livetrain._io.regions import whole
+from livetrain._io.stack import Stack
+from livetrain._measuring.relabelling import separate_objects
+from livetrain._project.classes import ClassList
+from livetrain._project.images.image import OpenImage, ProjectImage
+from livetrain._project.images.layers import MAX_LAYER
+from livetrain._project.messages import text_of
+from livetrain._project.settings import ReadOptions
+from livetrain._project.storage.record import ImageRecord
+
+
+class UnclearAxes(BadInput):
+    """A file that may be readable once the user has named its ``ndim`` axes."""
+
+    ndim = 0
+
+
+def open_image(image: ProjectImage, classes: ClassList, options: ReadOptions) -> OpenImage:
+    assert image.file
+    store, version = image.store, stamp_of(image.file)
+    stacks, labelled, notes = open_series(image.file, image.label_file, options)
+    if image.series >= len(stacks):
+        raise BadInput(f"{image.file} no longer has a series {image.series + 1}.")
+    stack = stacks[image.series]
+    record = ImageRecord(
+        id=store.folder.name,
+        name=image.name,
+        series=image.series,
+        shape=stack.extent,
+        digest=digest_of(stack),
+    )
+    drawn = store.read(options, stack.extent)
+    if labelled:
+        labels = labelled[image.series].labels
+        role = "kept" if options.label_files == "masks" else "strokes"
+        notes += [f"Its label file {text_of(note)}" for note in labels.stack.notes]
+        if not store.has(role, options.kind):  # the user has not changed them
+            drawn = _with_label_file(drawn, role, labels, classes)
+    notes += [f"This image {text_of(note)}" for note in stack.notes]
+    is_in_doubt = not store.is_empty and bool(store.record and store.record.digest != record.digest)
+    return OpenImage(stack, drawn, record, (version, options), is_in_doubt, notes, len(stacks))
+
+
+def open_series(
+    file: Path, label_file: Path | None, options: ReadOptions
+) -> tuple[list[Stack], list[LabelledImage], list[str]]:
+    """Return a file's images, them with their labels if those can be used, and notes."""
+    notes = []
+    if label_file and options.label_files != "unused":
+        try:
+            labelled = _open_labelled(file, label_file, options)
+            return [each.image for each in labelled], labelled, []
+        except BadInput as error:
+            notes.append(f"Its label file is not used. {text_of(error)}")
+    stacks = []
+    for name, stored in contents(file).items():
+        with suppress(BadInput):  # the axes count only for the files that they fit
+            stacks.append(as_image(name, stored, AxisHints(given=options.axes)))
+            continue
+        try:
+            stacks.append(as_image(name, stored, AxisHints()))
+        except BadInput as error:
+            unclear = UnclearAxes(error)
+            unclear.ndim = sum(length > 1 for length in stored.pixels.shape)
+            raise unclear from error
+    return stacks, [], notes
+
+
+def stamp_of(file: Path) -> tuple[int, int, int] | None:
+    """Return what changes if a file is saved again, or if another takes its name."""
+    with suppress(OSError):
+        return (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ino
+    return None
+
+
+def _open_labelled(file: Path, label_file: Path, options: ReadOptions) -> list[LabelledImage]:
+    found = open_pair(file, label_file, AxisHints(given=options.axes))
+    as_objects = options.finds_objects and options.label_files == "masks"
+    found = with_same_values(found, background_of(found), as_objects=as_objects)
+    usable = [each.labels for each in found if math.prod(each.labels.shape) <= MAX_LAYER]
+    check_one_reading(usable, as_objects=as_objects, sparse=options.label_files == "strokes")
+    return found
+
+
+def _with_label_file(drawn: Drawn, role: str, labels: LabelImage, classes: ClassList) -> Drawn:
+    if math.prod(labels.shape) > MAX_LAYER:
+        raise BadInput(
+            f"{labels.stack.name} is too large for the dock, which takes labels of up to "
+            f'{MAX_LAYER:,} pixels. Use it with "livetrain train", or set "Label files are" to '
+            "Not used."
+        )
+    if role == "kept" and drawn.as_objects:
+        with separate_objects(labels, drawn.ndim) as parts:
+            data: NDArray[Any] = np.array(parts[whole(labels.shape)], np.uint32)
+    else:
+        values = values_in(data := labels.read())
+        own = [classes.class_of(value, in_masks=role == "kept") for value in values]
+        data = np.array(own, np.uint8)[np.searchsorted(values, data)]
+    packed = PackedLabels.of(data.reshape(drawn.strokes.shape))
+    if role == "kept":
+        return replace(drawn, kept=packed, checked=np.ones(packed.shape[:-2], bool))
+    # Corrections that do not say which strokes they overrule are later than the whole file.
+    return replace(drawn, strokes=packed, settled=drawn.settled or (drawn.kept and packed))

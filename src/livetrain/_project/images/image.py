@@ -1,0 +1,232 @@
+"""One image of a project, and what every source of images can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from psygnal import Signal
+
+from livetrain._drawing.drawn import Drawn
+from livetrain._drawing.packed import PackedLabels
+from livetrain._drawing.uncertainty import Place
+from livetrain._io.stack import Stack
+from livetrain._project.editing.editor import Editor, History
+from livetrain._project.images.axes import AxesChoice
+from livetrain._project.images.layers import LabelsLayer, Source
+from livetrain._project.messages import Question
+from livetrain._project.scheduler import Scheduler
+from livetrain._project.settings import ReadOptions, Settings
+from livetrain._project.storage.record import ImageRecord
+from livetrain._project.storage.store import ImageStore, ProjectStore
+
+
+class OpenImage(NamedTuple):
+    """An image with its labels.
+
+    Attributes
+    ----------
+    version
+        Is equal for as long as the pixels are.
+    is_in_doubt
+        Whether the labels were made on other pixels, and so must not be used.
+    notes
+        What the user should know of how it was read.
+    """
+
+    stack: Stack
+    drawn: Drawn
+    record: ImageRecord
+    version: object
+    is_in_doubt: bool = False
+    notes: Sequence[str] = ()
+    series_count: int = 1
+
+
+Reader = Callable[[ReadOptions], OpenImage]
+"""Opens an image. It blocks, and any thread may call it."""
+
+
+@dataclass(eq=False)
+class ProjectImage:
+    """Only the GUI thread changes it.
+
+    Attributes
+    ----------
+    name : str
+        That of its layer, or its file's path in the project's folder.
+    editor : Editor, optional
+        While it has a layer to paint on.
+    history : (ReadOptions, History), optional
+        Once it has had one.
+    edits : int
+        Counts the changes of its labels and of its pixels.
+    count : int, optional
+        How many objects its result has. It ``is_stale`` if the network or the labels have changed.
+    problem : str
+        Why it cannot be read or predicted.
+    unusual : str
+        How it is far outside what the network has seen, in words that follow its name.
+    """
+
+    name: str
+    store: ImageStore
+    series: int = 0
+    series_count: int = 1
+    file: Path | None = None
+    label_file: Path | None = None
+    is_in_doubt: bool = False
+    editor: Editor | None = None
+    history: tuple[ReadOptions, History] | None = None
+    edits: int = 0
+    is_predicted: bool = False
+    count: int | None = None
+    is_stale: bool = False
+    places: list[Place] = field(default_factory=list)
+    visited: list[Place] = field(default_factory=list)
+    problem: str = ""
+    unusual: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}, series {self.series + 1}" if self.series_count > 1 else self.name
+
+    @property
+    def warning(self) -> str:
+        return self.unusual and f"This image {self.unusual}. Check its result."
+
+    def is_checked(self, options: ReadOptions) -> bool:
+        has_masks = bool(self.label_file and options.label_files == "masks")
+        return has_masks or self.store.is_checked(options.kind)
+
+    def has_labels(self, options: ReadOptions) -> bool:
+        has_file = bool(self.label_file and options.label_files != "unused")
+        return has_file or self.store.has_labels(options.kind)
+
+    def state(self, options: ReadOptions) -> str:
+        """Say in a word how far the work on it is."""
+        if self.problem or self.is_in_doubt:
+            return "problem" if self.problem else "changed"
+        if self.is_checked(options):
+            return "checked" if self.store.is_checked(options.kind) else "labelled"
+        if self.unusual:
+            return "unusual"
+        return "painted" if self.has_labels(options) else "predicted" * self.is_predicted
+
+
+class ImageSource(ABC):
+    """A folder, or the viewer's layers. For the GUI thread; nothing here blocks.
+
+    Attributes
+    ----------
+    images : sequence of ProjectImage
+        Those that the network learns from if they have labels.
+    current : ProjectImage, optional
+        The one that the user works on.
+    focus : Place, optional
+        Where on it the user is to look.
+    """
+
+    changed = Signal(ProjectImage)  # its labels or its pixels; or it has come or gone
+
+    def __init__(self, store: ProjectStore, settings: Settings, scheduler: Scheduler) -> None:
+        self.images: Sequence[ProjectImage] = []
+        self.current: ProjectImage | None = None
+        self.focus: Place | None = None
+        self._store, self._settings, self._scheduler = store, settings, scheduler
+
+    @property
+    def editor(self) -> Editor | None:
+        """That of the image on screen."""
+        return self.current.editor if self.current else None
+
+    @property
+    def strokes(self) -> LabelsLayer | None:
+        return self.editor.strokes if self.editor else None
+
+    @property
+    @abstractmethod
+    def editors(self) -> list[Editor]: ...
+
+    @property
+    @abstractmethod
+    def source(self) -> Source | None:
+        """The layers of the image on screen."""
+
+    @property
+    @abstractmethod
+    def axes(self) -> AxesChoice | None:
+        """Those of the current image, if there is anything to say."""
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the current image is shown, or has failed."""
+        return True
+
+    @property
+    def question(self) -> Question | None:
+        return None
+
+    @abstractmethod
+    def set_axes(self, axes: str) -> None: ...
+
+    @abstractmethod
+    def go_to(self, image: ProjectImage, focus: Place | None = None) -> None: ...
+
+    @abstractmethod
+    def poll(self, *, may_switch: bool) -> None:
+        """``may_switch`` is False while the layers on screen must stay."""
+
+    def reader(self, image: ProjectImage) -> Reader:
+        """Return what opens an image with all that has been painted on it up to now."""
+        read, editor = self._reader(image), image.editor
+        if (
+            not editor
+            or editor.is_settled
+            or editor.strokes.data.shape != editor.drawn.strokes.shape
+        ):
+            return read
+        data = editor.strokes.data
+
+        def with_latest_strokes(options: ReadOptions) -> OpenImage:
+            opened = read(options)
+            return opened._replace(drawn=replace(opened.drawn, strokes=PackedLabels.of(data)))
+
+        return with_latest_strokes
+
+    def note_change(self, image: ProjectImage) -> None:
+        image.edits, image.is_stale = image.edits + 1, True
+        self.changed.emit(image)
+
+    @abstractmethod
+    def _reader(self, image: ProjectImage) -> Reader: ...
+
+    def _edit(
+        self, image: ProjectImage, source: Source, strokes: LabelsLayer, history: History
+    ) -> Editor:
+        """Give an image an editor, whose changes go to the store."""
+        self._end_editing(image)
+        options = self._settings.read_options
+        image.history = options, history
+        image.editor = Editor(source, strokes, history, self._scheduler)
+        image.editor.changed.connect(partial(self._take_edit, image, options.kind))
+        return image.editor
+
+    def _end_editing(self, image: ProjectImage) -> None:
+        if editor := image.editor:
+            if not editor.is_settled and editor.strokes.data.shape == editor.drawn.strokes.shape:
+                editor.commit(at_once=True)
+            editor.close()
+            image.editor = None
+            if not (editor.history.past or editor.history.future):
+                image.history = None
+
+    def _take_edit(self, image: ProjectImage, kind: str, drawn: Drawn, before: Drawn) -> None:
+        image.store.put(kind, drawn, before, keeps_empty=image.label_file is not None)
+        self._save(image)
+        self.note_change(image)
+
+    def _save(self, image: ProjectImage) -> None:
+        self._store.save(image.store)

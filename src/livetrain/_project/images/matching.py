@@ -1,0 +1,152 @@
+"""Which file each image's labels belong to, whatever has been renamed or saved again. Blocks.
+
+Labels follow their pixels. Where only a name fits, they are linked in doubt, and the user is asked.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from livetrain._control import BadInput, report_progress
+from livetrain._datasets.folders import name_in
+from livetrain._datasets.pairing import find_dataset
+from livetrain._io.fingerprint import digest_of
+from livetrain._io.names import folded
+from livetrain._project.images.files import open_series, stamp_of
+from livetrain._project.messages import text_of
+from livetrain._project.settings import ReadOptions
+from livetrain._project.storage.record import PROJECT_FILE, ImageRecord
+from livetrain._project.storage.store import ImageStore, safe_name
+
+FILES_FILE = "files.json"
+Slot = tuple[str, int]
+"""The name of a file, and the number of one of its series."""
+
+_Fits = Callable[[ImageRecord, int, tuple[int, ...], str], bool]
+
+
+class Listing(NamedTuple):
+    """Image files by name, their label files, and why label files are not used, if so."""
+
+    files: Mapping[str, Path]
+    label_files: Mapping[Path, Path]
+    doubt: str
+
+
+class SeenFile(BaseModel):
+    """A file as it was last seen, with the shape and the digest of each series if it was read."""
+
+    stamp: tuple[int, int, int] | None
+    series: list[tuple[tuple[int, ...], str]] | None = None
+
+
+class SeenFiles(BaseModel):
+    axes: str | None = None
+    files: dict[str, SeenFile] = {}
+
+
+class Matches(NamedTuple):
+    listing: Listing
+    seen: SeenFiles
+    links: dict[Slot, ImageStore]
+    doubts: set[Slot]
+
+
+def list_folder(folder: Path, exports: Sequence[str] = (), added: Sequence[str] = ()) -> Listing:
+    if not folder.is_dir():
+        raise BadInput(
+            f"There is no folder {folder}. If it has been moved, open it where it is now."
+        )
+    projects = [file.parent for file in folder.glob(f"*/{PROJECT_FILE}")]
+    exclude = [*(folder / each for each in exports), *projects]
+    images, label_files, doubt = find_dataset(folder, exclude=exclude)
+    files = {name_in(folder, file): file for file in images}
+    for file in filter(Path.exists, map(Path, added)):
+        files.setdefault(name_of_added(file), file)
+    return Listing(
+        files, label_files, f"The label files are not used. {text_of(doubt)}" if doubt else ""
+    )
+
+
+def name_of_added(file: Path) -> str:
+    """The name has the file's folder, as another folder may have a file of the same name."""
+    return f"{file.parent.name}/{file.name}".lstrip("/")
+
+
+def match(
+    listing: Listing,
+    records: Mapping[ImageStore, ImageRecord],
+    before: SeenFiles,
+    options: ReadOptions,
+    *,
+    among: Iterable[str] | None = None,
+) -> Matches:
+    """Link labels to files. Renamed ones are looked for ``among`` some, or else in new files."""
+    known = before.files if before.axes == options.axes else {}
+    seen, links, new = dict[str, SeenFile](), dict[Slot, ImageStore](), list[str]()
+    for name, file in listing.files.items():
+        seen[name] = known.get(name) or SeenFile(stamp=None)
+        if seen[name].stamp != (stamp := stamp_of(file)):
+            seen[name] = SeenFile(stamp=stamp)
+            new.append(name)
+
+    def series_of(name: str) -> list[tuple[tuple[int, ...], str]]:
+        if seen[name].series is None:
+            file, stamp = listing.files[name], seen[name].stamp
+            seen[name] = SeenFile(stamp=None)  # if it cannot be read, it is new the next time too
+            with suppress(BadInput):
+                stacks, *_ = open_series(file, listing.label_files.get(file), options)
+                seen[name] = SeenFile(
+                    stamp=stamp, series=[(x.extent, digest_of(x)) for x in stacks]
+                )
+        return seen[name].series or []
+
+    def link(store: ImageStore, names: Iterable[str], fits: _Fits) -> Slot | None:
+        for name in names:
+            for number, (shape, digest) in enumerate(series_of(name)):
+                if (name, number) not in links and fits(lost[store], number, shape, digest):
+                    links[name, number] = store
+                    del lost[store]
+                    return name, number
+        return None
+
+    lost = dict(records)
+    for number, (store, record) in enumerate(waiting := list(lost.items())):
+        report_progress("Looking at the labelled images", number / len(waiting))
+        link(store, {record.name} & seen.keys(), _is_unchanged)
+    for store, record in list(lost.items()):
+        if (
+            record.name in seen
+            and seen[record.name].stamp is None
+            and (record.name, record.series) not in links
+        ):
+            links[record.name, record.series] = store  # nothing speaks against it
+            del lost[store]
+    for number, name in enumerate(others := new if among is None else list(among)):
+        report_progress("Looking for renamed images", number / len(others))
+        for store in list(lost):
+            link(store, [name], _is_renamed)
+    doubts, by_stem = set[Slot](), {_stem(name): [name] for name in seen} if lost else {}
+    for store, record in list(lost.items()):
+        alike = [record.name] if record.name in seen else by_stem.get(_stem(record.name), [])
+        doubts |= {slot} if (slot := link(store, alike, _may_be_changed)) else set()
+    return Matches(listing, SeenFiles(axes=options.axes, files=seen), links, doubts)
+
+
+def _is_unchanged(record: ImageRecord, series: int, shape: tuple[int, ...], digest: str) -> bool:
+    return (record.series, record.shape, record.digest) == (series, shape, digest)
+
+
+def _is_renamed(record: ImageRecord, series: int, shape: tuple[int, ...], digest: str) -> bool:
+    return bool(digest) and (record.shape, record.digest) == (shape, digest)
+
+
+def _may_be_changed(record: ImageRecord, series: int, shape: tuple[int, ...], digest: str) -> bool:
+    return (record.series, record.shape) == (series, shape) and digest not in record.refused
+
+
+def _stem(name: str) -> tuple[object, str]:
+    return (path := PurePosixPath(name)).parent, folded(safe_name(path.stem))

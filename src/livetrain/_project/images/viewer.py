@@ -1,0 +1,424 @@
+"""The images that come from the viewer: each that the user has picked, with its Labels layer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from weakref import WeakKeyDictionary, WeakSet
+
+import numpy as np
+from psygnal import Signal
+
+from livetrain._control import BadInput
+from livetrain._drawing.uncertainty import Place
+from livetrain._io.stack import Stack
+from livetrain._project.editing.editor import Editor, History, shapes_differ
+from livetrain._project.images.axes import (
+    AxesChoice,
+    axes_in_file,
+    possible_axes,
+    read_file,
+    with_axes,
+)
+from livetrain._project.images.earlier_strokes import RESTORED, EarlierStrokes, find_earlier_strokes
+from livetrain._project.images.image import ImageSource, OpenImage, ProjectImage, Reader
+from livetrain._project.images.layers import ImageData, ImageLayer, LabelsLayer, LayerList, Source
+from livetrain._project.images.pairing import likely_labels, with_channels
+from livetrain._project.images.run_layers import RunImage
+from livetrain._project.messages import Messages
+from livetrain._project.scheduler import Scheduler
+from livetrain._project.settings import ReadOptions, Settings
+from livetrain._project.storage.record import ImageRecord, LayersRecord, ProjectRecord
+from livetrain._project.storage.store import ImageStore, ProjectStore
+
+NO_IMAGE = "Open a folder of images, or an image. To try it out: File > Open Sample > livetrain."
+NO_LABELS = (
+    "This image has no strokes yet. Click a class and paint, or choose a layer under Labels."
+)
+_GEOMETRY = "scale", "translate", "rotate"
+
+
+@dataclass(eq=False, kw_only=True)
+class LayerImage(ProjectImage):
+    """``layer`` is the one that was picked, which need not be the first channel.
+
+    Attributes
+    ----------
+    is_confirmed : bool
+        Whether the user has painted on its labels, chosen them or trained on them. Until then
+        they are a guess, and nothing is saved or learnt.
+    channels : sequence of ImageLayer
+        Its layers when its labels were chosen, which no other image takes.
+    trained_with : tuple, optional
+        The setting for channels with which it was trained. Its channels stay while that does.
+    """
+
+    layer: ImageLayer
+    source: Source
+    data: ImageData | None = None
+    labels: LabelsLayer | None = None
+    is_confirmed: bool = False
+    channels: Sequence[ImageLayer] = ()
+    trained_with: tuple[str | None] | None = None
+
+
+class ViewerImages(ImageSource):
+    """An image keeps its labels when either layer is closed.
+
+    ``target`` is what the current image should become, for a recipe that makes images.
+    """
+
+    current: LayerImage | None
+    restored = Signal(ProjectRecord)  # the project that the current image's strokes come from
+
+    def __init__(
+        self,
+        layers: LayerList,
+        messages: Messages,
+        store: ProjectStore,
+        settings: Settings,
+        scheduler: Scheduler,
+    ) -> None:
+        super().__init__(store, settings, scheduler)
+        self.target: ImageLayer | None = None
+        self._layers, self._messages = layers, messages
+        self._known: list[LayerImage] = []
+        self._stores: dict[tuple[ImageLayer, LabelsLayer], ImageStore] = {}  # of earlier choices
+        self._passed_over: WeakSet[ImageLayer] = WeakSet()  # open when the user last picked one
+        self._looked_up = WeakKeyDictionary[ImageLayer, bool]()  # with whether that is done
+        self.update()
+
+    @property
+    def editors(self) -> list[Editor]:
+        return [image.editor for image in self._known if image.editor]
+
+    @property
+    def source(self) -> Source | None:
+        return self.current.source if self.current else None
+
+    @property
+    def axes(self) -> AxesChoice | None:
+        if not self.current or len((source := self.current.source).layer.shape) < 3:
+            return None
+        image, axes = source.layer, "C" * source.channels_first + source.order
+        options = possible_axes(len(image.shape), with_channels=not image.rgb)
+        if (in_file := axes_in_file(image)) and not image.axes and not self.current.labels:
+            axes = in_file  # it takes effect with the first strokes
+        if in_file:
+            basis = "from its file" if axes == in_file else f"its file says {in_file}"
+        return AxesChoice(axes, basis if in_file else "" if image.axes else "assumed", options)
+
+    @property
+    def files(self) -> dict[str, list[ProjectImage]]:
+        """The images that have results, by their names in the tables."""
+        wanted = (x for x in self._known if x is self.current or x in self.images)
+        return {x.name.replace("/", "_"): [x] for x in wanted if x.layer in self._layers}
+
+    def file_reader(
+        self, series: Sequence[ProjectImage], options: ReadOptions
+    ) -> Callable[[], list[OpenImage]]:
+        read, name = self.reader(series[0]), series[0].name
+        return lambda: [(opened := read(options))._replace(stack=replace(opened.stack, name=name))]
+
+    def pick_image(self, layer: ImageLayer) -> None:
+        self._passed_over = WeakSet(self._layers.images)
+        self._pick(layer)
+
+    def pick_labels(self, labels: LabelsLayer | None) -> None:
+        """With None, the network no longer learns from the image."""
+        self._set_labels(image := self._needed(), labels)
+        image.is_confirmed, image.channels = True, image.source.layers
+        self.update()
+
+    def add_labels(self) -> None:
+        """Add an empty Labels layer, or else bring back the image's own, if that was deleted.
+
+        An image that has labels gives way to a newer one that covers it.
+        """
+        top = next((layer for layer in reversed(self._layers.images) if layer.visible), None)
+        is_new = top not in self._passed_over and all(
+            top not in x.source.layers for x in self._known
+        )
+        if top and is_new and self._needed().labels in self._layers:
+            self.pick_image(top)
+        if not (image := self._needed()).layer.axes and (axes := axes_in_file(image.layer)):
+            self.set_axes(axes)
+        image = self._needed()
+        if (labels := image.labels) and labels not in self._layers and image.editor:
+            labels.revision, labels.origin, labels.geometry = 0, "new", image.source.geometry
+        else:
+            source = self._source_of(image, None)
+            data, name = np.zeros(source.shape, np.uint8), f"{source.layer.name} strokes"
+            labels = LabelsLayer(name, data, source.geometry, origin="new")
+        self._layers.append(labels)
+        self.pick_labels(labels)
+
+    def set_axes(self, axes: str) -> None:
+        layer = self._needed().layer
+        if (layers := with_axes(layer, axes)) != [layer]:
+            layer.is_replaced, at = True, self._layers.index(layer)
+            self._layers[at : at + 1] = layers
+        self._needed().trained_with = None
+        self._pick(layers[0])
+
+    def go_to(self, image: ProjectImage, focus: Place | None = None) -> None:
+        if not (isinstance(image, LayerImage) and image.layer in self._layers):
+            raise BadInput("That place is on an image that is no longer open.")
+        self._pick(image.layer)
+        self.focus = focus
+
+    def prepare_training(self, *, is_new_run: bool) -> None:
+        """Confirm the current image's labels. A new run takes only the images that are open."""
+        self.update()
+        current, needs_labels = self.current, not self._settings.makes_images
+        if is_new_run and not self._needed().labels and needs_labels:
+            raise BadInput(NO_LABELS)
+        if current and current.labels and needs_labels:
+            if not current.editor:
+                raise shapes_differ(current.source, current.labels)
+            current.is_confirmed = True
+        for closed in [x for x in self._known if is_new_run and x.layer not in self._layers]:
+            self._set_labels(closed, None)
+        self.update()
+        for image in (x for x in self._known if x in self.images):
+            image.trained_with, image.channels = (self._settings.channels,), image.source.layers
+            self._save(image)
+
+    def take_in(self, found: Sequence[RunImage]) -> None:
+        """Open and pick the layers of a run."""
+        for source, record, store, strokes in reversed(found):
+            self._looked_up.update(dict.fromkeys(source.layers, True))
+            self._layers += [layer for layer in source.layers if layer not in self._layers]
+            self._pick(source.layer)
+            image = self._needed()
+            if record and record.layers and store and strokes:
+                image.source, image.trained_with = source, (self._settings.channels,)
+                earlier = EarlierStrokes(record.layers.labels, strokes, store, None)
+                self._set_labels(image, labels := self._layer_with(earlier, image), store)
+                image.is_confirmed = True
+                labels.is_edited |= record.layers.is_edited and store in self._store.images
+                self.update()
+                self._save(image)
+
+    def poll(self, *, may_switch: bool) -> None:
+        self.update()
+        layer = self.current and self.current.source.layer
+        if (
+            layer
+            and may_switch
+            and layer not in self._looked_up
+            and "look up" not in self._scheduler
+        ):
+            self._looked_up[layer] = False
+            gone = [x for x in self._known if x.layer not in self._layers or x.source.is_partial]
+            own, options = list(self._store.images), self._settings.read_options
+            find = partial(find_earlier_strokes, layer, self._store, own, options)
+            look = partial(_look_up, layer, {x: x.data for x in gone if x.data}, find)
+            self._scheduler.submit("look up", look, partial(self._take_look, self._needed()))
+
+    def update(self) -> None:
+        """Catch up with the layers and the settings."""
+        if not (self.current and self.current.layer in self._layers):
+            self._set_current(next(iter(self._layers.images), None))
+        if self.target not in self._layers:
+            self.target = None
+        if (image := self.current) and not image.is_confirmed and image.labels not in self._layers:
+            self._set_labels(image, likely_labels(image.layer, self._layers))
+        self._known = [x for x in self._known if x.labels or x is self.current]
+        for image in self._known:
+            self._follow(image)
+        images = [x for x in self._known if x.labels and x.is_confirmed]
+        if images != self.images:
+            changed, self.images = {*images} ^ {*self.images}, images
+            for each in changed:
+                self.note_change(each)
+
+    def _needed(self) -> LayerImage:
+        if not self.current:
+            raise BadInput(NO_IMAGE)
+        return self.current
+
+    def _pick(self, layer: ImageLayer) -> None:
+        self._set_current(layer)
+        self.update()
+
+    def _set_current(self, layer: ImageLayer | None) -> None:
+        if (last := self.current) and last.labels and last.labels.fits(last.layer):
+            last.labels.image = last.layer
+        self.current = next((x for x in self._known if x.labels and layer in x.source.layers), None)
+        self.target = self.focus = None
+        if layer and not self.current:
+            store = self._store.new_image(layer.name)
+            self.current = LayerImage(layer.name, store, layer=layer, source=Source([layer]))
+            self._known.append(self.current)
+
+    def _set_labels(
+        self, image: LayerImage, labels: LabelsLayer | None, store: ImageStore | None = None
+    ) -> None:
+        if labels is image.labels and not store:
+            return
+        for other in (x for x in self._known if labels and x.labels is labels and x is not image):
+            self._set_labels(other, None)
+        self._end_editing(image)
+        if image.labels and image.store in self._store.images:
+            self._stores[image.layer, image.labels] = image.store
+        earlier = self._stores.pop((image.layer, labels), None) if labels else None
+        image.labels, image.history = labels, None
+        image.store = store or earlier or self._store.new_image(image.name)
+        self.note_change(image)
+
+    def _source_of(self, image: LayerImage, labels: LabelsLayer | None) -> Source:
+        setting, own = self._settings.channels, image.source
+        is_open = all(layer in self._layers for layer in own.layers)
+        if image.layer not in self._layers or (is_open and image.trained_with == (setting,)):
+            return own
+        if labels and not labels.fits(image.layer) and image.is_confirmed:
+            return own
+        taken = {layer for x in self._known if x is not image for layer in x.channels}
+        new = with_channels(
+            image.layer,
+            labels,
+            setting,
+            self._layers,
+            own=image.channels,
+            taken=taken - {image.layer},
+        )
+        is_same = (new.layers, new.channels_first) == (own.layers, own.channels_first)
+        return own if is_same else new
+
+    def _follow(self, image: LayerImage) -> None:
+        """Give an image the channels, the pixels and the editor that its layers now call for."""
+        labels, last, options = image.labels, image.data, self._settings.read_options
+        image.source = source = self._source_of(image, labels)
+        image.name, image.data = source.layer.name, source.capture()
+        if last and last.arrays[0] is not image.data.arrays[0] and image.editor:
+            self._end_editing(image)  # what is saved stays with the pixels that it was made on
+            old, image.store = image.store, self._store.new_image(image.name)
+            if labels and labels.data.shape == source.shape == _shape_in(old, source):
+                image.store.copy_from(old)
+        fits = labels and tuple(labels.data.shape) == source.shape
+        if (last and last is not image.data) or bool(fits) != bool(image.editor):
+            self.note_change(image)
+        if not (labels and fits):
+            self._end_editing(image)
+        elif not (
+            image.editor
+            and image.history
+            and (image.history[0], image.editor.source) == (options, source)
+        ):
+            self._end_editing(image)
+            if _shape_in(image.store, source) != source.shape:
+                image.store = self._store.new_image(image.name)
+            drawn = image.store.read(options, source.shape)
+            self._edit(image, source, labels, History(drawn)).read_layer()
+        if labels and image.editor and (labels.is_edited or image.editor.history.past):
+            image.is_confirmed = labels.is_edited = True
+        if labels and image.is_confirmed:
+            labels.image = image.layer
+
+    def _reader(self, image: ProjectImage) -> Reader:
+        assert isinstance(image, LayerImage)
+        data, store, describe = image.source.capture(), image.store, _describer(image)
+        problem = image.labels and not image.editor and shapes_differ(image.source, image.labels)
+
+        def read(options: ReadOptions) -> OpenImage:
+            if problem and image.is_confirmed:
+                raise problem
+            return OpenImage(data.stack, store.read(options, data.stack.extent), describe(), data)
+
+        return read
+
+    def _save(self, image: ProjectImage) -> None:
+        assert isinstance(image, LayerImage)
+        if not (image.labels and image.editor):
+            return
+        image.labels.is_edited |= (has_steps := bool(image.editor.history.past))
+        # What a layer had at first may be saved already, which only looking it up tells.
+        is_new = image.labels.is_edited and self._looked_up.get(image.source.layer, False)
+        is_saved = image.store in self._store.images
+        if is_saved or has_steps or (not image.store.is_empty and (is_new or image.trained_with)):
+            image.store.describe = _describer(image)
+            super()._save(image)
+
+    def _take_look(self, image: LayerImage, found: "_Look") -> None:
+        layer, (in_file, same, (earlier, problems)) = image.source.layer, found
+        layer.in_file = layer.in_file or in_file
+        if (axes := axes_in_file(layer)) and "C" not in axes:  # channels wait until labels are made
+            layer.axes = layer.axes or axes
+        if layer not in self._layers or image not in self._known:
+            self._looked_up.pop(layer, None)
+            return
+        if same and same.labels and not image.is_confirmed:  # it has been opened again
+            labels, store, image.is_confirmed = same.labels, same.store, same.is_confirmed
+            self._set_labels(image, labels, store)
+            if labels not in self._layers and not store.is_empty:
+                labels.revision = 0
+                self._layers.append(labels)
+        for each in (x for x in earlier if all(x.store is not y.store for y in self._known)):
+            self._restore(image, each)
+        self.update()
+        self._looked_up[layer] = True
+        if all(each.store is not image.store for each in earlier):
+            self._save(image)
+        if problems:
+            raise BadInput("\n".join(problems))
+
+    def _restore(self, image: LayerImage, earlier: EarlierStrokes) -> None:
+        is_open = list(self._layers)
+        labels = self._layer_with(earlier._replace(name=earlier.name + RESTORED), image)
+        is_picked = image.labels in (None, labels)
+        if is_picked and image.store not in self._store.images:
+            self._set_labels(image, labels, earlier.store)
+            if earlier.project:
+                self.restored.emit(earlier.project)
+        else:
+            self._stores.setdefault((image.layer, labels), earlier.store)
+        if labels not in is_open:
+            self._messages.note(
+                f"Your earlier strokes on this image are back, in the layer {labels.name!r}."
+                + ("" if is_picked else " To train on them, choose it under Labels.")
+            )
+
+    def _layer_with(self, earlier: EarlierStrokes, image: LayerImage) -> LabelsLayer:
+        """Return an open layer that has these strokes, or else add one."""
+        taken = [x.labels for x in self._known if x is not image and x.is_confirmed]
+        free = (x for x in self._layers.labels if x not in taken)
+        if not (labels := next((x for x in free if x.has_same_data(earlier.strokes)), None)):
+            lacks_axis = earlier.strokes.shape != image.layer.shape
+            geometry = Source([image.layer], channels_first=lacks_axis).geometry
+            labels = LabelsLayer(earlier.name, earlier.strokes.unpack(), geometry, origin="saved")
+            self._layers.append(labels)
+        labels.image = image.layer
+        return labels
+
+
+_Found = tuple[list[EarlierStrokes], list[str]]
+_Look = tuple[Stack | None, LayerImage | None, _Found]
+
+
+def _look_up(
+    layer: ImageLayer, gone: dict[LayerImage, ImageData], find: Callable[[], _Found]
+) -> _Look:
+    """Return what a layer's file says, the closed image with its pixels, and strokes. Blocks."""
+    own = Source([layer]).capture().digest
+    same = (x for x, data in gone.items() if data.digest == own and (own or x.name == layer.name))
+    in_file = read_file(layer.file, layer.shape) if layer.file else None
+    return in_file, next((x for x in same if x.layer is not layer), None), find()
+
+
+def _shape_in(store: ImageStore, source: Source) -> tuple[int, ...]:
+    return store.shape or source.shape
+
+
+def _describer(image: LayerImage) -> Callable[[], ImageRecord]:
+    source, data, identity = image.source, image.source.capture(), image.store.folder.name
+    layers = LayersRecord(
+        images=[layer.name for layer in source.layers],
+        labels=image.labels.name if image.labels else "",
+        rgb=source.layer.rgb,
+        channels_first=source.channels_first,
+        geometry={k: np.asarray(x).tolist() for k, x in source.geometry.items() if k in _GEOMETRY},
+        is_edited=bool(image.labels and image.labels.is_edited),
+    )
+    shape = image.store.shape or source.shape
+    record = ImageRecord(id=identity, name=source.layer.name, shape=shape, layers=layers)
+    return lambda: record.model_copy(update={"digest": data.digest})

@@ -1,0 +1,262 @@
+"""Finding the project of a folder, and reading it. All of it blocks."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import livetrain as lt
+from livetrain._control import BadInput, parse_json
+from livetrain._migrations.projects import count_old_images, upgrade_labels
+from livetrain._project.images.files import open_series, stamp_of
+from livetrain._project.images.matching import (
+    FILES_FILE,
+    Listing,
+    Matches,
+    SeenFiles,
+    list_folder,
+    match,
+)
+from livetrain._project.results.predictor import COUNTS_FILE
+from livetrain._project.settings import ProjectSettings, Settings
+from livetrain._project.storage import catalog
+from livetrain._project.storage.record import FORMAT, PROJECT_FILE, ProjectRecord, as_json
+from livetrain._project.storage.store import ImageStore, ProjectStore, safe_name, write_text
+from livetrain.recipes import list_recipes
+
+_FIRST_KIND = "instance"
+_MIN_SLICES = 4  # fewer are no volume
+
+
+class Location(NamedTuple):
+    """A project's own folder, which may not exist yet, and its folder of images if it has one.
+
+    ``copy_of`` is a project that it is to start as a copy of. ``run`` takes the place of its own.
+    """
+
+    path: Path
+    folder: Path | None = None
+    notes: tuple[str, ...] = ()
+    copy_of: Path | None = None
+    run: Path | None = None
+
+
+class FoundProject(NamedTuple):
+    """Its store holds the project's lock."""
+
+    location: Location
+    store: ProjectStore
+    record: ProjectRecord
+    matches: Matches | None = None
+    counts: bytes = b""
+
+
+def locate(chosen: Path) -> Location:
+    """Return the project that the user means by a folder: its own, or that of its images."""
+    if _is_project(chosen):
+        return _with_images(chosen)
+    if inside := [
+        file.parent for file in chosen.glob(f"*/{PROJECT_FILE}") if _is_project(file.parent)
+    ]:
+        with suppress(BadInput):
+            if (beside := _with_images(inside[0])).folder == chosen:
+                return beside
+    listing, saved = list_folder(chosen), list(catalog.saved_projects())  # refuses a wrong folder
+    notes = tuple(
+        f"These images have a project in {path}, which cannot be reached now. Its later work is "
+        "not shown."
+        for path, images in catalog.saved_elsewhere().items()
+        if images == str(chosen) and not path.exists()
+    )
+    new = catalog.place_for_folder(chosen)
+    own = (path for path, record in saved if str(chosen) in record.folders)
+    if path := next(own, new if new.exists() else None):
+        return Location(path, chosen, notes)
+    for path, record in (each for each in saved if each[1].folders):
+        found, labelled = _count_images(path, record, listing)
+        old = Path(record.folders[0])
+        if found and 2 * found > min(labelled, len(listing.files)):
+            if path.parent == new.parent and any(_images_in(path, record)):
+                return Location(
+                    new,
+                    chosen,
+                    (f"This is a copy of {old}, and starts with a copy of your work there.",),
+                    path,
+                )
+            return Location(
+                path, chosen, (f"These images were in {old}. Your work on them has come along.",)
+            )
+        if found:
+            notes += (f"A few of these images have labels in the project of {old}.",)
+    return Location(new, chosen, notes)
+
+
+def locate_run(run: Path, own: Path) -> Location:
+    """Return the project of a run, or a new one if that cannot be opened. ``own`` is open here."""
+    lt.load_run(run, weights=False)  # refuses a wrong folder
+    with suppress(BadInput):
+        if path := catalog.project_of_run(run):
+            if path != own:
+                (store := ProjectStore(path)).claim(patience=0)
+                store.close()
+            return _with_images(path)._replace(run=run)
+    return Location(catalog.place_for_layers(), run=run)
+
+
+def place_in(chosen: Path, name: str, own: Path) -> Path:
+    """Return where a project is saved if the user chooses this folder."""
+    path = chosen / f"{safe_name(name)} project" if any(chosen.glob("[!.]*")) else chosen
+    if path.is_relative_to(own) or any(path.glob("[!.]*")):
+        raise BadInput(f"{path} is in use. Choose an empty folder.")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"Cannot write to {path}: {error}. Choose another folder.") from error
+    return path
+
+
+def read_project(location: Location) -> FoundProject:
+    store, notes = ProjectStore(path := location.path), list(location.notes)
+    if location.copy_of and (
+        problem := _copy(location.copy_of, path, is_fork=path.parent == catalog.projects_folder())
+    ):
+        return read_project(Location(location.copy_of, location.folder, (problem,)))
+    if not (location.folder or path.exists()):
+        return FoundProject(location, store, ProjectRecord())
+    store.claim()
+    try:
+        record, matches = _read_record(path, notes), None
+        if folder := location.folder:
+            listing = list_folder(folder, record.exports, record.added)
+            record.settings = record.settings or _settings_for(listing)
+            _note_folder(record, path, folder)
+            if record.format < FORMAT:
+                upgrade_labels(path, listing.files, record.settings.axes)
+                record.format = FORMAT
+                write_text(path / PROJECT_FILE, as_json(record))
+        store.images = list(ImageStore.all_in(path))
+        if folder and record.settings:
+            (settings := Settings()).take_saved(record.settings)
+            matches = match(listing, store.records, _seen_files(path), settings.read_options)
+        catalog.remember(path, folder)
+    except BaseException:
+        store.close()
+        raise
+    return FoundProject(
+        location._replace(notes=tuple(notes)), store, record, matches, _read(path / COUNTS_FILE)
+    )
+
+
+def _is_project(folder: Path) -> bool:
+    """Other programs have files of that name too."""
+    return b'"format"' in (text := _read(folder / PROJECT_FILE)) and b'"mask_values"' in text
+
+
+def _with_images(path: Path) -> Location:
+    try:
+        record = ProjectRecord.read(path)
+    except (ValueError, LookupError, TypeError, OSError) as error:
+        raise BadInput(f"{path / PROJECT_FILE} is damaged. Restore it from a backup.") from error
+    if not record.folders:
+        return Location(path)
+    if folder := next(_images_in(path, record), None):
+        return Location(path, folder)
+    catalog.remember(path, None)
+    raise BadInput(
+        f"The images of this project are not in {path / record.folders[0]}. Now open the folder "
+        "where they are, and the project comes with them."
+    )
+
+
+def _images_in(path: Path, record: ProjectRecord) -> Iterator[Path]:
+    """Yield the folders that have some of a project's images; first, one that moves with it."""
+    names = list(_seen_files(path).files) or [""]
+    for each in sorted(record.folders, key=os.path.isabs):
+        if any((path / each / name).exists() for name in names):
+            yield (path / each).resolve()
+
+
+def _note_folder(record: ProjectRecord, path: Path, folder: Path) -> None:
+    places = [str(folder), *filter(os.path.isabs, record.folders)]
+    if path.parent != catalog.projects_folder():
+        with suppress(ValueError):  # they are on two drives
+            places.append(Path(os.path.relpath(folder, path)).as_posix())
+    record.folders = list(dict.fromkeys(places))
+
+
+def _count_images(path: Path, record: ProjectRecord, listing: Listing) -> tuple[int, int]:
+    """Return how many of a project's labelled images are among some files, and how many it has."""
+    axes = record.settings.axes if record.settings else None
+    if record.format < FORMAT:
+        return count_old_images(path, listing.files, axes)
+    (store := ProjectStore(path)).images = list(ImageStore.all_in(path))
+    seen, names = _seen_files(path).files, {each.name for each in store.records.values()}
+    times = {stamp[:2] for name in names if name in seen and (stamp := seen[name].stamp)}
+    alike = [
+        x for x, file in listing.files.items() if x in names or (stamp_of(file) or ())[:2] in times
+    ]
+    settings = Settings(axes=axes)
+    found = match(listing, store.records, SeenFiles(), settings.read_options, among=alike)
+    sure = (slot for slot in found.links.keys() - found.doubts if found.seen.files[slot[0]].stamp)
+    return sum(1 for _ in sure), len(store.records)
+
+
+def _copy(old: Path, new: Path, *, is_fork: bool) -> str:
+    """Return what went wrong, if anything. A fork has its own images, and only the latest run."""
+    try:
+        if not is_fork:
+            (store := ProjectStore(old)).claim()  # which waits for the last save
+            store.close()
+        catalog.copy_project(old, new, with_all_runs=not is_fork)
+        record = ProjectRecord.read(new)
+        record.folders = [] if is_fork else record.folders
+        write_text(new / PROJECT_FILE, as_json(record))
+    except OSError as error:
+        return f"The project could not be copied to {new}: {error}. It stays in {old}."
+    return ""
+
+
+def _read_record(path: Path, notes: list[str]) -> ProjectRecord:
+    record, file = ProjectRecord(), path / PROJECT_FILE
+    try:
+        record = ProjectRecord.read(path) if file.exists() else record
+    except BadInput:
+        raise
+    except Exception:
+        copy = shutil.copyfile(file, file.with_suffix(f".{datetime.now():%Y-%m-%d_%H%M%S}.damaged"))
+        notes.append(
+            f"The project's settings could not be read, and are kept in {copy}. Your strokes and "
+            "corrections are not affected."
+        )
+        runs = (run.relative_to(path).as_posix() for run in path.glob("runs/*"))
+        record = ProjectRecord(format=0, run=max(runs, default=""))
+    if record.settings and (kind := record.settings.kind) not in list_recipes():
+        notes.append(f"The project's task {kind!r} is not installed. Its labels are kept.")
+        record.settings.kind = _FIRST_KIND
+    return record
+
+
+def _settings_for(listing: Listing) -> ProjectSettings:
+    """Choose a new project's settings by its first image that can be read."""
+    for file in list(listing.files.values())[:3]:
+        with suppress(BadInput):
+            (image, *_), *_ = open_series(file, None, Settings().read_options)
+            return ProjectSettings(
+                kind=_FIRST_KIND, ndim=3 if image.size("Z") >= _MIN_SLICES else 2
+            )
+    return ProjectSettings(kind=_FIRST_KIND)
+
+
+def _seen_files(path: Path) -> SeenFiles:
+    with suppress(ValueError):
+        return parse_json(SeenFiles, _read(path / FILES_FILE))
+    return SeenFiles()
+
+
+def _read(file: Path) -> bytes:
+    with suppress(OSError):
+        return file.read_bytes()
+    return b""

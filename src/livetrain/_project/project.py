@@ -1,0 +1,300 @@
+"""A project: images, their labels, a model that learns from those, and its results."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetrain._control import BadInput, Location
+from livetrain._drawing.uncertainty import Place
+from livetrain._io.regions import Box, padded
+from livetrain._jobs import PIECE_NAME, PieceKey
+from livetrain._project.classes import ClassList
+from livetrain._project.editing.corrections import Corrections
+from livetrain._project.images.folder import FolderImages
+from livetrain._project.images.layers import MAX_LAYER, LabelsLayer, LayerList, Source, layers_for
+from livetrain._project.images.viewer import NO_IMAGE, ViewerImages
+from livetrain._project.messages import Messages, Question
+from livetrain._project.opening import FoundProject
+from livetrain._project.results.basis import Basis
+from livetrain._project.results.jobs import Job, ResultFile
+from livetrain._project.results.measurements import Measurements
+from livetrain._project.results.predictor import COUNTS_FILE, BackgroundPredictor
+from livetrain._project.results.previews import PreviewList
+from livetrain._project.scheduler import Progress, Scheduler
+from livetrain._project.settings import Settings
+from livetrain._project.storage.record import PROJECT_FILE, ProjectRecord, as_json
+from livetrain._project.training.training import Training
+from livetrain.recipes import list_recipes
+
+JOB, SAVING = "job", "saving"
+_SAVE_SECONDS, _RETRY_SECONDS = 0.25, 1.0  # strokes are to be on the disk within two seconds
+_COUNTS_SECONDS = 30.0
+
+
+class Project:
+    """Its images come from a ``folder``, or else from the viewer. It is saved as the user works.
+
+    ``last_export`` is the folder that Export results was last asked to write.
+    """
+
+    def __init__(
+        self,
+        found: FoundProject,
+        layers: LayerList,
+        settings: Settings,
+        scheduler: Scheduler,
+        messages: Messages,
+    ) -> None:
+        self.folder, self.store, self.record = found.location.folder, found.store, found.record
+        self._layers, self._settings = layers, settings
+        self._scheduler, self._messages = scheduler, messages
+        if self.record.settings:
+            settings.take_saved(self.record.settings)
+        else:
+            settings.axes = None
+        self.classes = ClassList(settings)
+        self.classes.reset(self.record.classes, self.record.mask_values)
+
+        self.images: FolderImages | ViewerImages
+        self.predictor: BackgroundPredictor | None = None
+        common = self.store, settings, scheduler
+        if self.folder and found.matches:
+            self.images = FolderImages(
+                self.folder, found.matches, self.record, self.classes, *common
+            )
+            self.predictor = BackgroundPredictor(self.images, scheduler, found.counts)
+        else:
+            self.images = ViewerImages(layers, messages, *common)
+            self.images.restored.connect(self._take_task)
+        self.training = Training(
+            self.images, layers, *common[:2], self.classes, scheduler, messages
+        )
+        self.training.changed.connect(self._note_model)
+        self.corrections = Corrections(scheduler, messages, self._prediction_for)
+        self.previews, self.measurements = PreviewList(settings, scheduler), Measurements(scheduler)
+        self.last_export: Path | None = None
+        self._scanned_strokes: object = None
+        self._record_at = self._counts_at = 0.0
+
+        messages.note(*found.location.notes)
+        if run := found.location.run:
+            self.training.open(run, takes_settings=True)
+        elif self.record.model:
+            self.training.load_model(self.store.path / self.record.model, takes_settings=False)
+        elif self.record.run:
+            self.training.open(self.store.path / self.record.run, takes_settings=False)
+
+    @property
+    def basis(self) -> Basis:
+        return Basis.of(self._settings, self.classes, self.training.model)
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether there is a model that predicts what the user now asks for."""
+        model = self.training.model
+        return bool(model and model.snapshot and model.config.kind == self._settings.kind)
+
+    @property
+    def has_results(self) -> bool:
+        options = self._settings.read_options
+        return self.is_trained or any(image.is_checked(options) for image in self.images.images)
+
+    @property
+    def job(self) -> Progress | None:
+        return self._scheduler.progress(JOB)
+
+    @property
+    def is_too_large_for_a_layer(self) -> bool:
+        return bool((source := self.images.source) and math.prod(source.shape) > MAX_LAYER)
+
+    def show_epoch(self, epoch: int | None) -> None:
+        """Preview an earlier epoch beside the latest, or stop doing so."""
+        self._scheduler.cancel("past")
+        self.previews.past = None
+        if (run := self.training.run) and epoch is not None:
+            self._scheduler.expect(
+                "past", run.handle.snapshot(epoch), partial(setattr, self.previews, "past")
+            )
+
+    def rewind(self, epoch: int) -> None:
+        past = self.previews.past
+        self.training.rewind(epoch, past if past and past.epoch == epoch else None)
+
+    def go_to(self, location: Location) -> None:
+        """Show the place that a finding of the run is about."""
+        name, run = Path(location.image).name, self.training.run
+        key = PieceKey.of(name) if PIECE_NAME.fullmatch(name) else None
+        if not (key and run and run.feed and (image := run.feed.image_of(key.image))):
+            raise BadInput(f"That place is in {location.image}, which is not open here.")
+        point = np.add(key.start, padded(location.point, len(key.start), 0))
+        self.images.go_to(image, Place(1.0, tuple(point.tolist())))
+
+    def start_job(
+        self, work: Callable[[Job], Any], then: Callable[[Any], object] | None = None
+    ) -> None:
+        """Work with a copy of the model. The result is a note, or goes to ``then``."""
+        if self.job:
+            raise BadInput("Other work is under way. Wait for it, or press Cancel.")
+        job = Job(self.basis, self._settings.device)
+        self._scheduler.submit(JOB, partial(work, job), then or self._messages.note)
+
+    def cancel_job(self) -> None:
+        if self.job:
+            self.job.is_cancelled = True
+
+    def ask_to_discard(self) -> None:
+        if editor := self.images.editor:
+            self._messages.question = Question(
+                "Drop all that is kept or checked on this image? Undo brings it back.",
+                {"Drop it": partial(self.corrections.discard, editor), "Leave it": lambda: None},
+            )
+
+    def predict_image(self, out: Path | None = None) -> None:
+        """Predict all of the current image, into a new layer or a file."""
+        if not (self.images.current and (source := self.images.source)):
+            raise BadInput(NO_IMAGE)
+        read = self.images.reader(self.images.current)
+        if out:
+            self.start_job(lambda job: job.predict_to_file(read, out))
+        else:
+            add = partial(self._add_prediction, source, self._settings.makes_images)
+            self.start_job(lambda job: job.predict_image(read), add)
+
+    def export_results(self, out: Path) -> None:
+        """Write the label images, tables and outlines of all images."""
+        self._commit()
+        if not (self.has_results and (files := self._result_files())):
+            raise BadInput("There are no results yet. Paint and press Train, or load a model.")
+        if isinstance(self.images, FolderImages):
+            out = self.images.place_for_results(out)
+        self.start_job(partial(Job.export_results, files=files, out=out))
+        self.last_export = out
+
+    def poll(self, *, is_dragging: bool) -> None:
+        """Pass each stroke on: to the store, to the run, and into the result on screen."""
+        images, scheduler = self.images, self._scheduler
+        with self._messages.reporting("images"):
+            is_quiet = not (is_dragging or self.corrections.is_busy)
+            images.poll(
+                may_switch=is_quiet and (bool(self.folder) or not self.training.is_starting)
+            )
+            for each in images.editors:
+                each.poll(is_dragging=is_dragging)
+        self.corrections.poll()
+        self.training.poll()
+        basis, editor = self.basis, images.editor
+        self.previews.follow(
+            basis.model, images.source, basis.standing(editor.drawn if editor else None)
+        )
+        self.measurements.poll(basis, editor, self.previews.present)
+        if self.predictor:
+            self.predictor.poll(basis)
+        strokes = editor.drawn.strokes if editor and self.classes.can_add else None
+        if strokes and strokes is not self._scanned_strokes and "classes" not in scheduler:
+            self._scanned_strokes = strokes
+            scheduler.submit("classes", strokes.values, self.classes.include)
+        if (now := time.monotonic()) >= self._record_at:
+            self._record_at = now + 2 * _SAVE_SECONDS
+            self._save_record(with_counts=now >= self._counts_at)
+        rest = _RETRY_SECONDS if SAVING in self._messages.problems else _SAVE_SECONDS
+        if self.store.has_unsaved and scheduler.has_rested(SAVING, rest):
+            scheduler.submit(SAVING, self.store.flush)
+
+    def save(self) -> None:
+        """Begin to save all that has been painted."""
+        self._commit(at_once=True)
+        self._save_record(with_counts=True)
+        self._scheduler.submit(SAVING, self.store.flush)
+
+    def close(self) -> None:
+        """Stop all work. `ProjectStore.close` is left to the caller."""
+        self.training.leave()
+        self._commit(at_once=True)
+        self._save_record(with_counts=True)
+        self.previews.follow(None, None, self.basis.standing(None))
+        for editor in self.images.editors:
+            editor.close()
+        self._scheduler.cancel_all()
+
+    def _commit(self, *, at_once: bool = False) -> None:
+        with self._messages.reporting("images"):
+            if isinstance(self.images, ViewerImages):
+                self.images.update()
+            for editor in self.images.editors:
+                editor.commit(at_once=at_once)
+
+    def _save_record(self, *, with_counts: bool) -> None:
+        record, store = self.record, self.store
+        if not store.is_used:  # looking at layers leaves nothing behind
+            return
+        record.settings = self._settings.to_save()
+        record.classes, record.mask_values = self.classes.by_kind, self.classes.mask_values
+        store.save_text(PROJECT_FILE, as_json(record))
+        if self.predictor and with_counts:
+            self._counts_at = time.monotonic() + _COUNTS_SECONDS
+            store.save_text(COUNTS_FILE, self.predictor.as_text())
+
+    def _note_model(self) -> None:
+        def stored(path: Path | None) -> str:
+            is_inside = path and path.is_relative_to(self.store.path)
+            return (
+                path.relative_to(self.store.path).as_posix()
+                if path and is_inside
+                else str(path or "")
+            )
+
+        run, model, record = self.training.run, self.training.model, self.record
+        names = stored(run.handle.folder if run else None), stored(model.file if model else None)
+        if self.predictor and names != (record.run, record.model):
+            self.predictor.forget()
+        record.run, record.model = names
+        self.show_epoch(None)
+
+    def _take_task(self, earlier: ProjectRecord) -> None:
+        """Strokes that come back keep their meaning, unless the user has chosen another here."""
+        is_untouched = not (self.store.is_used or self.training.model or self.training.is_starting)
+        if is_untouched and earlier.settings and self._settings.kind == Settings().kind:
+            if earlier.settings.kind in list_recipes():
+                self._settings.kind = earlier.settings.kind
+            self.classes.reset(earlier.classes, earlier.mask_values)
+
+    def _prediction_for(self, box: Box) -> Callable[[], NDArray[Any]]:
+        """A correction works on what the user sees, if the preview has all of its frame."""
+        if not (self.is_trained and (source := self.images.source)):
+            raise BadInput("There is no result to correct yet. Paint, and press Train.")
+        job, image = Job(self.basis, self._settings.device), source.capture()
+        shown = self.previews.present.predicted(box) if self.previews.present else None
+
+        def predict() -> NDArray[Any]:
+            labels = job.predict(image.stack, box) if shown is None else shown
+            if not job.basis.class_values:
+                return labels
+            values, inverse = np.unique(labels, return_inverse=True)
+            return np.array([self.classes.class_of(value) for value in values.tolist()])[inverse]
+
+        return predict
+
+    def _result_files(self) -> list[ResultFile]:
+        options = self._settings.read_options
+        return [
+            ResultFile(name, self.images.file_reader(series, options), series[0].file)
+            for name, series in self.images.files.items()
+            if self.is_trained or any(image.is_checked(options) for image in series)
+        ]
+
+    def _add_prediction(self, source: Source, is_image: bool, result: NDArray[Any]) -> None:
+        name, first = f"{source.layer.name} prediction", source.layer
+        if not is_image:
+            self._layers.append(
+                LabelsLayer(name, result, source.geometry, origin="prediction", image=first)
+            )
+            return
+        if rgb := first.rgb and first.data.dtype == np.uint8 and len(result) == 3:
+            result = np.nan_to_num(result).round().clip(0, 255).astype(np.uint8)
+        self._layers += layers_for(result, [name], source.geometry, rgb=rgb)

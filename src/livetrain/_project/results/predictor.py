@@ -1,0 +1,164 @@
+"""Predicting all of a folder's images in the background, to count and to find mistakes."""
+
+import json
+import math
+import time
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from livetrain._control import AnySnapshot, State, parse_json, report_progress
+from livetrain._drawing.uncertainty import Place, UnsurePlaces
+from livetrain._io.regions import middle_of, padded, start_of, whole
+from livetrain._jobs import TrainedModel, measure, use_threads_here
+from livetrain._project.images.folder import FolderImages
+from livetrain._project.images.image import OpenImage, ProjectImage, Reader
+from livetrain._project.messages import text_of
+from livetrain._project.results.basis import Basis
+from livetrain._project.scheduler import Scheduler
+from livetrain._project.training.model import Model
+from livetrain.recipes import PredictSettings
+
+COUNTS_FILE = "survey.json"
+_KEY = "predicting"
+_REST = 3  # times the length of a task, while training needs the cores
+_RETRY_SECONDS = 3.0  # for an image that has failed: its disk may be back
+_MAX_PIXELS = 2**26  # of a larger image only the middle is searched, and nothing is counted
+_MIDDLE = (64, 1024, 1024)
+_BATCH_SECONDS = 0.25  # images are taken for so long, so that small ones need not wait for a poll
+_MAX_BATCH = 32
+_Row = tuple[str, int, bool, int | None, list[Place], list[Place]]
+
+
+class _Result(NamedTuple):
+    opened: OpenImage | None = None
+    objects: int | None = None
+    places: list[Place] | None = None  # None if it was not predicted
+    unusual: str = ""
+    problem: str = ""
+
+
+class BackgroundPredictor:
+    """Goes round the images, the longest unseen first, until all are up to date."""
+
+    def __init__(self, images: FolderImages, scheduler: Scheduler, saved: bytes) -> None:
+        self._images, self._scheduler = images, scheduler
+        self._basis: tuple[Basis, AnySnapshot | None] | None = None
+        self._generation = 0
+        self._seen: dict[ProjectImage, tuple[int, int]] = {}  # the generation and the edits
+        self._load = lru_cache(1)(Model.load)
+        self._idle_until = self._retry_at = 0.0
+        with suppress(ValueError):  # what is lost is soon found again
+            for name, series, *state in parse_json(list[_Row], saved):
+                if image := images.find(name, series):
+                    image.is_predicted, image.count, image.places, image.visited = state  # type: ignore[assignment]
+
+    @property
+    def is_up_to_date(self) -> bool:
+        return self._basis is not None and _KEY not in self._scheduler and not self._due()
+
+    def as_text(self) -> str:
+        known = (x for x in self._images.images if x.is_predicted or x.count is not None)
+        rows = [(x.name, x.series, x.is_predicted, x.count, x.places, x.visited) for x in known]
+        return json.dumps(rows)
+
+    def poll(self, basis: Basis) -> None:
+        model, now = basis.model, time.monotonic()
+        snapshot = model.snapshot if model and not model.makes_images else None
+        if (basis, snapshot) != self._basis:
+            if self._basis and self._basis[0].options != basis.options:
+                self.forget()
+            self._basis, self._generation = (basis, snapshot), self._generation + 1
+            for image in self._images.images:
+                image.is_stale = True
+        is_training = bool(model and model.state is State.RUNNING)
+        if now < self._idle_until or not self._scheduler.has_rested(
+            _KEY, times=_REST * is_training
+        ):
+            return
+        images = self._due()
+        if not images and now >= self._retry_at and self._scheduler.has_rested(_KEY, times=_REST):
+            images, self._retry_at = [x for x in self._seen if x.problem], now + _RETRY_SECONDS
+            images.sort(key=lambda image: self._seen[image])
+        if not images:
+            self._idle_until = now + _BATCH_SECONDS
+            return
+        readers = {image: self._images.reader(image) for image in images[:_MAX_BATCH]}
+        marks = {image: (self._generation, image.edits) for image in readers}
+        work = partial(self._look_at_some, readers, basis, snapshot)
+        self._scheduler.submit(_KEY, work, partial(self._take, marks))
+
+    def forget(self) -> None:
+        """Drop what an earlier network, or other settings, have found."""
+        self._scheduler.cancel(_KEY)
+        for image in self._images.images:
+            image.is_predicted, image.count, image.places, image.visited = False, None, [], []
+            image.unusual = ""
+        self._seen, self._idle_until = {}, 0.0
+
+    def _due(self) -> list[ProjectImage]:
+        assert self._basis
+        (basis, snapshot), seen = self._basis, self._seen
+
+        def is_due(image: ProjectImage) -> bool:
+            is_wanted = snapshot or image.is_checked(basis.options)
+            return bool(is_wanted) and seen.get(image) != (self._generation, image.edits)
+
+        return sorted(filter(is_due, self._images.images), key=lambda x: seen.get(x, (0, 0))[0])
+
+    def _take(
+        self, marks: dict[ProjectImage, tuple[int, int]], results: dict[ProjectImage, _Result]
+    ) -> None:
+        for image, result in results.items():
+            self._seen[image] = marks[image]
+            image.is_stale = marks[image] != (self._generation, image.edits)
+            image.problem, image.count, image.unusual = (
+                result.problem,
+                result.objects,
+                result.unusual,
+            )
+            image.is_predicted, image.places = result.places is not None, result.places or []
+            if result.opened:
+                self._images.note_opened(image, result.opened)
+
+    def _look_at_some(
+        self, readers: dict[ProjectImage, Reader], basis: Basis, snapshot: AnySnapshot | None
+    ) -> dict[ProjectImage, _Result]:
+        """Blocks."""
+        results, end, network = {}, time.monotonic() + _BATCH_SECONDS, None
+        for image, read in readers.items():
+            try:
+                if basis.model and snapshot:
+                    use_threads_here(1)
+                    network = self._load(basis.model, snapshot)
+                results[image] = _look_at(read(basis.options), basis, network)
+            except Exception as error:  # one image must not stop the others
+                results[image] = _Result(problem=text_of(error))
+            if time.monotonic() > end:
+                break
+        return results
+
+
+def _look_at(opened: OpenImage, basis: Basis, network: TrainedModel | None) -> _Result:
+    stack, drawn = opened.stack, basis.standing(None if opened.is_in_doubt else opened.drawn)
+    box, labels, places, unusual = whole(stack.extent), None, None, ""
+    go_on = partial(report_progress, "")
+    if network and not drawn.is_checked:
+        if math.prod(stack.extent) > _MAX_PIXELS:
+            box = middle_of(box, padded(_MIDDLE, len(box), 1))
+        unsure = UnsurePlaces(stack.extent)
+        labels = network.predict(
+            stack, PredictSettings(region=box, uncertainty=unsure, progress=go_on)
+        )
+        places, unusual = (
+            [x.moved(start_of(box)) for x in unsure.places],
+            network.why_unusual(stack),
+        )
+        if drawn.checked is not None:
+            places = [x for x in places if not drawn.checked[x.point[:-2]]]
+    has_all = drawn.is_checked or (labels is not None and box == whole(stack.extent))
+    if not (has_all and basis.options.finds_objects):
+        return _Result(opened, None, places, unusual)
+    with drawn.large_result(labels, partial(go_on, 1)) as result:
+        rows = measure(stack, result, basis.measuring, with_shapes=False)["label"]
+    return _Result(opened, len(rows), places, unusual)

@@ -1,0 +1,271 @@
+"""A project's own folder: the one home of all labels."""
+
+import logging
+import re
+import secrets
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from livetrain._control import BadInput, make_private_folder, parse_json, replacing
+from livetrain._drawing.drawn import Drawn
+from livetrain._drawing.packed import PackedLabels, read_metadata
+from livetrain._project.settings import ReadOptions
+from livetrain._project.storage.record import ImageRecord, as_json
+
+_logger = logging.getLogger("livetrain")
+_IMAGE_FILE = "image.json"
+_ROLES = "strokes", "loose", "settled", "kept"
+LOCK_SECONDS = 5  # a dock that has just been closed may still be saving
+
+
+class _LabelFile(NamedTuple):
+    labels: PackedLabels
+    checked: NDArray[np.bool_] | None = None
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        try:
+            return cls(PackedLabels.read(file), _checked_in(file))
+        except Exception as error:  # a decoder may raise anything
+            raise BadInput(
+                f"Your work on this image, in {file}, cannot be read: {error}. Restore that file "
+                "from a backup, or delete it."
+            ) from error
+
+
+class ImageStore:
+    """The labels of one image. Any thread. What is not yet written is read from memory.
+
+    ``describe`` makes the record when that is next written. It may read the image.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.record: ImageRecord | None = None
+        self.describe: Callable[[], ImageRecord] | None = None
+        self.shape: tuple[int, ...] | None = None  # of the labels, if it has had any
+        self._files: dict[str, bool] = {}  # with whether all planes are checked
+        self._unwritten: dict[str, _LabelFile | None] = {}
+        self._lock = threading.Lock()
+
+    @classmethod
+    def all_in(cls, project: Path) -> Iterator[Self]:
+        """Blocks. One whose record is damaged has none."""
+        for folder in sorted(project.glob("labels/*/")):
+            store = cls(folder)
+            with suppress(OSError, ValueError):
+                store.record = parse_json(ImageRecord, (folder / _IMAGE_FILE).read_bytes())
+                store.shape = store.record.shape
+            for file in folder.glob("[!.]*.tif"):
+                store._files[file.name] = False
+                with suppress(Exception):  # reading it says what is wrong
+                    checked = _checked_in(file) if file.name.startswith("kept") else None
+                    store._files[file.name] = _is_all(checked)
+            yield store
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._files
+
+    def has_labels(self, kind: str) -> bool:
+        return bool(self._files) and any(self.has(role, kind) for role in ("strokes", "kept"))
+
+    def has(self, role: str, kind: str) -> bool:
+        return _file_name(role, kind) in self._files
+
+    def is_checked(self, kind: str) -> bool:
+        return bool(self._files) and self._files.get(_file_name("kept", kind), False)
+
+    def read(self, options: ReadOptions, shape: Sequence[int]) -> Drawn:
+        """Return the labels for a recipe. There are always strokes, if only empty ones. Blocks."""
+        found: dict[str, Any] = {"strokes": PackedLabels(tuple(shape))}
+        for role in _ROLES:
+            if content := self._content(_file_name(role, options.kind)):
+                if content.labels.shape != tuple(shape):
+                    raise BadInput("This image has changed its shape since you labelled it.")
+                found |= {role: content.labels} | {"checked": content.checked}
+        return Drawn(as_objects=options.finds_objects, ndim=min(options.ndim, len(shape)), **found)
+
+    def put(self, kind: str, drawn: Drawn, before: Drawn, *, keeps_empty: bool = False) -> None:
+        """Take what has changed. ``keeps_empty`` is for labels that overrule a label file."""
+        for role in _ROLES:
+            labels, checked = getattr(drawn, role), drawn.checked if role == "kept" else None
+            if labels is not getattr(before, role) or (
+                role == "kept" and checked is not before.checked
+            ):
+                is_needed = labels and (labels.tiles or keeps_empty or checked is not None)
+                self._set(
+                    _file_name(role, kind), _LabelFile(labels, checked) if is_needed else None
+                )
+
+    def copy_from(self, other: Self) -> None:
+        """Blocks."""
+        for name in list(other._files):
+            self._set(name, other._content(name))
+
+    def write(self, folder: Path) -> None:
+        """Write what is new. Blocks."""
+        self.record = self.describe() if self.describe else self.record
+        if self.record:  # first, so that no labels are ever without their image
+            folder.mkdir(parents=True, exist_ok=True)
+            write_text(folder / _IMAGE_FILE, as_json(self.record))
+        for name, content in dict(self._unwritten).items():
+            if content:
+                checked = None if content.checked is None else content.checked.tolist()
+                content.labels.write(folder / name, {"checked": checked})
+            else:
+                (folder / name).unlink(missing_ok=True)
+            with self._lock:
+                if self._unwritten[name] is content:
+                    del self._unwritten[name]
+
+    def _set(self, name: str, content: _LabelFile | None) -> None:
+        with self._lock:
+            self._unwritten[name] = content
+            if content:
+                self._files[name], self.shape = _is_all(content.checked), content.labels.shape
+            else:
+                self._files.pop(name, None)
+
+    def _content(self, name: str) -> _LabelFile | None:
+        with self._lock:
+            if name in self._unwritten or name not in self._files:
+                return self._unwritten.get(name)
+        return _LabelFile.read(file) if (file := self.folder / name).exists() else None
+
+
+class ProjectStore:
+    """Nothing is on the disk until `claim`, which takes the lock until `close`.
+
+    `save` and `save_text` never block. One thread at a time calls `flush`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.runs, self.models = path, path / "runs", path / "models"
+        self.images: list[ImageStore] = []
+        self._unsaved: dict[ImageStore | str, object] = {}
+        self._texts: dict[str, str] = {}
+        self._guard = threading.Lock()
+        self._lock = FileLock(path / "lock", thread_local=False)
+
+    @property
+    def is_used(self) -> bool:
+        return self._lock.is_locked or bool(self._unsaved)
+
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self._unsaved)
+
+    @property
+    def records(self) -> dict[ImageStore, ImageRecord]:
+        """Which image each has, of those that hold labels."""
+        return {x: x.record for x in self.images if x.record and not x.is_empty}
+
+    def claim(self, patience: float | None = None) -> None:
+        """Blocks."""
+        try:
+            if not self._lock.is_locked:
+                if not self.path.exists():
+                    make_private_folder(self.path)
+                self._lock.acquire(LOCK_SECONDS if patience is None else patience)
+        except Timeout:
+            raise BadInput(
+                "That project is open in another window. Close it there first."
+            ) from None
+        except OSError as error:
+            raise self._not_saved(error) from error
+
+    def new_image(self, name: str) -> ImageStore:
+        return ImageStore(
+            self.path / "labels" / f"{safe_name(Path(name).stem)}_{secrets.token_hex(4)}"
+        )
+
+    def save(self, image: ImageStore) -> None:
+        self.images += [image] * (image not in self.images)
+        with self._guard:
+            self._unsaved[image] = object()
+
+    def save_text(self, name: str, text: str) -> None:
+        if self._texts.get(name) != text:
+            with self._guard:
+                self._texts[name], self._unsaved[name] = text, object()
+
+    def flush(self) -> None:
+        """Write all that can be written. Blocks."""
+        errors = []
+        for item, mark in dict(self._unsaved).items():
+            try:
+                self.claim()
+                self._write(item, self.path)
+            except OSError as error:
+                errors.append(error)
+                continue
+            with self._guard:
+                if self._unsaved[item] is mark:
+                    del self._unsaved[item]
+        if errors:
+            raise self._not_saved(errors[0])
+
+    def close(self) -> None:
+        """What cannot be written goes to a temporary folder, which the log names. Blocks."""
+        try:
+            self.flush()
+        except BadInput:
+            advice = "It is lost."
+            with suppress(OSError):
+                folder = Path(tempfile.mkdtemp(prefix="livetrain-project-"))
+                for item in self._unsaved:
+                    self._write(item, folder)
+                advice = f"It is in {folder}. Copy what is there into that folder."
+            _logger.warning("Your latest work could not be saved in %s. %s", self.path, advice)
+            self._unsaved.clear()
+        finally:
+            self._lock.release(force=True)
+
+    def _write(self, item: ImageStore | str, root: Path) -> None:
+        if isinstance(item, ImageStore):
+            item.write(root / item.folder.relative_to(self.path))
+        else:
+            write_text(root / item, self._texts[item])
+
+    def _not_saved(self, error: OSError) -> BadInput:
+        return BadInput(
+            f"Your work could not be saved in {self.path}: {error.strerror or error}. Keep napari "
+            "open, and make room there or make it writable. It is then saved by itself."
+        )
+
+
+def safe_name(text: str) -> str:
+    """Return the start of a name, with only what any file system takes."""
+    return re.sub(r"[^\w-]+", "_", text)[:40]
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, "utf-8")
+
+
+def _file_name(role: str, kind: str) -> str:
+    return f"{role}.tif" if role in ("strokes", "loose") else f"{role}-{safe_name(kind)}.tif"
+
+
+def _checked_in(file: Path) -> NDArray[np.bool_] | None:
+    metadata = read_metadata(file)
+    checked = metadata.get("checked")
+    return (
+        None
+        if checked is None
+        else np.broadcast_to(np.array(checked, bool), metadata["shape"][:-2])
+    )
+
+
+def _is_all(checked: NDArray[np.bool_] | None) -> bool:
+    return checked is not None and bool(checked.all())

@@ -1,0 +1,1 @@
+"""A project's run, and how the labels reach it."""

@@ -1,0 +1,367 @@
+"""Starting, steering and feeding a project's run."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from psygnal import Signal
+
+import livetrain as lt
+from livetrain._control import BadInput, LivetrainError, RunInUse, State, WrongState
+from livetrain._io.classes import LabelClass
+from livetrain._jobs import TAKES_STROKES
+from livetrain._project.classes import ClassList
+from livetrain._project.images.image import ImageSource, ProjectImage
+from livetrain._project.images.layers import LayerList, Source
+from livetrain._project.images.run_layers import RunImage, read_run_images
+from livetrain._project.images.viewer import ViewerImages
+from livetrain._project.messages import Messages
+from livetrain._project.scheduler import Scheduler
+from livetrain._project.settings import Settings
+from livetrain._project.storage.store import ProjectStore
+from livetrain._project.training.feed import Readers, evenly
+from livetrain._project.training.launcher import DockRun, Request, launch
+from livetrain._project.training.model import Model
+from livetrain._remote import Link
+from livetrain.recipes import RecipeConfig
+
+START = "start"
+_CHECK_SECONDS = 1.0  # between two looks at the run's folder
+_MAX_UNLABELLED = 32  # images that a recipe learns from, if it needs no labels
+_EAGER_STEPS, _STEPS_APART = 64, 8  # after a stroke, previews do not wait for the epoch's end
+_PAUSES = State.PAUSING, State.PAUSED
+
+
+class Training:
+    """A project has a ``model``, which is that of its ``run`` or is loaded from a file."""
+
+    changed = Signal()  # the run or the model is another one
+
+    def __init__(
+        self,
+        images: ImageSource,
+        layers: LayerList,
+        store: ProjectStore,
+        settings: Settings,
+        classes: ClassList,
+        scheduler: Scheduler,
+        messages: Messages,
+    ) -> None:
+        self.run: DockRun | None = None
+        self.model: Model | None = None
+        self._images, self._layers, self._store = images, layers, store
+        self._settings, self._classes = settings, classes
+        self._scheduler, self._messages = scheduler, messages
+        self._unsent: dict[ProjectImage, None] = {}
+        self._of_network = settings.of_network
+        self._link: Link | None = None
+        self._rate: float | None = None
+        self._eager_steps = range(0)
+        self._saved_classes: Sequence[LabelClass] = ()
+        images.changed.connect(self._note_change)
+
+    @property
+    def is_starting(self) -> bool:
+        return START in self._scheduler
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a run in this process is starting, training or paused."""
+        return self.is_starting or bool(self.run and self.run.trainer and self.run.is_live)
+
+    @property
+    def has_other_settings(self) -> bool:
+        """Whether the user has since chosen another kind of network than the model is."""
+        return self.model is not None and self._settings.of_network != self._of_network
+
+    @property
+    def can_continue(self) -> bool:
+        run = None if self.is_starting else self.run
+        return bool(run and run.handle.folder and not run.obstacle and not run.is_live)
+
+    @property
+    def can_stop(self) -> bool:
+        return self.is_starting or bool(self.run and self.run.is_live)
+
+    @property
+    def main_action(self) -> Literal["Train", "Pause", "Resume"]:
+        """What the main button does."""
+        if self.is_starting or not (self.run and self.run.is_live):
+            return "Train"
+        return "Resume" if self.run.handle.status.state in _PAUSES else "Pause"
+
+    @property
+    def can_press_main(self) -> bool:
+        is_stopping = self.run and self.run.handle.status.state is State.STOPPING
+        return not (self.is_starting or is_stopping)
+
+    @property
+    def left_out(self) -> dict[ProjectImage, str]:
+        """Why the run does not learn from some images."""
+        return self.run.feed.problems if self.run and self.run.feed and self.run.is_live else {}
+
+    def press_main(self) -> None:
+        """Pause, resume or train: the model further, if its settings still hold."""
+        run, model, action = self.run, self.model, self.main_action
+        if run and action == "Pause":
+            self._scheduler.expect("pause", run.handle.request_pause())
+        elif run and action == "Resume":
+            self._resume(run)
+        elif self.is_busy:
+            return
+        elif not model or self.has_other_settings:
+            self.train()
+        elif run and self.can_continue and not model.config.advice:
+            self._launch(folder=run.handle.folder)
+        else:  # a run of an earlier release stays as it is, and a new one has its weights
+            can_learn = (model.config.sparse or model.makes_images) and not model.config.channels
+            start = model.file or (run.handle.folder if run and self.can_continue else None)
+            self._launch(start_from=start if can_learn else None)
+
+    def train(self) -> None:
+        """Start a new network, unless one is being trained."""
+        if not self.is_busy:
+            self._launch()
+
+    def start_over(self) -> None:
+        """Stop, and start a new network. The last one stays in its run folder."""
+        self.leave()
+        self._launch()
+
+    def rewind(self, epoch: int, snapshot: Any = None) -> None:
+        """Go back to an earlier epoch. A finished run is opened again for that, paused."""
+        if self.run and self.can_continue:
+            self._launch(folder=self.run.handle.folder, rewind_to=epoch)
+        elif self.run:
+            self._scheduler.expect("rewind", self.run.handle.rewind(snapshot or epoch))
+
+    def open(self, folder: Path, *, takes_settings: bool) -> None:
+        """Bring a run back with its images, paused. One that cannot be trained here is followed."""
+        images, opened = self._images, self._layers.images
+
+        def read() -> tuple[RecipeConfig | None, list[RunImage]]:
+            with suppress(BadInput):  # launching says what is wrong
+                config = RecipeConfig.of(lt.load_run(folder, weights=False))
+                return config, read_run_images(folder, opened, self._store)
+            return None, []
+
+        def go_on(found: tuple[RecipeConfig | None, list[RunImage]]) -> None:
+            if found[0] and takes_settings:
+                self._settings.take_config(found[0], keeps_strokes=False)
+            if isinstance(images, ViewerImages):
+                images.take_in(found[1])
+            self._launch(takes_settings, folder=folder, is_only_opened=True)
+
+        if isinstance(images, ViewerImages):
+            self._scheduler.submit(START, read, go_on)
+        else:
+            go_on((None, []))
+
+    def load_model(self, file: Path, *, takes_settings: bool) -> None:
+        """Predict with a model file from now on. Any training stops, once that has been read."""
+
+        def read() -> Model:
+            with suppress(BadInput):
+                self._store.claim()
+            return Model.open(file, self._settings.pretrained, self._store.models)
+
+        self._scheduler.submit(START, read, partial(self._show, takes_settings, None))
+
+    def set_learning_rate(self, rate: float) -> None:
+        self._settings.learning_rate, self._settings.is_rate_chosen = rate, True
+        if self.run and self.run.is_live:
+            self._scheduler.expect("rate", self.run.handle.set_learning_rate(rate))
+
+    def stop(self) -> None:
+        """Call off a run that is starting, or else stop the run, also in another process."""
+        run = None if self.is_starting else self.run
+        self.leave()
+        if run and not run.trainer and run.is_live:
+            self._scheduler.expect("stop", run.handle.stop())
+
+    def leave(self) -> None:
+        """End all training in this process."""
+        self._scheduler.cancel(START)
+        if self.run and (worker := self.run.worker):
+            worker.stop()
+            # Its folder and its device are free only then, and the next start comes after it.
+            self._scheduler.post(START, partial(_wait_for, worker))
+
+    def poll(self) -> None:
+        if not (run := self.run):
+            return
+        scheduler, status = self._scheduler, run.handle.status
+        if "refresh" not in scheduler:
+            scheduler.expect("refresh", run.handle.refresh())
+        if run.opened_at is not None and (
+            status.state is State.RUNNING or status.step != run.opened_at
+        ):
+            run.opened_at = None
+        if (
+            (rates := status.learning_rates)
+            and rates[0] != self._rate
+            and (run.trainer or run.is_live)
+        ):
+            self._rate = self._settings.learning_rate = rates[0]  # a rewind or a fault may set it
+        if self.is_starting:
+            return
+        if run.is_live and not self.has_other_settings:
+            self._feed(run)
+        self._save_classes(run)
+        if run.worker and status.state is State.RUNNING and status.step in self._eager_steps:
+            is_stale = status.step >= run.worker.snapshot().step + _STEPS_APART
+            if is_stale and "snapshot" not in scheduler:
+                scheduler.submit("snapshot", partial(_publish, run.worker))
+        link = None if run.takes_labels else self._link
+        if run.trainer and link and scheduler.has_rested("other trainer", _CHECK_SECONDS):
+            scheduler.submit(
+                "other trainer", partial(_has_trainer, link), partial(self._follow, run)
+            )
+
+    def _note_change(self, image: ProjectImage) -> None:
+        self._unsent[image] = None
+
+    def _launch(
+        self, takes_settings: bool = False, start_from: Path | None = None, **how: Any
+    ) -> None:
+        images, settings = self._images, self._settings.model_copy()
+        settings.start_from, is_new = start_from or settings.start_from, "folder" not in how
+        uses_layers = not (settings.image_folder or how.get("is_only_opened"))
+        if (
+            isinstance(images, ViewerImages)
+            and uses_layers
+            and (is_new or (self.run and self.run.feed))
+        ):
+            images.prepare_training(is_new_run=is_new)
+        for editor in images.editors:
+            editor.commit()
+        target = images.target if isinstance(images, ViewerImages) else None
+        request = Request(
+            settings=settings,
+            readers=self._unlabelled() if settings.makes_images else self._readers(images.images),
+            classes=self._classes.for_results(None),
+            store=self._store,
+            is_of_layers=isinstance(images, ViewerImages),
+            target=Source(target.siblings or [target]).capture() if target else None,
+            **how,
+        )
+        self._unsent, self._saved_classes = {}, request.classes if is_new else ()
+        if self.run and self.run.trainer:
+            self.leave()
+        show = partial(self._show_run, takes_settings, is_new and bool(settings.image_folder))
+        self._scheduler.submit(START, partial(launch, request), show, _stop_unwanted)
+
+    def _readers(self, images: Sequence[ProjectImage]) -> Readers:
+        """The user's own work comes first, as only so many label files are taken."""
+        options, present = self._settings.read_options, set(self._images.images)
+
+        def is_learnt(image: ProjectImage) -> bool:
+            is_pending = image.editor is not None and not image.editor.is_settled
+            return image in present and (is_pending or image.has_labels(options) or not image.file)
+
+        own_first = sorted(images, key=lambda image: image.store.is_empty)
+        return {x: self._images.reader(x) if is_learnt(x) else None for x in own_first}
+
+    def _unlabelled(self) -> Readers:
+        images = self._images
+        if isinstance(images, ViewerImages):
+            return {x: images.reader(x) for x in [images.current] if x}
+        some = (images.images[n] for n in evenly(len(images.images), _MAX_UNLABELLED))
+        return {image: images.reader(image) for image in some}
+
+    def _show_run(self, takes_settings: bool, is_of_files: bool, run: DockRun) -> None:
+        self._show(takes_settings, run, run.model)
+        self._unsent = dict.fromkeys(run.waiting) | self._unsent
+        self._messages.note(*run.notes)
+        if run.worker:
+            run.worker.start()
+        if is_of_files and (folder := run.handle.folder) and isinstance(self._images, ViewerImages):
+            read = partial(read_run_images, folder, self._layers.images, self._store)
+            self._scheduler.submit("first image", read, self._images.take_in)
+
+    def _show(self, takes_settings: bool, run: DockRun | None, model: Model | None) -> None:
+        self.leave()
+        for key in ("feed", "other trainer", "refresh"):
+            self._scheduler.cancel(key)
+        self.run, self.model, self._rate, self._eager_steps = run, model, None, range(0)
+        self._link = Link(run.handle.folder) if run and run.handle.folder else None
+        own = self._settings if takes_settings else self._settings.model_copy()
+        if model:
+            own.take_config(model.config, keeps_strokes=bool(model.file))
+        if model and takes_settings:
+            self._classes.take(model.classes, model.mask_values)
+        self._of_network = own.of_network
+        self.changed.emit()
+
+    def _resume(self, run: DockRun) -> None:
+        def claim_and_resume() -> bool:
+            assert run.worker
+            try:  # or else the training thread would meet the lock as a fault
+                run.worker.submit(lambda: None, edit=True).result()
+            except RunInUse:
+                return True
+            run.worker.resume()
+            return False
+
+        if run.opened_at is None:
+            self._scheduler.expect("pause", run.handle.resume())
+        else:
+            self._scheduler.submit("resume", claim_and_resume, partial(self._follow, run))
+
+    def _follow(self, run: DockRun, is_taken_over: bool) -> None:
+        if is_taken_over and run is self.run and not self.is_starting:
+            self._launch(folder=run.handle.folder, is_only_opened=True)
+
+    def _feed(self, run: DockRun) -> None:
+        is_due = self._scheduler.has_rested("feed", 0 if self._unsent else _CHECK_SECONDS)
+        if not (is_due and (feed := run.feed) and (run.trainer or run.takes_labels)):
+            return
+        readers, self._unsent = self._readers(list(self._unsent)), {}
+
+        def send() -> list[int]:
+            new = feed.send(readers, run.learn)
+            if run.takes_labels and run.handle.folder:
+                feed.save(run.handle.folder)
+            return new
+
+        def take(new: list[int]) -> None:
+            step = run.handle.status.step
+            if any(readers.values()):
+                self._eager_steps = range(step + _STEPS_APART, step + _EAGER_STEPS)
+            if new:
+                self._messages.note(f"Now also learning label {', '.join(map(str, new))}.")
+
+        self._scheduler.submit("feed", send, take)
+
+    def _save_classes(self, run: DockRun) -> None:
+        """So that the commands export the names that the user has given since the start."""
+        classes, folder = self._classes.for_results(None), run.handle.folder
+        is_own = run.feed and run.opened_at is None and not self.has_other_settings
+        if is_own and folder and run.model and classes and classes != self._saved_classes:
+            self._saved_classes, save = classes, run.model.config.save_classes
+            self._scheduler.submit("class names", partial(save, folder, classes))
+
+
+def _wait_for(worker: "lt.TrainingWorker") -> None:
+    with suppress(LivetrainError):
+        worker.wait()
+
+
+def _publish(worker: "lt.TrainingWorker") -> None:
+    with suppress(WrongState):  # it has just finished
+        worker.submit(worker.snapshot).result()
+
+
+def _has_trainer(link: Link) -> bool:
+    """Whether `livetrain resume` now trains a run."""
+    with suppress(BadInput):
+        if (seen := link.look()).listener and seen.is_sure:
+            return lt.load_run(link.run, weights=False).settings.get(TAKES_STROKES) is True
+    return False
+
+
+def _stop_unwanted(run: DockRun) -> None:
+    if run.worker:
+        run.worker.stop()

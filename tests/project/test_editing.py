@@ -1,0 +1,214 @@
+"""Strokes and corrections stand at once, and one history takes any of them back."""
+
+import numpy as np
+import pytest
+import tifffile
+from dock_user import count
+
+from livetrain._io.regions import whole
+from livetrain._project import ImageLayer, View
+from livetrain._project.editing import editor
+
+Y, X = np.indices((40, 100))
+LEFT, RIGHT, FAR = ((Y - 20) ** 2 + (X - x) ** 2 < 12**2 for x in (20, 40, 80))
+OBJECTS = np.uint8(np.where(LEFT | RIGHT, 1 + (X >= 30), 3 * FAR))
+ACROSS, CUT = np.s_[19:22, 18:43], [(2, 30), (38, 30)]
+
+
+@pytest.fixture
+def counted(tmp_path):
+    """Gives the number of objects in the export, once the screen and the list agree with it."""
+
+    def counted(user):
+        (row, *_) = user.export(tmp_path / f"out {len(list(tmp_path.iterdir()))}")
+        number, project = int(row["count"]), user.project
+
+        def is_on_screen():
+            for preview in project.previews:
+                preview.poll(View(*[whole(preview.source.shape)] * 3))
+            return project.measurements.current and project.measurements.current.objects == number
+
+        user.until(is_on_screen)
+        if project.folder:
+            user.predict_all()
+            assert (user.images.current.count, user.images.current.is_stale) == (number, False)
+        assert user.problems == ""
+        return number
+
+    return counted
+
+
+@pytest.fixture
+def start(new_user, folder, model_file, predictions):
+    """Opens an image with a model, in a new window."""
+
+    def start(place="folder", pixels=OBJECTS, **options):
+        user = new_user()
+        if place == "layers":
+            user.add(ImageLayer("a", pixels))
+        elif not folder.exists():
+            folder.mkdir()
+            tifffile.imwrite(folder / "a.tif", pixels, **options)
+            tifffile.imwrite(folder / "b.tif", OBJECTS[::-1, ::-1])
+        if place == "folder":
+            user.open(folder)
+        user.do(user.bench.load_model, model_file)
+        user.do(user.bench.pick_brush, 1)
+        return user
+
+    return start
+
+
+anywhere = pytest.mark.parametrize("place", ["folder", "layers"])
+
+
+@anywhere
+def test_a_stroke_binds_and_unbinds_with_no_new_prediction(
+    start, place, counted, predictions, tmp_path
+):
+    before = (user := start(place)).preview()
+    user.paint(2, ACROSS)
+    after = user.preview()
+    assert (count(after), counted(user)) == (2, 2)
+    np.testing.assert_array_equal(after[FAR], before[FAR])
+    user.do(user.project.predict_image, tmp_path / "one.tif")
+    assert count(tifffile.imread(tmp_path / "one.tif")) == 2
+    user.paint(0, ACROSS)
+    assert (count(user.preview()), len(predictions)) == (3, 1)
+
+
+def test_full_masks_are_no_strokes(start, counted):
+    (user := start("layers")).paint(2, ACROSS)
+    user.settings.sparse = False
+    assert counted(user) == 3
+
+
+@anywhere
+def test_the_later_of_a_stroke_and_a_correction_wins_also_on_another_day(start, place, counted):
+    (user := start(place)).paint(2, ACROSS)
+    user.use("Split", *CUT)  # before there is a preview
+    assert (counted(user), user.editor.drawn.is_checked) == (3, False)
+    np.testing.assert_array_equal(user.editor.result.data > 0, LEFT | RIGHT)
+    user.close()
+    user = start(place)
+    assert counted(user) == 3
+    user.paint(2, np.s_[15:17, 18:43])
+    assert counted(user) == 2
+    user.use("Split", *CUT)
+    assert counted(user) == 3
+
+
+@anywhere
+@pytest.mark.parametrize("is_large", [False, True])
+def test_each_edit_is_one_step_to_undo_and_to_redo(start, place, is_large, monkeypatch):
+    def state():
+        user.until(lambda: not user.editor.is_amended)
+        result = user.editor.result
+        return user.strokes.tolist(), result and (result.name, result.data.tolist())
+
+    monkeypatch.setattr(editor, "_QUICK_PIXELS", 0 if is_large else 10**6)
+    user, states = start(place), []
+    for edit in (
+        lambda: user.paint(1, np.s_[:2]),
+        lambda: user.use("Merge", (20, 20), (20, 40)),
+        lambda: user.use("Delete", (20, 80)),
+        lambda: user.use("Redraw", (3, 55), (3, 63), (9, 63), (9, 55)),
+        lambda: user.press("accept"),
+        lambda: user.paint(100, np.s_[36:, :4], user.editor.result),
+        lambda: user.paint(101, np.s_[36:, 8:12], user.editor.result),
+        lambda: user.use("Split", *CUT),
+        lambda: user.press("discard"),
+    ):
+        states.append(state())
+        edit()
+        assert (state() != states[-1], user.problems) == (True, "")
+    last = state()
+    if place == "folder":  # the history stays with its image
+        user.go_to("b.tif")
+        user.press("undo")
+        user.go_to("a.tif")
+    for earlier in reversed(states):
+        user.press("undo")
+        assert state() == earlier
+    for later in (*states[1:], last):
+        user.press("redo")
+        assert state() == later
+
+
+def test_all_that_one_drag_paints_is_one_step(start):
+    user = start()
+    user.bench.is_user_dragging = True
+    for column in range(3):
+        user.strokes[:, column] = 1
+        user.do(user.images.strokes.touched.emit)
+    user.bench.is_user_dragging = False
+    assert user.editor.drawn.strokes.unpack()[:, :3].all()
+    user.press("undo")
+    assert not user.strokes.any()
+
+
+def test_what_is_undone_is_gone_from_the_disk_too(start):
+    (user := start()).press("accept")
+    for number in range(3):
+        user.paint(100 + number, np.s_[36:, 6 * number : 6 * number + 4], user.editor.result)
+    user.press("undo")
+    user.close()
+    assert np.unique(start().editor.result.data)[-2:].tolist() == [100, 101]
+
+
+def test_discard_asks_first(start):
+    (user := start()).press("accept")
+    for answer in ("Leave it", "Drop it"):
+        user.do(user.project.ask_to_discard)
+        user.answer(answer)
+        assert (user.states[0] == "checked", user.question) == (answer == "Leave it", None)
+
+
+def test_a_stroke_on_a_checked_image_counts_until_it_is_erased(start, counted):
+    (user := start()).press("accept")
+    user.paint(2, ACROSS)
+    assert counted(user) == 2
+    user.until(lambda: count(user.editor.result.data) == 2 and user.editor.is_amended)
+    user.paint(0, ACROSS)
+    assert counted(user) == 3
+    user.until(lambda: not user.editor.is_amended)
+    user.paint(2, ACROSS)
+    user.use("Delete", (20, 20))
+    assert counted(user) == 1
+
+
+def test_delete_paints_background(start, counted):
+    (user := start()).use("Keep", (20, 80))
+    user.use("Delete", (20, 80))
+    np.testing.assert_array_equal(user.strokes, FAR)
+    assert (counted(user), user.editor.result) == (2, None)
+    user.use("Delete", (1, 1))
+    assert "no object there" in user.problems
+
+
+def test_redraw_keeps_just_its_outline_also_over_strokes(start):
+    (user := start()).paint(1, np.s_[19:21, 78:82])
+    user.use("Redraw", (11, 71), (11, 89), (29, 89), (29, 71))
+    after, square = user.preview(), np.zeros(Y.shape, bool)
+    square[11:30, 71:90] = True
+    np.testing.assert_array_equal(after == after[20, 80], square)
+    np.testing.assert_array_equal(user.editor.result.data > 0, square)
+    assert (count(after), user.strokes[FAR & ~square].all()) == (3, True)
+
+
+def test_on_a_film_a_correction_and_accept_leave_the_other_frames_alone(start):
+    film = np.stack([OBJECTS] * 3)
+    user = start(pixels=film, imagej=True, metadata={"axes": "TYX"})
+    user.use("Merge", (1, 20, 20), (1, 20, 40))
+    user.use("Delete", (1, 20, 80))
+    user.editor.plane = (2,)
+    user.press("accept")
+    user.close()
+    drawn = (user := start()).editor.drawn
+    assert [count(frame) for frame in drawn.result(film)] == [3, 1, 3]
+    assert [count(frame) for frame in drawn.result(7 * (film == 0))] == [1, 2, 3]
+    assert (user.states[0], drawn.training_labels()[0].any()) == ("painted", False)
+    for frame in range(2):
+        user.editor.plane = (frame,)
+        user.press("accept")
+    assert user.states[0] == "checked"

@@ -1,0 +1,210 @@
+"""Open layers as a project: whose labels are whose, and keeping them."""
+
+import os
+
+import numpy as np
+import pytest
+import tifffile
+from helpers import blobs, strokes_of
+
+from livetrain._drawing.packed import PackedLabels
+from livetrain._project import ImageLayer, LabelsLayer, projects_folder
+
+DAB = np.eye(96, 80, dtype=bool)
+
+
+def saved():
+    return [tifffile.imread(file) for file in projects_folder().glob("*/labels/*/strokes.tif")]
+
+
+def is_saved(data):
+    return any(np.array_equal(each, data) for each in saved())
+
+
+def add_channels(user, seed, name):
+    image, truth = blobs(seed)
+    user.add(*(layers := [ImageLayer(f"{name}{n}", image + n) for n in range(3)]))
+    return layers, strokes_of(truth)
+
+
+@pytest.mark.parametrize("order", ["A s B", "A B s", "s A B"])
+@pytest.mark.parametrize("leave", ["switch", "close"])
+def test_strokes_belong_to_their_image(user, order, leave):
+    a, b = ImageLayer("A", blobs(0)[0]), ImageLayer("B", blobs(1)[0])
+    labels = LabelsLayer("strokes", strokes_of(blobs(0)[1]))
+    for name in order.split():
+        user.add({"A": a, "B": b, "s": labels}[name])
+    assert (user.images.current.layer, user.images.strokes) == (a, labels)
+    user.do(user.images.pick_image, b) if leave == "switch" else user.remove(a)
+    user.do(user.bench.train)
+    assert (user.images.current.layer, user.images.strokes, user.run) == (b, None, None)
+    assert "no strokes yet" in user.problems
+    if leave == "close":
+        a = user.add(ImageLayer("A again", a.data.copy()))
+    user.do(user.images.pick_image, a)
+    assert user.images.strokes is labels
+
+
+def test_each_image_gets_the_labels_above_it_unless_the_user_says_otherwise(user):
+    images = [ImageLayer(str(n), blobs(n)[0]) for n in range(3)]
+    labels = [LabelsLayer(str(n), blobs(n)[1]) for n in range(3)]
+    user.add(*(layer for pair in zip(images, labels, strict=True) for layer in pair))
+    for n in (2, 1, 0):
+        user.do(user.images.pick_image, images[n])
+        assert user.images.strokes is labels[n]
+    user.do(user.images.pick_labels, labels[2])
+    assert [(image.layer, image.labels) for image in user.images.images] == [(images[0], labels[2])]
+
+
+def test_looking_saves_nothing_and_undo_never_empties_the_users_own_labels(user):
+    user.add(ImageLayer("A", blobs()[0]), masks := LabelsLayer("masks", blobs()[1].copy()))
+    user.do(masks.touched.emit)  # as for a new view
+    user.press("undo")
+    np.testing.assert_array_equal(masks.data, blobs()[1])
+    user.do(user.images.add_labels)
+    user.close()
+    assert not projects_folder().exists()
+
+
+def test_strokes_come_back_with_their_image_and_with_their_meaning(user, new_user):
+    user.settings.kind = "instance"
+    image, labels = user.add_painted()
+    user.project.classes.rename(2, "Nucleus")
+    user.close()
+    assert os.name == "nt" or user.project.store.path.stat().st_mode & 0o077 == 0
+    (later := new_user()).remove(later.add(ImageLayer("A", blobs(1)[0])))
+    assert later.layers == []
+    later.add(ImageLayer("renamed", image.data * 2))
+    np.testing.assert_array_equal(later.strokes, labels.data)
+    assert "back, in the layer 'A strokes (restored)'" in later.status
+    assert (later.settings.kind, later.project.classes.all[1].name) == ("instance", "Nucleus")
+    later.paint(0)
+    later.close()
+    (last := new_user()).add(image)
+    assert last.layers == [image]  # erasing them all is how to be rid of them
+
+
+def test_earlier_strokes_never_overwrite_another_layer(user, new_user):
+    image, labels = user.add_painted()
+    user.close()
+    (later := new_user()).add(ImageLayer("A", image.data), mine := LabelsLayer("mine", DAB * 1))
+    assert (later.images.strokes, "choose it under Labels" in later.status) == (mine, True)
+    np.testing.assert_array_equal([x.data for x in later.layers.labels], [DAB, labels.data])
+
+
+def test_a_new_dock_on_the_same_layers_adds_no_layer(user, new_user):
+    image, labels = user.add_painted()
+    user.close()
+    (later := new_user()).add(ImageLayer("A", image.data), LabelsLayer("strokes", labels.data))
+    assert len(later.layers) == 2
+
+
+def test_two_windows_on_one_image_each_keep_their_strokes(user, new_user):
+    image, first = user.add_painted()
+    user.until(saved)
+    (other := new_user()).add(ImageLayer("A", image.data))
+    other.paint(7, DAB)
+    user.until(lambda: is_saved(first.data) and is_saved(other.strokes))
+
+
+def test_strokes_on_any_known_layer_are_saved_and_new_layers_overwrite_none(user):
+    _, first = user.add_painted()
+    user.do(user.images.add_labels)
+    user.paint(2, DAB)
+    second = user.images.strokes
+    user.add_painted(1, "B")
+    user.paint(3, np.s_[0], second)
+    user.until(lambda: is_saved(first.data) and is_saved(second.data))
+
+
+def test_new_pixels_in_the_same_layers_spare_the_strokes_on_the_old_ones(user):
+    image, labels = user.add_painted()
+    before, image.data = labels.data.copy(), blobs(1)[0]
+    user.paint(DAB)
+    user.until(lambda: is_saved(before) and is_saved(DAB))
+
+
+def test_a_deleted_labels_layer_still_counts_and_new_brings_it_back(user):
+    _, labels = user.add_painted()
+    user.add(LabelsLayer("truth", DAB * 7))
+    user.train()
+    user.remove(labels)
+    assert "layer is gone" in user.status
+    user.stop()
+    user.train()
+    np.testing.assert_array_equal(user.learnt, [labels.data])
+    user.do(user.images.add_labels)
+    assert (user.images.strokes, labels in user.layers) == (labels, True)
+
+
+def test_with_nowhere_to_save_it_says_so_trains_and_saves_later(user, tmp_path):
+    (tmp_path / "livetrain").write_text("a file is in the way")
+    _, labels = user.add_painted()
+    user.train()
+    user.until(lambda: "could not be saved" in user.problems and user.project.is_trained)
+    assert "This run is not being saved" in user.problems
+    (tmp_path / "livetrain").unlink()
+    user.until(lambda: is_saved(labels.data) and "could not be saved" not in user.problems)
+
+
+def test_new_is_for_the_image_that_was_opened_on_top(user):
+    first, _ = user.add_painted()
+    second = user.add(ImageLayer("B", blobs(1)[0]))
+    user.do(user.images.add_labels)
+    assert user.images.strokes.image is second
+    user.add(ImageLayer("C", blobs(2)[0]))
+    user.do(user.images.pick_image, first)
+    user.do(user.images.add_labels)
+    assert user.images.strokes.image is first
+
+
+def test_new_labels_fit_the_channels_that_are_chosen_now(user):
+    image, truth = blobs()
+    user.add(ImageLayer("CYX", np.stack([image, -image, image])))
+    user.do(user.images.add_labels)
+    user.paint(strokes_of(truth))
+    user.settings.channels = "axis"
+    user.do(user.bench.train)
+    assert "press New" in user.problems
+    user.do(user.images.add_labels)
+    user.paint(strokes_of(truth))
+    assert user.train().task.model.config.channels == 3
+
+
+@pytest.mark.parametrize("picks_it", [True, False])
+def test_a_second_image_in_channel_layers_keeps_to_its_own_pixels(user, picks_it):
+    user.settings.channels = "layers"
+    first, strokes = add_channels(user, 0, "A")
+    user.do(user.images.add_labels)
+    user.paint(strokes)
+    second, strokes = add_channels(user, 1, "B")
+    if picks_it:
+        user.do(user.images.pick_image, second[1])
+    user.do(user.images.add_labels)
+    user.paint(strokes)
+    assert [image.source.layers for image in user.images.images] == [first, second]
+
+
+def test_one_more_layer_is_one_more_channel_until_it_has_been_trained(user):
+    user.settings.channels = "layers"
+    layers, strokes = add_channels(user, 0, "A")
+    user.do(user.images.add_labels)
+    user.paint(strokes)
+    layers.append(user.add(ImageLayer("A3", blobs()[0])))
+    user.train()
+    user.add(ImageLayer("A4", blobs()[0]))
+    assert user.images.source.layers == layers
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (300, 513), (3, 20, 4), (2, 1, 260, 3)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, bool])
+def test_packed_labels_are_a_plain_tiff_and_are_read_by_the_box(tmp_path, shape, dtype):
+    data = np.zeros(shape, dtype)
+    data.flat[[0, 11, -1]] = 1, 200, 3
+    (packed := PackedLabels.of(data)).write(file := tmp_path / "a.tif", {})
+    np.testing.assert_array_equal(tifffile.imread(file), data)
+    assert PackedLabels.read(file) == packed
+    box = tuple(slice(length // 3, length) for length in shape)
+    np.testing.assert_array_equal(packed[box], data[box])
+    data[box] = 1
+    assert packed.with_part(box, data[box]) == PackedLabels.of(data)
