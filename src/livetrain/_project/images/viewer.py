@@ -291,7 +291,8 @@ class ViewerImages(ImageSource):
         image.source = source = self._source_of(image, labels)
         image.name, image.data = source.layer.name, source.capture()
         if last and last.arrays[0] is not image.data.arrays[0] and image.editor:
-            self._end_editing(image)  # what is saved stays with the pixels that it was made on
+            image.editor.close()  # what is saved stays with the pixels that it was made on
+            image.editor = None
             old, image.store = image.store, self._store.new_image(image.name)
             if labels and labels.data.shape == source.shape == _shape_in(old, source):
                 image.store.copy_from(old)
