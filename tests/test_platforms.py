@@ -114,7 +114,7 @@ def test_a_rename_waits_for_a_reader_to_close_its_file(tmp_path, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_on_windows_loaded_weights_keep_no_file_open(tmp_path, monkeypatch):
     run(make_task(), run_dir=tmp_path)
-    monkeypatch.setattr("livetrain._runs.codec.sys", type("sys", (), {"platform": "win32"}))
+    monkeypatch.setattr("livetrain._runs.storage.codec.sys", type("sys", (), {"platform": "win32"}))
     with lt.TrainingWorker(make_task(), run_dir=tmp_path, resume=True) as worker:
         assert worker.snapshot(1).epoch == 1
         assert str(tmp_path) not in Path("/proc/self/maps").read_text()

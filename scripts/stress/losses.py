@@ -15,7 +15,7 @@ from torch import nn
 
 import livetrain as lt
 from livetrain._engine.loops import schedule
-from livetrain._runs import RunFolder
+from livetrain._runs.storage import RunFolder
 
 torch.set_num_threads(1)
 

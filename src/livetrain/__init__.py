@@ -30,9 +30,9 @@ from livetrain._control import (
 
 if TYPE_CHECKING:
     from livetrain._engine import Rank, Snapshot, Task, TrainingWorker, process_group
-    from livetrain._handles import ConnectedRun, connect
     from livetrain._integrity import watch
-    from livetrain._runs import Run, load_run
+    from livetrain._runs.handles import ConnectedRun, connect
+    from livetrain._runs.storage import Run, load_run
 
 __all__ = [
     "AccessRefused",
@@ -76,11 +76,11 @@ _LAZY = {
     "Task": "_engine",
     "TrainingWorker": "_engine",
     "process_group": "_engine",
-    "ConnectedRun": "_handles",
-    "connect": "_handles",
+    "ConnectedRun": "_runs.handles",
+    "connect": "_runs.handles",
     "watch": "_integrity",
-    "Run": "_runs",
-    "load_run": "_runs",
+    "Run": "_runs.storage",
+    "load_run": "_runs.storage",
 }
 
 

@@ -31,7 +31,7 @@ from torch.utils.data import DataLoader, IterableDataset
 import livetrain as lt
 from livetrain._control import History
 from livetrain._engine.loops.schedule import CopySchedule
-from livetrain._runs import journal
+from livetrain._runs.storage import journal
 
 
 class Endless(IterableDataset):
@@ -275,7 +275,7 @@ def test_curves_reach_the_disk_while_a_step_or_a_save_is_stuck(tmp_path, monkeyp
             written.set()
 
     monkeypatch.setattr(journal, "append_history", appending)
-    monkeypatch.setattr("livetrain._runs.writing.checksum", lambda path: save() or 0)
+    monkeypatch.setattr("livetrain._runs.storage.writing.checksum", lambda path: save() or 0)
     with gated(at=7, task={"data": Endless()}, run_dir=tmp_path) as (worker, _):
         try:
             assert written.wait(PATIENCE)

@@ -20,7 +20,7 @@ from torch import nn
 import livetrain as lt
 from livetrain._engine.checkpoints import store as retention
 from livetrain._engine.checkpoints.store import CheckpointStore
-from livetrain._runs import Kind, Score
+from livetrain._runs.storage import Kind, Score
 
 
 @pytest.fixture(params=["in memory", "in a folder"])

@@ -15,7 +15,7 @@ from livetrain._engine.loops.schedule import CopySchedule
 from livetrain._jobs import pieces
 from livetrain._project import ImageLayer, LabelsLayer
 from livetrain._project.training import training
-from livetrain._runs import RunFolder
+from livetrain._runs.storage import RunFolder
 
 FIRST, SECOND, THIRD = (f"cells {n}.tif" for n in range(3))
 DAB = np.eye(96, 80, dtype=bool)

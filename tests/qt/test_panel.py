@@ -298,11 +298,11 @@ def test_a_saved_run_is_shown_read_only_and_a_later_read_adds_to_it(panel, tmp_p
 
 
 def test_a_shown_run_is_followed_without_its_weights(panel, eventually, tmp_path, monkeypatch):
-    monkeypatch.setattr("livetrain._handles.folder._MIN_INTERVAL", 0)
+    monkeypatch.setattr("livetrain._runs.handles.folder._MIN_INTERVAL", 0)
     with gated(at=4, epochs=3, run_dir=tmp_path / "a") as (worker, gate):
         worker._runner.drain()
         panel.show_run(lt.load_run(tmp_path / "a"))
-        monkeypatch.setattr("livetrain._runs.reading.read_snapshot", None)
+        monkeypatch.setattr("livetrain._runs.storage.reading.read_snapshot", None)
         gate.open()
         worker.wait()
     eventually(lambda: "epoch 3 of 3" in text_of(panel))

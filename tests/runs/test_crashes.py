@@ -15,7 +15,7 @@ from shortcuts import forked, run_forked
 import livetrain as lt
 from livetrain._engine import remote_control
 from livetrain._engine.checkpoints import writer
-from livetrain._runs import codec
+from livetrain._runs.storage import codec
 
 pytestmark = [
     pytest.mark.slow,

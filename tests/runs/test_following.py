@@ -9,7 +9,7 @@ from helpers import make_task, run, until_state
 
 import livetrain as lt
 from livetrain._control import History
-from livetrain._runs import journal
+from livetrain._runs.storage import journal
 
 
 def all_of(history):

@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from shortcuts import command
 
 import livetrain as lt
-from livetrain._runs import codec
+from livetrain._runs.storage import codec
 from livetrain.segmentation import load_model, predict
 
 FIXTURES = Path(__file__).parent / "format-1"

@@ -27,7 +27,7 @@ from shortcuts import run_forked
 
 import livetrain as lt
 from livetrain._engine import runner
-from livetrain._runs import RunFolder, codec
+from livetrain._runs.storage import RunFolder, codec
 
 
 class Disk:

@@ -24,9 +24,9 @@ from helpers import (
 import livetrain as lt
 from livetrain._engine import remote_control
 from livetrain._engine.checkpoints.writer import CheckpointWriter
-from livetrain._remote import Link, liveness, lock
-from livetrain._remote.commands import Command
-from livetrain._runs import RunFolder, codec, journal
+from livetrain._runs.remote import Link, liveness, lock
+from livetrain._runs.remote.commands import Command
+from livetrain._runs.storage import RunFolder, codec, journal
 
 
 @contextmanager

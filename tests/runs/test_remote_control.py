@@ -30,9 +30,9 @@ from torch import manual_seed
 import livetrain as lt
 from livetrain._engine import remote_control
 from livetrain._engine.checkpoints.writer import CheckpointWriter
-from livetrain._remote import link, liveness
-from livetrain._remote.commands import Command
-from livetrain._runs import RunFolder
+from livetrain._runs.remote import link, liveness
+from livetrain._runs.remote.commands import Command
+from livetrain._runs.storage import RunFolder
 
 
 @pytest.fixture(autouse=True)

@@ -29,7 +29,7 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 import livetrain as lt
 from livetrain._engine.checkpoints import writer
-from livetrain._runs import codec
+from livetrain._runs.storage import codec
 
 
 def resume(folder, epochs=6):

@@ -12,9 +12,9 @@ from livetrain._cli.picture import draw_summary
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._control import BadInput
 from livetrain._datasets.examples import Example
-from livetrain._handles import LocalRun
 from livetrain._io.outputs import check_replaceable, writing_output
 from livetrain._io.sample import load_sample
+from livetrain._runs.handles import LocalRun
 
 
 def run(*, headless: bool, epochs: int, out: Path) -> None:

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from livetrain._cli.terminal import text_of
 from livetrain._control import EpochResult, RunHandle, State, Status
-from livetrain._handles import LocalRun
+from livetrain._runs.handles import LocalRun
 
 if TYPE_CHECKING:
     from livetrain._jobs import TrainingClock

@@ -11,8 +11,8 @@ import livetrain as lt
 from livetrain._cli.options import AsJson, RunDir, RunDirs
 from livetrain._cli.terminal import describe, printable, quoted
 from livetrain._control import BadInput, Outcome, RunInUse, State, Status
-from livetrain._handles import status_of
-from livetrain._remote import Link, Sighting
+from livetrain._runs.handles import status_of
+from livetrain._runs.remote import Link, Liveness
 
 
 def status(runs: RunDirs, as_json: AsJson = False) -> None:
@@ -110,6 +110,6 @@ def _link_to(run: Path) -> Link:
     return link
 
 
-def _look(link: Link) -> tuple[Status, Sighting]:
+def _look(link: Link) -> tuple[Status, Liveness]:
     seen = link.settle()
     return seen.status or status_of(lt.load_run(link.run, weights=False), seen), seen

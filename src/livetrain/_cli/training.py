@@ -17,7 +17,6 @@ from livetrain._cli.progress import note, train_with_progress
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._cli.terminal import quoted
 from livetrain._datasets.folders import is_single, on_disk
-from livetrain._handles import LocalRun
 from livetrain._jobs import (
     MAX_THREADS,
     PieceFolder,
@@ -29,6 +28,7 @@ from livetrain._jobs import (
     in_order,
     read_data,
 )
+from livetrain._runs.handles import LocalRun
 from livetrain.recipes import RecipeConfig
 
 # A dock in another process previews the latest checkpoint, also inside a slow epoch.

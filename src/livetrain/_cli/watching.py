@@ -15,8 +15,8 @@ from rich.text import Text
 import livetrain as lt
 from livetrain._cli.terminal import describe, printable
 from livetrain._control import History, by_metric
-from livetrain._handles import status_of
-from livetrain._remote import Link
+from livetrain._runs.handles import status_of
+from livetrain._runs.remote import Link
 
 _SECONDS = 0.5
 _BARS = "▁▂▃▄▅▆▇█"

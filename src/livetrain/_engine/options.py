@@ -11,7 +11,7 @@ import torch
 
 from livetrain._control import BadInput, check_codes
 from livetrain._engine.logger_feed import Logger, check_loggers
-from livetrain._runs import Score
+from livetrain._runs.storage import Score
 
 Best = tuple[str, Literal["min", "max"]]
 

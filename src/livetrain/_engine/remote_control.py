@@ -21,7 +21,7 @@ from livetrain._engine.loops.loop import Loop
 from livetrain._engine.state import learning_rates
 from livetrain._engine.state.model_state import ModelState
 from livetrain._engine.threads import Ticker
-from livetrain._remote import Inbox
+from livetrain._runs.remote import Inbox
 
 POLL_SECONDS = 0.2
 _BEAT_SECONDS, _IDLE_BEAT_SECONDS = 1.0, 5.0

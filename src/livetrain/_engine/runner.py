@@ -45,7 +45,7 @@ from livetrain._engine.task import Task, Trainable
 from livetrain._engine.termination import sigterm
 from livetrain._engine.threads import apply_thread_limit
 from livetrain._integrity import CheckingGuard, Guard
-from livetrain._runs import RunFolder, encode
+from livetrain._runs.storage import RunFolder, encode
 
 _RANKS_CANNOT_REWIND = (
     "A distributed run can be rewound only on rank 0, and only if it has a run folder. Or load an "

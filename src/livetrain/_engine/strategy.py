@@ -7,7 +7,7 @@ from livetrain._control import Boundary, Finding, FindingLog
 from livetrain._engine.state.learning_rates import Group
 from livetrain._engine.state.model_state import ModelState
 from livetrain._engine.task import Task
-from livetrain._runs import Score
+from livetrain._runs.storage import Score
 
 Copy = Literal["snapshot", "checkpoint"]
 Replay = Callable[[], None]

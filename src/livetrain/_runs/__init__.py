@@ -1,7 +1,4 @@
-"""The run folder: its format, writing and reading. docs/runs.md describes the format."""
+"""A run as others see it: its folder, steering it through that, and its handles.
 
-from livetrain._runs.checkpoints import STATE, WEIGHTS, Kind, SavedCheckpoint, Score, best_of
-from livetrain._runs.codec import as_stored, encode
-from livetrain._runs.folder import RunFolder
-from livetrain._runs.journal import Line
-from livetrain._runs.reading import Run, load_run
+Only `storage` loads torch.
+"""

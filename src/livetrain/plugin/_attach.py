@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
 
 from livetrain._control import AnySnapshot, BadInput, Preview, run_into
-from livetrain._handles import LocalRun
 from livetrain._io.regions import Box, middle_of, shape_of, start_of, whole
 from livetrain._project import PreviewController, PreviewPlan, Source
+from livetrain._runs.handles import LocalRun
 from livetrain.plugin._layers.binding import LayerBinding
 from livetrain.plugin._layers.overlays import Overlay
 from livetrain.plugin._layers.view import rectangle_box, slice_box

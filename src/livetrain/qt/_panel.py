@@ -21,7 +21,7 @@ from livetrain._control import (
     steps_into_epoch,
     when_gone,
 )
-from livetrain._handles import as_handle
+from livetrain._runs.handles import as_handle
 from livetrain.qt._controls import Buttons, PauseOffer, RewindBar
 from livetrain.qt._curves import CurvesView
 from livetrain.qt._findings import FindingsView

@@ -16,7 +16,7 @@ from livetrain._engine.stateful import GENERATORS, get_global_rng, get_state, se
 from livetrain._engine.task import Trainable
 from livetrain._engine.trees import size_of
 from livetrain._integrity import Weights, is_finite, listing, parameters_of, same_bits, tensors_of
-from livetrain._runs import Kind
+from livetrain._runs.storage import Kind
 
 Modes = Mapping[str, bool]
 

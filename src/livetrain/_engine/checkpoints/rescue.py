@@ -9,7 +9,7 @@ from pathlib import Path
 from livetrain._control import BadInput, Finding, FindingLog, History, Severity, after_fork, at_exit
 from livetrain._engine.checkpoints.store import Entry
 from livetrain._engine.checkpoints.update import FolderUpdate
-from livetrain._runs import Line, RunFolder
+from livetrain._runs.storage import Line, RunFolder
 
 _logger = logging.getLogger("livetrain")
 _waiting: dict[Path, Callable[[], Finding]] = {}  # the runs that no place has taken yet

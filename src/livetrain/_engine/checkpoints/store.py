@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from livetrain._control import BadInput, History
 from livetrain._engine.checkpoints.checkpoint import Checkpoint
-from livetrain._runs import STATE, WEIGHTS, Kind, SavedCheckpoint, Score, best_of
+from livetrain._runs.storage import STATE, WEIGHTS, Kind, SavedCheckpoint, Score, best_of
 
 KEEP = 12
 MEMORY_BUDGET = 1 << 30

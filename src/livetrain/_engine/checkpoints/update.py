@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from livetrain._control import History, HistoryPart
 from livetrain._engine.checkpoints.store import Entry
-from livetrain._runs import STATE, WEIGHTS, Line, RunFolder, SavedCheckpoint, best_of
+from livetrain._runs.storage import STATE, WEIGHTS, Line, RunFolder, SavedCheckpoint, best_of
 
 T = TypeVar("T")
 

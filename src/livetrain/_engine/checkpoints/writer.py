@@ -15,8 +15,8 @@ from livetrain._engine.checkpoints.store import CheckpointStore, Entry
 from livetrain._engine.checkpoints.update import CurveWriter, FolderUpdate
 from livetrain._engine.snapshots.snapshot import ModelSnapshot
 from livetrain._engine.threads import Ticker
-from livetrain._remote import Inbox
-from livetrain._runs import WEIGHTS, Kind, RunFolder
+from livetrain._runs.remote import Inbox
+from livetrain._runs.storage import WEIGHTS, Kind, RunFolder
 
 TICK_SECONDS = 0.5
 _CURVE_SECONDS = 1.0  # how long the curves wait for a checkpoint to take them along

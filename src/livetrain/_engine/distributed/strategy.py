@@ -18,7 +18,7 @@ from livetrain._engine.state.learning_rates import Group
 from livetrain._engine.state.model_state import ModelState
 from livetrain._engine.strategy import Copy, Replay, Strategy
 from livetrain._engine.task import Task
-from livetrain._runs import Score, as_stored
+from livetrain._runs.storage import Score, as_stored
 
 
 class DistributedStrategy(Strategy):

@@ -18,7 +18,7 @@ from livetrain._engine.stateful import (
     set_state,
 )
 from livetrain._engine.task import Task
-from livetrain._runs import encode
+from livetrain._runs.storage import encode
 
 _END = object()
 

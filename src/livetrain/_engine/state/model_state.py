@@ -42,7 +42,7 @@ from livetrain._integrity import (
     versions_of,
     weights_of,
 )
-from livetrain._runs import Kind, Score
+from livetrain._runs.storage import Kind, Score
 
 _BLOWN_UP = 1e4  # times the largest weight of the oldest checkpoint
 

@@ -15,7 +15,6 @@ from typing import Any
 import livetrain as lt
 from livetrain._control import BadInput, RunHandle, State
 from livetrain._datasets.examples import Example
-from livetrain._handles import FolderRun, LocalRun
 from livetrain._io.classes import LabelClass
 from livetrain._jobs import (
     IMAGES,
@@ -34,7 +33,8 @@ from livetrain._project.settings import Settings
 from livetrain._project.storage.store import ProjectStore
 from livetrain._project.training.feed import TARGETS, Feed, Readers, copied_images
 from livetrain._project.training.model import Model
-from livetrain._remote import Link
+from livetrain._runs.handles import FolderRun, LocalRun
+from livetrain._runs.remote import Link
 from livetrain.recipes import RecipeConfig, list_recipes
 
 _CANNOT_TRAIN = "This run cannot be trained here: "

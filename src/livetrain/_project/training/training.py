@@ -24,7 +24,7 @@ from livetrain._project.storage.store import ProjectStore
 from livetrain._project.training.feed import Readers, evenly
 from livetrain._project.training.launcher import DockRun, Request, launch
 from livetrain._project.training.model import Model
-from livetrain._remote import Link
+from livetrain._runs.remote import Link
 from livetrain.recipes import RecipeConfig
 
 START = "start"

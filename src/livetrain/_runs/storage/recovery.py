@@ -9,8 +9,8 @@ from pathlib import Path
 import platformdirs
 
 from livetrain._control import Finding, History, Severity, is_own_folder
-from livetrain._runs.checkpoints import SavedCheckpoint, by_epoch, find_intact
-from livetrain._runs.journal import JournalReader, read_findings
+from livetrain._runs.storage.checkpoints import SavedCheckpoint, by_epoch, find_intact
+from livetrain._runs.storage.journal import JournalReader, read_findings
 
 TAKEN = "taken"
 """An empty file that marks a rescued state whose run has been saved again since."""

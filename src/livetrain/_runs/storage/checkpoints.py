@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 
 from livetrain._control import BadInput, Finding, Severity, parse_json, rename, sync
-from livetrain._runs import codec
+from livetrain._runs.storage import codec
 
 T = TypeVar("T")
 FOLDER = "checkpoints"

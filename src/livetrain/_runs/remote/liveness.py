@@ -8,8 +8,8 @@ from time import monotonic, sleep
 from typing import NamedTuple
 
 from livetrain._control import Outcome, State, Status, report_progress
-from livetrain._remote.heartbeat import Heartbeat, read_heartbeat
-from livetrain._remote.lock import probe_lock
+from livetrain._runs.remote.heartbeat import Heartbeat, read_heartbeat
+from livetrain._runs.remote.lock import probe_lock
 
 SILENCE = 20.0
 """Seconds with no heartbeat after which a process on another machine counts as dead."""
@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.05
 _silent: dict[Path, Heartbeat] = {}
 
 
-class Sighting(NamedTuple):
+class Liveness(NamedTuple):
     """Whether a process trains a run folder, and its latest heartbeat.
 
     Attributes
@@ -59,12 +59,12 @@ class LivenessMonitor:
 
     def __init__(self, run: Path) -> None:
         self._run = run
-        self._last = Sighting(alive=False)
+        self._last = Liveness(alive=False)
         self._looked_at = self._heard_at = self._alive_at = -math.inf
         self._trusts_lock = True
         self._lock = threading.Lock()
 
-    def look(self) -> Sighting:
+    def look(self) -> Liveness:
         """Blocks on the disk."""
         with self._lock:
             # Before and after, because a process may start or end while its beat is read.
@@ -76,10 +76,10 @@ class LivenessMonitor:
                 or beat.status.state is State.FINISHED
                 or (is_own_lock and self._trusts_lock)
             ):
-                self._last = Sighting(before.is_held or lock.is_held, beat)
+                self._last = Liveness(before.is_held or lock.is_held, beat)
             else:
                 alive = now - self._heard_at < SILENCE
-                self._last = Sighting(alive, beat, not alive or now - self._alive_at < SILENCE)
+                self._last = Liveness(alive, beat, not alive or now - self._alive_at < SILENCE)
                 if not alive:
                     _silent[self._run.absolute()] = beat
             self._looked_at = now

@@ -23,7 +23,7 @@ from livetrain._control import (
     WrongState,
     run_into,
 )
-from livetrain._remote import Link, Sighting
+from livetrain._runs.remote import Link, Liveness
 
 _MIN_INTERVAL = 0.5
 _REST = 10  # times the length of a read: large weights on a network disk take a while
@@ -43,7 +43,7 @@ class FolderRun:
         self,
         run: "lt.Run",
         link: Link | None = None,
-        seen: Sighting | None = None,
+        seen: Liveness | None = None,
         *,
         reads_weights: bool = False,
         worker: Any = None,
@@ -51,7 +51,7 @@ class FolderRun:
         self.folder: Path | None = run.path
         self.worker, self.is_read_only = worker, link is None
         self.layers: Mapping[str, LayerFigures] = {}
-        self._run, self._link, self._seen = run, link or Link(run.path), seen or Sighting(run.alive)
+        self._run, self._link, self._seen = run, link or Link(run.path), seen or Liveness(run.alive)
         self._reads_weights = reads_weights
         self._follow = cache(partial(run.follow, weights=reads_weights))
         self._reader = SerialExecutor("livetrain-reader")
@@ -143,7 +143,7 @@ class FolderRun:
             self.events.status_changed.emit(self.status)
 
 
-def status_of(run: "lt.Run", seen: Sighting) -> Status:
+def status_of(run: "lt.Run", seen: Liveness) -> Status:
     """Return what the run's process says. Without one, the position is that which is saved."""
     if seen.listener:
         return seen.listener.status

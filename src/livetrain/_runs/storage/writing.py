@@ -13,8 +13,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from livetrain._control import rename, sync
-from livetrain._runs import codec, manifest
-from livetrain._runs.checkpoints import (
+from livetrain._runs.storage import codec, manifest
+from livetrain._runs.storage.checkpoints import (
     FROZEN,
     INDEX,
     STATE,

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from livetrain._control import BadInput, Finding, RunExists, RunInUse, make_private_folder, sync
-from livetrain._remote import Claim, FolderLock, Inbox
-from livetrain._runs import checkpoints, journal, manifest, recovery
-from livetrain._runs.checkpoints import Kind, SavedCheckpoint, Score
-from livetrain._runs.recovery import Recovered
-from livetrain._runs.writing import CheckpointFiles
+from livetrain._runs.remote import Claim, FolderLock, Inbox
+from livetrain._runs.storage import checkpoints, journal, manifest, recovery
+from livetrain._runs.storage.checkpoints import Kind, SavedCheckpoint, Score
+from livetrain._runs.storage.recovery import Recovered
+from livetrain._runs.storage.writing import CheckpointFiles
 
 
 class RunFolder:

@@ -17,7 +17,7 @@ from time import monotonic
 from typing import Any, NamedTuple, Self
 
 from livetrain._control import BadInput, Status, replacing
-from livetrain._remote.heartbeat import DONE, RECEIVED, Answer, Heartbeat
+from livetrain._runs.remote.heartbeat import DONE, RECEIVED, Answer, Heartbeat
 
 _NAME = re.compile(r"command-([0-9a-f]{32})-([\w-]{1,64})\.json")
 _MAX_BYTES = 4096

@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from livetrain._control import BadInput, Finding, History
 from livetrain._notebook import run_as_html
-from livetrain._remote import probe_lock
-from livetrain._runs import manifest
-from livetrain._runs.checkpoints import (
+from livetrain._runs.remote import probe_lock
+from livetrain._runs.storage import manifest
+from livetrain._runs.storage.checkpoints import (
     WEIGHTS,
     DamagedCheckpoint,
     Intact,
@@ -22,7 +22,7 @@ from livetrain._runs.checkpoints import (
     by_epoch,
     find_intact,
 )
-from livetrain._runs.journal import JournalReader, read_findings
+from livetrain._runs.storage.journal import JournalReader, read_findings
 
 _logger = logging.getLogger("livetrain")
 

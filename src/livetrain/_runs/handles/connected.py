@@ -18,10 +18,10 @@ from livetrain._control import (
     Status,
     TrainingFailed,
 )
-from livetrain._handles.folder import FolderRun, status_of
-from livetrain._handles.local import LocalRun
 from livetrain._notebook import run_as_html
-from livetrain._remote import Link
+from livetrain._runs.handles.folder import FolderRun, status_of
+from livetrain._runs.handles.local import LocalRun
+from livetrain._runs.remote import Link
 
 
 def connect(path: str | os.PathLike[str]) -> "ConnectedRun":

@@ -18,9 +18,9 @@ from livetrain._control import (
     WaitTimeout,
     WrongState,
 )
-from livetrain._remote.commands import Command
-from livetrain._remote.heartbeat import DONE, RECEIVED
-from livetrain._remote.liveness import LivenessMonitor, Sighting
+from livetrain._runs.remote.commands import Command
+from livetrain._runs.remote.heartbeat import DONE, RECEIVED
+from livetrain._runs.remote.liveness import Liveness, LivenessMonitor
 
 RECEIPT_SECONDS = 30.0
 """How long a live process may take to say that it has a command."""
@@ -43,7 +43,7 @@ class Link:
         self.run = run
         self.look = LivenessMonitor(run).look
 
-    def settle(self) -> Sighting:
+    def settle(self) -> Liveness:
         """Look until it is sure whether the process is alive."""
         return next(seen for seen in self._looks(None) if seen.is_sure)
 
@@ -78,7 +78,7 @@ class Link:
 
     def _send(
         self, content: Mapping[str, Any], until: str = DONE, timeout: float | None = None
-    ) -> Sighting:
+    ) -> Liveness:
         began, command, is_received = monotonic(), None, False
         try:
             for seen in self._looks(timeout):
@@ -103,7 +103,7 @@ class Link:
                 self._withdraw(command)
             raise
 
-    def _check_alive(self, seen: Sighting, command: Command | None) -> None:
+    def _check_alive(self, seen: Liveness, command: Command | None) -> None:
         status, beat = seen.status, seen.beat
         if beat and command and beat.writer != command.writer:
             raise WrongState(
@@ -131,7 +131,7 @@ class Link:
                 if not seen.listener or key in seen.listener.answers:
                     return
 
-    def _looks(self, timeout: float | None, rest: float = _POLL_SECONDS) -> Iterator[Sighting]:
+    def _looks(self, timeout: float | None, rest: float = _POLL_SECONDS) -> Iterator[Liveness]:
         end = monotonic() + (math.inf if timeout is None else timeout)
         yield self.look()
         while (left := end - monotonic()) > 0:
@@ -139,7 +139,7 @@ class Link:
             yield self.look()
 
 
-def _silence(run: Path, seen: Sighting) -> str:
+def _silence(run: Path, seen: Liveness) -> str:
     cause = (
         "Its process may be suspended, or its disk may be full or out of reach."
         if seen.listener

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from livetrain._control import RunInUse
-from livetrain._remote.liveness import live_writer
+from livetrain._runs.remote.liveness import live_writer
 
 _NAME = re.compile(r"writer-[0-9a-f]{32}")
 

@@ -1,0 +1,14 @@
+"""The run folder: its format, writing and reading. docs/runs.md describes the format."""
+
+from livetrain._runs.storage.checkpoints import (
+    STATE,
+    WEIGHTS,
+    Kind,
+    SavedCheckpoint,
+    Score,
+    best_of,
+)
+from livetrain._runs.storage.codec import as_stored, encode
+from livetrain._runs.storage.folder import RunFolder
+from livetrain._runs.storage.journal import Line
+from livetrain._runs.storage.reading import Run, load_run
