@@ -5,8 +5,8 @@ from livetrain._project.editing.corrections import TOOLS, tools_for
 from livetrain._project.editing.editor import Editor
 from livetrain._project.images.folder import FolderImages, Shown
 from livetrain._project.images.image import ProjectImage
-from livetrain._project.images.layers import ImageLayer, LabelsLayer, Layer, Source
 from livetrain._project.images.viewer import ViewerImages
+from livetrain._project.layers import ImageLayer, LabelsLayer, Layer, Source
 from livetrain._project.messages import Question
 from livetrain._project.project import Project
 from livetrain._project.results.jobs import Job

@@ -17,8 +17,8 @@ from livetrain._jobs import PIECE_NAME, PieceKey
 from livetrain._project.classes import ClassList
 from livetrain._project.editing.corrections import Corrections
 from livetrain._project.images.folder import FolderImages
-from livetrain._project.images.layers import MAX_LAYER, LabelsLayer, LayerList, Source, layers_for
 from livetrain._project.images.viewer import NO_IMAGE, ViewerImages
+from livetrain._project.layers import MAX_LAYER, LabelsLayer, LayerList, Source, layers_for
 from livetrain._project.messages import Messages, Question
 from livetrain._project.opening import FoundProject
 from livetrain._project.results.basis import Basis

@@ -10,8 +10,8 @@ from weakref import WeakSet
 from livetrain._control import EXIT_TIMEOUT, BadInput, at_exit
 from livetrain._project.editing.brush import Brush
 from livetrain._project.editing.corrections import tools_for
-from livetrain._project.images.layers import Layer, LayerList
 from livetrain._project.images.viewer import ViewerImages
+from livetrain._project.layers import Layer, LayerList
 from livetrain._project.messages import Messages
 from livetrain._project.opening import (
     FoundProject,

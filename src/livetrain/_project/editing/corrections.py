@@ -18,7 +18,7 @@ from livetrain._drawing.object_labels import BACKGROUND
 from livetrain._drawing.packed import PackedLabels
 from livetrain._io.regions import Box, box_at, shape_of, whole
 from livetrain._project.editing.editor import Editor
-from livetrain._project.images.layers import MAX_LAYER
+from livetrain._project.layers import MAX_LAYER
 from livetrain._project.messages import Messages
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import Settings

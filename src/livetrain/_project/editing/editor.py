@@ -14,7 +14,7 @@ from livetrain._control import BadInput
 from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.packed import PackedLabels
 from livetrain._io.regions import box_at
-from livetrain._project.images.layers import LabelsLayer, Source
+from livetrain._project.layers import LabelsLayer, Source
 from livetrain._project.scheduler import Scheduler
 
 _STEPS = 200

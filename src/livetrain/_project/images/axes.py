@@ -11,7 +11,7 @@ from livetrain._control import BadInput
 from livetrain._io.axes import parse_axes
 from livetrain._io.opening import open_images
 from livetrain._io.stack import Stack
-from livetrain._project.images.layers import ImageLayer, layers_for
+from livetrain._project.layers import ImageLayer, layers_for
 
 _MAX_CHANNELS = 64
 

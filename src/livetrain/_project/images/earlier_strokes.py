@@ -8,7 +8,7 @@ from typing import NamedTuple
 from livetrain._control import BadInput
 from livetrain._drawing.packed import PackedLabels
 from livetrain._migrations.drafts import take_in_drafts
-from livetrain._project.images.layers import ImageLayer, Source
+from livetrain._project.layers import ImageLayer, Source
 from livetrain._project.messages import text_of
 from livetrain._project.settings import ReadOptions
 from livetrain._project.storage.catalog import data_folder, projects_of_layers

@@ -24,7 +24,7 @@ from livetrain._io.stack import Stack
 from livetrain._measuring.relabelling import separate_objects
 from livetrain._project.classes import ClassList
 from livetrain._project.images.image import OpenImage, ProjectImage
-from livetrain._project.images.layers import MAX_LAYER
+from livetrain._project.layers import MAX_LAYER
 from livetrain._project.messages import text_of
 from livetrain._project.settings import ReadOptions
 from livetrain._project.storage.record import ImageRecord

@@ -15,7 +15,6 @@ from livetrain._project.editing.editor import Editor, History
 from livetrain._project.images.axes import AxesChoice, possible_axes
 from livetrain._project.images.files import UnclearAxes, open_image
 from livetrain._project.images.image import ImageSource, OpenImage, ProjectImage, Reader
-from livetrain._project.images.layers import MAX_LAYER, LabelsLayer, Source, source_for
 from livetrain._project.images.matching import (
     FILES_FILE,
     Matches,
@@ -24,6 +23,7 @@ from livetrain._project.images.matching import (
     match,
     name_of_added,
 )
+from livetrain._project.layers import MAX_LAYER, LabelsLayer, Source, source_for
 from livetrain._project.messages import Question, text_of
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import ReadOptions, Settings

@@ -15,7 +15,7 @@ from livetrain._drawing.uncertainty import Place
 from livetrain._io.stack import Stack
 from livetrain._project.editing.editor import Editor, History
 from livetrain._project.images.axes import AxesChoice
-from livetrain._project.images.layers import LabelsLayer, Source
+from livetrain._project.layers import LabelsLayer, Source
 from livetrain._project.messages import Question
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import ReadOptions, Settings

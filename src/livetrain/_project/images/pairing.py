@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from livetrain._project.images.layers import ImageLayer, LabelsLayer, LayerList, Source
+from livetrain._project.layers import ImageLayer, LabelsLayer, LayerList, Source
 
 
 def likely_labels(image: ImageLayer, layers: LayerList) -> LabelsLayer | None:

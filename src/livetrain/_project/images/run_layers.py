@@ -24,7 +24,7 @@ from livetrain._io.opening import open_images
 from livetrain._io.regions import Box, box_at, padded
 from livetrain._jobs import PieceFolder
 from livetrain._migrations.dock_runs import images_in_settings, with_loose_strokes
-from livetrain._project.images.layers import ImageLayer, Source, layers_for, source_for
+from livetrain._project.layers import ImageLayer, Source, layers_for, source_for
 from livetrain._project.settings import Settings
 from livetrain._project.storage.record import ImageRecord
 from livetrain._project.storage.store import ImageStore, ProjectStore

@@ -21,9 +21,9 @@ from livetrain._project.images.axes import (
 )
 from livetrain._project.images.earlier_strokes import RESTORED, EarlierStrokes, find_earlier_strokes
 from livetrain._project.images.image import ImageSource, OpenImage, ProjectImage, Reader
-from livetrain._project.images.layers import ImageData, ImageLayer, LabelsLayer, LayerList, Source
 from livetrain._project.images.pairing import likely_labels, with_channels
 from livetrain._project.images.run_layers import RunImage
+from livetrain._project.layers import ImageData, ImageLayer, LabelsLayer, LayerList, Source
 from livetrain._project.messages import Messages
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import ReadOptions, Settings

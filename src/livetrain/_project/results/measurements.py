@@ -10,7 +10,7 @@ from livetrain._io.regions import Box, shape_of, whole
 from livetrain._io.stack import Stack
 from livetrain._jobs import MeasureSettings, measure
 from livetrain._project.editing.editor import Editor
-from livetrain._project.images.layers import ImageData, LabelsLayer, is_small
+from livetrain._project.layers import ImageData, LabelsLayer, is_small
 from livetrain._project.results.basis import Basis
 from livetrain._project.results.previews import ImagePreview
 from livetrain._project.scheduler import Scheduler

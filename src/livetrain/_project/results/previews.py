@@ -14,7 +14,7 @@ from livetrain._drawing.drawn import Drawn
 from livetrain._io.regions import Box, holds, intersection, middle_of, shape_of, whole, within
 from livetrain._jobs import TrainedModel, use_threads_here
 from livetrain._measuring.scores import renumbered
-from livetrain._project.images.layers import ImageData, Source, is_small
+from livetrain._project.layers import ImageData, Source, is_small
 from livetrain._project.results.preview_controller import PreviewController, PreviewPlan
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import Settings

@@ -26,8 +26,8 @@ from livetrain._jobs import (
     read_data,
 )
 from livetrain._project.images.image import ProjectImage
-from livetrain._project.images.layers import ImageData
 from livetrain._project.images.run_layers import records_of
+from livetrain._project.layers import ImageData
 from livetrain._project.messages import text_of
 from livetrain._project.settings import Settings
 from livetrain._project.storage.store import ProjectStore

@@ -14,9 +14,9 @@ from livetrain._io.classes import LabelClass
 from livetrain._jobs import TAKES_STROKES
 from livetrain._project.classes import ClassList
 from livetrain._project.images.image import ImageSource, ProjectImage
-from livetrain._project.images.layers import LayerList, Source
 from livetrain._project.images.run_layers import RunImage, read_run_images
 from livetrain._project.images.viewer import ViewerImages
+from livetrain._project.layers import LayerList, Source
 from livetrain._project.messages import Messages
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import Settings
