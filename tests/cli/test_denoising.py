@@ -13,7 +13,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from livetrain._io import writing
 from livetrain._io.axes import AxisHints
 from livetrain._io.opening import open_images
-from livetrain.denoising import _tiles, load_model, predict
+from livetrain.denoising import _denoiser, load_model, predict
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def data(tmp_path_factory):
 
 
 def test_the_scores_are_scikit_images_also_by_the_tile(livetrain, data, monkeypatch):
-    monkeypatch.setitem(_tiles.TILE, 2, (50, 46))
+    monkeypatch.setitem(_denoiser.TILE, 2, (50, 46))
     status, out, _ = livetrain("evaluate", data / "run", data / "noisy", data / "clean", "--json")
     noisy, clean = (
         [io.imread(data / x / f"{n}.png") for n in range(2)] for x in ("noisy", "clean")

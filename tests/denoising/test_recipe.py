@@ -8,7 +8,7 @@ from helpers import assert_same, codes, error_of, noisy_and_clean, run, state_of
 from torch import nn
 
 import livetrain as lt
-from livetrain.denoising import Denoising, _sampling, _tiles, make_task, predict
+from livetrain.denoising import Denoising, _denoiser, _sampling, make_task, predict
 from livetrain.denoising._targets import with_blind_spots
 
 
@@ -85,7 +85,7 @@ def test_tiles_leave_no_seam(shape, monkeypatch):
     noisy, _ = noisy_and_clean(2, shape)
     model = make_task([noisy], ndim=len(shape)).model.eval()
     whole = predict(model, noisy)
-    monkeypatch.setitem(_tiles.TILE, len(shape), (7, 33, 45)[-len(shape) :])
+    monkeypatch.setitem(_denoiser.TILE, len(shape), (7, 33, 45)[-len(shape) :])
     np.testing.assert_allclose(predict(model, noisy), whole, atol=1e-2)
 
 

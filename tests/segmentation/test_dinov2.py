@@ -14,10 +14,9 @@ from scipy import ndimage
 from shortcuts import command, short_epochs
 
 import livetrain as lt
-from livetrain._networks import Dinov2
+from livetrain._networks import Dinov2, context
 from livetrain.segmentation import Example, load_model, make_task, predict
 from livetrain.segmentation._inference import tiles
-from livetrain.segmentation._networks import context
 
 pytestmark = pytest.mark.slow
 

@@ -14,7 +14,7 @@ from livetrain._io.outputs import check_replaceable
 from livetrain._io.stack import Stack
 from livetrain.recipes import PredictSettings
 from livetrain.segmentation import Example, predict
-from livetrain.segmentation._inference.tiles import Tiles
+from livetrain.segmentation._inference.tiles import MapTiles
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.inputs import ModelInput
 from livetrain.segmentation._networks.segmenter import Segmenter
@@ -67,7 +67,7 @@ def test_onnx_matches_torch_for_binned_objects_in_3d(tmp_path):
     session = onnx_session(model, tmp_path)
     (maps,) = session.run(None, {"image": image[None, None]})
     seen = ModelInput(config, Stack.of(image, 3))
-    ((_, _, expected),) = Tiles(model, seen, PredictSettings(), None).maps()
+    ((_, _, expected),) = MapTiles(model, seen, PredictSettings(), None).maps()
     expected[0].sigmoid_()
     np.testing.assert_allclose(maps[0], expected, atol=1e-4 * expected.abs().max().item())
     # It is of an earlier release, and takes an image's percentiles: but not those of a mark.

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from livetrain._control import BadInput
 from livetrain._io.regions import around
 
 BACKGROUND, INSIDE, BORDER = 1, 2, 3
@@ -39,6 +40,15 @@ def unpacked(labels: Any) -> tuple[Any, Any]:
 def count_objects(values: Sequence[int]) -> int:
     """Return how many of the sorted values of packed labels are those of objects."""
     return len(values) - bisect_left(values, FIRST_OBJECT << 8)
+
+
+def not_strokes(subject: str, values: Sequence[int]) -> BadInput:
+    """Return the error for labels with other values. ``subject`` is such as "a.tif has"."""
+    return BadInput(
+        "Strokes for objects need label 1 on the background and 2 inside objects, and may have 3 "
+        f"on borders; {subject} {values[:8]}. If each label is a whole object, they are full "
+        "masks, not sparse strokes."
+    )
 
 
 def shapes_of(objects: NDArray[Any], is_known: NDArray[np.bool_] | bool, ndim: int) -> Any:

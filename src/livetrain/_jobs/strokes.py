@@ -11,7 +11,7 @@ from livetrain._datasets.datasets import LabelledImage
 from livetrain._datasets.examples import pieces
 from livetrain._datasets.labels import LabelImage
 from livetrain._drawing.drawn import under_strokes
-from livetrain._drawing.object_labels import BORDER
+from livetrain._drawing.object_labels import BORDER, not_strokes
 from livetrain._io.regions import Box, padded
 from livetrain._io.stack import Stack
 
@@ -71,11 +71,7 @@ def check_object_strokes(painted: Sequence[LabelledImage]) -> None:
     for each in painted:
         values = () if each.image.known_range else each.labels.counted_values
         if not all(0 <= value <= BORDER for value in values):
-            raise BadInput(
-                "Strokes for objects need label 1 on the background and 2 inside objects, and "
-                f"may have 3 on borders; {each.labels_path} has {values[:8]}. If each label is a "
-                "whole object, they are full masks, not sparse strokes."
-            )
+            raise not_strokes(f"{each.labels_path} has", values)
 
 
 def _for_classes(

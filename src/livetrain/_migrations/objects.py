@@ -1,6 +1,5 @@
 """Giving a model with an earlier design for objects today's head, to fine-tune it."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from livetrain.segmentation._networks.segmenter import Segmenter
 
 def with_new_head(earlier: Segmenter, convert: Callable[[Tensor], Tensor]) -> Segmenter:
     """``convert`` takes the rows of a head or of its bias, and returns today's."""
-    model = copy.deepcopy(earlier)
+    model = earlier.copy_to_fine_tune()
     for network in (model.learner, model.average):
         for name in ("head", "bias"):
             old = network.get_parameter(name)

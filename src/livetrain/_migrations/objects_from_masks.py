@@ -15,9 +15,10 @@ from torch.nn import functional
 
 from livetrain._datasets.examples import Example
 from livetrain._io.regions import around
+from livetrain._migrations.classes import EarlierRecipe
 from livetrain._migrations.objects import with_new_head
 from livetrain.segmentation import Objects
-from livetrain.segmentation._inference.tiles import Tiles
+from livetrain.segmentation._inference.tiles import MapTiles
 from livetrain.segmentation._inference.watershed import WatershedInput, label_objects
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.inputs import ExampleInput
@@ -31,12 +32,7 @@ _ANCHORS = 4096
 _CORE = 0.5  # the relative depth from which a pixel is in an object's core
 
 
-class EarlierObjects(Objects):
-    """Predicts and resumes as it did."""
-
-    def for_model(self, config: ModelConfig) -> Objects:
-        return self
-
+class EarlierObjects(EarlierRecipe, Objects):
     def to_fine_tune(self, model: Segmenter) -> Segmenter:
         return with_new_head(model, torch.clone)
 
@@ -89,7 +85,7 @@ class EarlierObjects(Objects):
         known = targets[:, 0] > 0
         return maps[:, 0][known] > 0, targets[:, 1][known] > 0
 
-    def label_tiles(self, tiles: Tiles) -> Any:
+    def label_tiles(self, tiles: MapTiles) -> Any:
         config = tiles.model.config
         return label_objects(tiles, partial(_watershed_input, config), config.smallest, _WALK)
 

@@ -13,20 +13,21 @@ from torch import Tensor
 from livetrain import Task
 from livetrain._datasets.examples import Example
 from livetrain._drawing.object_labels import BACKGROUND, BORDER, INSIDE
+from livetrain._migrations.classes import EarlierClasses
 from livetrain._migrations.objects import with_new_head
 from livetrain.recipes import TaskSettings
-from livetrain.segmentation import Classes, Objects
+from livetrain.segmentation import Objects
 from livetrain.segmentation._inference.necks import parts_between_necks
-from livetrain.segmentation._inference.tiles import Tiles
+from livetrain.segmentation._inference.tiles import MapTiles
 from livetrain.segmentation._inference.watershed import WatershedInput, label_objects
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._training.priors import priors, rarity
 
-_RATED_STEPS, _SURE, _FAINT_BORDER, _NECK = 50, 0.75, 0.5, 0.95
+_SURE, _FAINT_BORDER, _NECK = 0.75, 0.5, 0.95
 
 
-class EarlierObjects(Classes):
-    """Predicts and resumes as it did. It learns from strokes only."""
+class EarlierObjects(EarlierClasses):
+    """It learns from strokes only."""
 
     kind = "instance"
     output = "objects"
@@ -60,17 +61,15 @@ class EarlierObjects(Classes):
     ) -> tuple[Tensor, Tensor]:
         background = maps.softmax(dim=1)[:, :1]
         probabilities = torch.cat([background, 1 - background], dim=1)
-        loss, adjusted = self._losses(model, maps, rarity(probabilities)[:, [0, 1, 1]], targets)
-        if model.confidence is not None:
-            painted = targets == INSIDE - 1
-            gaps = (probabilities[:, 1].detach() - model.confidence) * painted
-            model.confidence.add_(gaps.sum() / painted.sum().clamp(1) / _RATED_STEPS)
+        loss = self.loss(maps.detach(), targets)
+        adjusted = self.adjusted_loss(model, maps, rarity(probabilities)[:, [0, 1, 1]], targets)
+        model.rate_confidence(probabilities[:, 1], targets == INSIDE - 1)
         return loss, adjusted + priors(loss, probabilities, targets.clamp(max=1), images)
 
     def map_names(self, model: Segmenter) -> list[str]:
         return ["background", "inside", "border"]
 
-    def label_tiles(self, tiles: Tiles) -> Any:
+    def label_tiles(self, tiles: MapTiles) -> Any:
         return label_objects(
             tiles, partial(_watershed_input, tiles.model), tiles.model.config.smallest
         )

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from livetrain._io.normalising import LIMIT, PERCENTILES
 from livetrain._io.outputs import BLANK_CHECKSUM
 from livetrain._networks.exportable import Exportable
 
@@ -67,13 +66,4 @@ def _tensors(model: Exportable) -> tuple[dict[str, Any], dict[str, Any]]:
         inputs.append({"type": "space", "id": axis, "size": size, **calibration})
         same = {"tensor_id": "image", "axis_id": axis}
         outputs.append({"type": "space", "id": axis, "size": same, "halo": halo, **calibration})
-    # Percentiles are declared, and not built in, so that a program that tiles takes the image's.
-    low, high = PERCENTILES
-    normalisation = {
-        "scale_range": {"axes": list(space), "min_percentile": low, "max_percentile": high},
-        "scale_linear": {"gain": 2.0, "offset": -1.0},
-        "clip": {"min": -LIMIT, "max": LIMIT},
-    }
-    steps = [{"id": key, "kwargs": value} for key, value in normalisation.items()]
-    image = {"id": "image", "axes": inputs, "preprocessing": steps if model.on_normalised else []}
-    return image, {"id": "maps", "axes": outputs}
+    return {"id": "image", "axes": inputs}, {"id": "maps", "axes": outputs}

@@ -19,8 +19,6 @@ class Exportable:
         The names of the output's channels.
     grid, reach : sequence of int
         Tiles agree if they start at multiples of ``grid``, and have a margin of ``reach``.
-    on_normalised : Module, optional
-        For a model that takes each image between its own percentiles: the part after that.
     channel_names, pixel_size : sequence
         What it takes, if it knows. The sizes are in µm, and 0 where unknown.
     """
@@ -32,7 +30,6 @@ class Exportable:
     maps: list[str]
     grid: Sequence[int]
     reach: Sequence[int]
-    on_normalised: nn.Module | None = None
     channel_names: Sequence[str] = ()
     pixel_size: Sequence[float] = ()
 

@@ -78,7 +78,7 @@ def _write_package(model: Exportable, path: Path, name: str) -> None:
     np.save(members["input.npy"], sample.numpy())
     np.save(members["output.npy"], model.module(sample).numpy())
     contents = {member: buffer.getvalue() for member, buffer in members.items()}
-    weights = _torchscript(model.on_normalised or model.module, sample)
+    weights = _torchscript(model.module, sample)
     write_package(path, model, name, {"weights.pt": weights, **contents})
 
 

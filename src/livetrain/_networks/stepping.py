@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from livetrain._control import NO_CHANNELS_LAST, ONE_THREAD_ONLY, BadInput
+from livetrain._control import NO_CHANNELS_LAST, ONE_THREAD_ONLY
 
 T = TypeVar("T")
 _NEW_PER_EPOCH = 2
@@ -26,37 +26,6 @@ def window(examples: Sequence[T], epoch: int, width: int) -> Sequence[T]:
 def some(things: Sequence[T], most: int) -> Sequence[T]:
     """Return up to ``most`` of the things, evenly spread."""
     return things[:: max(1, -(-len(things) // most))]
-
-
-def start_average(average: nn.Module, learner: nn.Module, name: str) -> None:
-    """Give a network's twin the same weights, which only `update_average` changes from now on."""
-    if not set(learner.parameters()).isdisjoint(average.parameters()):
-        raise BadInput(f"{name} returns the same weights each time. Make it build a new network.")
-    average.requires_grad_(False).load_state_dict(learner.state_dict())
-
-
-def averaging_weight(age: int, steps: int) -> float:
-    """The average is short at first and after a change, so that it shows what was just learnt."""
-    return max(8 / (age + 24), 1 / steps)
-
-
-@torch.no_grad()
-def update_average(average: nn.Module, learner: nn.Module, weight: float) -> None:
-    """Move the average this fraction of the way to the learner."""
-    torch._foreach_lerp_(_floats(average), _floats(learner), weight)
-
-
-def _floats(network: nn.Module) -> list[Tensor]:
-    return [t for t in (*network.parameters(), *network.buffers()) if t.is_floating_point()]
-
-
-def average_gradients(network: nn.Module, ranks: int) -> None:
-    """Average in one message. So small a network has nothing to gain from DDP's overlapping."""
-    gradients = [p.grad for p in network.parameters() if p.grad is not None]
-    flat = torch.cat([gradient.flatten() for gradient in gradients]) / ranks
-    torch.distributed.all_reduce(flat)
-    for gradient, part in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
-        gradient.copy_(part.view(gradient.shape))
 
 
 def place(model: nn.Module, device: torch.device) -> None:

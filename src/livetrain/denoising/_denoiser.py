@@ -1,25 +1,33 @@
-"""The model: a network that learns, and a running average of it that predicts."""
+"""The model, and its result on an image of any size."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from livetrain._io.normalising import LIMIT
-from livetrain._io.stack import MAX_CHANNELS
+from livetrain._io.regions import Box, around, shape_of
+from livetrain._io.stack import MAX_CHANNELS, Stack
 from livetrain._networks import (
+    AveragedModel,
     Geometry,
     IntensityScale,
+    ScaledImage,
+    Tiles,
     build_network,
     padded_to,
     probe,
     seeded,
-    start_average,
 )
 from livetrain.denoising._network import SIZES, FilterMixer
-from livetrain.recipes import Network, name_of_network
+from livetrain.recipes import Network, PredictSettings, name_of_network
+
+TILE = {2: (1024, 1024), 3: (32, 192, 192)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,28 +70,26 @@ class ModelConfig:
         return replace(self, network=name_of_network(network), **geometry._asdict())
 
 
-class Denoiser(nn.Module):
-    """Maps a normalised batch to the same shape. It takes each channel by itself.
+class Denoiser(AveragedModel):
+    """Maps a normalised batch to the same shape. It takes each channel by itself."""
 
-    ``learner`` takes the steps; ``average`` follows it and predicts.
-    """
+    config: ModelConfig
+    averaged_steps = 300
+    # A bright patch has many times the noise of a dark one, and would otherwise set the course.
+    max_gradient = 0.02
 
     def __init__(self, config: ModelConfig, seed: int = 0, network: Network | None = None) -> None:
         super().__init__()
         self.config = config
         with seeded(torch.Generator().manual_seed(seed)):
             self.learner, self.average = (self._new_network(network) for _ in range(2))
-        start_average(self.average, self.learner, config.network)
+        self.start_average()
 
     @property
     def geometry(self) -> Geometry:
         if isinstance(self.average, FilterMixer):
             return self.average.geometry
         return Geometry(self.config.grid, self.config.reach)
-
-    @property
-    def device(self) -> torch.device:
-        return next(self.parameters()).device
 
     def forward(self, x: Tensor) -> Tensor:
         network = self.learner if self.training else self.average
@@ -92,14 +98,34 @@ class Denoiser(nn.Module):
         found = network(planes)[tuple(map(slice, (None, None, *x.shape[2:])))]
         return found.reshape(x.shape) + (x - usual)  # a very bright spot keeps its height
 
-    def get_extra_state(self) -> dict[str, Any]:
-        return asdict(self.config)
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.config = ModelConfig.from_stored(state)
-
     def _new_network(self, network: Network | None) -> nn.Module:
         config = self.config
         if not config.network:
             return FilterMixer(config.ndim, config.size)
         return build_network(network or config.network, 1, 1, config.ndim, config.grid)
+
+
+@contextmanager
+def denoised(model: Denoiser, image: Stack, settings: PredictSettings) -> Iterator[Any]:
+    """Give the region as float32 in the image's scale, with its channels first."""
+    with Tiles(image.extent, TILE[model.config.ndim], settings) as tiles:
+        result = tiles.array(np.float32, image.channels)
+        for core, target in tiles.visit():
+            result[:, *target] = denoised_box(model, image, core)
+        yield result
+
+
+@torch.no_grad()
+def denoised_box(model: Denoiser, image: Stack, box: Box) -> NDArray[np.float32]:
+    """Pixels that have no data become NaN."""
+    grid, reach = model.geometry
+    source, inner, _ = around(box, image.extent, reach, grid)
+    scaled = ScaledImage(image, model.config.intensity, by_channel=True)
+    (pixels, missing), space = scaled.read(source, np.inf), shape_of(source)[-model.config.ndim :]
+    for channel in pixels:  # one at a time, so that memory does not grow with their number
+        x = torch.from_numpy(channel).reshape(1, 1, *space).to(model.device)
+        channel[...] = model(x).reshape(channel.shape).cpu().numpy()
+    pixels = scaled.range.restored(pixels)
+    if missing is not None:
+        pixels[missing] = np.nan
+    return pixels[:, *inner]

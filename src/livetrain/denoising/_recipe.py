@@ -1,6 +1,5 @@
 """Denoising, as a recipe."""
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -20,24 +19,20 @@ from livetrain._io.stack import Stack, as_volume
 from livetrain._networks import (
     Exportable,
     IntensityScale,
+    NetworkRecipe,
     ScaledImage,
-    average_gradients,
-    averaging_weight,
     export,
     moved,
     scaled_batch,
-    update_average,
 )
-from livetrain.denoising._denoiser import Denoiser, ModelConfig
+from livetrain.denoising._denoiser import Denoiser, ModelConfig, denoised
 from livetrain.denoising._network import SIZES
 from livetrain.denoising._sampling import Batch, PatchSampler
 from livetrain.denoising._scoring import score
-from livetrain.denoising._tiles import denoised
 from livetrain.recipes import (
     BUILT_IN_NETWORKS,
     Network,
     PredictSettings,
-    Recipe,
     Scores,
     TaskSettings,
     choose_device,
@@ -45,16 +40,13 @@ from livetrain.recipes import (
 )
 
 _LEARNING_RATE, _OWN_RATE = 8e-3, 1e-3
-_MAX_GRADIENT = 0.02
-_AVERAGED_STEPS = 300
 _VALIDATION_PATCHES = 32
 
 
-class Denoising(Recipe):
+class Denoising(NetworkRecipe):
     """Learns from each example's ``target``, or where there is none from its blind spots."""
 
     labels = output = "images"
-    network: Network | None = None
 
     def with_network(self, network: Network) -> Self:
         if name_of_network(network) in BUILT_IN_NETWORKS:
@@ -62,9 +54,7 @@ class Denoising(Recipe):
                 f"The network {name_of_network(network)} is for segmentation. To denoise, choose "
                 "no network, or one of your own."
             )
-        recipe = copy.copy(self)
-        recipe.network = network
-        return recipe
+        return super().with_network(network)
 
     def make_task(self, examples: Sequence[Example], settings: TaskSettings) -> Task:
         if not examples:
@@ -78,9 +68,8 @@ class Denoising(Recipe):
         if settings.validation:
             batch = PatchSampler(settings.validation, scale, 0).batch(_VALIDATION_PATCHES)
             validate = partial(_validate, batch)
-        trained = [each for each in model.learner.parameters() if each.requires_grad]
         rate = _OWN_RATE if model.config.network else _LEARNING_RATE
-        optimizer = torch.optim.AdamW(trained, rate, fused=True)
+        optimizer = torch.optim.AdamW(model.trained_weights, rate, fused=True)
         step = partial(_step, model, optimizer, data, settings.rank.size if settings.rank else 1)
         return Task(model, optimizer, data, step, predict, validate, state={"patches": data})
 
@@ -88,23 +77,13 @@ class Denoising(Recipe):
         _check_images(cast(Denoiser, task.model), examples)
         cast(PatchSampler, task.data).set_examples(examples)
 
-    def load_model(self, weights: Mapping[str, Any]) -> Denoiser:
-        try:
-            config = ModelConfig.from_stored(weights["_extra_state"])
-            if not config.is_sensible:
-                raise ValueError(f"these settings are out of range: {config}")
-            if self.network and not config.network:
-                raise ValueError("they are of the built-in network")
-            model = Denoiser(config, network=self.network)
-            model.load_state_dict(weights)
-        except BadInput:
-            raise
-        except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            raise BadInput(
-                f"The weights are not those of this denoiser ({error!s:.300}). Give the network as "
-                "it was in training, restore the run from a backup, or train again."
-            ) from error
-        return model.eval()
+    def model_for(self, weights: Mapping[str, Any]) -> Denoiser:
+        config = ModelConfig.from_stored(weights["_extra_state"])
+        if not config.is_sensible:
+            raise ValueError(f"these settings are out of range: {config}")
+        if self.network and not config.network:
+            raise ValueError("they are of the built-in network")
+        return Denoiser(config, network=self.network)
 
     def predict(
         self, model: Denoiser, image: Stack, settings: PredictSettings
@@ -137,8 +116,7 @@ class Denoising(Recipe):
         if (earlier := settings.start_from) is not None:
             if not isinstance(earlier, Denoiser):
                 raise BadInput("The earlier run is not a denoiser. Choose another, or none.")
-            model = copy.deepcopy(earlier)
-            model.learner.load_state_dict(model.average.state_dict())
+            model = earlier.copy_to_fine_tune()
             model.config = _with_scale(model.config, examples)
             return model
         if settings.size not in SIZES:
@@ -187,12 +165,7 @@ def _step(
     loss = _loss(model, batch)
     optimizer.zero_grad()
     loss.backward()
-    if ranks > 1:
-        average_gradients(model.learner, ranks)
-    # A bright patch has many times the noise of a dark one, and would otherwise set the course.
-    nn.utils.clip_grad_norm_(model.learner.parameters(), _MAX_GRADIENT)
-    optimizer.step()
-    update_average(model.average, model.learner, averaging_weight(data.steps, _AVERAGED_STEPS))
+    model.learn(optimizer, ranks, data.steps)
     return loss
 
 

@@ -14,9 +14,8 @@ from livetrain._datasets.examples import check_target
 from livetrain._io.normalising import windows_to_measure
 from livetrain._io.regions import Box, around, cover, shape_of, whole
 from livetrain._io.stack import Stack
-from livetrain.denoising._denoiser import Denoiser
+from livetrain.denoising._denoiser import TILE, Denoiser, denoised_box
 from livetrain.denoising._targets import line_through
-from livetrain.denoising._tiles import TILE, denoised_box
 from livetrain.recipes import Scores
 
 _WINDOW = 7  # of SSIM, as scikit-image has it

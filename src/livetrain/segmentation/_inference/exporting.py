@@ -12,7 +12,6 @@ from livetrain._control import BadInput
 from livetrain._io.normalising import LIMIT
 from livetrain._networks import MAX_INPUT, Exportable, padded_to, scaled_batch
 from livetrain.segmentation._networks.base import enlarged
-from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.inputs import compressed
 from livetrain.segmentation._networks.segmenter import Segmenter
 
@@ -27,36 +26,21 @@ def exportable(model: Segmenter, activate: Activate, maps: list[str]) -> Exporta
             "model, or train the plain U-Net."
         )
     grid, reach = (np.multiply(x, config.bins).tolist() for x in (network.grid, network.reach))
-    on_scaled = _Maps(model, activate, grid)
     return Exportable(
-        module=_OnRawPixels(on_scaled, config),
+        module=_OnRawPixels(model, activate, grid),
         task=f"{config.kind} segmentation",
         network=config.network,
         channels=config.channels,
         maps=maps,
         grid=grid,
         reach=reach,
-        on_normalised=None if config.intensity else on_scaled,
         channel_names=config.channel_names,
         pixel_size=config.pixel_size,
     )
 
 
 class _OnRawPixels(nn.Module):
-    """All maps are 0 where the image has no data."""
-
-    def __init__(self, maps: nn.Module, config: ModelConfig) -> None:
-        super().__init__()
-        self.maps, self._scale = maps, config.intensity
-
-    def forward(self, image: Tensor) -> Tensor:
-        x, missing, *_ = scaled_batch(image, self._scale)
-        limit = MAX_INPUT if self._scale else LIMIT
-        return torch.where(missing, 0, self.maps(x.clamp(-limit, limit)))
-
-
-class _Maps(nn.Module):
-    """All that prediction does, from an image in the model's scale up to the maps."""
+    """All that prediction does, up to the maps. Those are 0 where the image has no data."""
 
     def __init__(self, model: Segmenter, activate: Activate, grid: list[int]) -> None:
         super().__init__()
@@ -64,9 +48,11 @@ class _Maps(nn.Module):
         self._config, self._outputs = model.config, model.outputs
 
     def forward(self, image: Tensor) -> Tensor:
-        config, x = self._config, padded_to(image, self._grid)
+        config, limit = self._config, MAX_INPUT if self._config.intensity else LIMIT
+        x, missing, *_ = scaled_batch(image, config.intensity)
+        x = padded_to(x.clamp(-limit, limit), self._grid)
         pool: Any = functional.avg_pool2d if config.ndim == 2 else functional.avg_pool3d
         x = pool(x, config.bins) if max(config.bins) > 1 else x
         maps = self.network(compressed(x, config), self._outputs)
         maps = enlarged(maps, config.bins)[tuple(map(slice, (None, None, *image.shape[2:])))]
-        return self._activate(maps)
+        return torch.where(missing, 0, self._activate(maps))

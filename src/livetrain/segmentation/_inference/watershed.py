@@ -10,8 +10,8 @@ from skimage.segmentation import watershed
 from torch import Tensor
 
 from livetrain._io.components import Components
-from livetrain._io.regions import around, cover, shape_of, whole
-from livetrain.segmentation._inference.tiles import Tiles, smallest_type
+from livetrain._io.regions import around, shape_of
+from livetrain.segmentation._inference.tiles import MapTiles, smallest_type
 
 MIN_HEIGHT = 1e-3
 _FLOOD = 64  # the network's pixels around a tile from which a seed may flood it
@@ -31,7 +31,7 @@ class WatershedInput(NamedTuple):
 
 
 def label_objects(
-    tiles: Tiles, read: Callable[[Tensor], WatershedInput], smallest: float, margin: int = 0
+    tiles: MapTiles, read: Callable[[Tensor], WatershedInput], smallest: float, margin: int = 0
 ) -> Any:
     """Number the objects in all tiles. ``read`` turns a tile's maps into a watershed's input."""
     config, shape = tiles.model.config, tiles.shape
@@ -48,41 +48,38 @@ def label_objects(
         seeds.add(target, marks, weights * tiles.has_data(target))
     seeds.join(smallest)
     labels = tiles.array(smallest_type([2**8, seeds.count]) if evidence is None else np.uint32)
-    cores = list(cover(whole(shape), tiles.size))
-    for number, core in enumerate(cores, 1):
+    for _, core in tiles.visit():
         source, inner, _ = around(core, shape, [_FLOOD * n for n in config.bins])
         space = shape_of(source)[-config.ndim :]
         flood = flooded(heights[source].reshape(space), seeds[source].reshape(space))
         labels[core] = flood.reshape(shape_of(source))[inner]
-        tiles.progress(0.8 + 0.2 * number / len(cores))
     if evidence is not None:
         count = _add_unseeded(tiles, labels, seeds.count, heights, smallest)
         labels = _without_doubtful(tiles, labels, count, evidence)
     return tiles.without_no_data(labels)
 
 
-def _add_unseeded(tiles: Tiles, labels: Any, count: int, heights: Any, smallest: float) -> int:
+def _add_unseeded(tiles: MapTiles, labels: Any, count: int, heights: Any, smallest: float) -> int:
     """Make an object of each piece of foreground that no seed has reached; return the new count."""
-    cores = list(cover(whole(tiles.shape), tiles.size))
     rest = Components(tiles.array(np.uint32), tiles.size)
-    for core in cores:
+    for core in tiles.boxes:
         is_left = (heights[core] > 0) & (labels[core] == 0)
         rest.add(core, is_left, is_left * tiles.has_data(core))
     rest.join(smallest)
-    for core in cores if rest.count else ():
+    for core in tiles.boxes if rest.count else ():
         numbers = rest[core]
         labels[core] = np.where(numbers > 0, numbers + count, labels[core])
     return count + rest.count
 
 
-def _without_doubtful(tiles: Tiles, labels: Any, count: int, evidence: Any) -> Any:
-    cores, sums = list(cover(whole(tiles.shape), tiles.size)), np.zeros(count + 1)
-    for core in cores:
+def _without_doubtful(tiles: MapTiles, labels: Any, count: int, evidence: Any) -> Any:
+    sums = np.zeros(count + 1)
+    for core in tiles.boxes:
         sums += np.bincount(labels[core].ravel(), evidence[core].ravel(), len(sums))
     is_kept = np.append(False, sums[1:] > 0)
     kept = tiles.array(smallest_type([2**8, int(is_kept.sum())]))
     numbers = (np.cumsum(is_kept) * is_kept).astype(kept.dtype)
-    for core in cores:
+    for core in tiles.boxes:
         kept[core] = numbers[labels[core]]
     return kept
 

@@ -1,36 +1,31 @@
-"""The model: a network that learns, and a running average of it that predicts."""
+"""The model that segments."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from livetrain._control import ONE_THREAD_ONLY, BadInput, Remedy, Setting
-from livetrain._networks import Dinov2, load_dinov2, start_average, update_average
+from livetrain._networks import AveragedModel, Dinov2, load_dinov2
 from livetrain.recipes import Network, weights_folder_of
-from livetrain.segmentation._networks.base import HeadedNetwork
+from livetrain.segmentation._networks.base import HeadedNetwork, OwnNetwork
 from livetrain.segmentation._networks.config import ModelConfig
-from livetrain.segmentation._networks.own import OwnNetwork
 from livetrain.segmentation._networks.unet import UNet
 
 MAX_CLASSES = 256
 """More label values than this are objects, not classes."""
+_RATED_STEPS = 50
 
 
-class Segmenter(nn.Module):
-    """The recipe's model. ``learner`` takes the steps; ``average`` follows it and predicts.
-
-    At a learning rate that keeps reacting to new strokes, single steps make the prediction
-    flicker. Their average does not.
+class Segmenter(AveragedModel):
+    """The recipe's model.
 
     The head has room for all classes that may come, so that a new one changes the shape of no
     parameter, and a run can be rewound to before it.
 
     Attributes
     ----------
-    config : ModelConfig
     values : Tensor
         The user's label value for each class.
     shape_maps : int
@@ -42,6 +37,10 @@ class Segmenter(nn.Module):
         and the pixels that one needs, if those are more than the `config` says.
     """
 
+    config: ModelConfig
+    learner: HeadedNetwork
+    average: HeadedNetwork
+    averaged_steps = 100
     values: Tensor
     confidence: Tensor | None
     neck: Tensor
@@ -67,11 +66,16 @@ class Segmenter(nn.Module):
         first_column = self.learner.head.data[: self.outputs, 0]
         nn.init.kaiming_uniform_(first_column, a=5**0.5, generator=generator)
         self.average = self._new_network(network, generator)
-        start_average(self.average, self.learner, config.network)
+        self.start_average()
 
     def start_calibration(self) -> None:
         for name, value in {"confidence": 0.5, "neck": 0.0, "smallest": 0.0}.items():
             self.register_buffer(name, torch.tensor(value))
+
+    def rate_confidence(self, foreground: Tensor, is_inside: Tensor) -> None:
+        if self.confidence is not None:
+            gaps = (foreground.detach() - self.confidence) * is_inside
+            self.confidence.add_(gaps.sum() / is_inside.sum().clamp(1) / _RATED_STEPS)
 
     def _new_network(self, network: Network | None, generator: torch.Generator) -> HeadedNetwork:
         config, room = self.config, self.shape_maps or MAX_CLASSES
@@ -95,10 +99,6 @@ class Segmenter(nn.Module):
                 Remedy("Put the right ones in a folder, and {}.", Setting.WEIGHTS_FOLDER),
             )
         return backbone
-
-    @property
-    def device(self) -> torch.device:
-        return self.learner.head.device
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
         """Leave the classes' values on the host, where any thread reads them with no wait."""
@@ -131,16 +131,6 @@ class Segmenter(nn.Module):
     def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
         """Map a binned batch, in the model's scale and `compressed`, to scores."""
         return (self.learner if self.training else self.average)(x, self.outputs, context)
-
-    def update_average(self, weight: float) -> None:
-        """Move the average this fraction of the way to the learner."""
-        update_average(self.average, self.learner, weight)
-
-    def get_extra_state(self) -> dict[str, Any]:
-        return asdict(self.config)
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.config = ModelConfig.from_stored(state)
 
 
 def check_class_count(count: int) -> None:

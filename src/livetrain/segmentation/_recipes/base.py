@@ -1,12 +1,12 @@
 """What the segmentation recipes share."""
 
-import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Self, cast
 
 import numpy as np
@@ -18,12 +18,11 @@ from livetrain import BadInput, EpochResult, Task
 from livetrain._datasets.examples import Example
 from livetrain._io.regions import whole
 from livetrain._io.stack import Stack, as_volume
-from livetrain._networks import Muon, export, load_dinov2, place
+from livetrain._networks import Muon, NetworkRecipe, export, load_dinov2, place
 from livetrain.recipes import (
     BUILT_IN_NETWORKS,
     Network,
     PredictSettings,
-    Recipe,
     TaskSettings,
     choose_device,
     find_recipe,
@@ -31,10 +30,11 @@ from livetrain.recipes import (
     weights_folder_of,
 )
 from livetrain.segmentation._inference.exporting import exportable
-from livetrain.segmentation._inference.own_grid import on_own_grid
-from livetrain.segmentation._inference.tiles import Tiles
+from livetrain.segmentation._inference.tiles import MapTiles, on_own_grid
+from livetrain.segmentation._networks.base import geometry_of
 from livetrain.segmentation._networks.config import (
     ANISOTROPY_LIMITS,
+    OBJECT_REVISION,
     REVISION,
     WIDTHS,
     ModelConfig,
@@ -46,26 +46,23 @@ from livetrain.segmentation._networks.inputs import (
     input_of,
     with_new_scale,
 )
-from livetrain.segmentation._networks.own import geometry_of
 from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
 from livetrain.segmentation._training.objective import Objective
 from livetrain.segmentation._training.sampling import PatchSampler
-from livetrain.segmentation._training.step import step
-from livetrain.segmentation._training.validation import Validation
+from livetrain.segmentation._training.step import Validation, step
 
 LEARNING_RATE = 5e-3
 _FINE_TUNING_RATE = 3e-3
 _OWN_RATE = 2e-3
 
 
-class SegmentationRecipe(Recipe, Objective):
+class SegmentationRecipe(NetworkRecipe, Objective):
     """Trains a `Segmenter` on patches, and predicts by the tile.
 
     A subclass is the `Objective` of its training, and says what the network's maps mean.
     """
 
     kind: str
-    network: Network | None = None
 
     @abstractmethod
     def check_labels(self, values: set[int]) -> None:
@@ -83,17 +80,13 @@ class SegmentationRecipe(Recipe, Objective):
         """Return how sure the network is of each pixel of one tile, from 0 to 1."""
 
     @abstractmethod
-    def label_tiles(self, tiles: Tiles) -> Any: ...
+    def label_tiles(self, tiles: MapTiles) -> Any: ...
 
     def measure(
         self, examples: Sequence[Example], config: ModelConfig, anisotropy: float | None
     ) -> dict[str, Any]:
         """Return the fields of a new `ModelConfig` that depend on the labels."""
         return {"anisotropy": anisotropy or 1.0}
-
-    def shape_maps(self, config: ModelConfig) -> int:
-        """Return the number of maps, if they are not one for each class."""
-        return 0
 
     def on_epoch(
         self, model: Segmenter, data: PatchSampler
@@ -102,26 +95,27 @@ class SegmentationRecipe(Recipe, Objective):
 
     def for_model(self, config: ModelConfig) -> "SegmentationRecipe":
         """Return the recipe that a stored model was trained with."""
-        return self
+        if config.kind == "instance" and config.object_revision < OBJECT_REVISION:
+            name = f"objects_from_{'strokes' if config.sparse else 'masks'}:EarlierObjects"
+        elif config.intensity or config.kind == "instance":
+            return self
+        else:
+            name = "classes:EarlierClasses"
+        earlier = resolve_name(f"livetrain._migrations.{name}")(config.sparse)
+        return earlier.with_network(self.network) if self.network else earlier
 
     def to_fine_tune(self, model: Segmenter) -> Segmenter:
         """Return a copy of one of its models, for today's recipe to go on with."""
-        return copy.deepcopy(model)
+        return model.copy_to_fine_tune()
 
     def build(self, config: ModelConfig, classes: list[int], seed: int = 0) -> Segmenter:
         generator = torch.Generator().manual_seed(seed)
         with torch.device("cpu"):  # whatever the user's default is
             return Segmenter(config, classes, generator, self.shape_maps(config), self.network)
 
-    def training_loss(
-        self, model: Segmenter, maps: Tensor, targets: Tensor, images: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        loss = self.loss(maps, targets)
-        return loss, loss
-
     def with_network(self, network: Network) -> Self:
-        recipe = copy.copy(self)
-        recipe.network, recipe.takes_volumes = network, name_of_network(network) != "dinov2"
+        recipe = super().with_network(network)
+        recipe.takes_volumes = name_of_network(network) != "dinov2"
         return recipe
 
     def make_task(self, examples: Sequence[Example], settings: TaskSettings) -> Task:
@@ -162,30 +156,16 @@ class SegmentationRecipe(Recipe, Objective):
     def class_values(self, model: Segmenter) -> list[int]:
         return list(model.classes) if self.output == "classes" else []
 
-    def load_model(self, weights: Mapping[str, Any]) -> Segmenter:
-        try:
-            config = ModelConfig.from_stored(weights["_extra_state"])
-            if not config.is_sensible:
-                raise ValueError(f"these settings are out of range: {config}")
-            if type(find_recipe(config.kind, config.sparse)) is not type(self):
-                raise ValueError(f"they are of the {config.kind} task")
-            self._check_network(config)
-            model = self.for_model(config).build(config, weights["values"].tolist())
-            model.load_state_dict(weights)
-        except BadInput:
-            raise
-        except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            if self.network and name_of_network(self.network) not in BUILT_IN_NETWORKS:
-                raise BadInput(
-                    f"The weights do not fit the network {name_of_network(self.network)} "
-                    f"({error!s:.300}). Give the network as it was in training."
-                ) from error
-            raise BadInput(
-                f"The run's weights do not fit its recipe ({str(error)[:300]}). Restore the run "
-                "from a backup, or train again."
-            ) from error
+    def model_for(self, weights: Mapping[str, Any]) -> Segmenter:
+        config = ModelConfig.from_stored(weights["_extra_state"])
+        if not config.is_sensible:
+            raise ValueError(f"these settings are out of range: {config}")
+        if type(find_recipe(config.kind, config.sparse)) is not type(self):
+            raise ValueError(f"they are of the {config.kind} task")
+        self._check_network(config)
+        model = self.for_model(config).build(config, weights["values"].tolist())
         model.backbone()  # a download, or its failure, should not wait for the first image
-        return model.eval()
+        return model
 
     @contextmanager
     def predict(self, model: Segmenter, image: Stack, settings: PredictSettings) -> Iterator[Any]:
@@ -194,7 +174,7 @@ class SegmentationRecipe(Recipe, Objective):
 
         @contextmanager
         def label(settings: PredictSettings) -> Iterator[Any]:
-            with Tiles(model, seen, settings, own.certainty) as tiles:
+            with MapTiles(model, seen, settings, own.certainty) as tiles:
                 yield own.label_tiles(tiles)
 
         with on_own_grid(label, seen, settings) if seen.is_rescaled else label(settings) as labels:
@@ -283,7 +263,6 @@ class SegmentationRecipe(Recipe, Objective):
         model = self.for_model(config).to_fine_tune(earlier).train()
         config = for_fine_tuning(replace(model.config, sparse=self.sparse), examples)
         model.config = self.with_scale(config, examples, config)
-        model.learner.load_state_dict(model.average.state_dict())
         model.add_classes(self.classes_in(examples))
         return model
 
@@ -293,8 +272,7 @@ def recipe_of(model: Segmenter) -> SegmentationRecipe:
 
 
 def _optimizer(model: Segmenter, rate: float) -> torch.optim.Optimizer:
-    config = model.config
-    trained = [each for each in model.learner.parameters() if each.requires_grad]
+    config, trained = model.config, model.trained_weights
     if config.uses_muon:
         return Muon(trained, rate)
     return torch.optim.AdamW(trained, rate if config.is_built_in else _OWN_RATE, fused=True)

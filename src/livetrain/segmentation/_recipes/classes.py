@@ -19,7 +19,7 @@ from livetrain._io.stack import Stack
 from livetrain._measuring.scores import class_ious, mean_by_key
 from livetrain.recipes import Scores
 from livetrain.segmentation._inference.scoring import count_overlaps
-from livetrain.segmentation._inference.tiles import Tiles, smallest_type
+from livetrain.segmentation._inference.tiles import MapTiles, smallest_type
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
@@ -105,16 +105,14 @@ class Classes(SegmentationRecipe):
         if not self.sparse:
             return super().training_loss(model, maps, targets, images)
         probabilities = maps.softmax(dim=1)
-        loss, adjusted = self._losses(model, maps, rarity(probabilities), targets)
+        loss = self.loss(maps.detach(), targets)
+        adjusted = self.adjusted_loss(model, maps, rarity(probabilities), targets)
         return loss, adjusted + priors(loss, probabilities, targets, images)
 
-    def _losses(
+    def adjusted_loss(
         self, model: Segmenter, maps: Tensor, offsets: Tensor, targets: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return how far the prediction is from the strokes, and that adjusted for rarity."""
-        if model.config.revision == 1:
-            return (self.loss(maps, targets),) * 2
-        return self.loss(maps.detach(), targets), self.loss(maps + offsets, targets)
+    ) -> Tensor:
+        return self.loss(maps + offsets, targets)
 
     def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         known = targets != _UNLABELLED
@@ -130,7 +128,7 @@ class Classes(SegmentationRecipe):
         first, second = maps.softmax(dim=0).topk(2, dim=0).values
         return first - second
 
-    def label_tiles(self, tiles: Tiles) -> Any:
+    def label_tiles(self, tiles: MapTiles) -> Any:
         values = np.array(tiles.model.classes, smallest_type(tiles.model.classes))
         labels = tiles.array(values.dtype)
         for target, inner, maps in tiles.maps():

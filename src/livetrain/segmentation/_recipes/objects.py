@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -22,13 +21,14 @@ from livetrain._drawing.object_labels import (
     INSIDE,
     LOOSE_INSIDE,
     count_objects,
+    not_strokes,
     unpacked,
 )
 from livetrain._io.stack import Stack
 from livetrain.recipes import Scores
 from livetrain.segmentation._inference.cores import DEEP, seeded_by_cores
 from livetrain.segmentation._inference.scoring import score_objects
-from livetrain.segmentation._inference.tiles import Tiles
+from livetrain.segmentation._inference.tiles import MapTiles
 from livetrain.segmentation._inference.watershed import label_objects
 from livetrain.segmentation._networks.config import OBJECT_REVISION, ModelConfig
 from livetrain.segmentation._networks.inputs import ExampleInput
@@ -45,7 +45,6 @@ from livetrain.segmentation._training.sampling import PatchSampler
 _INSIDE_DEPTH = 0.7  # at least
 _DEPTH_WEIGHT, _STROKE_DEPTH_WEIGHT = 4, 12
 _OBJECTS_SHARE, _FEW_OBJECTS = 0.7, 8  # of a batch at most; so many objects get half of that
-_RATED_STEPS = 50
 _UNSURE_DEPTH = 0.2
 _CONTEXT = 24  # the network's pixels around a tile in which necks are looked for
 
@@ -67,23 +66,12 @@ class Objects(SegmentationRecipe):
         # A loss on a few strokes rises long before the result gets worse.
         self.best = ("val/iou", "max") if sparse else None
 
-    def for_model(self, config: ModelConfig) -> SegmentationRecipe:
-        if config.object_revision == OBJECT_REVISION:
-            return self
-        module = "objects_from_strokes" if config.sparse else "objects_from_masks"
-        earlier = resolve_name(f"livetrain._migrations.{module}:EarlierObjects")(config.sparse)
-        return earlier.with_network(self.network) if self.network else earlier
-
     def check_labels(self, values: set[int]) -> None:
         if not self.sparse:
             return
         strokes, known = (set(x.tolist()) - {0} for x in unpacked(list(values)))
         if not strokes <= {BACKGROUND, INSIDE, BORDER, LOOSE_INSIDE} or min(values) < 0:
-            raise BadInput(
-                "Strokes for objects need label 1 on the background and 2 inside objects, and "
-                f"may have 3 on borders; these have {sorted(values - {0})[:8]}. If each label is "
-                "a whole object, they are full masks, not sparse strokes."
-            )
+            raise not_strokes("these have", sorted(values - {0}))
         lacking = ["on the background (label 1)"] * (not known and BACKGROUND not in strokes)
         if not strokes & {INSIDE, LOOSE_INSIDE} and max(known, default=0) < FIRST_OBJECT:
             lacking.append("inside objects (label 2)")
@@ -104,7 +92,7 @@ class Objects(SegmentationRecipe):
         return 2 + config.ndim
 
     def on_epoch(self, model: Segmenter, data: PatchSampler) -> Callable[[EpochResult], None]:
-        look_at_strokes = Contradictions(model, data, _as_strokes)
+        look_at_strokes = Contradictions(model, data, _as_strokes, (BACKGROUND, INSIDE, BORDER))
 
         def on_epoch(result: EpochResult) -> None:
             is_learning = data.age <= 4 * len(data)
@@ -163,10 +151,8 @@ class Objects(SegmentationRecipe):
     def training_loss(
         self, model: Segmenter, maps: Tensor, targets: Tensor, images: Tensor
     ) -> tuple[Tensor, Tensor]:
-        assert model.confidence is not None
         foreground, truth = maps[:, 0].sigmoid(), _truth(targets)
-        gaps = (foreground.detach() - model.confidence) * (truth == INSIDE)
-        model.confidence.add_(gaps.sum() / (truth == INSIDE).sum().clamp(1) / _RATED_STEPS)
+        model.rate_confidence(foreground, truth == INSIDE)
         of_shapes = _shape_loss(maps, targets)
         if not self.sparse:
             return of_shapes, of_shapes
@@ -193,7 +179,7 @@ class Objects(SegmentationRecipe):
         depth = ((maps[1] - DEEP).abs() / _UNSURE_DEPTH).clamp(max=1)
         return torch.where(foreground > 0, foreground.minimum(depth), -foreground)
 
-    def label_tiles(self, tiles: Tiles) -> Any:
+    def label_tiles(self, tiles: MapTiles) -> Any:
         smallest = max(tiles.model.config.smallest, float(tiles.model.smallest))
         read = partial(seeded_by_cores, tiles.model, smallest)
         return label_objects(tiles, read, smallest, _CONTEXT)

@@ -88,17 +88,6 @@ def transform_directions(
     return np.tensordot(np.float32(transform / np.linalg.norm(transform, axis=0)).T, directions, 1)
 
 
-def vary_brightness(
-    images: NDArray[np.float32], rng: np.random.Generator, most: Sequence[float]
-) -> NDArray[np.float32]:
-    """Give each patch its own log gamma, log gain and offset, for a model with no scale."""
-    spreads = np.reshape(most, (3, *[1] * images.ndim))
-    draws = rng.uniform(-1, 1, (3, len(images), *[1] * (images.ndim - 1)))
-    gamma, gain, offset = (spreads * draws).astype(np.float32)
-    brightness = (images + 1) / 2
-    return 2 * np.exp(gain) * np.sign(brightness) * np.abs(brightness) ** np.exp(gamma) - 1 + offset
-
-
 def vary_exposure(
     images: NDArray[np.float32], rng: np.random.Generator, scale: IntensityScale
 ) -> NDArray[np.float32]:

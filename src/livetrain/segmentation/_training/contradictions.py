@@ -1,7 +1,7 @@
 """Noticing strokes that the model goes on contradicting."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 import numpy as np
@@ -31,21 +31,31 @@ class Contradictions:
     """A task's ``on_epoch``. It tries some strokes at random, and those that failed again.
 
     ``as_strokes`` takes the model, its maps and the targets, and returns the painted and the
-    predicted label values.
+    predicted label values. ``values`` are those of strokes, if the patches have other groups too.
     """
 
-    def __init__(self, model: Segmenter, data: PatchSampler, as_strokes: AsStrokes) -> None:
+    def __init__(
+        self,
+        model: Segmenter,
+        data: PatchSampler,
+        as_strokes: AsStrokes,
+        values: Container[int] = (),
+    ) -> None:
+        self._values = values
         self._model, self._data, self._as_strokes = model, data, as_strokes
         self._suspects = Counter[_Spot]()
         self._reported: set[tuple[str, tuple[int, ...]]] = set()
 
     def __call__(self, result: EpochResult) -> None:
-        if not self._data.has_begun or result.epoch % _EVERY or len(self._reported) >= _MAX_REPORTS:
-            return
         data, known = self._data, self._suspects
+        strokes = [each for each in data.anchors if not self._values or each[1] in self._values]
+        if not strokes or result.epoch % _EVERY or len(self._reported) >= _MAX_REPORTS:
+            return
         spots = [spot for spot in known if data.has(*spot[:2])][: _PLACES // 2]
         rng = np.random.default_rng(result.epoch)
-        spots += (_Spot(*data.any_stroke(rng)) for _ in range(_PLACES - len(spots)))
+        for number in rng.integers(len(strokes), size=_PLACES - len(spots)):
+            example, value, pixels = strokes[number]
+            spots.append(_Spot(example, int(rng.choice(pixels)), value))
         painted, predicted = self._look_at(spots := list(dict.fromkeys(spots)))
         self._suspects = Counter()
         for spot, truth, guess in zip(spots, painted, predicted, strict=True):

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from livetrain._control import report_progress
 from livetrain._datasets.examples import Example
 from livetrain._io.regions import Box, around, whole
-from livetrain._networks import Dinov2, window
+from livetrain._networks import TOKEN, Dinov2, context_of, window
 from livetrain.segmentation._networks.config import ModelConfig
-from livetrain.segmentation._networks.context import TOKEN, context_of
 from livetrain.segmentation._networks.inputs import ExampleInput, with_wider_scale
 from livetrain.segmentation._training.objective import Objective, PreparedExample
 
@@ -50,14 +49,13 @@ class ExampleCache:
     config: ModelConfig
     first_config: ModelConfig
     backbone: Dinov2 | None = None
-    target_planes: int = 1
+    share: slice = field(default_factory=lambda: slice(None))
+    is_learning: bool = True
     examples: Sequence[Example] = ()
     classes: Sequence[int] = ()
     groups: Mapping[int, Sequence[Example]] = field(default_factory=dict)
     prepared: Mapping[Example, PreparedExample] = field(default_factory=dict)
     new_strokes: Sequence[NewStrokes] = ()
-    share: slice = field(default_factory=lambda: slice(None))
-    is_learning: bool = True
 
     def at(self, epoch: int) -> Self:
         """Return the cache with the examples of that epoch in memory. Blocks to read them."""
@@ -143,6 +141,6 @@ class ExampleCache:
 
     def _bytes_of(self, example: Example) -> int:
         """Estimate the memory that an example takes once it is prepared."""
-        planes = 2 * self.config.channels + self.target_planes
+        planes = 2 * self.config.channels + self.objective.shape_maps(self.config) + 1
         planes += 2 * self.config.context_width // TOKEN**2
         return 2 * planes * math.prod(self.seen(example).shape)

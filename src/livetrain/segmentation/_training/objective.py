@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from livetrain._datasets.examples import Example
+from livetrain._networks import Context
 from livetrain.segmentation._networks.config import ModelConfig
-from livetrain.segmentation._networks.context import Context
 from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._networks.segmenter import Segmenter
 
@@ -48,6 +48,10 @@ class Objective(Protocol):
     ) -> Any:
         """Return the keys of the groups, in the order in which they give a batch its patches."""
 
+    def shape_maps(self, config: ModelConfig) -> int:
+        """Return the number of maps, if they are not one for each class."""
+        return 0
+
     def with_scale(
         self, config: ModelConfig, examples: Sequence[Example], first: ModelConfig
     ) -> ModelConfig:
@@ -62,6 +66,12 @@ class Objective(Protocol):
     def patch_targets(self, patch: Patch, example: Example, classes: list[int]) -> NDArray[Any]:
         """Return a patch's targets as `loss` takes them."""
 
+    def vary_unscaled(
+        self, images: NDArray[np.float32], rng: np.random.Generator
+    ) -> NDArray[np.float32]:
+        """Vary a batch's brightness for an earlier model, which has no intensity scale."""
+        return images
+
     def foreground(self, targets: NDArray[Any], classes: list[int]) -> NDArray[np.floating] | None:
         """Return a batch's targets as 0, 1 or NaN for unknown; None if there is more to tell."""
 
@@ -72,6 +82,7 @@ class Objective(Protocol):
         self, model: Segmenter, maps: Tensor, targets: Tensor, images: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return the loss to plot, and the one to minimise, which has the priors too."""
+        return (self.loss(maps, targets),) * 2
 
     def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Return the predicted and the true class of each pixel that has a label."""

@@ -11,16 +11,14 @@ from torch import Tensor
 from livetrain import Rank
 from livetrain._datasets.examples import Example
 from livetrain._io.normalising import LIMIT
-from livetrain._networks import IntensityScale
+from livetrain._networks import IntensityScale, cell_centres
 from livetrain.segmentation._networks.config import ModelConfig
-from livetrain.segmentation._networks.context import cell_centres
 from livetrain.segmentation._networks.inputs import compressed
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._training.augmenting import (
     cut,
     knock_down,
     random_transform,
-    vary_brightness,
     vary_exposure,
 )
 from livetrain.segmentation._training.examples import RECENT_STEPS, ExampleCache
@@ -33,18 +31,17 @@ _Cut = tuple[NDArray[np.float32], NDArray[Any], Tensor | None]
 
 
 class _BatchPlan(NamedTuple):
-    """An epoch's steps, their patches, a patch's side, and the limits for `vary_brightness`."""
+    """An epoch's steps, their patches, and a patch's side."""
 
     steps: int
     patches: int
     side: int
-    brightness: tuple[float, float, float]
 
 
 # Tuned on training splits, for epochs of about a second on a CPU.
-_FOR_PLANES = _BatchPlan(64, 8, 48, (0.15, 0.4, 0.15))
-_FOR_STROKES = _BatchPlan(64, 5, 64, (0.15, 0.4, 0.15))  # which teach less, so context counts more
-_FOR_VOLUMES = _BatchPlan(16, 8, 24, (0.0, 0.6, 0.3))  # which are noisy, and grow dim with depth
+_FOR_PLANES = _BatchPlan(64, 8, 48)
+_FOR_STROKES = _BatchPlan(64, 5, 64)  # which teach less, so context counts more
+_FOR_VOLUMES = _BatchPlan(16, 8, 24)
 
 
 def _plan_for(config: ModelConfig) -> _BatchPlan:
@@ -98,12 +95,10 @@ class PatchSampler:
         self._steps = 0
         self._known: list[int] = []
         share = slice(rank.index, None, rank.size) if rank else slice(None)
-        # What `set_examples` made last; the one that training has taken; and that for this epoch.
-        options: dict[str, Any] = {"share": share, "is_learning": self._is_training}
-        planes = model.shape_maps + 1
         empty = ExampleCache(
-            objective, model.config, model.config, model.backbone(), planes, **options
+            objective, model.config, model.config, model.backbone(), share, self._is_training
         )
+        # What `set_examples` made last; the one that training has taken; and that for this epoch.
         self._given = self._source = self._cache = empty
         self.set_examples(examples)
 
@@ -148,10 +143,6 @@ class PatchSampler:
         return self._stacked(patches, is_varied=self._is_training)
 
     @property
-    def has_begun(self) -> bool:
-        return bool(self._cache.prepared)
-
-    @property
     def examples(self) -> Sequence[Example]:
         return self._cache.examples
 
@@ -159,19 +150,15 @@ class PatchSampler:
         found = self._cache.prepared.get(example)
         return found is not None and pixel < found.image[0].size
 
-    def any_stroke(self, rng: np.random.Generator) -> tuple[Example, int, int]:
-        """Pick a pixel, with its label. Like `around`, it changes nothing in the next batches."""
-        found = self._cache.prepared
-        choices = [(example, label) for example, each in found.items() for label in each.anchors]
-        example, label = choices[rng.integers(len(choices))]
-        return example, int(rng.choice(found[example].anchors[label])), label
+    @property
+    def anchors(self) -> list[tuple[Example, int, NDArray[np.intp]]]:
+        """Each example in memory, with a group's key and the pixels that its patches lie around."""
+        return [(e, *each) for e, x in self._cache.prepared.items() for each in x.anchors.items()]
 
     def around(self, spots: Sequence[tuple[Example, int]]) -> Batch:
         """Cut plain patches, each with an example's pixel as near its middle as can be."""
-        shape, upright = (
-            self._shape(self._plan.side),
-            np.eye(self._cache.config.ndim, dtype=np.float32),
-        )
+        shape = self._shape(self._plan.side)
+        upright = np.eye(len(shape), dtype=np.float32)
         middle = [side // 2 for side in shape]
         return self._stacked([self._cut(*spot, middle, shape, upright) for spot in spots])
 
@@ -185,7 +172,7 @@ class PatchSampler:
         planes, targets, contexts = zip(*patches, strict=True)
         images, labels, config = np.stack(planes), np.stack(targets), self._cache.config
         if is_varied and not config.intensity:
-            images = vary_brightness(images, self._rng, self._plan.brightness)
+            images = self._objective.vary_unscaled(images, self._rng)
         plain = torch.from_numpy(images.clip(-LIMIT, LIMIT) if config.intensity else images)
         if is_varied and config.intensity:
             images = self._varied(images, labels, config.intensity)

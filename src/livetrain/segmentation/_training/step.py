@@ -1,14 +1,20 @@
-"""One training step."""
+"""A training step, and scoring an epoch on held-out examples."""
+
+from collections.abc import Sequence
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
-from livetrain._networks import average_gradients, averaging_weight, mixed_precision, moved
+from livetrain._datasets.examples import Example
+from livetrain._measuring.scores import class_ious, overlaps
+from livetrain._networks import mixed_precision, moved
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._training.objective import Objective
 from livetrain.segmentation._training.sampling import Batch, PatchSampler
 
-_AVERAGED_STEPS = 100
+# Patches and their side, by the number of dimensions: a few percent of an epoch for any data.
+_VALIDATION_PATCHES = {2: (32, 96), 3: (4, 64)}
 
 
 def step(
@@ -32,8 +38,30 @@ def step(
     optimizer.zero_grad()
     # The guard reads where a backward starts with the gradients, which spares a GPU one wait.
     torch.autograd.backward([total, loss.detach().requires_grad_()])
-    if ranks > 1:
-        average_gradients(model.learner, ranks)
-    optimizer.step()
-    model.update_average(averaging_weight(data.age, _AVERAGED_STEPS))
+    model.learn(optimizer, ranks, data.age)
     return loss
+
+
+class Validation:
+    """A task's ``validate``: the loss and the mean IoU on fixed patches."""
+
+    def __init__(self, objective: Objective, model: Segmenter, examples: Sequence[Example]) -> None:
+        self._objective = objective
+        self._examples = examples
+        self._cut(model)
+
+    @torch.no_grad()
+    def __call__(self, model: Segmenter) -> dict[str, Tensor | float]:
+        if (self._classes, self._bins) != (model.classes, model.config.bins):
+            self._cut(model)
+        maps = model(*(x.to(model.device) for x in self._inputs)).cpu()
+        predicted, truth = self._objective.labelled_pixels(maps, self._targets)
+        ious = class_ious(overlaps(predicted.numpy(), truth.numpy()))
+        loss = self._objective.loss(maps, self._targets)
+        return {"loss": loss, "iou": fmean(ious.values() or [0])}
+
+    def _cut(self, model: Segmenter) -> None:
+        sampler = PatchSampler(self._objective, model, self._examples, 0, for_validation=True)
+        batch = sampler.batch(*_VALIDATION_PATCHES[model.config.ndim])
+        self._targets, self._classes, self._bins = batch.targets, batch.classes, batch.config.bins
+        self._inputs = [each for each in (batch.images, batch.context) if each is not None]

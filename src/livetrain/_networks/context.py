@@ -6,26 +6,25 @@ pixels: training, previews and each tile of a prediction then share them.
 
 import hashlib
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from livetrain._io.regions import Box, Tile, around, intersection, shape_of, start_of, within
-from livetrain._networks import Dinov2
+from livetrain._networks.dinov2 import Dinov2
 
 TOKEN = 16
 """The side of the pixels that share one vector of features."""
 _WINDOW, _OVERLAP = 20, 2  # in tokens; the time for each grows with the window
-_CACHE_BYTES = 2**28
 
-_cache = OrderedDict[tuple[str, tuple[int, ...], bytes], Tensor]()
+_cache = LRUCache[Hashable, Tensor](2**28, lambda features: features.nbytes)
 _lock = threading.Lock()
 
 
@@ -92,9 +91,6 @@ def _features_of(backbone: Dinov2, pixels: NDArray[np.float32], tokens: tuple[in
         if key not in _cache:
             with torch.inference_mode(False):
                 _cache[key] = backbone.features(pixels, tokens).half()
-            while sum(each.nbytes for each in _cache.values()) > _CACHE_BYTES:
-                _cache.popitem(last=False)
-        _cache.move_to_end(key)
         return _cache[key]
 
 
