@@ -30,6 +30,7 @@ from livetrain.segmentation import Example, load_model, make_task, predict
 from livetrain.segmentation._inference.cores import seeded_by_cores
 from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._recipes import shapes
+from livetrain.segmentation._recipes.objects import _with_thin_borders
 from livetrain.segmentation._training.calibration import calibrate
 
 RECIPE = find_recipe("instance", sparse=True)
@@ -221,6 +222,26 @@ def test_a_stroke_that_the_network_cannot_learn_is_reported():
     task.model.learner.bias.data[0] = -1000  # all is background, whatever it learns
     findings = run(task, 9).findings
     assert "giving label 1" in next(x.message for x in findings if x.code == "strokes-contradicted")
+
+
+@pytest.mark.parametrize(("width", "left"), [(1, [9]), (2, [9, 10]), (3, [10, 11])])
+def test_of_a_thick_border_only_the_half_in_the_valley_is_learnt(width, left):
+    strokes = torch.zeros(1, 20, 20)
+    strokes[..., 9 : 9 + width] = 3
+    depth = (torch.arange(20.0) - 11).square().expand(1, 20, 20)
+    assert _with_thin_borders(strokes, depth)[0, 10].nonzero().ravel().tolist() == left
+
+
+@pytest.mark.parametrize(("score", "is_pushed_down"), [(0.5, True), (3.0, False)])
+def test_unlabelled_pixels_lean_to_background_unless_they_are_clearly_objects(
+    score, is_pushed_down
+):
+    image, truth = cells(0)
+    model = make_task([Example.of(image, strokes_on(truth))], **OBJECTS).model
+    maps = torch.full((1, 4, 8, 8), score, requires_grad=True)
+    _, total = RECIPE.training_loss(model, maps, torch.zeros(1, 5, 8, 8), torch.zeros(1, 1, 8, 8))
+    total.backward()
+    assert (maps.grad[0, 0] > 0).unique().tolist() == [is_pushed_down]
 
 
 def test_a_stroke_counts_where_it_contradicts_a_shape():

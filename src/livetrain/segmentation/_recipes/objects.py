@@ -45,6 +45,9 @@ from livetrain.segmentation._training.sampling import PatchSampler
 _INSIDE_DEPTH = 0.7  # at least
 _DEPTH_WEIGHT, _STROKE_DEPTH_WEIGHT = 4, 12
 _OBJECTS_SHARE, _FEW_OBJECTS = 0.7, 8  # of a batch at most; so many objects get half of that
+_UNLABELLED_WEIGHT = 0.2  # as background, unless the network is as sure of an object as:
+_CLEAR_FOREGROUND = 0.8
+_BORDER_WINDOW = 5  # a Border stroke that fills half of such a square is thick
 _UNSURE_DEPTH = 0.2
 _CONTEXT = 24  # the network's pixels around a tile in which necks are looked for
 
@@ -145,7 +148,7 @@ class Objects(SegmentationRecipe):
         return np.where(truth > 0, truth > BACKGROUND, np.nan)
 
     def loss(self, maps: Tensor, targets: Tensor) -> Tensor:
-        of_strokes, share = _stroke_loss(maps, targets, 0)
+        of_strokes, share = _stroke_loss(maps, targets, targets[:, 0], 0)
         return torch.lerp(_shape_loss(maps, targets), of_strokes, share)
 
     def training_loss(
@@ -157,11 +160,16 @@ class Objects(SegmentationRecipe):
         if not self.sparse:
             return of_shapes, of_shapes
         probabilities = torch.stack([1 - foreground, foreground], dim=1)
-        plain, share = _stroke_loss(maps.detach(), targets, 0)
-        adjusted, _ = _stroke_loss(maps, targets, rarity(probabilities).diff(dim=1)[:, 0])
+        strokes = _with_thin_borders(targets[:, 0], maps[:, 1].detach())
+        offset = rarity(probabilities).diff(dim=1)[:, 0]
+        of_strokes, share = _stroke_loss(maps, targets, strokes, offset)
+        loss = torch.lerp(of_shapes, of_strokes, share)
         missed, _ = mean_by_patch(_entropy(maps[:, 0].detach(), truth > BACKGROUND), truth > 0)
-        adjusted = adjusted + priors(missed, probabilities, truth.clamp(max=INSIDE) - 1, images)
-        return torch.lerp(of_shapes.detach(), plain, share), torch.lerp(of_shapes, adjusted, share)
+        expected = share * priors(missed, probabilities, truth.clamp(max=INSIDE) - 1, images)
+        # Users paint little background, and the brush spills onto it. It would pass for objects.
+        is_doubtful = (truth == 0) & (foreground < _CLEAR_FOREGROUND)
+        as_background = (functional.softplus(maps[:, 0]) * is_doubtful).mean()
+        return loss, loss + expected + _UNLABELLED_WEIGHT * as_background
 
     def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         truth = _truth(targets)
@@ -196,15 +204,32 @@ def _shape_loss(maps: Tensor, targets: Tensor) -> Tensor:
     return (weight * loss).sum() / (weight > 0).sum().clamp(1)
 
 
-def _stroke_loss(maps: Tensor, targets: Tensor, offset: Tensor | float) -> tuple[Tensor, Tensor]:
-    """Return the loss, and the strokes' share of the patches that have labels."""
-    strokes, depth = targets[:, 0], maps[:, 1]
-    error = torch.where(strokes == INSIDE, (_INSIDE_DEPTH - depth).relu(), depth)
-    losses = _entropy(maps[:, 0] + offset, strokes > BACKGROUND)
-    losses = losses + _STROKE_DEPTH_WEIGHT * error.square()
-    loss, patches = mean_by_patch(losses, strokes > 0)
+def _stroke_loss(
+    maps: Tensor, targets: Tensor, strokes: Tensor, offset: Tensor | float
+) -> tuple[Tensor, Tensor]:
+    """Return the loss, and the strokes' share of the patches that have labels.
+
+    Whole objects give the depth more exactly, so beside them the strokes' depth counts less.
+    """
+    loss, patches = mean_by_patch(_entropy(maps[:, 0] + offset, strokes > BACKGROUND), strokes > 0)
     with_shapes = (targets[:, 1] > 0).flatten(1).any(dim=1).sum()
-    return loss, patches / (patches + with_shapes).clamp(1e-6)
+    share = patches / (patches + with_shapes).clamp(1e-6)
+    error = torch.where(strokes == INSIDE, (_INSIDE_DEPTH - maps[:, 1]).relu(), maps[:, 1])
+    of_depth, _ = mean_by_patch(error.square(), strokes > 0)
+    return loss + _STROKE_DEPTH_WEIGHT * share * of_depth, share
+
+
+def _with_thin_borders(strokes: Tensor, depth: Tensor) -> Tensor:
+    """Keep the shallower half of each thick Border stroke: the rest lies on the objects beside it.
+
+    Narrow objects would otherwise be taught to have no core. The middle of a painted area stays.
+    """
+    is_border = strokes == BORDER
+    planes = torch.stack([is_border.float(), is_border * depth]).flatten(0, -3)
+    means = functional.avg_pool2d(planes, _BORDER_WINDOW, 1, _BORDER_WINDOW // 2)
+    painted, painted_depth = means.view(2, *strokes.shape)
+    is_inexact = is_border & (painted > 0.5) & (painted < 1)
+    return strokes * ~(is_inexact & (painted * depth > painted_depth))
 
 
 def _entropy(scores: Tensor, truth: Tensor) -> Tensor:
