@@ -295,3 +295,10 @@ def test_a_second_scan_reads_no_result_again(tmp_path, monkeypatch):
     first = find_dataset(tree(tmp_path / "images", "a.tif"))
     monkeypatch.delattr(outputs, "_checksum")
     assert find_dataset(tmp_path / "images") == first
+
+
+def test_a_label_file_that_fits_two_images_goes_to_neither(tmp_path):
+    for name in ("a.png", "a.tif", "a_mask.tif"):
+        (tmp_path / name).write_bytes(b"pixels")
+    images, labels, doubt = find_dataset(tmp_path)
+    assert (len(images), labels, "have the same name" in str(doubt)) == (2, {}, True)

@@ -38,6 +38,8 @@ class Matcher:
         The label file of each image. Either may stand for a sequence of files.
     used : set of Path
         The files that are in a pair.
+    twins : list of [Name, Name]
+        Images that a label file fits equally well.
     by_shared_part : list of (Name, Name)
         One pair for each `NamePattern` that had to be learnt.
     """
@@ -53,6 +55,7 @@ class Matcher:
         self.found: dict[Path, Path] = {}
         self.used: set[Path] = set()
         self.notes: list[str] = []
+        self.twins: list[list[Name]] = []
         self.by_shared_part: list[tuple[Name, Name]] = []
         self._images, self._labels = images, labels
         self._is_mixed, self._is_strict = is_mixed, is_strict
@@ -141,15 +144,15 @@ class Matcher:
         claims = defaultdict[Name, list[Name]](list)
         for label in labels:
             if owners := next((ranked[key] for key in label_keys(label) if key in ranked), None):
-                claims[self._one_of(owners[min(owners)])].append(label)
+                if len(best := owners[min(owners)]) > 1:
+                    self.twins.append(best[:2])
+                claims[self._one_of(best)].append(label)
         self._add((image, self._one_of(rivals)) for image, rivals in claims.items())
 
     def _one_of(self, names: list[Name]) -> Name:
         first, *others = names
         if others and self._is_strict:
-            raise BadInput(
-                f"{first.path} and {others[0].path} have the same name. Rename or move one."
-            )
+            raise same_name(first, others[0])
         self._rivals.update(name.path for name in names if name.path != first.path)
         return first
 
@@ -163,6 +166,10 @@ class Matcher:
     def _left(self, names: Sequence[Name]) -> list[Name]:
         taken = self.used | self._rivals
         return [name for name in names if name.path not in taken]
+
+
+def same_name(first: Name, second: Name) -> BadInput:
+    return BadInput(f"{first.path} and {second.path} have the same name. Rename or move one.")
 
 
 def _plain_keys(image: Name) -> list[Hashable]:

@@ -18,6 +18,7 @@ from livetrain._datasets.matching import (
     is_for_a_slice,
     labels_among,
     named_after_others,
+    same_name,
 )
 from livetrain._io.formats import hdf5
 from livetrain._io.formats.ome_zarr import is_zarr
@@ -122,6 +123,7 @@ def find_dataset(
     matcher.match_all(sequences=False)
     files = natsorted((name.path for name in images), key=lambda file: folded(str(file)))
     doubt = _doubt_on_numbers(images, labels) or _doubt_on_words(matcher)
+    doubt = same_name(*matcher.twins[0]) if matcher.twins else doubt
     found = own_labels(files) | ({} if doubt else matcher.found)
     return files, {file: found[file] for file in files if file in found}, doubt
 
