@@ -47,7 +47,7 @@ def paint(bench, kind):
     """Each kind is a band of the image, with a grey value of its own."""
     labels, top = bench.project.images.strokes, kind * SIDE // KINDS
     labels.data[top + 30 : top + 35, 100:200] = kind + 1
-    labels.touched.emit()
+    labels.note_edit()
 
 
 def commands(folder):

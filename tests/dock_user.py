@@ -97,8 +97,8 @@ class User:
     def paint(self, values, where=..., layer=None):
         """Make one stroke."""
         layer = layer or self.images.strokes
-        layer.data[where], layer.is_edited = values, True
-        layer.touched.emit()
+        layer.data[where] = values
+        layer.note_edit()
         self.do(layer.edit_ended.emit)
 
     def use(self, tool, *points):

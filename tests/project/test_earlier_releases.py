@@ -72,7 +72,7 @@ def test_a_later_project_opens_whole_and_its_loose_strokes_join_nothing(
 
 @pytest.mark.parametrize("change", ["renamed", "other pixels", "away"])
 def test_an_upgrade_loses_no_labels_of_images_that_have_changed(
-    user, stored, folder, tmp_path, change
+    new_user, stored, folder, tmp_path, change
 ):
     stored(1, folder=str(folder))
     file = folder / "cells 0.tif"
@@ -80,12 +80,14 @@ def test_an_upgrade_loses_no_labels_of_images_that_have_changed(
         tifffile.imwrite(file, tifffile.imread(file)[::-1])
     else:
         moved = file.rename((folder if change == "renamed" else tmp_path) / "a.tif")
-    user.open(folder)
+    user = new_user().open(folder)
     if change == "away":
+        assert "The labels of cells_0 wait" in user.status
+        user.close()
         moved.rename(file)
-        user.scan()
+        user = new_user().open(folder)
     user.go_to("a.tif" if change == "renamed" else file.name)
-    assert (sizes(user)["strokes"], user.question is None) == (1408, change == "renamed")
+    assert (sizes(user)["loose"], user.question is None) == (1408, change == "away")
 
 
 def test_an_upgrade_that_is_cut_short_is_made_again(new_user, stored, folder, monkeypatch):
@@ -94,9 +96,9 @@ def test_an_upgrade_that_is_cut_short_is_made_again(new_user, stored, folder, mo
         raise OSError("No space left")
 
     stored(1)
-    real = projects._write
+    real = projects._move
     with monkeypatch.context() as patch:
-        patch.setattr(projects, "_write", write)
+        patch.setattr(projects, "_move", write)
         assert "could not be updated" in new_user().open(folder).problems
     assert new_user().open(folder).states[:2] == ["painted", "checked"]
 
@@ -185,3 +187,20 @@ def test_an_earlier_run_on_layers_tells_its_old_strokes_from_new_ones(user, new_
     (later := new_user()).do(later.bench.open_run, run)
     np.testing.assert_array_equal(later.strokes, user.strokes)
     np.testing.assert_array_equal(later.editor.drawn.loose.unpack() > 0, strokes == 2)
+
+
+def test_strokes_on_a_run_that_is_only_opened_are_there_the_next_time(user, new_user, tmp_path):
+    run = shutil.copytree(STORED / "format-1/dock", tmp_path / "run")
+    user.do(user.bench.open_run, run)
+    user.paint(3, np.s_[:5])
+    user.close()
+    (later := new_user()).do(later.bench.open_run, run)
+    np.testing.assert_array_equal([x.data for x in later.layers.labels], [user.strokes])
+
+
+def test_a_run_with_a_damaged_piece_is_not_trained_on_other_layers(user, tmp_path):
+    run = shutil.copytree(STORED / "format-1/dock", tmp_path / "run")
+    (run / "images/pair0_at_0_0.tif").write_text("damaged")
+    user.add_painted()
+    user.do(user.bench.open_run, run)
+    assert ("pair0_at_0_0.tif" in user.problems, user.training.can_continue) == (True, False)

@@ -6,7 +6,7 @@ import tifffile
 from dock_user import count
 
 from livetrain._io.regions import whole
-from livetrain._project import ImageLayer, View
+from livetrain._project import ImageLayer, View, count_of
 from livetrain._project.editing import editor
 
 Y, X = np.indices((40, 100))
@@ -26,7 +26,9 @@ def counted(tmp_path):
         def is_on_screen():
             for preview in project.previews:
                 preview.poll(View(*[whole(preview.source.shape)] * 3))
-            return project.measurements.current and project.measurements.current.objects == number
+            return project.measurements.current and count_of(user.bench).startswith(
+                f"{number} object"
+            )
 
         user.until(is_on_screen)
         if project.folder:
@@ -140,7 +142,7 @@ def test_all_that_one_drag_paints_is_one_step(start):
     user.bench.is_user_dragging = True
     for column in range(3):
         user.strokes[:, column] = 1
-        user.do(user.images.strokes.touched.emit)
+        user.do(user.images.strokes.note_edit)
     user.bench.is_user_dragging = False
     assert user.editor.drawn.strokes.unpack()[:, :3].all()
     user.press("undo")
@@ -212,3 +214,36 @@ def test_on_a_film_a_correction_and_accept_leave_the_other_frames_alone(start):
         user.editor.plane = (frame,)
         user.press("accept")
     assert user.states[0] == "checked"
+
+
+def test_a_checked_result_does_not_pass_to_new_pixels_in_the_layer(start):
+    (user := start("layers")).press("accept")
+    user.do(setattr, user.images.current.layer, "data", OBJECTS[:, ::-1].copy())
+    assert user.editor.result is None
+
+
+def test_a_correction_that_waits_is_made_on_its_own_image(start):
+    first, corrections = (user := start("layers")).editor, user.project.corrections
+    other = user.add(ImageLayer("b", OBJECTS[:, ::-1].copy()))
+    corrections.use(first, "Keep", [(20, 80)], 1)
+    corrections.accept(first)
+    user.do(user.images.pick_image, other)
+    np.testing.assert_array_equal(first.result.data > 0, OBJECTS > 0)
+
+
+def test_of_a_large_layer_only_the_painted_box_is_read_at_once(start, monkeypatch):
+    monkeypatch.setattr(editor, "_QUICK_PIXELS", 100)
+    layer = (user := start()).images.strokes
+    layer.data[:2, :2], layer.data[30] = 1, 2  # the second as a script would
+    layer.note_edit(np.s_[0:2, 0:2])
+    layer.edit_ended.emit()
+    assert (user.editor.drawn.strokes.values(), user.editor.is_settled) == ([1], True)
+    layer.refreshed.emit(layer)
+    user.until(lambda: user.editor.drawn.strokes.values() == [1, 2])
+
+
+def test_strokes_of_another_shape_are_put_back(start):
+    (user := start()).paint(1, np.s_[0])
+    user.images.strokes.data = np.ones((5, 5), np.uint8)
+    user.do(user.images.strokes.note_edit)
+    assert (user.strokes.shape, user.strokes.sum()) == (OBJECTS.shape, 100)

@@ -60,7 +60,7 @@ def test_strokes_that_are_painted_while_the_next_image_loads_are_kept(
     user.bench.do(user.images.step, 1)
     gate.wait()
     layer.data[:] = 1
-    layer.touched.emit()
+    layer.note_edit()
     user.bench.do(user.images.step, -goes_back)
     gate.open()
     user.go_to(SECOND)
@@ -85,7 +85,7 @@ def test_the_last_stroke_outlasts_the_program(user, folder, masks, tmp_path, pla
         while not (layer := bench.project.images.strokes):
             bench.poll()
         layer.data[3] = 2
-        layer.touched.emit()
+        layer.note_edit()
         assert not {{"qtpy", "napari", "torch"}} & set(sys.modules)
         if {end == "kill"}:
             while not any(projects_folder().glob("*/labels/*/strokes.tif")):
@@ -111,6 +111,7 @@ def test_a_forked_child_exits_without_saving(user, tmp_path):
         (bench := Workbench()).set_layers([ImageLayer("a", np.eye(9))])
         bench.pick_brush(2)
         bench.project.images.strokes.data[3] = 2
+        bench.project.images.strokes.note_edit()
         if (child := os.fork()) == 0:
             bench.close()
         else:
@@ -157,7 +158,9 @@ def test_a_newer_project_is_refused_and_left_alone(new_user, folder, record):
 def test_a_project_is_for_one_window(user, new_user, folder, masks, monkeypatch):
     monkeypatch.setattr(store, "LOCK_SECONDS", 0)
     user.open(folder)
-    assert "another window" in new_user().open(folder).problems
+    (other := new_user()).add_painted()
+    project = other.project
+    assert ("another window" in other.open(folder).problems, other.project) == (True, project)
 
 
 @pytest.mark.parametrize("room_comes_back", [True, False])
@@ -294,3 +297,35 @@ def test_a_name_that_is_not_unicode_keeps_its_strokes(user, new_user, folder, ma
     user.open(folder).paint(1)
     user.close()
     assert new_user().open(folder).strokes.all()
+
+
+def test_labels_that_cannot_be_reached_are_not_taken_for_none(new_user, folder, record):
+    (user := new_user().open(folder)).go_to(FIRST)
+    away = (labels := record.with_name("labels")).rename(record.with_name("away"))
+    user.go_to(SECOND)
+    assert (user.editor, "cannot be read" in user.problems) == (None, True)
+    away.rename(labels)
+    user.until(lambda: user.editor)
+    assert user.strokes.all()
+
+
+def test_labels_whose_record_is_damaged_are_named(new_user, folder, record):
+    (file,) = record.parent.glob("labels/*/image.json")
+    file.write_text("{")
+    assert str(file.parent) in new_user().open(folder).status
+
+
+def test_undoing_a_correction_of_a_label_file_gives_the_file_back(user, folder, masks):
+    tifffile.imwrite(folder / "cells 0_mask.tif", masks[FIRST])
+    user.open(folder).use("Delete", np.argwhere(masks[FIRST])[9])
+    assert user.states[0] == "checked"
+    user.press("undo")
+    assert user.states[0] == "labelled"
+
+
+def test_the_commands_of_a_script_are_done_in_turn(user, folder, masks, model_file, tmp_path):
+    user.bench.open_project(folder)
+    user.bench.load_model(model_file)
+    user.do(user.bench.save_project_as, tmp_path / "saved")
+    assert (user.project.folder, user.project.store.path.name) == (folder, "saved")
+    assert list(tmp_path.glob("saved/models/*/cells.livetrain"))

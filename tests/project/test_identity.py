@@ -89,6 +89,7 @@ def test_other_pixels_under_the_same_name_are_asked_about(
     assert [row["image"] for row in user.export(tmp_path / "out")] == ["0.tif", "1.tif", "3.tif"]
     assert "2.tif: It has other pixels" in user.problems
     user.go_to("2.tif")
+    user.paint(0)  # only a script can, and it changes nothing
     user.answer(answer)
     user.close()
     user = new_user().open(folder)
@@ -225,3 +226,30 @@ def test_an_image_is_known_whatever_its_calibration(tmp_path):
         assert np.array_equal(image.read()[0], pixels) == (not line)
         digests.add(digest_of(image))
     assert len(digests) == 1
+
+
+def test_a_folders_old_name_starts_a_new_project(user, new_user, labelled, folder):
+    user.close()
+    new_user().open(folder.rename(folder.with_name("done")))
+    folder.mkdir()
+    tifffile.imwrite(folder / "1.tif", cells(9)[0])
+    later = new_user().open(folder)
+    assert (later.states, later.problems) == ([""], "")
+
+
+def test_labels_go_to_a_copy_once_the_original_is_deleted(user, labelled, folder):
+    shutil.copy(folder / "2.tif", folder / "better name.tif")
+    user.scan()
+    (folder / "2.tif").unlink()
+    user.scan()
+    assert rows(user)["better name.tif"] == 2
+
+
+def test_a_copy_that_cannot_get_its_own_project_is_not_opened(user, labelled, folder, monkeypatch):
+    def full_disk(*arguments):
+        raise OSError("No space left")
+
+    copy = shutil.copytree(folder, folder.with_name("copy"))
+    monkeypatch.setattr(shutil, "copyfile", full_disk)
+    assert ("No space left" in user.open(copy).problems, user.project.folder) == (True, folder)
+    assert list(projects_folder().iterdir()) == [user.project.store.path]

@@ -58,7 +58,7 @@ def test_each_image_gets_the_labels_above_it_unless_the_user_says_otherwise(user
 
 def test_looking_saves_nothing_and_undo_never_empties_the_users_own_labels(user):
     user.add(ImageLayer("A", blobs()[0]), masks := LabelsLayer("masks", blobs()[1].copy()))
-    user.do(masks.touched.emit)  # as for a new view
+    user.do(masks.refreshed.emit, masks)  # as for a new view
     user.press("undo")
     np.testing.assert_array_equal(masks.data, blobs()[1])
     user.do(user.images.add_labels)
@@ -208,3 +208,49 @@ def test_packed_labels_are_a_plain_tiff_and_are_read_by_the_box(tmp_path, shape,
     np.testing.assert_array_equal(packed[box], data[box])
     data[box] = 1
     assert packed.with_part(box, data[box]) == PackedLabels.of(data)
+
+
+def test_each_layer_of_strokes_comes_back_but_not_those_that_were_carried_on(user, new_user):
+    image, _ = user.add_painted()
+    user.close()
+    (user := new_user()).add(ImageLayer("A", image.data))
+    user.paint(3, np.s_[0])
+    carried_on = user.strokes
+    user.do(user.images.add_labels)
+    user.paint(DAB)
+    user.close()
+    (last := new_user()).add(ImageLayer("A", image.data))
+    found = sorted((x.data for x in last.layers.labels), key=np.sum)
+    np.testing.assert_array_equal(found, [DAB, carried_on])
+
+
+def test_strokes_on_a_layer_that_has_been_replaced_are_saved(user):
+    _, first = user.add_painted()
+    user.do(user.images.add_labels)
+    user.paint(3, np.s_[0], first)
+    user.until(lambda: is_saved(first.data))
+    assert user.images.strokes is first
+
+
+def test_saving_elsewhere_keeps_all_images_their_history_and_unsaved_strokes(user, tmp_path):
+    (tmp_path / "livetrain").write_text("a file is in the way")
+    layers = [user.add_painted(seed, name)[1] for seed, name in enumerate("AB")]
+    user.do(user.bench.save_project_as, tmp_path / "saved")
+    user.paint(3, np.s_[0])
+    user.until(lambda: not (user.project.store.has_unsaved or user.problems))
+    files = sorted(tmp_path.glob("saved/labels/*/strokes.tif"))
+    np.testing.assert_array_equal(list(map(tifffile.imread, files)), [x.data for x in layers])
+    assert (len(user.images.images), len(user.editor.history.past)) == (2, 2)
+
+
+def test_a_run_on_two_equal_images_opens_with_both(user, new_user):
+    user.add_painted()
+    user.do(user.images.pick_image, user.add(ImageLayer("twin", blobs()[0])))
+    user.do(user.images.add_labels)
+    user.paint(DAB)
+    user.train()
+    folder = user.stop()
+    user.close()
+    (later := new_user()).add(ImageLayer("A", blobs()[0]), ImageLayer("twin", blobs()[0]))
+    later.do(later.bench.open_run, folder)
+    np.testing.assert_array_equal(later.learnt, user.learnt)

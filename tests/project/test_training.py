@@ -241,7 +241,7 @@ def test_strokes_from_while_a_run_gets_ready_are_saved_and_learnt(user, monkeypa
     user.bench.do(user.bench.train)
     gate.wait()
     labels.data[DAB] = 3
-    labels.touched.emit()
+    labels.note_edit()
     file = user.images.current.store.folder / "strokes.tif"
     user.until(lambda: file.exists() and np.array_equal(tifffile.imread(file), labels.data))
     gate.open()

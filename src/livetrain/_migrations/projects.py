@@ -47,72 +47,99 @@ def count_old_images(project: Path, files: Mapping[str, Path], axes: str | None)
     return found, len(labelled)
 
 
-def upgrade_labels(project: Path, files: Mapping[str, Path], axes: str | None) -> None:
-    """The old files go last, so an upgrade that is cut short is made again."""
-    names, (number, kinds) = {_name_hash(name): name for name in files}, _format_and_kinds(project)
-    labelled, taken = _label_files(project), set[tuple[str, int]]()
+def upgrade_labels(
+    project: Path, files: Mapping[str, Path], axes: str | None, *, is_first: bool
+) -> list[str]:
+    """Move the labels of the images that are there, and return notes.
+
+    The others stay where they are, for the next time. Renamed images are looked for only in the
+    first upgrade. Labels that only a name or only a middle links to an image get a digest that no
+    image has, so that the user is asked.
+    """
+    if not any(_old_folders(project)):
+        return []
 
     @cache
-    def described(name: str) -> list[tuple[str, str]]:
-        return [(_old_digest(image), digest_of(image)) for image in _open(files[name], axes)]
+    def digests(name: str) -> list[tuple[str, str, bool]]:
+        images = _open(files[name], axes)
+        return [(_old_digest(x), digest_of(x), bool(np.ptp(_middle(x)))) for x in images]
 
-    def find(digest: str, among: list[str]) -> dict[str, Any] | None:
-        for name in among:
-            for series, (old, new) in enumerate(described(name)):
-                if old == digest and (name, series) not in taken:
-                    taken.add((name, series))
-                    return {"name": name, "series": series, "digest": new}
+    def own(key: str) -> dict[str, Any] | None:
+        _, name_hash, series, digest = _parts(key)
+        found = digests(names[name_hash])[series : series + 1] if name_hash in names else []
+        if found and found[0][0] == digest:
+            return {"name": names[name_hash], "series": series, "digest": found[0][1]}
         return None
 
-    own = {key: [names[x]] if (x := _parts(key)[1]) in names else [] for key in labelled}
-    found = {key: find(_parts(key)[3], own[key]) for key in labelled}
+    def likely(key: str) -> dict[str, Any] | None:
+        _, name_hash, series, digest = _parts(key)
+        for name in (x for x in files if is_first and x not in taken):
+            for number, (old, _, has_content) in enumerate(digests(name)):
+                if old == digest and has_content:
+                    return {"name": name, "series": number, "digest": "unknown"}
+        is_there = (
+            name_hash in names and names[name_hash] not in taken and digests(names[name_hash])
+        )
+        return (
+            {"name": names[name_hash], "series": series, "digest": "unknown"} if is_there else None
+        )
+
     try:
+        if is_first:
+            _to_format_2(project)
+        names, labelled = {_name_hash(name): name for name in files}, _label_files(project)
+        records = {key: own(key) for key in labelled}
+        taken, left = {record["name"] for record in records.values() if record}, []
         for key, roles in labelled.items():
-            stem, _, series, digest = _parts(key)
-            # With a digest that no image has, the user is asked if one of that name turns up.
-            unknown = {"name": [*own[key], f"{stem}.tif"][0], "series": series, "digest": "unknown"}
-            record = found[key] or find(digest, list(files)) or unknown
-            if number == 1 and "strokes" in roles:  # they join nothing, and overrule no correction
-                roles |= dict.fromkeys(
-                    ["loose", *(f"settled-{x}" for x in kinds)], roles["strokes"]
-                )
-            _write(project / "labels" / key, record, roles)
+            if record := records[key] or likely(key):
+                _move(roles, project / "labels" / key, record)
+            else:
+                left.append(_parts(key)[0])
         for folder in _old_folders(project):
-            folder.rename(folder.with_name(f".{folder.name}"))
-        for folder in _old_folders(project, hidden=True):
-            shutil.rmtree(folder)
+            with suppress(OSError):  # it is not empty
+                folder.rmdir()
     except OSError as error:
         raise BadInput(
             f"The project {project} is from an earlier release, and could not be updated: "
             f"{error}. Make room there, or make it writable."
         ) from error
+    text = f"The labels of {', '.join(left[:3])} wait until you open this with their images there."
+    return [text] if left else []
 
 
-def _write(folder: Path, record: dict[str, Any], roles: dict[str, Path]) -> None:
+def _move(roles: dict[str, Path], folder: Path, record: dict[str, Any]) -> None:
+    """The old files go last, so an upgrade that is cut short is made again."""
     folder.mkdir(parents=True, exist_ok=True)
     for role, file in sorted(roles.items()):  # so that "checked" comes after "accepted"
         target = folder / f"{role.replace('accepted', 'kept').replace('checked', 'kept')}.tif"
         shutil.copyfile(file, target)
-        with suppress(ValueError, LookupError):  # a damaged one is reported with its image
+        with suppress(ValueError, LookupError):  # a damaged one is reported later
             record["shape"] = read_metadata(file)["shape"]
             if role.startswith("checked"):
                 PackedLabels.read(file).write(target, {"checked": True})
     with replacing(folder / "image.json") as partial:
         partial.write_text(json.dumps({"id": folder.name, **record}), "utf-8")
+    for _, file in sorted(roles.items()):
+        file.unlink()
 
 
-def _format_and_kinds(project: Path) -> tuple[int, set[str]]:
+def _to_format_2(project: Path) -> None:
+    """In format 1, all strokes join nothing, and are older than all corrections."""
     results = *project.glob("accepted-*"), *project.glob("checked-*")
     kinds = {folder.name.partition("-")[2] for folder in results}
-    with suppress(Exception):
+    number = 2 if any(project.glob("settled-*")) or (project / "loose").exists() else 1
+    with suppress(Exception):  # if its record is damaged, its folders tell
         data = json.loads((project / "project.json").read_bytes())
-        # Its label files may be its results.
-        return data["format"], kinds | ({data["settings"]["kind"]} & {"instance", "semantic"})
-    return 2 if any(project.glob("settled-*")) or (project / "loose").exists() else 1, kinds
+        number = data["format"]
+        kinds |= {data["settings"]["kind"]} & {"instance", "semantic"}  # for its label files
+    for name in ("loose", *(f"settled-{kind}" for kind in kinds)) if number == 1 else ():
+        for file in project.glob("strokes/*.tif"):
+            (project / name).mkdir(exist_ok=True)
+            shutil.copyfile(file, project / name / file.name)
 
 
-def _old_folders(project: Path, *, hidden: bool = False) -> Iterator[Path]:
-    return (x for pattern in _FOLDERS for x in sorted(project.glob("." * hidden + pattern)))
+def _old_folders(project: Path) -> Iterator[Path]:
+    return (folder for pattern in _FOLDERS for folder in sorted(project.glob(pattern)))
 
 
 def _label_files(project: Path) -> dict[str, dict[str, Path]]:
@@ -142,8 +169,13 @@ def _name_hash(name: str) -> str:
     return hashlib.sha256(text).hexdigest()[:10]
 
 
+def _middle(image: Stack) -> Any:
+    box = middle_of(whole(image.extent), padded((256, 256), len(image.extent), 1))
+    return image.read(box).astype(np.float64)
+
+
 def _old_digest(image: Stack) -> str:
-    window = image.read(middle_of(whole(image.extent), padded((256, 256), len(image.extent), 1)))
+    window = _middle(image)
     if image.value_scale:
         window = ((window - np.float64(image.value_scale[0])) / image.value_scale[1]).round() + 0
     text = repr(image.extent).encode() + np.ascontiguousarray(window, "<f8").tobytes()

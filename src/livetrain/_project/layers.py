@@ -18,7 +18,7 @@ from livetrain._drawing.packed import PackedLabels
 from livetrain._io.fingerprint import digest_of
 from livetrain._io.normalising import Normaliser
 from livetrain._io.opening import without_empty_colours
-from livetrain._io.regions import padded
+from livetrain._io.regions import Box, padded
 from livetrain._io.stack import Stack
 
 _AXES = "NOPQRTZYX"  # napari does not say which axes are time; only the last three can be space
@@ -79,10 +79,17 @@ class LabelsLayer(Layer):
     image: ImageLayer | None = None
     origin: Literal["viewer", "new", "saved", "prediction"] = "viewer"
     is_edited: bool = False  # by the user, so it may hold strokes that are in no file
+    edits: int = 0  # counts their changes
     needs_redraw: bool = False  # the workbench has changed the data
 
-    touched: ClassVar = Signal()  # its pixels may have changed; painting sends this very often
+    touched: ClassVar = Signal(object, object)  # this layer, and the box that has changed or None
+    refreshed: ClassVar = Signal(object)  # it has been drawn again, so a script may have changed it
     edit_ended: ClassVar = Signal()  # what changes from now on is another step to undo
+
+    def note_edit(self, box: Box | None = None) -> None:
+        """The user has changed it, or is about to."""
+        self.is_edited, self.edits = True, self.edits + 1
+        self.touched.emit(self, box)
 
     def fits(self, image: ImageLayer) -> bool:
         return self.data.shape in (image.shape, image.shape[1:])

@@ -24,7 +24,11 @@ from livetrain._project.results.predictor import COUNTS_FILE
 from livetrain._project.settings import ProjectSettings, Settings
 from livetrain._project.storage import catalog
 from livetrain._project.storage.record import FORMAT, PROJECT_FILE, ProjectRecord, as_json
-from livetrain._project.storage.store import ImageStore, ProjectStore, safe_name, write_text
+from livetrain._project.storage.store import (
+    ProjectStore,
+    copy_project,
+    safe_name,
+)
 from livetrain.recipes import list_recipes
 
 _FIRST_KIND = "instance"
@@ -71,8 +75,8 @@ def locate(chosen: Path) -> Location:
         for path, images in catalog.saved_elsewhere().items()
         if images == str(chosen) and not path.exists()
     )
-    new = catalog.place_for_folder(chosen)
-    own = (path for path, record in saved if str(chosen) in record.folders)
+    new = catalog.place_for_folder(chosen, dict(saved))
+    own = (path for path, record in saved if record.folders[:1] == [str(chosen)])
     if path := next(own, new if new.exists() else None):
         return Location(path, chosen, notes)
     for path, record in (each for each in saved if each[1].folders):
@@ -120,10 +124,8 @@ def place_in(chosen: Path, name: str, own: Path) -> Path:
 
 def read_project(location: Location) -> FoundProject:
     store, notes = ProjectStore(path := location.path), list(location.notes)
-    if location.copy_of and (
-        problem := _copy(location.copy_of, path, is_fork=path.parent == catalog.projects_folder())
-    ):
-        return read_project(Location(location.copy_of, location.folder, (problem,)))
+    if location.copy_of:
+        _copy(location.copy_of, path)
     if not (location.folder or path.exists()):
         return FoundProject(location, store, ProjectRecord())
     store.claim()
@@ -132,12 +134,12 @@ def read_project(location: Location) -> FoundProject:
         if folder := location.folder:
             listing = list_folder(folder, record.exports, record.added)
             record.settings = record.settings or _settings_for(listing)
-            _note_folder(record, path, folder)
-            if record.format < FORMAT:
-                upgrade_labels(path, listing.files, record.settings.axes)
-                record.format = FORMAT
-                write_text(path / PROJECT_FILE, as_json(record))
-        store.images = list(ImageStore.all_in(path))
+            record.folders = ways_to(folder, path)
+            is_old, record.format = record.format < FORMAT, FORMAT
+            notes += upgrade_labels(path, listing.files, record.settings.axes, is_first=is_old)
+            store.save_text(PROJECT_FILE, as_json(record))
+        nameless = [x.folder for x in store.load().images if not (x.record or x.is_empty)]
+        notes += [f"It is not known which image the labels in {x} belong to." for x in nameless]
         if folder and record.settings:
             (settings := Settings()).take_saved(record.settings)
             matches = match(listing, store.records, _seen_files(path), settings.read_options)
@@ -179,12 +181,12 @@ def _images_in(path: Path, record: ProjectRecord) -> Iterator[Path]:
             yield (path / each).resolve()
 
 
-def _note_folder(record: ProjectRecord, path: Path, folder: Path) -> None:
-    places = [str(folder), *filter(os.path.isabs, record.folders)]
-    if path.parent != catalog.projects_folder():
+def ways_to(folder: Path, project: Path) -> list[str]:
+    """Return `ProjectRecord.folders`."""
+    if project.parent != catalog.projects_folder():
         with suppress(ValueError):  # they are on two drives
-            places.append(Path(os.path.relpath(folder, path)).as_posix())
-    record.folders = list(dict.fromkeys(places))
+            return [str(folder), Path(os.path.relpath(folder, project)).as_posix()]
+    return [str(folder)]
 
 
 def _count_images(path: Path, record: ProjectRecord, listing: Listing) -> tuple[int, int]:
@@ -192,7 +194,7 @@ def _count_images(path: Path, record: ProjectRecord, listing: Listing) -> tuple[
     axes = record.settings.axes if record.settings else None
     if record.format < FORMAT:
         return count_old_images(path, listing.files, axes)
-    (store := ProjectStore(path)).images = list(ImageStore.all_in(path))
+    store = ProjectStore(path).load()
     seen, names = _seen_files(path).files, {each.name for each in store.records.values()}
     times = {stamp[:2] for name in names if name in seen and (stamp := seen[name].stamp)}
     alike = [
@@ -204,19 +206,12 @@ def _count_images(path: Path, record: ProjectRecord, listing: Listing) -> tuple[
     return sum(1 for _ in sure), len(store.records)
 
 
-def _copy(old: Path, new: Path, *, is_fork: bool) -> str:
-    """Return what went wrong, if anything. A fork has its own images, and only the latest run."""
+def _copy(old: Path, new: Path) -> None:
     try:
-        if not is_fork:
-            (store := ProjectStore(old)).claim()  # which waits for the last save
-            store.close()
-        catalog.copy_project(old, new, with_all_runs=not is_fork)
-        record = ProjectRecord.read(new)
-        record.folders = [] if is_fork else record.folders
-        write_text(new / PROJECT_FILE, as_json(record))
+        copy_project(old, new, ProjectRecord.read(old).run)
     except OSError as error:
-        return f"The project could not be copied to {new}: {error}. It stays in {old}."
-    return ""
+        shutil.rmtree(new, ignore_errors=True)
+        raise BadInput(f"The project in {old} could not be copied: {error}. Make room.") from error
 
 
 def _read_record(path: Path, notes: list[str]) -> ProjectRecord:

@@ -20,7 +20,7 @@ from livetrain._project.images.folder import FolderImages
 from livetrain._project.images.viewer import NO_IMAGE, ViewerImages
 from livetrain._project.layers import MAX_LAYER, LabelsLayer, LayerList, Source, layers_for
 from livetrain._project.messages import Messages, Question
-from livetrain._project.opening import FoundProject
+from livetrain._project.opening import FoundProject, place_in, ways_to
 from livetrain._project.results.basis import Basis
 from livetrain._project.results.jobs import Job, ResultFile
 from livetrain._project.results.measurements import Measurements
@@ -28,8 +28,9 @@ from livetrain._project.results.predictor import COUNTS_FILE, BackgroundPredicto
 from livetrain._project.results.previews import PreviewList
 from livetrain._project.scheduler import Progress, Scheduler
 from livetrain._project.settings import Settings
+from livetrain._project.storage.catalog import remember
 from livetrain._project.storage.record import PROJECT_FILE, ProjectRecord, as_json
-from livetrain._project.training.training import Training
+from livetrain._project.training.training import START, Training
 from livetrain.recipes import list_recipes
 
 JOB, SAVING = "job", "saving"
@@ -102,8 +103,7 @@ class Project:
 
     @property
     def has_results(self) -> bool:
-        options = self._settings.read_options
-        return self.is_trained or any(image.is_checked(options) for image in self.images.images)
+        return self.is_trained or bool(self.images.tally.checked)
 
     @property
     def job(self) -> Progress | None:
@@ -178,33 +178,46 @@ class Project:
 
     def poll(self, *, is_dragging: bool) -> None:
         """Pass each stroke on: to the store, to the run, and into the result on screen."""
-        images, scheduler = self.images, self._scheduler
-        with self._messages.reporting("images"):
+        images, scheduler, reporting = self.images, self._scheduler, self._messages.reporting
+        with reporting("images"):
             is_quiet = not (is_dragging or self.corrections.is_busy)
             images.poll(
                 may_switch=is_quiet and (bool(self.folder) or not self.training.is_starting)
             )
             for each in images.editors:
                 each.poll(is_dragging=is_dragging)
-        self.corrections.poll()
-        self.training.poll()
-        basis, editor = self.basis, images.editor
-        self.previews.follow(
-            basis.model, images.source, basis.standing(editor.drawn if editor else None)
-        )
-        self.measurements.poll(basis, editor, self.previews.present)
-        if self.predictor:
-            self.predictor.poll(basis)
-        strokes = editor.drawn.strokes if editor and self.classes.can_add else None
-        if strokes and strokes is not self._scanned_strokes and "classes" not in scheduler:
-            self._scanned_strokes = strokes
-            scheduler.submit("classes", strokes.values, self.classes.include)
+            self.corrections.poll()
+        with reporting("training"):
+            self.training.poll()
+        with reporting("results"):
+            self._poll_results()
         if (now := time.monotonic()) >= self._record_at:
             self._record_at = now + 2 * _SAVE_SECONDS
             self._save_record(with_counts=now >= self._counts_at)
         rest = _RETRY_SECONDS if SAVING in self._messages.problems else _SAVE_SECONDS
         if self.store.has_unsaved and scheduler.has_rested(SAVING, rest):
             scheduler.submit(SAVING, self.store.flush)
+
+    def save_as(self, chosen: Path) -> None:
+        """Copy the project to a folder, and go on there. Its run stops, and comes back paused."""
+        store, name = self.store, self.folder.name if self.folder else "livetrain"
+
+        def move() -> None:
+            path = place_in(chosen, name, store.path)
+            if run and run.worker:
+                run.worker.close()
+            store.move_to(path)
+            remember(path, self.folder)
+
+        def go_on(_: None) -> None:
+            self.record.folders = ways_to(self.folder, store.path) if self.folder else []
+            self.save()
+            self._messages.note(f"The project is now saved in {store.path}.")
+            if run:
+                self.training.open(store.path / self.record.run, takes_settings=False)
+
+        run = self.training.run
+        self._scheduler.submit(START, move, go_on)
 
     def save(self) -> None:
         """Begin to save all that has been painted."""
@@ -221,6 +234,18 @@ class Project:
         for editor in self.images.editors:
             editor.close()
         self._scheduler.cancel_all()
+
+    def _poll_results(self) -> None:
+        basis, editor = self.basis, self.images.editor
+        drawn = basis.standing(editor.drawn if editor and not editor.is_locked else None)
+        self.previews.follow(basis.model, self.images.source, drawn)
+        self.measurements.poll(basis, editor, self.previews.present)
+        if self.predictor:
+            self.predictor.poll(basis)
+        strokes = editor.drawn.strokes if editor and self.classes.can_add else None
+        if strokes and strokes is not self._scanned_strokes and "classes" not in self._scheduler:
+            self._scanned_strokes = strokes
+            self._scheduler.submit("classes", strokes.values, self.classes.include)
 
     def _commit(self, *, at_once: bool = False) -> None:
         with self._messages.reporting("images"):
@@ -264,12 +289,16 @@ class Project:
                 self._settings.kind = earlier.settings.kind
             self.classes.reset(earlier.classes, earlier.mask_values)
 
-    def _prediction_for(self, box: Box) -> Callable[[], NDArray[Any]]:
+    def _prediction_for(self, source: Source, box: Box) -> Callable[[], NDArray[Any]]:
         """A correction works on what the user sees, if the preview has all of its frame."""
-        if not (self.is_trained and (source := self.images.source)):
+        if not self.is_trained:
             raise BadInput("There is no result to correct yet. Paint, and press Train.")
-        job, image = Job(self.basis, self._settings.device), source.capture()
-        shown = self.previews.present.predicted(box) if self.previews.present else None
+        job, image, preview = (
+            Job(self.basis, self._settings.device),
+            source.capture(),
+            self.previews.present,
+        )
+        shown = preview.predicted(box) if preview and preview.source is source else None
 
         def predict() -> NDArray[Any]:
             labels = job.predict(image.stack, box) if shown is None else shown

@@ -54,6 +54,7 @@ class Scheduler:
     def __init__(self, messages: Messages) -> None:
         self._messages = messages
         self._requests: dict[str, _Request] = {}
+        self._finishing: list[tuple[str, Future[Any]]] = []
         self._ended: dict[str, tuple[float, float]] = {}  # when, and after how long
         self._threads = WeakValueDictionary[str, SerialExecutor]()  # each lives while it works
 
@@ -90,9 +91,9 @@ class Scheduler:
         """Take the result of work that runs elsewhere. Earlier work for the key goes on."""
         self._requests[key] = _Request(future, then, None, Progress(), monotonic())
 
-    def post(self, key: str, work: Callable[[], object]) -> None:
-        """Queue work that nothing calls off, and that has no result."""
-        self._thread(key).post(work)
+    def finish(self, key: str, work: Callable[[], object]) -> None:
+        """Queue work that nothing calls off. Only an error comes back."""
+        self._finishing.append((key, self._thread(key).submit(work)))
 
     def cancel(self, key: str) -> None:
         def drop(future: Future[Any]) -> None:
@@ -112,6 +113,11 @@ class Scheduler:
 
     def collect(self) -> None:
         """Pass on each result that is ready."""
+        for key, future in [each for each in self._finishing if each[1].done()]:
+            self._finishing.remove((key, future))
+            if not future.cancelled() and future.exception():
+                with self._messages.reporting(key):
+                    future.result()
         for key, request in list(self._requests.items()):
             if request.future.done() and self._requests.get(key) is request:
                 del self._requests[key]

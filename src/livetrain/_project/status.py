@@ -102,7 +102,7 @@ def _on_previews(previews: PreviewList, settings: Settings) -> str:
 def _on_folder(images: FolderImages) -> Iterator[str]:
     yield images.current.warning
     yield from images.shown.opened.notes if images.shown else ()
-    if changed := [x.title for x in images.images if x.is_in_doubt and x is not images.current]:
+    if changed := [x.title for x in images.tally.in_doubt if x is not images.current]:
         yield f"{_some(changed)} changed since you labelled it. Go there to say if the labels fit."
     if images.aside:
         names = _some([record.name for record in images.aside])
@@ -154,7 +154,7 @@ def _next_step(bench: Workbench) -> str:
         return f"{'It learns from the clean image.' if is_clean else instructions} Press Train."
     if isinstance(images, ViewerImages) and not (images.current and images.current.labels):
         return NO_LABELS
-    if any(x.has_labels(settings.read_options) for x in (image, *images.images)):
+    if images.tally.labelled or image.has_labels(settings.read_options):
         return "Press Train when you are ready. You can go on painting while it learns."
     return f"{instructions} Then press Train."
 

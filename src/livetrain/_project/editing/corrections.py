@@ -18,7 +18,7 @@ from livetrain._drawing.object_labels import BACKGROUND
 from livetrain._drawing.packed import PackedLabels
 from livetrain._io.regions import Box, box_at, shape_of, whole
 from livetrain._project.editing.editor import Editor
-from livetrain._project.layers import MAX_LAYER
+from livetrain._project.layers import MAX_LAYER, Source
 from livetrain._project.messages import Messages
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import Settings
@@ -26,7 +26,7 @@ from livetrain._project.settings import Settings
 Labels = NDArray[Any]
 Edit = Callable[[Drawn, Box, Labels], Drawn]
 """Takes an image's labels, one of its frames, and a copy of the result there."""
-Predictor = Callable[[Box], Callable[[], Labels]]
+Predictor = Callable[[Source, Box], Callable[[], Labels]]
 """Returns what gives the network's own result in a box, in the values of the classes."""
 
 TOOLS = {
@@ -99,6 +99,8 @@ class Corrections:
                     step()
 
     def _add(self, editor: Editor, step: Callable[[], None]) -> None:
+        if editor.is_locked:
+            raise BadInput("First say whether the labels fit this image.")
         self._queue.append((editor, step))
         self.poll()
 
@@ -111,7 +113,7 @@ class Corrections:
             )
         frame = plane[: len(shape) - drawn.ndim]
         box = *box_at(frame, [1] * len(frame)), *whole(shape[len(frame) :])
-        predict = None if drawn.checked_in(box).all() else self._predictor(box)
+        predict = None if drawn.checked_in(box).all() else self._predictor(editor.source, box)
 
         def work() -> Drawn:
             result = drawn.result(predict() if predict else None, box)

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -13,13 +14,15 @@ from psygnal import Signal
 from livetrain._control import BadInput
 from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.packed import PackedLabels
-from livetrain._io.regions import box_at
+from livetrain._io.regions import Box, box_at, shape_of, whole
 from livetrain._project.layers import LabelsLayer, Source
 from livetrain._project.scheduler import Scheduler
 
 _STEPS = 200
 _QUICK_PIXELS = 2**21  # a larger layer is compared in the background
+_REST = 4  # times the length of comparing a large layer that has only been drawn again
 _numbers = count()
+_Packed = tuple[PackedLabels, PackedLabels | None]
 
 
 class History:
@@ -52,6 +55,8 @@ class Editor:
         What is kept. If the image is checked, all of its result, which may be painted on.
     plane : tuple of int
         The one that the user sees.
+    is_locked : bool
+        Whether the user has to answer a question before changing anything.
     """
 
     changed = Signal(Drawn, Drawn)  # the labels, and what they were before
@@ -61,11 +66,12 @@ class Editor:
     ) -> None:
         self.source, self.strokes, self.history = source, strokes, history
         self.result: LabelsLayer | None = None
-        self.is_open = True
+        self.is_open, self.is_locked = True, False
         self.plane = (0,) * (len(source.shape) - 2)
         self._scheduler, self._key = scheduler, f"labels {next(_numbers)}"
         self._in_result: PackedLabels | None = None
-        self._is_touched = self._is_step_open = False
+        self._touched: dict[LabelsLayer, list[Box] | None] = {}  # None is anywhere
+        self._is_step_open = self._is_refreshed = False
         self._amended_for: Drawn | None = None
         self._follow(strokes)
         self._show_result(self.drawn.kept)
@@ -77,7 +83,7 @@ class Editor:
     @property
     def is_settled(self) -> bool:
         """Whether `drawn` has all that is painted."""
-        return not self._is_touched and self._key not in self._scheduler
+        return not self._touched and self._key not in self._scheduler
 
     @property
     def is_amended(self) -> bool:
@@ -93,37 +99,41 @@ class Editor:
         box = box_at((*self.plane, 0, 0), [1] * len(self.source.shape))
         return bool(self.drawn.checked_in(box).all())
 
-    def touch(self) -> None:
-        self._is_touched = True
-
     def read_layer(self) -> None:
         """Take what the layer has as the start, which no undo goes beyond."""
-        self._is_touched = self._is_step_open = True
+        self._touched[self.strokes], self._is_step_open = None, True
         self._end_step()
 
     def commit(self, *, at_once: bool = False) -> None:
-        """Take in what has been painted: if the layers are large, a moment later."""
-        if not (self._is_touched or at_once):
+        """Take in what has been painted. If much has to be read for that, it comes a bit later."""
+        scheduler, shape = self._scheduler, self.drawn.strokes.shape
+        if tuple(self.strokes.data.shape) != shape:  # its source of images says so
+            self._touched = {}
+        elif at_once and self._key in scheduler:
+            scheduler.cancel(self._key)
+            self._touched = dict.fromkeys(self._layers)
+        if not self._touched or self._key in scheduler:
             return
-        shape, own = self.drawn.strokes.shape, tuple(self.strokes.data.shape)
-        if own != shape:
-            raise shapes_differ(self.source, self.strokes)
-        is_quick = isinstance(self.strokes.data, np.ndarray) and math.prod(shape) <= _QUICK_PIXELS
-        result = self.result.data if self.result and self.drawn.is_checked else None
-        pack = partial(_pack, self.strokes.data, self.drawn.strokes, result, self._in_result)
+        boxes = (box for own in self._touched.values() for box in own or [whole(shape)])
+        is_quick = isinstance(self.strokes.data, np.ndarray) and _size_of(boxes) <= _QUICK_PIXELS
         if is_quick or at_once:
-            self._is_touched = False
-            self._scheduler.cancel(self._key)
-            self._take(pack())
-        elif self._scheduler.has_rested(self._key, times=1):
-            self._is_touched = False
-            self._scheduler.submit(self._key, pack, self._take)
+            self._take(self._packer()())
+        else:
+            scheduler.submit(self._key, self._packer(), self._take)
 
     def poll(self, *, is_dragging: bool) -> None:
         """All that one drag of the mouse paints is one step."""
         self.commit()
         self._is_step_open &= is_dragging or not self.is_settled
-        drawn = self.drawn
+        drawn, key = self.drawn, f"{self._key} look"
+        is_idle = (
+            self.is_settled and not is_dragging and self._scheduler.has_rested(key, times=_REST)
+        )
+        if self._is_refreshed and is_idle and self.strokes.data.shape == drawn.strokes.shape:
+            self._is_refreshed, self._touched = False, dict.fromkeys(self._layers)
+            self._scheduler.submit(
+                key, self._packer(), partial(self._take_if_at, drawn, self._in_result)
+            )
         if drawn.is_checked and drawn is not self._amended_for and self.is_settled:
             self._amended_for = drawn
             amend = partial(_amended, drawn)
@@ -149,20 +159,56 @@ class Editor:
 
     def close(self) -> None:
         self.is_open = False
-        self.strokes.touched.disconnect(self.touch)
+        self.strokes.touched.disconnect(self._touch)
+        self.strokes.refreshed.disconnect(self._note_refresh)
         self.strokes.edit_ended.disconnect(self._end_step)
-        self._scheduler.cancel(self._key)
+        for key in (self._key, f"{self._key} look"):
+            self._scheduler.cancel(key)
+
+    @property
+    def _layers(self) -> list[LabelsLayer]:
+        """Those that the user can paint on."""
+        return (
+            [self.strokes, self.result] if self.result and self.drawn.is_checked else [self.strokes]
+        )
 
     def _follow(self, layer: LabelsLayer) -> None:
-        layer.touched.connect(self.touch)
+        layer.touched.connect(self._touch)
+        layer.refreshed.connect(self._note_refresh)
         layer.edit_ended.connect(self._end_step)
 
-    def _end_step(self) -> None:
-        if tuple(self.strokes.data.shape) == self.drawn.strokes.shape:
-            self.commit()
-            self._is_step_open &= not self.is_settled
+    def _touch(self, layer: LabelsLayer, box: Box | None) -> None:
+        boxes = self._touched.get(layer, [])
+        self._touched[layer] = None if box is None or boxes is None else [*boxes, box]
 
-    def _take(self, packed: tuple[PackedLabels, PackedLabels | None]) -> None:
+    def _note_refresh(self, layer: LabelsLayer) -> None:
+        """Most often only the view has changed, so nothing waits for a large layer to be read."""
+        if math.prod(self.source.shape) <= _QUICK_PIXELS:
+            self._touch(layer, None)
+        else:
+            self._is_refreshed = True
+
+    def _end_step(self) -> None:
+        self.commit()
+        self._is_step_open &= not self.is_settled
+
+    def _packer(self) -> Callable[[], _Packed]:
+        """Return what reads the touched parts of the layers."""
+        touched, self._touched = self._touched, {}
+        strokes, *result = ((x.data, touched.get(x, [])) for x in self._layers)
+        last_strokes, last_result = self.drawn.strokes, self._in_result
+        return lambda: (
+            _packed(*strokes, last_strokes),
+            _packed(*result[0], last_result) if result and last_result else None,
+        )
+
+    def _take_if_at(self, drawn: Drawn, shown: PackedLabels | None, packed: _Packed) -> None:
+        if drawn is self.drawn and self.is_settled and shown is self._in_result:
+            self._take(packed)
+        else:
+            self._is_refreshed = True
+
+    def _take(self, packed: _Packed) -> None:
         (strokes, result), before = packed, self.drawn
         drawn = before if strokes == before.strokes else _with_strokes(before, strokes)
         if result and result != self._in_result:  # which is later than all strokes
@@ -210,12 +256,18 @@ def shapes_differ(source: Source, labels: LabelsLayer) -> BadInput:
     )
 
 
-def _pack(
-    strokes: Any, last_strokes: PackedLabels, result: Any, last_result: PackedLabels | None
-) -> tuple[PackedLabels, PackedLabels | None]:
-    has_result = result is not None and result.shape == last_strokes.shape
-    packed = PackedLabels.of(result, last_result) if has_result else None
-    return PackedLabels.of(strokes, last_strokes), packed
+def _size_of(boxes: Iterable[Box]) -> int:
+    return sum(math.prod(shape_of(box)) for box in boxes)
+
+
+def _packed(data: Any, boxes: list[Box] | None, last: PackedLabels) -> PackedLabels:
+    if tuple(data.shape) != last.shape:
+        return last
+    if boxes is None:
+        return PackedLabels.of(data, last)
+    for box in boxes:
+        last = last.with_part(box, np.asarray(data[box]))
+    return last
 
 
 def _with_strokes(drawn: Drawn, strokes: PackedLabels) -> Drawn:

@@ -1,13 +1,15 @@
-"""Finding what was painted on an image, when it was last open as a layer. It blocks."""
+"""Finding what is known of an image that is opened as a layer. It blocks."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from livetrain._control import BadInput
 from livetrain._drawing.packed import PackedLabels
+from livetrain._io.stack import Stack
 from livetrain._migrations.drafts import take_in_drafts
+from livetrain._project.images.axes import read_file
+from livetrain._project.images.layer_image import LayerImage
 from livetrain._project.layers import ImageLayer, Source
 from livetrain._project.messages import text_of
 from livetrain._project.settings import ReadOptions
@@ -15,7 +17,8 @@ from livetrain._project.storage.catalog import data_folder, projects_of_layers
 from livetrain._project.storage.record import ProjectRecord
 from livetrain._project.storage.store import ImageStore, ProjectStore
 
-RESTORED = " (restored)"
+_RESTORED = " (restored)"
+_MOST = 4  # Labels layers that come back for one image
 
 
 class EarlierStrokes(NamedTuple):
@@ -27,40 +30,61 @@ class EarlierStrokes(NamedTuple):
     project: ProjectRecord | None
 
 
-def find_earlier_strokes(
-    layer: ImageLayer, project: ProjectStore, own: Sequence[ImageStore], options: ReadOptions
-) -> tuple[list[EarlierStrokes], list[str]]:
-    """Return the latest strokes of each Labels layer that an image has had, and any problems."""
-    digest = Source([layer]).capture().digest
+class Findings(NamedTuple):
+    """What its file says, the closed image with the same pixels, and its latest strokes first."""
+
+    in_file: Stack | None
+    same: LayerImage | None
+    earlier: list[EarlierStrokes]
+    problems: list[str]
+
+
+def look_up(
+    layer: ImageLayer, gone: Sequence[LayerImage], project: ProjectStore, options: ReadOptions
+) -> Findings:
+    def is_same(their_digest: str, name: str) -> bool:
+        return their_digest == digest and bool(digest or name == layer.name)
+
+    def fits(store: ImageStore) -> bool:
+        record = store.record
+        if not (record and record.layers and (record.layers.is_edited or store in own)):
+            return False
+        return is_same(record.digest, record.name) and record.shape in (
+            layer.shape,
+            layer.shape[1:],
+        )
+
+    digest, own = Source([layer]).capture().digest, list(project.images)
     problems = take_in_drafts(data_folder(), layer.name, layer.data, layer.shape, digest)
-    others = (path for path in projects_of_layers() if path != project.path)
-    stored = sorted((x for path in others for x in ImageStore.all_in(path)), key=_last_saved)
-    latest = {}
-    for store in (*stored, *sorted(own, key=_last_saved)):
-        if (record := store.record) and record.layers and (record.layers.is_edited or store in own):
-            is_same = record.digest == digest and (digest or record.name == layer.name)
-            if is_same and record.shape in (layer.shape, layer.shape[1:]):
-                latest[record.layers.labels.removesuffix(RESTORED)] = store, record.shape
-    found = []
-    for name, (store, shape) in latest.items():
+    others = (ProjectStore(path).load() for path in projects_of_layers() if path != project.path)
+    stores, earlier = list(filter(fits, [*own, *(x for each in others for x in each.images)])), []
+    for store in _latest(stores)[:_MOST]:
+        assert store.record
+        assert store.record.layers
+        name, copy = store.record.layers.labels.removesuffix(_RESTORED) + _RESTORED, store
         try:
-            copy = store if store in own else project.new_image(layer.name)
             if store not in own:
-                copy.copy_from(store)
-            strokes, record_there = copy.read(options, shape).strokes, _record_in(store.folder)
-            found += [EarlierStrokes(name, strokes, copy, record_there)] * (not copy.is_empty)
+                (copy := project.new_image(layer.name)).copy_from(store)
+            strokes = copy.read(options, store.record.shape).strokes
+            earlier.append(EarlierStrokes(name, strokes, copy, _project_of(store)))
         except BadInput as error:
             problems.append(text_of(error))
-    return found[::-1], problems
+    same = (x for x in gone if x.layer is not layer and x.data and is_same(x.data.digest, x.name))
+    in_file = read_file(layer.file, layer.shape) if layer.file else None
+    return Findings(in_file, next(same, None), earlier, problems)
 
 
-def _last_saved(store: ImageStore) -> int:
-    with suppress(OSError, ValueError):
-        return max(file.stat().st_mtime_ns for file in store.folder.iterdir())
-    return 0
+def _latest(stores: Sequence[ImageStore]) -> list[ImageStore]:
+    """Leave out the labels that have been carried on in a copy, unless they have changed since."""
+    times, copied = {store: store.last_changed() for store in stores}, dict[str, int]()
+    for name, time in (origin for store in stores for origin in store.origins.items()):
+        copied[name] = max(time, copied.get(name, 0))
+    by_name = {x.name: x for x in sorted(stores, key=times.__getitem__)}  # Save as keeps names
+    latest = (x for x in by_name.values() if not x.is_empty and times[x] > copied.get(x.name, -1))
+    return sorted(latest, key=times.__getitem__, reverse=True)
 
 
-def _record_in(labels: Path) -> ProjectRecord | None:
+def _project_of(store: ImageStore) -> ProjectRecord | None:
     with suppress(Exception):  # the strokes are of use without it
-        return ProjectRecord.read(labels.parents[1])
+        return ProjectRecord.read(store.folder.parents[1])
     return None

@@ -44,22 +44,29 @@ def open_image(image: ProjectImage, classes: ClassList, options: ReadOptions) ->
         raise BadInput(f"{image.file} no longer has a series {image.series + 1}.")
     stack = stacks[image.series]
     record = ImageRecord(
-        id=store.folder.name,
+        id=store.name,
         name=image.name,
         series=image.series,
         shape=stack.extent,
         digest=digest_of(stack),
     )
-    drawn = store.read(options, stack.extent)
+    drawn, in_file = store.read(options, stack.extent), {}
     if labelled:
-        labels = labelled[image.series].labels
-        role = "kept" if options.label_files == "masks" else "strokes"
+        labels, are_masks = labelled[image.series].labels, options.label_files == "masks"
         notes += [f"Its label file {text_of(note)}" for note in labels.stack.notes]
-        if not store.has(role, options.kind):  # the user has not changed them
-            drawn = _with_label_file(drawn, role, labels, classes)
+        packed = _packed(labels, drawn, classes, are_masks=are_masks)
+        # Corrections that do not say which strokes they overrule are later than the whole file.
+        in_file = {"kept": packed} if are_masks else {"strokes": packed, "settled": packed}
+        unchanged: dict[str, Any] = {x: packed for x in in_file if not store.has(x, options.kind)}
+        unchanged |= {} if are_masks or drawn.kept else {"settled": None}
+        drawn = replace(drawn, **unchanged)
+        if "kept" in unchanged:
+            drawn = replace(drawn, checked=np.ones(packed.shape[:-2], bool))
     notes += [f"This image {text_of(note)}" for note in stack.notes]
     is_in_doubt = not store.is_empty and bool(store.record and store.record.digest != record.digest)
-    return OpenImage(stack, drawn, record, (version, options), is_in_doubt, notes, len(stacks))
+    return OpenImage(
+        stack, drawn, record, (version, options), is_in_doubt, notes, len(stacks), in_file
+    )
 
 
 def open_series(
@@ -103,22 +110,20 @@ def _open_labelled(file: Path, label_file: Path, options: ReadOptions) -> list[L
     return found
 
 
-def _with_label_file(drawn: Drawn, role: str, labels: LabelImage, classes: ClassList) -> Drawn:
+def _packed(
+    labels: LabelImage, drawn: Drawn, classes: ClassList, *, are_masks: bool
+) -> PackedLabels:
     if math.prod(labels.shape) > MAX_LAYER:
         raise BadInput(
             f"{labels.stack.name} is too large for the dock, which takes labels of up to "
             f'{MAX_LAYER:,} pixels. Use it with "livetrain train", or set "Label files are" to '
             "Not used."
         )
-    if role == "kept" and drawn.as_objects:
+    if are_masks and drawn.as_objects:
         with separate_objects(labels, drawn.ndim) as parts:
             data: NDArray[Any] = np.array(parts[whole(labels.shape)], np.uint32)
     else:
         values = values_in(data := labels.read())
-        own = [classes.class_of(value, in_masks=role == "kept") for value in values]
+        own = [classes.class_of(value, in_masks=are_masks) for value in values]
         data = np.array(own, np.uint8)[np.searchsorted(values, data)]
-    packed = PackedLabels.of(data.reshape(drawn.strokes.shape))
-    if role == "kept":
-        return replace(drawn, kept=packed, checked=np.ones(packed.shape[:-2], bool))
-    # Corrections that do not say which strokes they overrule are later than the whole file.
-    return replace(drawn, strokes=packed, settled=drawn.settled or (drawn.kept and packed))
+    return PackedLabels.of(data.reshape(drawn.strokes.shape))

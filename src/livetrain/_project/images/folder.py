@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from livetrain._control import BadInput
+from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.uncertainty import Place, least_sure
 from livetrain._io.axes import COLOUR
 from livetrain._io.stack import describe
@@ -79,7 +80,8 @@ class FolderImages(ImageSource):
         self._asked: tuple[ProjectImage, ReadOptions] | None = None
         self._loaded: Shown | Exception | None = None
         self._unclear_ndim, self._to_show = 0, ""
-        self._take_scan(store.records, found)
+        self._found: Matches | None = None
+        self._take_files(store.records, found)
         self.current = (record.current and self.find(*record.current)) or self.images[0]
 
     @property
@@ -199,6 +201,8 @@ class FolderImages(ImageSource):
             self._scan()
         elif self._scheduler.has_rested("scan", _SCAN_SECONDS, _SCAN_REST):
             self._scan()
+        if (editor := self.editor) and editor.strokes.data.shape != editor.drawn.strokes.shape:
+            editor.strokes.data, editor.strokes.needs_redraw = editor.drawn.strokes.unpack(), True
         if not may_switch or (self.editor and not self.editor.is_settled):
             return
         if (wanted := (self.current, options)) != self._asked:
@@ -219,6 +223,11 @@ class FolderImages(ImageSource):
     def _reader(self, image: ProjectImage) -> Reader:
         return partial(open_image, image, self._classes)
 
+    def _save_edit(self, image: ProjectImage, kind: str, drawn: Drawn, before: Drawn) -> None:
+        if self.shown and not image.is_in_doubt:
+            image.store.put(kind, drawn, before, self.shown.opened.in_file)
+            self._store.save(image.store)
+
     def _show(self, shown: Shown | None) -> None:
         if self.shown:
             self._end_editing(self.shown.image)
@@ -229,8 +238,9 @@ class FolderImages(ImageSource):
         history = image.history[1] if image.history and image.history[0] == options else None
         history = history or History(opened.drawn)
         data = history.present.strokes.unpack()
-        self._edit(image, source, LabelsLayer("strokes", data, source.geometry), history)
-        image.is_in_doubt = opened.is_in_doubt
+        editor = self._edit(image, source, LabelsLayer("strokes", data, source.geometry), history)
+        image.is_in_doubt = editor.is_locked = opened.is_in_doubt
+        self._tally = None
         if image.store.is_empty:
             image.store.record = opened.record
         self.note_opened(image, opened)
@@ -242,20 +252,33 @@ class FolderImages(ImageSource):
         image.store.record = now if fit else image.store.record.model_copy(update=refused)
         self._store.save(image.store)
         self._link(image, image.store if fit else None, is_in_doubt=False)
+        self._found = None
         self._scan()
 
     def _scan(self) -> None:
-        records, seen, options = self._store.records, self._seen, self._options
+        records, seen, options, last = self._store.records, self._seen, self._options, self._found
         places = self.folder, list(self._record.exports), list(self._record.added)
 
-        def scan() -> Matches:
-            return match(list_folder(*places), records, seen, options)
+        def scan() -> Matches | None:
+            found = match(list_folder(*places), records, seen, options)
+            return None if found == last else found
 
         self._scheduler.submit("scan", scan, partial(self._take_scan, records))
 
-    def _take_scan(self, records: Mapping[ImageStore, ImageRecord], found: Matches) -> None:
+    def _take_scan(self, records: Mapping[ImageStore, ImageRecord], found: Matches | None) -> None:
         if records != self._store.records:  # the user has begun another image meanwhile
             return self._scan()
+        if found:
+            self._take_files(records, found)
+        if added := self.find(self._to_show):
+            self.go_to(added)
+        elif self.current.problem and not self.shown:
+            self._asked = None
+        self._to_show = ""
+        return None
+
+    def _take_files(self, records: Mapping[ImageStore, ImageRecord], found: Matches) -> None:
+        self._found = found
         (files, label_files, self.label_doubt), seen, links, doubts = found
         known, self.files, self.has_label_files = self.files, {}, bool(label_files)
         most_series = {name: series + 1 for name, series in sorted(links)}
@@ -285,15 +308,9 @@ class FolderImages(ImageSource):
             self._store.save_text(FILES_FILE, as_json(seen))
         linked = set(links.values())
         self.aside = [record for store, record in records.items() if store not in linked]
-        if added := self.find(self._to_show):
-            self.go_to(added)
-        elif known and self.current not in self.images:
+        if known and self.current not in self.images:
             renamed = (x for x in self.images if x.store is self.current.store)
             self.go_to(next(renamed, self.images[0]))
-        elif known and self.current.problem and not self.shown:
-            self._asked = None
-        self._to_show = ""
-        return None
 
     def _link(self, image: ProjectImage, store: ImageStore | None, *, is_in_doubt: bool) -> None:
         """Give an image these labels, or none, and have it read again."""
@@ -301,8 +318,7 @@ class FolderImages(ImageSource):
             self._show(None)
         elif self._asked and self._asked[0] is image:
             self._asked = None
-        if store is not image.store or image.label_file:
-            image.history = None
+        image.history = None
         image.store, image.is_in_doubt = store or self._store.new_image(image.name), is_in_doubt
         record, place = image.store.record, {"name": image.name, "series": image.series}
         if record and not is_in_doubt and record.model_dump(include=set(place)) != place:
@@ -325,7 +341,7 @@ class FolderImages(ImageSource):
 
     def _list(self) -> None:
         if (images := [x for series in self.files.values() for x in series]) != self.images:
-            self.images = images
+            self.images, self._tally = images, None
 
 
 def _load(image: ProjectImage, read: Reader, options: ReadOptions) -> Shown | Exception:

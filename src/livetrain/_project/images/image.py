@@ -1,7 +1,7 @@
 """One image of a project, and what every source of images can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -34,6 +34,8 @@ class OpenImage(NamedTuple):
         Whether the labels were made on other pixels, and so must not be used.
     notes
         What the user should know of how it was read.
+    in_file
+        What its label file gives each role of ``drawn``.
     """
 
     stack: Stack
@@ -43,6 +45,7 @@ class OpenImage(NamedTuple):
     is_in_doubt: bool = False
     notes: Sequence[str] = ()
     series_count: int = 1
+    in_file: Mapping[str, PackedLabels] | None = None
 
 
 Reader = Callable[[ReadOptions], OpenImage]
@@ -116,6 +119,12 @@ class ProjectImage:
         return "painted" if self.has_labels(options) else "predicted" * self.is_predicted
 
 
+class Tally(NamedTuple):
+    checked: int
+    labelled: int
+    in_doubt: list[ProjectImage]
+
+
 class ImageSource(ABC):
     """A folder, or the viewer's layers. For the GUI thread; nothing here blocks.
 
@@ -135,6 +144,7 @@ class ImageSource(ABC):
         self.images: Sequence[ProjectImage] = []
         self.current: ProjectImage | None = None
         self.focus: Place | None = None
+        self._tally: tuple[ReadOptions, Tally] | None = None
         self._store, self._settings, self._scheduler = store, settings, scheduler
 
     @property
@@ -164,6 +174,16 @@ class ImageSource(ABC):
     def is_ready(self) -> bool:
         """Whether the current image is shown, or has failed."""
         return True
+
+    @property
+    def tally(self) -> Tally:
+        """It is counted only after a change, as there may be many thousand images."""
+        images, options = self.images, self._settings.read_options
+        if not self._tally or self._tally[0] != options:
+            checked = sum(image.is_checked(options) for image in images)
+            labelled = sum(image.has_labels(options) for image in images)
+            self._tally = options, Tally(checked, labelled, [x for x in images if x.is_in_doubt])
+        return self._tally[1]
 
     @property
     def question(self) -> Question | None:
@@ -197,7 +217,7 @@ class ImageSource(ABC):
         return with_latest_strokes
 
     def note_change(self, image: ProjectImage) -> None:
-        image.edits, image.is_stale = image.edits + 1, True
+        image.edits, image.is_stale, self._tally = image.edits + 1, True, None
         self.changed.emit(image)
 
     @abstractmethod
@@ -216,17 +236,15 @@ class ImageSource(ABC):
 
     def _end_editing(self, image: ProjectImage) -> None:
         if editor := image.editor:
-            if not editor.is_settled and editor.strokes.data.shape == editor.drawn.strokes.shape:
-                editor.commit(at_once=True)
+            editor.commit(at_once=True)
             editor.close()
             image.editor = None
             if not (editor.history.past or editor.history.future):
                 image.history = None
 
     def _take_edit(self, image: ProjectImage, kind: str, drawn: Drawn, before: Drawn) -> None:
-        image.store.put(kind, drawn, before, keeps_empty=image.label_file is not None)
-        self._save(image)
+        self._save_edit(image, kind, drawn, before)
         self.note_change(image)
 
-    def _save(self, image: ProjectImage) -> None:
-        self._store.save(image.store)
+    @abstractmethod
+    def _save_edit(self, image: ProjectImage, kind: str, drawn: Drawn, before: Drawn) -> None: ...

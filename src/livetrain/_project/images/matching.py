@@ -19,7 +19,7 @@ from livetrain._project.images.files import open_series, stamp_of
 from livetrain._project.messages import text_of
 from livetrain._project.settings import ReadOptions
 from livetrain._project.storage.record import PROJECT_FILE, ImageRecord
-from livetrain._project.storage.store import ImageStore, safe_name
+from livetrain._project.storage.store import ImageStore
 
 FILES_FILE = "files.json"
 Slot = tuple[str, int]
@@ -37,9 +37,13 @@ class Listing(NamedTuple):
 
 
 class SeenFile(BaseModel):
-    """A file as it was last seen, with the shape and the digest of each series if it was read."""
+    """A file as it was last seen, with the shape and the digest of each series if it was read.
+
+    It ``is_late`` if it has come or changed since the project was made, and so may be another's.
+    """
 
     stamp: tuple[int, int, int] | None
+    is_late: bool = False
     series: list[tuple[tuple[int, ...], str]] | None = None
 
 
@@ -84,24 +88,22 @@ def match(
     *,
     among: Iterable[str] | None = None,
 ) -> Matches:
-    """Link labels to files. Renamed ones are looked for ``among`` some, or else in new files."""
+    """Link labels to files. Renamed ones are looked for ``among`` some, or else in late files."""
     known = before.files if before.axes == options.axes else {}
-    seen, links, new = dict[str, SeenFile](), dict[Slot, ImageStore](), list[str]()
+    seen, links = dict[str, SeenFile](), dict[Slot, ImageStore]()
     for name, file in listing.files.items():
         seen[name] = known.get(name) or SeenFile(stamp=None)
         if seen[name].stamp != (stamp := stamp_of(file)):
-            seen[name] = SeenFile(stamp=stamp)
-            new.append(name)
+            seen[name] = SeenFile(stamp=stamp, is_late=bool(before.files))
 
     def series_of(name: str) -> list[tuple[tuple[int, ...], str]]:
         if seen[name].series is None:
-            file, stamp = listing.files[name], seen[name].stamp
-            seen[name] = SeenFile(stamp=None)  # if it cannot be read, it is new the next time too
+            file, was = listing.files[name], seen[name]
+            seen[name] = SeenFile(stamp=None)  # if it cannot be read, it is tried again next time
             with suppress(BadInput):
                 stacks, *_ = open_series(file, listing.label_files.get(file), options)
-                seen[name] = SeenFile(
-                    stamp=stamp, series=[(x.extent, digest_of(x)) for x in stacks]
-                )
+                series = [(image.extent, digest_of(image)) for image in stacks]
+                seen[name] = was.model_copy(update={"series": series})
         return seen[name].series or []
 
     def link(store: ImageStore, names: Iterable[str], fits: _Fits) -> Slot | None:
@@ -113,7 +115,7 @@ def match(
                     return name, number
         return None
 
-    lost = dict(records)
+    lost, late = dict(records), [x for x in seen if seen[x].is_late or not before.files]
     for number, (store, record) in enumerate(waiting := list(lost.items())):
         report_progress("Looking at the labelled images", number / len(waiting))
         link(store, {record.name} & seen.keys(), _is_unchanged)
@@ -125,7 +127,7 @@ def match(
         ):
             links[record.name, record.series] = store  # nothing speaks against it
             del lost[store]
-    for number, name in enumerate(others := new if among is None else list(among)):
+    for number, name in enumerate(others := list(late if among is None else among)):
         report_progress("Looking for renamed images", number / len(others))
         for store in list(lost):
             link(store, [name], _is_renamed)
@@ -148,5 +150,5 @@ def _may_be_changed(record: ImageRecord, series: int, shape: tuple[int, ...], di
     return (record.series, record.shape) == (series, shape) and digest not in record.refused
 
 
-def _stem(name: str) -> tuple[object, str]:
-    return (path := PurePosixPath(name)).parent, folded(safe_name(path.stem))
+def _stem(name: str) -> str:
+    return folded(str(PurePosixPath(name).with_suffix("")))

@@ -66,20 +66,24 @@ def read_run_images(
         return [] if is_open else [RunImage(source_for(image, Path(image.name).stem))]
     (settings := Settings()).take_config(config, keeps_strokes=False)
     options, pieces = settings.read_options, PieceFolder(folder).read(config.ndim or 2)
-    own, found = {store.folder.name: store for store in project.images}, []
+    own = {name: store for store in project.images for name in store.origins}
+    own |= {store.name: store for store in project.images}
+    found = list[RunImage]()
     for number, record in enumerate(records):
         parts = {key: x for key, x in pieces.items() if key.image == number}
         boxes = [box_at(key.start, padded(x.shape, len(key.start), 1)) for key, x in parts.items()]
         if not (parts and record.layers):
             continue
+        free = [layer for layer in opened if all(layer not in x.source.layers for x in found)]
         placed = list(zip(boxes, parts.values(), strict=True))
-        if not (store := own.get(record.id)):
+        if not (store := own.get(origin := record.id or f"image {number} of a run")):
             labels = [with_loose_strokes(folder, config, x) for x in parts.values()]
             drawn = _drawn(
                 record, boxes, labels, has_objects=options.finds_objects and config.sparse
             )
             (store := project.new_image(record.name)).put(options.kind, drawn, Drawn())
-        source = _among(opened, record, *placed[0]) or _rebuilt(record, placed)
+            store.origins = {origin: 0}
+        source = _among(free, record, *placed[0]) or _rebuilt(record, placed)
         found.append(RunImage(source, record, store, store.read(options, record.shape).strokes))
     return found
 
@@ -89,8 +93,8 @@ def _among(
 ) -> Source | None:
     assert record.layers
     names, by_name = record.layers.images, {layer.name: layer for layer in opened}
-    groups = [[layer] for layer in opened] + [list(x.siblings) for x in opened if x.siblings]
-    groups += [[by_name[name] for name in names]] if set(names) <= set(by_name) else []
+    groups = [[by_name[name] for name in names]] if set(names) <= set(by_name) else []
+    groups += [[layer] for layer in opened] + [list(x.siblings) for x in opened if x.siblings]
     for layers in groups:
         source = Source(layers, channels_first=record.layers.channels_first and len(layers) == 1)
         with suppress(BadInput):

@@ -1,7 +1,7 @@
 """The images that come from the viewer: each that the user has picked, with its Labels layer."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -9,56 +9,30 @@ import numpy as np
 from psygnal import Signal
 
 from livetrain._control import BadInput
+from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.uncertainty import Place
-from livetrain._io.stack import Stack
 from livetrain._project.editing.editor import Editor, History, shapes_differ
 from livetrain._project.images.axes import (
     AxesChoice,
     axes_in_file,
     possible_axes,
-    read_file,
     with_axes,
 )
-from livetrain._project.images.earlier_strokes import RESTORED, EarlierStrokes, find_earlier_strokes
+from livetrain._project.images.earlier_strokes import EarlierStrokes, Findings, look_up
 from livetrain._project.images.image import ImageSource, OpenImage, ProjectImage, Reader
-from livetrain._project.images.pairing import likely_labels, with_channels
+from livetrain._project.images.layer_image import LayerImage, likely_labels, with_channels
 from livetrain._project.images.run_layers import RunImage
-from livetrain._project.layers import ImageData, ImageLayer, LabelsLayer, LayerList, Source
+from livetrain._project.layers import ImageLayer, LabelsLayer, LayerList, Source
 from livetrain._project.messages import Messages
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import ReadOptions, Settings
-from livetrain._project.storage.record import ImageRecord, LayersRecord, ProjectRecord
+from livetrain._project.storage.record import ProjectRecord
 from livetrain._project.storage.store import ImageStore, ProjectStore
 
 NO_IMAGE = "Open a folder of images, or an image. To try it out: File > Open Sample > livetrain."
 NO_LABELS = (
     "This image has no strokes yet. Click a class and paint, or choose a layer under Labels."
 )
-_GEOMETRY = "scale", "translate", "rotate"
-
-
-@dataclass(eq=False, kw_only=True)
-class LayerImage(ProjectImage):
-    """``layer`` is the one that was picked, which need not be the first channel.
-
-    Attributes
-    ----------
-    is_confirmed : bool
-        Whether the user has painted on its labels, chosen them or trained on them. Until then
-        they are a guess, and nothing is saved or learnt.
-    channels : sequence of ImageLayer
-        Its layers when its labels were chosen, which no other image takes.
-    trained_with : tuple, optional
-        The setting for channels with which it was trained. Its channels stay while that does.
-    """
-
-    layer: ImageLayer
-    source: Source
-    data: ImageData | None = None
-    labels: LabelsLayer | None = None
-    is_confirmed: bool = False
-    channels: Sequence[ImageLayer] = ()
-    trained_with: tuple[str | None] | None = None
 
 
 class ViewerImages(ImageSource):
@@ -82,7 +56,11 @@ class ViewerImages(ImageSource):
         self.target: ImageLayer | None = None
         self._layers, self._messages = layers, messages
         self._known: list[LayerImage] = []
-        self._stores: dict[tuple[ImageLayer, LabelsLayer], ImageStore] = {}  # of earlier choices
+        self._stores = WeakKeyDictionary[
+            LabelsLayer, tuple[int, ImageStore]
+        ]()  # and its image's id
+        self._edits = WeakKeyDictionary[LabelsLayer, int]()
+        self._has_run = False
         self._passed_over: WeakSet[ImageLayer] = WeakSet()  # open when the user last picked one
         self._looked_up = WeakKeyDictionary[ImageLayer, bool]()  # with whether that is done
         self.update()
@@ -152,6 +130,10 @@ class ViewerImages(ImageSource):
         self._layers.append(labels)
         self.pick_labels(labels)
 
+    def ensure_labels(self) -> None:
+        if self._needed().labels not in self._layers:
+            self.add_labels()
+
     def set_axes(self, axes: str) -> None:
         layer = self._needed().layer
         if (layers := with_axes(layer, axes)) != [layer]:
@@ -176,6 +158,7 @@ class ViewerImages(ImageSource):
             if not current.editor:
                 raise shapes_differ(current.source, current.labels)
             current.is_confirmed = True
+        self._has_run = True
         for closed in [x for x in self._known if is_new_run and x.layer not in self._layers]:
             self._set_labels(closed, None)
         self.update()
@@ -184,9 +167,11 @@ class ViewerImages(ImageSource):
             self._save(image)
 
     def take_in(self, found: Sequence[RunImage]) -> None:
-        """Open and pick the layers of a run."""
+        """Open and pick the layers of a run, unless they are in use already."""
+        self._has_run = True
         for source, record, store, strokes in reversed(found):
-            self._looked_up.update(dict.fromkeys(source.layers, True))
+            if any(image.store is store for image in self._known):
+                continue
             self._layers += [layer for layer in source.layers if layer not in self._layers]
             self._pick(source.layer)
             image = self._needed()
@@ -194,26 +179,23 @@ class ViewerImages(ImageSource):
                 image.source, image.trained_with = source, (self._settings.channels,)
                 earlier = EarlierStrokes(record.layers.labels, strokes, store, None)
                 self._set_labels(image, labels := self._layer_with(earlier, image), store)
-                image.is_confirmed = True
+                image.is_confirmed, image.channels = True, source.layers
                 labels.is_edited |= record.layers.is_edited and store in self._store.images
                 self.update()
                 self._save(image)
 
     def poll(self, *, may_switch: bool) -> None:
         self.update()
-        layer = self.current and self.current.source.layer
-        if (
-            layer
-            and may_switch
-            and layer not in self._looked_up
-            and "look up" not in self._scheduler
-        ):
-            self._looked_up[layer] = False
+        new = (
+            x
+            for x in self._known
+            if x.source.layer not in self._looked_up and x.layer in self._layers
+        )
+        if may_switch and "look up" not in self._scheduler and (image := next(new, None)):
+            self._looked_up[layer := image.source.layer] = False
             gone = [x for x in self._known if x.layer not in self._layers or x.source.is_partial]
-            own, options = list(self._store.images), self._settings.read_options
-            find = partial(find_earlier_strokes, layer, self._store, own, options)
-            look = partial(_look_up, layer, {x: x.data for x in gone if x.data}, find)
-            self._scheduler.submit("look up", look, partial(self._take_look, self._needed()))
+            look = partial(look_up, layer, gone, self._store, self._settings.read_options)
+            self._scheduler.submit("look up", look, partial(self._take_look, image))
 
     def update(self) -> None:
         """Catch up with the layers and the settings."""
@@ -223,7 +205,8 @@ class ViewerImages(ImageSource):
             self.target = None
         if (image := self.current) and not image.is_confirmed and image.labels not in self._layers:
             self._set_labels(image, likely_labels(image.layer, self._layers))
-        self._known = [x for x in self._known if x.labels or x is self.current]
+        self._take_painted_layers()
+        self._known = [x for x in self._known if x is self.current or self._is_needed(x)]
         for image in self._known:
             self._follow(image)
         images = [x for x in self._known if x.labels and x.is_confirmed]
@@ -231,6 +214,34 @@ class ViewerImages(ImageSource):
             changed, self.images = {*images} ^ {*self.images}, images
             for each in changed:
                 self.note_change(each)
+
+    def _take_painted_layers(self) -> None:
+        """Labels that the user paints on become those of their image."""
+        for labels in self._layers.labels:
+            if self._edits.get(labels, 0) != labels.edits:
+                self._edits[labels], layer = labels.edits, labels.image
+                is_free = (
+                    all(x.labels is not labels for x in self._known)
+                    and labels.origin != "prediction"
+                )
+                if is_free and layer and layer in self._layers and labels.fits(layer):
+                    self._set_labels(self._image_of(layer), labels)
+
+    def _is_needed(self, image: LayerImage) -> bool:
+        """The pixels of one that has been closed are held only for a run."""
+        is_open = image.layer in self._layers or image.labels in self._layers
+        return bool(image.labels) and (is_open or (self._has_run and image.is_confirmed))
+
+    def _image_of(self, layer: ImageLayer) -> LayerImage:
+        known = (
+            x for x in self._known if layer in x.source.layers and (x.labels or x.layer is layer)
+        )
+        if not (image := next(known, None)):
+            store = self._store.new_image(layer.name)
+            self._known.append(
+                image := LayerImage(layer.name, store, layer=layer, source=Source([layer]))
+            )
+        return image
 
     def _needed(self) -> LayerImage:
         if not self.current:
@@ -244,12 +255,7 @@ class ViewerImages(ImageSource):
     def _set_current(self, layer: ImageLayer | None) -> None:
         if (last := self.current) and last.labels and last.labels.fits(last.layer):
             last.labels.image = last.layer
-        self.current = next((x for x in self._known if x.labels and layer in x.source.layers), None)
-        self.target = self.focus = None
-        if layer and not self.current:
-            store = self._store.new_image(layer.name)
-            self.current = LayerImage(layer.name, store, layer=layer, source=Source([layer]))
-            self._known.append(self.current)
+        self.current, self.target, self.focus = self._image_of(layer) if layer else None, None, None
 
     def _set_labels(
         self, image: LayerImage, labels: LabelsLayer | None, store: ImageStore | None = None
@@ -260,8 +266,9 @@ class ViewerImages(ImageSource):
             self._set_labels(other, None)
         self._end_editing(image)
         if image.labels and image.store in self._store.images:
-            self._stores[image.layer, image.labels] = image.store
-        earlier = self._stores.pop((image.layer, labels), None) if labels else None
+            self._stores[image.labels] = id(image.layer), image.store
+        owner, earlier = self._stores.get(labels, (0, None)) if labels else (0, None)
+        earlier = earlier if owner == id(image.layer) else None
         image.labels, image.history = labels, None
         image.store = store or earlier or self._store.new_image(image.name)
         self.note_change(image)
@@ -293,9 +300,8 @@ class ViewerImages(ImageSource):
         if last and last.arrays[0] is not image.data.arrays[0] and image.editor:
             image.editor.close()  # what is saved stays with the pixels that it was made on
             image.editor = None
-            old, image.store = image.store, self._store.new_image(image.name)
-            if labels and labels.data.shape == source.shape == _shape_in(old, source):
-                image.store.copy_from(old)
+            image.store = self._store.new_image(image.name)
+            self._looked_up.pop(source.layer, None)
         fits = labels and tuple(labels.data.shape) == source.shape
         if (last and last is not image.data) or bool(fits) != bool(image.editor):
             self.note_change(image)
@@ -307,7 +313,7 @@ class ViewerImages(ImageSource):
             and (image.history[0], image.editor.source) == (options, source)
         ):
             self._end_editing(image)
-            if _shape_in(image.store, source) != source.shape:
+            if image.store.shape not in (None, source.shape):
                 image.store = self._store.new_image(image.name)
             drawn = image.store.read(options, source.shape)
             self._edit(image, source, labels, History(drawn)).read_layer()
@@ -318,7 +324,7 @@ class ViewerImages(ImageSource):
 
     def _reader(self, image: ProjectImage) -> Reader:
         assert isinstance(image, LayerImage)
-        data, store, describe = image.source.capture(), image.store, _describer(image)
+        data, store, describe = image.source.capture(), image.store, image.describer()
         problem = image.labels and not image.editor and shapes_differ(image.source, image.labels)
 
         def read(options: ReadOptions) -> OpenImage:
@@ -328,8 +334,12 @@ class ViewerImages(ImageSource):
 
         return read
 
-    def _save(self, image: ProjectImage) -> None:
+    def _save_edit(self, image: ProjectImage, kind: str, drawn: Drawn, before: Drawn) -> None:
         assert isinstance(image, LayerImage)
+        image.store.put(kind, drawn, before)
+        self._save(image)
+
+    def _save(self, image: LayerImage) -> None:
         if not (image.labels and image.editor):
             return
         image.labels.is_edited |= (has_steps := bool(image.editor.history.past))
@@ -337,11 +347,11 @@ class ViewerImages(ImageSource):
         is_new = image.labels.is_edited and self._looked_up.get(image.source.layer, False)
         is_saved = image.store in self._store.images
         if is_saved or has_steps or (not image.store.is_empty and (is_new or image.trained_with)):
-            image.store.describe = _describer(image)
-            super()._save(image)
+            image.store.describe = image.describer()
+            self._store.save(image.store)
 
-    def _take_look(self, image: LayerImage, found: "_Look") -> None:
-        layer, (in_file, same, (earlier, problems)) = image.source.layer, found
+    def _take_look(self, image: LayerImage, found: Findings) -> None:
+        layer, (in_file, same, earlier, problems) = image.source.layer, found
         layer.in_file = layer.in_file or in_file
         if (axes := axes_in_file(layer)) and "C" not in axes:  # channels wait until labels are made
             layer.axes = layer.axes or axes
@@ -365,14 +375,14 @@ class ViewerImages(ImageSource):
 
     def _restore(self, image: LayerImage, earlier: EarlierStrokes) -> None:
         is_open = list(self._layers)
-        labels = self._layer_with(earlier._replace(name=earlier.name + RESTORED), image)
+        labels = self._layer_with(earlier, image)
         is_picked = image.labels in (None, labels)
         if is_picked and image.store not in self._store.images:
             self._set_labels(image, labels, earlier.store)
             if earlier.project:
                 self.restored.emit(earlier.project)
         else:
-            self._stores.setdefault((image.layer, labels), earlier.store)
+            self._stores.setdefault(labels, (id(image.layer), earlier.store))
         if labels not in is_open:
             self._messages.note(
                 f"Your earlier strokes on this image are back, in the layer {labels.name!r}."
@@ -390,36 +400,3 @@ class ViewerImages(ImageSource):
             self._layers.append(labels)
         labels.image = image.layer
         return labels
-
-
-_Found = tuple[list[EarlierStrokes], list[str]]
-_Look = tuple[Stack | None, LayerImage | None, _Found]
-
-
-def _look_up(
-    layer: ImageLayer, gone: dict[LayerImage, ImageData], find: Callable[[], _Found]
-) -> _Look:
-    """Return what a layer's file says, the closed image with its pixels, and strokes. Blocks."""
-    own = Source([layer]).capture().digest
-    same = (x for x, data in gone.items() if data.digest == own and (own or x.name == layer.name))
-    in_file = read_file(layer.file, layer.shape) if layer.file else None
-    return in_file, next((x for x in same if x.layer is not layer), None), find()
-
-
-def _shape_in(store: ImageStore, source: Source) -> tuple[int, ...]:
-    return store.shape or source.shape
-
-
-def _describer(image: LayerImage) -> Callable[[], ImageRecord]:
-    source, data, identity = image.source, image.source.capture(), image.store.folder.name
-    layers = LayersRecord(
-        images=[layer.name for layer in source.layers],
-        labels=image.labels.name if image.labels else "",
-        rgb=source.layer.rgb,
-        channels_first=source.channels_first,
-        geometry={k: np.asarray(x).tolist() for k, x in source.geometry.items() if k in _GEOMETRY},
-        is_edited=bool(image.labels and image.labels.is_edited),
-    )
-    shape = image.store.shape or source.shape
-    record = ImageRecord(id=identity, name=source.layer.name, shape=shape, layers=layers)
-    return lambda: record.model_copy(update={"digest": data.digest})

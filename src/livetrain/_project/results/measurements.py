@@ -25,7 +25,6 @@ class Measured(NamedTuple):
     owner: LabelsLayer | ImagePreview
     features: Mapping[str, NDArray[Any]]
     text: str
-    objects: int | None  # if it is of the whole image
 
 
 class _Target(NamedTuple):
@@ -87,8 +86,7 @@ def _measure(target: _Target, settings: MeasureSettings) -> Measured:
         text = ", ".join(shares)
     part = "this slice" if max(shape_of(box)[:-2], default=1) == 1 else "these slices"
     features = {"index": rows["label"], **rows}
-    objects = len(rows["label"]) if is_whole and settings.as_objects else None
-    return Measured(target.owner, features, text if is_whole else f"{text} in {part}", objects)
+    return Measured(target.owner, features, text if is_whole else f"{text} in {part}")
 
 
 def counted(count: int) -> str:

@@ -4,10 +4,10 @@ import hashlib
 import json
 import os
 import secrets
-import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 
 import platformdirs
@@ -29,9 +29,12 @@ def projects_folder() -> Path:
     return data_folder() / "projects"
 
 
-def place_for_folder(images: Path) -> Path:
+def place_for_folder(images: Path, taken: Collection[Path]) -> Path:
+    """It may exist, if a project there has lost its record."""
     text = os.path.normcase(images).encode("utf-8", "surrogatepass")
-    return projects_folder() / f"{safe_name(images.name)}_{hashlib.sha256(text).hexdigest()[:10]}"
+    name = f"{safe_name(images.name)}_{hashlib.sha256(text).hexdigest()[:10]}"
+    places = (projects_folder() / (f"{name}_{n}" if n else name) for n in count())
+    return next(place for place in places if place not in taken)
 
 
 def place_for_layers() -> Path:
@@ -87,17 +90,6 @@ def project_of_run(run: Path) -> Path | None:
         if path / record.run == run or identity in map(_identity_of, path.glob("runs/*")):
             return path
     return None
-
-
-def copy_project(old: Path, new: Path, *, with_all_runs: bool) -> None:
-    """The record comes last, so that a copy that is cut short is no project."""
-    files = [file for file in old.rglob("*") if file.is_file() and file.name != "lock"]
-    latest = Path(ProjectRecord.read(old).run).parts
-    for file in sorted(files, key=lambda file: file.name == PROJECT_FILE):
-        name = file.relative_to(old)
-        if with_all_runs or name.parts[0] != "runs" or name.parts[:2] == latest:
-            (copy := new / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
 
 
 def _identity_of(run: Path) -> object:

@@ -22,7 +22,7 @@ class ProjectRecord(BaseModel):
     Attributes
     ----------
     folders : list of str
-        Where its folder of images has been, the latest first. A project of open layers has none.
+        Its folder of images, and maybe the way there from the project. Open layers have none.
     current : (str, int), optional
         The name and the series of the image that was last shown.
     run, model : str
@@ -84,6 +84,8 @@ class ImageRecord(BaseModel):
         The image's `digest_of`.
     refused : list of str
         The digests of the images that the user has said they do not fit.
+    origins : dict
+        The ids of the labels that these began as a copy of, each with its time of change then.
     layers : LayersRecord, optional
         For an image that came from the viewer.
     """
@@ -94,6 +96,7 @@ class ImageRecord(BaseModel):
     shape: tuple[NonNegativeInt, ...]
     digest: str = ""
     refused: list[str] = []
+    origins: dict[str, int] = {}
     layers: LayersRecord | None = None
 
 

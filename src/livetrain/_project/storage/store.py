@@ -3,9 +3,10 @@
 import logging
 import re
 import secrets
+import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,7 +19,7 @@ from livetrain._control import BadInput, make_private_folder, parse_json, replac
 from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.packed import PackedLabels, read_metadata
 from livetrain._project.settings import ReadOptions
-from livetrain._project.storage.record import ImageRecord, as_json
+from livetrain._project.storage.record import PROJECT_FILE, ImageRecord, as_json
 
 _logger = logging.getLogger("livetrain")
 _IMAGE_FILE = "image.json"
@@ -37,7 +38,7 @@ class _LabelFile(NamedTuple):
         except Exception as error:  # a decoder may raise anything
             raise BadInput(
                 f"Your work on this image, in {file}, cannot be read: {error}. Restore that file "
-                "from a backup, or delete it."
+                "from a backup or delete it, and open the project again."
             ) from error
 
 
@@ -45,10 +46,12 @@ class ImageStore:
     """The labels of one image. Any thread. What is not yet written is read from memory.
 
     ``describe`` makes the record when that is next written. It may read the image.
+    ``origins`` is as in that record.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, project: "ProjectStore", name: str) -> None:
+        self.name, self._project = name, project
+        self.origins: dict[str, int] = {}
         self.record: ImageRecord | None = None
         self.describe: Callable[[], ImageRecord] | None = None
         self.shape: tuple[int, ...] | None = None  # of the labels, if it has had any
@@ -56,20 +59,27 @@ class ImageStore:
         self._unwritten: dict[str, _LabelFile | None] = {}
         self._lock = threading.Lock()
 
-    @classmethod
-    def all_in(cls, project: Path) -> Iterator[Self]:
-        """Blocks. One whose record is damaged has none."""
-        for folder in sorted(project.glob("labels/*/")):
-            store = cls(folder)
-            with suppress(OSError, ValueError):
-                store.record = parse_json(ImageRecord, (folder / _IMAGE_FILE).read_bytes())
-                store.shape = store.record.shape
-            for file in folder.glob("[!.]*.tif"):
-                store._files[file.name] = False
-                with suppress(Exception):  # reading it says what is wrong
-                    checked = _checked_in(file) if file.name.startswith("kept") else None
-                    store._files[file.name] = _is_all(checked)
-            yield store
+    def load(self) -> Self:
+        """Find out what is on the disk. If the record is damaged, it has none. Blocks."""
+        with suppress(OSError, ValueError):
+            self.record = parse_json(ImageRecord, (self.folder / _IMAGE_FILE).read_bytes())
+            self.shape, self.origins = self.record.shape, self.record.origins
+        for file in self.folder.glob("[!.]*.tif"):
+            self._files[file.name] = False
+            with suppress(Exception):  # reading it says what is wrong
+                checked = _checked_in(file) if file.name.startswith("kept") else None
+                self._files[file.name] = _is_all(checked)
+        return self
+
+    def last_changed(self) -> int:
+        """Blocks."""
+        with suppress(OSError):
+            return max((x.stat().st_mtime_ns for x in self.folder.glob("[!.]*.tif")), default=0)
+        return 0
+
+    @property
+    def folder(self) -> Path:
+        return self._project.path / "labels" / self.name
 
     @property
     def is_empty(self) -> bool:
@@ -94,22 +104,24 @@ class ImageStore:
                 found |= {role: content.labels} | {"checked": content.checked}
         return Drawn(as_objects=options.finds_objects, ndim=min(options.ndim, len(shape)), **found)
 
-    def put(self, kind: str, drawn: Drawn, before: Drawn, *, keeps_empty: bool = False) -> None:
-        """Take what has changed. ``keeps_empty`` is for labels that overrule a label file."""
+    def put(
+        self, kind: str, drawn: Drawn, before: Drawn, in_file: Mapping[str, object] | None = None
+    ) -> None:
+        """Take what has changed. ``in_file`` is what a role has while nothing is stored for it."""
         for role in _ROLES:
             labels, checked = getattr(drawn, role), drawn.checked if role == "kept" else None
-            if labels is not getattr(before, role) or (
-                role == "kept" and checked is not before.checked
-            ):
-                is_needed = labels and (labels.tiles or keeps_empty or checked is not None)
-                self._set(
-                    _file_name(role, kind), _LabelFile(labels, checked) if is_needed else None
-                )
+            if labels is getattr(before, role) and (role != "kept" or checked is before.checked):
+                continue
+            is_needed = labels and (labels.tiles or checked is not None)
+            if in_file and role in in_file:
+                is_needed = labels and labels != in_file[role]
+            self._set(_file_name(role, kind), _LabelFile(labels, checked) if is_needed else None)
 
-    def copy_from(self, other: Self) -> None:
+    def copy_from(self, other: "ImageStore") -> None:
         """Blocks."""
-        for name in list(other._files):
-            self._set(name, other._content(name))
+        self.origins = other.origins | {other.name: other.last_changed()}
+        for name in list(other._files):  # noqa: SLF001
+            self._set(name, other._content(name))  # noqa: SLF001
 
     def write(self, folder: Path) -> None:
         """Write what is new. Blocks."""
@@ -139,7 +151,12 @@ class ImageStore:
         with self._lock:
             if name in self._unwritten or name not in self._files:
                 return self._unwritten.get(name)
-        return _LabelFile.read(file) if (file := self.folder / name).exists() else None
+        try:
+            return _LabelFile.read(self.folder / name)
+        except BadInput:
+            if name in self._files:
+                raise
+            return None  # the user has just erased it
 
 
 class ProjectStore:
@@ -149,12 +166,20 @@ class ProjectStore:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.runs, self.models = path, path / "runs", path / "models"
+        self.path = path
         self.images: list[ImageStore] = []
         self._unsaved: dict[ImageStore | str, object] = {}
         self._texts: dict[str, str] = {}
-        self._guard = threading.Lock()
+        self._guard, self._writing = threading.Lock(), threading.Lock()
         self._lock = FileLock(path / "lock", thread_local=False)
+
+    @property
+    def runs(self) -> Path:
+        return self.path / "runs"
+
+    @property
+    def models(self) -> Path:
+        return self.path / "models"
 
     @property
     def is_used(self) -> bool:
@@ -168,6 +193,25 @@ class ProjectStore:
     def records(self) -> dict[ImageStore, ImageRecord]:
         """Which image each has, of those that hold labels."""
         return {x: x.record for x in self.images if x.record and not x.is_empty}
+
+    def load(self) -> Self:
+        """Find the labelled images. Blocks."""
+        folders = sorted(self.path.glob("labels/*/"))
+        self.images = [ImageStore(self, folder.name).load() for folder in folders]
+        return self
+
+    def move_to(self, path: Path) -> None:
+        """Go on in a copy. The folder so far stays as it is. Blocks."""
+        other = ProjectStore(path)
+        with self._writing:
+            other.claim(patience=0)
+            try:
+                copy_project(self.path, path)
+            except OSError as error:
+                other.close()
+                raise BadInput(f"The project could not be copied to {path}: {error}.") from error
+            self._lock.release(force=True)
+            self.path, self._lock = path, other._lock
 
     def claim(self, patience: float | None = None) -> None:
         """Blocks."""
@@ -184,9 +228,7 @@ class ProjectStore:
             raise self._not_saved(error) from error
 
     def new_image(self, name: str) -> ImageStore:
-        return ImageStore(
-            self.path / "labels" / f"{safe_name(Path(name).stem)}_{secrets.token_hex(4)}"
-        )
+        return ImageStore(self, f"{safe_name(Path(name).stem)}_{secrets.token_hex(4)}")
 
     def save(self, image: ImageStore) -> None:
         self.images += [image] * (image not in self.images)
@@ -203,8 +245,9 @@ class ProjectStore:
         errors = []
         for item, mark in dict(self._unsaved).items():
             try:
-                self.claim()
-                self._write(item, self.path)
+                with self._writing:
+                    self.claim()
+                    self._write(item, self.path)
             except OSError as error:
                 errors.append(error)
                 continue
@@ -214,8 +257,9 @@ class ProjectStore:
         if errors:
             raise self._not_saved(errors[0])
 
-    def close(self) -> None:
-        """What cannot be written goes to a temporary folder, which the log names. Blocks."""
+    def close(self) -> str:
+        """What cannot be written goes to a temporary folder. Return what says so. Blocks."""
+        text = ""
         try:
             self.flush()
         except BadInput:
@@ -225,14 +269,17 @@ class ProjectStore:
                 for item in self._unsaved:
                     self._write(item, folder)
                 advice = f"It is in {folder}. Copy what is there into that folder."
-            _logger.warning("Your latest work could not be saved in %s. %s", self.path, advice)
+            _logger.warning(
+                "%s", text := f"Your latest work could not be saved in {self.path}. {advice}"
+            )
             self._unsaved.clear()
         finally:
             self._lock.release(force=True)
+        return text
 
     def _write(self, item: ImageStore | str, root: Path) -> None:
         if isinstance(item, ImageStore):
-            item.write(root / item.folder.relative_to(self.path))
+            item.write(root / "labels" / item.name)
         else:
             write_text(root / item, self._texts[item])
 
@@ -241,6 +288,16 @@ class ProjectStore:
             f"Your work could not be saved in {self.path}: {error.strerror or error}. Keep napari "
             "open, and make room there or make it writable. It is then saved by itself."
         )
+
+
+def copy_project(old: Path, new: Path, only_run: str | None = None) -> None:
+    """The record comes last, so that a copy that is cut short is no project. Blocks."""
+    files = [file for file in old.rglob("*") if file.is_file() and file.name != "lock"]
+    for file in sorted(files, key=lambda file: file.name == PROJECT_FILE):
+        parts = file.relative_to(old).parts
+        if only_run is None or parts[0] != "runs" or parts[:2] == Path(only_run).parts:
+            (copy := new.joinpath(*parts)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
 
 
 def safe_name(text: str) -> str:

@@ -54,6 +54,8 @@ class Request:
         Whether that run stays paused, with nothing written to it.
     rewind_to : int, optional
         The epoch that it goes back to, paused.
+    problem : str
+        Why the images of a run that is opened could not be read. It is then only followed.
     """
 
     settings: Settings
@@ -65,6 +67,7 @@ class Request:
     folder: Path | None = None
     is_only_opened: bool = False
     rewind_to: int | None = None
+    problem: str = ""
 
 
 @dataclass(eq=False)
@@ -131,7 +134,9 @@ def launch(request: Request) -> DockRun:
         config = RecipeConfig.of(saved)
         run.handle = FolderRun(saved, link, seen, reads_weights=True)
         run.model = Model(config, run.handle, classes=RecipeConfig.classes_of(saved))
-        if run.is_live:
+        if request.problem:
+            run.obstacle = _CANNOT_TRAIN + request.problem
+        elif run.is_live:
             run.feed, run.waiting = _feed_for(request, config, saved), list(request.readers)
         elif request.is_of_layers or not config.advice:  # that has not learnt from kept objects
             return _trained_here(request, config, saved.path, saved)

@@ -17,7 +17,7 @@ from livetrain._project.images.image import ImageSource, ProjectImage
 from livetrain._project.images.run_layers import RunImage, read_run_images
 from livetrain._project.images.viewer import ViewerImages
 from livetrain._project.layers import LayerList, Source
-from livetrain._project.messages import Messages
+from livetrain._project.messages import Messages, text_of
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import Settings
 from livetrain._project.storage.store import ProjectStore
@@ -29,7 +29,7 @@ from livetrain.recipes import RecipeConfig
 
 START = "start"
 _CHECK_SECONDS = 1.0  # between two looks at the run's folder
-_MAX_UNLABELLED = 32  # images that a recipe learns from, if it needs no labels
+_MAX_UNLABELLED_IMAGES = 32  # images that a recipe learns from, if it needs no labels
 _EAGER_STEPS, _STEPS_APART = 64, 8  # after a stroke, previews do not wait for the epoch's end
 _PAUSES = State.PAUSING, State.PAUSED
 
@@ -122,7 +122,7 @@ class Training:
 
     def train(self) -> None:
         """Start a new network, unless one is being trained."""
-        if not self.is_busy:
+        if not self.is_busy or (self.run and self.run.opened_at is not None):
             self._launch()
 
     def start_over(self) -> None:
@@ -141,23 +141,25 @@ class Training:
         """Bring a run back with its images, paused. One that cannot be trained here is followed."""
         images, opened = self._images, self._layers.images
 
-        def read() -> tuple[RecipeConfig | None, list[RunImage]]:
-            with suppress(BadInput):  # launching says what is wrong
+        def read() -> tuple[RecipeConfig | None, list[RunImage], str]:
+            try:
                 config = RecipeConfig.of(lt.load_run(folder, weights=False))
-                return config, read_run_images(folder, opened, self._store)
-            return None, []
+                return config, read_run_images(folder, opened, self._store), ""
+            except BadInput as problem:
+                return None, [], text_of(problem)
 
-        def go_on(found: tuple[RecipeConfig | None, list[RunImage]]) -> None:
-            if found[0] and takes_settings:
-                self._settings.take_config(found[0], keeps_strokes=False)
+        def go_on(found: tuple[RecipeConfig | None, list[RunImage], str]) -> None:
+            config, layers, problem = found
+            if config and takes_settings:
+                self._settings.take_config(config, keeps_strokes=False)
             if isinstance(images, ViewerImages):
-                images.take_in(found[1])
-            self._launch(takes_settings, folder=folder, is_only_opened=True)
+                images.take_in(layers)
+            self._launch(takes_settings, folder=folder, is_only_opened=True, problem=problem)
 
         if isinstance(images, ViewerImages):
             self._scheduler.submit(START, read, go_on)
         else:
-            go_on((None, []))
+            go_on((None, [], ""))
 
     def load_model(self, file: Path, *, takes_settings: bool) -> None:
         """Predict with a model file from now on. Any training stops, once that has been read."""
@@ -187,7 +189,7 @@ class Training:
         if self.run and (worker := self.run.worker):
             worker.stop()
             # Its folder and its device are free only then, and the next start comes after it.
-            self._scheduler.post(START, partial(_wait_for, worker))
+            self._scheduler.finish(START, partial(_wait_for, worker))
 
     def poll(self) -> None:
         if not (run := self.run):
@@ -268,7 +270,7 @@ class Training:
         images = self._images
         if isinstance(images, ViewerImages):
             return {x: images.reader(x) for x in [images.current] if x}
-        some = (images.images[n] for n in evenly(len(images.images), _MAX_UNLABELLED))
+        some = (images.images[n] for n in evenly(len(images.images), _MAX_UNLABELLED_IMAGES))
         return {image: images.reader(image) for image in some}
 
     def _show_run(self, takes_settings: bool, is_of_files: bool, run: DockRun) -> None:

@@ -7,12 +7,12 @@ from weakref import WeakKeyDictionary, WeakSet
 import numpy as np
 from napari import layers as napari
 
+from livetrain._io.regions import Box
 from livetrain._project import ImageLayer, LabelsLayer, Layer
 from livetrain.plugin._layers.overlays import add_above, is_overlay, is_user_dragging
 
 _TRANSFORMS = ("scale", "translate", "rotate", "shear", "affine")
 _PAINTING = ("paint", "set_data", "labels_update")
-_EDITS = ("paint", "labels_update", "data")  # set_data also comes with each new view
 BRUSH_SIZE = 5
 _CHANNEL_COLOURS = ("magenta", "green", "cyan", "yellow", "red", "blue")
 
@@ -128,12 +128,33 @@ class LayerBinding:
             self._painted(event)
 
     def _painted(self, event: Any) -> None:
-        if isinstance(model := self._models.get(event.source), LabelsLayer):
-            model.is_edited |= event.type in _EDITS
-            model.touched.emit()
-            if event.type == "paint":  # it comes before a lone write, and after a drag's
-                model.edit_ended.emit()
-                model.touched.emit()
+        if not isinstance(model := self._models.get(event.source), LabelsLayer):
+            return
+        if event.type == "paint":  # it comes before a lone write, and after those of a drag
+            model.note_edit(box := _box_of(event.value, model.data.shape))
+            model.edit_ended.emit()
+            model.note_edit(box)
+        elif event.type == "data":
+            model.note_edit()
+        else:
+            model.refreshed.emit(model)
+
+
+def _box_of(atoms: Any, shape: tuple[int, ...]) -> Box | None:
+    """Return where napari has painted. Each atom has a box, or the indices of its pixels."""
+    try:
+        keys = [getattr(atom, "slice_key", None) or atom[0] for atom in atoms]
+        ends = np.array([[_ends(*both) for both in zip(key, shape, strict=True)] for key in keys])
+        return tuple(
+            map(slice, ends.min(axis=(0, 2)).tolist(), (ends.max(axis=(0, 2)) + 1).tolist())
+        )
+    except Exception:  # it is not public, and all of the layer can be read instead
+        return None
+
+
+def _ends(index: Any, length: int) -> tuple[int, int]:
+    span = np.arange(length)[index]
+    return span.min(), span.max()
 
 
 def channel_looks(model: ImageLayer) -> dict[str, str]:

@@ -39,6 +39,8 @@ class FolderLayers:
         if shown is not self._shown:
             self._show(shown, editor, has_zoomed)
         self._binding.redraw(editor.strokes)
+        if self._strokes.editable == editor.is_locked and self._viewer.dims.ndisplay == 2:
+            self._strokes.editable = not editor.is_locked
 
     def _hide_others(self, hide: bool) -> None:
         others = [layer for layer in self._viewer.layers if layer.visible] if hide else []

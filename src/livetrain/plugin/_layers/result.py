@@ -37,7 +37,8 @@ class ResultLayer:
             layers.selection = selected
         if model and model is not self._model:
             self._binding.fill(self.layer, model)
-            self.layer.editable = is_checked = editor.drawn.is_checked
+            is_checked = editor.drawn.is_checked
+            self.layer.editable = is_checked and not editor.is_locked
             self.layer.contour, self.layer.opacity = (0, _OPACITY) if is_checked else (2, 1.0)
         elif not model and self._model:
             self._binding.rebind(self.layer, None)

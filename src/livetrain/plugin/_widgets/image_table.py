@@ -69,7 +69,7 @@ class ImageTable(QTableView):
         if (wanted := folder.current) is not self._wanted and wanted in rows.images:
             self._wanted = wanted
             self.setCurrentIndex(rows.index(rows.images.index(wanted), 0))
-        if (title := _summary(rows.images, options)) != rows.title:
+        if (title := _summary(len(rows.images), folder.tally.checked)) != rows.title:
             rows.title = title
             rows.headerDataChanged.emit(Qt.Orientation.Horizontal, 0, 0)
         first = max(0, self.rowAt(0))
@@ -119,8 +119,5 @@ class _Rows(QAbstractTableModel):
         return text if role == _Role.DisplayRole else None
 
 
-def _summary(images: Sequence[ProjectImage], options: ReadOptions) -> str:
-    checked = sum(image.is_checked(options) for image in images)
-    return f"{len(images):,} image{'s' * (len(images) != 1)}" + f", {checked:,} checked" * bool(
-        checked
-    )
+def _summary(images: int, checked: int) -> str:
+    return f"{images:,} image{'s' * (images != 1)}" + f", {checked:,} checked" * bool(checked)

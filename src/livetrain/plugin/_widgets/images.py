@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from qtpy.QtCore import QSignalBlocker
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QFileDialog, QLabel, QMenu, QShortcut, QWidget
+from superqt.utils import signals_blocked
 
 from livetrain._project import FolderImages, Workbench, recent_folders
 from livetrain.plugin._widgets.controls import (
@@ -120,7 +120,7 @@ class ImagesPart(Part):
         self._axes_row.setVisible(found is not None)
         if found:
             options = list(filter(None, dict.fromkeys([*found.options, found.axes])))
-            with QSignalBlocker(box):
+            with signals_blocked(box):
                 if options != [box.itemText(index) for index in range(box.count())]:
                     box.clear()
                     box.addItems(options)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import QCheckBox, QComboBox, QPushButton, QWidget
+from superqt.utils import signals_blocked
 
 from livetrain._project import Project, Workbench
 from livetrain.plugin._widgets.controls import FolderField, button
@@ -58,7 +58,7 @@ class Part(QWidget):
 
 
 def _set(widget: Any, value: Any) -> None:
-    with QSignalBlocker(widget.line if isinstance(widget, FolderField) else widget):
+    with signals_blocked(widget.line if isinstance(widget, FolderField) else widget):
         if isinstance(widget, QComboBox):
             widget.setCurrentIndex(widget.findData(value))
         elif isinstance(widget, FolderField):

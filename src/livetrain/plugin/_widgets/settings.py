@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import (
     QCheckBox,
     QDialog,
@@ -13,6 +12,7 @@ from qtpy.QtWidgets import (
     QVBoxLayout,
     QWidget,
 )
+from superqt.utils import signals_blocked
 
 from livetrain._project import Workbench
 from livetrain.plugin._widgets.controls import FolderField, choice, form_layout
@@ -114,7 +114,7 @@ class RunSettings(Part):
             self._folder.setText(folder)
         if rate != self._drawn_rate:  # otherwise the user may be typing
             self._drawn_rate = rate
-            with QSignalBlocker(self.rate):
+            with signals_blocked(self.rate):
                 self.rate.setValue(rate)
 
 
