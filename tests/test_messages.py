@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 import typer
-from livetrain._workbench.messages import text_of
 
 import livetrain as lt
 from livetrain._cli import app, terminal
 from livetrain._control import Message, Remedy, Setting
 from livetrain._io.batches import describe_problem
+from livetrain._project.messages import text_of
 
 SOURCE = Path(lt.__file__).parent
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]+")

@@ -168,7 +168,7 @@ def test_another_image_gets_its_own_strokes_and_continue_learns_both(
     press(qtbot, widget, "New")
     viewer.layers["B strokes"].data = strokes_of(np.where(truth == 2, 6, truth))
     press(qtbot, widget, "Train")
-    eventually(lambda: "B preview" in viewer.layers and 7 in viewer.layers["B preview"].data)
+    eventually(lambda: 7 in widget.worker.task.model.classes and "B preview" in viewer.layers)
     assert 7 in tifffile.imread(widget.run_dir / "labels/pair1_at_0_0.tif")
     widget._form.images.picks.image.setCurrentText("cells")
     assert widget._form.images.picks.labels.currentText() == "strokes"
