@@ -39,6 +39,7 @@ class Location(NamedTuple):
     """A project's own folder, which may not exist yet, and its folder of images if it has one.
 
     ``copy_of`` is a project that it is to start as a copy of. ``run`` takes the place of its own.
+    ``listing`` has the folder's images, if they have been listed already.
     """
 
     path: Path
@@ -46,6 +47,7 @@ class Location(NamedTuple):
     notes: tuple[str, ...] = ()
     copy_of: Path | None = None
     run: Path | None = None
+    listing: Listing | None = None
 
 
 class FoundProject(NamedTuple):
@@ -68,7 +70,7 @@ def locate(chosen: Path) -> Location:
         with suppress(BadInput):
             if (beside := _with_images(inside[0])).folder == chosen:
                 return beside
-    listing, saved = list_folder(chosen), list(catalog.saved_projects())  # refuses a wrong folder
+    saved = list(catalog.saved_projects())
     notes = tuple(
         f"These images have a project in {path}, which cannot be reached now. Its later work is "
         "not shown."
@@ -79,6 +81,7 @@ def locate(chosen: Path) -> Location:
     own = (path for path, record in saved if record.folders[:1] == [str(chosen)])
     if path := next(own, new if new.exists() else None):
         return Location(path, chosen, notes)
+    listing = list_folder(chosen)  # first, so that a wrong folder leaves no project
     for path, record in (each for each in saved if each[1].folders):
         found, labelled = _count_images(path, record, listing)
         old = Path(record.folders[0])
@@ -95,7 +98,7 @@ def locate(chosen: Path) -> Location:
             )
         if found:
             notes += (f"A few of these images have labels in the project of {old}.",)
-    return Location(new, chosen, notes)
+    return Location(new, chosen, notes, listing=listing)
 
 
 def locate_run(run: Path, own: Path) -> Location:
@@ -132,7 +135,7 @@ def read_project(location: Location) -> FoundProject:
     try:
         record, matches = _read_record(path, notes), None
         if folder := location.folder:
-            listing = list_folder(folder, record.exports, record.added)
+            listing = location.listing or list_folder(folder, record.exports, record.added)
             record.settings = record.settings or _settings_for(listing)
             record.folders = ways_to(folder, path)
             is_old, record.format = record.format < FORMAT, FORMAT

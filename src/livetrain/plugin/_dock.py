@@ -21,7 +21,7 @@ from livetrain.plugin._widgets.form import Form
 if TYPE_CHECKING:
     from livetrain import TrainingWorker
 
-_POLL_MS, _EAGER_MS = 50, 10  # the second while a stroke is on its way into the result
+_POLL_MS, _EAGER_MS = 50, 10  # the second while an image or a stroke is on its way to the screen
 _POLLS_PER_FORM = 4  # in steady training, which waits whenever this thread runs Python
 
 
@@ -162,7 +162,8 @@ class LiveTraining(QWidget):
             self._form.draw()
         self._steady_polls = self._steady_polls + 1 if is_steady else 0
         self._scene.previews.draw()
-        is_eager = any(preview.is_binding for preview in self._workbench.project.previews)
+        project = self._workbench.project
+        is_eager = not project.images.is_ready or any(x.is_binding for x in project.previews)
         if (interval := _EAGER_MS if is_eager else _POLL_MS) != self._timer.interval():
             self._timer.setInterval(interval)
 

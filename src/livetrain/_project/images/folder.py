@@ -83,6 +83,7 @@ class FolderImages(ImageSource):
         self._found: Matches | None = None
         self._take_files(store.records, found)
         self.current = (record.current and self.find(*record.current)) or self.images[0]
+        scheduler.submit("scan", lambda: None)  # so that the next waits its time
 
     @property
     def editor(self) -> Editor | None:
@@ -203,7 +204,9 @@ class FolderImages(ImageSource):
             self._scan()
         if (editor := self.editor) and editor.strokes.data.shape != editor.drawn.strokes.shape:
             editor.strokes.data, editor.strokes.needs_redraw = editor.drawn.strokes.unpack(), True
-        if not may_switch or (self.editor and not self.editor.is_settled):
+        if editor:
+            editor.commit()
+        if not may_switch or (editor and not editor.is_settled):
             return
         if (wanted := (self.current, options)) != self._asked:
             self._loaded = None
