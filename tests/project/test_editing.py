@@ -1,5 +1,7 @@
 """Strokes and corrections stand at once, and one history takes any of them back."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tifffile
@@ -247,3 +249,12 @@ def test_strokes_of_another_shape_are_put_back(start):
     user.images.strokes.data = np.ones((5, 5), np.uint8)
     user.do(user.images.strokes.note_edit)
     assert (user.strokes.shape, user.strokes.sum()) == (OBJECTS.shape, 100)
+
+
+def test_the_preview_is_not_bound_again_while_other_images_are_worked_on(start):
+    (user := start()).preview()
+    basis, drawn = user.project.basis, user.project.previews.present.drawn
+    for other in [replace(user.editor.drawn) for _ in range(100)]:
+        basis.standing(other)
+    user.bench.poll()
+    assert user.project.previews.present.drawn is drawn

@@ -92,7 +92,7 @@ def test_a_run_from_it_keeps_the_names_and_resumes_without_it(tmp_path):
     config = RecipeConfig(sparse=True, start_from=str(file), **data)
 
     def train_two_steps(run):
-        calling_at(run.worker.task, 2, run.stop)
+        calling_at(run.worker.task, 2, run.worker.stop)
         with run.worker:
             run.worker.start()
             run.worker.wait()

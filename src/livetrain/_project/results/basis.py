@@ -1,14 +1,17 @@
 """What a result depends on, besides its image and the labels of that."""
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 from livetrain._drawing.drawn import Drawn
 from livetrain._jobs import MeasureSettings
 from livetrain._project.classes import ClassList
 from livetrain._project.settings import ReadOptions, Settings
 from livetrain._project.training.model import Model
+
+_NOTHING = Drawn()
+_standing = WeakKeyDictionary[Drawn, dict[object, Drawn]]()  # by the values of the classes
 
 
 class Basis(NamedTuple):
@@ -48,12 +51,10 @@ class Basis(NamedTuple):
 
     def standing(self, drawn: Drawn | None) -> Drawn:
         """Return what stands in a result. It is the same object for as long as that stays."""
-        return _standing(drawn if self.has_strokes else None, self.class_values)
-
-
-@lru_cache(maxsize=8)
-def _standing(drawn: Drawn | None, class_values: tuple[int, ...] | None) -> Drawn:
-    if drawn is None:
-        return Drawn()
-    strokes = drawn.strokes if drawn.strokes.tiles else None
-    return replace(drawn, strokes=strokes, class_values=class_values)
+        if drawn is None or not self.has_strokes:
+            return _NOTHING
+        known, strokes = _standing.setdefault(drawn, {}), drawn.strokes
+        new = replace(
+            drawn, strokes=strokes if strokes.tiles else None, class_values=self.class_values
+        )
+        return known.setdefault(self.class_values, new)
