@@ -12,8 +12,9 @@ from shortcuts import command, short_epochs
 import livetrain as lt
 from livetrain._drawing.object_labels import objects_in, unpacked
 from livetrain._engine.loops.schedule import CopySchedule
+from livetrain._io.regions import whole
 from livetrain._jobs import pieces
-from livetrain._project import ImageLayer, LabelsLayer
+from livetrain._project import ImageLayer, LabelsLayer, View
 from livetrain._project.training import training
 from livetrain._runs.storage import RunFolder
 
@@ -27,6 +28,20 @@ def stopped(user):
     user.add_painted()
     user.train()
     return user.stop()
+
+
+def test_a_workers_preview_is_shown_as_soon_as_its_step_is_named(user):
+    user.add_painted()
+    user.train()
+    user.until(lambda: user.project.previews.present)
+    preview, results = user.project.previews.present, []
+
+    def is_named():
+        results.append(preview.poll(View(*[whole(preview.source.shape)] * 3)))
+        return preview.controller.position
+
+    user.until(is_named)
+    assert results[-1] is not None
 
 
 def test_a_stroke_reaches_the_run_its_folder_and_the_preview(user):

@@ -48,13 +48,14 @@ class PreviewResult(NamedTuple):
     keep: bool
 
 
-@dataclass(eq=False)
 class _Prediction:
-    """The network's own labels, and what they became with what is ``drawn``."""
+    """The network's own labels, and what they became with what is ``drawn``.
 
-    labels: NDArray[Any]
-    result: PreviewResult
-    drawn: Drawn | None
+    No dataclass: a worker rebuilds those in a preview's output, and ``drawn`` must stay itself.
+    """
+
+    def __init__(self, labels: NDArray[Any], result: PreviewResult, drawn: Drawn | None) -> None:
+        self.labels, self.result, self.drawn = labels, result, drawn
 
 
 @dataclass(eq=False)
