@@ -26,7 +26,7 @@ held = defaultdict(list)
 
 
 def note_time(owner, name):
-    """Record for how long each call of one of the two timer slots holds the GUI thread."""
+    """Record for how long each call of a timer slot holds the GUI thread."""
     method = getattr(owner, name)
 
     @wraps(method)
@@ -213,7 +213,8 @@ def long_curves():
 
 def main(minutes, only):
     note_time(LiveTraining, "_poll")
-    note_time(TrainingPanel, "_tick")
+    note_time(TrainingPanel, "_poll")
+    note_time(TrainingPanel, "_refresh")
     viewer, (image, kinds) = napari.Viewer(), textures()
     strokes = np.uint8((kinds + 1) * (kinds < 2) * (np.arange(512) % 32 < 3))
     viewer.window.resize(1280, 800)
