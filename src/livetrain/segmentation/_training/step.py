@@ -41,7 +41,9 @@ def step(
     optimizer.zero_grad()
     # The guard reads where a backward starts with the gradients, which spares a GPU one wait.
     torch.autograd.backward([total, loss.detach().requires_grad_()])
-    model.learn(optimizer, ranks, data.age)
+    # Strokes bind objects at once, so their average need not hurry. A short one would make them
+    # split and merge from one correction to the next.
+    model.learn(optimizer, ranks, data.steps if model.config.has_few_objects else data.age)
     return loss
 
 
