@@ -111,15 +111,15 @@ def data_is_sharded_and_reshuffled_and_numbers_are_averaged(folder):
     assert results[0].metrics["val/rank"] == 0.5
 
 
-def accumulating_task():
-    """Between two updates, each rank has gradients of its own."""
-    task, counter = ddp_task(steps_per_epoch=4), nn.BatchNorm1d(1)
+def accumulating(task, without_sync):
+    """Have a task update at every second step, and run the others in that context."""
+    counter = nn.BatchNorm1d(1)
     model, (optimizer,) = task.model, task.optimizers.values()
 
     def step(batch):
         counter.num_batches_tracked += 1
         updates = counter.num_batches_tracked % 2 == 0
-        with nullcontext() if updates else model.no_sync():
+        with nullcontext() if updates else without_sync():
             loss = (model(batch[0]) - batch[1]).square().mean()
             loss.backward()
         if updates:
@@ -129,6 +129,11 @@ def accumulating_task():
 
     task.step, task.state = step, {"counter": counter}
     return task
+
+
+def accumulating_task():
+    """Between two updates, each rank has gradients of its own."""
+    return accumulating(task := ddp_task(steps_per_epoch=4), task.model.no_sync)
 
 
 @scenario

@@ -1,6 +1,7 @@
 """What each of two ranks does with a model of ``fully_shard``."""
 
 import sys
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -17,7 +18,7 @@ from helpers import (
     until_state,
     warnings_among,
 )
-from scenarios import RANK, ddp_task, main, of_both, on_rank, pausing_task
+from scenarios import RANK, accumulating, ddp_task, main, of_both, on_rank, pausing_task
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
@@ -89,21 +90,15 @@ def a_resume_is_exact_also_from_mid_epoch(folder):
 
 def accumulating_task():
     """Between two updates, FSDP holds whole gradients. Its middle layer is frozen."""
-    own, counter = task(), nn.BatchNorm1d(1)
-    model, (optimizer,) = own.model, own.optimizers.values()
-    model[2].requires_grad_(False)
 
-    def step(batch):
-        counter.num_batches_tracked += 1
-        model.set_requires_gradient_sync(updates := bool(counter.num_batches_tracked % 2 == 0))
-        (loss := nn.functional.mse_loss(model(batch[0]), batch[1])).backward()
-        if updates:
-            optimizer.step()
-            optimizer.zero_grad()
-        return loss
+    @contextmanager
+    def without_sync():
+        own.model.set_requires_gradient_sync(False)
+        yield
+        own.model.set_requires_gradient_sync(True)
 
-    own.step, own.state = step, {"counter": counter}
-    return own
+    (own := task()).model[2].requires_grad_(False)
+    return accumulating(own, without_sync)
 
 
 @scenario

@@ -87,7 +87,8 @@ def test_the_command_line_shares_out_its_images_and_resumes(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_link_that_is_cut_in_a_pause_ends_both_ranks_with_a_finding(tmp_path):
+@pytest.mark.parametrize("when", ["paused", "training"])
+def test_a_link_that_is_cut_ends_both_ranks_with_a_finding(tmp_path, when):
     isolated = ["unshare", "--user", "--map-root-user", "--net", "sh", "-ec"]
     link = "ip link add near type veth peer name far"
     if not shutil.which("unshare") or subprocess.call([*isolated, link]):
@@ -96,10 +97,10 @@ def test_a_link_that_is_cut_in_a_pause_ends_both_ranks_with_a_finding(tmp_path):
         {link}; mkfifo made moved
         unshare --net sh -ec 'echo > made; cat moved; ip link set lo up
             ip address add 192.0.2.2/24 dev far; ip link set far up
-            RANK=1 GLOO_SOCKET_IFNAME=far exec "$0" "$1" run' "$0" "$1" &
+            RANK=1 GLOO_SOCKET_IFNAME=far exec "$0" "$1" {when}' "$0" "$1" &
         cat made; ip link set far netns $!; echo > moved; ip link set lo up
         ip address add 192.0.2.1/24 dev near; ip link set near up
-        RANK=0 GLOO_SOCKET_IFNAME=near "$0" "$1" run
+        RANK=0 GLOO_SOCKET_IFNAME=near "$0" "$1" {when}
         wait $!
     """
     variables = with_one_thread() | {"PYTHONPATH": str(HERE.parent)}

@@ -36,3 +36,22 @@ def accumulation_of(optimizers: Iterable[Optimizer]) -> dict[str, Any]:
         if accelerator := _owners[optimizer]():
             return {ACCUMULATION: _Accumulation(accelerator)}
     return {}
+
+
+def sampler_with_state(loader: Any) -> Any:
+    """Return a loader's sampler, unless that makes its generator anew for each epoch."""
+    batcher = getattr(loader, "batch_sampler", None)
+    batcher = getattr(batcher, "batch_sampler", batcher)
+    sampler = getattr(loader if batcher is None else batcher, "sampler", batcher)
+    return None if hasattr(sampler, "initial_seed") else sampler
+
+
+def only_seems_stateful(thing: Any) -> bool:
+    """All its loaders have a ``state_dict``, which works only if that was asked for."""
+    return not getattr(thing, "use_stateful_dataloader", True)
+
+
+def set_pass(loader: Any, number: int) -> None:
+    """Its loaders shuffle by their own count of the passes."""
+    if hasattr(loader, "iteration") and hasattr(loader, "set_epoch"):
+        loader.set_epoch(number)

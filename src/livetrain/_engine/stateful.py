@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_flatten_with_path, tree_map, tree_map_with_
 from torch.utils.data import DataLoader
 
 from livetrain._control import BadInput
+from livetrain._engine.accelerated import only_seems_stateful
 from livetrain._engine.devices import accelerator_in_use, host_copies
 from livetrain._engine.sharding import like
 from livetrain._integrity import is_sharded, parameters_of, sharded_modules
@@ -22,8 +23,8 @@ GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, rando
 
 
 def has_state_dict(thing: Any) -> bool:
-    is_real = getattr(thing, "use_stateful_dataloader", True)  # Accelerate's loaders all have them
-    return hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict") and is_real
+    has_both = hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict")
+    return has_both and not only_seems_stateful(thing)
 
 
 def check_stateful(state: Mapping[str, Any]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 from livetrain._control import Boundary, Finding, FindingLog
+from livetrain._engine.accelerated import set_pass
 from livetrain._engine.state.learning_rates import Group
 from livetrain._engine.state.model_state import ModelState
 from livetrain._engine.task import Task
@@ -40,8 +41,7 @@ class Strategy:
 
     def begin_pass(self, task: Task, number: int) -> None:
         """Get the data ready for a new iterator, after ``number`` earlier ones."""
-        if hasattr(task.data, "iteration") and hasattr(task.data, "set_epoch"):
-            task.data.set_epoch(number)  # a loader of Accelerate shuffles by its own count
+        set_pass(task.data, number)
 
     def in_step(self, task: Task, batches: Iterator[Any]) -> Iterator[Any]:
         """Return this rank's batches for the rest of an epoch, in step with the other ranks."""

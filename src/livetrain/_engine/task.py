@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from livetrain._control import BadInput, EpochResult
-from livetrain._engine.accelerated import accumulation_of
+from livetrain._engine.accelerated import accumulation_of, sampler_with_state
 from livetrain._engine.options import is_count
 from livetrain._engine.stateful import check_stateful
 from livetrain._engine.trees import to_device_of
@@ -122,12 +122,7 @@ class Task(Trainable):
 
     def stateful(self) -> dict[str, Any]:
         """Return `state`, and the generators that a DataLoader was given."""
-        batcher = getattr(self.data, "batch_sampler", None)
-        batcher = getattr(batcher, "batch_sampler", batcher)  # as Accelerate wraps it
-        sampler = getattr(self.data if batcher is None else batcher, "sampler", batcher)
-        # Accelerate's seedable sampler makes its generator anew for each epoch.
-        sampler = None if hasattr(sampler, "initial_seed") else sampler
-        holders = {"<data>": self.data, "<sampler>": sampler}
+        holders = {"<data>": self.data, "<sampler>": sampler_with_state(self.data)}
         generators = {name: getattr(holder, "generator", None) for name, holder in holders.items()}
         found = {n: g for n, g in generators.items() if isinstance(g, torch.Generator)}
         return found | accumulation_of(self.optimizers.values()) | self.state

@@ -4,7 +4,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from operator import index
-from typing import NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
 
 Box = tuple[slice, ...]
 """A slice with a start and a stop for each axis."""
@@ -95,3 +98,8 @@ def cover(box: Box, size: Sequence[int]) -> Iterator[Box]:
         for span, step in zip(box, padded(size, len(box), 1), strict=True)
     )
     return product(*spans)
+
+
+def read_box(labels: Any, box: Box) -> NDArray[Any]:
+    """Read labels in a box's shape. A 3D network gives a lone plane a Z, which either may lack."""
+    return np.asarray(labels[(slice(0, 1), *box)[-len(labels.shape) :]]).reshape(shape_of(box))

@@ -13,7 +13,7 @@ from livetrain._control import BadInput
 from livetrain._datasets.labels import LabelImage, whole_numbers
 from livetrain._io.formats.outlines import Drawing
 from livetrain._io.no_data import is_no_data
-from livetrain._io.regions import Box, box_at, holds, padded, shape_of, whole
+from livetrain._io.regions import Box, box_at, holds, padded, read_box, shape_of, whole
 from livetrain._io.stack import Stack, as_volume, describe
 
 _COLUMNS = {"T": "frame", "Z": "slice"}
@@ -91,9 +91,8 @@ class Frame:
         return labels * self.read_region(box) if self.is_clipped else labels
 
     def read_from(self, other: Any, box: Box) -> NDArray[Any]:
-        """Read other labels of the image. A 3D network gives a lone plane a Z."""
-        full = (slice(0, 1), *self._in_image(box))[-len(other.shape) :]
-        return np.asarray(other[full]).reshape(shape_of(box))
+        """Read other labels of the image."""
+        return read_box(other, self._in_image(box)).reshape(shape_of(box))
 
     def read_region(self, box: Box) -> NDArray[np.bool_]:
         if self.region is None:

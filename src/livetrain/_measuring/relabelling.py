@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from livetrain._datasets.labels import LabelImage
 from livetrain._io.components import Components
 from livetrain._io.formats.lazy import OnDemand
-from livetrain._io.regions import Box, cover, shape_of, whole
+from livetrain._io.regions import Box, cover, read_box, shape_of, whole
 from livetrain._io.scratch import scratch
 from livetrain._measuring.columns import MeasuredFrame
 from livetrain._measuring.totals import TILE
@@ -83,8 +83,7 @@ def copy_of(labels: Any, extent: tuple[int, ...]) -> Iterator[Any]:
     tile, dtype = TILE[2], np.uint8 if labels.dtype == bool else labels.dtype
     with scratch(extent, dtype, tile) as copy:
         for box in cover(whole(extent), tile):
-            part = labels[(slice(0, 1), *box)[-len(labels.shape) :]]
-            copy[box] = np.reshape(part, shape_of(box))
+            copy[box] = read_box(labels, box)
         yield copy
 
 

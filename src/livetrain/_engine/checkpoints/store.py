@@ -4,14 +4,24 @@ A run keeps the best, the latest few, and fewer and fewer older ones.
 """
 
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from livetrain._control import BadInput, History
+from livetrain._control import BadInput, History, WrongState
 from livetrain._engine.checkpoints.checkpoint import Checkpoint
 from livetrain._engine.sharding import Parts
-from livetrain._runs.storage import STATE, WEIGHTS, Kind, SavedCheckpoint, Score, Share, best_of
+from livetrain._runs.storage import (
+    STATE,
+    WEIGHTS,
+    Kind,
+    SavedCheckpoint,
+    Score,
+    Share,
+    best_of,
+    read_whole,
+)
 
 KEEP = 12
 MEMORY_BUDGET = 1 << 30
@@ -99,7 +109,7 @@ class CheckpointStore:
         self._keep = keep
         self._history = history
         self._on_change = on_change
-        self._rewound_to: tuple[int, ...] = ()
+        self._rewound_to: list[int] = []
         self._lock = threading.Lock()
 
     @property
@@ -137,6 +147,28 @@ class CheckpointStore:
             self._find(epoch)  # says so, if it was dropped while it was being read
             raise
 
+    def whole_reader(self, run: Path | None) -> Callable[[int, int], Mapping[str, Any]]:
+        """Return what reads all ranks' weights of an epoch and a step, as the run now has them.
+
+        After a rewind the folder has other weights for the same step. It does not hold the store.
+        """
+        rewound_to, known = self._rewound_to, self.rewinds
+
+        def read(epoch: int, step: int) -> Mapping[str, Any]:
+            def check() -> None:
+                if any(each < step for each in rewound_to[known:]):
+                    raise WrongState(
+                        f"A rewind has undone step {step}, and the other ranks' parts of it are "
+                        "gone. Take a sharded snapshot's state_dict() before you rewind."
+                    )
+
+            check()
+            entries = read_whole(run, epoch, step)
+            check()
+            return entries
+
+        return read
+
     def unload_latest(self) -> bool:
         """Let go of the latest checkpoint's memory if it is on disk, and say whether it is."""
         entry = self.entries[-1] if self.entries else None
@@ -152,7 +184,7 @@ class CheckpointStore:
             entry.checkpoint = to.checkpoint
             entry.saved = entry.saved if entry in self.entries else None
             self.entries = (*(each for each in self.entries if each.epoch < entry.epoch), entry)
-            self._rewound_to += (entry.step,)
+            self._rewound_to.append(entry.step)
             self._history.rewind(entry.step)
         self._on_change()
 
@@ -167,7 +199,7 @@ class CheckpointStore:
     def read(self) -> tuple[tuple[Entry, ...], tuple[int, ...]]:
         """Return the entries, and the step to which each rewind so far went."""
         with self._lock:
-            return self.entries, self._rewound_to
+            return self.entries, tuple(self._rewound_to)
 
     def mark_saved(self, entry: Entry, saved: SavedCheckpoint) -> None:
         with self._lock:

@@ -5,7 +5,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from livetrain._control import BadInput, Barrier, History, State, WrongState
+from livetrain._control import BadInput, Barrier, History, State
 from livetrain._engine import ownership
 from livetrain._engine.checkpoints.checkpoint import (
     Checkpoint,
@@ -44,7 +43,7 @@ from livetrain._integrity import (
     versions_of,
     weights_of,
 )
-from livetrain._runs.storage import Kind, Others, Score, read_whole
+from livetrain._runs.storage import Kind, Others, Score
 
 _BLOWN_UP = 1e4  # times the largest weight of the oldest checkpoint
 
@@ -69,24 +68,6 @@ class EpochProgress:
 
     def means(self) -> dict[str, float]:
         return {name: total / count for name, (total, count) in self.totals.items()}
-
-
-def _read_unless_undone(
-    run: Path | None, rewound: list[int], known: int, epoch: int, step: int
-) -> Mapping[str, Any]:
-    """After a rewind, the folder has other weights for the same step."""
-
-    def check() -> None:
-        if any(each < step for each in rewound[known:]):
-            raise WrongState(
-                f"A rewind has undone step {step}, and the other ranks' parts of it are gone. Take "
-                "a sharded snapshot's state_dict() before you rewind."
-            )
-
-    check()
-    entries = read_whole(run, epoch, step)
-    check()
-    return entries
 
 
 class ModelState:
@@ -125,7 +106,6 @@ class ModelState:
         self._is_epoch_whole = True  # the guard has seen all its steps
         self.saves_alone = True  # or else a checkpoint needs all ranks
         self.run_dir: Path | None = None
-        self._rewound: list[int] = []  # to these steps
         self.latest = self._take_snapshot(0, 0, {})
 
     # Snapshots
@@ -174,7 +154,7 @@ class ModelState:
     def _take_snapshot(self, epoch: int, step: int, earlier: Weights) -> ModelSnapshot:
         self._replicas = self._replicas.update(self.task.model)
         position = {"id": next(self._ids), "epoch": epoch, "step": step}
-        read = partial(_read_unless_undone, self.run_dir, self._rewound, len(self._rewound))
+        read = self.store.whole_reader(self.run_dir)
         taken = ModelSnapshot.take(
             self.task.model, self._replicas, self._pool, earlier, read, **position
         )
@@ -302,7 +282,6 @@ class ModelState:
         self._go_back(checkpoint)
 
     def _go_back(self, checkpoint: Checkpoint) -> None:
-        self._rewound.append(checkpoint.step)
         reason = f"the run was rewound to epoch {checkpoint.epoch}"
         if self.cursor:
             self.restore(checkpoint, reason)

@@ -6,9 +6,11 @@ from itertools import count
 
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
 from livetrain._integrity.hooks import uncompiled
+from livetrain._integrity.model_index import ModelIndex
 from livetrain._integrity.scripts.ownership import SharedModel
 from livetrain._integrity.source_lines import all_instances, running_modules
 from livetrain._integrity.subclasses import sharded_modules
@@ -38,8 +40,13 @@ class Tensors(nn.Module):
 class GivenModel:
     """The one model that the user has named."""
 
+    are_found = has_seen_ddp = False
+
     def __init__(self, model: SharedModel) -> None:
         self.all = [model]
+
+    def root_for_a_thread(self) -> nn.Module:
+        return self.all[0].root
 
     def running(self, module: nn.Module) -> SharedModel | None:
         """Return the model of which a module with weights is a part."""
@@ -65,6 +72,8 @@ class FoundModels:
         Or a model of ``fully_shard``.
     """
 
+    are_found = True
+
     def __init__(self, share: Callable[[nn.Module], SharedModel]) -> None:
         self.all: list[SharedModel] = []
         self.steps, self.has_seen_ddp = 0, False
@@ -72,6 +81,9 @@ class FoundModels:
         self._sought = WeakIdKeyDictionary()
         self._by_part: dict[int, SharedModel] = {}
         self._lock = threading.Lock()
+
+    def root_for_a_thread(self) -> nn.Module:
+        return ModelGroup()
 
     def running(self, module: nn.Module) -> SharedModel | None:
         if model := self._by_part.get(id(module)):
@@ -137,6 +149,46 @@ class FoundModels:
         self.has_seen_ddp |= bool(sharded_modules(module))
         inner = uncompiled(module)
         return module if inner is module else self._unwrapped(inner)
+
+
+class UsedModels(list[SharedModel]):
+    """Those that have run on one thread. ``index`` is that of its ``root_for_a_thread``."""
+
+    def __init__(self, models: GivenModel | FoundModels, index: ModelIndex) -> None:
+        super().__init__([] if models.are_found else models.all)
+        self._found, self._index = models if isinstance(models, FoundModels) else None, index
+
+    def add(self, model: SharedModel) -> bool:
+        """Return whether it is new."""
+        if is_new := bool(self._found) and model not in self:
+            self.append(model)
+            self._regroup()
+        return is_new
+
+    def end_step(self, optimizers: list[Optimizer]) -> None:
+        if self._found:
+            self._found.steps += 1
+            self.let_go(self._found.idle() if optimizers else [], optimizers)
+
+    def let_go(self, models: list[SharedModel], optimizers: list[Optimizer]) -> None:
+        """Hold no longer those of these models that no optimizer trains."""
+        spare = [x for x in models if not any(map(x.index.is_trained_by, optimizers))]
+        if spare and self._found:
+            self._found.let_go(spare)
+            self._regroup()
+
+    def _regroup(self) -> None:
+        assert self._found
+        group = self._index.model
+        assert isinstance(group, ModelGroup)
+        self[:] = [each for each in self if each in self._found.all]
+        roots = [each.root for each in self]
+        for name in [name for name, root in group.items() if root not in roots]:
+            del group[name]
+        for root in (each for each in roots if each not in list(group.values())):
+            group.add(root)
+        self._index.refresh()
+        self._index.former = {}
 
 
 def _owners_of(weights: list[Tensor]) -> list[nn.Module]:

@@ -22,7 +22,7 @@ from livetrain._integrity.loss_hooks import LossCall
 from livetrain._integrity.model_index import parameters_of
 from livetrain._integrity.scripts.evaluations import EvaluationLosses
 from livetrain._integrity.scripts.hooks import has_compiled, made_at, unscaled
-from livetrain._integrity.scripts.models import FoundModels, GivenModel, ModelGroup
+from livetrain._integrity.scripts.models import FoundModels, GivenModel, UsedModels
 from livetrain._integrity.scripts.ownership import SharedModel
 from livetrain._integrity.scripts.passes import Passes
 from livetrain._integrity.scripts.steps import HandUpdates, LossNames, Rounds
@@ -96,17 +96,16 @@ class ThreadGuard(CheckingGuard):
         epoch_steps: int | None,
         follower_for: Callable[["ThreadGuard"], Follower],
     ) -> None:
-        model = models.all[0].root if isinstance(models, GivenModel) else ModelGroup()
-        super().__init__(model, log, trace_option, trace=trace, on_fault=self._on_fault)
-        self.monitor.guard_a_script(finds_models=isinstance(models, FoundModels))
+        root = models.root_for_a_thread()
+        super().__init__(root, log, trace_option, trace=trace, on_fault=self._on_fault)
+        self.monitor.guard_a_script(finds_models=models.are_found)
         self.thread = threading.current_thread()
         self.updates = self.steps = self.epochs = self.backwards = 0
         self.optimizers: list[Optimizer] = []
         self.first_calls: list[Call] = []
         self.first_batch: Any = None
         self.passes, self.is_in_step, self.has_trained = Passes(), False, False
-        self._models, self._group = models, model
-        self._used = list(models.all) if isinstance(models, GivenModel) else []
+        self._models, self._group, self._used = models, root, UsedModels(models, self._index)
         self._epoch_steps, self._follower_for = epoch_steps, follower_for
         self._follower = Follower()
         self._rounds, self._names = Rounds(), LossNames()
@@ -138,7 +137,7 @@ class ThreadGuard(CheckingGuard):
 
     @property
     def is_distributed(self) -> bool:
-        return isinstance(self._models, FoundModels) and self._models.has_seen_ddp
+        return self._models.has_seen_ddp
 
     # Forwards
 
@@ -181,7 +180,8 @@ class ThreadGuard(CheckingGuard):
                 self.monitor.note_first_evaluation(module)
         if has_gradients:
             if not (self.backwards or self._has_graph):  # the others have prepared the data
-                self._let_go([x for x in self._used if id(module) not in x.index.stateful])
+                others = [x for x in self._used if id(module) not in x.index.stateful]
+                self._used.let_go(others, self.optimizers or list(made_at))
             if not self._has_graph:
                 has_batch = source and not source.is_exhausted
                 self._context.batch = passes.batch if has_batch else args
@@ -192,30 +192,8 @@ class ThreadGuard(CheckingGuard):
                 self.first_calls.append(Call(module, args))
 
     def _use(self, model: SharedModel) -> None:
-        if model in self._used or not isinstance(self._group, ModelGroup):
-            return
-        self._set_used([*self._used, model])
-        if not (self.backwards or has_compiled.is_set()):
+        if self._used.add(model) and not (self.backwards or has_compiled.is_set()):
             self.monitor.inspector.inspect_first_step()
-
-    def _let_go(self, models: list[SharedModel]) -> None:
-        """Hold no longer those of these models that no optimizer trains."""
-        optimizers = self.optimizers or list(made_at)
-        spare = [x for x in models if not any(map(x.index.is_trained_by, optimizers))]
-        if spare and isinstance(self._models, FoundModels):
-            self._models.let_go(spare)
-            self._set_used(self._used)
-
-    def _set_used(self, models: list[SharedModel]) -> None:
-        assert isinstance(self._group, ModelGroup)
-        self._used = [each for each in models if each in self._models.all]
-        roots = [each.root for each in self._used]
-        for name in [name for name, root in self._group.items() if root not in roots]:
-            del self._group[name]
-        for root in (each for each in roots if each not in list(self._group.values())):
-            self._group.add(root)
-        self._index.refresh()
-        self._index.former = {}
 
     def _start_graph(self) -> None:
         """Move the line between this step's graph and earlier ones.
@@ -366,7 +344,7 @@ class ThreadGuard(CheckingGuard):
     def _find_optimizers(self, stepped: Optimizer | None = None) -> None:
         """Also those that have not stepped yet, so that the first checkpoint has all models."""
         made = [x for x in list(made_at) if self._models.holding(parameters_of(x))]
-        if not self.optimizers and isinstance(self._models, FoundModels):
+        if not self.optimizers and self._models.are_found:
             # Loose tensors, such as a temperature. Later ones may be an attack on each batch.
             made += [x for x in list(made_at) if made and x not in made]
         # A checkpoint knows them by their places, so a new one takes that of the one it replaces.
@@ -423,9 +401,7 @@ class ThreadGuard(CheckingGuard):
         self.passes.end_step()
         self.steps += 1
         self._steps_in_epoch += 1
-        if isinstance(self._models, FoundModels):
-            self._models.steps += 1
-            self._let_go(self._models.idle() if self.optimizers else [])
+        self._used.end_step(self.optimizers)
         if "loss" in losses:
             self._epoch_losses.append(losses["loss"])
         self._epochs.check_spikes(losses)

@@ -1,4 +1,4 @@
-"""Finding what is known of an image that is opened as a layer. It blocks."""
+"""Finding what is known of an image that is opened as a layer."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +10,7 @@ from livetrain._io.stack import Stack
 from livetrain._migrations.drafts import take_in_drafts
 from livetrain._project.images.axes import read_file
 from livetrain._project.images.layer_image import LayerImage
-from livetrain._project.layers import ImageLayer, Source
+from livetrain._project.layers import ImageLayer, LabelsLayer, LayerList, Source
 from livetrain._project.messages import text_of
 from livetrain._project.settings import ReadOptions
 from livetrain._project.storage.catalog import data_folder, projects_of_layers
@@ -29,6 +29,20 @@ class EarlierStrokes(NamedTuple):
     store: ImageStore
     project: ProjectRecord | None
 
+    def layer_for(
+        self, image: LayerImage, layers: LayerList, images: Sequence[LayerImage]
+    ) -> LabelsLayer:
+        """Return an open layer that has these strokes, or else add one. For the GUI thread."""
+        taken = [x.labels for x in images if x is not image and x.is_confirmed]
+        free = (x for x in layers.labels if x not in taken)
+        if not (labels := next((x for x in free if x.has_same_data(self.strokes)), None)):
+            lacks_axis = self.strokes.shape != image.layer.shape
+            geometry = Source([image.layer], channels_first=lacks_axis).geometry
+            labels = LabelsLayer(self.name, self.strokes.unpack(), geometry, origin="saved")
+            layers.append(labels)
+        labels.image = image.layer
+        return labels
+
 
 class Findings(NamedTuple):
     """What its file says, the closed image with the same pixels, and its latest strokes first."""
@@ -42,6 +56,8 @@ class Findings(NamedTuple):
 def look_up(
     layer: ImageLayer, gone: Sequence[LayerImage], project: ProjectStore, options: ReadOptions
 ) -> Findings:
+    """Blocks."""
+
     def is_same(their_digest: str, name: str) -> bool:
         return their_digest == digest and bool(digest or name == layer.name)
 

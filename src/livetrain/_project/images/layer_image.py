@@ -35,6 +35,25 @@ class LayerImage(ProjectImage):
     channels: Sequence[ImageLayer] = ()
     trained_with: tuple[str | None] | None = None
 
+    def source_among(
+        self,
+        layers: LayerList,
+        images: Sequence["LayerImage"],
+        labels: LabelsLayer | None,
+        setting: str | None,
+    ) -> Source:
+        """Return `source`, unless the layers or the setting for channels now call for another."""
+        own = self.source
+        is_open = all(layer in layers for layer in own.layers)
+        if self.layer not in layers or (is_open and self.trained_with == (setting,)):
+            return own
+        if labels and not labels.fits(self.layer) and self.is_confirmed:
+            return own
+        taken = {layer for x in images if x is not self for layer in x.channels} - {self.layer}
+        new = _with_channels(self.layer, labels, setting, layers, own=self.channels, taken=taken)
+        is_same = (new.layers, new.channels_first) == (own.layers, own.channels_first)
+        return own if is_same else new
+
     def describer(self) -> Callable[[], ImageRecord]:
         """Return what makes its record, on any thread."""
         source, data, store, labels = self.source, self.source.capture(), self.store, self.labels
@@ -64,7 +83,7 @@ def likely_labels(image: ImageLayer, layers: LayerList) -> LabelsLayer | None:
     return min(likely, key=lambda labels: not labels.fits(image), default=None)
 
 
-def with_channels(
+def _with_channels(
     image: ImageLayer,
     labels: LabelsLayer | None,
     setting: str | None,

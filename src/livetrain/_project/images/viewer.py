@@ -20,7 +20,7 @@ from livetrain._project.images.axes import (
 )
 from livetrain._project.images.earlier_strokes import EarlierStrokes, Findings, look_up
 from livetrain._project.images.image import ImageSource, OpenImage, ProjectImage, Reader
-from livetrain._project.images.layer_image import LayerImage, likely_labels, with_channels
+from livetrain._project.images.layer_image import LayerImage, likely_labels
 from livetrain._project.images.run_layers import RunImage
 from livetrain._project.layers import ImageLayer, LabelsLayer, LayerList, Source
 from livetrain._project.messages import Messages
@@ -186,7 +186,8 @@ class ViewerImages(ImageSource):
             if record and record.layers and store and strokes:
                 image.source, image.trained_with = source, (self._settings.channels,)
                 earlier = EarlierStrokes(record.layers.labels, strokes, store, None)
-                self._set_labels(image, labels := self._layer_with(earlier, image), store)
+                labels = earlier.layer_for(image, self._layers, self._known)
+                self._set_labels(image, labels, store)
                 image.is_confirmed, image.channels = True, source.layers
                 labels.is_edited |= record.layers.is_edited and store in self._store.images
                 self.update()
@@ -282,23 +283,7 @@ class ViewerImages(ImageSource):
         self.note_change(image)
 
     def _source_of(self, image: LayerImage, labels: LabelsLayer | None) -> Source:
-        setting, own = self._settings.channels, image.source
-        is_open = all(layer in self._layers for layer in own.layers)
-        if image.layer not in self._layers or (is_open and image.trained_with == (setting,)):
-            return own
-        if labels and not labels.fits(image.layer) and image.is_confirmed:
-            return own
-        taken = {layer for x in self._known if x is not image for layer in x.channels}
-        new = with_channels(
-            image.layer,
-            labels,
-            setting,
-            self._layers,
-            own=image.channels,
-            taken=taken - {image.layer},
-        )
-        is_same = (new.layers, new.channels_first) == (own.layers, own.channels_first)
-        return own if is_same else new
+        return image.source_among(self._layers, self._known, labels, self._settings.channels)
 
     def _follow(self, image: LayerImage) -> None:
         """Give an image the channels, the pixels and the editor that its layers now call for."""
@@ -383,7 +368,7 @@ class ViewerImages(ImageSource):
 
     def _restore(self, image: LayerImage, earlier: EarlierStrokes) -> None:
         is_open = list(self._layers)
-        labels = self._layer_with(earlier, image)
+        labels = earlier.layer_for(image, self._layers, self._known)
         is_picked = image.labels in (None, labels)
         if is_picked and image.store not in self._store.images:
             self._set_labels(image, labels, earlier.store)
@@ -396,15 +381,3 @@ class ViewerImages(ImageSource):
                 f"Your earlier strokes on this image are back, in the layer {labels.name!r}."
                 + ("" if is_picked else " To train on them, choose it under Labels.")
             )
-
-    def _layer_with(self, earlier: EarlierStrokes, image: LayerImage) -> LabelsLayer:
-        """Return an open layer that has these strokes, or else add one."""
-        taken = [x.labels for x in self._known if x is not image and x.is_confirmed]
-        free = (x for x in self._layers.labels if x not in taken)
-        if not (labels := next((x for x in free if x.has_same_data(earlier.strokes)), None)):
-            lacks_axis = earlier.strokes.shape != image.layer.shape
-            geometry = Source([image.layer], channels_first=lacks_axis).geometry
-            labels = LabelsLayer(earlier.name, earlier.strokes.unpack(), geometry, origin="saved")
-            self._layers.append(labels)
-        labels.image = image.layer
-        return labels

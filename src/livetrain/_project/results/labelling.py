@@ -9,7 +9,7 @@ import numpy as np
 
 from livetrain._control import BadInput
 from livetrain._io.formats.lazy import OnDemand
-from livetrain._io.regions import Box, shape_of, start_of
+from livetrain._io.regions import Box, read_box, shape_of, start_of
 from livetrain._jobs import Beside, Labelled, MeasureSettings, Progress, TrainedModel
 from livetrain._measuring.edits import edited_in
 from livetrain._project.images.image import OpenImage
@@ -87,5 +87,5 @@ def _in_all(outlines: Sequence[Outline], others: Sequence[Any], box: Box) -> Any
         ImageDraw.Draw(plane).polygon(corners.ravel().tolist(), 1)
     mask = np.broadcast_to(np.array(plane), shape_of(box))
     for labels in others:
-        mask = mask & (labels[(slice(0, 1), *box)[-len(labels.shape) :]] != 0).reshape(mask.shape)
+        mask = mask & (read_box(labels, box) != 0)
     return mask

@@ -22,8 +22,7 @@ def fork(
     source, target = Path(run_dir).expanduser(), Path(new_dir).expanduser().absolute()
     run = load_run(source, weights=False)
     saved = _checkpoint_of(run, epoch)
-    saved.verify()
-    trees = {x: saved.read(x) for x in saved.files} if saved.index().ranks == 1 else None
+    trees = saved.read_if_whole()
     if target.is_file() or (target.is_dir() and any(target.iterdir())):
         raise BadInput(f"{target} is not empty. Choose a new folder for the fork.")
     if source.resolve() in target.resolve().parents:

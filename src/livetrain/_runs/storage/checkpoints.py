@@ -167,6 +167,14 @@ class SavedCheckpoint:
         for name in self.files:
             self._read(name, lambda files: None)
 
+    def read_if_whole(self) -> dict[str, Any]:
+        """Return each file's content. The files of several ranks are only verified."""
+
+        def load(files: list[list[Path]]) -> Any:
+            return codec.load(files) if len(files) == 1 else None
+
+        return {x: tree for x in self.files if (tree := self._read(x, load)) is not None}
+
     def read(self, name: str, share: Share | None = None) -> Any:
         """Other ranks read only what rank 0 has verified."""
         return self._read(

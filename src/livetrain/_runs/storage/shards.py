@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from livetrain._control import rename
+from livetrain._control import rename, sync
 
 WAITING = "shards"  # the folder in which they wait for rank 0's checkpoint
 FIXED = "fixed.safetensors"  # a rank's parts of the weights that no optimizer trains
@@ -55,6 +55,7 @@ def name_for(name: str, rank: int) -> str:
 
 def leave_file(written: Path, folder: Path, name: str, crc: int) -> None:
     """Put a file where rank 0 looks. It appears whole, with its checksum in front."""
+    sync(written)
     _link(written, hidden := folder / f".{name}")
     rename(hidden, folder / f"{crc}-{name}")
 

@@ -60,9 +60,9 @@ class CheckpointFiles:
                     own, new, homes[name] = self._frozen[name].split(tensors, untrained)
                     if new:
                         path = folder / f"{Path(name).stem}-{saved.serial:06}.safetensors"
-                        self._write_file(saved.run, path, new, "null")
+                        self._checksums[path.name] = _write_file(saved.run, path, new)
                         homes[name] |= dict.fromkeys(new, _share(saved.run, path, check_writer))
-                    self._write_file(saved.run, folder / name, own, text)
+                    self._checksums[name] = _write_file(saved.run, folder / name, own, text)
                 index = self._index(homes)
                 if others:
                     index.ranks = others.ranks
@@ -74,13 +74,6 @@ class CheckpointFiles:
             raise
         for name, (_, tensors) in encoded.items():
             self._frozen[name].remember(tensors, homes[name])
-
-    def _write_file(self, run: Path, path: Path, tensors: Mapping[str, Tensor], text: str) -> None:
-        codec.write(path, tensors, text)
-        self._checksums[path.name] = checksum(path)
-        # safetensors makes files that only their owner can read. Many network drives refuse this.
-        with suppress(OSError):
-            shutil.copymode(run / manifest.NAME, path)
 
     def _index(self, homes: Mapping[str, Mapping[str, Path]]) -> Index:
         shared = {name: sorted({p.name for p in files.values()}) for name, files in homes.items()}
@@ -100,6 +93,7 @@ class RankFiles:
     ) -> None:
         """Leave them in a folder inside the run's, where rank 0 looks."""
         folder.mkdir(parents=True, exist_ok=True)
+        run = folder.parents[1]
         text, tensors = codec.encode(trees[WEIGHTS])
         fixed = {name: x for name, x in tensors.items() if id(x) in untrained and shard_of(x)}
         kept = folder.with_name(f".{name_for(FIXED, self._rank)}")
@@ -108,22 +102,24 @@ class RankFiles:
         if not (self._fixed and is_same and kept.exists()):
             self._fixed = None
             kept.unlink(missing_ok=True)  # earlier checkpoints have links to it
-            crc = self._write(kept, folder, fixed, "null")
+            crc = _write_file(run, kept, fixed)
             self._fixed = {name: ref(x) for name, x in fixed.items()}, crc
         leave_file(kept, folder, name_for(FIXED, self._rank), crc)
         files = {WEIGHTS: (text, {n: x for n, x in tensors.items() if n not in fixed})}
         files |= {} if kind is Kind.WEIGHTS_ONLY else {STATE: codec.encode(trees[STATE])}
         for name, (text, own) in files.items():
-            crc = self._write(written := folder / f".new-{self._rank}", folder, own, text)
+            crc = _write_file(run, written := folder / f".new-{self._rank}", own, text)
             leave_file(written, folder, name_for(name, self._rank), crc)
             written.unlink(missing_ok=True)
 
-    def _write(self, path: Path, folder: Path, tensors: Mapping[str, Tensor], text: str) -> int:
-        codec.write(path, tensors, text)
-        with suppress(OSError):
-            shutil.copymode(folder.parent.parent / manifest.NAME, path)
-        sync(path)
-        return checksum(path)
+
+def _write_file(run: Path, path: Path, tensors: Mapping[str, Tensor], text: str = "null") -> int:
+    """Return its checksum."""
+    codec.write(path, tensors, text)
+    # safetensors makes files that only their owner can read. Many network drives refuse this.
+    with suppress(OSError):
+        shutil.copymode(run / manifest.NAME, path)
+    return checksum(path)
 
 
 def _share(run: Path, written: Path, check_writer: Callable[[], None]) -> Path:
