@@ -215,7 +215,7 @@ def long_curves():
 
 
 def main(minutes, only):
-    note_time(LiveTraining, "_poll")
+    note_time(LiveTraining, "_tick")
     note_time(TrainingPanel, "_poll")
     note_time(TrainingPanel, "_refresh")
     viewer, (image, kinds) = napari.Viewer(), textures()

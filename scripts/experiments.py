@@ -102,7 +102,7 @@ class User:
 
     def settle(self):
         explorer = self.project.explorer
-        self.until(lambda: not explorer.live.waiting and explorer.marking.is_up_to_date)
+        self.until(lambda: self.project.predictor.is_up_to_date and explorer.marking.is_up_to_date)
 
     def plot(self, y, x, name):
         self.settle()

@@ -5,6 +5,7 @@ from helpers import Gate, add_blobs, blobs, dock_state, press, script, text_of
 from qtpy.QtWidgets import QComboBox
 
 from livetrain._project.training import training
+from livetrain.plugin import _pace
 from livetrain.plugin._sample import open_demo
 
 
@@ -196,3 +197,24 @@ def test_another_packages_network_and_recipe_are_in_the_menus(
     assert type(widget.worker.task.model.learner.module).__name__ == "TinyUNet"
     image, preview, strokes = (layer.data for layer in viewer.layers)
     np.testing.assert_array_equal(preview, shown_by(widget, image, strokes))
+
+
+def test_an_idle_dock_polls_seldom_until_the_user_paints_or_moves(
+    qtbot, viewer, open_dock, monkeypatch
+):
+    def polls_later():
+        qtbot.waitUntil(
+            lambda: widget._poll() or widget._workbench.project.images.editor.is_settled
+        )
+        now[0] += 60
+        return sum(widget._pace.takes_tick() for _ in range(10))
+
+    now, widget = [0.0], open_dock()
+    add_blobs(viewer)
+    widget._timer.stop()
+    monkeypatch.setattr(_pace, "monotonic", lambda: now[0])
+    assert (polls_later(), polls_later()) == (10, 2)
+    viewer.layers[1].paint((5, 5), 3)
+    assert (polls_later(), polls_later()) == (10, 2)
+    viewer.scene.camera.zoom *= 2
+    assert polls_later() == 10

@@ -9,6 +9,7 @@ from cell_images import read_table
 from shortcuts import command
 
 from livetrain._project import MARK, REGION, ImageLayer, on_exploring
+from livetrain.segmentation._recipes.base import SegmentationRecipe
 
 NUCLEI = np.kron(np.arange(1, 17).reshape(4, 4), np.pad(np.ones((8, 8)), 4)).astype(np.uint16)
 SIGNAL = np.uint16(np.where(np.isin(NUCLEI, (1, 6, 11)), 900, 100) + NUCLEI)
@@ -39,7 +40,7 @@ def use_channel(user, model_file, number):
 def explore(user):
     explorer = user.project.explorer
     explorer.is_open = True
-    user.until(lambda: not explorer.live.waiting and explorer.marking.is_up_to_date)
+    user.until(lambda: user.project.predictor.is_up_to_date and explorer.marking.is_up_to_date)
     assert not explorer.live.problems
     return explorer
 
@@ -255,3 +256,20 @@ def test_joined_files_hide_no_file_that_has_their_name(plate, folder):
     tifffile.imwrite(folder / "A1.tif", NUCLEI[:32])
     plate.scan()
     assert set(plate.images.files) == {"A1.tif", "A1_{dapi,gfp,rfp}.tif", "B2.tif"}
+
+
+def test_one_prediction_gives_an_images_count_and_its_table_and_outlasts_edits(plate, monkeypatch):
+    predicted, predict = [], SegmentationRecipe.predict
+    monkeypatch.setattr(
+        SegmentationRecipe, "predict", lambda *x: predicted.append(x) or predict(*x)
+    )
+    plate.predict_all()
+    predicted.clear()
+    plate.project.predictor.forget()
+    live = explore(plate).live
+    assert len(predicted) == 2
+    plate.paint(1, NUCLEI == 1)
+    explore(plate)
+    counts = [image.count for image in plate.images.images]
+    assert counts == [len(table.points) for table in live.tables.values()] == [15, 16]
+    assert len(predicted) == 2

@@ -5,15 +5,16 @@ import pytest
 import tifffile
 from cell_images import read_table, strokes_for
 from dock_user import count
-from helpers import Gate, blobs, calling_at, cells, strokes_of, trained
+from helpers import PATIENCE, Gate, blobs, calling_at, cells, strokes_of, trained
 from scipy import ndimage
 from shortcuts import command
 
 from livetrain._datasets.examples import Example
+from livetrain._io.regions import whole
 from livetrain._io.writing import prediction_in
 from livetrain._jobs import TrainedModel
 from livetrain._measuring.scores import object_scores, overlaps
-from livetrain._project import ImageLayer, Job, count_of
+from livetrain._project import ImageLayer, ImagePreview, Job, View, count_of
 from livetrain._project.results import predictor
 from livetrain.recipes import RecipeConfig
 
@@ -271,3 +272,21 @@ def test_the_next_image_has_a_result_before_its_own_preview_comes(
     user.until(lambda: not user.project.previews.present.is_blank)
     assert user.project.previews.present.predicted(np.s_[0:27, 0:27]).max() == 2
     assert predictions == []
+
+
+def test_a_stroke_is_shown_before_it_is_prepared_for_training(user, monkeypatch):
+    user.add_painted()
+    user.train()
+    user.preview()
+    preview, gate, bound = user.project.previews.present, Gate(), ImagePreview._bound
+    user.settings.preview_every = 0  # so that no new prediction brings the stroke
+    monkeypatch.setattr(ImagePreview, "_bound", lambda *given: gate() or bound(*given))
+    user.images.strokes.data[:] = 1 + (np.indices(preview.source.shape)[0] > 9)
+    user.images.strokes.note_edit()
+    for _ in range(3):
+        user.bench.poll()
+        preview.poll(View(*[whole(preview.source.shape)] * 3))
+        user.bench.scheduler.drain(PATIENCE, "feed")
+    assert not user.learnt[0].all()
+    gate.open()
+    user.until(lambda: user.learnt[0].all())

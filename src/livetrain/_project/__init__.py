@@ -6,7 +6,6 @@ from livetrain._project.editing.editor import Editor
 from livetrain._project.exploring.explorer import MARK, REGION, Explorer
 from livetrain._project.exploring.marking import KIND_COLOURS
 from livetrain._project.exploring.plotting import Plot
-from livetrain._project.exploring.tables import Table
 from livetrain._project.images.folder import FolderImages, Shown
 from livetrain._project.images.image import ProjectImage
 from livetrain._project.images.viewer import ViewerImages
@@ -16,6 +15,7 @@ from livetrain._project.project import Project
 from livetrain._project.results.jobs import Job
 from livetrain._project.results.preview_controller import PreviewController, PreviewPlan
 from livetrain._project.results.previews import ImagePreview, PreviewResult, View
+from livetrain._project.results.tables import Table
 from livetrain._project.settings import ReadOptions, Settings
 from livetrain._project.status import (
     accuracy_in_brief,

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput, Location
+from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.uncertainty import Place
 from livetrain._io.regions import Box, padded
 from livetrain._jobs import PIECE_NAME, PieceKey
@@ -92,7 +93,7 @@ class Project:
         )
         self.scoring = AccuracyCurve(self.images, scheduler)
         self.explorer = Explorer(
-            self.record, self.store, found.models, self.images, settings, scheduler
+            self.record, self.store, found.models, self.images, self.predictor.live, *common[1:]
         )
         self.training.loaded.connect(self._take_kinds)
         self.last_export: Path | None = None
@@ -219,11 +220,12 @@ class Project:
                 each.poll(is_dragging=is_dragging)
             self.corrections.poll()
         with reporting("training"):
-            self.training.poll()
-        with reporting("results"):
-            self._poll_results()
+            # A stroke shows first. Preparing it for training would take half of that core.
+            self.training.poll(may_feed=not self.previews.awaits(self._standing))
         with reporting("exploring"):
             self.explorer.poll(self.basis, has_results=self.has_results)
+        with reporting("results"):
+            self._poll_results()
         if self.squares.is_wanted:
             with reporting(SQUARE):
                 self.squares.go_further(self.basis, self._settings.device)
@@ -276,15 +278,21 @@ class Project:
             editor.close()
         self._scheduler.cancel_all()
 
+    @property
+    def _standing(self) -> Drawn:
+        editor = self.images.editor
+        return self.basis.standing(editor.drawn if editor and not editor.is_locked else None)
+
     def _poll_results(self) -> None:
         basis, editor = self.basis, self.images.editor
         self.scoring.poll(basis, self.squares.held_out)
-        drawn = basis.standing(editor.drawn if editor and not editor.is_locked else None)
-        self.previews.follow(basis.model, self.images.source, drawn)
+        self.previews.follow(basis.model, self.images.source, self._standing)
         following = self._preview_ahead()
         self.measurements.poll(basis, editor, self.previews.present, may_wait=bool(self.job))
         is_wanted = self.folder or self.squares.is_on_its_way or self.images.tally.squares
-        if is_wanted and not self.job:  # that needs the spare core
+        if (
+            is_wanted or self.predictor.live.experiment
+        ) and not self.job:  # that needs the spare core
             self.predictor.poll(basis, following, is_urgent=self.squares.is_wanted)
         strokes = editor.drawn.strokes if editor and self.classes.can_add else None
         if strokes and strokes is not self._scanned_strokes and "classes" not in self._scheduler:

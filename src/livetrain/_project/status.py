@@ -85,7 +85,7 @@ def on_exploring(bench: Workbench) -> str:
     if not project.has_results:
         return "There are no results yet. Paint, and press Train."
     lines = [f"{x.title} is left out. {text}" for x, text in islice(live.problems.items(), 1)]
-    if left := len(project.images.with_results) - len(live.tables) - len(live.problems):
+    if left := live.waiting:
         lines.append(f"Measuring: {left:,} to go…")
     return "\n".join([*lines, plot.summary if (plot := project.explorer.plot) else ""])
 

@@ -14,15 +14,13 @@ from livetrain._control import weakly, when_gone
 from livetrain._project import DockRun, FolderImages, Workbench
 from livetrain.plugin._layers.overlays import is_user_dragging
 from livetrain.plugin._layers.scene import Scene
+from livetrain.plugin._pace import TICK_MS, Pace
 from livetrain.plugin._reader import opener_of
 from livetrain.plugin._widgets.controls import column
 from livetrain.plugin._widgets.form import Form
 
 if TYPE_CHECKING:
     from livetrain import TrainingWorker
-
-_POLL_MS, _EAGER_MS = 50, 10  # the second while an image or a stroke is on its way to the screen
-_POLLS_PER_FORM = 4  # in steady training, which waits whenever this thread runs Python
 
 
 class LiveTraining(QWidget):
@@ -37,9 +35,9 @@ class LiveTraining(QWidget):
         self._workbench = bench = Workbench()
         self._scene = Scene(napari_viewer, bench)
         self._viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
-        self._timer, self._steady_polls, self._skipped = QTimer(self), 0, 0
-        self._timer.timeout.connect(self._poll)
-        self._timer.start(_POLL_MS)
+        self._timer, self._pace = QTimer(self), Pace(self._viewer, bench)
+        self._timer.timeout.connect(self._tick)
+        self._timer.start(TICK_MS)
         when_gone(self, bench.close)  # `viewer.close()` sends no event
 
         self._form = Form(bench, weakly(self._call))
@@ -162,6 +160,7 @@ class LiveTraining(QWidget):
             self._scene.previews.add_rectangle(source)
 
     def _read_layers(self, event: object = None) -> None:
+        self._pace.wake()
         self._scene.read_layers()
         self._draw_form()
 
@@ -169,6 +168,7 @@ class LiveTraining(QWidget):
         self._call(self._workbench.do, command, *arguments)
 
     def _call(self, command: Callable[..., object], *arguments: Any) -> None:
+        self._pace.wake()
         self._change(command, *arguments)
         self._draw_form()
 
@@ -178,21 +178,16 @@ class LiveTraining(QWidget):
         command(*arguments)
         self._scene.draw()
 
+    def _tick(self) -> None:
+        if self._pace.takes_tick():
+            self._poll()
+
     def _poll(self) -> None:
-        # Binding makes many small native calls, and after each it would wait for this thread.
-        is_waiting = any(x.awaits_binding for x in self._workbench.project.previews)
-        self._skipped = (self._skipped + 1) % (_POLL_MS // _EAGER_MS) if is_waiting else 0
-        if self._skipped:
-            return
         self._change(self._workbench.poll)
-        is_steady = self._workbench.project.training.main_action == "Pause"
-        if not (is_steady and self._steady_polls % _POLLS_PER_FORM):
+        if self._pace.takes_form():
             self._draw_form()
-        self._steady_polls = self._steady_polls + 1 if is_steady else 0
         self._scene.previews.draw()
-        project = self._workbench.project
-        is_eager = not project.images.is_ready or any(x.is_binding for x in project.previews)
-        if (interval := _EAGER_MS if is_eager else _POLL_MS) != self._timer.interval():
+        if (interval := self._pace.tick_ms) != self._timer.interval():
             self._timer.setInterval(interval)
 
 

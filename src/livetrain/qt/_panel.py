@@ -50,6 +50,7 @@ _POLL_MS = 50
 # Any repaint recomposes a window that holds an OpenGL canvas. In software that takes tens of
 # milliseconds from training, so with no event to show the panel redraws only this often.
 _REDRAW_MS = 500
+_LATE_REDRAW_MS, _LATE_STEPS = 2000, 500  # of a compact panel, whose long curve hardly moves
 _PROGRESS_STEPS = 1000
 _WIDE = 760  # pixels, from which logged images stand beside the curves
 
@@ -395,7 +396,10 @@ class TrainingPanel(QWidget):
         self._curves.save.setEnabled(bool(run and run.history))
         is_behind = self._curves.read(run, self._chosen and self._chosen[1])
         if run or self._curves.comparison.runs:
-            self._redraw_timer.start(_POLL_MS if is_behind else _REDRAW_MS)
+            is_late = self._is_compact and status and status.step > _LATE_STEPS
+            is_late = is_late and self._shown_state is State.RUNNING
+            wait = _LATE_REDRAW_MS if is_late else _REDRAW_MS
+            self._redraw_timer.start(_POLL_MS if is_behind else wait)
         else:
             self._redraw_timer.stop()
         self._media.read(run.history.media if run else Media())

@@ -11,12 +11,12 @@ from livetrain._drawing.uncertainty import Place
 from livetrain._measuring.conditions import fields_of
 from livetrain._project.exploring.marking import Marking
 from livetrain._project.exploring.plotting import IMAGE, KIND, Plot, columns_of, plot_of
-from livetrain._project.exploring.tables import LiveTables
 from livetrain._project.images.image import ImageSource
 from livetrain._project.messages import text_of
 from livetrain._project.results.basis import Basis
 from livetrain._project.results.labelling import Experiment
 from livetrain._project.results.others import OtherModel, name_of_model, place_of_model
+from livetrain._project.results.tables import LiveTables
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import Settings
 from livetrain._project.storage.record import Outline, ProjectRecord, Region
@@ -40,11 +40,12 @@ class Explorer:
         store: ProjectStore,
         models: Sequence[str],
         images: ImageSource,
+        live: LiveTables,
         settings: Settings,
         scheduler: Scheduler,
     ) -> None:
         self.is_open, self.models, self.model = False, models, name_of_model(store.path)
-        self.live = LiveTables(images, scheduler)
+        self.live = live
         self.marking = Marking(record, images, self.live, scheduler)
         self.axes, self.columns = [IMAGE, ""], list[str]()
         self.plot: Plot | None = None
@@ -112,14 +113,9 @@ class Explorer:
 
     def poll(self, basis: Basis, *, has_results: bool) -> None:
         live, marking = self.live, self.marking
-        if (
-            has_results
-            and not self._settings.makes_images
-            and (self.is_open or marking.kinds.marks)
-        ):
-            live.poll(basis, self.experiment(basis), marking.kinds.marks)
-        else:
-            live.clear()
+        is_wanted = has_results and not self._settings.makes_images
+        is_wanted = is_wanted and bool(self.is_open or marking.kinds.marks)
+        live.want(self.experiment(basis) if is_wanted else None, marking.kinds.marks)
         marking.poll()
         pattern = "" if isinstance(self._fields(""), str) else self._settings.names
         wanted = live.version, marking.version, pattern, *self.axes

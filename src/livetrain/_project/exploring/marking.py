@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from livetrain._control import BadInput
 from livetrain._drawing.uncertainty import Place
 from livetrain._measuring.kinds import Kinds, Mark, features_of
-from livetrain._project.exploring.tables import LiveTables, Table
 from livetrain._project.images.image import ImageSource
+from livetrain._project.results.tables import LiveTables, Table
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.storage.record import ProjectRecord
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from livetrain._measuring.conditions import fields_of
 from livetrain._project.exploring.marking import Judged
-from livetrain._project.exploring.tables import Table
 from livetrain._project.images.image import ProjectImage
+from livetrain._project.results.tables import Table
 
 IMAGE, KIND = "image", "kind"
 _MAX_POINTS, _MAX_LINES = 5000, 12

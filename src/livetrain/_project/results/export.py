@@ -29,7 +29,7 @@ from livetrain._project.images.image import OpenImage
 from livetrain._project.messages import text_of
 from livetrain._project.results.jobs import Job
 from livetrain._project.results.labelling import Experiment, labelling
-from livetrain._project.results.predictor import MAX_PIXELS
+from livetrain._project.results.tables import MAX_PIXELS
 
 _NEW_IMAGES = "predicted"
 _MODEL_FILE = f"model{MODEL_SUFFIX}"

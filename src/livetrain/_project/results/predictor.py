@@ -1,8 +1,9 @@
-"""Predicting all of a project's images in the background, to count and to find mistakes."""
+"""Predicting all of a project's images in the background: for counts, tables and mistakes."""
 
 import json
 import math
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -11,12 +12,14 @@ from numpy.typing import NDArray
 
 from livetrain._accuracy import Figures, Weight, figures_of, weight_of
 from livetrain._control import AnySnapshot, State, parse_json, report_progress
+from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.uncertainty import Place, UnsurePlaces
 from livetrain._io.regions import middle_of, padded, start_of, whole
 from livetrain._jobs import TrainedModel, use_threads_here
 from livetrain._project.images.image import ImageSource, OpenImage, ProjectImage, Reader
 from livetrain._project.messages import text_of
 from livetrain._project.results.basis import Basis
+from livetrain._project.results.tables import MAX_PIXELS, LiveTables, Table, table_for
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.training.model import Model
 from livetrain.recipes import PredictSettings
@@ -25,48 +28,58 @@ COUNTS_FILE = "survey.json"
 _KEY = "predicting"
 _REST = 3  # times the length of a task, while training needs the cores
 _RETRY_SECONDS = 3.0  # for an image that has failed: its disk may be back
-MAX_PIXELS = 2**26  # of a larger image only the middle is searched, and nothing is counted
 _MIDDLE = (64, 1024, 1024)
 _BATCH_SECONDS = 0.25  # images are taken for so long, so that small ones need not wait for a poll
 _MAX_BATCH = 32
 _MAX_AHEAD, _AHEAD_SECONDS = 2**22, 20.0  # the pixels of the next image; and its labels' age
+_go_on = partial(report_progress, "")
 _Row = tuple[str, int, bool, int | None, list[Place], list[Place]]
+
+
+class _Prediction(NamedTuple):
+    """What some weights make of one version of an image's pixels. ``labels`` cover all of it."""
+
+    snapshot: AnySnapshot
+    version: object
+    labels: NDArray[Any] | None
+    places: list[Place]
+    unusual: str
 
 
 class _Result(NamedTuple):
     opened: OpenImage | None = None
+    prediction: _Prediction | None = None
     figures: Figures | None = None
     weight: Weight = Weight(0, 0)
-    places: list[Place] | None = None  # None if it was not predicted
-    unusual: str = ""
+    places: Sequence[Place] = ()
     problem: str = ""
-    labels: NDArray[Any] | None = None
+    table: Table | str = ""
 
 
-class _Ahead(NamedTuple):
-    """The network's labels for one version of an image's pixels, unless there are none to keep."""
+class _Stamp(NamedTuple):
+    """What a result was made of: counts of the changes to the tables, the basis and the image."""
 
-    image: ProjectImage
-    model: Model | None
-    version: object
-    labels: NDArray[Any] | None
-    until: float
+    request: int = 0
+    generation: int = 0
+    edits: int = -1
 
 
 class BackgroundPredictor:
     """Goes round the images until all are up to date: edited ones first, then the oldest.
 
-    The image after the current one comes before all, and its labels are kept for its preview.
+    The image after the current one comes before all. The predictions of these two are kept, for
+    the preview of the one and the edits of the other.
     """
 
     def __init__(self, images: ImageSource, scheduler: Scheduler, saved: bytes) -> None:
+        self.live = LiveTables(images)
         self._images, self._scheduler = images, scheduler
         self._basis: tuple[Basis, AnySnapshot | None] | None = None
         self._generation = 0
-        self._seen: dict[ProjectImage, tuple[int, int]] = {}  # the generation and the edits
+        self._seen: dict[ProjectImage, _Stamp] = {}
+        self._kept: dict[ProjectImage, _Prediction | None] = {}
         self._load = lru_cache(1)(Model.load)
-        self._idle_until = self._retry_at = 0.0
-        self._ahead: _Ahead | None = None
+        self._idle_until = self._retry_at = self._ahead_until = 0.0
         by_name = {(image.name, image.series): image for image in images.images}
         with suppress(ValueError):  # what is lost is soon found again
             for name, series, *state in parse_json(list[_Row], saved):
@@ -84,39 +97,48 @@ class BackgroundPredictor:
 
     def kept_for(self, version: object, model: Model) -> NDArray[Any] | None:
         """Return the labels that a model has given these pixels of the current image, if kept."""
-        wanted = self._images.current, model, version
-        return self._ahead.labels if self._ahead and self._ahead[:3] == wanted else None
+        kept = self._kept.get(self._images.current) if self._images.current else None
+        is_same = self._basis and self._basis[0].model is model and kept and kept.version == version
+        return kept.labels if kept and is_same and _is_small(kept) else None
 
     def poll(self, basis: Basis, following: ProjectImage | None, *, is_urgent: bool) -> None:
-        model, now = basis.model, time.monotonic()
+        model, now, current = basis.model, time.monotonic(), self._images.current
         snapshot = model.snapshot if model and not model.makes_images else None
         if (basis, snapshot) != self._basis:
             if self._basis and self._basis[0].options != basis.options:
                 self.forget()
+            elif self._basis and self._basis[0].model is not model:
+                self._scheduler.cancel(_KEY)
+                self._kept = {}
             self._basis, self._generation = (basis, snapshot), self._generation + 1
             for image in self._images.with_results:
                 image.is_stale = True
+        is_next_awaited = bool(following and snapshot and following not in self._kept)
+        is_table_awaited = bool(self.live.experiment and current and not self._turn(current)[0])
+        is_awaited = is_next_awaited or is_table_awaited
         is_training = bool(model and model.state is State.RUNNING) and not is_urgent
-        is_kept = self._ahead and self._ahead[:2] == (following, model)
-        is_awaited = bool(following and snapshot and not is_kept)
-        rest = _REST * (is_training and not is_awaited)
-        if (now < self._idle_until and not is_awaited) or not self._scheduler.has_rested(
-            _KEY, times=rest
-        ):
+        has_rested = self._scheduler.has_rested(
+            _KEY, times=_REST * (is_training and not is_awaited)
+        )
+        if not has_rested or (now < self._idle_until and not is_awaited):
             return
         images = self._due()
-        is_old = self._ahead and now > self._ahead.until and following in images
-        images = [following] if following and (is_awaited or is_old) else images
+        if current and is_table_awaited:
+            images = [current]
+        elif following and (is_next_awaited or (now > self._ahead_until and following in images)):
+            images = [following]
         if not images and now >= self._retry_at and self._scheduler.has_rested(_KEY, times=_REST):
             images, self._retry_at = [x for x in self._seen if x.problem], now + _RETRY_SECONDS
-            images.sort(key=lambda image: self._seen[image])
+            images.sort(key=self._seen.__getitem__)
         if not images:
             self._idle_until = now + _BATCH_SECONDS
             return
         readers = {image: self._images.reader(image) for image in images[:_MAX_BATCH]}
-        marks = {image: (self._generation, image.edits) for image in readers}
-        work = partial(self._look_at_some, readers, basis, snapshot)
-        self._scheduler.submit(_KEY, work, partial(self._take, marks, following, model))
+        stamps = {image: self._stamp(image) for image in readers}
+        live = self.live
+        tabulate = live.experiment and partial(table_for, live.experiment, live.marks)
+        work = partial(self._look_at_some, readers, basis, snapshot, dict(self._kept), tabulate)
+        self._scheduler.submit(_KEY, work, partial(self._take, stamps, following, basis, snapshot))
 
     def forget(self) -> None:
         """Drop what an earlier network, or other settings, have found."""
@@ -124,54 +146,79 @@ class BackgroundPredictor:
         for image in {*self._images.with_results, *self._seen}:
             image.is_predicted, image.count, image.places, image.visited = False, None, [], []
             image.unusual, image.figures, image.is_surveyed = "", None, False
-        self._seen, self._idle_until, self._ahead = {}, 0.0, None
+        self._seen, self._idle_until, self._kept = {}, 0.0, {}
+
+    def _stamp(self, image: ProjectImage) -> _Stamp:
+        """A result stays up to date when its table is no longer wanted."""
+        seen = self._seen.get(image, _Stamp())
+        request = self.live.requests if self.live.experiment else seen.request
+        return _Stamp(request, self._generation, image.edits)
+
+    def _turn(self, image: ProjectImage) -> tuple[bool, bool, _Stamp]:
+        seen = self._seen.get(image, _Stamp())
+        is_unchanged = seen.edits == image.edits and not self.live.lacks_pixels(image)
+        return is_unchanged, image is not self._images.current and seen.edits < 0, seen
 
     def _due(self) -> list[ProjectImage]:
         assert self._basis
-        (basis, snapshot), seen = self._basis, self._seen
+        (basis, snapshot), live = self._basis, self.live
 
         def is_due(image: ProjectImage) -> bool:
-            is_wanted = snapshot or image.is_checked(basis.options)
-            return bool(is_wanted) and seen.get(image) != (self._generation, image.edits)
+            is_wanted = snapshot or live.experiment or image.is_checked(basis.options)
+            is_old = self._seen.get(image) != self._stamp(image) or live.lacks(image)
+            return bool(is_wanted) and is_old
 
-        def turn(image: ProjectImage) -> tuple[bool, int]:
-            generation, edits = seen.get(image, (0, -1))
-            return edits == image.edits, generation
-
-        return sorted(filter(is_due, self._images.with_results), key=turn)
+        return sorted(filter(is_due, self._images.with_results), key=self._turn)
 
     def _take(
         self,
-        marks: dict[ProjectImage, tuple[int, int]],
+        stamps: dict[ProjectImage, _Stamp],
         following: ProjectImage | None,
-        model: Model | None,
+        basis: Basis,
+        snapshot: AnySnapshot | None,
         results: dict[ProjectImage, _Result],
     ) -> None:
-        if following and (own := results.get(following)):
-            version, until = own.opened and own.opened.version, time.monotonic() + _AHEAD_SECONDS
-            self._ahead = _Ahead(following, model, version, own.labels, until)
-        for image, result in results.items():
-            self._seen[image] = marks[image]
-            image.is_stale = marks[image] != (self._generation, image.edits)
-            image.problem, image.unusual, image.is_surveyed = result.problem, result.unusual, True
-            count = result.figures.found.get("count") if result.figures else None
-            image.count, image.weight = None if count is None else round(count), result.weight
-            image.figures = None if result.opened and result.opened.is_in_doubt else result.figures
-            image.is_predicted, image.places = result.places is not None, result.places or []
-            if result.opened:
-                self._images.note_opened(image, result.opened)
+        current, kept = self._images.current, self._kept
+        if following in results:
+            self._ahead_until = time.monotonic() + _AHEAD_SECONDS
+        for image, (opened, found, figures, weight, places, problem, _) in results.items():
+            self._seen[image] = stamps[image]
+            kept[image] = found if found and (image is current or _is_small(found)) else None
+            image.is_stale = stamps[image][1:] != self._stamp(image)[1:]
+            image.problem, image.unusual = problem, found.unusual if found else ""
+            image.is_surveyed = bool(snapshot) or image.is_checked(basis.options)
+            count = figures.found.get("count") if figures else None
+            image.count, image.weight = None if count is None else round(count), weight
+            image.figures = None if opened and opened.is_in_doubt else figures
+            image.is_predicted, image.places = bool(found), list(places)
+            if opened:
+                self._images.note_opened(image, opened)
+        self._kept = {x: kept[x] for x in (current, following) if x and x in kept}
+        if self.live.experiment and stamps[next(iter(results))].request == self.live.requests:
+            self.live.take({image: x.table or x.problem for image, x in results.items()})
 
     def _look_at_some(
-        self, readers: dict[ProjectImage, Reader], basis: Basis, snapshot: AnySnapshot | None
+        self,
+        readers: dict[ProjectImage, Reader],
+        basis: Basis,
+        snapshot: AnySnapshot | None,
+        kept: dict[ProjectImage, _Prediction | None],
+        tabulate: Callable[..., Table | str] | None,
     ) -> dict[ProjectImage, _Result]:
         """Blocks."""
         results, end, network = {}, time.monotonic() + _BATCH_SECONDS, None
         for image, read in readers.items():
             try:
+                opened, found = read(basis.options), None
+                drawn = _drawn_on(opened, basis)
                 if basis.model and snapshot:
                     use_threads_here(1)
                     network = self._load(basis.model, snapshot)
-                results[image] = _look_at(read(basis.options), basis, network)
+                    if drawn.squares or not drawn.is_checked:
+                        found = _predict(opened, network, snapshot, kept.get(image))
+                result, labels = _look_at(opened, basis, found), found and found.labels
+                table = tabulate(opened, basis, network, labels) if tabulate else ""
+                results[image] = result._replace(table=table)
             except Exception as error:  # one image must not stop the others
                 results[image] = _Result(problem=text_of(error))
             if time.monotonic() > end:
@@ -179,27 +226,39 @@ class BackgroundPredictor:
         return results
 
 
-def _look_at(opened: OpenImage, basis: Basis, network: TrainedModel | None) -> _Result:
-    stack, drawn = opened.stack, basis.standing(None if opened.is_in_doubt else opened.drawn)
-    box, labels, places, unusual = whole(stack.extent), None, None, ""
-    go_on = partial(report_progress, "")
-    if network and (drawn.squares or not drawn.is_checked):
-        if math.prod(stack.extent) > MAX_PIXELS:
-            box = middle_of(box, padded(_MIDDLE, len(box), 1))
-        unsure = UnsurePlaces(stack.extent)
-        labels = network.predict(
-            stack, PredictSettings(region=box, uncertainty=unsure, progress=go_on)
-        )
-        places, unusual = (
-            [x.moved(start_of(box)) for x in unsure.places],
-            network.why_unusual(stack),
-        )
-        if drawn.checked is not None:
-            places = [x for x in places if not drawn.checked[x.point[:-2]]]
-    if not (drawn.is_checked or (labels is not None and box == whole(stack.extent))):
-        return _Result(opened, places=places, unusual=unusual)
-    with drawn.large_result(labels, partial(go_on, 1)) as result:
-        figures = figures_of(stack, labels, result, drawn, basis.measuring, opened.record.digest)
+def _predict(
+    opened: OpenImage, network: TrainedModel, snapshot: AnySnapshot, kept: _Prediction | None
+) -> _Prediction:
+    if kept and kept.snapshot is snapshot and kept.version == opened.version:
+        return kept
+    stack, box = opened.stack, whole(opened.stack.extent)
+    if is_large := math.prod(stack.extent) > MAX_PIXELS:
+        box = middle_of(box, padded(_MIDDLE, len(box), 1))
+    unsure = UnsurePlaces(stack.extent)
+    labels = network.predict(
+        stack, PredictSettings(region=box, uncertainty=unsure, progress=_go_on)
+    )
+    places, unusual = [x.moved(start_of(box)) for x in unsure.places], network.why_unusual(stack)
+    return _Prediction(snapshot, opened.version, None if is_large else labels, places, unusual)
+
+
+def _look_at(opened: OpenImage, basis: Basis, found: _Prediction | None) -> _Result:
+    drawn, labels = _drawn_on(opened, basis), found.labels if found else None
+    places = found.places if found else []
+    if drawn.checked is not None:
+        places = [x for x in places if not drawn.checked[x.point[:-2]]]
+    if labels is None and not drawn.is_checked:
+        return _Result(opened, found, places=places)
+    with drawn.large_result(labels, partial(_go_on, 1)) as result:
+        digest = opened.record.digest
+        figures = figures_of(opened.stack, labels, result, drawn, basis.measuring, digest)
     weight = Weight(0, 0) if labels is None else weight_of(labels, opened.drawn)
-    kept = labels if math.prod(stack.extent) <= _MAX_AHEAD else None
-    return _Result(opened, figures, weight, places, unusual, labels=kept)
+    return _Result(opened, found, figures, weight, places)
+
+
+def _drawn_on(opened: OpenImage, basis: Basis) -> Drawn:
+    return basis.standing(None if opened.is_in_doubt else opened.drawn)
+
+
+def _is_small(found: _Prediction) -> bool:
+    return found.labels is not None and found.labels.size <= _MAX_AHEAD

@@ -221,6 +221,10 @@ class PreviewList(list[ImagePreview]):
     def present(self) -> ImagePreview | None:
         return next((preview for preview in self if not preview.past), None)
 
+    def awaits(self, drawn: Drawn) -> bool:
+        """Whether the latest strokes are still on their way to the screen."""
+        return any(preview.is_binding or preview.drawn is not drawn for preview in self)
+
     def follow(self, model: Model | None, source: Source | None, drawn: Drawn) -> None:
         known = {(x.model, x.source, x.past): x for x in self}
         self.clear()

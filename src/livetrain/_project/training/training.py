@@ -194,7 +194,7 @@ class Training:
             # Its folder and its device are free only then, and the next start comes after it.
             self._scheduler.finish(START, partial(_wait_for, worker))
 
-    def poll(self) -> None:
+    def poll(self, *, may_feed: bool) -> None:
         model, seen = self.model, self._settings.seen_channels
         if model and model.file and seen and seen != model.config.channels and not self.is_starting:
             config = self._settings.with_seen_channels(model.config)
@@ -216,7 +216,7 @@ class Training:
             self._rate = self._settings.learning_rate = rates[0]  # a rewind or a fault may set it
         if self.is_starting:
             return
-        if run.is_live and not self.has_other_settings:
+        if may_feed and run.is_live and not self.has_other_settings:
             self._feed(run)
         self._save_classes(run)
         if run.worker and status.state is State.RUNNING and status.step in self._eager_steps:
