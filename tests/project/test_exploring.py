@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import tifffile
 from cell_images import read_table
+from helpers import PATIENCE, Gate
 from shortcuts import command
 
 from livetrain._project import MARK, REGION, ImageLayer, on_exploring
+from livetrain._project.results import predictor
 from livetrain.segmentation._recipes.base import SegmentationRecipe
 
 NUCLEI = np.kron(np.arange(1, 17).reshape(4, 4), np.pad(np.ones((8, 8)), 4)).astype(np.uint16)
@@ -273,3 +275,47 @@ def test_one_prediction_gives_an_images_count_and_its_table_and_outlasts_edits(p
     counts = [image.count for image in plate.images.images]
     assert counts == [len(table.points) for table in live.tables.values()] == [15, 16]
     assert len(predicted) == 2
+
+
+@pytest.fixture
+def many(user, folder, model_file, predictions, monkeypatch):
+    """Six counted images, of which the background takes one at a time."""
+    monkeypatch.setattr(predictor, "_MAX_BATCH", 1)
+    folder.mkdir()
+    for number in range(6):
+        tifffile.imwrite(folder / f"{number}.tif", NUCLEI * np.uint16(number + 1))
+    user.open(folder).do(user.bench.load_model, model_file)
+    user.go_to("4.tif")
+    user.predict_all()
+    return user
+
+
+def test_the_image_on_screen_gets_its_table_first_also_during_a_job(many):
+    gate, live = Gate(), many.project.explorer.live
+    many.project.start_job(lambda job: gate())
+    many.project.explorer.is_open = True
+    many.until(lambda: live.tables)
+    assert list(live.tables) == [many.images.current]
+    gate.open()
+
+
+def test_all_counts_get_their_turn_after_explore_was_closed_in_mid_round(many):
+    live, images = many.project.explorer.live, many.images.images
+    many.project.explorer.is_open = True
+    many.until(lambda: len(live.tables) == 3)
+    many.project.explorer.is_open = False
+    for size in range(65, 77):  # like new weights, each makes all counts old
+        many.settings.min_size = size
+        many.bench.scheduler.drain(PATIENCE, "predicting")
+        many.project.predictor._idle_until = 0
+        many.bench.poll()
+    assert [image.count for image in images] == [0] * 6
+
+
+def test_what_explore_has_found_on_a_layer_goes_when_it_is_closed(user, model_file, predictions):
+    user.add(ImageLayer("a", NUCLEI))
+    user.do(user.bench.load_model, model_file)
+    explorer = explore(user)
+    assert user.images.current.count == 16
+    user.do(setattr, explorer, "is_open", False)
+    assert (user.images.current.count, explorer.live.tables) == (None, {})

@@ -16,6 +16,7 @@ from livetrain._jobs import TrainedModel
 from livetrain._measuring.scores import object_scores, overlaps
 from livetrain._project import ImageLayer, ImagePreview, Job, View, count_of
 from livetrain._project.results import predictor
+from livetrain._project.training import training
 from livetrain.recipes import RecipeConfig
 
 FIRST, SECOND, THIRD = (f"cells {n}.tif" for n in range(3))
@@ -274,7 +275,9 @@ def test_the_next_image_has_a_result_before_its_own_preview_comes(
     assert predictions == []
 
 
-def test_a_stroke_is_shown_before_it_is_prepared_for_training(user, monkeypatch):
+@pytest.mark.parametrize("stops", [False, True])
+def test_a_stroke_is_shown_before_it_goes_to_the_run_unless_that_stops(user, monkeypatch, stops):
+    monkeypatch.setattr(training, "_SHOWING_SECONDS", PATIENCE)
     user.add_painted()
     user.train()
     user.preview()
@@ -288,5 +291,8 @@ def test_a_stroke_is_shown_before_it_is_prepared_for_training(user, monkeypatch)
         preview.poll(View(*[whole(preview.source.shape)] * 3))
         user.bench.scheduler.drain(PATIENCE, "feed")
     assert not user.learnt[0].all()
+    if stops:
+        user.do(user.bench.stop)
+        user.until(lambda: user.learnt[0].all())
     gate.open()
     user.until(lambda: user.learnt[0].all())

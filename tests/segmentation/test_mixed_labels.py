@@ -290,7 +290,7 @@ def test_a_late_stroke_restarts_the_average_of_classes_but_not_that_of_objects(k
     strokes = strokes_on(truth)
     first, second = (Example.of(image, x, "a") for x in (strokes * (truth != 1), strokes))
     task = make_task([first], kind=kind, sparse=True)
-    task.data.steps = task.data.age = 5000
+    task.data.scale_age = task.data.age = 5000
     find_recipe(kind, sparse=True).set_examples(task, [second])
     before = task.model.average.bias.clone()
     task.step(next(iter(task.data)))

@@ -47,11 +47,11 @@ def sampler_with_state(loader: Any) -> Any:
 
 
 def only_seems_stateful(thing: Any) -> bool:
-    """All its loaders have a ``state_dict``, which works only if that was asked for."""
+    """All of Accelerate's loaders have a ``state_dict``, which works only if that was asked for."""
     return not getattr(thing, "use_stateful_dataloader", True)
 
 
 def set_pass(loader: Any, number: int) -> None:
-    """Its loaders shuffle by their own count of the passes."""
+    """Accelerate's loaders shuffle by their own count of the passes."""
     if hasattr(loader, "iteration") and hasattr(loader, "set_epoch"):
         loader.set_epoch(number)

@@ -101,5 +101,5 @@ def cover(box: Box, size: Sequence[int]) -> Iterator[Box]:
 
 
 def read_box(labels: Any, box: Box) -> NDArray[Any]:
-    """Read labels in a box's shape. A 3D network gives a lone plane a Z, which either may lack."""
+    """Read labels in a box's shape. For a lone plane, only one of the two may have a Z."""
     return np.asarray(labels[(slice(0, 1), *box)[-len(labels.shape) :]]).reshape(shape_of(box))

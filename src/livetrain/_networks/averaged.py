@@ -52,7 +52,7 @@ class AveragedModel(nn.Module):
         return model
 
     def learn(self, optimizer: torch.optim.Optimizer, ranks: int, age: int) -> None:
-        """Take a step along the gradients. The average is short while its ``age`` in steps is."""
+        """Take a step along the gradients. A small ``age`` gives a short average."""
         if ranks > 1:
             _average_gradients(self.learner, ranks)
         if self.max_gradient:

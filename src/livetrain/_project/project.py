@@ -220,8 +220,7 @@ class Project:
                 each.poll(is_dragging=is_dragging)
             self.corrections.poll()
         with reporting("training"):
-            # A stroke shows first. Preparing it for training would take half of that core.
-            self.training.poll(may_feed=not self.previews.awaits(self._standing))
+            self.training.poll(is_showing=self.previews.awaits(self._standing))
         with reporting("exploring"):
             self.explorer.poll(self.basis, has_results=self.has_results)
         with reporting("results"):
@@ -290,10 +289,10 @@ class Project:
         following = self._preview_ahead()
         self.measurements.poll(basis, editor, self.previews.present, may_wait=bool(self.job))
         is_wanted = self.folder or self.squares.is_on_its_way or self.images.tally.squares
-        if (
-            is_wanted or self.predictor.live.experiment
-        ) and not self.job:  # that needs the spare core
+        if self.predictor.live.experiment or (is_wanted and not self.job):  # a job needs the core
             self.predictor.poll(basis, following, is_urgent=self.squares.is_wanted)
+        elif not is_wanted:
+            self.predictor.rest()
         strokes = editor.drawn.strokes if editor and self.classes.can_add else None
         if strokes and strokes is not self._scanned_strokes and "classes" not in self._scheduler:
             self._scanned_strokes = strokes

@@ -29,6 +29,7 @@ class Progress:
     activity: str = ""
     fraction: float = 0.0
     is_cancelled: bool = False
+    ended: float | None = None
 
     def report(self, activity: str, fraction: float) -> None:
         self.activity, self.fraction = activity, fraction
@@ -83,8 +84,11 @@ class Scheduler:
         """``then`` gets the result. If that is not wanted, ``if_dropped`` does, on any thread."""
 
         def run() -> Any:
-            with reporting_progress(progress.report):
-                return work()
+            try:
+                with reporting_progress(progress.report):
+                    return work()
+            finally:
+                progress.ended = monotonic()
 
         self.cancel(key)
         progress = Progress()
@@ -125,7 +129,8 @@ class Scheduler:
         for key, request in list(self._requests.items()):
             if request.future.done() and self._requests.get(key) is request:
                 del self._requests[key]
-                self._ended[key] = monotonic(), monotonic() - request.began
+                ended = request.progress.ended or monotonic()
+                self._ended[key] = ended, ended - request.began
                 if request.future.cancelled() or isinstance(request.future.exception(), Cancelled):
                     self._messages.note("Cancelled.")
                     continue

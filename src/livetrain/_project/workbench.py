@@ -155,6 +155,7 @@ class Workbench:
         """End all training in this process, and save the latest strokes."""
         if not self._is_closed:
             self._waiting.clear()
+            self.project.training.feed()
             self.project.training.leave()
             self.project.save()
 

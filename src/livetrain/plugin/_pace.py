@@ -12,7 +12,7 @@ _FORM_SECONDS = 0.2
 
 
 class Pace:
-    """Each tick of the timer is a poll, unless the user and the run have long changed nothing."""
+    """Each tick of the timer is a poll, unless nothing has changed for two seconds."""
 
     def __init__(self, viewer: Any, bench: Workbench) -> None:
         self._viewer, self._bench = viewer, bench
@@ -31,8 +31,7 @@ class Pace:
 
     def takes_tick(self) -> bool:
         project = self._bench.project
-        is_painting = is_user_dragging() or not all(x.is_settled for x in project.images.editors)
-        if (seen := self._look()) != self._seen or is_painting or project.squares.is_wanted:
+        if (seen := self._look()) != self._seen or self._is_user_waiting():
             self._seen = seen
             self.wake()
         ticks = _TICKS_WHEN_CALM if monotonic() > self._calm_at else 1
@@ -50,8 +49,18 @@ class Pace:
         self._form_at = now + _FORM_SECONDS * is_steady
         return True
 
+    def _is_user_waiting(self) -> bool:
+        """During training there are always new predictions under way, so those do not count."""
+        project, predictor = self._bench.project, self._bench.project.predictor
+        if is_user_dragging() or not all(each.is_settled for each in project.images.editors):
+            return True
+        if project.squares.is_wanted or (predictor.live.experiment and predictor.live.waiting):
+            return True
+        is_predicting = predictor.is_busy or any(x.controller.is_waiting for x in project.previews)
+        return is_predicting and project.training.main_action != "Pause"
+
     def _look(self) -> tuple[object, ...]:
-        """Return what the user waits to see the effect of. It must be far quicker than a poll."""
+        """Return the values whose change wakes the dock. It must be far quicker than a poll."""
         project, camera = self._bench.project, self._viewer.scene.camera
         editor, run = project.images.editor, project.training.run
         view = self._viewer.dims.point, camera.center, camera.zoom

@@ -6,6 +6,7 @@ A run keeps the best, the latest few, and fewer and fewer older ones.
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,6 +85,24 @@ def _least_needed(entries: list[Entry], among: list[Entry]) -> Entry | None:
     return entries[min(spare, key=harm)] if spare else None
 
 
+def _read_unless_undone(
+    run: Path | None, rewound_to: list[int], known: int, epoch: int, step: int
+) -> Mapping[str, Any]:
+    """After a rewind, the folder has other weights for the same step."""
+
+    def check() -> None:
+        if any(each < step for each in rewound_to[known:]):
+            raise WrongState(
+                f"A rewind has undone step {step}, and the other ranks' parts of it are gone. Take "
+                "a sharded snapshot's state_dict() before you rewind."
+            )
+
+    check()
+    entries = read_whole(run, epoch, step)
+    check()
+    return entries
+
+
 class LoadedEntry(NamedTuple):
     """An entry with its checkpoint in memory. It is valid until the next rewind."""
 
@@ -150,24 +169,9 @@ class CheckpointStore:
     def whole_reader(self, run: Path | None) -> Callable[[int, int], Mapping[str, Any]]:
         """Return what reads all ranks' weights of an epoch and a step, as the run now has them.
 
-        After a rewind the folder has other weights for the same step. It does not hold the store.
+        The reader keeps no reference to the store.
         """
-        rewound_to, known = self._rewound_to, self.rewinds
-
-        def read(epoch: int, step: int) -> Mapping[str, Any]:
-            def check() -> None:
-                if any(each < step for each in rewound_to[known:]):
-                    raise WrongState(
-                        f"A rewind has undone step {step}, and the other ranks' parts of it are "
-                        "gone. Take a sharded snapshot's state_dict() before you rewind."
-                    )
-
-            check()
-            entries = read_whole(run, epoch, step)
-            check()
-            return entries
-
-        return read
+        return partial(_read_unless_undone, run, self._rewound_to, self.rewinds)
 
     def unload_latest(self) -> bool:
         """Let go of the latest checkpoint's memory if it is on disk, and say whether it is."""

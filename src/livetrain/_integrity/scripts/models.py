@@ -152,7 +152,7 @@ class FoundModels:
 
 
 class UsedModels(list[SharedModel]):
-    """Those that have run on one thread. ``index`` is that of its ``root_for_a_thread``."""
+    """The models that have run on one thread. ``index`` is that of its ``root_for_a_thread``."""
 
     def __init__(self, models: GivenModel | FoundModels, index: ModelIndex) -> None:
         super().__init__([] if models.are_found else models.all)
@@ -171,7 +171,7 @@ class UsedModels(list[SharedModel]):
             self.let_go(self._found.idle() if optimizers else [], optimizers)
 
     def let_go(self, models: list[SharedModel], optimizers: list[Optimizer]) -> None:
-        """Hold no longer those of these models that no optimizer trains."""
+        """Release each of these models that no optimizer trains."""
         spare = [x for x in models if not any(map(x.index.is_trained_by, optimizers))]
         if spare and self._found:
             self._found.let_go(spare)

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from livetrain._accuracy import Figures, Weight, figures_of, weight_of
-from livetrain._control import AnySnapshot, State, parse_json, report_progress
+from livetrain._control import AnySnapshot, BadInput, State, parse_json, report_progress
 from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.uncertainty import Place, UnsurePlaces
 from livetrain._io.regions import middle_of, padded, start_of, whole
@@ -48,27 +48,28 @@ class _Prediction(NamedTuple):
 
 class _Result(NamedTuple):
     opened: OpenImage | None = None
-    prediction: _Prediction | None = None
     figures: Figures | None = None
     weight: Weight = Weight(0, 0)
-    places: Sequence[Place] = ()
+    places: list[Place] | None = None  # None if it needs no prediction, or can have none
+    unusual: str = ""
     problem: str = ""
     table: Table | str = ""
+    prediction: _Prediction | None = None
 
 
 class _Stamp(NamedTuple):
-    """What a result was made of: counts of the changes to the tables, the basis and the image."""
+    """What a result was made of: counts of the changes to the basis, the tables and the image."""
 
-    request: int = 0
     generation: int = 0
+    request: int = 0
     edits: int = -1
 
 
 class BackgroundPredictor:
     """Goes round the images until all are up to date: edited ones first, then the oldest.
 
-    The image after the current one comes before all. The predictions of these two are kept, for
-    the preview of the one and the edits of the other.
+    The next image comes before all, and its prediction is kept for its preview. That of the
+    current image is kept for its edits.
     """
 
     def __init__(self, images: ImageSource, scheduler: Scheduler, saved: bytes) -> None:
@@ -88,7 +89,11 @@ class BackgroundPredictor:
 
     @property
     def is_up_to_date(self) -> bool:
-        return self._basis is not None and _KEY not in self._scheduler and not self._due()
+        return self._basis is not None and not self.is_busy and not self._due()
+
+    @property
+    def is_busy(self) -> bool:
+        return _KEY in self._scheduler
 
     def as_text(self) -> str:
         known = (x for x in self._images.images if x.is_predicted or x.count is not None)
@@ -122,9 +127,10 @@ class BackgroundPredictor:
         )
         if not has_rested or (now < self._idle_until and not is_awaited):
             return
+        self._drop_gone()
         images = self._due()
-        if current and is_table_awaited:
-            images = [current]
+        if is_table_awaited and current in images[:1]:
+            images = images[:1]
         elif following and (is_next_awaited or (now > self._ahead_until and following in images)):
             images = [following]
         if not images and now >= self._retry_at and self._scheduler.has_rested(_KEY, times=_REST):
@@ -148,16 +154,32 @@ class BackgroundPredictor:
             image.unusual, image.figures, image.is_surveyed = "", None, False
         self._seen, self._idle_until, self._kept = {}, 0.0, {}
 
+    def rest(self) -> None:
+        """Nobody needs the results now. Drop them, because they would not be kept up to date."""
+        if self._basis:
+            for image in self._seen:
+                image.problem = ""
+            self.forget()
+            self._basis = None
+
+    def _drop_gone(self) -> None:
+        for image in {*self._seen, *self._kept}.difference(self._images.with_results):
+            self._seen.pop(image, None)
+            self._kept.pop(image, None)
+
     def _stamp(self, image: ProjectImage) -> _Stamp:
-        """A result stays up to date when its table is no longer wanted."""
+        """Return the stamp of an up-to-date result. If no table is wanted, any request will do."""
         seen = self._seen.get(image, _Stamp())
         request = self.live.requests if self.live.experiment else seen.request
-        return _Stamp(request, self._generation, image.edits)
+        return _Stamp(self._generation, request, image.edits)
 
-    def _turn(self, image: ProjectImage) -> tuple[bool, bool, _Stamp]:
-        seen = self._seen.get(image, _Stamp())
-        is_unchanged = seen.edits == image.edits and not self.live.lacks_pixels(image)
-        return is_unchanged, image is not self._images.current and seen.edits < 0, seen
+    def _turn(self, image: ProjectImage) -> tuple[bool, bool, int, int]:
+        seen, is_current = self._seen.get(image, _Stamp()), image is self._images.current
+        lacks_table = is_current and (
+            self.live.lacks(image) or seen.request != self._stamp(image).request
+        )
+        is_new = not is_current and seen.edits < 0
+        return seen.edits == image.edits and not lacks_table, is_new, seen.generation, seen.request
 
     def _due(self) -> list[ProjectImage]:
         assert self._basis
@@ -181,18 +203,15 @@ class BackgroundPredictor:
         current, kept = self._images.current, self._kept
         if following in results:
             self._ahead_until = time.monotonic() + _AHEAD_SECONDS
-        for image, (opened, found, figures, weight, places, problem, _) in results.items():
-            self._seen[image] = stamps[image]
+        for image, result in results.items():
+            self._seen[image], found = stamps[image], result.prediction
             kept[image] = found if found and (image is current or _is_small(found)) else None
-            image.is_stale = stamps[image][1:] != self._stamp(image)[1:]
-            image.problem, image.unusual = problem, found.unusual if found else ""
-            image.is_surveyed = bool(snapshot) or image.is_checked(basis.options)
-            count = figures.found.get("count") if figures else None
-            image.count, image.weight = None if count is None else round(count), weight
-            image.figures = None if opened and opened.is_in_doubt else figures
-            image.is_predicted, image.places = bool(found), list(places)
-            if opened:
-                self._images.note_opened(image, opened)
+            if snapshot or image.is_checked(basis.options):  # or else the saved count stays
+                _note(image, result)
+                generation, _, edits = stamps[image]
+                image.is_stale = (generation, edits) != (self._generation, image.edits)
+            if result.opened:
+                self._images.note_opened(image, result.opened)
         self._kept = {x: kept[x] for x in (current, following) if x and x in kept}
         if self.live.experiment and stamps[next(iter(results))].request == self.live.requests:
             self.live.take({image: x.table or x.problem for image, x in results.items()})
@@ -209,16 +228,19 @@ class BackgroundPredictor:
         results, end, network = {}, time.monotonic() + _BATCH_SECONDS, None
         for image, read in readers.items():
             try:
+                if snapshot or tabulate:  # a table may need the project's other models
+                    use_threads_here(1)
                 opened, found = read(basis.options), None
                 drawn = _drawn_on(opened, basis)
+                is_needed = bool(drawn.squares) or not drawn.is_checked
                 if basis.model and snapshot:
-                    use_threads_here(1)
                     network = self._load(basis.model, snapshot)
-                    if drawn.squares or not drawn.is_checked:
+                if network and snapshot and (is_needed or tabulate):
+                    with suppress(*[BadInput] * (not is_needed)):
                         found = _predict(opened, network, snapshot, kept.get(image))
-                result, labels = _look_at(opened, basis, found), found and found.labels
-                table = tabulate(opened, basis, network, labels) if tabulate else ""
-                results[image] = result._replace(table=table)
+                result = _look_at(opened, basis, found if is_needed else None)
+                table = tabulate(opened, basis, network, found and found.labels) if tabulate else ""
+                results[image] = result._replace(table=table, prediction=found)
             except Exception as error:  # one image must not stop the others
                 results[image] = _Result(problem=text_of(error))
             if time.monotonic() > end:
@@ -244,16 +266,24 @@ def _predict(
 
 def _look_at(opened: OpenImage, basis: Basis, found: _Prediction | None) -> _Result:
     drawn, labels = _drawn_on(opened, basis), found.labels if found else None
-    places = found.places if found else []
-    if drawn.checked is not None:
+    places, unusual = (found.places, found.unusual) if found else (None, "")
+    if places and drawn.checked is not None:
         places = [x for x in places if not drawn.checked[x.point[:-2]]]
     if labels is None and not drawn.is_checked:
-        return _Result(opened, found, places=places)
+        return _Result(opened, places=places, unusual=unusual)
     with drawn.large_result(labels, partial(_go_on, 1)) as result:
         digest = opened.record.digest
         figures = figures_of(opened.stack, labels, result, drawn, basis.measuring, digest)
     weight = Weight(0, 0) if labels is None else weight_of(labels, opened.drawn)
-    return _Result(opened, found, figures, weight, places)
+    return _Result(opened, figures, weight, places, unusual)
+
+
+def _note(image: ProjectImage, result: _Result) -> None:
+    image.problem, image.unusual, image.is_surveyed = result.problem, result.unusual, True
+    count = result.figures.found.get("count") if result.figures else None
+    image.count, image.weight = None if count is None else round(count), result.weight
+    image.figures = None if result.opened and result.opened.is_in_doubt else result.figures
+    image.is_predicted, image.places = result.places is not None, result.places or []
 
 
 def _drawn_on(opened: OpenImage, basis: Basis) -> Drawn:

@@ -50,6 +50,10 @@ class PreviewController:
         self._was_first = False
         self._rest_until = 0.0
 
+    @property
+    def is_waiting(self) -> bool:
+        return self._pending is not None
+
     def caption(self, run: RunHandle) -> str:
         """Say which weights are shown. Empty until some are."""
         if self.position is None:

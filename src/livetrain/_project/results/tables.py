@@ -57,7 +57,7 @@ class Table:
 
 
 class LiveTables:
-    """The explorer says what it wants, and the `BackgroundPredictor` fills them.
+    """The explorer says which tables it wants, and the `BackgroundPredictor` makes them.
 
     Attributes
     ----------
@@ -86,12 +86,10 @@ class LiveTables:
         return len(self._images.with_results) - len(self.tables) - len(self.problems)
 
     def lacks(self, image: ProjectImage) -> bool:
-        is_known = image in self.tables or image in self.problems
-        return bool(self.experiment) and (not is_known or self.lacks_pixels(image))
-
-    def lacks_pixels(self, image: ProjectImage) -> bool:
-        table = self.tables.get(image) if image is self._images.current else None
-        return table is not None and table.numbers is None
+        """Whether an image's table is wanted and missing, or lacks the pixels for the screen."""
+        if table := self.tables.get(image):
+            return image is self._images.current and table.numbers is None
+        return bool(self.experiment) and image not in self.problems
 
     def want(self, experiment: Experiment | None, marks: Sequence[Mark]) -> None:
         if experiment:
@@ -133,7 +131,7 @@ def table_for(
             measuring(x.image, x.labels, settings, progress, beside=x.beside) as frames,
         ):
             return _table_of(frames, extent, key_of(opened), settings.ring, marks)
-    except Exception as error:  # its count is of use without it
+    except Exception as error:  # the image still gets its count
         return text_of(error)
 
 

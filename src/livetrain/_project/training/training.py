@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import Any, Literal
 
 from psygnal import Signal
@@ -31,6 +32,7 @@ from livetrain.recipes import RecipeConfig
 
 START = "start"
 _CHECK_SECONDS = 1.0  # between two looks at the run's folder
+_SHOWING_SECONDS = 0.3
 _MAX_UNLABELLED_IMAGES = 32  # images that a recipe learns from, if it needs no labels
 _EAGER_STEPS, _STEPS_APART = 64, 8  # after a stroke, previews do not wait for the epoch's end
 _PAUSES = State.PAUSING, State.PAUSED
@@ -58,6 +60,7 @@ class Training:
         self._settings, self._classes = settings, classes
         self._scheduler, self._messages = scheduler, messages
         self._unsent: dict[ProjectImage, None] = {}
+        self._unsent_since = 0.0
         self._of_network = settings.of_network
         self._link: Link | None = None
         self._rate: float | None = None
@@ -182,9 +185,15 @@ class Training:
     def stop(self) -> None:
         """Call off a run that is starting, or else stop the run, also in another process."""
         run = None if self.is_starting else self.run
+        self.feed()
         self.leave()
         if run and not run.trainer and run.is_live:
             self._scheduler.expect("stop", run.handle.stop())
+
+    def feed(self) -> None:
+        """Pass the changed labels on to a run that can take them."""
+        if (run := self.run) and run.is_live and not (self.is_starting or self.has_other_settings):
+            self._feed(run)
 
     def leave(self) -> None:
         """End all training in this process."""
@@ -194,7 +203,8 @@ class Training:
             # Its folder and its device are free only then, and the next start comes after it.
             self._scheduler.finish(START, partial(_wait_for, worker))
 
-    def poll(self, *, may_feed: bool) -> None:
+    def poll(self, *, is_showing: bool) -> None:
+        """While a stroke ``is_showing``, preparing it for training waits a moment for the core."""
         model, seen = self.model, self._settings.seen_channels
         if model and model.file and seen and seen != model.config.channels and not self.is_starting:
             config = self._settings.with_seen_channels(model.config)
@@ -216,8 +226,8 @@ class Training:
             self._rate = self._settings.learning_rate = rates[0]  # a rewind or a fault may set it
         if self.is_starting:
             return
-        if may_feed and run.is_live and not self.has_other_settings:
-            self._feed(run)
+        if not (is_showing and monotonic() < self._unsent_since + _SHOWING_SECONDS):
+            self.feed()
         self._save_classes(run)
         if run.worker and status.state is State.RUNNING and status.step in self._eager_steps:
             is_stale = status.step >= run.worker.snapshot().step + _STEPS_APART
@@ -230,6 +240,7 @@ class Training:
             )
 
     def _note_change(self, image: ProjectImage) -> None:
+        self._unsent_since = self._unsent_since if self._unsent else monotonic()
         self._unsent[image] = None
 
     def _launch(

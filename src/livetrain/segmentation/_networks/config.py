@@ -47,7 +47,7 @@ class ModelConfig:
     object_revision, is_compact
         Revision 1 of objects has one design for strokes, and one for masks, which finds compact
         objects by their centres. Both are in `livetrain._migrations`. Revision 2 takes a valley
-        between two cores at a fixed depth. For 4, see `has_few_objects`.
+        between two cores at a fixed depth. For 4, see `learns_sparse_objects`.
     revision : int
         Which design it has, so that a stored model predicts as it did. From 2 on, the U-Net has
         contrast filters and repeats a volume's faces, the loss on strokes allows for rare classes,
@@ -86,13 +86,13 @@ class ModelConfig:
 
     @property
     def uses_muon(self) -> bool:
-        """With pretrained features, or classes in a volume, it learns few labels by heart."""
-        overfits = self.sparse and self.ndim == 3 and not self.has_few_objects
+        """With pretrained features, or classes in a volume, Muon learns few labels by heart."""
+        overfits = self.sparse and self.ndim == 3 and not self.learns_sparse_objects
         return self.revision > 2 and self.network == "unet" and not overfits
 
     @property
-    def has_few_objects(self) -> bool:
-        """Whether it learns objects from few labels: with a long average, on degraded patches."""
+    def learns_sparse_objects(self) -> bool:
+        """Whether it learns them in today's way: with a long average, on degraded patches."""
         return self.sparse and self.object_revision > 3
 
     @classmethod

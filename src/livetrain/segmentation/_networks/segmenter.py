@@ -108,7 +108,7 @@ class Segmenter(AveragedModel):
 
     @property
     def averaged_steps(self) -> int:
-        return 250 if self.config.has_few_objects and self.config.ndim == 2 else 100
+        return 250 if self.config.learns_sparse_objects and self.config.ndim == 2 else 100
 
     @property
     def classes(self) -> list[int]:

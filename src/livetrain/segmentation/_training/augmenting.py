@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from livetrain._io.normalising import LIMIT
 from livetrain._networks import IntensityScale
 from livetrain.segmentation._training.objective import Patch, PreparedExample
 
 _WARPED = 0.5  # the other patches keep the image's own pixels, and so the look of its noise
 _ZOOM = 0.3
 _BLURRED, _BLUR = 0.3, (0.5, 1.5)  # a share of the patches, and the range of sigma in pixels
-_NOISY, _NOISE = 0.4, 0.5  # the same, and the most in standard deviations of the patch
+_NOISY, _NOISE = 0.4, 0.5  # a share, and the largest noise in standard deviations of the patch
 
 
 class _Exposures(NamedTuple):
@@ -98,8 +99,9 @@ def degrade(images: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np
         if rng.random() < _BLURRED:
             ndimage.gaussian_filter(patch, rng.uniform(*_BLUR), output=patch, axes=(-2, -1))
         if rng.random() < _NOISY:
-            spread = rng.uniform(0, _NOISE) * patch.std(tuple(range(1, patch.ndim)), keepdims=True)
-            patch += spread * rng.standard_normal(patch.shape, np.float32)
+            usual = patch.clip(-LIMIT, LIMIT)  # so that one hot pixel does not set the noise
+            spread = usual.std(tuple(range(1, patch.ndim)), keepdims=True)
+            patch += rng.uniform(0, _NOISE) * spread * rng.standard_normal(patch.shape, np.float32)
     return images
 
 

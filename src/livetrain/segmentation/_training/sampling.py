@@ -77,8 +77,10 @@ class PatchSampler:
 
     Attributes
     ----------
-    steps, age : int
-        The steps since the start; and since then, or since new strokes came.
+    age : int
+        The steps since the start, or since new strokes came.
+    scale_age : int
+        The steps since the start, or since the binning changed.
     """
 
     def __init__(
@@ -91,13 +93,13 @@ class PatchSampler:
         *,
         for_validation: bool = False,
     ) -> None:
-        self.age = 0
+        self.age = self.scale_age = 0
         self._objective = objective
         self._model = model
         self._plan = _plan_for(model.config)
         self._rng = np.random.default_rng([seed, rank.index if rank else 0])
         self._is_training = not for_validation
-        self.steps = 0
+        self._steps = 0
         self._known: list[int] = []
         share = slice(rank.index, None, rank.size) if rank else slice(None)
         empty = ExampleCache(
@@ -109,7 +111,7 @@ class PatchSampler:
 
     def set_examples(self, examples: Sequence[Example]) -> None:
         """Cut the next batch from these. Any one thread; blocks to prepare them."""
-        given = self._given.revised(examples, self.steps // len(self), self.steps)
+        given = self._given.revised(examples, self._steps // len(self), self._steps)
         for example in examples:
             if example not in given.prepared and example not in self._given.examples:
                 example.read_image()  # a damaged file should not wait for its turn to be refused
@@ -121,18 +123,20 @@ class PatchSampler:
     def __iter__(self) -> Iterator[Batch]:
         for _ in range(len(self)):
             yield self.batch(self._plan.patches, self._plan.side)
-            self.steps += 1
-            self.age += 1
+            self._steps += 1
+            self.age, self.scale_age = self.age + 1, self.scale_age + 1
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rng": self._rng.bit_generator.state, "steps": self.steps, "age": self.age}
+        counts = {"steps": self._steps, "age": self.age, "scale_age": self.scale_age}
+        return {"rng": self._rng.bit_generator.state, **counts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._rng.bit_generator.state = state["rng"]
-        self.steps, self.age = state["steps"], state["age"]
+        self._steps, self.age = state["steps"], state["age"]
+        self.scale_age = state.get("scale_age", self._steps)
 
     def batch(self, count: int, side: int) -> Batch:
-        if self._source is not self._given or not self.steps % len(self):
+        if self._source is not self._given or not self._steps % len(self):
             self._catch_up()
         cache, rng, shape = self._cache, self._rng, self._shape(side)
         if len(self._known) != len(self._model.values):  # it has grown, or been rewound
@@ -194,7 +198,7 @@ class PatchSampler:
             foreground = self._objective.foreground(targets, self._classes)
             if foreground is not None:
                 images = knock_down(images, foreground, self._rng, scale)
-        if self._model.config.has_few_objects:
+        if self._model.config.learns_sparse_objects:
             images = degrade(images, self._rng)
         return vary_exposure(images, self._rng, scale)
 
@@ -202,7 +206,7 @@ class PatchSampler:
         """Pick new strokes: ``most`` patches of the very latest, or else one, so they stay."""
         cache = self._cache
         by_name = {example.name: example for example in cache.prepared} if cache.new_strokes else {}
-        aged = [(self.steps - x.step, x) for x in cache.new_strokes if x.name in by_name]
+        aged = [(self._steps - x.step, x) for x in cache.new_strokes if x.name in by_name]
         latest = [each for age, each in aged if 0 <= age < _LATEST_STEPS]
         recent = [each for age, each in aged if 0 <= age < RECENT_STEPS]
         chosen = [self._any(latest) for _ in range(most - 1) if latest]
@@ -215,8 +219,10 @@ class PatchSampler:
             new, known = given.new_strokes, self._source.new_strokes
             if new and all(new[-1] is not old for old in known):
                 self.age = 0
+            if given.config.bins != self._model.config.bins:
+                self.scale_age = 0
             self._source = self._cache = given
-        self._cache = self._cache.at(self.steps // len(self))
+        self._cache = self._cache.at(self._steps // len(self))
         shapes = [prepared.image.shape[1:] for prepared in self._cache.prepared.values()]
         self._largest = np.max(shapes, axis=0)
 

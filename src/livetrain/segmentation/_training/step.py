@@ -41,9 +41,11 @@ def step(
     optimizer.zero_grad()
     # The guard reads where a backward starts with the gradients, which spares a GPU one wait.
     torch.autograd.backward([total, loss.detach().requires_grad_()])
-    # Strokes bind objects at once, so their average need not hurry. A short one would make them
+    # Strokes change objects directly, so their average may stay long. A short one would make them
     # split and merge from one correction to the next.
-    model.learn(optimizer, ranks, data.steps if model.config.has_few_objects else data.age)
+    model.learn(
+        optimizer, ranks, data.scale_age if model.config.learns_sparse_objects else data.age
+    )
     return loss
 
 
