@@ -23,11 +23,8 @@ class AveragedModel(nn.Module):
     config: Any
     learner: nn.Module
     average: nn.Module
+    averaged_steps: int
     max_gradient: float | None = None
-
-    @property
-    @abstractmethod
-    def averaged_steps(self) -> int: ...
 
     @property
     def device(self) -> torch.device:
@@ -52,12 +49,13 @@ class AveragedModel(nn.Module):
         return model
 
     def learn(self, optimizer: torch.optim.Optimizer, ranks: int, age: int) -> None:
-        """Take a step along the gradients. A small ``age`` gives a short average."""
+        """Take a step along the gradients. ``age`` counts the steps since the labels changed."""
         if ranks > 1:
             _average_gradients(self.learner, ranks)
         if self.max_gradient:
             nn.utils.clip_grad_norm_(self.learner.parameters(), self.max_gradient)
         optimizer.step()
+        # The average is short at first and after a change, so that it shows what was just learnt.
         weight = max(8 / (age + 24), 1 / self.averaged_steps)
         with torch.no_grad():
             torch._foreach_lerp_(_floats(self.average), _floats(self.learner), weight)

@@ -12,7 +12,7 @@ from livetrain._io.stack import MAX_CHANNELS
 from livetrain._networks import Geometry, IntensityScale
 from livetrain.recipes import BUILT_IN_NETWORKS
 
-REVISION, OBJECT_REVISION = 4, 4
+REVISION, OBJECT_REVISION = 4, 3
 ANISOTROPY_LIMITS = 1 / 16, 10_000
 """Slices that are closer than pixels are binned, which widens each tile's margin as much."""
 _MAX_BIN = 256
@@ -47,7 +47,7 @@ class ModelConfig:
     object_revision, is_compact
         Revision 1 of objects has one design for strokes, and one for masks, which finds compact
         objects by their centres. Both are in `livetrain._migrations`. Revision 2 takes a valley
-        between two cores at a fixed depth. For 4, see `learns_sparse_objects`.
+        between two cores at a fixed depth.
     revision : int
         Which design it has, so that a stored model predicts as it did. From 2 on, the U-Net has
         contrast filters and repeats a volume's faces, the loss on strokes allows for rare classes,
@@ -86,14 +86,9 @@ class ModelConfig:
 
     @property
     def uses_muon(self) -> bool:
-        """With pretrained features, or classes in a volume, Muon learns few labels by heart."""
-        overfits = self.sparse and self.ndim == 3 and not self.learns_sparse_objects
-        return self.revision > 2 and self.network == "unet" and not overfits
-
-    @property
-    def learns_sparse_objects(self) -> bool:
-        """Whether it learns them in today's way: with a long average, on degraded patches."""
-        return self.sparse and self.object_revision > 3
+        """With pretrained features, or a volume's few strokes, Muon learns the labels by heart."""
+        is_sparse_volume = self.sparse and self.ndim == 3
+        return self.revision > 2 and self.network == "unet" and not is_sparse_volume
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:

@@ -40,6 +40,7 @@ class Segmenter(AveragedModel):
     config: ModelConfig
     learner: HeadedNetwork
     average: HeadedNetwork
+    averaged_steps = 100
     values: Tensor
     confidence: Tensor | None
     neck: Tensor
@@ -105,10 +106,6 @@ class Segmenter(AveragedModel):
         super()._apply(fn, recurse)
         self.values = values
         return self
-
-    @property
-    def averaged_steps(self) -> int:
-        return 250 if self.config.learns_sparse_objects and self.config.ndim == 2 else 100
 
     @property
     def classes(self) -> list[int]:

@@ -6,16 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
-from livetrain._io.normalising import LIMIT
 from livetrain._networks import IntensityScale
 from livetrain.segmentation._training.objective import Patch, PreparedExample
 
 _WARPED = 0.5  # the other patches keep the image's own pixels, and so the look of its noise
 _ZOOM = 0.3
-_BLURRED, _BLUR = 0.3, (0.5, 1.5)  # a share of the patches, and the range of sigma in pixels
-_NOISY, _NOISE = 0.4, 0.5  # a share, and the largest noise in standard deviations of the patch
 
 
 class _Exposures(NamedTuple):
@@ -90,19 +86,6 @@ def transform_directions(
 ) -> NDArray[np.float32]:
     """Express directions in the image along the axes of a patch."""
     return np.tensordot(np.float32(transform / np.linalg.norm(transform, axis=0)).T, directions, 1)
-
-
-def degrade(images: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
-    """Blur some patches of a batch and add noise to some, so that no outline is learnt by heart."""
-    images = images.copy()
-    for patch in images:
-        if rng.random() < _BLURRED:
-            ndimage.gaussian_filter(patch, rng.uniform(*_BLUR), output=patch, axes=(-2, -1))
-        if rng.random() < _NOISY:
-            usual = patch.clip(-LIMIT, LIMIT)  # so that one hot pixel does not set the noise
-            spread = usual.std(tuple(range(1, patch.ndim)), keepdims=True)
-            patch += rng.uniform(0, _NOISE) * spread * rng.standard_normal(patch.shape, np.float32)
-    return images
 
 
 def vary_exposure(

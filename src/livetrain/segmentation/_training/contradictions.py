@@ -69,10 +69,7 @@ class Contradictions:
         model, batch = self._model, self._data.around([spot[:2] for spot in spots])
         inputs = [x.to(model.device) for x in (batch.images, batch.context) if x is not None]
         modes = {module: module.training for module in model.modules()}
-        model.eval()
-        # A long average may not have taken in a new stroke yet.
-        network = model.learner if model.config.learns_sparse_objects else model.average
-        maps = network(inputs[0], model.outputs, *inputs[1:])
+        maps = model.eval()(*inputs)
         for module, mode in modes.items():
             module.training = mode
         return self._as_strokes(model, maps.cpu(), batch.targets)

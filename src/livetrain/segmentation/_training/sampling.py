@@ -19,7 +19,6 @@ from livetrain.segmentation._networks.inputs import compressed
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._training.augmenting import (
     cut,
-    degrade,
     knock_down,
     random_transform,
     vary_exposure,
@@ -79,8 +78,6 @@ class PatchSampler:
     ----------
     age : int
         The steps since the start, or since new strokes came.
-    scale_age : int
-        The steps since the start, or since the binning changed.
     """
 
     def __init__(
@@ -93,7 +90,7 @@ class PatchSampler:
         *,
         for_validation: bool = False,
     ) -> None:
-        self.age = self.scale_age = 0
+        self.age = 0
         self._objective = objective
         self._model = model
         self._plan = _plan_for(model.config)
@@ -124,16 +121,14 @@ class PatchSampler:
         for _ in range(len(self)):
             yield self.batch(self._plan.patches, self._plan.side)
             self._steps += 1
-            self.age, self.scale_age = self.age + 1, self.scale_age + 1
+            self.age += 1
 
     def state_dict(self) -> dict[str, Any]:
-        counts = {"steps": self._steps, "age": self.age, "scale_age": self.scale_age}
-        return {"rng": self._rng.bit_generator.state, **counts}
+        return {"rng": self._rng.bit_generator.state, "steps": self._steps, "age": self.age}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._rng.bit_generator.state = state["rng"]
         self._steps, self.age = state["steps"], state["age"]
-        self.scale_age = state.get("scale_age", self._steps)
 
     def batch(self, count: int, side: int) -> Batch:
         if self._source is not self._given or not self._steps % len(self):
@@ -198,8 +193,6 @@ class PatchSampler:
             foreground = self._objective.foreground(targets, self._classes)
             if foreground is not None:
                 images = knock_down(images, foreground, self._rng, scale)
-        if self._model.config.learns_sparse_objects:
-            images = degrade(images, self._rng)
         return vary_exposure(images, self._rng, scale)
 
     def _pick_new_strokes(self, most: int) -> list[tuple[Example, NDArray[np.intp]]]:
@@ -219,8 +212,6 @@ class PatchSampler:
             new, known = given.new_strokes, self._source.new_strokes
             if new and all(new[-1] is not old for old in known):
                 self.age = 0
-            if given.config.bins != self._model.config.bins:
-                self.scale_age = 0
             self._source = self._cache = given
         self._cache = self._cache.at(self._steps // len(self))
         shapes = [prepared.image.shape[1:] for prepared in self._cache.prepared.values()]

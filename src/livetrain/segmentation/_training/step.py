@@ -41,11 +41,7 @@ def step(
     optimizer.zero_grad()
     # The guard reads where a backward starts with the gradients, which spares a GPU one wait.
     torch.autograd.backward([total, loss.detach().requires_grad_()])
-    # Strokes change objects directly, so their average may stay long. A short one would make them
-    # split and merge from one correction to the next.
-    model.learn(
-        optimizer, ranks, data.scale_age if model.config.learns_sparse_objects else data.age
-    )
+    model.learn(optimizer, ranks, data.age)
     return loss
 
 
