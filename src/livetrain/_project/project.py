@@ -92,8 +92,9 @@ class Project:
             self.images, self.classes, self.corrections, scheduler, messages, name
         )
         self.scoring = AccuracyCurve(self.images, scheduler)
+        live = self.predictor.live
         self.explorer = Explorer(
-            self.record, self.store, found.models, self.images, self.predictor.live, *common[1:]
+            self.record, self.store, found.models, self.images, live, settings, scheduler
         )
         self.training.loaded.connect(self._take_kinds)
         self.last_export: Path | None = None
@@ -220,7 +221,7 @@ class Project:
                 each.poll(is_dragging=is_dragging)
             self.corrections.poll()
         with reporting("training"):
-            self.training.poll(is_showing=self.previews.awaits(self._standing))
+            self.training.poll(is_showing=self.previews.awaits(self._standing(self.basis)))
         with reporting("exploring"):
             self.explorer.poll(self.basis, has_results=self.has_results)
         with reporting("results"):
@@ -277,15 +278,14 @@ class Project:
             editor.close()
         self._scheduler.cancel_all()
 
-    @property
-    def _standing(self) -> Drawn:
+    def _standing(self, basis: Basis) -> Drawn:
         editor = self.images.editor
-        return self.basis.standing(editor.drawn if editor and not editor.is_locked else None)
+        return basis.standing(editor.drawn if editor and not editor.is_locked else None)
 
     def _poll_results(self) -> None:
         basis, editor = self.basis, self.images.editor
         self.scoring.poll(basis, self.squares.held_out)
-        self.previews.follow(basis.model, self.images.source, self._standing)
+        self.previews.follow(basis.model, self.images.source, self._standing(basis))
         following = self._preview_ahead()
         self.measurements.poll(basis, editor, self.previews.present, may_wait=bool(self.job))
         is_wanted = self.folder or self.squares.is_on_its_way or self.images.tally.squares

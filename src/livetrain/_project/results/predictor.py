@@ -68,8 +68,8 @@ class _Stamp(NamedTuple):
 class BackgroundPredictor:
     """Goes round the images until all are up to date: edited ones first, then the oldest.
 
-    The next image comes before all, and its prediction is kept for its preview. That of the
-    current image is kept for its edits.
+    A missing table of the current image comes before all, and then the next image. The current
+    prediction is kept for edits, and the next one for its preview.
     """
 
     def __init__(self, images: ImageSource, scheduler: Scheduler, saved: bytes) -> None:
@@ -231,14 +231,14 @@ class BackgroundPredictor:
                 if snapshot or tabulate:  # a table may need the project's other models
                     use_threads_here(1)
                 opened, found = read(basis.options), None
-                drawn = _drawn_on(opened, basis)
+                drawn = basis.standing(None if opened.is_in_doubt else opened.drawn)
                 is_needed = bool(drawn.squares) or not drawn.is_checked
                 if basis.model and snapshot:
                     network = self._load(basis.model, snapshot)
                 if network and snapshot and (is_needed or tabulate):
                     with suppress(*[BadInput] * (not is_needed)):
                         found = _predict(opened, network, snapshot, kept.get(image))
-                result = _look_at(opened, basis, found if is_needed else None)
+                result = _look_at(opened, drawn, basis, found if is_needed else None)
                 table = tabulate(opened, basis, network, found and found.labels) if tabulate else ""
                 results[image] = result._replace(table=table, prediction=found)
             except Exception as error:  # one image must not stop the others
@@ -264,8 +264,8 @@ def _predict(
     return _Prediction(snapshot, opened.version, None if is_large else labels, places, unusual)
 
 
-def _look_at(opened: OpenImage, basis: Basis, found: _Prediction | None) -> _Result:
-    drawn, labels = _drawn_on(opened, basis), found.labels if found else None
+def _look_at(opened: OpenImage, drawn: Drawn, basis: Basis, found: _Prediction | None) -> _Result:
+    labels = found.labels if found else None
     places, unusual = (found.places, found.unusual) if found else (None, "")
     if places and drawn.checked is not None:
         places = [x for x in places if not drawn.checked[x.point[:-2]]]
@@ -284,10 +284,6 @@ def _note(image: ProjectImage, result: _Result) -> None:
     image.count, image.weight = None if count is None else round(count), result.weight
     image.figures = None if result.opened and result.opened.is_in_doubt else result.figures
     image.is_predicted, image.places = result.places is not None, result.places or []
-
-
-def _drawn_on(opened: OpenImage, basis: Basis) -> Drawn:
-    return basis.standing(None if opened.is_in_doubt else opened.drawn)
 
 
 def _is_small(found: _Prediction) -> bool:

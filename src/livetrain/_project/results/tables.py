@@ -100,7 +100,7 @@ class LiveTables:
             if old != new:  # they have other columns
                 self.tables, self.problems, self.version = {}, {}, self.version + 1
             self.experiment, self.requests = experiment, self.requests + 1
-        if {*self.tables, *self.problems}.difference(self._images.with_results):
+        if experiment and {*self.tables, *self.problems}.difference(self._images.with_results):
             self.take({})
         self.marks = marks
 
