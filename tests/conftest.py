@@ -25,6 +25,14 @@ def pytest_itemcollected(item):
         item.add_marker("slow")
 
 
+def pytest_collection_finish(session):
+    """A second copy of a module defines its torch ops anew, and frees those of the first."""
+    copies = {module.__file__: module for module in {item.module for item in session.items}}
+    for module in list(sys.modules.values()):
+        if copies.get(getattr(module, "__dict__", {}).get("__file__"), module) is not module:
+            raise pytest.UsageError(f"{module} is imported twice. Give its folder an __init__.py.")
+
+
 def pytest_runtest_setup():
     """Keep what imports have made from the collector, or each search for cycles takes a second."""
     global _modules_frozen

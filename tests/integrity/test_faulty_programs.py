@@ -722,6 +722,7 @@ def test_a_worker_names_the_fault(name, guard):
 @pytest.mark.parametrize("name", [n for n, p in PROGRAMS.items() if p.options.get("script", True)])
 def test_a_watched_script_names_the_fault(name):
     _, findings, error = as_script(PROGRAMS[name], trace=True)
+    assert findings, error
     finding = check(PROGRAMS[name], findings)
     assert error is None or any(finding.message in note for note in error.__notes__)
 
