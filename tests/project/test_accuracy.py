@@ -112,7 +112,7 @@ def test_the_network_gets_nothing_of_a_square_until_the_user_says_so(start):
     assert (user.run.feed.examples, [x.kind for x in worker.history.marks]) == (before, ["pause"])
 
     user.until(lambda: user.project.scoring.curve)
-    user.do(user.project.ask_to_learn_from_squares)
+    user.do(user.project.squares.ask_to_learn)
     user.answer("Learn from them")
     user.until(lambda: sum((x >> 8 == 1).sum() for x in user.learnt) > 6 * 1000)  # is empty
     user.press("undo")

@@ -163,7 +163,7 @@ def test_what_is_undone_is_gone_from_the_disk_too(start):
 def test_discard_asks_first(start):
     (user := start()).press("accept")
     for answer in ("Leave it", "Drop it"):
-        user.do(user.project.ask_to_discard)
+        user.press("ask_to_discard")
         user.answer(answer)
         assert (user.states[0] == "checked", user.question) == (answer == "Leave it", None)
 

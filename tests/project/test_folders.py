@@ -16,7 +16,7 @@ from skimage.color import deltaE_ciede2000, rgb2lab
 
 from livetrain._project import projects_folder, recent_folders
 from livetrain._project.images import folder as folder_module
-from livetrain._project.results import predictor
+from livetrain._project.results import predictor, surveying
 from livetrain._project.storage import store
 
 FIRST, SECOND, THIRD = (f"cells {n}.tif" for n in range(3))
@@ -208,8 +208,8 @@ def test_an_error_on_one_image_does_not_stop_the_others(
     def look_at(opened, *rest):
         return look(opened, *rest) if opened.record.name != SECOND else {}["surprise"]
 
-    look = predictor._look_at
-    monkeypatch.setattr(predictor, "_look_at", look_at)
+    look = surveying._look_at
+    monkeypatch.setattr(surveying, "_look_at", look_at)
     user.open(folder).do(user.bench.load_model, model_file)
     user.until(lambda: user.states == ["predicted", "problem", "predicted"])
     assert "surprise" in user.images.images[1].problem

@@ -15,7 +15,7 @@ from livetrain._io.writing import prediction_in
 from livetrain._jobs import TrainedModel
 from livetrain._measuring.scores import object_scores, overlaps
 from livetrain._project import ImageLayer, ImagePreview, Job, View, count_of
-from livetrain._project.results import predictor
+from livetrain._project.results import surveying
 from livetrain._project.training import training
 from livetrain.recipes import RecipeConfig
 
@@ -57,8 +57,8 @@ def test_a_loaded_model_predicts_an_open_layer_and_adds_no_image(user, model_fil
 
 def test_counts_are_marked_until_they_are_made_again(user, predicting, monkeypatch):
     user.predict_all()
-    gate, look = Gate(), predictor._look_at
-    monkeypatch.setattr(predictor, "_look_at", lambda *given: gate() or look(*given))
+    gate, look = Gate(), surveying._look_at
+    monkeypatch.setattr(surveying, "_look_at", lambda *given: gate() or look(*given))
     user.paint(1)
     assert [image.is_stale for image in user.images.images] == [True, False, False]
     user.do(setattr, user.settings, "min_size", 9)

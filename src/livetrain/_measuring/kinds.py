@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -76,6 +76,14 @@ class Kinds:
             return np.zeros(0, object), np.zeros(0)
         votes = forest.predict_proba(np.arcsinh(table))
         return forest.classes_.astype(object)[votes.argmax(1)], votes.max(1)
+
+    def overrule(
+        self, image: str, rows_at: Callable[[Any], Any], kinds: NDArray[Any], sure: NDArray[Any]
+    ) -> None:
+        """Give each marked object of an image its mark's kind, in what `judge` has returned."""
+        for mark in self.marks:
+            if mark.image == image and (rows := rows_at(mark.point)) is not None:
+                kinds[rows], sure[rows] = mark.kind, 1
 
 
 def by_stain(columns: Features, stains: Sequence[str]) -> dict[str, NDArray[Any]]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,7 +115,6 @@ def _with_tracks(measured: list[MeasuredFrame]) -> list[MeasuredFrame]:
 
 
 def _with_kinds(measured: list[MeasuredFrame], kinds: Kinds) -> Iterator[MeasuredFrame]:
-    """An object that the user has marked keeps that kind."""
     image = measured[0].frame.image
     digest = digest_of(image)
     found, certainty = kinds.judge(by_stain(joined(measured), image.channel_names))
@@ -122,10 +122,12 @@ def _with_kinds(measured: list[MeasuredFrame], kinds: Kinds) -> Iterator[Measure
     for each, own, sure in zip(
         measured, np.split(found, ends), np.split(certainty, ends), strict=True
     ):
-        for mark in (mark for mark in kinds.marks if mark.image == digest):
-            is_marked = each.columns["label"] == each.frame.label_at(mark.point)
-            own[is_marked], sure[is_marked] = mark.kind, 1
+        kinds.overrule(digest, partial(_rows_at, each), own, sure)
         yield each.with_columns(kind=own, kind_certainty=sure)
+
+
+def _rows_at(measured: MeasuredFrame, point: tuple[int, ...]) -> Any:
+    return measured.columns["label"] == measured.frame.label_at(point)
 
 
 def check_size_limits(images: Iterable[Stack], settings: MeasureSettings) -> None:

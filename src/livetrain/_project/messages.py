@@ -58,6 +58,10 @@ class Messages:
     def note(self, *texts: str) -> None:
         self._notes.update(dict.fromkeys(map(text_of, texts), time.monotonic() + _NOTE_SECONDS))
 
+    def confirm(self, text: str, yes: str, action: Callable[[], object], no: str) -> None:
+        """Ask before something is dropped. ``yes`` and ``no`` are the texts of the buttons."""
+        self.question = Question(text, {yes: action, no: lambda: None})
+
     def clear(self) -> None:
         self.problems, self._notes, self.question = {}, {}, None
 

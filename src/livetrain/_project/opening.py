@@ -22,10 +22,10 @@ from livetrain._project.images.matching import (
     match,
 )
 from livetrain._project.results.others import models_in, name_of_model
-from livetrain._project.results.predictor import COUNTS_FILE
 from livetrain._project.settings import ProjectSettings, Settings
 from livetrain._project.storage import catalog
 from livetrain._project.storage.record import (
+    COUNTS_FILE,
     FIRST_MODEL,
     FORMAT,
     PROJECT_FILE,

@@ -1,7 +1,6 @@
 """A project: images, their labels, a model that learns from those, and its results."""
 
 import math
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -27,24 +26,24 @@ from livetrain._project.images.image import ProjectImage
 from livetrain._project.images.viewer import NO_IMAGE, ViewerImages
 from livetrain._project.layers import MAX_LAYER, LabelsLayer, LayerList, Source, layers_for
 from livetrain._project.memory import release_freed_memory
-from livetrain._project.messages import Messages, Question
+from livetrain._project.messages import Messages
 from livetrain._project.opening import FoundProject, place_in, ways_to
 from livetrain._project.results.basis import Basis
 from livetrain._project.results.export import ResultFile, export_results
 from livetrain._project.results.jobs import Job
 from livetrain._project.results.measurements import Measurements
-from livetrain._project.results.predictor import COUNTS_FILE, BackgroundPredictor
+from livetrain._project.results.predictor import BackgroundPredictor
 from livetrain._project.results.previews import PreviewList
+from livetrain._project.saver import Saver
 from livetrain._project.scheduler import Progress, Scheduler
 from livetrain._project.settings import Settings
 from livetrain._project.storage.catalog import remember
-from livetrain._project.storage.record import FIRST_MODEL, PROJECT_FILE, ProjectRecord, as_json
+from livetrain._project.storage.record import FIRST_MODEL, ProjectRecord
 from livetrain._project.training.training import START, Training
 from livetrain.recipes import list_recipes
 
-JOB, SAVING = "job", "saving"
-_SAVE_SECONDS, _RETRY_SECONDS = 0.25, 1.0  # strokes are to be on the disk within two seconds
-_COUNTS_SECONDS, _RELEASE_SECONDS = 30.0, 10.0
+JOB = "job"
+_RELEASE_SECONDS = 10.0
 
 
 class Project:
@@ -94,12 +93,15 @@ class Project:
         self.scoring = AccuracyCurve(self.images, scheduler)
         live = self.predictor.live
         self.explorer = Explorer(
-            self.record, self.store, found.models, self.images, live, settings, scheduler
+            self.record, self.store, found.models, self.images, live, settings, scheduler, messages
         )
         self.training.loaded.connect(self._take_kinds)
         self.last_export: Path | None = None
         self._scanned_strokes: object = None
-        self._record_at = self._counts_at = 0.0
+        counts = self.predictor.as_text if self.folder else None
+        self._saver = Saver(
+            self.record, self.store, settings, self.classes, counts, scheduler, messages
+        )
 
         messages.note(*found.location.notes)
         if run := found.location.run:
@@ -166,27 +168,6 @@ class Project:
         if self.job:
             self.job.is_cancelled = True
 
-    def ask_to_discard(self) -> None:
-        if editor := self.images.editor:
-            self._messages.question = Question(
-                "Drop all that is kept, checked or measured on this image? Undo brings it back."
-                + " Without its squares you have to measure again." * bool(editor.drawn.squares),
-                {"Drop it": partial(self.corrections.discard, editor), "Leave it": lambda: None},
-            )
-
-    def ask_to_learn_from_squares(self) -> None:
-        self._messages.question = Question(
-            "If the network learns from the squares, they no longer say how right it is. You then "
-            "have to measure again.",
-            {"Learn from them": self.squares.learn_from_them, "Leave them": lambda: None},
-        )
-
-    def ask_to_drop_marks(self) -> None:
-        self._messages.question = Question(
-            "Drop the marks of all kinds, on all images? This cannot be undone.",
-            {"Drop them": self.explorer.marking.forget_marks, "Leave them": lambda: None},
-        )
-
     def predict_image(self, out: Path | None = None) -> None:
         """Predict all of the current image, into a new layer or a file."""
         if not (self.images.current and (source := self.images.source)):
@@ -229,14 +210,9 @@ class Project:
         if self.squares.is_wanted:
             with reporting(SQUARE):
                 self.squares.go_further(self.basis, self._settings.device)
-        if (now := time.monotonic()) >= self._record_at:
-            self._record_at = now + 2 * _SAVE_SECONDS
-            self._save_record(with_counts=now >= self._counts_at)
+        self._saver.poll()
         if scheduler.has_rested("memory", _RELEASE_SECONDS):
             scheduler.submit("memory", release_freed_memory)
-        rest = _RETRY_SECONDS if SAVING in self._messages.problems else _SAVE_SECONDS
-        if self.store.has_unsaved and scheduler.has_rested(SAVING, rest):
-            scheduler.submit(SAVING, self.store.flush)
 
     def save_as(self, chosen: Path) -> None:
         """Copy the project to a folder, and go on there. Its run stops, and comes back paused."""
@@ -264,14 +240,13 @@ class Project:
     def save(self) -> None:
         """Begin to save all that has been painted."""
         self._commit(at_once=True)
-        self._save_record(with_counts=True)
-        self._scheduler.submit(SAVING, self.store.flush)
+        self._saver.save()
 
     def close(self) -> None:
         """Stop all work. `ProjectStore.close` is left to the caller."""
         self.training.leave()
         self._commit(at_once=True)
-        self._save_record(with_counts=True)
+        self._saver.hand_to_store()
         self.scoring.poll(self.basis, {})
         self.previews.follow(None, None, self.basis.standing(None))
         for editor in self.images.editors:
@@ -317,28 +292,10 @@ class Project:
             for editor in self.images.editors:
                 editor.commit(at_once=at_once)
 
-    def _save_record(self, *, with_counts: bool) -> None:
-        record, store = self.record, self.store
-        if not store.is_used:  # looking at layers leaves nothing behind
-            return
-        record.settings = self._settings.to_save()
-        record.classes, record.mask_values = self.classes.by_kind, self.classes.mask_values
-        store.save_text(PROJECT_FILE, as_json(record))
-        if self.folder and with_counts:
-            self._counts_at = time.monotonic() + _COUNTS_SECONDS
-            store.save_text(COUNTS_FILE, self.predictor.as_text())
-
     def _note_model(self) -> None:
-        def stored(path: Path | None) -> str:
-            is_inside = path and path.is_relative_to(self.store.path)
-            return (
-                path.relative_to(self.store.path).as_posix()
-                if path and is_inside
-                else str(path or "")
-            )
-
         run, model, record = self.training.run, self.training.model, self.record
-        names = stored(run.handle.folder if run else None), stored(model.file if model else None)
+        paths = run.handle.folder if run else None, model.file if model else None
+        names = tuple(map(self._saver.name_of, paths))
         if names != (record.run, record.model):
             self.predictor.forget()
         record.run, record.model = names

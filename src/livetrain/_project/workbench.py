@@ -16,8 +16,9 @@ from livetrain._project.images.viewer import ViewerImages
 from livetrain._project.layers import Layer, LayerList
 from livetrain._project.messages import Messages
 from livetrain._project.opening import FoundProject, Location, locate, locate_run, read_project
-from livetrain._project.project import SAVING, Project
+from livetrain._project.project import Project
 from livetrain._project.results.others import place_of_model
+from livetrain._project.saver import SAVING
 from livetrain._project.scheduler import Progress, Scheduler
 from livetrain._project.settings import ProjectSettings, Settings
 from livetrain._project.storage.catalog import place_for_layers

@@ -102,8 +102,14 @@ class Squares:
         self._scheduler.cancel(KEY)
         self.is_wanted, self._drawn = False, None
 
-    def learn_from_them(self) -> None:
-        """They no longer say how right the network is, so measuring starts again."""
+    def ask_to_learn(self) -> None:
+        text = (
+            "If the network learns from the squares, they no longer say how right it is. You then "
+            "have to measure again."
+        )
+        self._messages.confirm(text, "Learn from them", self._release, "Leave them")
+
+    def _release(self) -> None:
         for image, squares in self.held_out.items():
             self._images.change_labels(image, partial(released, squares=squares))
 

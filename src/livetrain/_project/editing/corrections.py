@@ -77,6 +77,11 @@ class Corrections:
         line = Line(tuple(plane[len(plane) + 2 - drawn.ndim :]), pixels[:, -2:])
         self._add(editor, partial(self._edit, editor, plane, partial(_use, tool, value, line)))
 
+    def ask_to_discard(self, editor: Editor) -> None:
+        text = "Drop all that is kept, checked or measured on this image? Undo brings it back."
+        text += " Without its squares you have to measure again." * bool(editor.drawn.squares)
+        self._messages.confirm(text, "Drop it", partial(self.discard, editor), "Leave it")
+
     def discard(self, editor: Editor) -> None:
         """Go back to what the network predicts."""
         nothing: dict[str, Any] = dict.fromkeys(["kept", "checked", "settled", "held"])

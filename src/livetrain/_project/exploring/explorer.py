@@ -12,7 +12,7 @@ from livetrain._measuring.conditions import fields_of
 from livetrain._project.exploring.marking import Marking
 from livetrain._project.exploring.plotting import IMAGE, KIND, Plot, columns_of, plot_of
 from livetrain._project.images.image import ImageSource
-from livetrain._project.messages import text_of
+from livetrain._project.messages import Messages, text_of
 from livetrain._project.results.basis import Basis
 from livetrain._project.results.labelling import Experiment
 from livetrain._project.results.others import OtherModel, name_of_model, place_of_model
@@ -43,10 +43,11 @@ class Explorer:
         live: LiveTables,
         settings: Settings,
         scheduler: Scheduler,
+        messages: Messages,
     ) -> None:
         self.is_open, self.models, self.model = False, models, name_of_model(store.path)
         self.live = live
-        self.marking = Marking(record, images, self.live, scheduler)
+        self.marking = Marking(record, images, self.live, scheduler, messages)
         self.axes, self.columns = [IMAGE, ""], list[str]()
         self.plot: Plot | None = None
         self._record, self._images, self._settings = record, images, settings

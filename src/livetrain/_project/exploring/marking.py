@@ -13,6 +13,7 @@ from livetrain._control import BadInput
 from livetrain._drawing.uncertainty import Place
 from livetrain._measuring.kinds import Kinds, Mark, features_of
 from livetrain._project.images.image import ImageSource
+from livetrain._project.messages import Messages
 from livetrain._project.results.tables import LiveTables, Table
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.storage.record import ProjectRecord
@@ -32,11 +33,17 @@ class Marking:
     """``chosen`` is the number of the kind that a click gives. ``version`` counts the changes."""
 
     def __init__(
-        self, record: ProjectRecord, images: ImageSource, live: LiveTables, scheduler: Scheduler
+        self,
+        record: ProjectRecord,
+        images: ImageSource,
+        live: LiveTables,
+        scheduler: Scheduler,
+        messages: Messages,
     ) -> None:
         self.chosen = self.version = 0
         self.judged: dict[Table, Judged] = {}
         self._record, self._images, self._live, self._scheduler = record, images, live, scheduler
+        self._messages = messages
         self._asked: tuple[int, Kinds | None] = -1, None
         self._offered = set[tuple[str, tuple[int, ...]]]()
 
@@ -76,7 +83,11 @@ class Marking:
             marks += (new.of_row(features_of(table.columns), row, table.ring),)
         self._record.kinds = replace(self.kinds, marks=marks)
 
-    def forget_marks(self) -> None:
+    def ask_to_drop_marks(self) -> None:
+        text = "Drop the marks of all kinds, on all images? This cannot be undone."
+        self._messages.confirm(text, "Drop them", self._drop_marks, "Leave them")
+
+    def _drop_marks(self) -> None:
         self._record.kinds = replace(self.kinds, marks=())
 
     def go_to_least_sure(self) -> None:
@@ -147,9 +158,5 @@ def _judge(
         parts = map(Judged, np.split(found, ends[:-1]), np.split(certainty, ends[:-1]))
         judged |= dict(zip(group, parts, strict=True))
     for table, own in judged.items():
-        for mark in (x for x in kinds.marks if x.image == table.digest and x.point in table.marked):
-            own.kinds[table.marked[mark.point]], own.certainty[table.marked[mark.point]] = (
-                mark.kind,
-                1,
-            )
+        kinds.overrule(table.digest, table.marked.get, *own)
     return {table: judged.get(table) or known[table] for table in tables}

@@ -1,60 +1,28 @@
-"""Predicting all of a project's images in the background: for counts, tables and mistakes."""
+"""Which of a project's images is predicted next in the background, and what is kept of that."""
 
 import json
-import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from livetrain._accuracy import Figures, Weight, figures_of, weight_of
-from livetrain._control import AnySnapshot, BadInput, State, parse_json, report_progress
-from livetrain._drawing.drawn import Drawn
-from livetrain._drawing.uncertainty import Place, UnsurePlaces
-from livetrain._io.regions import middle_of, padded, start_of, whole
-from livetrain._jobs import TrainedModel, use_threads_here
-from livetrain._project.images.image import ImageSource, OpenImage, ProjectImage, Reader
-from livetrain._project.messages import text_of
+from livetrain._control import AnySnapshot, State, parse_json
+from livetrain._drawing.uncertainty import Place
+from livetrain._project.images.image import ImageSource, ProjectImage
 from livetrain._project.results.basis import Basis
-from livetrain._project.results.tables import MAX_PIXELS, LiveTables, Table, table_for
+from livetrain._project.results.surveying import BATCH_SECONDS, Prediction, Survey, survey
+from livetrain._project.results.tables import LiveTables, table_for
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.training.model import Model
-from livetrain.recipes import PredictSettings
 
-COUNTS_FILE = "survey.json"
 _KEY = "predicting"
 _REST = 3  # times the length of a task, while training needs the cores
 _RETRY_SECONDS = 3.0  # for an image that has failed: its disk may be back
-_MIDDLE = (64, 1024, 1024)
-_BATCH_SECONDS = 0.25  # images are taken for so long, so that small ones need not wait for a poll
 _MAX_BATCH = 32
 _MAX_AHEAD, _AHEAD_SECONDS = 2**22, 20.0  # the pixels of the next image; and its labels' age
-_go_on = partial(report_progress, "")
 _Row = tuple[str, int, bool, int | None, list[Place], list[Place]]
-
-
-class _Prediction(NamedTuple):
-    """What some weights make of one version of an image's pixels. ``labels`` cover all of it."""
-
-    snapshot: AnySnapshot
-    version: object
-    labels: NDArray[Any] | None
-    places: list[Place]
-    unusual: str
-
-
-class _Result(NamedTuple):
-    opened: OpenImage | None = None
-    figures: Figures | None = None
-    weight: Weight = Weight(0, 0)
-    places: list[Place] | None = None  # None if it needs no prediction, or can have none
-    unusual: str = ""
-    problem: str = ""
-    table: Table | str = ""
-    prediction: _Prediction | None = None
 
 
 class _Stamp(NamedTuple):
@@ -78,7 +46,7 @@ class BackgroundPredictor:
         self._basis: tuple[Basis, AnySnapshot | None] | None = None
         self._generation = 0
         self._seen: dict[ProjectImage, _Stamp] = {}
-        self._kept: dict[ProjectImage, _Prediction | None] = {}
+        self._kept: dict[ProjectImage, Prediction | None] = {}
         self._load = lru_cache(1)(Model.load)
         self._idle_until = self._retry_at = self._ahead_until = 0.0
         by_name = {(image.name, image.series): image for image in images.images}
@@ -137,13 +105,13 @@ class BackgroundPredictor:
             images, self._retry_at = [x for x in self._seen if x.problem], now + _RETRY_SECONDS
             images.sort(key=self._seen.__getitem__)
         if not images:
-            self._idle_until = now + _BATCH_SECONDS
+            self._idle_until = now + BATCH_SECONDS
             return
         readers = {image: self._images.reader(image) for image in images[:_MAX_BATCH]}
         stamps = {image: self._stamp(image) for image in readers}
         live = self.live
         tabulate = live.experiment and partial(table_for, live.experiment, live.marks)
-        work = partial(self._look_at_some, readers, basis, snapshot, dict(self._kept), tabulate)
+        work = partial(survey, readers, basis, snapshot, self._load, dict(self._kept), tabulate)
         self._scheduler.submit(_KEY, work, partial(self._take, stamps, following, basis, snapshot))
 
     def forget(self) -> None:
@@ -198,7 +166,7 @@ class BackgroundPredictor:
         following: ProjectImage | None,
         basis: Basis,
         snapshot: AnySnapshot | None,
-        results: dict[ProjectImage, _Result],
+        results: dict[ProjectImage, Survey],
     ) -> None:
         current, kept = self._images.current, self._kept
         if following in results:
@@ -216,69 +184,8 @@ class BackgroundPredictor:
         if self.live.experiment and stamps[next(iter(results))].request == self.live.requests:
             self.live.take({image: x.table or x.problem for image, x in results.items()})
 
-    def _look_at_some(
-        self,
-        readers: dict[ProjectImage, Reader],
-        basis: Basis,
-        snapshot: AnySnapshot | None,
-        kept: dict[ProjectImage, _Prediction | None],
-        tabulate: Callable[..., Table | str] | None,
-    ) -> dict[ProjectImage, _Result]:
-        """Blocks."""
-        results, end, network = {}, time.monotonic() + _BATCH_SECONDS, None
-        for image, read in readers.items():
-            try:
-                if snapshot or tabulate:  # a table may need the project's other models
-                    use_threads_here(1)
-                opened, found = read(basis.options), None
-                drawn = basis.standing(None if opened.is_in_doubt else opened.drawn)
-                is_needed = bool(drawn.squares) or not drawn.is_checked
-                if basis.model and snapshot:
-                    network = self._load(basis.model, snapshot)
-                if network and snapshot and (is_needed or tabulate):
-                    with suppress(*[BadInput] * (not is_needed)):
-                        found = _predict(opened, network, snapshot, kept.get(image))
-                result = _look_at(opened, drawn, basis, found if is_needed else None)
-                table = tabulate(opened, basis, network, found and found.labels) if tabulate else ""
-                results[image] = result._replace(table=table, prediction=found)
-            except Exception as error:  # one image must not stop the others
-                results[image] = _Result(problem=text_of(error))
-            if time.monotonic() > end:
-                break
-        return results
 
-
-def _predict(
-    opened: OpenImage, network: TrainedModel, snapshot: AnySnapshot, kept: _Prediction | None
-) -> _Prediction:
-    if kept and kept.snapshot is snapshot and kept.version == opened.version:
-        return kept
-    stack, box = opened.stack, whole(opened.stack.extent)
-    if is_large := math.prod(stack.extent) > MAX_PIXELS:
-        box = middle_of(box, padded(_MIDDLE, len(box), 1))
-    unsure = UnsurePlaces(stack.extent)
-    labels = network.predict(
-        stack, PredictSettings(region=box, uncertainty=unsure, progress=_go_on)
-    )
-    places, unusual = [x.moved(start_of(box)) for x in unsure.places], network.why_unusual(stack)
-    return _Prediction(snapshot, opened.version, None if is_large else labels, places, unusual)
-
-
-def _look_at(opened: OpenImage, drawn: Drawn, basis: Basis, found: _Prediction | None) -> _Result:
-    labels = found.labels if found else None
-    places, unusual = (found.places, found.unusual) if found else (None, "")
-    if places and drawn.checked is not None:
-        places = [x for x in places if not drawn.checked[x.point[:-2]]]
-    if labels is None and not drawn.is_checked:
-        return _Result(opened, places=places, unusual=unusual)
-    with drawn.large_result(labels, partial(_go_on, 1)) as result:
-        digest = opened.record.digest
-        figures = figures_of(opened.stack, labels, result, drawn, basis.measuring, digest)
-    weight = Weight(0, 0) if labels is None else weight_of(labels, opened.drawn)
-    return _Result(opened, figures, weight, places, unusual)
-
-
-def _note(image: ProjectImage, result: _Result) -> None:
+def _note(image: ProjectImage, result: Survey) -> None:
     image.problem, image.unusual, image.is_surveyed = result.problem, result.unusual, True
     count = result.figures.found.get("count") if result.figures else None
     image.count, image.weight = None if count is None else round(count), result.weight
@@ -286,5 +193,5 @@ def _note(image: ProjectImage, result: _Result) -> None:
     image.is_predicted, image.places = result.places is not None, result.places or []
 
 
-def _is_small(found: _Prediction) -> bool:
+def _is_small(found: Prediction) -> bool:
     return found.labels is not None and found.labels.size <= _MAX_AHEAD

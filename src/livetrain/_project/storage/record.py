@@ -15,7 +15,7 @@ from livetrain._project.classes import MAX_CLASSES
 from livetrain._project.settings import ProjectSettings
 
 FORMAT = 4
-PROJECT_FILE = "project.json"
+PROJECT_FILE, COUNTS_FILE = "project.json", "survey.json"
 OTHER_MODELS, FIRST_MODEL = "other-models", "first"  # a folder; and the name of the project's own
 
 Outline = list[tuple[int, int]]

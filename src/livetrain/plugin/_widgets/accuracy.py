@@ -19,7 +19,7 @@ class AccuracyPart(Part):
         menu = QMenu(self)
         menu.addAction("Show the square again", lambda: self.do(self.project.squares.go_on))
         self._learn = menu.addAction(
-            "Learn from the squares…", lambda: self.do(self.project.ask_to_learn_from_squares)
+            "Learn from the squares…", lambda: self.do(self.project.squares.ask_to_learn)
         )
         self.text = FixedText(lines=12)
         column(self, row(self._main, menu_button("", "More to do with squares", menu)), self.text)

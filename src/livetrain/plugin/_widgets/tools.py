@@ -23,7 +23,7 @@ class ToolsPart(Part):
             button(*texts, partial(self._correct, name)) for name, texts in tips.items()
         )
         tip = "Drop this image's corrections and squares. Its strokes stay."
-        self._discard = self.command("Discard", tip, lambda: self.project.ask_to_discard())
+        self._discard = button("Discard", tip, partial(self._correct, "ask_to_discard"))
         self._tool_row = row(*self._tools.values(), stretched=len(TOOLS))
         history = row(self._undo, self._redo, self._accept, self._discard, stretched=4)
         column(self, history, self._tool_row)

@@ -63,7 +63,7 @@ class KindsPart(Part):
             self.menu.addAction(f"Rename {plain(name)}…", partial(self._rename, number, name))
         add = self.menu.addAction("Add a kind", partial(self.do, marking.add_kind))
         add.setEnabled(len(marking.kinds.names) < len(KIND_COLOURS))
-        self.menu.addAction("Drop all marks…", partial(self.do, self.project.ask_to_drop_marks))
+        self.menu.addAction("Drop all marks…", partial(self.do, marking.ask_to_drop_marks))
 
     def _rename(self, number: int, old: str) -> None:
         name, is_given = QInputDialog.getText(self, "Rename the kind", "Name", text=old)
