@@ -30,7 +30,7 @@ from livetrain.segmentation import Example, load_model, make_task, predict
 from livetrain.segmentation._inference.cores import seeded_by_cores
 from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._recipes import shapes
-from livetrain.segmentation._recipes.objects import _with_thin_borders
+from livetrain.segmentation._recipes.losses import _with_thin_borders
 from livetrain.segmentation._training.calibration import calibrate
 
 RECIPE = find_recipe("instance", sparse=True)

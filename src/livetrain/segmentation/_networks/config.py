@@ -54,6 +54,8 @@ class ModelConfig:
         and objects from strokes are cleaned up. For 3, see `uses_muon`.
     network : str
         The network's name. One of the user's own also has the ``grid`` and ``reach`` found for it.
+    mix : sequence of float
+        If it has started from the pretrained U-Net, each channel's weight in what that was shown.
     context_width, backbone
         If the U-Net takes a pretrained network's features: how many, and that one's digest.
     """
@@ -77,6 +79,7 @@ class ModelConfig:
     network: str = "unet"
     grid: Sequence[int] = ()
     reach: Sequence[int] = ()
+    mix: Sequence[float] = ()
     context_width: int = 0
     backbone: str = ""
 
@@ -86,8 +89,8 @@ class ModelConfig:
 
     @property
     def uses_muon(self) -> bool:
-        """With pretrained features, or a volume's few strokes, Muon learns the labels by heart."""
-        is_sparse_volume = self.sparse and self.ndim == 3
+        """With DINOv2, or from scratch on a volume's few strokes, Muon learns them by heart."""
+        is_sparse_volume = self.sparse and self.ndim == 3 and not self.mix
         return self.revision > 2 and self.network == "unet" and not is_sparse_volume
 
     @classmethod
@@ -108,6 +111,8 @@ class ModelConfig:
             and self.anisotropy > 0
             and len(self.channel_names) in (0, self.channels)
             and all(isinstance(name, str) for name in self.channel_names)
+            and len(self.mix) in (0, self.channels)
+            and all(abs(weight) <= 1 for weight in self.mix)
             and len(self.pixel_size) in (0, self.ndim)
             and all(0 <= size < math.inf for size in self.pixel_size)
             and (self.intensity is None or len(self.intensity.low) == self.channels)

@@ -25,10 +25,13 @@ class ConvBlock(nn.Module):
     repeats_faces : bool
         Whether to pad with the outer pixels. Most of a small patch of a volume is near a face,
         and a network that is used to zeros there fails deep inside the whole.
+    keeps_statistics : bool
+        Whether the norm has its stored mean and variance in training too. Those of a few patches
+        would undo what a pretrained network knows.
     """
 
     contrast_filters = 0
-    repeats_faces = False
+    repeats_faces = keeps_statistics = False
 
     def __init__(self, inputs: int, outputs: int, kernel: Sides, stride: Sides | int = 1) -> None:
         super().__init__()
@@ -43,7 +46,7 @@ class ConvBlock(nn.Module):
         if count := self.contrast_filters:
             first = weight[:count]
             weight = torch.cat([first - first.mean(tuple(range(2, x.ndim)), True), weight[count:]])
-        if self.training:
+        if self.training and not self.keeps_statistics:
             return norm(self._convolve(x, weight)).relu_()
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         weight = weight * scale.view(-1, *[1] * (x.ndim - 1))
@@ -83,6 +86,7 @@ class UNet(HeadedNetwork):
             if isinstance(module, ConvBlock):
                 module.conv.to(memory_format=layout)
                 module.repeats_faces = config.revision > 1 and config.ndim == 3
+                module.keeps_statistics = bool(config.mix)
         self.head = nn.Parameter(torch.zeros(outputs, 1 + math.prod(self.stride), widths[0]))
         self.bias = nn.Parameter(torch.zeros(outputs))
 

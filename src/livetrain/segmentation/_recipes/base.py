@@ -52,6 +52,7 @@ from livetrain.segmentation._training.step import Validation, step
 
 LEARNING_RATE = 5e-3
 _FINE_TUNING_RATE = 3e-3
+_PRETRAINED_RATE = 1.5e-3
 _OWN_RATE = 2e-3
 
 
@@ -112,6 +113,9 @@ class SegmentationRecipe(NetworkRecipe, Objective):
         with torch.device("cpu"):  # whatever the user's default is
             return Segmenter(config, classes, generator, self.shape_maps(config), self.network)
 
+    def first_model(self, config: ModelConfig, examples: Sequence[Example], seed: int) -> Segmenter:
+        return self.build(config, self.classes_in(examples), seed)
+
     def with_network(self, network: Network) -> Self:
         recipe = super().with_network(network)
         recipe.takes_volumes = name_of_network(network) != "dinov2"
@@ -131,8 +135,9 @@ class SegmentationRecipe(NetworkRecipe, Objective):
         scorable = [e for e in settings.validation if any(e.values) or not self.sparse]
         validate = Validation(self, model, scorable) if scorable else None
         rate = LEARNING_RATE if settings.start_from is None else _FINE_TUNING_RATE
-        optimizer = _optimizer(model, rate)
-        one_step = partial(step, self, model, optimizer, data, rank.size if rank else 1)
+        optimizer = _optimizer(model, _PRETRAINED_RATE if model.config.mix else rate)
+        teacher = self.teacher_for(model)
+        one_step = partial(step, self, model, optimizer, data, teacher, rank.size if rank else 1)
         predict = self.predict_array
         on_epoch = self.on_epoch(model, data)
         return Task(
@@ -247,7 +252,7 @@ class SegmentationRecipe(NetworkRecipe, Objective):
         config = with_new_scale(config, examples)
         config = replace(config, **self.measure(examples, config, anisotropy))
         config = _with_network(config, self.network) if self.network else config
-        return self.build(config, self.classes_in(examples), settings.seed)
+        return self.first_model(config, examples, settings.seed)
 
     def _to_fine_tune(self, earlier: Segmenter, examples: Sequence[Example]) -> Segmenter:
         if not isinstance(earlier, Segmenter):

@@ -1,14 +1,15 @@
 """Separate objects, from strokes, whole objects, labelled regions and full masks, in any mix."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor
-from torch.nn import functional
 
 from livetrain._control import BadInput, EpochResult
 from livetrain._datasets.examples import Example
@@ -25,29 +26,27 @@ from livetrain._drawing.object_labels import (
     unpacked,
 )
 from livetrain._io.stack import Stack
+from livetrain._networks import place, some
 from livetrain.recipes import Scores
 from livetrain.segmentation._inference.cores import DEEP, seeded_by_cores
 from livetrain.segmentation._inference.scoring import score_objects
 from livetrain.segmentation._inference.tiles import MapTiles
 from livetrain.segmentation._inference.watershed import label_objects
 from livetrain.segmentation._networks.config import OBJECT_REVISION, ModelConfig
-from livetrain.segmentation._networks.inputs import ExampleInput
+from livetrain.segmentation._networks.inputs import ExampleInput, compressed
+from livetrain.segmentation._networks.pretrained import can_be_pretrained, pretrained
 from livetrain.segmentation._networks.segmenter import Segmenter
-from livetrain.segmentation._recipes import shapes
+from livetrain.segmentation._recipes import losses, shapes
 from livetrain.segmentation._recipes.base import SegmentationRecipe
+from livetrain.segmentation._recipes.losses import truth_of
 from livetrain.segmentation._training.augmenting import transform_directions
 from livetrain.segmentation._training.calibration import calibrate
 from livetrain.segmentation._training.contradictions import Contradictions
-from livetrain.segmentation._training.objective import Patch
-from livetrain.segmentation._training.priors import mean_by_patch, priors, rarity
+from livetrain.segmentation._training.objective import Patch, TeacherLoss
 from livetrain.segmentation._training.sampling import PatchSampler
 
-_INSIDE_DEPTH = 0.7  # at least
-_DEPTH_WEIGHT, _STROKE_DEPTH_WEIGHT = 4, 12
 _OBJECTS_SHARE, _FEW_OBJECTS = 0.7, 8  # of a batch at most; so many objects get half of that
-_UNLABELLED_WEIGHT = 0.2  # as background, unless the network is as sure of an object as:
-_CLEAR_FOREGROUND = 0.8
-_BORDER_WINDOW = 5  # a Border stroke that fills half of such a square is thick
+_LOOKED_AT, _SURROUNDINGS = 6, 129  # examples; and the side of a square around a pixel
 _UNSURE_DEPTH = 0.2
 _CONTEXT = 24  # the network's pixels around a tile in which necks are looked for
 
@@ -85,6 +84,17 @@ class Objects(SegmentationRecipe):
         self, examples: Sequence[Example], config: ModelConfig, anisotropy: float | None
     ) -> dict[str, Any]:
         return shapes.measure(examples, config, anisotropy) | {"object_revision": OBJECT_REVISION}
+
+    def first_model(self, config: ModelConfig, examples: Sequence[Example], seed: int) -> Segmenter:
+        model = super().first_model(config, examples, seed)
+        if can_be_pretrained(config):
+            groups = self.groups(examples)
+            labelled = dict.fromkeys([*groups.get(shapes.ON_OBJECTS, ()), *groups.get(INSIDE, ())])
+            contrast = sum(_contrast(config, x) for x in some(list(labelled), _LOOKED_AT)) + 1e-6
+            model.config = replace(config, mix=tuple((contrast / np.abs(contrast).sum()).tolist()))
+            model.learner, model.average = pretrained(model.config), pretrained(model.config)
+            model.start_average()
+        return model
 
     def with_scale(
         self, config: ModelConfig, examples: Sequence[Example], first: ModelConfig
@@ -144,39 +154,32 @@ class Objects(SegmentationRecipe):
         return targets
 
     def foreground(self, targets: NDArray[Any], classes: list[int]) -> NDArray[np.floating]:
-        truth = _truth(torch.from_numpy(targets)).numpy()
+        truth = truth_of(torch.from_numpy(targets)).numpy()
         return np.where(truth > 0, truth > BACKGROUND, np.nan)
 
     def loss(self, maps: Tensor, targets: Tensor) -> Tensor:
-        of_strokes, share = _stroke_loss(maps, targets, targets[:, 0], 0)
-        return torch.lerp(_shape_loss(maps, targets), of_strokes, share)
+        return losses.label_loss(maps, targets)
 
     def training_loss(
         self, model: Segmenter, maps: Tensor, targets: Tensor, images: Tensor
     ) -> tuple[Tensor, Tensor]:
-        foreground, truth = maps[:, 0].sigmoid(), _truth(targets)
-        model.rate_confidence(foreground, truth == INSIDE)
-        of_shapes = _shape_loss(maps, targets)
-        if not self.sparse:
-            return of_shapes, of_shapes
-        probabilities = torch.stack([1 - foreground, foreground], dim=1)
-        strokes = _with_thin_borders(targets[:, 0], maps[:, 1].detach())
-        offset = rarity(probabilities).diff(dim=1)[:, 0]
-        of_strokes, share = _stroke_loss(maps, targets, strokes, offset)
-        loss = torch.lerp(of_shapes, of_strokes, share)
-        missed, _ = mean_by_patch(_entropy(maps[:, 0].detach(), truth > BACKGROUND), truth > 0)
-        expected = share * priors(missed, probabilities, truth.clamp(max=INSIDE) - 1, images)
-        # Users paint little background, and the brush spills onto it. It would pass for objects.
-        is_doubtful = (truth == 0) & (foreground < _CLEAR_FOREGROUND)
-        as_background = (functional.softplus(maps[:, 0]) * is_doubtful).mean()
-        return loss, loss + expected + _UNLABELLED_WEIGHT * as_background
+        model.rate_confidence(maps[:, 0].sigmoid(), truth_of(targets) == INSIDE)
+        if self.sparse:
+            return losses.with_priors(maps, targets, images, is_pretrained=bool(model.config.mix))
+        return (losses.shape_loss(maps, targets),) * 2
+
+    def teacher_for(self, model: Segmenter) -> TeacherLoss | None:
+        if not (self.sparse and model.config.mix):
+            return None
+        place(teacher := pretrained(model.config).eval().requires_grad_(False), model.device)
+        return partial(losses.teacher_loss, teacher)
 
     def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        truth = _truth(targets)
-        return _classes(maps[:, 0] > 0, maps[:, 1])[truth > 0], truth[truth > 0]
+        truth = truth_of(targets)
+        return losses.classes_of(maps[:, 0] > 0, maps[:, 1])[truth > 0], truth[truth > 0]
 
     def as_classes(self, targets: Tensor) -> Tensor:
-        return _truth(targets[None])[0]
+        return truth_of(targets[None])[0]
 
     def map_names(self, model: Segmenter) -> list[str]:
         return ["foreground", "depth", *(f"inward_{axis}" for axis in "zyx"[-model.config.ndim :])]
@@ -200,55 +203,17 @@ class Objects(SegmentationRecipe):
         return score_objects(self, model, labelled)._replace(notes=[note] * self.sparse)
 
 
-def _shape_loss(maps: Tensor, targets: Tensor) -> Tensor:
-    weight, depth, inward = targets[:, 1], targets[:, 2], targets[:, 3:]
-    loss = _entropy(maps[:, 0], depth > 0) + _DEPTH_WEIGHT * (maps[:, 1] - depth).square()
-    loss = loss + (inward != 0).any(dim=1) * (maps[:, 2:] - inward).square().sum(1)
-    return (weight * loss).sum() / (weight > 0).sum().clamp(1)
+def _contrast(config: ModelConfig, example: Example) -> Any:
+    """Return how much brighter the middles of objects are than their surroundings, by channel.
 
-
-def _stroke_loss(
-    maps: Tensor, targets: Tensor, strokes: Tensor, offset: Tensor | float
-) -> tuple[Tensor, Tensor]:
-    """Return the loss, and the strokes' share of the patches that have labels.
-
-    Whole objects give the depth more exactly, so beside them the strokes' depth counts less.
+    Background strokes would not tell: where the light is uneven, they may lie in a dark corner.
     """
-    loss, patches = mean_by_patch(_entropy(maps[:, 0] + offset, strokes > BACKGROUND), strokes > 0)
-    with_shapes = (targets[:, 1] > 0).flatten(1).any(dim=1).sum()
-    share = patches / (patches + with_shapes).clamp(1e-6)
-    error = torch.where(strokes == INSIDE, (_INSIDE_DEPTH - maps[:, 1]).relu(), maps[:, 1])
-    of_depth, _ = mean_by_patch(error.square(), strokes > 0)
-    return loss + _STROKE_DEPTH_WEIGHT * share * of_depth, share
-
-
-def _with_thin_borders(strokes: Tensor, depth: Tensor) -> Tensor:
-    """Keep the shallower half of each thick Border stroke: the rest lies on the objects beside it.
-
-    Narrow objects would otherwise be taught to have no core. The middle of a painted area stays.
-    """
-    is_border = strokes == BORDER
-    planes = torch.stack([is_border.float(), is_border * depth]).flatten(0, -3)
-    means = functional.avg_pool2d(planes, _BORDER_WINDOW, 1, _BORDER_WINDOW // 2)
-    painted, painted_depth = means.view(2, *strokes.shape)
-    is_inexact = is_border & (painted > 0.5) & (painted < 1)
-    return strokes * ~(is_inexact & (painted * depth > painted_depth))
-
-
-def _entropy(scores: Tensor, truth: Tensor) -> Tensor:
-    return functional.binary_cross_entropy_with_logits(scores, truth.float(), reduction="none")
-
-
-def _classes(is_foreground: Tensor, depth: Tensor) -> Tensor:
-    return torch.where(
-        is_foreground, torch.where(depth > shapes.MIDDLE, INSIDE, BORDER), BACKGROUND
-    )
-
-
-def _truth(targets: Tensor) -> Tensor:
-    """Return the stroke that each pixel has or would have, or 0 where that is not known."""
-    strokes, weight, depth = targets[:, :3].unbind(1)
-    return torch.where(weight > shapes.AROUND_WEIGHT, _classes(depth > 0, depth), strokes.long())
+    seen = ExampleInput(config, example)
+    targets = torch.from_numpy(shapes.targets(seen, config)[0])
+    is_inside = truth_of(targets[None])[0].numpy() == INSIDE
+    pixels = compressed(torch.from_numpy(seen.pixels()), config).numpy()
+    contrast = pixels - ndimage.uniform_filter(pixels, _SURROUNDINGS, axes=(-2, -1))
+    return np.resize(contrast[:, is_inside].sum(1) / max(1, is_inside.sum()), config.channels)
 
 
 def _as_strokes(model: Segmenter, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

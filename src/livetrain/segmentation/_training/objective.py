@@ -1,6 +1,6 @@
 """What training asks of a recipe: its targets, its choice of patches, and its loss."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +12,9 @@ from livetrain._networks import Context
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._networks.segmenter import Segmenter
+
+TeacherLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""Takes a batch's images, maps and targets, and gives a loss for the pixels with no label."""
 
 
 class PreparedExample(NamedTuple):
@@ -83,6 +86,9 @@ class Objective(Protocol):
     ) -> tuple[Tensor, Tensor]:
         """Return the loss to plot, and the one to minimise, which has the priors too."""
         return (self.loss(maps, targets),) * 2
+
+    def teacher_for(self, model: Segmenter) -> TeacherLoss | None:
+        return None
 
     def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Return the predicted and the true class of each pixel that has a label."""

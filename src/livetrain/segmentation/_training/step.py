@@ -12,7 +12,7 @@ from livetrain._datasets.examples import Example
 from livetrain._measuring.scores import class_ious, overlaps
 from livetrain._networks import mixed_precision, moved
 from livetrain.segmentation._networks.segmenter import Segmenter
-from livetrain.segmentation._training.objective import Objective
+from livetrain.segmentation._training.objective import Objective, TeacherLoss
 from livetrain.segmentation._training.sampling import Batch, PatchSampler
 
 # Patches and their side, by the number of dimensions: a few percent of an epoch for any data.
@@ -24,6 +24,7 @@ def step(
     model: Segmenter,
     optimizer: torch.optim.Optimizer,
     data: PatchSampler,
+    teacher: TeacherLoss | None,
     ranks: int,
     batch: Batch,
 ) -> Tensor:
@@ -37,6 +38,8 @@ def step(
     with mixed_precision(device):
         maps = model(images, context).float()
     loss, total = objective.training_loss(model, maps, targets, moved(batch.plain, device))
+    if teacher:
+        total = total + teacher(images, maps, targets)
     offer_samples(partial(_samples, objective, data, batch, maps, targets))
     optimizer.zero_grad()
     # The guard reads where a backward starts with the gradients, which spares a GPU one wait.

@@ -1,0 +1,115 @@
+"""Objects are learnt from the weights that made-up images have given."""
+
+import importlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, cells
+from safetensors.torch import load_file
+from scipy import ndimage
+
+from livetrain._measuring.scores import object_scores, overlaps
+from livetrain.segmentation import Example, make_task, predict
+from livetrain.segmentation._networks.pretrained import pretrained
+from livetrain.segmentation._recipes.losses import teacher_loss
+
+OBJECTS = {"kind": "instance", "sparse": True}
+
+
+def ap(predicted, truth):
+    return object_scores(overlaps(predicted, truth))[0][0.5]
+
+
+def with_strokes(image, truth):
+    """Rows of Background and Inside, and no Border."""
+    is_clear = ndimage.maximum_filter(truth, 5) == ndimage.minimum_filter(truth, 5)
+    is_row = (np.arange(truth.shape[-2]) % 6 == 0)[:, None]
+    return [Example.of(image, np.uint8((1 + (truth > 0)) * is_clear * is_row))]
+
+
+def noise(image):
+    return np.random.default_rng(0).normal(image.mean(), image.std() / 4, image.shape)
+
+
+STAINS = {
+    "bright": (lambda x: x, [1]),
+    "dark": (lambda x: x.max() - x, [-1]),
+    "in the second channel": (lambda x: np.stack([noise(x), x]), [0, 1]),
+    "bright and dark": (lambda x: np.stack([x, x.max() - x]), [0.5, -0.5]),
+}
+
+
+@pytest.mark.parametrize("name", STAINS)
+def test_touching_objects_are_told_apart_before_the_first_step(name):
+    (stain, mix), (image, truth) = STAINS[name], cells(0, (160, 160))
+    model = make_task(with_strokes(stain(image), truth), **OBJECTS).model.eval()
+    assert model.config.mix == pytest.approx(mix, abs=0.15)
+    perfect_threshold = ndimage.label(truth > 0)[0]
+    assert ap(predict(model, stain(image)), truth) > ap(perfect_threshold, truth) + 0.1
+
+
+def test_uneven_light_does_not_turn_dark_objects_into_bright_ones():
+    image, truth = cells(0, (256, 256))
+    light = np.linspace(0, 12 * np.ptp(image), 256)
+    strokes = np.zeros(truth.shape, np.uint8)
+    strokes[:, :60] = truth[:, :60] == 0
+    strokes[:, 150:220] = 2 * ndimage.binary_erosion(truth, iterations=3)[:, 150:220]
+    image = image.max() - image + light
+    assert image[strokes == 2].mean() > image[strokes == 1].mean()
+    assert make_task([Example.of(image, strokes)], **OBJECTS).model.config.mix == (-1,)
+
+
+def test_strokes_without_borders_do_not_merge_what_it_has_told_apart():
+    image, truth = cells(0, (160, 160))
+    task = make_task(with_strokes(image, truth), **OBJECTS)
+    for batch in [*task.data, *task.data]:
+        task.step(batch)
+    image, truth = cells(9)
+    assert ap(predict(task.model.eval(), image), truth) > 0.75
+
+
+def test_the_teacher_says_nothing_of_a_labelled_pixel():
+    task = make_task(with_strokes(*cells(0)), **OBJECTS)
+    batch = next(iter(task.data))
+    maps = torch.randn(len(batch.images), 4, *batch.images.shape[2:], requires_grad=True)
+    teacher_loss(pretrained(task.model.config).eval(), batch.images, maps, batch.targets).backward()
+    assert torch.equal(maps.grad[:, 1] != 0, batch.targets[:, 0] == 0)
+    assert not maps.grad[:, 0].any()  # what is an object is for the labels alone to say
+
+
+@pytest.mark.parametrize("apart", [1, 2, 3, 6])
+def test_it_finds_balls_however_far_apart_the_slices_are(apart):
+    z, y, x = np.ogrid[:48:apart, :48, :96]
+    truth = sum(n * ((z - 24) ** 2 + (y - 24) ** 2 + (x - 24 * n) ** 2 < 81) for n in (1, 2, 3))
+    image = (truth > 0) + np.random.default_rng(0).normal(0, 0.1, truth.shape)
+    model = make_task([Example.of(image, truth)], kind="instance").model.eval()
+    assert (model.learner.stride[0] == 1) == (apart > 1)
+    assert ap(predict(model, image), truth) >= 0.75  # before any step
+
+
+def test_other_networks_start_from_nothing():
+    examples = with_strokes(*cells(0))
+    assert make_task(examples, size="medium", **OBJECTS).model.config.mix == ()
+    assert make_task(examples, sparse=True).model.config.mix == ()
+
+
+@pytest.mark.parametrize("mix", [(1.0, 1.0), (float("nan"),)])
+def test_a_stored_mix_must_fit(mix):
+    config = make_task(with_strokes(*cells(0)), **OBJECTS).model.config
+    assert config.is_sensible
+    assert not replace(config, mix=mix).is_sensible
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_the_script_makes_weights_like_those_in_the_package(ndim, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts/pretraining")
+    script = importlib.import_module("pretrain")
+    monkeypatch.setitem(script.SCENES, ndim, 3)
+    monkeypatch.setitem(script.STEPS, ndim, 2)
+    script.main(ndim, tmp_path / "new")
+    kept = ROOT / f"src/livetrain/segmentation/_networks/weights/{ndim}d.safetensors"
+    new, old = ({k: x.shape for k, x in load_file(f).items()} for f in (tmp_path / "new", kept))
+    assert new == old
