@@ -1,5 +1,6 @@
 import pytest
 import torch
+
 from accelerator import stand_in
 
 stand_in.register()  # before the first backward, at which autograd counts the devices

@@ -5,12 +5,12 @@ from itertools import pairwise
 import pytest
 import tifffile
 import torch
-from accelerator.stand_in import DEVICE, calls_on_this_thread
 from cell_images import strokes_for
 from helpers import Gate, blobs, calling_at, cells, noisy_and_clean, run, strokes_of
 from shortcuts import command, short_epochs
 
 import livetrain as lt
+from accelerator.stand_in import DEVICE, calls_on_this_thread
 from livetrain import denoising, segmentation
 from livetrain.segmentation import Example
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from accelerator.stand_in import DEVICE
-from accelerator.test_recipes import CELLS, IMAGE, MASKS, TASKS, TRUTH
 from helpers import error_of, noisy_and_clean, script, warnings_among
 from integrity import test_gallery as gallery
 
 import livetrain as lt
+from accelerator.stand_in import DEVICE
+from accelerator.test_recipes import CELLS, IMAGE, MASKS, TASKS, TRUTH
 from livetrain._measuring.scores import object_scores, overlaps
 
 pytestmark = pytest.mark.slow

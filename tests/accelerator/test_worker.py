@@ -5,12 +5,12 @@ from itertools import pairwise
 
 import pytest
 import torch
-from accelerator.stand_in import DEVICE, calls_on_this_thread
 from helpers import assert_same_run, codes, make_task, mlp, run, until_state
 from torch import nn
 from torch.nn import functional as F
 
 import livetrain as lt
+from accelerator.stand_in import DEVICE, calls_on_this_thread
 
 
 def large_task(batch=4, **keywords):

@@ -8,6 +8,14 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, make_task
+from programs import as_check_does, registry
+from torch import nn
+from torch.nn import functional as F
+from torch.optim import SGD, Adam, lr_scheduler
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
+
+import livetrain as lt
 from integrity.test_near_misses import (
     Transformer,
     accuracy,
@@ -20,14 +28,6 @@ from integrity.test_near_misses import (
     train_epoch,
     update,
 )
-from programs import as_check_does, registry
-from torch import nn
-from torch.nn import functional as F
-from torch.optim import SGD, Adam, lr_scheduler
-from torch.utils.checkpoint import checkpoint
-from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
-
-import livetrain as lt
 
 PROGRAMS, faulty = registry()
 REPORTED = runpy.run_path(str(ROOT / "benchmarks" / "reported_scripts.py"))

@@ -3,12 +3,12 @@
 import pytest
 import torch
 from helpers import assert_same, run, state_of, warnings_among
-from integrity.healthy import real_models  # noqa: F401
-from integrity.healthy.lightning_modules import MODULES, fit
-from integrity.healthy.rigs import EPOCHS, LONG, SHORT, LongRig, train_as_script
 from programs import Rig, as_check_does, as_script
 
 import livetrain as lt
+from integrity.healthy import real_models  # noqa: F401
+from integrity.healthy.lightning_modules import MODULES, fit
+from integrity.healthy.rigs import EPOCHS, LONG, SHORT, LongRig, train_as_script
 
 pytestmark = pytest.mark.usefixtures("no_check_fails_silently")
 
