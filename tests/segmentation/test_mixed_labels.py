@@ -95,8 +95,9 @@ def test_whole_objects_teach_what_strokes_without_borders_cannot():
 def test_the_labels_decide_whether_a_neck_separates():
     image, *_, strokes = peanuts(0)
     test_image, truth, halves, _ = peanuts(1)
-    along = trained([Example.of(image, strokes)], 2, **OBJECTS)
-    assert ap(predict(along, test_image), truth) > 0.9
+    along = trained([Example.of(image, strokes)], 4, **OBJECTS)
+    assert along.neck == 0
+    assert ap(predict(along, test_image), truth) > 0.8  # one of the 16 may still be cut
 
     # Strokes of an earlier release may cross a contact, so they say nothing of necks.
     loose = trained(

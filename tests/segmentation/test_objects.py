@@ -66,9 +66,11 @@ def test_an_object_must_be_nearly_as_sure_as_the_strokes():
     model = trained([Example.of(image, 1 + (truth > 0))], 2, kind="instance", sparse=True)
     assert model.confidence > 0.8
     assert min(ap(found, truth) for found in in_one_tile_and_in_many(model, image)) > 0.9
-    model.average.head.data *= 0.05
-    model.average.bias.data *= 0.05
+    model.average.head.data[0] *= 0.01
+    model.average.bias.data[0] *= 0.01
     assert not np.any(in_one_tile_and_in_many(model, image))
+    model.confidence.fill_(0.5)
+    assert ap(predict(model, image), truth) > 0.9
 
 
 @pytest.mark.parametrize("voxel", [(1, 1), (3, 1, 1)])
