@@ -28,6 +28,7 @@ from livetrain._accuracy import (
     weight_of,
 )
 from livetrain._drawing.drawn import Drawn
+from livetrain._drawing.drawn_objects import DrawnObjects
 from livetrain._io.stack import Stack
 from livetrain._jobs import MeasureSettings, TrainedModel
 from livetrain.recipes import RecipeConfig
@@ -55,7 +56,7 @@ class Study:
     def __init__(self, truths, found, as_objects):
         self.truths, self.found, self.as_objects = truths, found, as_objects
         self.settings = MeasureSettings(as_objects=as_objects)
-        self.blank = Drawn(as_objects=as_objects, ndim=truths[0].ndim)
+        self.blank = (DrawnObjects if as_objects else Drawn)(ndim=truths[0].ndim)
         self.figures, self.weights = cache(self._figures), cache(self._weights)
         checked = replace(self.blank, checked=np.ones(truths[0].shape[:-2], bool))
         exact = [figures_of(self._stack(x), None, x, checked, self.settings, "") for x in truths]

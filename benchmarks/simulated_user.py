@@ -23,7 +23,7 @@ from skimage import draw, graph, measure
 
 from livetrain import BadInput, EpochResult
 from livetrain._drawing import editing
-from livetrain._drawing.drawn import Drawn, concerned
+from livetrain._drawing.drawn_objects import DrawnObjects
 from livetrain._drawing.object_labels import BACKGROUND, BORDER, INSIDE
 from livetrain._measuring.scores import overlaps
 from livetrain.recipes import TaskSettings, find_recipe
@@ -47,7 +47,7 @@ class Canvas:
         self.brush = np.clip(np.median(depths) / 3, 1, 3)  # its radius
 
         layers = {"strokes": self.strokes, "kept": self.kept, "settled": self.settled}
-        self.drawn = Drawn(as_objects=True, ndim=truth.ndim, **layers)
+        self.drawn = DrawnObjects(ndim=truth.ndim, **layers)
 
     @property
     def result(self):
@@ -114,7 +114,7 @@ class Canvas:
         lines.append(editing.Line(tuple(z), np.array([(y, x)])))
         clean = (line for line in lines if set(editing.touched(result, line)) <= set(right))
         line = max(clean, key=lambda line: len(editing.touched(result, line)))
-        return self.settle(result, *editing.correct("Keep", result, line, 0))
+        return self.settle(result, *self.drawn.tools["Keep"].use(result, line, 0))
 
     def use_tool(self, result, mask, clump, is_merged, parts):
         """Split and Merge keep the network's outlines, so the user takes them where those fit."""
@@ -127,15 +127,16 @@ class Canvas:
         for tool, z, points in tries:
             edited = result.copy()
             with suppress(BadInput):
-                changes = editing.correct(tool, edited, self.line(z, points), int(result.max()) + 1)
+                line, free = self.line(z, points), int(result.max()) + 1
+                changes = self.drawn.tools[tool].use(edited, line, free)
                 if tool == "Redraw" or max(iou(edited == n, mask) for n in set(edited[mask])) > 0.6:
                     return self.settle(edited, *changes)
         return False
 
     def settle(self, result, area, cleared):
         """Keep the objects in an area of the result, as the dock does."""
-        editing.keep(self.kept, result, area | cleared, int(self.kept.max()) + 1)
-        np.copyto(self.settled, self.strokes, where=concerned(area, self.strokes, as_objects=True))
+        self.drawn.keep(self.kept, result, area | cleared)
+        np.copyto(self.settled, self.strokes, where=self.drawn.concerned(area, self.strokes))
         self.strokes[cleared], self.settled[cleared] = BACKGROUND, 0
         return True
 

@@ -5,9 +5,10 @@ import pytest
 from scipy import ndimage
 from skimage import io, measure, segmentation
 
-from livetrain._drawing import drawn
+from livetrain._drawing import large
 from livetrain._drawing.binding import bound
 from livetrain._drawing.drawn import Drawn
+from livetrain._drawing.drawn_objects import DrawnObjects
 from livetrain._drawing.object_labels import (
     AROUND,
     BACKGROUND,
@@ -72,7 +73,7 @@ def same_objects(first, second):
     ],
 )
 def test_strokes_decide_which_objects_there_are(before, strokes, total, are_joined):
-    after = bound(before, strokes := painted(*strokes), 2, as_objects=True)
+    after = bound(before, strokes := painted(*strokes), 2)
     assert (count(after), after[20, 20] == after[20, 40]) == (total, are_joined)
     assert not after[strokes == BACKGROUND].any()
     assert after[(strokes == INSIDE) | (strokes == LOOSE_INSIDE)].all()
@@ -81,23 +82,23 @@ def test_strokes_decide_which_objects_there_are(before, strokes, total, are_join
 
 def test_background_over_most_of_an_object_leaves_no_rim():
     strokes = np.uint8(ndimage.binary_erosion(FAR, iterations=3))
-    np.testing.assert_array_equal(bound(APART, strokes, 2, as_objects=True), APART * ~FAR)
+    np.testing.assert_array_equal(bound(APART, strokes, 2), APART * ~FAR)
 
 
 def test_an_object_in_two_pieces_stays_one_when_it_is_touched():
     strokes = painted((BACKGROUND, np.s_[8:11, 70:90]))
-    assert count(bound(np.uint32(APART > 0), strokes, 2, as_objects=True)) == 1
+    assert count(bound(np.uint32(APART > 0), strokes, 2)) == 1
 
 
 def test_a_stroke_on_one_slice_binds_a_volume_but_only_its_frame_of_a_film():
     strokes = np.zeros((7, *Y.shape), np.uint8)
     strokes[3][BETWEEN] = BORDER
     for ndim, slices in [(3, range(7)), (2, [3])]:
-        after = bound(np.stack([MERGED] * 7), strokes, ndim, as_objects=True)
+        after = bound(np.stack([MERGED] * 7), strokes, ndim)
         assert np.flatnonzero(after[:, 20, 20] != after[:, 20, 40]).tolist() == list(slices)
     strokes[:] = 0
     strokes[0][ACROSS] = INSIDE
-    assert count(bound(np.stack([APART] * 7), strokes, 3, as_objects=True)) == 2
+    assert count(bound(np.stack([APART] * 7), strokes, 3)) == 2
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ def test_inexact_strokes_spoil_no_result_that_is_right(real_data, name):
         strokes = io.imread(file)
         mask = io.imread(next(file.parents[1].glob(f"masks/{file.stem}.*")))
         for result in (mask, segmentation.expand_labels(mask, 1)):
-            after = bound(result, strokes, 2, as_objects=True)
+            after = bound(result, strokes, 2)
             assert abs(count(after) - count(mask)) <= count(mask) // 100
             assert not after[strokes == BACKGROUND].any()
             inside = measure.label(strokes == INSIDE)
@@ -119,7 +120,7 @@ def test_inexact_strokes_spoil_no_result_that_is_right(real_data, name):
 
 def test_keeping_half_of_a_clump_leaves_the_other_half_but_no_rim():
     for kept, total in [(LEFT, 3), (ndimage.binary_erosion(FAR, iterations=2), 2)]:
-        after = Drawn(as_objects=True, kept=np.uint32(kept)).result(MERGED)
+        after = DrawnObjects(kept=np.uint32(kept)).result(MERGED)
         assert count(after) == total
         np.testing.assert_array_equal(after == after[kept][0], kept)
 
@@ -128,8 +129,7 @@ def test_keeping_half_of_a_clump_leaves_the_other_half_but_no_rim():
 def test_the_later_of_a_stroke_and_a_correction_wins(role):
     strokes = painted((INSIDE, ACROSS))
     for settled, total in [(strokes, 3), (None, 2)]:
-        work = Drawn(
-            as_objects=True,
+        work = DrawnObjects(
             strokes=strokes,
             settled=settled,
             kept=APART,
@@ -153,7 +153,7 @@ def test_a_large_image_gets_the_same_result_tile_by_tile(monkeypatch, as_objects
     strokes, accepted = np.zeros((2, *predicted.shape), np.uint8)
     strokes[..., *ACROSS], strokes[..., 48:73, 28:32], strokes[..., 79:81, 5:190] = 2, 3, 2
     accepted[..., 95:105, 122:136] = 1
-    work = Drawn(as_objects=as_objects, strokes=strokes, kept=accepted)
+    work = (DrawnObjects if as_objects else Drawn)(strokes=strokes, kept=accepted)
     expected, reads = work.result(predicted), []
 
     class Lazy:
@@ -163,10 +163,10 @@ def test_a_large_image_gets_the_same_result_tile_by_tile(monkeypatch, as_objects
             reads.append(predicted[box].size)
             return predicted[box]
 
-    monkeypatch.setattr(drawn, "_AT_ONCE", 1000)
-    monkeypatch.setattr(drawn, "_TILE", {2: (32, 32)})
-    monkeypatch.setattr(drawn, "_MARGIN", {2: (40, 40)})
-    with work.large_result(Lazy(), lambda: None) as result:
+    monkeypatch.setattr(large, "_AT_ONCE", 1000)
+    monkeypatch.setattr(large, "_TILE", {2: (32, 32)})
+    monkeypatch.setattr(large, "_MARGIN", {2: (40, 40)})
+    with large.large_result(work, Lazy(), lambda: None) as result:
         labels = result[whole(predicted.shape)]
     assert max(reads) <= 112**2
     for frame in np.ndindex(lead):

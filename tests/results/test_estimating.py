@@ -15,7 +15,7 @@ from livetrain._accuracy import (
     pool_of,
     weight_of,
 )
-from livetrain._drawing.drawn import Drawn
+from livetrain._drawing.drawn_objects import DrawnObjects
 from livetrain._drawing.packed import PackedLabels
 from livetrain._io.stack import Stack
 from livetrain._jobs import MeasureSettings
@@ -29,7 +29,7 @@ def test_mistakes_are_of_four_kinds_and_add_up_to_the_error_of_the_count():
 
 
 def measured(truths, found, count, seed, ndim=2, **settings):
-    rng, blank = np.random.default_rng(seed), Drawn(as_objects=True, ndim=ndim)
+    rng, blank = np.random.default_rng(seed), DrawnObjects(ndim=ndim)
     squares, weights = [() for _ in truths], [weight_of(each, blank) for each in found]
     for number in range(1, count + 1):
         choice = choose_image(weights, squares, pool_of([""] * len(found), []), True, rng)

@@ -14,7 +14,7 @@ from shortcuts import short_epochs
 from skimage import draw
 
 from livetrain import BadInput
-from livetrain._drawing.drawn import under_strokes
+from livetrain._drawing.drawn_objects import under_strokes
 from livetrain._drawing.object_labels import (
     AROUND,
     EMPTY,

@@ -1,4 +1,4 @@
-"""Making a result obey the user's strokes, whether or not the network has learnt them."""
+"""Making objects obey the user's strokes, whether or not the network has learnt them."""
 
 import math
 from collections.abc import Iterator
@@ -26,14 +26,11 @@ _MAX_CLUMP = 50  # times the square of a border's length: it says too little of 
 _THICKEST = 16  # pixels; half the width of the widest loose stroke that a new one may cross
 
 
-def bound(result: Labels, strokes: Labels, ndim: int, *, as_objects: bool) -> Labels:
-    """Return a result in which the strokes stand. Objects span the last ``ndim`` axes.
+def bound(result: Labels, strokes: Labels, ndim: int) -> Labels:
+    """Return objects that obey the strokes. They span the last ``ndim`` axes.
 
     An object that no stroke touches keeps its number and its pixels.
     """
-    if not as_objects:
-        dtype = np.result_type(result.dtype, np.min_scalar_type(strokes.max()))
-        return np.where(strokes > 0, strokes, result).astype(dtype)
     labels = result.astype(np.uint32)
     numbers = count(int(labels.max()) + 1)
     for frame in np.ndindex(labels.shape[:-ndim]):

@@ -1,8 +1,6 @@
-"""Correcting a label image by a line that the user draws on one of its planes.
+"""The tools, which correct a result by a line that the user draws on one of its planes."""
 
-``labels`` is a plane or a volume, and is changed in place.
-"""
-
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +40,20 @@ class Line(NamedTuple):
         return inside
 
 
+class Change(NamedTuple):
+    """The pixels of a result that a tool has settled, and those that it has made background."""
+
+    area: Mask
+    cleared: Mask
+
+
+class Tool(NamedTuple):
+    """``use`` changes a plane or a volume in place. It also takes the value for what it adds."""
+
+    hint: str
+    use: Callable[[Labels, Line, int], Change]
+
+
 def touched(labels: Labels, line: Line) -> list[int]:
     """Return the objects that a line touches."""
     if not (found := np.setdiff1d(labels[line.z][line.mask(labels.shape)], 0).tolist()):
@@ -49,55 +61,38 @@ def touched(labels: Labels, line: Line) -> list[int]:
     return found
 
 
-def keep(kept: Labels, labels: Labels, area: Mask, first_free: int) -> None:
-    """Make the kept objects those of a result in an area, under new numbers."""
-    # What strokes have taken from an object must not come back as one of its own.
-    kept[np.isin(kept, kept[area]) & (labels == 0)] = 0
-    values, numbers = np.unique(labels[area], return_inverse=True)
-    kept[area] = np.where(values > 0, first_free + np.arange(len(values)), 0)[numbers]
-
-
-def correct(tool: str, labels: Labels, line: Line, first_free: int) -> tuple[Mask, Mask]:
-    """Use a tool on objects. Return the pixels of those that result, and those now background."""
-    before = labels.copy()
-    if tool == "Redraw":
-        redraw(labels, line, first_free)
-        objects = np.isin(labels, labels[line.z][line.enclosed(labels.shape)])
-        # A large part that is left outside may be another object, and is left to the network.
-        rest = without(before, objects, first_free) > 0
-        return objects, (labels == 0) & (before > 0) & ~rest
-    objects = np.isin(labels, touched(labels, line))
-    if tool == "Split":
-        split(labels, line, first_free)
-        objects = np.isin(before, before[before != labels])
-        values, sizes = np.unique(labels[objects], return_counts=True)
-        if sizes.max() > _CLUMP * np.sort(sizes)[-2]:
-            objects &= labels != values[sizes.argmax()]
-    elif tool != "Keep":
-        (delete if tool == "Delete" else merge)(labels, line)
-    return objects & (labels > 0), objects & (labels == 0)
-
-
-def regions_touched(classes: Labels, line: Line) -> Mask:
-    """Return the connected regions of a class that a line touches."""
+def _keep_regions(classes: Labels, line: Line, _: int) -> Change:
     regions = measure.label(classes, connectivity=1)
-    return np.isin(regions, touched(regions, line))
+    return _only(np.isin(regions, touched(regions, line)))
 
 
-def delete(labels: Labels, line: Line) -> None:
-    labels[np.isin(labels, touched(labels, line))] = 0
+def _redraw_region(classes: Labels, line: Line, value: int) -> Change:
+    area = np.zeros(classes.shape, bool)
+    area[line.z] = line.enclosed(classes.shape)
+    classes[area] = value
+    return _only(area)
 
 
-def merge(labels: Labels, line: Line) -> None:
+def _keep(labels: Labels, line: Line, _: int) -> Change:
+    return _only(np.isin(labels, touched(labels, line)))
+
+
+def _delete(labels: Labels, line: Line, _: int) -> Change:
+    labels[objects := np.isin(labels, touched(labels, line))] = 0
+    return Change(np.zeros_like(objects), objects)
+
+
+def _merge(labels: Labels, line: Line, _: int) -> Change:
     first, *others = touched(labels, line)
     if not others:
         raise BadInput("That is only one object. Drag from one object to the other.")
     labels[np.isin(labels, others)] = first
+    return _only(labels == first)
 
 
-def split(labels: Labels, line: Line, first_free: int) -> None:
+def _split(labels: Labels, line: Line, first_free: int) -> Change:
     """Cut the objects that a line crosses, in a volume through all slices. No pixel is lost."""
-    cut, number = line.mask(labels.shape), first_free
+    cut, number, objects = line.mask(labels.shape), first_free, np.zeros(labels.shape, bool)
     for value in touched(labels, line):
         (box,) = ndimage.find_objects((labels == value).view(np.uint8))
         inside = labels[box] == value
@@ -108,13 +103,18 @@ def split(labels: Labels, line: Line, first_free: int) -> None:
             )
             numbers = np.array([0, value, *range(number, number := number + count - 1)])
             labels[box][inside] = numbers[parts[tuple(nearest)]][inside]
-    if number == first_free:
+            objects[box] |= inside
+    if not objects.any():
         raise BadInput("That line cuts no object in two. Drag it right across, from edge to edge.")
+    values, sizes = np.unique(labels[objects], return_counts=True)
+    if sizes.max() > _CLUMP * np.sort(sizes)[-2]:
+        objects &= labels != values[sizes.argmax()]
+    return _only(objects)
 
 
-def redraw(labels: Labels, line: Line, first_free: int) -> None:
+def _redraw(labels: Labels, line: Line, first_free: int) -> Change:
     """Make what a line encloses one object. On that plane it replaces those mostly inside it."""
-    plane, inside = labels[line.z], line.enclosed(labels.shape)
+    before, plane, inside = labels.copy(), labels[line.z], line.enclosed(labels.shape)
     values, counts = np.unique(plane[inside & (plane > 0)], return_counts=True)
     replaced = [
         value
@@ -122,17 +122,29 @@ def redraw(labels: Labels, line: Line, first_free: int) -> None:
         if 2 * count > np.count_nonzero(plane == value)
     ]
     plane[np.isin(plane, replaced)] = 0
-    plane[inside] = replaced[0] if replaced else first_free
+    plane[inside] = number = replaced[0] if replaced else first_free
+    # A large part that is left outside may be another object, and is left to the network.
+    rest = without(before, labels == number, first_free) > 0
+    return Change(labels == number, (labels == 0) & (before > 0) & ~rest)
 
 
-def with_accepted(predicted: Labels, accepted: Labels, is_known: Mask, ndim: int) -> Labels:
-    """Return a prediction in which the accepted objects stand exactly as they were accepted.
+def _only(area: Mask) -> Change:
+    return Change(area, np.zeros_like(area))
 
-    Where ``is_known``, there are no others. Objects span the last ``ndim`` axes.
-    """
-    labels, highest = predicted.astype(np.uint32), predicted.max()
-    for frame in np.ndindex(labels.shape[:-ndim]):
-        if (is_accepted := (accepted[frame] > 0) | is_known[frame]).any():
-            labels[frame] = without(labels[frame], is_accepted, int(highest) + 1)
-            highest = max(highest, labels[frame].max())
-    return np.where(accepted > 0, accepted + np.uint32(highest), labels).astype(np.uint32)
+
+_KEEP = "Click what is right. It stays as it is, and the network learns from it."
+FOR_CLASSES = {
+    "Keep": Tool(_KEEP, _keep_regions),
+    "Redraw": Tool(
+        "Drag around an area, to give it the class that you chose last.", _redraw_region
+    ),
+}
+FOR_OBJECTS = {
+    "Keep": Tool(_KEEP, _keep),
+    "Delete": Tool(
+        "Click an object, or drag across several, to paint them as Background.", _delete
+    ),
+    "Merge": Tool("Drag from one object to another, to make them one.", _merge),
+    "Split": Tool("Drag a line right across an object, to cut it in two.", _split),
+    "Redraw": Tool("Drag around an object, to add it or to give it a new outline.", _redraw),
+}

@@ -14,6 +14,7 @@ from livetrain._datasets.labels import Ignore, LabelImage
 from livetrain._datasets.notes import notes_on, with_note_if_unusual, with_note_on_no_data
 from livetrain._datasets.pairing import would_pair
 from livetrain._drawing.drawn import Drawn
+from livetrain._drawing.large import large_result
 from livetrain._io.batches import Batch, Progress
 from livetrain._io.classes import LabelClass, Prediction
 from livetrain._io.outputs import blaming_the_output, check_replaceable
@@ -129,7 +130,7 @@ class TrainedModel:
         settings, recipe = PredictSettings(progress=progress), self.config.recipe
         with (
             recipe.predict(self.model, self._as_trained(image), settings) as predicted,
-            (drawn or Drawn()).large_result(predicted, lambda: progress(1)) as labels,
+            large_result(drawn or Drawn(), predicted, lambda: progress(1)) as labels,
         ):
             yield labels
 

@@ -10,7 +10,7 @@ from livetrain._control import BadInput
 from livetrain._datasets.datasets import LabelledImage
 from livetrain._datasets.examples import pieces
 from livetrain._datasets.labels import LabelImage
-from livetrain._drawing.drawn import under_strokes
+from livetrain._drawing.drawn_objects import under_strokes
 from livetrain._drawing.object_labels import BORDER, not_strokes
 from livetrain._io.regions import Box, padded
 from livetrain._io.stack import Stack

@@ -9,6 +9,8 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import AfterValidator, BaseModel, Field, NonNegativeFloat, NonNegativeInt
 
 from livetrain._control import BadInput
+from livetrain._drawing.drawn import Drawn
+from livetrain._drawing.drawn_objects import DrawnObjects
 from livetrain._io.axes import parse_axes
 from livetrain._io.channels import find_channels
 from livetrain._jobs import IMAGES, LABELS
@@ -42,6 +44,10 @@ class ReadOptions(NamedTuple):
     axes: str | None
     label_files: str
     channel_files: tuple[str, ...] = ()
+
+    @property
+    def drawn_type(self) -> type[Drawn]:
+        return DrawnObjects if self.finds_objects else Drawn
 
 
 class ProjectSettings(BaseModel):

@@ -15,10 +15,11 @@ from livetrain._accuracy import (
     pool_of,
 )
 from livetrain._control import BadInput
+from livetrain._drawing.editing import Labels
 from livetrain._drawing.holding_out import released
 from livetrain._drawing.squares import Square
 from livetrain._project.classes import ClassList
-from livetrain._project.editing.corrections import Corrections, Labels
+from livetrain._project.editing.corrections import Corrections
 from livetrain._project.images.image import ImageSource, ProjectImage
 from livetrain._project.messages import Messages
 from livetrain._project.results.basis import Basis

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from livetrain._control import BadInput
+from livetrain._drawing.large import large_result
 from livetrain._io.formats.lazy import OnDemand
 from livetrain._io.regions import Box, read_box, shape_of, start_of
 from livetrain._jobs import Beside, Labelled, MeasureSettings, Progress, TrainedModel
@@ -63,7 +64,7 @@ def labelling(
                 predicted = arrays.enter_context(model.predicting(stack, progress))
         if model and not (drawn.is_checked or model.config.advice):
             unusual = model.why_unusual(stack)
-        labels = arrays.enter_context(drawn.large_result(predicted, partial(progress, 1)))
+        labels = arrays.enter_context(large_result(drawn, predicted, partial(progress, 1)))
         inside, within = (
             {x.name: arrays.enter_context(x.labels_of(image, progress)) for x in others}
             for others in (experiment.inside, experiment.within)

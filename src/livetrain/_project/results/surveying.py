@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from livetrain._accuracy import Figures, Weight, figures_of, weight_of
 from livetrain._control import AnySnapshot, BadInput, report_progress
 from livetrain._drawing.drawn import Drawn
+from livetrain._drawing.large import large_result
 from livetrain._drawing.uncertainty import Place, UnsurePlaces
 from livetrain._io.regions import middle_of, padded, start_of, whole
 from livetrain._jobs import TrainedModel, use_threads_here
@@ -106,7 +107,7 @@ def _look_at(opened: OpenImage, drawn: Drawn, basis: Basis, found: Prediction | 
         places = [x for x in places if not drawn.checked[x.point[:-2]]]
     if labels is None and not drawn.is_checked:
         return Survey(opened, places=places, unusual=unusual)
-    with drawn.large_result(labels, partial(_go_on, 1)) as result:
+    with large_result(drawn, labels, partial(_go_on, 1)) as result:
         digest = opened.record.digest
         figures = figures_of(opened.stack, labels, result, drawn, basis.measuring, digest)
     weight = Weight(0, 0) if labels is None else weight_of(labels, opened.drawn)

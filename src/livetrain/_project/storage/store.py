@@ -116,9 +116,9 @@ class ImageStore:
         if "held" in found and not self.squares(options):
             del found["held"]
         elif "held" in found:
-            found["squares"], dtype = self.squares(options), "u4" if options.finds_objects else "u1"
-            found.setdefault("kept", PackedLabels(tuple(shape), np.dtype(dtype)))
-        return Drawn(as_objects=options.finds_objects, ndim=min(options.ndim, len(shape)), **found)
+            found["squares"] = self.squares(options)
+            found.setdefault("kept", PackedLabels(tuple(shape), options.drawn_type.dtype))
+        return options.drawn_type(ndim=min(options.ndim, len(shape)), **found)
 
     def put(
         self, kind: str, drawn: Drawn, before: Drawn, in_file: Mapping[str, object] | None = None
