@@ -100,6 +100,22 @@ def test_a_black_margin_is_no_stain_unless_the_user_has_labelled_it():
         assert found[:16].all() if label else not found[:16].any()
 
 
+def test_a_margin_beside_a_noisy_image_is_padding_though_the_noise_reaches_zero():
+    rng = np.random.default_rng(0)
+    noisy = rng.normal(25 + 60 * (TRUTH > 0), 14).clip(0).round()
+    even = np.where(np.arange(128) < 40, 1, 150 - 100 * (TRUTH > 0)) + rng.integers(
+        2, size=(128, 128)
+    )
+    for image, is_padding in (noisy, True), (even, False):  # the second has a dark rim of its own
+        scale = IntensityScale.fit([Example.of(image, TRUTH)], 1)
+        assert not any(scale.is_dark)
+        assert scaled(image, scale)[1] is None
+        image[:, :8] = 0
+        pixels, missing = scaled(image, scale)
+        assert (missing is not None and missing[0, :, :8].all()) == is_padding
+        assert (pixels[0, :, :8].mean() > -0.8) == is_padding
+
+
 def test_a_spot_that_is_only_very_dark_is_no_padding():
     image = load_sample()[0][:128, :128, 0].copy()
     scale = IntensityScale.fit([Example.of(image, TRUTH)], 1, sparse=True)

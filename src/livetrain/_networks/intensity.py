@@ -161,12 +161,13 @@ class IntensityScale:
     def padding(self, levels: Levels, gain: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
         """Return whether an image's areas of zeros are to be filled, and whether they lack data.
 
-        Zeros that are close to the image's dark level may be a part of it. They are filled only
-        on a dark background, where even a small step looks like an object's edge.
+        Zeros that are close to the image's dark level may be a part of it, unless it is too noisy
+        to have so even an area. They are filled only on a dark background, where even a small step
+        looks like an object's edge.
         """
         room = _STEP * self._as_tensors(gain)[-1] * gain
         is_filled = (offset > room).any(-1) | torch.tensor(not self.has_zeros)
-        lacks_data = is_filled & (levels.dark > room).any(-1)
+        lacks_data = is_filled & (levels.dark.maximum(levels.noise) > room).any(-1)
         return is_filled if any(self.is_dark) else lacks_data, lacks_data
 
     def background(self, levels: Levels) -> Tensor:
