@@ -6,9 +6,10 @@ from livetrain._integrity.diagnosis import is_out_of_memory
 from livetrain._integrity.guard import Guard
 from livetrain._integrity.isolation import isolated
 from livetrain._integrity.model_index import parameters_of
+from livetrain._integrity.scripts.first_step import FirstStep
 from livetrain._integrity.scripts.guard import ScriptGuard, watch
 from livetrain._integrity.scripts.models import ModelGroup
-from livetrain._integrity.scripts.training import Call, Follower, ThreadGuard
+from livetrain._integrity.scripts.training import Follower, ThreadGuard
 from livetrain._integrity.sites import (
     listing,
     mark_as_users,

@@ -173,7 +173,7 @@ def read_together(numbers: Sequence[Tensor]) -> list[float]:
 
 
 def _sum_on_host(tensor: Tensor) -> float:
-    if not tensor.ndim:
-        return tensor.item()
-    is_short = tensor.ndim == 1 and tensor.numel() <= _SHORT
-    return sum(tensor.tolist()) if is_short else tensor.sum().item()
+    """Not by ``item``, which is wrapped in a script."""
+    if tensor.ndim == 1 and tensor.numel() <= _SHORT:
+        return sum(tensor.tolist())
+    return (tensor.sum() if tensor.ndim else tensor).tolist()  # type: ignore[return-value]

@@ -128,9 +128,8 @@ class ScriptRun(Follower):
 
     def end_step(self, losses: Mapping[str, float]) -> None:
         assert self._runner
-        if self._previews and (training := self.guard.followed) and training.first_calls:
-            model, batch = self._runner.task.model, training.first_batch
-            self._samples = FixedSamples.choose(training.first_calls, model, batch)
+        if self._previews and (training := self.guard.followed) and training.first_step:
+            self._samples = FixedSamples.choose(training.first_step, self._runner.task.model)
         with reporting_findings(self.guard.log):
             self._loop.end_step(self._not_logged(losses))
 

@@ -3,7 +3,6 @@
 import io
 import logging
 import random
-from collections.abc import Sequence
 from contextlib import redirect_stdout
 from time import monotonic
 from typing import Any, Self
@@ -14,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from livetrain._engine.snapshots.previewer import Previewer
 from livetrain._engine.snapshots.snapshot import ModelSnapshot
-from livetrain._integrity import Call, isolated
+from livetrain._integrity import FirstStep, isolated
 from livetrain._pictures import Pixels, is_image_batch, sample_sheet
 
 _SAMPLES = 4
@@ -31,8 +30,9 @@ class FixedSamples:
         self._began, self._spent = monotonic(), 0.0
 
     @classmethod
-    def choose(cls, calls: Sequence[Call], model: nn.Module, batch: Any) -> Self | None:
+    def choose(cls, step: FirstStep, model: nn.Module) -> Self | None:
         """Take the first call that makes images, or else the first that is given some."""
+        calls, batch = step.calls, step.batch
         paths = {id(module): path for path, module in model.named_modules()}
         own = [x for x in calls if id(x.module) in paths and x.args and _is_batch(x.args[0])]
         makers = [x for x in own if any(map(is_image_batch, x.output or ()))]

@@ -1,14 +1,10 @@
-"""Where a script's steps end, and what their losses are called."""
+"""Where a script's steps end."""
 
-from itertools import count, islice
-from time import monotonic
-from weakref import WeakKeyDictionary, WeakSet, ref
+from weakref import WeakSet
 
 from torch import Tensor
 from torch.optim import Optimizer
 
-from livetrain._integrity.scripts.hooks import made_at
-from livetrain._integrity.sites import users_frames
 from livetrain._integrity.tensors import same_bits, sample_of
 
 _PROBES = 3
@@ -51,45 +47,6 @@ class Rounds:
             self._resting |= self._awaited - self.stepped
             self._awaited &= self.stepped
         self.stepped.clear()
-
-
-class LossNames:
-    """Each optimizer's loss has a curve. A new optimizer takes over that of one that it replaces.
-
-    Attributes
-    ----------
-    replaced : set
-        The optimizers whose curves have gone to others.
-    """
-
-    def __init__(self) -> None:
-        self.replaced: WeakSet[Optimizer] = WeakSet()
-        self._names = WeakKeyDictionary[Optimizer, str]()
-        self._last_used: dict[str, float] = {}
-
-    def of(self, optimizer: Optimizer | None, loss: "ref[Tensor]") -> str:
-        """None stands for an update by hand."""
-        if optimizer is None:
-            return "loss"
-        if not (name := self._names.get(optimizer)):
-            made = made_at.get(optimizer, 0.0)
-            free = (name for name, used in self._last_used.items() if used <= made)
-            name = next(free, "") or self._new_name(loss())
-            for other in [other for other, own in self._names.items() if own == name]:
-                self.replaced.add(other)
-                del self._names[other]
-            self._names[optimizer] = name
-            self.replaced.discard(optimizer)
-        self._last_used[name] = monotonic()
-        return name
-
-    def _new_name(self, loss: Tensor | None) -> str:
-        """After the first, a loss is called as the script calls it."""
-        scopes = (frame.f_locals for frame in islice(users_frames(), 3) if loss is not None)
-        own = [name for scope in scopes for name, value in list(scope.items()) if value is loss]
-        names = [x for x in ("loss", *own) if x not in self._last_used]
-        numbered = (x for n in count(2) if (x := f"loss_{n}") not in self._last_used)
-        return names[0] if names else next(numbered)
 
 
 class HandUpdates:

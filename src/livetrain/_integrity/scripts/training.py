@@ -3,15 +3,13 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from types import FrameType
 from typing import Any
-from weakref import WeakSet, ref
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_leaves
 
 from livetrain._control import EpochResult, Finding, FindingLog
 from livetrain._integrity import hooks
@@ -21,31 +19,22 @@ from livetrain._integrity.guard import CheckingGuard
 from livetrain._integrity.loss_hooks import LossCall
 from livetrain._integrity.model_index import parameters_of
 from livetrain._integrity.scripts.evaluations import EvaluationLosses
+from livetrain._integrity.scripts.first_step import FirstStep
 from livetrain._integrity.scripts.hooks import has_compiled, made_at, unscaled
+from livetrain._integrity.scripts.losses import TrainingLosses
 from livetrain._integrity.scripts.models import FoundModels, GivenModel, UsedModels
 from livetrain._integrity.scripts.ownership import SharedModel
 from livetrain._integrity.scripts.passes import Passes
-from livetrain._integrity.scripts.steps import HandUpdates, LossNames, Rounds
+from livetrain._integrity.scripts.steps import HandUpdates, Rounds
 from livetrain._integrity.sites import stack_here
-from livetrain._integrity.tensors import Weights, read_together, sample_weights, tensors_in
+from livetrain._integrity.tensors import Weights, sample_weights, tensors_in
 from livetrain._integrity.tracing import graph
 from livetrain._integrity.tracing.step_inspection import harmlessly
 
 EPOCH_STEPS = 100
 """The length of an epoch where no DataLoader gives one."""
 _JUDGED_STEPS = 32  # a shorter last epoch is judged only if it is the only one
-_MAX_LOSSES = 4096  # of one step
-_SEARCHED_BACKWARDS, _MAX_CALLS = 3, 4
-
-
-@dataclass(eq=False)
-class Call:
-    """A model's call in the first step, the shapes of its ``output``, and a loss's ``target``."""
-
-    module: nn.Module
-    args: tuple[Any, ...]
-    output: Any = None
-    target: Any = None
+_SEARCHED_BACKWARDS = 3
 
 
 class Follower:
@@ -82,8 +71,8 @@ class ThreadGuard(CheckingGuard):
         An update is the step of one optimizer, or one by hand. A step may have several.
     optimizers : list
         Those that train now.
-    first_calls, first_batch
-        Those of the first step, until that has ended.
+    first_step : FirstStep or None
+        Until that has ended.
     """
 
     def __init__(
@@ -102,17 +91,14 @@ class ThreadGuard(CheckingGuard):
         self.thread = threading.current_thread()
         self.updates = self.steps = self.epochs = self.backwards = 0
         self.optimizers: list[Optimizer] = []
-        self.first_calls: list[Call] = []
-        self.first_batch: Any = None
+        self.first_step: FirstStep | None = FirstStep()
         self.passes, self.is_in_step, self.has_trained = Passes(), False, False
         self._models, self._group, self._used = models, root, UsedModels(models, self._index)
         self._epoch_steps, self._follower_for = epoch_steps, follower_for
         self._follower = Follower()
-        self._rounds, self._names = Rounds(), LossNames()
+        self._rounds, self._losses = Rounds(), TrainingLosses()
         self._evaluations, self._by_hand = EvaluationLosses(), HandUpdates()
         self._known: WeakSet[Optimizer] = WeakSet()
-        self._losses: list[Tensor | float] = []  # since the last update
-        self._root: ref[Tensor] = ref(torch.empty(0, device="cpu"))
         self._step_losses: dict[str, float] = {}
         self._epoch_losses: list[float] = []
         self._first_faults: dict[str, Finding] = {}
@@ -156,8 +142,8 @@ class ThreadGuard(CheckingGuard):
         model.leave(output)
         if self._forwards_without_gradients and not torch.is_grad_enabled():
             self._forwards_without_gradients -= 1
-        if not self.steps and self.first_calls and self.first_calls[-1].module is module:
-            self.first_calls[-1].output = [x.shape for x in tensors_in(tree_leaves(output))]
+        if self.first_step:
+            self.first_step.after_forward(module, output)
 
     def _begin_call(self, module: nn.Module, args: tuple[Any, ...]) -> None:
         passes, has_gradients = self.passes, torch.is_grad_enabled()
@@ -187,9 +173,8 @@ class ThreadGuard(CheckingGuard):
                 self._context.batch = passes.batch if has_batch else args
                 self._context.batch_number = source.fetched if source and has_batch else 0
             self._has_graph = True
-            if not self.steps and len(self.first_calls) < _MAX_CALLS:
-                self.first_batch = self.first_batch if self.first_calls else passes.batch
-                self.first_calls.append(Call(module, args))
+            if self.first_step:
+                self.first_step.on_call(module, args, passes.batch)
 
     def _use(self, model: SharedModel) -> None:
         if self._used.add(model) and not (self.backwards or has_compiled.is_set()):
@@ -211,8 +196,8 @@ class ThreadGuard(CheckingGuard):
     # Losses
 
     def on_loss(self, call: LossCall) -> None:
-        if not self.steps and self.first_calls and self.first_calls[-1].target is None:
-            self.first_calls[-1].target = call.target
+        if self.first_step:
+            self.first_step.on_loss(call)
         with harmlessly():
             self._evaluations.on_loss(call)
 
@@ -241,17 +226,13 @@ class ThreadGuard(CheckingGuard):
         self.passes.on_backward()
         self._begin_training()
         self.monitor.before_backward(roots, retains)
-        if self._losses and all(weight.grad is None for weight in self._index.parameters.values()):
-            self._losses.clear()  # the script has thrown their gradients away
-        loss = unscaled(roots[0]) if roots else None
-        if loss is not None and loss.numel() == 1 and len(self._losses) < _MAX_LOSSES:
+        if self._losses.parts and all(weight.grad is None for weight in self._parameters()):
+            self._losses.parts.clear()  # the script has thrown their gradients away
+        if roots and (loss := unscaled(roots[0])).numel() == 1:
             with harmlessly():
-                self._root, value = ref(loss), loss.detach()
-                if isinstance(gradient, Tensor) and len(roots) == 1:
-                    value = value * gradient
                 self._evaluations.at_backward(loss)
-                self._losses.append(value.item().real if value.is_cpu else value)
-                if value.is_cpu and not math.isfinite(self._losses[-1]):
+                is_factor = isinstance(gradient, Tensor) and len(roots) == 1
+                if not self._losses.add(loss, gradient if is_factor else None):
                     self.monitor.search_graph(roots)
 
     def after_backward(self, error: Exception | None) -> None:
@@ -265,7 +246,7 @@ class ThreadGuard(CheckingGuard):
 
     def on_scaler_update(self) -> None:
         """The scaler may have skipped the step."""
-        self._losses.clear()
+        self._losses.parts.clear()
 
     # Updates
 
@@ -288,7 +269,7 @@ class ThreadGuard(CheckingGuard):
 
     def after_step(self, optimizer: Optimizer) -> None:
         if not self.monitor.follows(optimizer):  # it has only loose tensors
-            self._end_update(optimizer) if optimizer in self._known else self._losses.clear()
+            self._end_update(optimizer) if optimizer in self._known else self._losses.parts.clear()
             return
         self.monitor.after_step(optimizer)
         if self._is_stepping:  # or else it is the wrapper of the one that has just stepped
@@ -316,7 +297,8 @@ class ThreadGuard(CheckingGuard):
         self._has_stepped, self.is_in_step = True, False
         for model in self._used:
             model.release()
-        losses = self._take_losses(optimizer)
+        if "loss" in (losses := self._losses.take(optimizer)):
+            self._evaluations.compare(losses["loss"])
         if optimizer and optimizer not in self._known:
             self._find_optimizers(optimizer)
         if optimizer and self._rounds.is_late(optimizer):
@@ -328,19 +310,6 @@ class ThreadGuard(CheckingGuard):
         if optimizer is None or self._rounds.add(optimizer):
             self._end_step()
 
-    def _take_losses(self, optimizer: Optimizer | None) -> dict[str, float]:
-        """An update's loss is the sum of those whose gradients it applies."""
-        parts, self._losses = self._losses, []
-        if not parts:
-            return {}
-        parts = parts[:1] if isinstance(optimizer, torch.optim.LBFGS) else parts
-        numbers = [each for each in parts if not isinstance(each, Tensor)]
-        with harmlessly():
-            numbers += read_together([each for each in parts if isinstance(each, Tensor)])
-        if (name := self._names.of(optimizer, self._root)) == "loss":
-            self._evaluations.compare(sum(numbers))
-        return {name: float(sum(numbers))}
-
     def _find_optimizers(self, stepped: Optimizer | None = None) -> None:
         """Also those that have not stepped yet, so that the first checkpoint has all models."""
         made = [x for x in list(made_at) if self._models.holding(parameters_of(x))]
@@ -348,10 +317,10 @@ class ThreadGuard(CheckingGuard):
             # Loose tensors, such as a temperature. Later ones may be an attack on each batch.
             made += [x for x in list(made_at) if made and x not in made]
         # A checkpoint knows them by their places, so a new one takes that of the one it replaces.
-        earlier = [stepped or x if x in self._names.replaced else x for x in self.optimizers]
+        earlier = [stepped or x if x in self._losses.replaced else x for x in self.optimizers]
         found = [*earlier, *made, *filter(None, [stepped])]
         # A wrapper shares the groups of the optimizer inside it, which is the one that steps.
-        by_groups = {id(x.param_groups): x for x in found if x not in self._names.replaced}
+        by_groups = {id(x.param_groups): x for x in found if x not in self._losses.replaced}
         self.optimizers = list(by_groups.values())
         self._known |= self.optimizers
         self._rounds.expect(self.optimizers)
@@ -407,7 +376,7 @@ class ThreadGuard(CheckingGuard):
         self._epochs.check_spikes(losses)
         self._context.batch = self._context.batch_number = None
         self._follower.end_step(losses)
-        self.first_calls, self.first_batch = [], None
+        self.first_step = None
         if self._steps_in_epoch >= (self._epoch_steps or self._longest_epoch()):
             self._end_epoch()
 
