@@ -25,7 +25,7 @@ from livetrain._drawing.object_labels import (
     unpacked,
 )
 from livetrain._measuring.scores import object_scores, overlaps
-from livetrain.recipes import find_recipe
+from livetrain.recipes import TaskSettings, find_recipe
 from livetrain.segmentation import Example, load_model, make_task, predict
 from livetrain.segmentation._inference.cores import seeded_by_cores
 from livetrain.segmentation._networks.inputs import ExampleInput
@@ -107,7 +107,10 @@ def test_the_labels_decide_whether_a_neck_separates():
 
 
 @pytest.mark.slow
-def test_the_scale_follows_the_objects_that_arrive_in_mid_run():
+def test_the_scale_follows_the_objects_that_arrive_in_mid_run(monkeypatch):
+    monkeypatch.setattr(
+        "livetrain.segmentation._recipes.objects.can_be_pretrained", lambda _: False
+    )
     image, truth = (x.repeat(6, axis=0).repeat(6, axis=1) for x in cells(0, (64, 64)))
     strokes = strokes_on(truth)
     task = make_task([Example.of(image, strokes)], **OBJECTS)
@@ -121,9 +124,12 @@ def test_the_scale_follows_the_objects_that_arrive_in_mid_run():
     assert stored.config.binning > 1
     assert ap(predict(stored, image), truth) > 0.7
 
-    RECIPE.set_examples(task, [Example.of(image, strokes)])  # as after Undo
-    task.step(next(iter(task.data)))
-    assert task.model.config.binning == 1
+    alone = [Example.of(image, strokes)]
+    RECIPE.set_examples(task, alone)  # as after Undo
+    resumed = RECIPE.make_task(alone, TaskSettings(resumed=stored))
+    for each in task, resumed:
+        each.step(next(iter(each.data)))
+        assert each.model.config.binning == 1
 
 
 def test_a_volumes_network_keeps_its_layout_when_the_scale_changes():

@@ -10,9 +10,12 @@ from helpers import ROOT, cells
 from safetensors.torch import load_file
 from scipy import ndimage
 
+from livetrain import BadInput
 from livetrain._measuring.scores import object_scores, overlaps
+from livetrain.recipes import find_recipe
 from livetrain.segmentation import Example, make_task, predict
 from livetrain.segmentation._networks.pretrained import pretrained
+from livetrain.segmentation._recipes.base import recipe_of
 from livetrain.segmentation._recipes.losses import teacher_loss
 
 OBJECTS = {"kind": "instance", "sparse": True}
@@ -61,6 +64,51 @@ def test_uneven_light_does_not_turn_dark_objects_into_bright_ones():
     assert make_task([Example.of(image, strokes)], **OBJECTS).model.config.mix == (-1,)
 
 
+def after_a_step(task, examples=None):
+    if examples:
+        find_recipe("instance", sparse=True).set_examples(task, examples)
+    task.step(next(iter(task.data)))
+    return task.model.config
+
+
+def test_later_strokes_and_other_images_turn_the_mix_round():
+    image, truth = cells(0)
+    bright, dark = with_strokes(image, truth), with_strokes(image.max() - image, truth)
+    task = make_task(bright, **OBJECTS)
+    assert after_a_step(task).mix == (1,)
+    assert make_task(dark, start_from=task.model, **OBJECTS).model.config.mix == (-1,)
+    assert after_a_step(task, dark).mix == (-1,)
+
+
+def test_the_teacher_is_shown_the_mix_of_the_moment():
+    task = make_task(with_strokes(*cells(0)), **OBJECTS)
+    model, (images, _, targets, *_) = task.model, next(iter(task.data))
+    teacher, maps = recipe_of(model).teacher_for(model), torch.ones(len(images), 4, 64, 64)
+    before = teacher(images, maps, targets)
+    model.config = replace(model.config, mix=(-1.0,))
+    assert teacher(-images, maps, targets) == before != teacher(images, maps, targets)
+
+
+def test_strokes_alone_set_the_scale_also_in_mid_run():
+    image, truth = cells(0)
+    enlarged = ndimage.zoom(image, 3, order=1), ndimage.zoom(truth, 3, order=0)
+    small, large = with_strokes(image, truth), with_strokes(*enlarged)
+    task = make_task(large, **OBJECTS)
+    assert task.model.config.binning in (2, 3)
+    assert ap(predict(task.model.eval(), enlarged[0]), enlarged[1]) > 0.7
+    # What another model has learnt at its scale is not given up for a guess.
+    assert make_task(small, start_from=task.model, **OBJECTS).model.config.binning > 1
+    task.model.train()
+    assert after_a_step(task, small).binning == 1
+    assert after_a_step(task, large).binning > 1
+
+
+def test_a_volumes_model_is_not_fine_tuned_on_planes():
+    volume = make_task(with_strokes(*cells(0, (24, 48, 48))), **OBJECTS).model
+    with pytest.raises(BadInput, match="The model is 3D"):
+        make_task(with_strokes(*cells(0)), start_from=volume, **OBJECTS)
+
+
 def test_strokes_without_borders_do_not_merge_what_it_has_told_apart():
     image, truth = cells(0, (160, 160))
     task = make_task(with_strokes(image, truth), **OBJECTS)
@@ -74,7 +122,8 @@ def test_the_teacher_says_nothing_of_a_labelled_pixel():
     task = make_task(with_strokes(*cells(0)), **OBJECTS)
     batch = next(iter(task.data))
     maps = torch.randn(len(batch.images), 4, *batch.images.shape[2:], requires_grad=True)
-    teacher_loss(pretrained(task.model.config).eval(), batch.images, maps, batch.targets).backward()
+    teacher = pretrained(task.model.config).eval()
+    teacher_loss(teacher, [1], batch.images, maps, batch.targets).backward()
     assert torch.equal(maps.grad[:, 1] != 0, batch.targets[:, 0] == 0)
     assert not maps.grad[:, 0].any()  # what is an object is for the labels alone to say
 

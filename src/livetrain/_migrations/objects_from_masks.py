@@ -36,9 +36,7 @@ class EarlierObjects(EarlierRecipe, Objects):
     def to_fine_tune(self, model: Segmenter) -> Segmenter:
         return with_new_head(model, torch.clone)
 
-    def with_scale(
-        self, config: ModelConfig, examples: Sequence[Example], first: Any
-    ) -> ModelConfig:
+    def with_scale(self, config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
         return config
 
     def on_epoch(self, model: Segmenter, data: Any) -> Any:

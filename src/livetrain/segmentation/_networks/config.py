@@ -40,6 +40,9 @@ class ModelConfig:
         The distance between slices, in pixels' widths.
     binning : int
         Large objects are learnt on an image that is this many times smaller.
+    start_binning : int
+        The least one while there are no whole objects: 1, or that of the model that it was
+        fine-tuned from. Earlier releases stored none, and 0 stands for ``binning``.
     typical, smallest : float
         The pixels of a typical object, and of the smallest that may be no noise.
     built_for : sequence of float
@@ -55,7 +58,7 @@ class ModelConfig:
     network : str
         The network's name. One of the user's own also has the ``grid`` and ``reach`` found for it.
     mix : sequence of float
-        If it has started from the pretrained U-Net, each channel's weight in what that was shown.
+        If it has started from the pretrained U-Net, each channel's weight in what that is shown.
     context_width, backbone
         If the U-Net takes a pretrained network's features: how many, and that one's digest.
     """
@@ -70,6 +73,7 @@ class ModelConfig:
     size: str = "small"
     anisotropy: float = 1.0
     binning: int = 1
+    start_binning: int = 0
     typical: float = 300.0
     smallest: float = 16.0
     built_for: Sequence[float] = ()
@@ -105,6 +109,7 @@ class ModelConfig:
     @property
     def is_sensible(self) -> bool:
         """Whether a stored model with these settings can be built and run."""
+        bins = *self.bins, self.start_binning or 1
         return (
             1 <= self.channels <= MAX_CHANNELS
             and self.ndim in (2, 3)
@@ -120,7 +125,7 @@ class ModelConfig:
             and 1 <= self.revision <= REVISION
             and 1 <= self.object_revision <= OBJECT_REVISION
             and len(self.built_for) in (0, self.ndim)
-            and all(isinstance(n, int) and 1 <= n <= _MAX_BIN for n in self.bins)
+            and all(isinstance(n, int) and 1 <= n <= _MAX_BIN for n in bins)
             and (self.is_built_in or Geometry(self.grid, self.reach).is_sensible(self.ndim))
         )
 

@@ -264,9 +264,11 @@ class SegmentationRecipe(NetworkRecipe, Objective):
                 "network."
             )
         self._check_network(config)
+        for example in examples:
+            example.check_ndim(config.ndim)
         model = self.for_model(config).to_fine_tune(earlier).train()
         config = for_fine_tuning(replace(model.config, sparse=self.sparse), examples)
-        model.config = self.with_scale(config, examples, config)
+        model.config = self.with_scale(replace(config, start_binning=config.binning), examples)
         model.add_classes(self.classes_in(examples))
         return model
 

@@ -1,5 +1,7 @@
 """The losses for objects: of whole objects, of strokes, and of the pixels that have no label."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -42,14 +44,17 @@ def with_priors(
     return loss, loss + expected + _UNLABELLED_WEIGHT * as_background
 
 
-def teacher_loss(teacher: nn.Module, images: Tensor, maps: Tensor, targets: Tensor) -> Tensor:
+def teacher_loss(
+    teacher: nn.Module, mix: Sequence[float], images: Tensor, maps: Tensor, targets: Tensor
+) -> Tensor:
     """Keep the pretrained network's shapes where both see an object, and no label says otherwise.
 
     Strokes alone teach that all foreground is deep, and touching objects would soon merge. This
     fades as whole objects take their place in the batches.
     """
     with torch.no_grad(), mixed_precision(images.device):
-        taught = teacher(images, maps.shape[1]).float()
+        shown = sum(weight * each for weight, each in zip(mix, images.split(1, 1), strict=True))
+        taught = teacher(shown, maps.shape[1]).float()
     is_free = (targets[:, :2] == 0).all(dim=1)
     own = maps[:, 0].detach()
     errors = (maps[:, 1:] - taught[:, 1:]).square()

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import ndimage
 from torch import Tensor
 
 from livetrain._control import BadInput, EpochResult
@@ -26,27 +25,26 @@ from livetrain._drawing.object_labels import (
     unpacked,
 )
 from livetrain._io.stack import Stack
-from livetrain._networks import place, some
+from livetrain._networks import place
 from livetrain.recipes import Scores
 from livetrain.segmentation._inference.cores import DEEP, seeded_by_cores
 from livetrain.segmentation._inference.scoring import score_objects
 from livetrain.segmentation._inference.tiles import MapTiles
 from livetrain.segmentation._inference.watershed import label_objects
 from livetrain.segmentation._networks.config import OBJECT_REVISION, ModelConfig
-from livetrain.segmentation._networks.inputs import ExampleInput, compressed
+from livetrain.segmentation._networks.inputs import ExampleInput
 from livetrain.segmentation._networks.pretrained import can_be_pretrained, pretrained
 from livetrain.segmentation._networks.segmenter import Segmenter
-from livetrain.segmentation._recipes import losses, shapes
+from livetrain.segmentation._recipes import losses, scale, shapes
 from livetrain.segmentation._recipes.base import SegmentationRecipe
 from livetrain.segmentation._recipes.losses import truth_of
 from livetrain.segmentation._training.augmenting import transform_directions
-from livetrain.segmentation._training.calibration import calibrate
+from livetrain.segmentation._training.calibration import calibrate, found_under_labels
 from livetrain.segmentation._training.contradictions import Contradictions
 from livetrain.segmentation._training.objective import Patch, TeacherLoss
 from livetrain.segmentation._training.sampling import PatchSampler
 
 _OBJECTS_SHARE, _FEW_OBJECTS = 0.7, 8  # of a batch at most; so many objects get half of that
-_LOOKED_AT, _SURROUNDINGS = 6, 129  # examples; and the side of a square around a pixel
 _UNSURE_DEPTH = 0.2
 _CONTEXT = 24  # the network's pixels around a tile in which necks are looked for
 
@@ -83,23 +81,32 @@ class Objects(SegmentationRecipe):
     def measure(
         self, examples: Sequence[Example], config: ModelConfig, anisotropy: float | None
     ) -> dict[str, Any]:
-        return shapes.measure(examples, config, anisotropy) | {"object_revision": OBJECT_REVISION}
+        return scale.measure(examples, config, anisotropy) | {"object_revision": OBJECT_REVISION}
 
     def first_model(self, config: ModelConfig, examples: Sequence[Example], seed: int) -> Segmenter:
-        model = super().first_model(config, examples, seed)
-        if can_be_pretrained(config):
-            groups = self.groups(examples)
-            labelled = dict.fromkeys([*groups.get(shapes.ON_OBJECTS, ()), *groups.get(INSIDE, ())])
-            contrast = sum(_contrast(config, x) for x in some(list(labelled), _LOOKED_AT)) + 1e-6
-            model.config = replace(config, mix=tuple((contrast / np.abs(contrast).sum()).tolist()))
-            model.learner, model.average = pretrained(model.config), pretrained(model.config)
-            model.start_average()
-        return model
+        if not can_be_pretrained(config):
+            return super().first_model(config, examples, seed)
+        config = scale.with_mix(config, self._with_objects(examples))
+        return self._pretrained(self.with_scale(config, examples))
 
-    def with_scale(
-        self, config: ModelConfig, examples: Sequence[Example], first: ModelConfig
-    ) -> ModelConfig:
-        return shapes.with_scale(config, examples, first)
+    def with_scale(self, config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
+        labelled = self._with_objects(examples)
+        config = scale.with_mix(config, labelled) if config.mix and self.sparse else config
+
+        def find(plain: ModelConfig, example: Example) -> Any:
+            return found_under_labels(self, self._pretrained(plain).eval(), example)[0]
+
+        return scale.with_scale(config, examples, labelled, find)
+
+    def _with_objects(self, examples: Sequence[Example]) -> list[Example]:
+        groups = self.groups(examples)
+        return list(dict.fromkeys([*groups.get(shapes.ON_OBJECTS, ()), *groups.get(INSIDE, ())]))
+
+    def _pretrained(self, config: ModelConfig) -> Segmenter:
+        model = self.build(config, [])
+        model.learner, model.average = pretrained(config), pretrained(config)
+        model.start_average()
+        return model
 
     def shape_maps(self, config: ModelConfig) -> int:
         return 2 + config.ndim
@@ -171,8 +178,9 @@ class Objects(SegmentationRecipe):
     def teacher_for(self, model: Segmenter) -> TeacherLoss | None:
         if not (self.sparse and model.config.mix):
             return None
-        place(teacher := pretrained(model.config).eval().requires_grad_(False), model.device)
-        return partial(losses.teacher_loss, teacher)
+        teacher = pretrained(replace(model.config, channels=1, mix=(1.0,)))
+        place(teacher.eval().requires_grad_(False), model.device)
+        return lambda *batch: losses.teacher_loss(teacher, model.config.mix, *batch)
 
     def labelled_pixels(self, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         truth = truth_of(targets)
@@ -201,19 +209,6 @@ class Objects(SegmentationRecipe):
     def score(self, model: Segmenter, labelled: Iterable[tuple[Stack, LabelImage]]) -> Scores:
         note = "Objects are scored against full masks, in which each value is one object."
         return score_objects(self, model, labelled)._replace(notes=[note] * self.sparse)
-
-
-def _contrast(config: ModelConfig, example: Example) -> Any:
-    """Return how much brighter the middles of objects are than their surroundings, by channel.
-
-    Background strokes would not tell: where the light is uneven, they may lie in a dark corner.
-    """
-    seen = ExampleInput(config, example)
-    targets = torch.from_numpy(shapes.targets(seen, config)[0])
-    is_inside = truth_of(targets[None])[0].numpy() == INSIDE
-    pixels = compressed(torch.from_numpy(seen.pixels()), config).numpy()
-    contrast = pixels - ndimage.uniform_filter(pixels, _SURROUNDINGS, axes=(-2, -1))
-    return np.resize(contrast[:, is_inside].sum(1) / max(1, is_inside.sum()), config.channels)
 
 
 def _as_strokes(model: Segmenter, maps: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -38,19 +38,9 @@ def calibrate(recipe: Recipe, model: Segmenter, examples: Sequence[Example]) -> 
     was_training, sizes, tried, wrong, borders = model.average.training, [], 0.0, 0, 0
     model.average.eval()
     for example in some(examples, _EXAMPLES):
-        labels = example.labels[example.box]
-        strokes, shapes = unpacked(labels) if model.config.sparse else (0 * labels, labels)
-        whole = objects_in(shapes) if model.config.sparse else shapes
+        strokes, whole = _labels_of(example, model)
         borders += label(strokes == BORDER).max() + len(np.unique(whole)) - 1
-        if not (held := np.where(whole, whole, strokes == INSIDE)).any():
-            continue
-        box = _around_labels(held, np.multiply(_REACH[example.ndim], model.config.bins))
-        region = box_at(np.add(start_of(example.box), start_of(box)), shape_of(box))
-        with recipe.predict(model, example.image, PredictSettings(region=region)) as result:
-            found = result[:].reshape(shape_of(box)[-example.ndim :])
-        held = label(held[box].reshape(found.shape))
-        main = {own: ours for (ours, own), _ in overlaps(found, held).most_common()[::-1] if own}
-        found = np.where(np.isin(found, list(main.values())), found, 0)
+        found, held = found_under_labels(recipe, model, example)
         sizes += np.unique(found[found > 0], return_counts=True)[1].tolist()
         tried += sum(_spans(found, held))
         wrong += sum(_are_cut(found, held, model.config.image_voxel))
@@ -61,6 +51,29 @@ def calibrate(recipe: Recipe, model: Segmenter, examples: Sequence[Example]) -> 
     model.neck.fill_(WIDEST_NECK * max(0, 1 - (share / _TOO_MANY) ** 2 - doubt))
     small = min(np.percentile(sizes or [0], [5, 20], method="lower") / [1.5, 4])
     model.smallest.fill_(small * len(sizes) / (len(sizes) + _MANY))
+
+
+def found_under_labels(recipe: Recipe, model: Segmenter, example: Example) -> tuple[Any, Any]:
+    """In a part of an example, return the object that each label lies in, and the labels."""
+    strokes, whole = _labels_of(example, model)
+    if not (held := np.where(whole, whole, strokes == INSIDE)).any():
+        return (np.zeros((1,) * example.ndim, int),) * 2
+    box = _around_labels(held, np.multiply(_REACH[example.ndim], model.config.bins))
+    region = box_at(np.add(start_of(example.box), start_of(box)), shape_of(box))
+    with recipe.predict(model, example.image, PredictSettings(region=region)) as result:
+        found = result[:].reshape(shape_of(box)[-example.ndim :])
+    held = label(held[box].reshape(found.shape))
+    main = {own: ours for (ours, own), _ in overlaps(found, held).most_common()[::-1] if own}
+    return np.where(np.isin(found, list(main.values())), found, 0), held
+
+
+def _labels_of(example: Example, model: Segmenter) -> tuple[Any, Any]:
+    """Return the strokes and the whole objects."""
+    labels = example.labels[example.box]
+    if not model.config.sparse:
+        return 0 * labels, labels
+    strokes, shapes = unpacked(labels)
+    return strokes, objects_in(shapes)
 
 
 def _around_labels(held: NDArray[Any], reach: NDArray[Any]) -> Box:

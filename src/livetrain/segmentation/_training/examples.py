@@ -47,7 +47,6 @@ class ExampleCache:
 
     objective: Objective
     config: ModelConfig
-    first_config: ModelConfig
     backbone: Dinov2 | None = None
     share: slice = field(default_factory=lambda: slice(None))
     is_learning: bool = True
@@ -108,7 +107,7 @@ class ExampleCache:
 
     def rescaled(self) -> Self:
         """Follow the size of the labelled objects."""
-        config = self.objective.with_scale(self.config, self.examples, self.first_config)
+        config = self.objective.with_scale(self.config, self.examples)
         if config.bins == self.config.bins:
             return replace(self, config=config)
         return replace(self, config=config, prepared={}, new_strokes=())

@@ -55,10 +55,8 @@ class Objective(Protocol):
         """Return the number of maps, if they are not one for each class."""
         return 0
 
-    def with_scale(
-        self, config: ModelConfig, examples: Sequence[Example], first: ModelConfig
-    ) -> ModelConfig:
-        """Return the scale that suits the examples, or that of ``first`` if they do not say."""
+    def with_scale(self, config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
+        """Return the same object, unless the examples call for another scale. Blocks."""
         return config
 
     def targets(

@@ -99,9 +99,7 @@ class PatchSampler:
         self._steps = 0
         self._known: list[int] = []
         share = slice(rank.index, None, rank.size) if rank else slice(None)
-        empty = ExampleCache(
-            objective, model.config, model.config, model.backbone(), share, self._is_training
-        )
+        empty = ExampleCache(objective, model.config, model.backbone(), share, self._is_training)
         # What `set_examples` made last; the one that training has taken; and that for this epoch.
         self._given = self._source = self._cache = empty
         self.set_examples(examples)
