@@ -113,7 +113,10 @@ def _split(labels: Labels, line: Line, first_free: int) -> Change:
 
 
 def _redraw(labels: Labels, line: Line, first_free: int) -> Change:
-    """Make what a line encloses one object. On that plane it replaces those mostly inside it."""
+    """Make what a line encloses one object. On that plane it replaces those mostly inside it.
+
+    If there are none, it goes on from those that it lies on in the slices beside it.
+    """
     before, plane, inside = labels.copy(), labels[line.z], line.enclosed(labels.shape)
     values, counts = np.unique(plane[inside & (plane > 0)], return_counts=True)
     replaced = [
@@ -122,10 +125,24 @@ def _redraw(labels: Labels, line: Line, first_free: int) -> Change:
         if 2 * count > np.count_nonzero(plane == value)
     ]
     plane[np.isin(plane, replaced)] = 0
-    plane[inside] = number = replaced[0] if replaced else first_free
+    # One that is on this slice too is a clump, out of which the outline is taken.
+    continued = [x for x in _continued(labels, line.z, inside) if not (replaced or x in values)]
+    plane[inside] = number = [*replaced, *continued, first_free][0]
+    labels[np.isin(labels, continued)] = number
     # A large part that is left outside may be another object, and is left to the network.
     rest = without(before, labels == number, first_free) > 0
     return Change(labels == number, (labels == 0) & (before > 0) & ~rest)
+
+
+def _continued(labels: Labels, z: tuple[int, ...], inside: Mask) -> list[int]:
+    """Return the object on each side of a slice that an area mostly lies on, or mostly covers."""
+    found = []
+    for beside in (labels[n] for at in z for n in (at - 1, at + 1) if 0 <= n < len(labels)):
+        shared = np.bincount(beside[inside], minlength=2)
+        value = int(shared[1:].argmax()) + 1
+        if 2 * shared[value] > min(inside.sum(), np.count_nonzero(beside == value)):
+            found.append(value)
+    return found
 
 
 def _only(area: Mask) -> Change:
