@@ -54,6 +54,13 @@ def test_strokes_lie_on_top_of_masks_and_on_images_that_have_none(tmp_path, two_
     assert (np.array_equal(alone[0], strokes[2]), alone[1].any()) == (True, False)
 
 
+def test_only_an_image_with_neither_is_said_to_be_left_out(tmp_path, two_objects):
+    paths = write(tmp_path, masks=[two_objects, None, None], strokes=[None, painted(r5=2), None])
+    notes = read_data(RecipeConfig(kind="instance", sparse=False, ignore=255, **paths)).notes
+    (note,) = (each for each in notes if "left out" in each)
+    assert ("cell2.tif" in note, "cell1.tif" in note) == (True, False)
+
+
 def test_such_a_run_trains_resumes_and_is_shared(tmp_path, two_objects, capsys):
     images, masks, strokes = write(
         tmp_path, masks=[two_objects] + [None] * 8, strokes=[painted(r10=2, r40=1)] * 9

@@ -221,6 +221,12 @@ def test_the_plot_pools_no_two_units_and_drops_an_image_that_is_gone(
     (folder / "ctl_2.tif").unlink()
     user.scan()
     user.until(lambda: on_exploring(user.bench) == "ctl: 16 in all, mean 16")
+    film = np.stack([NUCLEI, NUCLEI[::-1]])
+    tifffile.imwrite(folder / "film_1.tif", film, imagej=True, metadata={"axes": "TYX"})
+    user.scan()
+    user.until(lambda: "film" in on_exploring(user.bench))
+    user.project.explorer.axes[1] = "frame"
+    user.until(lambda: "16 in all, none with this measure" in on_exploring(user.bench))
 
 
 def test_a_region_on_one_series_of_a_file_can_be_measured_again(

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -78,7 +78,14 @@ def list_images(path: Path) -> Listing:
     return replace(listing, files={file / dataset: at for file, at in listing.files.items()})
 
 
-def pair(images: Path, labels: Path, *, stack: bool = False, exclude: Sequence[Path] = ()) -> Pairs:
+def pair(
+    images: Path,
+    labels: Path,
+    *,
+    stack: bool = False,
+    exclude: Sequence[Path] = (),
+    painted: Collection[Path] = (),
+) -> Pairs:
     """Match label files to images by name.
 
     Parameters
@@ -87,6 +94,8 @@ def pair(images: Path, labels: Path, *, stack: bool = False, exclude: Sequence[P
         Whether numbered images with numbered labels are one pair of sequences.
     exclude : sequence of Path
         Subfolders to leave out silently.
+    painted : collection of Path
+        Images that have strokes, and so need no label file.
     """
     if is_single(images) and is_single(labels) and not _has_own_labels(images, labels):
         return Pairs([(images, labels)], [], [])
@@ -95,8 +104,10 @@ def pair(images: Path, labels: Path, *, stack: bool = False, exclude: Sequence[P
     sides = images, labels, _not_empty(found), _not_empty(candidates)
     if not (pairs := _in_one_file(*sides) or _by_name(*sides)):
         raise _no_pairs(*sides)
-    pairs = _with_notes(_stacked(pairs) if stack else pairs, found, candidates)
+    pairs = _stacked(pairs) if stack else pairs
     of_images, of_labels = dataset_in(images), dataset_in(labels)
+    unlabelled = [each for each in pairs.unlabelled if each / of_images not in painted]
+    pairs = _with_notes(replace(pairs, unlabelled=unlabelled), found, candidates)
     return replace(pairs, matched=[(a / of_images, b / of_labels) for a, b in pairs.matched])
 
 

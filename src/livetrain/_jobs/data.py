@@ -1,10 +1,10 @@
 """From files to examples, as a recipe reads them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -74,23 +74,20 @@ def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
         config = replace(config, **inherited, channel_names=names)
     images, labels = folder / config.images, folder / config.labels if config.labels else None
     _check_strokes(config)
-    found, notes = open_pairs(
-        images,
+    opened = partial(open_pairs, images, axes=config.axes, classes=known, is_resumed=bool(run))
+    painted, strokes = list[LabelledImage](), [Path(config.strokes)] if config.strokes else []
+    if strokes:
+        plain = replace(config, sparse=True, ignore=None, background_value=None, background=None)
+        painted, _ = opened(strokes[0], plain, as_objects=False, exclude=[folder / config.labels])
+    found, notes = opened(
         labels,
         config,
-        config.axes,
-        as_objects,
-        known,
+        as_objects=as_objects,
         earlier=earlier,
-        is_resumed=bool(run),
-        exclude=[Path(config.strokes)] if config.strokes else [],
+        exclude=strokes,
+        painted={each.path for each in painted},
     )
-    if config.strokes:
-        plain = replace(config, sparse=True, ignore=None, background_value=None, background=None)
-        options: dict[str, Any] = {"is_resumed": bool(run), "exclude": [folder / config.labels]}
-        painted, _ = open_pairs(
-            images, Path(config.strokes), plain, config.axes, False, known, **options
-        )
+    if strokes:
         found, note = with_strokes(found, painted, as_objects=as_objects)
         notes += [*notes_on(each.labels.stack for each in painted), note]
     config = _with_reading_of(earlier, config)
@@ -164,6 +161,7 @@ def open_pairs(
     earlier: RecipeConfig | None = None,
     is_resumed: bool = False,
     exclude: Sequence[Path] = (),
+    painted: Collection[Path] = (),
 ) -> tuple[list[LabelledImage], list[str]]:
     """Pair and open files; return them, and what the user should be told.
 
@@ -182,7 +180,7 @@ def open_pairs(
     if is_first:
         pairs = pair_as_version_1(images, labels)
     else:
-        pairs = pair(images, labels, stack=config.stack, exclude=exclude)
+        pairs = pair(images, labels, stack=config.stack, exclude=exclude, painted=painted)
     matched = (pairs if is_resumed else pairs.checked()).matched
     found = [each for files in matched for each in open_pair(*files, config.hints(axes))]
     # The pieces that the dock saves have a range, and labels just as they were painted.

@@ -97,7 +97,8 @@ def plot_of(
             f", {n / len(rows):.1%} {each}" for each, n in zip(kinds, counts[1:], strict=True)
         )
         has_kinds = rows.size and not counts[0] and x_name != KIND
-        line = f"{name or 'Others'}: {len(rows):,} in all, mean {means[-1]:.4g}"
+        mean = f"mean {means[-1]:.4g}" if values.size else "none with this measure"
+        line = f"{name or 'Others'}: {len(rows):,} in all, {mean}"
         lines.append(line + "".join(shares if has_kinds else ()))
     rng = np.random.default_rng(0)
     x = group + rng.uniform(-_JITTER, _JITTER, len(x)) if is_grouped else x
