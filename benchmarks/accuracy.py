@@ -69,6 +69,7 @@ class Case(NamedTuple):
     seconds: int
     measure: Callable
     network: str | None = None
+    zoom: int = 1
 
 
 SQUARES = {"nuclei": (5, 96), "worms": (5, 160), "rods": (4, 64)}  # how many, and their side
@@ -89,6 +90,7 @@ CASES = {
     "rods": Case("rods", "scribbles", "instance", 30, ap),
     "nuclei-objects": Case("nuclei", "scribbles", "instance", 30, ap),
     "nuclei-count": Case("nuclei", "scribbles", "instance", 30, count),
+    **{f"{x}-enlarged": Case(x, "scribbles", "instance", 30, ap, zoom=3) for x in SQUARES},
     **{f"{x}-squares": Case(x, "squares", "instance", 30, ap) for x in SQUARES},
     "plant3d": Case("plant3d", "two slices", "semantic", 20, foreground_iou),
     "plant3d-objects": Case("plant3d", "two slices", "instance", 20, object_iou),
@@ -118,7 +120,13 @@ def split(case, data, tune):
     if case.labels == "squares":
         files = (folder / "train" / "scribbles" / each.name for each in training)
         pairs = [(*x, imread(f) if f.exists() else None) for x, f in zip(pairs, files, strict=True)]
+    if case.zoom > 1:
+        return ([enlarged(case.zoom, *x) for x in each] for each in (pairs, map(read_pair, scored)))
     return pairs, list(map(read_pair, scored))
+
+
+def enlarged(zoom, image, labels):
+    return ndimage.zoom(image, zoom, order=1), ndimage.zoom(labels, zoom, order=0)
 
 
 def read_pair(labels):
@@ -201,7 +209,7 @@ def obeyed(case, segment, pairs):
 def rivals(case, pairs):
     if (case.labels, case.kind) == ("scribbles", "semantic"):
         yield "random forest", peers.fit_forest(pairs)
-    if case.data == "nuclei":
+    if case.data == "nuclei" and case.zoom == 1:
         is_objects = case.kind == "instance"
         yield "Otsu", peers.otsu_watershed if is_objects else lambda x: 1 + peers.otsu(x)
     if (case.data, case.labels) == ("nuclei", "masks") and find_spec("cellpose"):

@@ -80,6 +80,16 @@ def test_later_strokes_and_other_images_turn_the_mix_round():
     assert after_a_step(task, dark).mix == (-1,)
 
 
+def test_a_model_is_corrected_more_gently_than_it_learns_other_images():
+    image, truth = cells(0)
+    earlier = make_task([Example.of(image, truth)], kind="instance").model
+    same, other = (
+        make_task(with_strokes(x, truth), start_from=earlier, **OBJECTS).optimizers["0"]
+        for x in (image, image.max() - image)
+    )
+    assert 2 * same.param_groups[0]["lr"] < other.param_groups[0]["lr"]
+
+
 def test_the_teacher_is_shown_the_mix_of_the_moment():
     task = make_task(with_strokes(*cells(0)), **OBJECTS)
     model, (images, _, targets, *_) = task.model, next(iter(task.data))

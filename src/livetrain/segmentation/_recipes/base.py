@@ -52,7 +52,7 @@ from livetrain.segmentation._training.step import Validation, step
 
 LEARNING_RATE = 5e-3
 _FINE_TUNING_RATE = 3e-3
-_PRETRAINED_RATE = 1.5e-3
+_PRETRAINED_RATE, _CORRECTING_RATE = 1.5e-3, 5e-4
 _OWN_RATE = 2e-3
 
 
@@ -134,8 +134,7 @@ class SegmentationRecipe(NetworkRecipe, Objective):
         data = PatchSampler(self, model, examples, settings.seed, rank)
         scorable = [e for e in settings.validation if any(e.values) or not self.sparse]
         validate = Validation(self, model, scorable) if scorable else None
-        rate = LEARNING_RATE if settings.start_from is None else _FINE_TUNING_RATE
-        optimizer = _optimizer(model, _PRETRAINED_RATE if model.config.mix else rate)
+        optimizer = _optimizer(model, _rate_for(model.config, settings.start_from))
         teacher = self.teacher_for(model)
         one_step = partial(step, self, model, optimizer, data, teacher, rank.size if rank else 1)
         predict = self.predict_array
@@ -275,6 +274,14 @@ class SegmentationRecipe(NetworkRecipe, Objective):
 
 def recipe_of(model: Segmenter) -> SegmentationRecipe:
     return cast(SegmentationRecipe, find_recipe(model.config.kind, model.config.sparse))
+
+
+def _rate_for(config: ModelConfig, earlier: Segmenter | None) -> float:
+    """A few strokes on the same kind of images would soon undo what an earlier model has learnt."""
+    if not config.mix:
+        return LEARNING_RATE if earlier is None else _FINE_TUNING_RATE
+    is_correcting = earlier is not None and config.sparse and earlier.config.mix == config.mix
+    return _CORRECTING_RATE if is_correcting else _PRETRAINED_RATE
 
 
 def _optimizer(model: Segmenter, rate: float) -> torch.optim.Optimizer:
