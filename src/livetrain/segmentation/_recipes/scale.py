@@ -24,7 +24,9 @@ Finder = Callable[[ModelConfig, Example], Any]
 """Gives the objects that the pretrained network finds under an example's labels."""
 
 _RADIUS, _IF_PRETRAINED = {2: 14, 3: 8}, {2: 9, 3: 8}  # of the objects that a network sees best
-_SMALLEST, _LARGEST = 0.5, 1.6  # as ratios to that, before the scale changes
+# Strokes teach less, so more context helps. The smallest quarter of the objects must still show.
+_UNDER_STROKES, _SMALL_PERCENT = {2: 5, 3: 8}, 25
+_SMALLEST, _LARGEST = 0.55, 1.6  # as ratios to such a radius, before the scale changes
 _MEASURED_EXAMPLES, _MEASURED_OBJECTS, _LOOKED_AT = 24, 40, 6
 _FEW = 3  # objects that are enough to set the scale, unless there are only full masks
 _CRUMB = 100  # what is so many times smaller than large objects is left over from an edit
@@ -58,7 +60,8 @@ def with_scale(
         plain = replace(config, binning=1, typical=0.0, smallest=ModelConfig.smallest)
         looked_at = some(painted if config.mix else (), _LOOKED_AT)
         radii = [r for x in looked_at for r in _once(_radii, plain, x, find)]
-        binning = _binning_for(radii, config) if len(radii) >= _FEW else 1
+        small = np.percentile(radii, _SMALL_PERCENT) if len(radii) >= _FEW else 0
+        binning = _binning_near(small / _UNDER_STROKES[config.ndim], config)
         fields = {"binning": max(binning, config.start_binning or config.binning)}
     scaled = replace(config, **fields)
     return config if scaled == config else replace(scaled, built_for=config.layout)
@@ -122,15 +125,16 @@ def _scale_of(objects: Sequence[LabelledObject], config: ModelConfig) -> dict[st
     if len(objects) < (_FEW if config.sparse else 1):
         return {}
     sizes = np.array([each.mask.sum() for each in objects])
+    radius = np.median([each.depth(config.image_voxel).max() for each in objects])
+    best = (_IF_PRETRAINED if config.mix else _RADIUS)[config.ndim]
     return {
-        "binning": _binning_for([x.depth(config.image_voxel).max() for x in objects], config),
+        "binning": _binning_near(radius / best, config),
         "typical": float(np.median(sizes)),
         "smallest": min(float(np.percentile(sizes, 20)) / 4, ModelConfig.smallest),
     }
 
 
-def _binning_for(radii: Sequence[float], config: ModelConfig) -> int:
+def _binning_near(best: Any, config: ModelConfig) -> int:
     """Another scale has to be learnt, so it changes only when it is clearly wrong."""
-    best = float(np.median(radii)) / (_IF_PRETRAINED if config.mix else _RADIUS)[config.ndim]
     is_right = _SMALLEST < best / config.binning < _LARGEST
-    return config.binning if is_right else max(1, round(best))
+    return config.binning if is_right else max(1, round(float(best)))
