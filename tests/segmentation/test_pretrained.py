@@ -104,7 +104,7 @@ def test_strokes_alone_set_the_scale_also_in_mid_run():
     enlarged = ndimage.zoom(image, 3, order=1), ndimage.zoom(truth, 3, order=0)
     small, large = with_strokes(image, truth), with_strokes(*enlarged)
     task = make_task(large, **OBJECTS)
-    assert task.model.config.binning in (2, 3)
+    assert 4 <= 3 * 8 / task.model.config.binning <= 8  # the radius that the network sees
     assert ap(predict(task.model.eval(), enlarged[0]), enlarged[1]) > 0.7
     # What another model has learnt at its scale is not given up for a guess.
     assert make_task(small, start_from=task.model, **OBJECTS).model.config.binning > 1
