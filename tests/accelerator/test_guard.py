@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import livetrain as lt
+from livetrain._integrity.scripts.losses import TrainingLosses
 
 pytestmark = pytest.mark.usefixtures("on_device", "no_check_fails_silently")
 
@@ -110,3 +111,10 @@ def test_the_screen_changes_no_result_and_no_other_thread():
     with lt.watch(nn.Linear(1, 1)):
         assert torch._C._len_torch_function_stack() == 1  # that of the default device
         assert loss(scores, labels) == torch.jit.script(loss)(scores, labels) == expected
+
+
+def test_a_scripts_loss_is_that_of_its_backward_though_it_is_read_later():
+    losses, loss = TrainingLosses(), torch.tensor(3.0)
+    losses.add(loss, None)
+    loss *= 16  # as all_reduce does
+    assert (loss.is_cpu, losses.take(None)) == (False, {"loss": 3})

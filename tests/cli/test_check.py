@@ -125,6 +125,11 @@ print(type(pickle.loads(pickle.dumps(Own()))), model[0].weight.tolist())
     )
 
 
+def test_an_optimizer_that_holds_the_weights_of_another_copy_is_named(check):
+    status, output = check("import copy; model = copy.deepcopy(model); train(20)")
+    assert (status, "warning [no-update]" in output, "deepcopy" in output) == (1, True, True)
+
+
 def test_a_script_that_does_not_train_is_not_called_sound(check):
     status, text = check("")
     assert (status, "nothing was checked" in text) == (3, True)

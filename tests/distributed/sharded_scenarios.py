@@ -23,6 +23,7 @@ from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 
 import livetrain as lt
 
@@ -86,6 +87,54 @@ def a_resume_is_exact_also_from_mid_epoch(folder):
         worker.wait()
     assert worker.status.step == lt.load_run(folder / "run").step == 5
     assert_same_run(run(task(), 3, **keywords), run(task(), 3))
+
+
+class Average:
+    """An average of the weights that is no module."""
+
+    def __init__(self, model):
+        self.model, self.shadow = model, [x.detach().clone() for x in model.parameters()]
+
+    def update(self, _):
+        for own, weight in zip(self.shadow, self.model.parameters(), strict=True):
+            own.lerp_(weight.detach(), 0.5)
+
+    def state_dict(self):
+        return {"shadow": self.shadow}
+
+    def load_state_dict(self, state):
+        self.shadow = state["shadow"]
+
+
+@scenario
+def an_average_of_the_weights_resumes_with_them(folder):
+    def averaged(epochs, **keywords):
+        average = Average(model := sharded())
+        run(ddp_task(model, state={"ema": average}, on_epoch=average.update), epochs, **keywords)
+        return [each.full_tensor() for each in average.shadow]
+
+    averaged(1, run_dir=folder / "run")
+    assert_same(averaged(3, run_dir=folder / "run", resume=True), averaged(3))
+
+
+@scenario
+def a_past_epoch_of_a_wrapped_layer_is_previewed_whole(folder):
+    model = plain()
+    model[2] = checkpoint_wrapper(model[2])
+    fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
+    with lt.TrainingWorker(ddp_task(model), 3, run_dir=folder / "run") as worker:
+        worker.start()
+        worker.wait(PATIENCE)
+        if RANK == 0:
+            (twin := plain()).load_state_dict((past := worker.snapshot(1)).state_dict())
+            assert_same(worker.preview(X, snapshot=past).result(PATIENCE).output, twin(X))
+
+
+@scenario
+def tensor_parallelism_is_refused(folder):
+    model = parallelize_module(plain(8), init_device_mesh("cpu", (2,)), {"0": ColwiseParallel()})
+    with pytest.raises(lt.BadInput, match="no tensor parallelism"):
+        lt.TrainingWorker(make_task(model))
 
 
 def accumulating_task():

@@ -1,5 +1,6 @@
 """Two real gloo processes on loopback."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -54,6 +55,56 @@ def test_every_scenario_passes_on_both_ranks(file, tmp_path):
         reports = [path.read_text() for path in tmp_path.glob(f"{name}/rank-*")]
         assert reports == ["passed"] * 2, "\n".join([name, *reports, output[-3000:]])
     assert statuses == (0, 0), output
+
+
+SCRIPT = """
+import json, sys, torch, torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+from torch.nn.functional import mse_loss
+
+dist.init_process_group("gloo")
+model = fully_shard(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)))
+optimizer, true = torch.optim.SGD(model.parameters(), 0.01), {"loss": [], "val/loss": []}
+torch.manual_seed(dist.get_rank())
+data = torch.randn(4, 2, 8, 4) + dist.get_rank()
+
+def note(curve, loss):
+    dist.all_reduce(loss)
+    true[curve].append(loss.item() / 2)
+
+@torch.no_grad()
+def evaluate():
+    note("val/loss", mse_loss(model.eval()(data[0, 0] + 1), data[0, 0]))
+    model.train()
+
+for epoch in range(3):
+    for number, parts in enumerate(torch.utils.data.DataLoader(data, None)):
+        total = 0
+        for is_last, x in zip((False, True), parts):
+            model.set_requires_gradient_sync(is_last)
+            (loss := mse_loss(model(x), x) / 2).backward()
+            total += loss.detach()
+        optimizer.step(); optimizer.zero_grad(); note("loss", total)
+        if (epoch, number) in ((0, 1), (0, 3)):
+            evaluate()
+    if epoch:
+        evaluate()
+json.dump(true, open(sys.argv[1] + str(dist.get_rank()), "w"))
+dist.destroy_process_group()
+"""
+
+
+@pytest.mark.slow
+def test_a_scripts_curves_are_means_over_its_ranks_and_sums_over_its_parts(tmp_path):
+    (file := tmp_path / "train.py").write_text(SCRIPT)
+    words = "livetrain", "run", "--run-dir", tmp_path / "run", file, tmp_path / "true"
+    statuses, output = on_two_ranks(f"sys.argv = {[*map(str, words)]}; main()")
+    assert statuses == (0, 0), output
+    true, run = json.loads((tmp_path / "true0").read_text()), lt.load_run(tmp_path / "run")
+    assert {name: list(run.history[name].values) for name in run.history} == {
+        name: pytest.approx(values) for name, values in true.items()
+    }
+    assert run.history["val/loss"].steps == (2, 4, 8, 12)
 
 
 @pytest.mark.slow

@@ -68,3 +68,17 @@ def test_a_script_s_guard_skips_them_too():
         for batch in 4 * task.data:
             task.step(batch)
     assert codes(guard) == ["check-off"]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_what_a_run_folder_cannot_hold_is_refused_before_any_training(tmp_path):
+    (with_csr := make_task()).model.register_buffer("edges", torch.eye(3).to_sparse_csr())
+    for task, name in (task_with("weights"), "0.weight"), (with_csr, "edges"):
+        with pytest.raises(lt.BadInput, match=f"cannot hold model.{name}.*no run folder"):
+            lt.TrainingWorker(task, run_dir=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_buffer_may_stay_on_the_meta_device():
+    (task := make_task()).model.register_buffer("unused", torch.empty(3, device="meta"))
+    assert run(task).status.outcome == "completed"

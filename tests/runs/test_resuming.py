@@ -57,6 +57,28 @@ def test_a_run_stopped_in_mid_epoch_keeps_its_weights_and_resumes_exactly(tmp_pa
     assert dict(lt.load_run(tmp_path).history) == dict(resumed.history)
 
 
+class Centred(nn.Linear):
+    """Its running mean is a buffer that only the first forward makes a row of floats."""
+
+    def __init__(self, first):
+        torch.manual_seed(0)
+        super().__init__(4, 2)
+        self.register_buffer("mean", first, persistent=first is not None)
+
+    def forward(self, x):
+        self.mean = x.mean(0) if self.mean is None else 0.9 * self.mean + 0.1 * x.mean(0)
+        return super().forward(x - self.mean)
+
+
+@pytest.mark.parametrize("first", [None, torch.tensor([0] * 4)], ids=["none", "integers"])
+def test_a_buffer_that_the_first_forward_replaces_resumes_exactly(tmp_path, first):
+    def task():
+        return make_task(Centred(None if first is None else first.clone()))
+
+    run(task(), 1, run_dir=tmp_path)
+    assert_same_run(run(task(), 3, run_dir=tmp_path, resume=True), run(task(), 3))
+
+
 def test_an_edit_and_a_learning_rate_set_in_a_pause_are_saved(tmp_path):
     with lt.TrainingWorker(make_task(), run_dir=tmp_path) as worker:
         worker.start()

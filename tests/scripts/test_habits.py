@@ -127,6 +127,17 @@ CURVES = {
 }
 
 
+def test_a_script_that_loads_a_distributed_checkpoint_starts_from_that(run_of):
+    run = run_of("""
+        from torch.distributed.checkpoint.state_dict import get_state_dict
+        optimizer = torch.optim.Adam(model.parameters())
+        get_state_dict(model, optimizer)  # which makes an empty step
+        model.load_state_dict({"weight": torch.eye(4), "bias": torch.ones(4)})
+        train()
+        """)
+    assert (run.step, run.snapshot(0).state_dict()["bias"].tolist()) == (3, [1] * 4)
+
+
 @pytest.mark.parametrize("habit", CURVES)
 def test_its_curves_are_the_scripts_own(run_of, habit):
     run_of(CURVES[habit])

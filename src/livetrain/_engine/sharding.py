@@ -12,12 +12,21 @@ from livetrain._control import BadInput
 from livetrain._integrity import is_sharded, own_part, sharded_modules, sharded_parameters
 from livetrain._runs.storage import Shard, as_shard, shard_of
 
+_ONLY_FSDP = "Use fully_shard with no tensor parallelism, or run only `livetrain check`."
 _HOOKS = (
     "_forward_hooks",
     "_forward_pre_hooks",
     "_state_dict_pre_hooks",
     "_load_state_dict_pre_hooks",
 )
+
+
+def check_sharding(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """With tensor parallelism alone, the ranks would not know that they must save together."""
+    if (name := next((n for n, x in tensors.items() if is_sharded(x)), "")) and not sharded_modules(
+        model
+    ):
+        raise BadInput(f"{name} is split over the ranks, but not by fully_shard. {_ONLY_FSDP}")
 
 
 def reshard(model: nn.Module) -> None:
@@ -41,10 +50,7 @@ def _place(spec: Any) -> Shard:
     from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
     if odd := [each for each in spec.placements if type(each) not in (Replicate, Split)]:
-        raise BadInput(
-            f"A weight is placed as {odd[0]}, and livetrain can only keep plain shards. Use "
-            "fully_shard with no tensor parallelism, or run only `livetrain check`."
-        )
+        raise BadInput(f"A weight is placed as {odd[0]}, which is no plain shard. {_ONLY_FSDP}")
     with torch.device("cpu"):
         _, start = compute_local_shape_and_global_offset(spec.shape, spec.mesh, spec.placements)
     split = tuple(getattr(each, "dim", None) for each in spec.placements)
@@ -80,15 +86,6 @@ def like(saved: Any, live: Any) -> Any:
     own = saved.to(live.device, copy=True)
     options = {"shape": live.shape, "stride": live.stride(), "run_check": False}
     return type(live).from_local(own, live.device_mesh, live.placements, **options)
-
-
-def unsynced_gradients(model: nn.Module) -> dict[int, Tensor]:
-    """Return those that FSDP has accumulated and not yet reduced. They are whole."""
-    held = (
-        (x.unsharded_accumulated_grad, getattr(getattr(x, "_unsharded_param", None), "grad", None))
-        for x in sharded_parameters(model)
-    )
-    return {n: x for n, places in enumerate(held) for x in places if x is not None}
 
 
 def set_unsynced_gradients(model: nn.Module, saved: Mapping[int, Tensor]) -> None:

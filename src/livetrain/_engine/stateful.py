@@ -2,6 +2,7 @@
 
 import copy
 import random
+import sys
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -97,6 +98,10 @@ def _sharded_as_in(thing: Any, state: Any) -> Any:
         return state | {"state": {n: tree_map(partial(like, live=weights[n]), x) for n, x in own}}
     if isinstance(thing, nn.Module) and sharded_modules(thing):
         return {name: like(state[name], live) for name, live in thing.state_dict().items()}
+    if "torch.distributed.tensor" in sys.modules and not isinstance(thing, Optimizer | DataLoader):
+        leaves = tree_flatten_with_path(thing.state_dict())[0]
+        if live := {path: x for path, x in leaves if is_sharded(x)}:  # as an average's are
+            return tree_map_with_path(lambda path, x: like(x, live.get(path)), state)
     return state
 
 

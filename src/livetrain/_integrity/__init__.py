@@ -24,6 +24,7 @@ from livetrain._integrity.subclasses import (
     parameters_by_name,
     sharded_modules,
     sharded_parameters,
+    unsynced_gradients,
 )
 from livetrain._integrity.tensors import (
     Weights,

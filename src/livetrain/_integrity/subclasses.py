@@ -46,6 +46,15 @@ def sharded_parameters(model: nn.Module) -> list[Any]:
     return [x for state in states for group in state._fsdp_param_groups for x in group.fsdp_params]
 
 
+def unsynced_gradients(model: nn.Module) -> dict[int, Tensor]:
+    """Return those that FSDP has accumulated and not yet reduced. They are whole."""
+    held = (
+        (x.unsharded_accumulated_grad, getattr(getattr(x, "_unsharded_param", None), "grad", None))
+        for x in sharded_parameters(model)
+    )
+    return {n: x for n, places in enumerate(held) for x in places if x is not None}
+
+
 def parameters_by_name(model: nn.Module) -> dict[str, nn.Parameter]:
     """Return those that an optimizer holds, also while FSDP has put whole ones in their place."""
     own = sharded_parameters(model)

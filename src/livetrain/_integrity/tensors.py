@@ -86,6 +86,8 @@ def same_bits(a: Tensor, b: Tensor) -> bool:
         return True
     if (a.shape, a.dtype, a.is_meta) != (b.shape, b.dtype, b.is_meta):
         return False
+    if a.is_meta:
+        return True
     a, b = dense_values(a), dense_values(b).to(a.device)
     if _is_whole_words(a) and _is_whole_words(b):  # torch.equal takes one element at a time
         a, b = (t.view(-1).view(torch.int64) for t in (a, b))

@@ -4,6 +4,7 @@ import copy
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -17,7 +18,6 @@ from livetrain._engine.sharding import (
     like,
     reshard,
     set_unsynced_gradients,
-    unsynced_gradients,
 )
 from livetrain._engine.snapshots.snapshot import ModelSnapshot
 from livetrain._engine.stateful import GENERATORS, get_global_rng, get_state, set_state
@@ -32,6 +32,7 @@ from livetrain._integrity import (
     parameters_of,
     same_bits,
     tensors_of,
+    unsynced_gradients,
 )
 from livetrain._runs.storage import Kind, Others
 
@@ -160,7 +161,8 @@ class Checkpoint:
         """Name the parts in which the task is not built as it was at this checkpoint."""
         saved, live = self.weights, tensors_of(task.model)
         lazy = {name for name, tensor in live.items() if nn.parameter.is_lazy(tensor)}
-        differences = sorted((saved.keys() ^ live.keys()) - lazy) + [
+        unmatched = (saved.keys() ^ live.keys()) - lazy - _unfilled_buffers(task.model).keys()
+        differences = sorted(unmatched) + [
             f"{name} (shape {list(saved[name].shape)}, now {list(parameter.shape)})"
             for name, parameter in live.items()
             if isinstance(parameter, nn.Parameter)
@@ -233,12 +235,27 @@ class Checkpoint:
         """Return all parameters, with those outside the model."""
         model, outside = task.model, _outside_parameters(task)
         reshard(model)
-        load_weights(tensors_of(model), self.weights)
+        weights = self.weights
+        for name, (module, key) in _unfilled_buffers(model).items():
+            if name in weights:
+                beside = next(chain(module.parameters(), model.parameters()), weights[name])
+                setattr(module, key, weights[name].to(beside.device, copy=True))
+        load_weights(tensors_of(model), weights)
         load_weights(outside, self.rest["outside"])
         for name, module in model.named_modules():
             if (key := f"{name}._extra_state".lstrip(".")) in self.entries:
                 module.set_extra_state(copy.deepcopy(self.entries[key]))
         return dict(model.named_parameters()) | outside
+
+
+def _unfilled_buffers(model: nn.Module) -> dict[str, tuple[nn.Module, str]]:
+    """Return the places of those that are None until a forward fills them, as a cache is."""
+    return {
+        f"{path}.{key}".lstrip("."): (module, key)
+        for path, module in model.named_modules()
+        for key, buffer in module._buffers.items()
+        if buffer is None
+    }
 
 
 def _outside_parameters(task: Trainable) -> dict[str, Tensor]:
@@ -267,10 +284,11 @@ def load_weights(slots: Weights, weights: Weights) -> None:
         if nn.parameter.is_lazy(slot):
             slot.materialize(weight.shape)
         weight, slot = fitted(weight, slot), own_part(slot)
-        if slot.shape != weight.shape:
-            if not isinstance(slot, nn.Parameter):  # a buffer may grow, like a queue
-                slot.data = weight.to(slot.device, copy=True)
-        elif is_opaque(slot) or not same_bits(slot, weight):
+        # A buffer may grow, like a queue, and a running mean may have begun as the integer 0.
+        is_other_kind = slot.is_floating_point() != weight.is_floating_point()
+        if not isinstance(slot, nn.Parameter) and (slot.shape != weight.shape or is_other_kind):
+            slot.data = weight.to(slot.device, copy=True)
+        elif slot.shape == weight.shape and (is_opaque(slot) or not same_bits(slot, weight)):
             with torch.inference_mode():  # the only mode in which any tensor may be written
                 slot.copy_(weight)
 

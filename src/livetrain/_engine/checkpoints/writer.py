@@ -25,7 +25,14 @@ from livetrain._engine.snapshots.snapshot import ModelSnapshot
 from livetrain._engine.threads import Ticker
 from livetrain._integrity import Guard
 from livetrain._runs.remote import Inbox
-from livetrain._runs.storage import WEIGHTS, Kind, RunFolder, SavedCheckpoint, remove_waiting
+from livetrain._runs.storage import (
+    WEIGHTS,
+    CannotBeStored,
+    Kind,
+    RunFolder,
+    SavedCheckpoint,
+    remove_waiting,
+)
 
 TICK_SECONDS = 0.5
 _CURVE_SECONDS = 1.0  # how long the curves wait for a checkpoint to take them along
@@ -305,7 +312,9 @@ def save_failed(path: Path, error: Exception) -> Finding:
         severity=Severity.WARNING,
         message=f"The run could not be saved to {path}: {error}. Training continues in memory, "
         "and the newest and the best of the saved checkpoints are safe.",
-        hint="Free some space, or bring the folder back. Saving is tried again until it works.",
+        hint="Change that, and start a new run."
+        if isinstance(error, CannotBeStored)
+        else "Free some space, or bring the folder back. Saving is tried again until it works.",
     )
 
 

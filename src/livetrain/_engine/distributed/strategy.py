@@ -100,6 +100,8 @@ class DistributedStrategy(Strategy):
         return _means(given), dues[0]  # rank 0 pays the most for a copy
 
     def average(self, scores: Mapping[str, float] | None) -> dict[str, float] | None:
+        if not self._channel.is_open:
+            return super().average(scores)
         rows = self._channel.exchange("the end of an epoch", scores)
         return None if None in rows else _means(rows)
 

@@ -120,13 +120,18 @@ class Loop(ABC):
         state, seconds = self._state, self._lap()
         epoch, step = self.barrier.position()
         values = values | self._recorder.take_held(step + 1)
-        values, due = self._strategy.end_step(values, self._schedule.advance(seconds))
+        values, due = self._share_step(values, self._schedule.advance(seconds))
         state.rates.follow()
         self._recorder.add_step(step + 1, values)
         self.barrier.set_position(epoch, step + 1)
         state.progress.add_step(values, seconds)
         if due and state.progress.steps != state.task.epoch_length:
             self._take_timed(due)
+
+    def _share_step(
+        self, values: Mapping[str, float], due: Copy | None
+    ) -> tuple[dict[str, float], Copy | None]:
+        return self._strategy.end_step(values, due)
 
     def _take_timed(self, copy: Copy) -> None:
         began, cost_of_saving = monotonic(), 0.0

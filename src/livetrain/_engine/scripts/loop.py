@@ -11,12 +11,13 @@ from torch.optim import Optimizer
 
 from livetrain._control import Boundary, is_validation
 from livetrain._engine.loops.loop import Loop
-from livetrain._engine.strategy import Stopped
+from livetrain._engine.strategy import Copy, Stopped
 from livetrain._engine.task import Trainable
 from livetrain._engine.termination import sigterm
 from livetrain._integrity import is_finite
 
 _POLL_SECONDS = 0.1
+_LATE = "\0"  # marks a score among the values of the step that follows it
 
 
 class ScriptStopped(SystemExit):
@@ -46,6 +47,7 @@ class ScriptLoop(Loop):
         self._is_over = self._has_completed = self._was_stopped = False
         self._scores: dict[str, float] = {}  # the latest from inside this epoch
         self._metrics: Mapping[str, float] = {}  # of the last epoch
+        self._unshared: dict[str, float] = {}  # this rank's scores, until the ranks next meet
 
     # The worker's thread
 
@@ -59,6 +61,8 @@ class ScriptLoop(Loop):
             if self._strategy.is_alone and all(map(is_finite, self._task.model.parameters())):
                 self._keep_last_steps()
             raise error
+        if scores := self._strategy.average(self._take_unshared()):
+            self._record(_named(scores))
 
     def _ends_early(self) -> bool:
         """With nothing to save, a stop need not wait for the script's next step."""
@@ -106,7 +110,7 @@ class ScriptLoop(Loop):
         with self._boundary() as goes_on:
             if goes_on and self._state.progress.steps:  # or a rewind has just undone them
                 self._metrics = self._state.progress.means()
-                self._end_epoch(dict, self._scores)
+                self._end_epoch(self._take_unshared, self._scores)
                 self._scores = {}
                 before_pause()
             if goes_on:
@@ -115,16 +119,39 @@ class ScriptLoop(Loop):
     def add_values(self, values: Mapping[str, float]) -> None:
         """Log numbers for the last step. Scores that come right after an epoch rate it."""
         with self._boundary(may_stop=False) as goes_on:
-            if not (goes_on and values):
-                return
-            step, state = self.barrier.status.step, self._state
-            self._recorder.add(step, values)
-            scores = {name: value for name, value in values.items() if is_validation(name)}
-            if state.progress.steps:
-                self._scores |= scores
-            elif scores and self.has_begun:
-                self._metrics = {**self._metrics, **scores}
-                state.rate_checkpoint(self._score(self._metrics))
+            if goes_on:
+                self._record(values)
+
+    def add_scores(self, scores: Mapping[str, float]) -> None:
+        """Log an evaluation's losses. Each rank may have had its own part of the data."""
+        if self._strategy.is_alone:
+            self.add_values(_named(scores))
+        else:
+            self._unshared |= scores
+
+    def _take_unshared(self) -> dict[str, float]:
+        scores, self._unshared = self._unshared, {}
+        return scores
+
+    def _share_step(
+        self, values: Mapping[str, float], due: Copy | None
+    ) -> tuple[dict[str, float], Copy | None]:
+        own = {_LATE + name: value for name, value in self._take_unshared().items()}
+        means, due = super()._share_step({**values, **own}, due)
+        late = [name for name in means if name.startswith(_LATE)]
+        self._record(_named({name.removeprefix(_LATE): means.pop(name) for name in late}))
+        return means, due
+
+    def _record(self, values: Mapping[str, float]) -> None:
+        if not values:
+            return
+        self._recorder.add(self.barrier.status.step, values)
+        scores = {name: value for name, value in values.items() if is_validation(name)}
+        if self._state.progress.steps:
+            self._scores |= scores
+        elif scores and self.has_begun:
+            self._metrics = {**self._metrics, **scores}
+            self._state.rate_checkpoint(self._score(self._metrics))
 
     def _pass(self, boundary: Boundary) -> None:
         rewinds = self._state.store.rewinds
@@ -135,7 +162,7 @@ class ScriptLoop(Loop):
             raise
         self.after_fault &= not self.barrier.is_quiet
         if rewinds != self._state.store.rewinds:
-            self._scores, self._metrics = {}, {}
+            self._scores, self._metrics, self._unshared = {}, {}, {}
 
     @contextmanager
     def _boundary(self, *, may_stop: bool = True) -> Iterator[bool]:
@@ -151,3 +178,7 @@ class ScriptLoop(Loop):
             self.end(error, is_complete=False)
         if self._was_stopped and may_stop:
             raise ScriptStopped
+
+
+def _named(scores: Mapping[str, float]) -> dict[str, float]:
+    return {f"val/{name}": value for name, value in scores.items()}

@@ -138,8 +138,9 @@ class ScriptRun(Follower):
 
     def add_scores(self, scores: Mapping[str, float]) -> None:
         if self._runner:
-            named = self._not_logged({f"val/{name}": x for name, x in scores.items()})
-            self._loop.add_values({n: x for n, x in named.items() if not self._has_now(n)})
+            curves = {name: f"val/{name}" for name in scores}
+            free = (n for n, x in curves.items() if not (x in self._own_names or self._has_now(x)))
+            self._loop.add_scores({name: scores[name] for name in free})
 
     def end_epoch(self) -> None:
         self._loop.end_epoch(self._preview_samples)

@@ -18,12 +18,14 @@ from livetrain._engine.devices import (
     is_plain,
     synchronize,
 )
-from livetrain._engine.sharding import fitted, place_of, reshard
+from livetrain._engine.sharding import check_sharding, fitted, place_of, reshard
 from livetrain._engine.snapshots.buffer_pool import BufferPool
 from livetrain._engine.snapshots.replica import ReplicaSource
 from livetrain._engine.trees import ordinary_copy
 from livetrain._integrity import Weights, own_part, same_bits, tensors_of
 from livetrain._runs.storage import as_shard, shard_of
+
+_WRAPPER = "_checkpoint_wrapped_module."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,7 +79,7 @@ class ModelSnapshot(Snapshot):
     ) -> Self:
         """Copy the model's weights, but share those that are as in an ``earlier`` snapshot."""
         reshard(model)
-        tensors = tensors_of(model)
+        check_sharding(model, tensors := tensors_of(model))
         live = {name: own_part(t) for name, t in tensors.items() if not nn.parameter.is_lazy(t)}
         devices = {name: t.device for name, t in live.items() if is_on_accelerator(t)}
         synchronize(devices.values())  # the step may have used streams of its own
@@ -115,6 +117,8 @@ class ModelSnapshot(Snapshot):
         for own in filter(shard_of, self.entries.values()):  # an edit may not be saved yet
             fitted(wholes[id(own)], own).copy_(own)
         weights = {name: wholes.get(id(x), x) for name, x in self.weights.items()}
+        # Read from a checkpoint, such a weight and its entry are two tensors.
+        weights |= {n: entries[n.replace(_WRAPPER, "")] for n, x in weights.items() if shard_of(x)}
         return replace(self, entries=entries, weights=weights, devices={})
 
     def state_dict(self) -> dict[str, Any]:

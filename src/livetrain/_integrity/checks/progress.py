@@ -116,6 +116,18 @@ def never_stepped(backwards: int, backward: CallStack, *, is_sure: bool) -> Find
     )
 
 
+def holds_copies(steps: int, step: CallStack) -> Finding:
+    return Finding(
+        code="no-update",
+        severity=Severity.WARNING,
+        message=f"The optimizer has stepped {steps} times{at(step)}, but it holds none of the "
+        "weights that get the gradients. So nothing is learnt.",
+        hint="Make the optimizer after all that gives the model new weights, such as "
+        "copy.deepcopy or fully_shard.",
+        sites=sites(step=step),
+    )
+
+
 def idle_optimizer(name: str, steps: int) -> Finding:
     return Finding(
         code="no-update",

@@ -37,7 +37,7 @@ class TrainingLosses:
     def add(self, loss: Tensor, factor: Tensor | None) -> bool:
         """Return False if it is not finite. One on an accelerator is not read yet, and passes."""
         self._latest, value = ref(loss), loss.detach() if factor is None else loss.detach() * factor
-        part = value.item().real if value.is_cpu else value
+        part = value.item().real if value.is_cpu else value.clone()  # the script may change it
         self.parts += [part] * (len(self.parts) < _MAX_PARTS)
         return isinstance(part, Tensor) or math.isfinite(part)
 

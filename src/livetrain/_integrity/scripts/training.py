@@ -14,10 +14,11 @@ from torch.optim import Optimizer
 from livetrain._control import EpochResult, Finding, FindingLog
 from livetrain._integrity import hooks
 from livetrain._integrity.checks import stale
+from livetrain._integrity.checks.progress import holds_copies
 from livetrain._integrity.faults import Fault
 from livetrain._integrity.guard import CheckingGuard
 from livetrain._integrity.loss_hooks import LossCall
-from livetrain._integrity.model_index import parameters_of
+from livetrain._integrity.model_index import gradients_of, parameters_of
 from livetrain._integrity.scripts.evaluations import EvaluationLosses
 from livetrain._integrity.scripts.first_step import FirstStep
 from livetrain._integrity.scripts.hooks import has_compiled, made_at, unscaled
@@ -27,6 +28,7 @@ from livetrain._integrity.scripts.ownership import SharedModel
 from livetrain._integrity.scripts.passes import Passes
 from livetrain._integrity.scripts.steps import HandUpdates, Rounds
 from livetrain._integrity.sites import stack_here
+from livetrain._integrity.subclasses import unsynced_gradients
 from livetrain._integrity.tensors import Weights, sample_weights, tensors_in
 from livetrain._integrity.tracing import graph
 from livetrain._integrity.tracing.step_inspection import harmlessly
@@ -34,7 +36,7 @@ from livetrain._integrity.tracing.step_inspection import harmlessly
 EPOCH_STEPS = 100
 """The length of an epoch where no DataLoader gives one."""
 _JUDGED_STEPS = 32  # a shorter last epoch is judged only if it is the only one
-_SEARCHED_BACKWARDS = 3
+_SEARCHED_BACKWARDS, _STRAY_STEPS = 3, 16
 
 
 class Follower:
@@ -104,7 +106,7 @@ class ThreadGuard(CheckingGuard):
         self._first_faults: dict[str, Finding] = {}
         self._weights: Weights = {}
         self._last_epoch_loss = math.nan
-        self._steps_in_epoch = self._forwards_without_gradients = 0
+        self._steps_in_epoch = self._forwards_without_gradients = self._stray_steps = 0
         self._is_stepping = self._has_stepped = self._retains = self._has_graph = False
         self._context.earlier_nodes = range(graph.next_number(), graph.next_number())
 
@@ -226,7 +228,7 @@ class ThreadGuard(CheckingGuard):
         self.passes.on_backward()
         self._begin_training()
         self.monitor.before_backward(roots, retains)
-        if self._losses.parts and all(weight.grad is None for weight in self._parameters()):
+        if self._losses.parts and not self._has_gradients():
             self._losses.parts.clear()  # the script has thrown their gradients away
         if roots and (loss := unscaled(roots[0])).numel() == 1:
             with harmlessly():
@@ -251,12 +253,15 @@ class ThreadGuard(CheckingGuard):
     # Updates
 
     def before_step(self, optimizer: Optimizer, closure: Any) -> hooks.Closure | None:
+        if not (self.has_trained or self._has_graph or closure or _has_a_rate(optimizer)):
+            return None  # torch.distributed.checkpoint makes such a step, before it loads
         if optimizer not in self._known or not self.monitor.follows(optimizer):
             for model in self._models.holding(parameters_of(optimizer)):
                 self._use(model)
         if optimizer in self._known or self.monitor.follows(optimizer):
             self._follower.before_update(optimizer)
         if not self.monitor.follows(optimizer):
+            self._check_stray(optimizer)
             return closure
         for model in self._used:
             if model.index.is_trained_by(optimizer):
@@ -275,6 +280,13 @@ class ThreadGuard(CheckingGuard):
         if self._is_stepping:  # or else it is the wrapper of the one that has just stepped
             self._is_stepping = False
             self._end_update(optimizer)
+
+    def _check_stray(self, optimizer: Optimizer) -> None:
+        """The model may have got new weights since its only optimizer was made."""
+        if not (self.updates or gradients_of(parameters_of(optimizer))) and self._has_gradients():
+            self._stray_steps += 1
+            if self._stray_steps == _STRAY_STEPS:
+                self._log.report(holds_copies(self._stray_steps, stack_here()))
 
     def _begin_training(self) -> None:
         if not self.has_trained:
@@ -413,6 +425,10 @@ class ThreadGuard(CheckingGuard):
     def _parameters(self) -> list[Tensor]:
         return list(self._index.parameters.values())
 
+    def _has_gradients(self) -> bool:
+        is_any = any(weight.grad is not None for weight in self._index.parameters.values())
+        return is_any or bool(unsynced_gradients(self._group))
+
     def _reaches(self, roots: list[Tensor]) -> bool:
         return any(map(self._index.has, graph.leaves_behind(roots)))
 
@@ -422,3 +438,7 @@ class ThreadGuard(CheckingGuard):
         self._follower.on_fault(
             self._log.report(self._first_faults.setdefault(finding.code, finding))
         )
+
+
+def _has_a_rate(optimizer: Optimizer) -> bool:
+    return any(group.get("lr", 1) != 0 for group in optimizer.param_groups)

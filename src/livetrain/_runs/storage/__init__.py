@@ -9,7 +9,7 @@ from livetrain._runs.storage.checkpoints import (
     Score,
     best_of,
 )
-from livetrain._runs.storage.codec import as_stored, encode
+from livetrain._runs.storage.codec import CannotBeStored, as_stored, encode
 from livetrain._runs.storage.folder import RunFolder
 from livetrain._runs.storage.journal import Line
 from livetrain._runs.storage.reading import Run, load_run, read_whole

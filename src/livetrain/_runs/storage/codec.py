@@ -25,6 +25,10 @@ _SEQUENCES: dict[str, type] = {"size": torch.Size, "tuple": tuple, "list": list,
 _MAPPINGS: dict[str, type] = {"counter": Counter, "ordered": OrderedDict, "dict": dict}
 
 
+class CannotBeStored(BadInput):
+    """A tree holds something that only pickle could store."""
+
+
 class Encoded(NamedTuple):
     """A tree taken apart. A tensor that it holds twice, as tied weights are, has one name."""
 
@@ -115,7 +119,7 @@ class _Encoder:
             return ["numpy", self._add(raw, path), value.dtype.str, shape]
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        if isinstance(value, Tensor) and not value.is_quantized:
+        if isinstance(value, Tensor):
             return self._encode_tensor(value, path)
         if isinstance(value, Mapping):
             tag = next((t for t, kind in _MAPPINGS.items() if isinstance(value, kind)), "dict")
@@ -137,12 +141,18 @@ class _Encoder:
             return ["path", str(value)]
         if isinstance(value, torch.dtype):
             return ["dtype", str(value).removeprefix("torch.")]
-        raise BadInput(
+        raise CannotBeStored(
             f"{'.'.join(map(str, path))} is a {type(value).__name__}, which a run folder cannot "
             "hold without pickle. Use tensors, arrays, numbers, strings, lists and dicts in it."
         )
 
     def _encode_tensor(self, tensor: Tensor, path: tuple[Any, ...]) -> Any:
+        if not _has_plain_values(tensor):
+            raise CannotBeStored(
+                f"A run folder cannot hold {'.'.join(map(str, path))}: its values are no plain or "
+                "COO tensor, as with quantized weights. Train with no run folder, or keep it "
+                "outside the parameters, the buffers and the state."
+            )
         if shard := shard_of(tensor):
             return ["shard", self._add(tensor, path), *shard]
         if tensor.is_sparse:
@@ -162,6 +172,13 @@ class _Encoder:
             name += "'"
         self.tensors[name], self._names[id(tensor)] = tensor, name
         return name
+
+
+def _has_plain_values(tensor: Tensor) -> bool:
+    dispatch: Any = type(tensor).__torch_dispatch__
+    is_wrapper = dispatch is not torch._C._disabled_torch_dispatch_impl
+    is_known = tensor.layout in (torch.strided, torch.sparse_coo)
+    return is_known and not (is_wrapper or tensor.is_quantized or tensor.is_meta)
 
 
 class _Decoder:
