@@ -171,7 +171,7 @@ def predictions(monkeypatch):
     def predict(self, model, image, settings):
         box = settings.region or whole(image.extent)
         made.extend([box] * settings.quick)
-        return nullcontext(np.uint32(image.read(box)).reshape(shape_of(box)))
+        return nullcontext(np.uint32(image.read(box)).reshape(-1, *shape_of(box))[0])
 
     monkeypatch.setattr(SegmentationRecipe, "predict", predict)
     return made

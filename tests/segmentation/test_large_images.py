@@ -75,7 +75,7 @@ def test_data_beyond_the_budget_takes_turns_and_resumes_exactly(monkeypatch, tmp
     examples = [Example.of(*blobs(seed)) for seed in range(24)]
     monkeypatch.setattr(caching, "MEMORY_BUDGET", 300_000)
     config = ModelConfig(channels=1)
-    first = caching.ExampleCache(Classes(sparse=False), config, config, examples=examples)
+    first = caching.ExampleCache(Classes(sparse=False), config, examples=examples)
     held = [set(first.at(epoch).prepared) for epoch in range(12)]
     assert max(map(len, held)) <= 6
     assert set().union(*held) == set(examples)
