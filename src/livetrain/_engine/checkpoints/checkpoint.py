@@ -19,7 +19,7 @@ from livetrain._engine.sharding import (
     reshard,
     set_unsynced_gradients,
 )
-from livetrain._engine.snapshots.snapshot import ModelSnapshot
+from livetrain._engine.snapshots.snapshot import ModelSnapshot, key_of
 from livetrain._engine.stateful import GENERATORS, get_global_rng, get_state, set_state
 from livetrain._engine.task import Trainable
 from livetrain._engine.trees import size_of
@@ -242,8 +242,10 @@ class Checkpoint:
                 setattr(module, key, weights[name].to(beside.device, copy=True))
         load_weights(tensors_of(model), weights)
         load_weights(outside, self.rest["outside"])
-        for name, module in model.named_modules():
-            if (key := f"{name}._extra_state".lstrip(".")) in self.entries:
+        # A wrapper has the same key as its module, which comes after it.
+        owners = {key_of(f"{n}._extra_state".lstrip(".")): x for n, x in model.named_modules()}
+        for key, module in owners.items():
+            if key in self.entries:
                 module.set_extra_state(copy.deepcopy(self.entries[key]))
         return dict(model.named_parameters()) | outside
 

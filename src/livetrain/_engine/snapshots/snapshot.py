@@ -25,7 +25,10 @@ from livetrain._engine.trees import ordinary_copy
 from livetrain._integrity import Weights, own_part, same_bits, tensors_of
 from livetrain._runs.storage import as_shard, shard_of
 
-_WRAPPER = "_checkpoint_wrapped_module."
+
+def key_of(name: str) -> str:
+    """Return a name as the state dict has it: torch's ``checkpoint_wrapper`` leaves itself out."""
+    return name.replace("_checkpoint_wrapped_module.", "")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -118,7 +121,7 @@ class ModelSnapshot(Snapshot):
             fitted(wholes[id(own)], own).copy_(own)
         weights = {name: wholes.get(id(x), x) for name, x in self.weights.items()}
         # Read from a checkpoint, such a weight and its entry are two tensors.
-        weights |= {n: entries[n.replace(_WRAPPER, "")] for n, x in weights.items() if shard_of(x)}
+        weights |= {n: entries[key_of(n)] for n, x in weights.items() if shard_of(x)}
         return replace(self, entries=entries, weights=weights, devices={})
 
     def state_dict(self) -> dict[str, Any]:
