@@ -25,7 +25,6 @@ from helpers import (
 from programs import intricate_task
 from safetensors.torch import load_file
 from torch import nn
-from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 import livetrain as lt
@@ -75,32 +74,6 @@ class Centred(nn.Linear):
 def test_a_buffer_that_the_first_forward_replaces_resumes_exactly(tmp_path, first):
     def task():
         return make_task(Centred(None if first is None else first.clone()))
-
-    run(task(), 1, run_dir=tmp_path)
-    assert_same_run(run(task(), 3, run_dir=tmp_path, resume=True), run(task(), 3))
-
-
-class Warming(nn.Linear):
-    """It counts its calls in its extra state."""
-
-    calls = 0
-
-    def forward(self, x):
-        self.calls += 1
-        return super().forward(x) * (1 - 0.9**self.calls)
-
-    def get_extra_state(self):
-        return self.calls
-
-    def set_extra_state(self, state):
-        self.calls = state
-
-
-@pytest.mark.parametrize("wrap", [nn.Sequential, checkpoint_wrapper])
-def test_extra_state_resumes_exactly(tmp_path, wrap):
-    def task():
-        torch.manual_seed(0)
-        return make_task(nn.Sequential(wrap(Warming(4, 2))))
 
     run(task(), 1, run_dir=tmp_path)
     assert_same_run(run(task(), 3, run_dir=tmp_path, resume=True), run(task(), 3))

@@ -1,6 +1,5 @@
 """All that training needs in order to go on from a boundary, and the way back to it."""
 
-import copy
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -19,7 +18,8 @@ from livetrain._engine.sharding import (
     reshard,
     set_unsynced_gradients,
 )
-from livetrain._engine.snapshots.snapshot import ModelSnapshot, key_of
+from livetrain._engine.snapshots.entries import load_other_entries
+from livetrain._engine.snapshots.snapshot import ModelSnapshot
 from livetrain._engine.stateful import GENERATORS, get_global_rng, get_state, set_state
 from livetrain._engine.task import Trainable
 from livetrain._engine.trees import size_of
@@ -241,12 +241,9 @@ class Checkpoint:
                 beside = next(chain(module.parameters(), model.parameters()), weights[name])
                 setattr(module, key, weights[name].to(beside.device, copy=True))
         load_weights(tensors_of(model), weights)
+        if load_other_entries(model, self.entries, weights):
+            load_weights(tensors_of(model), weights)
         load_weights(outside, self.rest["outside"])
-        # A wrapper has the same key as its module, which comes after it.
-        owners = {key_of(f"{n}._extra_state".lstrip(".")): x for n, x in model.named_modules()}
-        for key, module in owners.items():
-            if key in self.entries:
-                module.set_extra_state(copy.deepcopy(self.entries[key]))
         return dict(model.named_parameters()) | outside
 
 

@@ -15,6 +15,7 @@ from livetrain._engine.ownership import is_alone
 from livetrain._engine.sharding import without_sharding
 from livetrain._engine.snapshots.buffer_pool import copy_on_write
 from livetrain._engine.snapshots.cloning import Placement, clone_module, empty_twin, wrap_like
+from livetrain._engine.snapshots.entries import load_other_entries
 from livetrain._engine.stateful import get_global_rng, set_global_rng
 from livetrain._integrity import Weights, listing, sharded_modules, tensors_of
 
@@ -32,8 +33,8 @@ class ReplicaSource(Protocol):
     def update(self, model: nn.Module) -> "ReplicaSource":
         """Return a source for the model as it is now. Only a thread that owns the model."""
 
-    def build(self, weights: Weights) -> nn.Module:
-        """Return a model in eval mode that holds a copy of the weights."""
+    def build(self, weights: Weights, entries: Mapping[str, Any]) -> nn.Module:
+        """Return a model in eval mode that holds a copy of the weights and of their state dict."""
 
 
 def replica_source(
@@ -60,7 +61,7 @@ class ClonedReplicas:
     def update(self, model: nn.Module) -> "ClonedReplicas":
         return self if _describe(model) == self._description else ClonedReplicas(model, self._place)
 
-    def build(self, weights: Weights) -> nn.Module:
+    def build(self, weights: Weights, entries: Mapping[str, Any]) -> nn.Module:
         if isinstance(self._empty, Exception):
             raise BadInput(
                 f"The model cannot be copied for previews ({self._empty}). Pass the Task a "
@@ -91,7 +92,7 @@ class FactoryReplicas:
         self.devices = _devices_for(model, self._place)
         return self
 
-    def build(self, weights: Weights) -> nn.Module:
+    def build(self, weights: Weights, entries: Mapping[str, Any]) -> nn.Module:
         for table, content in self._original_attributes:
             table.clear()
             table.update(content)
@@ -102,6 +103,8 @@ class FactoryReplicas:
             self._original_attributes = []  # lazy modules rebuild themselves when first run
         elif not self._original_attributes:
             self._original_attributes = _attribute_tables(replica)
+        if load_other_entries(replica, entries, weights):
+            _fill(replica, weights, self.devices)
         return replica
 
     def _renew(self) -> None:

@@ -20,15 +20,11 @@ from livetrain._engine.devices import (
 )
 from livetrain._engine.sharding import check_sharding, fitted, place_of, reshard
 from livetrain._engine.snapshots.buffer_pool import BufferPool
+from livetrain._engine.snapshots.entries import key_of
 from livetrain._engine.snapshots.replica import ReplicaSource
 from livetrain._engine.trees import ordinary_copy
 from livetrain._integrity import Weights, own_part, same_bits, tensors_of
 from livetrain._runs.storage import as_shard, shard_of
-
-
-def key_of(name: str) -> str:
-    """Return a name as the state dict has it: torch's ``checkpoint_wrapper`` leaves itself out."""
-    return name.replace("_checkpoint_wrapped_module.", "")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -142,7 +138,7 @@ class ModelSnapshot(Snapshot):
                 "has no weights to preview. Wait for the first epoch, or run one forward before "
                 "making the worker."
             )
-        return self.replicas.build(self.weights)
+        return self.replicas.build(self.weights, self.entries)
 
 
 def _is_unchanged(live: Tensor, earlier: Tensor | None) -> bool:

@@ -1,0 +1,43 @@
+"""What a state dict holds besides the model's parameters and buffers."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from livetrain._integrity import Weights, tensors_of
+
+
+def key_of(name: str) -> str:
+    """Return a name as the state dict has it: torch's ``checkpoint_wrapper`` leaves itself out."""
+    return name.replace("_checkpoint_wrapped_module.", "")
+
+
+def load_other_entries(model: nn.Module, entries: Mapping[str, Any], weights: Weights) -> bool:
+    """Give a model its extra state, and what its own code has added to the state dict.
+
+    Return whether that took the model's ``load_state_dict``, which may write to the weights too.
+    """
+    known = set(map(key_of, weights))
+    others = {key: entry for key, entry in entries.items() if key not in known}
+    if not others:
+        return False
+    # A wrapper has the same key as its module, which comes after it.
+    owners = {key_of(f"{n}._extra_state".lstrip(".")): x for n, x in model.named_modules()}
+    for key, module in owners.items():
+        if key in others and type(module).set_extra_state is not nn.Module.set_extra_state:
+            module.set_extra_state(copy.deepcopy(others.pop(key)))
+    if not others:
+        return False
+
+    # All else is loaded as the model has it now, so a sharded or a resized layer fits.
+    state = model.state_dict(keep_vars=True)
+    tensors = {id(tensor) for tensor in tensors_of(model).values()}  # tied, or under another key
+    added = {key: entry for key, entry in others.items() if id(state.get(key)) not in tensors}
+    if added:
+        state.update(copy.deepcopy(added))
+        has_strict = "strict" in inspect.signature(model.load_state_dict).parameters
+        model.load_state_dict(state, **({"strict": False} if has_strict else {}))
+    return bool(added)
