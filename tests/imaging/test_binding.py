@@ -9,7 +9,6 @@ from livetrain._drawing import large
 from livetrain._drawing.binding import bound
 from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.drawn_objects import DrawnObjects
-from livetrain._drawing.editing import Line
 from livetrain._drawing.object_labels import (
     AROUND,
     BACKGROUND,
@@ -124,27 +123,6 @@ def test_keeping_half_of_a_clump_leaves_the_other_half_but_no_rim():
         after = DrawnObjects(kept=np.uint32(kept)).result(MERGED)
         assert count(after) == total
         np.testing.assert_array_equal(after == after[kept][0], kept)
-
-
-def test_outlines_on_neighbouring_slices_make_one_object():
-    labels, numbers = np.zeros((9, 40, 60), np.uint32), iter(range(2, 99))
-    labels[:, 5:15, 22:32] = 1  # it only grazes the outlines
-
-    def redraw(z, half):
-        corners = 15 + half * np.array([(-1, -1), (-1, 1), (1, 1), (1, -1)])
-        return DrawnObjects.tools["Redraw"].use(labels, Line((z,), corners), next(numbers))
-
-    for z, half in (4, 8), (3, 6), (2, 2), (6, 5):
-        redraw(z, half)
-    assert count(labels) == 3
-    area, cleared = redraw(5, 7)  # which closes the gap
-    assert count(labels) == 2
-    assert (area[2:7, 15, 15].all(), area[:, 8, 30].any(), cleared.any()) == (True, False, False)
-
-    labels[:] = 1  # a clump
-    for z in 4, 5:
-        area, _ = redraw(z, 5)
-    assert (count(labels), area.sum()) == (2, 2 * 11**2)
 
 
 @pytest.mark.parametrize("role", ["kept", "checked"])

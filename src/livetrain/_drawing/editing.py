@@ -19,10 +19,14 @@ _NO_OBJECT = "There is no object there. Click on one, or drag across several."
 
 
 class Line(NamedTuple):
-    """``points`` are (Y, X) on the slice ``z``, which is () in a plane."""
+    """``points`` are (Y, X) on the slice ``z``, which is () in a plane.
+
+    ``after`` is the object that the user has drawn or kept last, if there is one.
+    """
 
     z: tuple[int, ...]
     points: NDArray[np.intp]
+    after: int = 0
 
     def mask(self, shape: tuple[int, ...]) -> NDArray[np.bool_]:
         """Return the pixels of a plane that it passes."""
@@ -115,7 +119,8 @@ def _split(labels: Labels, line: Line, first_free: int) -> Change:
 def _redraw(labels: Labels, line: Line, first_free: int) -> Change:
     """Make what a line encloses one object. On that plane it replaces those mostly inside it.
 
-    If there are none, it goes on from those that it lies on in the slices beside it.
+    It goes on from the latest object, if it lies on that in a slice beside it. Any other object
+    there may as well be a neighbour along Z, and no tool could cut the two apart again.
     """
     before, plane, inside = labels.copy(), labels[line.z], line.enclosed(labels.shape)
     values, counts = np.unique(plane[inside & (plane > 0)], return_counts=True)
@@ -126,23 +131,18 @@ def _redraw(labels: Labels, line: Line, first_free: int) -> Change:
     ]
     plane[np.isin(plane, replaced)] = 0
     # One that is on this slice too is a clump, out of which the outline is taken.
-    continued = [x for x in _continued(labels, line.z, inside) if not (replaced or x in values)]
-    plane[inside] = number = [*replaced, *continued, first_free][0]
-    labels[np.isin(labels, continued)] = number
+    goes_on = line.after not in values and _lies_on_latest(labels, line, inside)
+    plane[inside] = number = line.after if goes_on else [*replaced, first_free][0]
     # A large part that is left outside may be another object, and is left to the network.
     rest = without(before, labels == number, first_free) > 0
     return Change(labels == number, (labels == 0) & (before > 0) & ~rest)
 
 
-def _continued(labels: Labels, z: tuple[int, ...], inside: Mask) -> list[int]:
-    """Return the object on each side of a slice that an area mostly lies on, or mostly covers."""
-    found = []
-    for beside in (labels[n] for at in z for n in (at - 1, at + 1) if 0 <= n < len(labels)):
-        shared = np.bincount(beside[inside], minlength=2)
-        value = int(shared[1:].argmax()) + 1
-        if 2 * shared[value] > min(inside.sum(), np.count_nonzero(beside == value)):
-            found.append(value)
-    return found
+def _lies_on_latest(labels: Labels, line: Line, inside: Mask) -> bool:
+    """Return whether an area and that object mostly overlap from one slice to the next."""
+    beside = (labels[n] for at in line.z for n in (at - 1, at + 1) if 0 <= n < len(labels))
+    areas = (plane == line.after for plane in beside if line.after)
+    return any(2 * area[inside].sum() > min(inside.sum(), area.sum()) for area in areas)
 
 
 def _only(area: Mask) -> Change:

@@ -30,6 +30,9 @@ def use_tool(name: str, chosen: int, line: Line, drawn: Drawn, box: Box, labels:
     """``chosen`` is the class that the user has picked."""
     if (is_checked := drawn.checked_in(box).all()) and name == "Keep":
         raise BadInput("This is checked, so all of its result is kept already.")
+    if line.z and drawn.kept is not None:  # what is kept later has a higher number
+        kept = drawn.kept[box].reshape(labels.shape)
+        line = line._replace(after=int(labels.flat[kept.argmax()]) * bool(kept.any()))
     change = drawn.tools[name].use(labels, line, drawn.value_for(labels, box, chosen))
     if is_checked:
         return accept(drawn, box, labels)
