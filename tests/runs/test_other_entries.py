@@ -57,6 +57,18 @@ class WithRoundedWeights(InItsPart):
         destination[prefix + "weight"] = self.weight.detach().half()
 
 
+class Growing(Warming):
+    """It has one entry for each call."""
+
+    def _save_to_state_dict(self, destination, prefix, keep_vars):
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update({f"{prefix}call{n}": True for n in range(self.calls)})
+
+    def _load_from_state_dict(self, state, prefix, *args):
+        self.calls = sum(state.pop(key) for key in list(state) if "call" in key)
+        super()._load_from_state_dict(state, prefix, *args)
+
+
 class OnlyWritten(nn.Linear):
     """It adds entries that it cannot load."""
 
@@ -75,6 +87,7 @@ class OnlyWritten(nn.Linear):
         InItsPart,
         InTheWhole,
         WithRoundedWeights,
+        Growing,
         OnlyWritten,
         pytest.param(lambda: nn.Sequential(checkpoint_wrapper(InExtraState())), id="wrapped-extra"),
         pytest.param(lambda: nn.Sequential(checkpoint_wrapper(InItsPart())), id="wrapped-part"),

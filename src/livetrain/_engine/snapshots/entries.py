@@ -22,22 +22,23 @@ def load_other_entries(model: nn.Module, entries: Mapping[str, Any], weights: We
     """
     known = set(map(key_of, weights))
     others = {key: entry for key, entry in entries.items() if key not in known}
-    if not others:
-        return False
     # A wrapper has the same key as its module, which comes after it.
     owners = {key_of(f"{n}._extra_state".lstrip(".")): x for n, x in model.named_modules()}
     for key, module in owners.items():
         if key in others and type(module).set_extra_state is not nn.Module.set_extra_state:
             module.set_extra_state(copy.deepcopy(others.pop(key)))
-    if not others:
-        return False
 
     # All else is loaded as the model has it now, so a sharded or a resized layer fits.
     state = model.state_dict(keep_vars=True)
-    tensors = {id(tensor) for tensor in tensors_of(model).values()}  # tied, or under another key
+    live = tensors_of(model)
+    tensors = set(map(id, live.values()))  # tied, or under another key
     added = {key: entry for key, entry in others.items() if id(state.get(key)) not in tensors}
-    if added:
+    later = [key for key in state.keys() - entries.keys() if id(state[key]) not in tensors]
+    later = later if live.keys() <= weights.keys() else []  # they may be those of a new layer
+    if added or later:
+        for key in later:
+            del state[key]
         state.update(copy.deepcopy(added))
         has_strict = "strict" in inspect.signature(model.load_state_dict).parameters
         model.load_state_dict(state, **({"strict": False} if has_strict else {}))
-    return bool(added)
+    return bool(added or later)
