@@ -233,7 +233,7 @@ def test_a_run_of_the_users_own_model_only_shows_its_curves(user, tmp_path):
     run(make_task(), run_dir=tmp_path / "run")
     user.do(user.bench.open_run, tmp_path / "run")
     assert (user.training.can_continue, user.project.is_trained) == (False, False)
-    assert ("own recipes" in user.problems, len(user.run.handle.history["loss"])) == (True, 6)
+    assert ("names no recipe" in user.problems, len(user.run.handle.history["loss"])) == (True, 6)
 
 
 def test_copies_that_the_run_folder_could_not_take_are_tried_again(user, monkeypatch):

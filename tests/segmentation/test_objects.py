@@ -13,7 +13,7 @@ from scipy import ndimage
 from skimage import draw, segmentation
 
 from livetrain._measuring.scores import class_ious, object_scores, overlaps, renumbered
-from livetrain.segmentation import Example, predict
+from livetrain.segmentation import Example, make_task, predict
 from livetrain.segmentation._inference import tiles
 from livetrain.segmentation._inference.cores import seeded_by_cores
 from livetrain.segmentation._inference.necks import parts_between_necks
@@ -180,3 +180,16 @@ def test_a_valley_is_judged_beside_its_cores(from_masks, peak, valley, sparse, r
     maps[1] = peak
     maps[1, :, 18:22] = valley
     assert ndimage.label(seeded_by_cores(model, 16, maps).seeds)[1] == count
+
+
+def test_a_model_from_masks_keeps_its_valleys_when_strokes_correct_it(from_masks):
+    image, truth = cells(0)
+    strokes = [Example.of(image, np.uint8(1 + (truth > 0)))]
+    maps = torch.full((4, 12, 40), 9.0)
+    maps[1] = 1
+    maps[1, :, 18:22] = 0.5
+    model = from_masks
+    for _ in range(2):
+        model = make_task(strokes, kind="instance", sparse=True, start_from=model).model
+        model.neck.zero_()
+        assert ndimage.label(seeded_by_cores(model, 16, maps).seeds)[1] == 2

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, cells
+from helpers import ROOT, cells, trained
 from safetensors.torch import load_file
 from scipy import ndimage
 
@@ -172,3 +172,53 @@ def test_the_script_makes_weights_like_those_in_the_package(ndim, tmp_path, monk
     kept = ROOT / f"src/livetrain/segmentation/_networks/weights/{ndim}d.safetensors"
     new, old = ({k: x.shape for k, x in load_file(f).items()} for f in (tmp_path / "new", kept))
     assert new == old
+
+
+def discs(radius, count, painted=None):
+    """Return rows of discs, their masks, and an example with a stroke in the ``painted`` ones."""
+    pitch = max(3 * radius, 12)
+    y, x = np.indices((count * pitch,) * 2)
+    dy, dx = y % pitch - pitch // 2, x % pitch - pitch // 2
+    truth = (1 + y // pitch * count + x // pitch) * (np.hypot(dy, dx) < radius)
+    image = np.random.default_rng(0).normal(ndimage.gaussian_filter(1.0 * (truth > 0), 0.7), 0.08)
+    is_inside = (dy == 0) & (abs(dx) < radius / 2) & np.isin(truth, painted or truth)
+    return image, truth, [Example.of(image, np.uint8(2 * is_inside + (y % pitch == 0)))]
+
+
+def test_strokes_that_lie_far_apart_set_the_scale_too():
+    near, far, few = (discs(24, 8, painted)[2] for painted in ([1, 2, 3], [1, 8, 64], [1, 64]))
+    assert (binning := make_task(near, **OBJECTS).model.config.binning) > 3
+    assert (task := make_task(far, **OBJECTS)).model.config.binning == binning
+    assert after_a_step(task, few).binning == binning
+
+
+@pytest.mark.parametrize(("radius", "binning"), [(5, 1), (8, 1), (24, 3)])
+def test_strokes_set_the_scale_of_a_thin_stack(radius, binning):
+    image, _, (plane,) = discs(radius, 3)
+    strokes = np.pad(plane.labels[plane.box][None], [(1, 1), (0, 0), (0, 0)])
+    task = make_task([Example.of(np.stack([image] * 3), strokes)], **OBJECTS)
+    assert task.model.config.binning == binning
+
+
+def test_a_model_of_large_objects_is_fine_tuned_for_small_ones():
+    earlier = make_task(discs(40, 2)[2], **OBJECTS).model
+    image, truth, small = discs(4, 6)
+    model = make_task(small, start_from=earlier, **OBJECTS).model
+    assert earlier.config.binning > 5
+    assert ap(predict(model.eval(), image), truth) > 0.9
+
+
+def test_strokes_change_nothing_of_a_model_from_masks_before_the_first_step():
+    image, truth = (ndimage.zoom(x, 1.5, order=n) for x, n in zip(cells(0), (1, 0), strict=True))
+    earlier = make_task([Example.of(image, truth)], kind="instance").model.eval()
+    strokes = with_strokes(image, truth)
+    model = make_task(strokes, start_from=earlier, **OBJECTS).model.eval()
+    assert make_task(strokes, **OBJECTS).model.config.binning > earlier.config.binning
+    assert np.array_equal(predict(model, image), predict(earlier, image))
+
+
+@pytest.mark.slow
+def test_strokes_on_tiny_objects_lower_the_smallest_size():
+    image, truth, examples = discs(2, 6)
+    assert np.sum(truth == 1) < 16
+    assert predict(trained(examples, 4, **OBJECTS), image).max() == truth.max()

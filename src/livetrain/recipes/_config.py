@@ -121,8 +121,8 @@ class RecipeConfig:
         settings = run.settings.get("recipe")
         if not isinstance(settings, dict) or not settings.keys() & {"images", "labels", "sparse"}:
             raise BadInput(
-                f"{run.path} was not trained with one of livetrain's own recipes. Use the program "
-                "that made it, or read it with livetrain.load_run."
+                f"{run.path} was not made by the dock or by `livetrain train`, so it names no "
+                "recipe. Use the program that made it, or read it with livetrain.load_run."
             )
         if isinstance(version := settings.get("version"), int) and version > _VERSION:
             raise BadInput(f"{run.path} was trained with a newer recipe. Upgrade livetrain.")

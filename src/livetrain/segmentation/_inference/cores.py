@@ -65,7 +65,8 @@ def _joined(
     peaks = np.zeros(shape[0], depth.dtype)
     np.maximum.at(peaks, parts.ravel(), depth.ravel())
     least = _BRIDGE_DEPTH * peaks[parts.flat[contacts]].mean(axis=0)
-    least = DEEP if config.object_revision < 3 else least.clip(max=DEEP if config.sparse else 1)
+    most = DEEP if config.sparse and not config.has_seen_masks else 1
+    least = DEEP if config.object_revision < 3 else least.clip(max=most)
     balance = (depth.flat[contacts].min(axis=0) > least) - _BRIDGE
     sums = sparse.csr_array((balance, np.sort(parts.flat[contacts], axis=0)), shape)
     return sparse.csgraph.connected_components(sums > 0, directed=False)[1][parts]

@@ -12,7 +12,7 @@ from livetrain._io.stack import MAX_CHANNELS
 from livetrain._networks import Geometry, IntensityScale
 from livetrain.recipes import BUILT_IN_NETWORKS
 
-REVISION, OBJECT_REVISION = 4, 3
+REVISION, OBJECT_REVISION = 4, 4
 ANISOTROPY_LIMITS = 1 / 16, 10_000
 """Slices that are closer than pixels are binned, which widens each tile's margin as much."""
 _MAX_BIN = 256
@@ -40,9 +40,9 @@ class ModelConfig:
         The distance between slices, in pixels' widths.
     binning : int
         Large objects are learnt on an image that is this many times smaller.
-    start_binning : int
-        The least one while there are no whole objects: 1, or that of the model that it was
-        fine-tuned from. Earlier releases stored none, and 0 stands for ``binning``.
+    earlier_binning, has_seen_masks
+        If it was fine-tuned: the binning that strokes do not lightly change, and whether a model
+        that it comes from has learnt from full masks.
     typical, smallest : float
         The pixels of a typical object, and of the smallest that may be no noise.
     built_for : sequence of float
@@ -50,7 +50,7 @@ class ModelConfig:
     object_revision, is_compact
         Revision 1 of objects has one design for strokes, and one for masks, which finds compact
         objects by their centres. Both are in `livetrain._migrations`. Revision 2 takes a valley
-        between two cores at a fixed depth.
+        between two cores at a fixed depth. Up to 3, no object is under ``smallest``.
     revision : int
         Which design it has, so that a stored model predicts as it did. From 2 on, the U-Net has
         contrast filters and repeats a volume's faces, the loss on strokes allows for rare classes,
@@ -73,7 +73,8 @@ class ModelConfig:
     size: str = "small"
     anisotropy: float = 1.0
     binning: int = 1
-    start_binning: int = 0
+    earlier_binning: int = 0
+    has_seen_masks: bool = False
     typical: float = 300.0
     smallest: float = 16.0
     built_for: Sequence[float] = ()
@@ -109,7 +110,7 @@ class ModelConfig:
     @property
     def is_sensible(self) -> bool:
         """Whether a stored model with these settings can be built and run."""
-        bins = *self.bins, self.start_binning or 1
+        bins = *self.bins, self.earlier_binning or 1
         return (
             1 <= self.channels <= MAX_CHANNELS
             and self.ndim in (2, 3)

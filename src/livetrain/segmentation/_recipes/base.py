@@ -108,6 +108,12 @@ class SegmentationRecipe(NetworkRecipe, Objective):
         """Return a copy of one of its models, for today's recipe to go on with."""
         return model.copy_to_fine_tune()
 
+    def carried_over(
+        self, model: Segmenter, earlier: ModelConfig, examples: Sequence[Example]
+    ) -> ModelConfig:
+        """Return the settings with which such a copy starts on these examples."""
+        return model.config
+
     def build(self, config: ModelConfig, classes: list[int], seed: int = 0) -> Segmenter:
         generator = torch.Generator().manual_seed(seed)
         with torch.device("cpu"):  # whatever the user's default is
@@ -266,8 +272,8 @@ class SegmentationRecipe(NetworkRecipe, Objective):
         for example in examples:
             example.check_ndim(config.ndim)
         model = self.for_model(config).to_fine_tune(earlier).train()
-        config = for_fine_tuning(replace(model.config, sparse=self.sparse), examples)
-        model.config = self.with_scale(replace(config, start_binning=config.binning), examples)
+        model.config = for_fine_tuning(replace(model.config, sparse=self.sparse), examples)
+        model.config = self.carried_over(model, config, examples)
         model.add_classes(self.classes_in(examples))
         return model
 

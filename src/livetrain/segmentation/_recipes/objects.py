@@ -39,7 +39,7 @@ from livetrain.segmentation._recipes import losses, scale, shapes
 from livetrain.segmentation._recipes.base import SegmentationRecipe
 from livetrain.segmentation._recipes.losses import truth_of
 from livetrain.segmentation._training.augmenting import transform_directions
-from livetrain.segmentation._training.calibration import calibrate, found_under_labels
+from livetrain.segmentation._training.calibration import calibrate
 from livetrain.segmentation._training.contradictions import Contradictions
 from livetrain.segmentation._training.objective import Patch, TeacherLoss
 from livetrain.segmentation._training.sampling import PatchSampler
@@ -92,11 +92,20 @@ class Objects(SegmentationRecipe):
     def with_scale(self, config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
         labelled = self._with_objects(examples)
         config = scale.with_mix(config, labelled) if config.mix and self.sparse else config
+        return scale.with_scale(config, examples, labelled, self._pretrained)
 
-        def find(plain: ModelConfig, example: Example) -> Any:
-            return found_under_labels(self, self._pretrained(plain).eval(), example)[0]
-
-        return scale.with_scale(config, examples, labelled, find)
+    def carried_over(
+        self, model: Segmenter, earlier: ModelConfig, examples: Sequence[Example]
+    ) -> ModelConfig:
+        config = replace(
+            model.config,
+            object_revision=OBJECT_REVISION,
+            earlier_binning=earlier.binning,
+            has_seen_masks=earlier.has_seen_masks or not earlier.sparse,
+        )
+        if config.mix and scale.is_lost(model, self._with_objects(examples), self._pretrained):
+            config = replace(config, earlier_binning=0)
+        return self.with_scale(config, examples)
 
     def _with_objects(self, examples: Sequence[Example]) -> list[Example]:
         groups = self.groups(examples)
@@ -202,7 +211,9 @@ class Objects(SegmentationRecipe):
         return torch.where(foreground > 0, foreground.minimum(depth), -foreground)
 
     def label_tiles(self, tiles: MapTiles) -> Any:
-        smallest = max(tiles.model.config.smallest, float(tiles.model.smallest))
+        config = tiles.model.config
+        smallest = float(tiles.model.smallest) or config.smallest
+        smallest = max(smallest, config.smallest) if config.object_revision < 4 else smallest
         read = partial(seeded_by_cores, tiles.model, smallest)
         return label_objects(tiles, read, smallest, _CONTEXT)
 

@@ -1,5 +1,6 @@
 """How a network should see the labelled objects: at what scale, and in which mix of channels."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,25 +10,27 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from scipy import ndimage
-from skimage.measure import regionprops
 
 from livetrain._datasets.examples import Example
 from livetrain._drawing.object_labels import INSIDE, count_objects
 from livetrain._networks import some
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.inputs import ExampleInput, compressed
-from livetrain.segmentation._recipes import shapes
+from livetrain.segmentation._networks.segmenter import Segmenter
+from livetrain.segmentation._recipes import first_look, shapes
 from livetrain.segmentation._recipes.losses import truth_of
 from livetrain.segmentation._recipes.shapes import LabelledObject
 
-Finder = Callable[[ModelConfig, Example], Any]
-"""Gives the objects that the pretrained network finds under an example's labels."""
+Start = Callable[[ModelConfig], Segmenter]
+"""Builds the pretrained model."""
 
 _RADIUS, _IF_PRETRAINED = {2: 14, 3: 8}, {2: 9, 3: 8}  # of the objects that a network sees best
 # Strokes teach less, so more context helps. The smallest quarter of the objects must still show.
 _UNDER_STROKES, _SMALL_PERCENT = {2: 5, 3: 8}, 25
 _SMALLEST, _LARGEST = 0.55, 1.6  # as ratios to such a radius, before the scale changes
 _MEASURED_EXAMPLES, _MEASURED_OBJECTS, _LOOKED_AT = 24, 40, 6
+_FAR = 3  # whole objects and strokes may call for scales that differ by up to this factor
+_COARSE = 3  # the binning of a second look
 _FEW = 3  # objects that are enough to set the scale, unless there are only full masks
 _CRUMB = 100  # what is so many times smaller than large objects is left over from an edit
 _SURROUNDINGS = 129  # the side of a square around a pixel
@@ -46,25 +49,34 @@ def measure(
         ratios = [math.sqrt(math.prod(mask.shape[1:])) / len(mask) for mask in whole]
         anisotropy = float(np.clip(np.median(ratios), 1, 4))
     config = replace(config, anisotropy=anisotropy or 1.0)
-    return {"anisotropy": config.anisotropy, "start_binning": 1} | _scale_of(objects, config)
+    return {"anisotropy": config.anisotropy} | _scale_of(objects, config)
 
 
 def with_scale(
-    config: ModelConfig, examples: Sequence[Example], painted: Sequence[Example], find: Finder
+    config: ModelConfig, examples: Sequence[Example], painted: Sequence[Example], start: Start
 ) -> ModelConfig:
     """Return the same object, unless the labels call for other settings.
 
     Whole objects decide. Until there are some, those under the ``painted`` Inside strokes do.
     """
-    if not (fields := _scale_of(_some_objects(examples, config), config)):
-        plain = replace(config, binning=1, typical=0.0, smallest=ModelConfig.smallest)
-        looked_at = some(painted if config.mix else (), _LOOKED_AT)
-        radii = [r for x in looked_at for r in _once(_radii, plain, x, find)]
-        small = np.percentile(radii, _SMALL_PERCENT) if len(radii) >= _FEW else 0
-        binning = _binning_near(small / _UNDER_STROKES[config.ndim], config)
-        fields = {"binning": max(binning, config.start_binning or config.binning)}
+    earlier = config.earlier_binning
+    fields = _scale_of(_some_objects(examples, config), config)
+    if not (fields or config.mix):  # nothing measures them; a stored run stays as it is
+        fields = {"binning": earlier or (config.binning if config.object_revision < 4 else 1)}
+    elif not fields and (best := _best_under_strokes(config, painted, start)):
+        fields = {"binning": earlier if best < _FAR * earlier else _binning_near(best, config)}
     scaled = replace(config, **fields)
     return config if scaled == config else replace(scaled, built_for=config.layout)
+
+
+def is_lost(earlier: Segmenter, painted: Sequence[Example], start: Start) -> bool:
+    """Return whether the objects are too small for the scale of a model that is fine-tuned.
+
+    It takes two signs, because strokes that correct a model lie on what it gets wrong.
+    """
+    if not 0 < _FAR * _best_under_strokes(earlier.config, painted, start) < earlier.config.binning:
+        return False
+    return first_look.is_mostly_wrong(copy.deepcopy(earlier).eval(), some(painted, _LOOKED_AT))
 
 
 def with_mix(config: ModelConfig, labelled: Sequence[Example]) -> ModelConfig:
@@ -99,11 +111,22 @@ def _contrast(config: ModelConfig, example: Example) -> Any:
     return np.resize(contrast[:, is_inside].sum(1) / max(1, is_inside.sum()), config.channels)
 
 
-def _radii(config: ModelConfig, example: Example, find: Finder) -> list[float]:
-    masks = (
-        np.pad(x.image, 1) for x in some(regionprops(find(config, example)), _MEASURED_OBJECTS)
-    )
-    return [ndimage.distance_transform_edt(mask, config.image_voxel).max() for mask in masks]
+def _best_under_strokes(config: ModelConfig, painted: Sequence[Example], start: Start) -> float:
+    """Return a binning that is not rounded, or 0 if there are too few objects to tell."""
+    plain = replace(config, binning=1, earlier_binning=0, built_for=(), typical=1.0)
+    plain = replace(plain, smallest=ModelConfig.smallest)
+    radii = [r for x in some(painted, _LOOKED_AT) for r in _once(_radii, plain, x, start)]
+    small = float(np.percentile(radii, _SMALL_PERCENT)) if len(radii) >= _FEW else 0
+    return small / _UNDER_STROKES[config.ndim]
+
+
+def _radii(config: ModelConfig, example: Example, start: Start) -> list[float]:
+    """The network for volumes breaks large objects up, so those are measured on a smaller image."""
+    radii = first_look.radii_under_labels(start(config).eval(), example, _FEW)
+    if config.ndim == 2 or np.percentile(radii or [0], _SMALL_PERCENT) < 2 * _COARSE:
+        return radii
+    coarse = start(replace(config, binning=_COARSE)).eval()
+    return first_look.radii_under_labels(coarse, example, _FEW) or radii
 
 
 def _some_objects(examples: Sequence[Example], config: ModelConfig) -> list[LabelledObject]:

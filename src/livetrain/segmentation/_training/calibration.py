@@ -23,7 +23,8 @@ _REACH = {2: (160, 160), 3: (20, 40, 40)}  # from a label, in the network's pixe
 _TOO_MANY = 0.18  # no neck is cut if the widest cuts this share of what belongs together
 _SLIPS = 0.04  # the share of Inside strokes that cross a contact, if the user paints no borders
 _FEW_BORDERS, _FEW = 5, 10  # so many borders teach a little, and so many objects prove a little
-_MANY = 20  # objects; fewer say little of the rest
+_SOME, _MANY = 3, 20  # objects; fewer say nothing of the rest, or little
+_TINY = 4  # pixels; no labels show that a smaller object is more than noise
 _SIDE = 0.15  # the share of a label that must lie beyond a neck
 
 
@@ -34,13 +35,13 @@ def calibrate(recipe: Recipe, model: Segmenter, examples: Sequence[Example]) -> 
     necks are trusted as far as the user has shown no other way to tell objects apart.
     """
     model.neck.zero_()
-    model.smallest.zero_()
+    model.smallest.fill_(min(_TINY, model.config.smallest))
     was_training, sizes, tried, wrong, borders = model.average.training, [], 0.0, 0, 0
     model.average.eval()
     for example in some(examples, _EXAMPLES):
         strokes, whole = _labels_of(example, model)
         borders += label(strokes == BORDER).max() + len(np.unique(whole)) - 1
-        found, held = found_under_labels(recipe, model, example)
+        found, held = _found_under_labels(recipe, model, example)
         sizes += np.unique(found[found > 0], return_counts=True)[1].tolist()
         tried += sum(_spans(found, held))
         wrong += sum(_are_cut(found, held, model.config.image_voxel))
@@ -49,16 +50,24 @@ def calibrate(recipe: Recipe, model: Segmenter, examples: Sequence[Example]) -> 
     share = max(0, wrong / (tried + _FEW) - _SLIPS * (1 - taught))
     doubt = taught * math.exp(-tried / _FEW) / 2
     model.neck.fill_(WIDEST_NECK * max(0, 1 - (share / _TOO_MANY) ** 2 - doubt))
+    model.smallest.fill_(_smallest_of(sizes, model.config.smallest))
+
+
+def _smallest_of(sizes: Sequence[int], usual: float) -> float:
+    """Go below the ``usual`` limit only if the typical object is near it."""
+    least = min(usual, float(np.median(sizes)) / 3) if len(sizes) >= _SOME else usual
+    sizes = [size for size in sizes if size >= least]
     small = min(np.percentile(sizes or [0], [5, 20], method="lower") / [1.5, 4])
-    model.smallest.fill_(small * len(sizes) / (len(sizes) + _MANY))
+    return max(least, float(small) * len(sizes) / (len(sizes) + _MANY))
 
 
-def found_under_labels(recipe: Recipe, model: Segmenter, example: Example) -> tuple[Any, Any]:
+def _found_under_labels(recipe: Recipe, model: Segmenter, example: Example) -> tuple[Any, Any]:
     """In a part of an example, return the object that each label lies in, and the labels."""
     strokes, whole = _labels_of(example, model)
     if not (held := np.where(whole, whole, strokes == INSIDE)).any():
         return (np.zeros((1,) * example.ndim, int),) * 2
-    box = _around_labels(held, np.multiply(_REACH[example.ndim], model.config.bins))
+    reach = np.multiply(_REACH[example.ndim], model.config.bins)
+    box = around_labels(held, reach.tolist(), (reach // 4).tolist())
     region = box_at(np.add(start_of(example.box), start_of(box)), shape_of(box))
     with recipe.predict(model, example.image, PredictSettings(region=region)) as result:
         found = result[:].reshape(shape_of(box)[-example.ndim :])
@@ -76,11 +85,12 @@ def _labels_of(example: Example, model: Segmenter) -> tuple[Any, Any]:
     return strokes, objects_in(shapes)
 
 
-def _around_labels(held: NDArray[Any], reach: NDArray[Any]) -> Box:
+def around_labels(held: NDArray[Any], reach: Sequence[int], margin: Sequence[int]) -> Box:
+    """Return a box with the labels that are within ``reach`` of a middle one."""
     places = np.argwhere(held)
     is_near = (abs(places - places[len(places) // 2])[:, -len(reach) :] <= reach).all(axis=1)
     box = box_at(places[is_near].min(axis=0), np.ptp(places[is_near], axis=0) + 1)
-    return around(box, held.shape, (reach // 4).tolist()).source
+    return around(box, held.shape, margin).source
 
 
 def _spans(found: NDArray[Any], held: NDArray[Any]) -> Iterator[float]:
