@@ -192,7 +192,7 @@ def test_strokes_that_lie_far_apart_set_the_scale_too():
     assert after_a_step(task, few).binning == binning
 
 
-@pytest.mark.parametrize(("radius", "binning"), [(5, 1), (8, 1), (24, 3)])
+@pytest.mark.parametrize(("radius", "binning"), [(5, 1), (8, 1), (28, 3)])
 def test_strokes_set_the_scale_of_a_thin_stack(radius, binning):
     image, _, (plane,) = discs(radius, 3)
     strokes = np.pad(plane.labels[plane.box][None], [(1, 1), (0, 0), (0, 0)])

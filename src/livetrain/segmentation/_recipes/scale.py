@@ -30,7 +30,7 @@ _UNDER_STROKES, _SMALL_PERCENT = {2: 5, 3: 8}, 25
 _SMALLEST, _LARGEST = 0.55, 1.6  # as ratios to such a radius, before the scale changes
 _MEASURED_EXAMPLES, _MEASURED_OBJECTS, _LOOKED_AT = 24, 40, 6
 _FAR = 3  # whole objects and strokes may call for scales that differ by up to this factor
-_COARSE = 3  # the binning of a second look
+_LARGE, _COARSE = {2: 12, 3: 6}, 3  # a radius that calls for a second look, and its binning
 _FEW = 3  # objects that are enough to set the scale, unless there are only full masks
 _CRUMB = 100  # what is so many times smaller than large objects is left over from an edit
 _SURROUNDINGS = 129  # the side of a square around a pixel
@@ -64,7 +64,9 @@ def with_scale(
     if not (fields or config.mix):  # nothing measures them; a stored run stays as it is
         fields = {"binning": earlier or (config.binning if config.object_revision < 4 else 1)}
     elif not fields and (best := _best_under_strokes(config, painted, start)):
-        fields = {"binning": earlier if best < _FAR * earlier else _binning_near(best, config)}
+        # It is a guess, and an image that is too small costs much more than one that is too large.
+        near = _binning_near(best, config, math.floor)
+        fields = {"binning": earlier if best < _FAR * earlier else near}
     scaled = replace(config, **fields)
     return config if scaled == config else replace(scaled, built_for=config.layout)
 
@@ -121,9 +123,9 @@ def _best_under_strokes(config: ModelConfig, painted: Sequence[Example], start: 
 
 
 def _radii(config: ModelConfig, example: Example, start: Start) -> list[float]:
-    """The network for volumes breaks large objects up, so those are measured on a smaller image."""
+    """The network breaks large objects up or merges them, so it sees those on a smaller image."""
     radii = first_look.radii_under_labels(start(config).eval(), example, _FEW)
-    if config.ndim == 2 or np.percentile(radii or [0], _SMALL_PERCENT) < 2 * _COARSE:
+    if np.percentile(radii or [0], _SMALL_PERCENT) < _LARGE[config.ndim]:
         return radii
     coarse = start(replace(config, binning=_COARSE)).eval()
     return first_look.radii_under_labels(coarse, example, _FEW) or radii
@@ -157,7 +159,7 @@ def _scale_of(objects: Sequence[LabelledObject], config: ModelConfig) -> dict[st
     }
 
 
-def _binning_near(best: Any, config: ModelConfig) -> int:
+def _binning_near(best: Any, config: ModelConfig, rounded: Callable[[float], int] = round) -> int:
     """Another scale has to be learnt, so it changes only when it is clearly wrong."""
     is_right = _SMALLEST < best / config.binning < _LARGEST
-    return config.binning if is_right else max(1, round(float(best)))
+    return config.binning if is_right else max(1, rounded(float(best)))
