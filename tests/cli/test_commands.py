@@ -162,7 +162,7 @@ def test_a_run_of_another_program_is_no_recipe(livetrain, tmp_path):
     model = torch.nn.Linear(1, 1)
     task = lt.Task(model, torch.optim.SGD(model.parameters()), [1], print)
     lt.TrainingWorker(task, run_dir=tmp_path).close()
-    assert "own recipe" in livetrain("resume", tmp_path)[2]
+    assert "names no recipe" in livetrain("resume", tmp_path)[2]
 
 
 def test_help_imports_nothing_heavy():

@@ -133,5 +133,5 @@ def test_a_run_of_another_program_shows_its_curves(viewer, eventually, tmp_path)
     viewer.open(tmp_path / "run/run.json", plugin=None)
     (widget,) = viewer.window.dock_widgets.values()
     eventually(lambda: "Finished · epoch 2 of 2 · step 6" in text_of(widget))
-    assert "own recipe" in text_of(widget)
+    assert "names no recipe" in text_of(widget)
     assert not widget._workbench.project.training.can_continue
