@@ -12,14 +12,13 @@ from skimage.measure import label, regionprops
 from livetrain._datasets.examples import Example
 from livetrain._drawing.object_labels import BACKGROUND, INSIDE
 from livetrain._io.regions import whole
-from livetrain._measuring.scores import overlaps
 from livetrain._networks import some
 from livetrain.segmentation._inference.cores import seeded_by_cores
 from livetrain.segmentation._inference.watershed import flooded
 from livetrain.segmentation._networks.inputs import ExampleInput, compressed
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._recipes import shapes
-from livetrain.segmentation._training.calibration import around_labels
+from livetrain.segmentation._training.calibration import around_labels, under_labels
 
 # In the network's pixels: from one label to the others in its part, and from those to the edge.
 _REACH, _MARGIN = {2: (160, 160), 3: (8, 40, 40)}, {2: (48, 48), 3: (8, 24, 24)}
@@ -30,9 +29,7 @@ def radii_under_labels(model: Segmenter, example: Example, enough: int) -> list[
     """Return them in the image's pixels, and within a slice: a stack may be thinner."""
     radii: list[float] = []
     for found, strokes in _parts(model, example):
-        pairs = overlaps(found, label(strokes == INSIDE)).most_common()[::-1]
-        main = {own: ours for (ours, own), _ in pairs if own}
-        for each in some(regionprops(found * np.isin(found, list(main.values()))), _OBJECTS):
+        for each in some(regionprops(under_labels(found, label(strokes == INSIDE))), _OBJECTS):
             planes = each.image.reshape(-1, *each.image.shape[-2:])
             widest = np.pad(planes[planes.sum((1, 2)).argmax()], 1)
             radii.append(ndimage.distance_transform_edt(widest).max() * model.config.binning)

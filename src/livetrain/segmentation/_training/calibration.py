@@ -72,8 +72,13 @@ def _found_under_labels(recipe: Recipe, model: Segmenter, example: Example) -> t
     with recipe.predict(model, example.image, PredictSettings(region=region)) as result:
         found = result[:].reshape(shape_of(box)[-example.ndim :])
     held = label(held[box].reshape(found.shape))
+    return under_labels(found, held), held
+
+
+def under_labels(found: NDArray[Any], held: NDArray[Any]) -> NDArray[Any]:
+    """Keep only the object that has most of each numbered label."""
     main = {own: ours for (ours, own), _ in overlaps(found, held).most_common()[::-1] if own}
-    return np.where(np.isin(found, list(main.values())), found, 0), held
+    return np.where(np.isin(found, list(main.values())), found, 0)
 
 
 def _labels_of(example: Example, model: Segmenter) -> tuple[Any, Any]:
