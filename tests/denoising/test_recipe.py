@@ -8,8 +8,11 @@ from helpers import assert_same, codes, error_of, noisy_and_clean, run, state_of
 from torch import nn
 
 import livetrain as lt
+from livetrain._datasets.examples import unlabelled_examples
+from livetrain._io.stack import Stack
 from livetrain.denoising import Denoising, _denoiser, _sampling, make_task, predict
 from livetrain.denoising._targets import with_blind_spots
+from livetrain.recipes import TaskSettings
 
 
 def trained(*images, epochs=1, **keywords):
@@ -143,3 +146,17 @@ def test_an_export_takes_and_gives_raw_pixels(model, tmp_path):
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(lt.BadInput, match=message):
         make_task(**{"images": [np.eye(8)]} | arguments)
+
+
+def test_channels_get_the_scale_of_their_names():
+    bright = noisy_and_clean(1, (40, 40))[0]
+    first = Stack("a", np.stack([bright, bright / 20]), "CYX", channel_names=("DAPI", "GFP"))
+    second = Stack("b", first.pixels[::-1].copy(), "CYX", channel_names=("gfp", "dapi"))
+    examples = [x for image in (first, second) for x in unlabelled_examples(image, 2, None)]
+    recipe = Denoising(sparse=False)
+    model = recipe.make_task(examples, TaskSettings(device="cpu")).model.eval()
+    model = recipe.load_model(model.state_dict())
+    found = [_denoiser.denoised_box(model, x, np.s_[0:40, 0:40]) for x in (first, second)]
+    np.testing.assert_array_equal(found[0], found[1][::-1])
+    assert not recipe.why_unusual(model, first)
+    assert not recipe.why_unusual(model, second)

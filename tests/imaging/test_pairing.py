@@ -302,3 +302,16 @@ def test_a_label_file_that_fits_two_images_goes_to_neither(tmp_path):
         (tmp_path / name).write_bytes(b"pixels")
     images, labels, doubt = find_dataset(tmp_path)
     assert (len(images), labels, "have the same name" in str(doubt)) == (2, {}, True)
+
+
+@pytest.mark.parametrize(
+    "samples", [("Dox+", "Dox-"), ("CD4+", "CD4-"), ("0.5uM", "0.05uM"), ("1,5h", "1,05h")]
+)
+def test_signs_and_doses_tell_samples_apart(tmp_path, samples):
+    expected = {f"img_{name}.tif": f"mask_{name}.tif" for name in ("wt", *samples)}
+    images = folder_of(tmp_path / "i", *expected)
+    labels = folder_of(tmp_path / "l", *expected.values())
+    assert names(pair(images, labels)) == expected
+    (images / f"img_{samples[0]}.tif").unlink()
+    (labels / f"mask_{samples[1]}.tif").unlink()
+    assert names(pair(images, labels)) == {"img_wt.tif": "mask_wt.tif"}

@@ -12,7 +12,7 @@ from typing import Any
 
 import typer
 
-from livetrain._cli.beside import OtherLabels, kinds_in, paired, parse_inside
+from livetrain._cli.beside import LabelSet, OtherLabels, kinds_in, paired, parse_inside
 from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._cli.terminal import text_of
@@ -21,6 +21,7 @@ from livetrain._datasets.datasets import LabelledImage, classes_of, open_readabl
 from livetrain._datasets.folders import name_in
 from livetrain._datasets.label_values.ambiguity import check_one_reading
 from livetrain._datasets.label_values.objects_or_classes import MANY_CLASSES, are_objects
+from livetrain._datasets.label_values.slices import numbered_by_slice
 from livetrain._datasets.labels import Ignore
 from livetrain._datasets.notes import notes_on, notes_on_ignoring, with_note_on_no_data
 from livetrain._io.axes import AxisHints
@@ -34,7 +35,7 @@ from livetrain._jobs import (
     Labelled,
     MeasureSettings,
     Provenance,
-    check_size_limits,
+    check_units,
     sha256_of,
     write_results,
 )
@@ -81,27 +82,20 @@ def measure(
             region = labels.parent / REGIONS
         if (parts := export.reading.get("channel_files")) and images.is_dir():
             images = with_channel_files(images, parts)
-    images, pairs, hint = paired(images, labels, stack=stack)
-    read = partial(
-        open_readable, pairs, AxisHints(axes), background_value=background, ignore=ignore
-    )
+    reading = {"axes": axes, "background": background, "ignore": ignore, "stack": stack}
+    (images, pairs, stack, hint), hints = paired(images, labels, stack=stack), AxisHints(axes)
+    beside = OtherLabels(images, others, region, hints, stack=stack, background=background)
+    beside.share_background(measured := LabelSet(labels, pairs, hints, background))
+    background = measured.background
+    read = partial(open_readable, pairs, hints, background_value=background, ignore=ignore)
     found, errors = read(as_objects=True)
     if as_objects is None and sum("=" in text for text in classes) > 1:
         as_objects = False
     as_objects = are_objects([each.labels for each in found], as_objects)
-    if not as_objects and (settings.limits_size or settings.drop_edge):
-        raise BadInput(
-            "Only objects are filtered by size and edge, and these labels are read as classes. "
-            "Leave out the filters; or to count the parts of a binary mask, give --task instance."
-        )
-    if not as_objects and (settings.ring or settings.track or settings.kinds):
-        raise BadInput(
-            "Only objects have rings, tracks and kinds, and these labels are read as classes. To "
-            "measure the parts of a binary mask, give --task instance."
-        )
-    beside = OtherLabels(
-        images, others, region, AxisHints(axes), stack=stack, background=background
-    )
+    _check_options(replace(settings, as_objects=as_objects), found)
+    by_slice = _by_slice(found) if as_objects and not settings.slicewise else []
+    settings = replace(settings, slicewise=settings.slicewise or bool(by_slice))
+    beside.check(in_volumes=not (settings.slicewise or export))
     named, values = _parse_classes(classes, as_objects), set[int]()
     if not as_objects:
         found, errors = read(as_objects=False, classes=named)
@@ -111,7 +105,7 @@ def measure(
     check_one_reading(masks, as_objects=as_objects, background=background, ignore=ignore)
     few = tuple(sorted(values)) if len(values) <= MANY_CLASSES and not export else ()
     settings = replace(settings, as_objects=as_objects, classes=named, values=few)
-    check_size_limits((each.image for each in found), settings)
+    check_units((each.image for each in found), settings)
     by_file = defaultdict[Path, list[LabelledImage]](list)
     for each in found:
         by_file[each.path].append(each)
@@ -141,10 +135,10 @@ def measure(
             inputs=[images, labels, *others.values(), *filter(None, [region])],
         )
     if done:
-        reading = {"axes": axes, "background": background, "ignore": ignore, "stack": stack}
         left_out = list(map(text_of, problems))
         Provenance(measuring=settings, reading=reading, images=done, left_out=left_out).write(out)
-    note(*notes, *notes_on((each.labels.stack for each in found), pairs), *hint, *beside.notes)
+    note(*notes, *notes_on((each.labels.stack for each in found), pairs))
+    note(*by_slice, *hint, *beside.notes)
     if problems:
         raise BadInput(
             "\n".join([f"The results in {out} are not complete.", *map(text_of, problems)])
@@ -155,6 +149,38 @@ def measure(
     typer.echo(
         f"Wrote objects.csv, images.csv{outlines} for the {kind} in {len(files)} images to {out}."
     )
+
+
+def _check_options(settings: MeasureSettings, found: Sequence[LabelledImage]) -> None:
+    if not settings.as_objects and (settings.limits_size or settings.drop_edge):
+        raise BadInput(
+            "Only objects are filtered by size and edge, and these labels are read as classes. "
+            "Leave out the filters; or to count the parts of a binary mask, give --task instance."
+        )
+    if not settings.as_objects and (settings.ring or settings.track or settings.kinds):
+        raise BadInput(
+            "Only objects have rings, tracks and kinds, and these labels are read as classes. To "
+            "measure the parts of a binary mask, give --task instance."
+        )
+    if settings.track and found and all(len(each.image.extent) == 2 for each in found):
+        raise BadInput(
+            f"Tracks need time, but each image is one plane, as {found[0].image.name} is. If the "
+            "files are the frames of a film, name them like film_t001.tif and give --stack."
+        )
+
+
+def _by_slice(found: Sequence[LabelledImage]) -> list[str]:
+    """Return a note if the objects of the stacks are planes, which have no volumes."""
+    stacks = [each.labels for each in found if each.image.size("Z") > 1]
+    if not (flat := numbered_by_slice(stacks)):
+        return []
+    cause = f"The objects in {flat[0].stack.name} were found slice by slice"
+    if others := [each for each in stacks if each not in flat]:
+        raise BadInput(
+            f"{cause}, but not those in {others[0].stack.name}. Measure each kind by itself, or "
+            "give --slicewise."
+        )
+    return [f"{cause}, so each slice is measured by itself. For volumes, use a 3D model."]
 
 
 def _export_in(folder: Path) -> Provenance | None:

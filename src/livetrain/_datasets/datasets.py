@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, Message
 from livetrain._datasets.examples import everywhere
 from livetrain._datasets.label_values.backgrounds import with_background
 from livetrain._datasets.label_values.classes import with_same_classes, with_same_colours
@@ -15,7 +15,7 @@ from livetrain._datasets.label_values.soft_edges import without_soft_edges
 from livetrain._datasets.labels import Ignore, LabelImage, as_labels, from_outlines, plain_shape
 from livetrain._datasets.matching import is_for_a_slice
 from livetrain._datasets.pairing import Pairs
-from livetrain._io.axes import IF_WRONG_AXES, AxisHints
+from livetrain._io.axes import IF_OTHER_AXES, IF_WRONG_AXES, AxisHints
 from livetrain._io.channel_files import parts_in
 from livetrain._io.classes import LabelClass
 from livetrain._io.formats.arranging import aligned
@@ -104,12 +104,26 @@ def _open_series(path: Path, labels_path: Path, hints: AxisHints) -> list[Labell
     for (name, stored), (mask_name, mask) in zip(series.items(), masks.items(), strict=True):
         mask = aligned(mask, stored)
         image = as_image(name, stored, replace(hints, labels_shape=plain_shape(mask)))
+        if prediction and not (hints.given or is_sequence(labels_path)):
+            image = _as_predicted(image, stored, mask)
         labels = as_labels(mask_name, mask, image)
         if prediction:
             own = prediction._replace(unusual=prediction.unusual[len(found) : len(found) + 1])
             labels = replace(labels, prediction=own, classes=prediction.classes)
         found.append(LabelledImage(path, image, labels_path, labels))
     return found
+
+
+def _as_predicted(image: Stack, stored: RawImage, labels: RawImage) -> Stack:
+    """Take slices for frames, or frames for slices, if the user has said so for the prediction."""
+    own, said = image.order[:-2], labels.axes[:-2]
+    if {own, said} != {"T", "Z"}:
+        return image
+    axes = image.axes.replace(own, said)
+    spacing = {axis: step for axis, step in stored.spacing.items() if axis in axes}
+    notes = [x for x in image.notes if IF_OTHER_AXES not in Message(x).parts]
+    notes.append(Message(f"is read as {axes}, as it was for the prediction.", IF_OTHER_AXES))
+    return replace(image, axes=axes, spacing=spacing, notes=tuple(notes))
 
 
 def open_readable(

@@ -15,11 +15,12 @@ from livetrain._control import BadInput, Remedy, Setting
 from livetrain._datasets.levels import Levels
 from livetrain._io.axes import COLOUR, IF_WRONG_AXES, UNKNOWN
 from livetrain._io.classes import LabelClass, Prediction
+from livetrain._io.colours import as_bytes, is_grey, is_opaque
 from livetrain._io.formats import geojson, rois
 from livetrain._io.formats.lazy import stacked
 from livetrain._io.formats.raw import RawImage
 from livetrain._io.normalising import windows_to_measure
-from livetrain._io.opening import is_grey, is_opaque, suffix_of, without_unknown
+from livetrain._io.opening import suffix_of, without_unknown
 from livetrain._io.regions import Box, around, box_at, cover, padded, shape_of, spread, whole
 from livetrain._io.stack import Stack, describe, reading
 
@@ -197,7 +198,7 @@ def as_labels(name: str, stored: RawImage, image: Stack) -> LabelImage:
     if stack.order != image.order:  # the image has frames, but only one
         stack = replace(stack, pixels=stacked([pixels]), axes=image.order[0] + axes)
     if "C" not in axes:
-        palette = () if stored.palette is None else _packed(_as_bytes(stored.palette).T).tolist()
+        palette = () if stored.palette is None else _packed(as_bytes(stored.palette).T).tolist()
         return LabelImage(stack, palette=tuple(palette))
     if stack.channels not in (3, 4) or pixels.dtype.kind != "u":
         raise BadInput(
@@ -244,11 +245,6 @@ def _packed(colours: NDArray[Any]) -> NDArray[np.uint32]:
     """Return 0xRRGGBB for red, green and blue along the first axis."""
     red, green, blue = (colours >> 8 * (colours.dtype.itemsize - 1)).astype(np.uint32)
     return red << 16 | green << 8 | blue
-
-
-def _as_bytes(palette: NDArray[Any]) -> NDArray[np.uint8]:
-    """TIFF's palettes have 16 bits, though some programs fill only the lower 8."""
-    return (palette >> 8 if palette.max(initial=0) > 255 else palette).astype(np.uint8)
 
 
 def _mapped(values: NDArray[Any], mapping: Mapping[int, int]) -> NDArray[Any]:

@@ -8,7 +8,14 @@ from pathlib import Path
 
 from livetrain._control import BadInput
 from livetrain._datasets.name_patterns import match_by_pattern
-from livetrain._io.names import LABEL_WORDS, Name, Words, is_label_folder, without_roles
+from livetrain._io.names import (
+    LABEL_WORDS,
+    Name,
+    Words,
+    is_label_folder,
+    without_roles,
+    written_words,
+)
 from livetrain._io.opening import SUFFIXES, is_outlines
 from livetrain._io.sequences import sequences_in
 
@@ -184,8 +191,8 @@ def _plain_label_keys(label: Name) -> list[Hashable]:
 
 def _word_keys(name: Name) -> list[Hashable]:
     """Return one key for ``day1/a.tif`` and ``day1_a_mask.tif``, or ``img_1`` and ``mask_001``."""
-    words = name.place + without_roles(name.words)
-    return [words] if words else []
+    forms = (name.place + without_roles(x) for x in (written_words(name.key), name.words))
+    return [words for words in forms if words]
 
 
 def labels_among(names: list[Name]) -> list[Name]:

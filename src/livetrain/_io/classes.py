@@ -30,11 +30,13 @@ class Prediction(NamedTuple):
     """What a file that livetrain wrote says of its labels. Earlier releases said nothing.
 
     ``unusual`` says for each series how its image was far from what the model had seen.
+    ``ndim`` is 2 if the labels were found in planes, and 3 if in volumes.
     """
 
     holds: Literal["classes", "objects"] | None = None
     classes: tuple[LabelClass, ...] = ()
     unusual: tuple[str, ...] = ()
+    ndim: int | None = None
 
 
 def colour_for(value: int) -> str:

@@ -19,7 +19,8 @@ IMAGE_WORDS = frozenset({"img", "imgs", "image", "images", "raw"})
 ROLE_WORDS = LABEL_WORDS | IMAGE_WORDS | {"ground", "man", "cp", "simple"}
 """The words that say what a file is for, and not which sample it shows."""
 
-_WORD = re.compile(r"\d+|[^\W\d_]+")
+_WORD = re.compile(r"(?:\d+|[^\W\d_]+)\+*")  # Dox+ is not Dox-
+_PADDING = re.compile(r"(?<!\d)(?<!\d[.,])0+(?=\d)")  # 007 is 7, but 0.05 is not 0.5
 _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SPLITS = frozenset({"tr", "ts", "train", "training", "test", "val", "validation"})
 _ALSO_OF_IMAGES = frozenset({"label", "seg", "manual"})  # label_free, seg_2, manual_focus
@@ -64,7 +65,11 @@ def folded(text: str) -> str:
 
 
 def words_in(text: str) -> Words:
-    return tuple(w.lstrip("0") or "0" if w.isdigit() else w for w in _WORD.findall(text))
+    return written_words(_PADDING.sub("", text))
+
+
+def written_words(text: str) -> Words:
+    return tuple(_WORD.findall(text))
 
 
 def without_roles(words: Iterable[str]) -> Words:

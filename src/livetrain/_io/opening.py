@@ -1,8 +1,6 @@
 """From a file to its images. What cannot be read for certain is refused, or comes with a note."""
 
 import re
-from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 from livetrain._control import BadInput, Message, Remedy, Setting
 from livetrain._io.axes import COLOUR, UNKNOWN, AxisHints, resolve
 from livetrain._io.channels import real_names
+from livetrain._io.colours import without_empty_colours, without_palette
 from livetrain._io.formats import (
     czi,
     geojson,
@@ -29,8 +28,7 @@ from livetrain._io.formats import (
 from livetrain._io.formats.arranging import calibrated, other_reading
 from livetrain._io.formats.lazy import OnDemand, indexed
 from livetrain._io.formats.raw import RawImage
-from livetrain._io.normalising import windows_to_measure
-from livetrain._io.regions import Box, cover, whole
+from livetrain._io.regions import Box
 from livetrain._io.stack import Pixels, Stack, reading
 
 _MODULES = (tiff, picture, czi, nd2, lif, hdf5, nifti, mrc)
@@ -112,9 +110,8 @@ def _format_of(file: Path) -> ModuleType:
 def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
     if (other := other_reading(stored)) and _fits(other, hints) and not _fits(stored, hints):
         stored = other
-    pixels, found = calibrated(stored).pixels, stored.axes
-    if stored.palette is not None and (np.diff(stored.palette.astype(int), axis=0) < 0).any():
-        pixels, found = _in_colours(pixels, stored.palette), found + COLOUR  # else it is a tint
+    stored = without_palette(calibrated(stored))
+    pixels, found = stored.pixels, stored.axes
     fits_whole = tuple(n for n in pixels.shape if n > 1) == hints.labels_shape
     if stored.is_ambiguous and (fits_whole or hints.likely):
         found = found.replace(COLOUR, UNKNOWN)
@@ -135,7 +132,7 @@ def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
         pixels, axes = without_empty_colours(
             name, pixels, axes.replace(COLOUR, "C"), has_alpha=stored.has_alpha
         )
-    if stored.no_data is not None and stored.palette is None:
+    if stored.no_data is not None:
         pixels = _with_nan(pixels, axes, stored.no_data)
     channels = pixels.shape[axes.index("C")] if "C" in axes else 1
     return Stack(
@@ -179,41 +176,3 @@ def without_unknown(pixels: Pixels, axes: str) -> tuple[Pixels, str]:
         return pixels, axes
     index = tuple(0 if axis == UNKNOWN else slice(None) for axis in axes)
     return indexed(pixels, index), axes.replace(UNKNOWN, "")
-
-
-def without_empty_colours(
-    name: str, pixels: Pixels, axes: str, *, has_alpha: bool
-) -> tuple[Pixels, str]:
-    """Drop transparency, and the copies in grey that was saved as colour."""
-    stack = Stack(name, pixels, axes)
-    # Arrays of four channels are saved as RGBA too.
-    if not (stack.channels == 3 or (stack.channels == 4 and (has_alpha or is_opaque(stack)))):
-        return pixels, axes
-    kept = 0 if is_grey(stack) else slice(0, 3)
-    part = indexed(pixels, tuple(kept if axis == "C" else slice(None) for axis in axes))
-    return part, axes if kept else axes.replace("C", "")
-
-
-def is_grey(stack: Stack) -> bool:
-    return all((crop[1:3] == crop[0]).all() for crop in _crops(stack))
-
-
-def is_opaque(stack: Stack) -> bool:
-    dtype = stack.pixels.dtype
-    full = np.iinfo(dtype).max if dtype.kind in "ui" else 1
-    return all((crop[3:] == full).all() for crop in _crops(stack))
-
-
-def _crops(stack: Stack) -> Iterator[NDArray[Any]]:
-    """Yield a sample, which is quick to show that something is not so, and then all."""
-    boxes = chain(windows_to_measure(stack.extent), cover(whole(stack.extent), (2048, 2048)))
-    return map(stack.read, boxes)
-
-
-def _in_colours(indices: Pixels, palette: NDArray[Any]) -> Pixels:
-    """Return the colours of a palette image, as a last axis."""
-
-    def read(box: Box) -> NDArray[Any]:
-        return palette.take(indices[box[:-1]], axis=0, mode="clip")[..., box[-1]]
-
-    return OnDemand((*indices.shape, 3), palette.dtype, read)

@@ -17,6 +17,7 @@ from livetrain._control import BadInput
 from livetrain._io.axes import UNKNOWN
 from livetrain._io.channel_files import members_of, parts_in, without_parts
 from livetrain._io.channels import name_key, real_names
+from livetrain._io.colours import without_tint
 from livetrain._io.formats.arranging import calibrated
 from livetrain._io.formats.hdf5 import split_dataset
 from livetrain._io.formats.lazy import stacked
@@ -120,6 +121,7 @@ def joined(path: Path, axis: str) -> RawImage:
                 f"{file} is missing, so its image lacks a channel. Add it, or move the others away."
             )
         part, *others = contents(file).values()
+        part = without_tint(str(file), part) if axis == "C" and not part.is_ambiguous else part
         first = parts[0] if parts else part
         if others or (part.pixels.shape, part.axes) != (first.pixels.shape, first.axes):
             raise BadInput(

@@ -156,7 +156,7 @@ def _write(
     axes, spacing = _axes_of(image, pixels), image.spacing
     shape = tuple(image.channels if axis == "C" else image.size(axis) for axis in axes)
     options: dict[str, Any] = {"compression": "zlib", "software": software}
-    if all(1e-9 < spacing.get(axis, 0) < 1e9 for axis in "YX"):  # the tags hold fractions
+    if _has_resolution(image):
         options["resolution"] = 1 / spacing["X"], 1 / spacing["Y"]
         options["resolutionunit"] = _TAG_UNITS.get(image.unit or "", "NONE")
     read = _reader(image, pixels, axes)
@@ -197,10 +197,16 @@ def _reader(image: Stack, pixels: Any, axes: str) -> Callable[[Box], NDArray[Any
 
 
 def _imagej_metadata(image: Stack, axes: str) -> dict[str, Any]:
-    unit = {"µm": "um", "in": "inch"}.get(image.unit or "", image.unit)  # the tag is ASCII
-    steps = {"spacing": image.spacing.get("Z"), "finterval": image.spacing.get("T")}
-    known = {"axes": axes, "unit": unit, **steps}
-    return {key: value for key, value in known.items() if value and str(value).isascii()}
+    """Beside a unit or a spacing, a step that is left out would be read as 1."""
+    known: dict[str, Any] = {"axes": axes, "finterval": image.spacing.get("T")}
+    if _has_resolution(image):
+        known["unit"] = {"µm": "um", "in": "inch"}.get(image.unit or "", image.unit)
+        known["spacing"] = image.spacing.get("Z", 0 if "Z" in axes else None)
+    return {key: x for key, x in known.items() if x is not None and str(x).isascii()}
+
+
+def _has_resolution(image: Stack) -> bool:
+    return all(1e-9 < image.spacing.get(axis, 0) < 1e9 for axis in "YX")  # the tags hold fractions
 
 
 def _ome_metadata(image: Stack, axes: str) -> dict[str, Any]:

@@ -24,5 +24,5 @@ from livetrain._jobs.training import (
     TrainingClock,
     use_threads_here,
 )
-from livetrain._measuring.measuring import Beside, check_size_limits, measure
+from livetrain._measuring.measuring import Beside, check_units, measure
 from livetrain._measuring.settings import MeasureSettings

@@ -23,6 +23,7 @@ from livetrain._datasets.folders import name_in
 from livetrain._datasets.label_values.ambiguity import check_one_reading
 from livetrain._datasets.label_values.classes import palette_of
 from livetrain._datasets.label_values.objects_or_classes import MANY_CLASSES
+from livetrain._datasets.label_values.slices import numbered_by_slice
 from livetrain._datasets.notes import notes_on, notes_on_ignoring, notes_on_pairs
 from livetrain._datasets.pairing import list_images, pair
 from livetrain._io.channels import find_channels, with_chosen_channels, with_named_channels
@@ -296,6 +297,8 @@ def _dimensions(
         return 2, ["Not all images are volumes, so stacks are taken slice by slice."]
     if as_objects and any(each.labels.kind == "rois" for each in found):
         return 2, ["A ROI outlines an object on one slice, so stacks are taken slice by slice."]
+    if as_objects and numbered_by_slice([each.labels for each in found]):
+        return 2, ["Each slice numbers its objects anew, so stacks are taken slice by slice."]
     return 3, []
 
 

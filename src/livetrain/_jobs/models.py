@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from livetrain import Run
 
 MODEL_SUFFIX = ".livetrain"
+_BY_SLICE = "The network is 2D, so an object in a stack is scored and counted on each slice."
 
 
 @dataclass(frozen=True)
@@ -158,9 +159,8 @@ class TrainedModel:
         recipe, trained = self.config.recipe, list(map(self._as_trained, images))
         unusual, prediction = [recipe.why_unusual(self.model, x) for x in trained], None
         if recipe.output != "images":
-            prediction = Prediction(
-                recipe.output, self.classes, () if self.config.advice else tuple(unusual)
-            )
+            said = () if self.config.advice else tuple(unusual)
+            prediction = Prediction(recipe.output, self.classes, said, self.config.ndim)
         write_tiff(out, results(), series=len(images), overwrite=overwrite, prediction=prediction)
         return list(map(with_note_if_unusual, images, unusual))
 
@@ -241,7 +241,9 @@ class TrainedModel:
         scores = self.config.recipe.score(self.model, labelled())
         plain = (replace(each.image, notes=()) for each in found)
         unusual = notes_on(with_note_if_unusual(x, self.why_unusual(x)) for x in plain)
-        return scores._replace(notes=[*scores.notes, *unusual])
+        has_slices = self.config.ndim == 2 and any(x.image.size("Z") > 1 for x in found)
+        by_slice = [_BY_SLICE] * (has_slices and self.config.recipe.output == "objects")
+        return scores._replace(notes=[*scores.notes, *by_slice, *unusual])
 
     def export(self, kind: str, out: Path, name: str) -> str:
         """Write the model as a model file or for other programs; return what to tell the user."""

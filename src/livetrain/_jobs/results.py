@@ -207,7 +207,9 @@ class _FileResult:
             every = chain([(image, copy)], [second] if second else [], results)
             settings = self.settings
             prediction = Prediction(
-                "objects" if settings.as_objects else "classes", settings.classes
+                "objects" if settings.as_objects else "classes",
+                settings.classes,
+                ndim=2 if settings.slicewise else 3,
             )
             try:
                 write_tiff(target, every, series=None if second else 1, prediction=prediction)

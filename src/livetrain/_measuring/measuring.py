@@ -130,20 +130,24 @@ def _rows_at(measured: MeasuredFrame, point: tuple[int, ...]) -> Any:
     return measured.columns["label"] == measured.frame.label_at(point)
 
 
-def check_size_limits(images: Iterable[Stack], settings: MeasureSettings) -> None:
-    """Refuse limits that would mean another size in each file. With no limits, opens nothing."""
-    if not (settings.as_objects and settings.limits_size):
+def check_units(images: Iterable[Stack], settings: MeasureSettings) -> None:
+    """Refuse size limits or a ring that would mean another size in each file, or open nothing."""
+    if not (settings.as_objects and (settings.limits_size or settings.ring)):
         return
+    what = "A size limit" if settings.limits_size else "A ring's width"
+    without = "smallest and largest size" if settings.limits_size else "ring"
     first = dict[str, str]()
     for image in images:
         ndim = dimensions_of(image, slicewise=settings.slicewise)
         frame = Frame(image, None, (0,) * (len(image.extent) - ndim))
-        first.setdefault(f"{frame.size_name}s in {frame.size_unit}", image.name)
+        sizes = f"{frame.size_name}s in {frame.size_unit}"
+        lengths = f"lengths in {frame.size_unit.rstrip('²³')}"
+        first.setdefault(sizes if settings.limits_size else lengths, image.name)
         if len(first) > 1:
             listed = ", but ".join(f"{name} has {sizes}" for sizes, name in first.items())
             raise BadInput(
-                f"A size limit cannot hold for all these images: {listed}. Measure each kind by "
-                "itself, give all a pixel size in one unit, or set no smallest and largest size."
+                f"{what} cannot hold for all these images: {listed}. Measure each kind by "
+                f"itself, give all a pixel size in one unit, or set no {without}."
             )
 
 

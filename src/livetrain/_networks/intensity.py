@@ -21,7 +21,7 @@ from livetrain._networks.example_levels import (
     share_of_zeros,
 )
 from livetrain._networks.gains import MAX_GAIN, gain_by_noise, gain_by_white
-from livetrain._networks.levels import Levels, first_channels
+from livetrain._networks.levels import Levels
 
 Numbers = tuple[float, ...]
 
@@ -114,9 +114,9 @@ class IntensityScale:
         )
         return self if wider == self else wider
 
-    def for_channels(self, count: int) -> Self:
-        """Return the scale for so many channels that have nothing to do with each other."""
-        own = first_channels(count, len(self.low))
+    def for_channels(self, channels: Sequence[int]) -> Self:
+        """Return the scale of these channels. Its last one stands for any further ones."""
+        own = np.minimum(channels, len(self.low) - 1)
         low, high = _rows(np.array([self.low, self.high])[:, own])
         usual, least, most = (
             _rows(np.array(x)[:, own]) for x in (self.usual, self.least, self.most)

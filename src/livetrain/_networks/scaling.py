@@ -42,7 +42,6 @@ class ScaledImage:
     def __init__(
         self, image: Stack, scale: IntensityScale | None, *, by_channel: bool = False
     ) -> None:
-        scale = scale.for_channels(image.channels) if scale and by_channel else scale
         self._image, self._scale, self._by_channel = image, scale, by_channel
         self.is_corrected, self.padding = False, (False, False)
         if scale is None:

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from livetrain._io.channels import find_channels
 from livetrain._io.normalising import LIMIT
 from livetrain._io.regions import Box, around, shape_of
 from livetrain._io.stack import MAX_CHANNELS, Stack
@@ -39,7 +40,9 @@ class ModelConfig:
     channels : int
         Those of the first image that it was trained on, which an exported model takes.
     intensity : IntensityScale, optional
-        Its last channel stands for any further ones. A model of an earlier release has none.
+        A model of an earlier release has none.
+    channel_names : sequence of str
+        Those of the ``intensity`` scale's channels, if they have any.
     network : str
         The name of a network of the user's own, which has this ``grid`` and ``reach``.
     """
@@ -47,6 +50,7 @@ class ModelConfig:
     ndim: int
     channels: int
     intensity: IntensityScale | None = None
+    channel_names: Sequence[str] = ()
     size: str = "small"
     network: str = ""
     grid: Sequence[int] = ()
@@ -60,9 +64,18 @@ class ModelConfig:
     @property
     def is_sensible(self) -> bool:
         is_known = self.ndim in (2, 3) and self.size in SIZES and 1 <= self.channels <= MAX_CHANNELS
+        is_known &= all(isinstance(name, str) for name in self.channel_names)
         return is_known and (
             not self.network or Geometry(self.grid, self.reach).is_sensible(self.ndim)
         )
+
+    def scaled(self, image: Stack) -> ScaledImage:
+        """Give each channel the scale of the one with its name, or else of that in its place."""
+        names = image.picked_names or [""] * image.channels
+        found = enumerate(zip(names, find_channels(names, self.channel_names), strict=True))
+        own = [index if name and index is not None else place for place, (name, index) in found]
+        scale = self.intensity and self.intensity.for_channels(own)
+        return ScaledImage(image, scale, by_channel=True)
 
     def with_network(self, network: Network) -> Self:
         with seeded(torch.Generator()):
@@ -120,7 +133,7 @@ def denoised_box(model: Denoiser, image: Stack, box: Box) -> NDArray[np.float32]
     """Pixels that have no data become NaN."""
     grid, reach = model.geometry
     source, inner, _ = around(box, image.extent, reach, grid)
-    scaled = ScaledImage(image, model.config.intensity, by_channel=True)
+    scaled = model.config.scaled(image)
     (pixels, missing), space = scaled.read(source, np.inf), shape_of(source)[-model.config.ndim :]
     for channel in pixels:  # one at a time, so that memory does not grow with their number
         x = torch.from_numpy(channel).reshape(1, 1, *space).to(model.device)

@@ -15,13 +15,13 @@ from torch import Tensor, nn
 from livetrain import BadInput, Task
 from livetrain._control import Sample, offer_samples
 from livetrain._datasets.examples import Example
+from livetrain._io.channels import find_channels, with_named_channels
 from livetrain._io.regions import whole
 from livetrain._io.stack import Stack, as_volume
 from livetrain._networks import (
     Exportable,
     IntensityScale,
     NetworkRecipe,
-    ScaledImage,
     export,
     moved,
     scaled_batch,
@@ -64,10 +64,9 @@ class Denoising(NetworkRecipe):
             model = settings.resumed or self._new_model(examples, settings)
         _check_images(model, [*examples, *settings.validation])
         model.to(choose_device(settings.device)).train()
-        scale = model.config.intensity
-        data, validate = PatchSampler(examples, scale, settings.seed, settings.rank), None
+        data, validate = PatchSampler(examples, model.config, settings.seed, settings.rank), None
         if settings.validation:
-            batch = PatchSampler(settings.validation, scale, 0).batch(_VALIDATION_PATCHES)
+            batch = PatchSampler(settings.validation, model.config, 0).batch(_VALIDATION_PATCHES)
             validate = partial(_validate, batch)
         rate = _OWN_RATE if model.config.network else _LEARNING_RATE
         optimizer = torch.optim.AdamW(model.trained_weights, rate, fused=True)
@@ -92,7 +91,7 @@ class Denoising(NetworkRecipe):
         return denoised(model, as_volume(image) if model.config.ndim == 3 else image, settings)
 
     def why_unusual(self, model: Denoiser, image: Stack) -> str:
-        return ScaledImage(image, model.config.intensity, by_channel=True).why_unusual
+        return model.config.scaled(image).why_unusual
 
     def describe(self, model: Denoiser) -> str:
         return "it learns to remove noise"
@@ -151,8 +150,14 @@ class _OnRawPixels(nn.Module):
 
 
 def _with_scale(config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
-    scale = IntensityScale.fit(examples, config.channels, may_be_colour=False)
-    return replace(config, intensity=scale)
+    def in_order(image: Stack) -> Stack:
+        has_all = None not in find_channels(names, image.picked_names)
+        return with_named_channels(image, names) if has_all else image
+
+    names = examples[0].image.picked_names[: config.channels]
+    ordered = [replace(each, image=in_order(each.image)) for each in examples]
+    scale = IntensityScale.fit(ordered, config.channels, may_be_colour=False)
+    return replace(config, intensity=scale, channel_names=names)
 
 
 def _loss(model: Denoiser, batch: Batch) -> Tensor:

@@ -14,8 +14,8 @@ from livetrain._control import report_progress
 from livetrain._datasets.examples import Example
 from livetrain._io.normalising import LIMIT
 from livetrain._io.regions import box_at
-from livetrain._io.stack import Stack
-from livetrain._networks import IntensityScale, ScaledImage, window
+from livetrain._networks import ScaledImage, window
+from livetrain.denoising._denoiser import ModelConfig
 from livetrain.denoising._targets import matched, with_blind_spots
 
 MEMORY_BUDGET = 1 << 30
@@ -55,11 +55,11 @@ class PatchSampler:
     def __init__(
         self,
         examples: Sequence[Example],
-        scale: IntensityScale | None,
+        config: ModelConfig,
         seed: int,
         rank: Rank | None = None,
     ) -> None:
-        self._scale = scale
+        self._config = config
         self.steps, self._plan = 0, PLANS[examples[0].ndim]
         self._rng = np.random.default_rng([seed, rank.index if rank else 0])
         self._share = slice(rank.index, None, rank.size) if rank else slice(None)
@@ -97,7 +97,7 @@ class PatchSampler:
         known, self._prepared = self._prepared, {}
         for done, example in enumerate(wanted):
             report_progress("Preparing the images", done / len(wanted))
-            self._prepared[example] = known.get(example) or _prepare(example, self._scale)
+            self._prepared[example] = known.get(example) or _prepare(example, self._config)
         self._choices = list(self._prepared.values())
         sizes = np.array([each.noisy.size for each in self._choices])
         self._shares = sizes / sizes.sum()
@@ -125,15 +125,15 @@ class PatchSampler:
         return blinded, noisy, counts & spots
 
 
-def _prepare(example: Example, scale: IntensityScale | None) -> _Prepared:
-    def read(image: Stack, scale: IntensityScale | None) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        pixels, missing = ScaledImage(image, scale, by_channel=True).read(example.box, LIMIT)
+def _prepare(example: Example, config: ModelConfig) -> _Prepared:
+    def read(image: ScaledImage) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        pixels, missing = image.read(example.box, LIMIT)
         counts = np.ones(pixels.shape, bool) if missing is None else ~missing
         return pixels.reshape(-1, *example.shape), counts.reshape(-1, *example.shape)
 
-    noisy, counts = read(example.image, scale)
+    noisy, counts = read(config.scaled(example.image))
     if not example.target:
         return _Prepared(noisy, None, counts)
-    clean, has_data = read(example.target, None)
+    clean, has_data = read(ScaledImage(example.target, None, by_channel=True))
     counts &= has_data
     return _Prepared(noisy, matched(clean, noisy, counts), counts)

@@ -1,5 +1,7 @@
 """Masks whose background is not 0, such as black objects on white."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,20 @@ def with_zero_for(labels: LabelImage, value: int) -> LabelImage:
     """Return labels in which a value and 0 have changed places."""
     shown = f"#{value:06x}" if labels.kind == "colours" else value
     return labels.noting(f"is read with {shown} as its background.", background=value)
+
+
+def needs_its_background(labels: Sequence[LabelImage]) -> bool | None:
+    """Return whether the value that has swapped with 0 is right for a set; None if unclear."""
+    moved = [each for each in labels if each.background and each.background in each.values]
+    if said := {each.prediction.holds for each in moved if each.prediction} - {None}:
+        return said == {"classes"} and not any(0 in each.values for each in labels)
+    if not moved:
+        return False
+    plain = {value_around(replace(each, background=0)) for each in moved}
+    if any(len(each.values) > 2 for each in moved):  # or else it is only one of the objects
+        return moved[0].background in plain
+    is_right = any(value_around(each) == 0 for each in moved)
+    return None if is_right == (0 in plain) else is_right
 
 
 def value_around(labels: LabelImage) -> int | None:

@@ -58,7 +58,7 @@ class Rois(Drawing):
 
 def _stated(roi: ImagejRoi, key: str) -> int | None:
     """Return a property that `livetrain measure` writes, and ImageJ keeps."""
-    found = re.search(rf"^livetrain_{key}: (\d{{1,9}})$", roi.props, re.MULTILINE)
+    found = re.search(rf"^livetrain_{key}: (-?\d{{1,18}})$", roi.props, re.MULTILINE)
     return int(found[1]) if found else None
 
 
@@ -69,7 +69,7 @@ def _is_on_pixels(roi: ImagejRoi) -> bool:
 
 def _numbered(stated: Sequence[int | None], frames: Sequence[tuple[int, ...]]) -> list[int]:
     """Give new labels to the ROIs that were drawn or copied since."""
-    new, seen, labels = count(max(filter(None, stated), default=0) + 1), set(), []
+    new, seen, labels = count(max([0, *filter(None, stated)]) + 1), set(), []
     for label, frame in zip(stated, frames, strict=True):
         labels.append(label if label and (label, frame) not in seen else next(new))
         seen.add((label, frame))

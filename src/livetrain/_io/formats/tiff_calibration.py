@@ -55,7 +55,7 @@ def _described(file: tifffile.TiffFile, series: Any, index: int, shaped: dict[st
         return steps | {"T": (said.get("TimeIntervall"), "s")}
     if series.kind != "imagej" and "X" in calibration(steps := _from_vendor(file))[0]:
         return steps
-    return _from_tags(series.keyframe, file.imagej_metadata or shaped)
+    return _from_tags(series, file.imagej_metadata or shaped)
 
 
 def _from_ome(file: tifffile.TiffFile, index: int) -> Steps:
@@ -74,8 +74,8 @@ def _number(text: str) -> float | None:
         return None
 
 
-def _from_tags(page: Any, said: dict[str, Any]) -> Steps:
-    named = said.get("unit")
+def _from_tags(series: Any, said: dict[str, Any]) -> Steps:
+    page, named = series.keyframe, said.get("unit")
     steps: Steps = {"T": (said.get("finterval"), said.get("tunit"))}
     if not (named or "spacing" in said or page.resolution != (1, 1)):
         return steps
@@ -94,8 +94,8 @@ def _from_tags(page: Any, said: dict[str, Any]) -> Steps:
             unit = metric
         elif (is_in_inches or metric) and "spacing" not in said:
             return steps
-    # ImageJ leaves a spacing of 1 out.
-    steps["Z"] = said.get("spacing", 1 if named else None), said.get("zunit", named)
+    has_slices = bool(set(series.axes) - set("TCYXS"))  # only then does no spacing mean 1 to ImageJ
+    steps["Z"] = said.get("spacing", 1 if named and has_slices else None), said.get("zunit", named)
     return steps | {"Y": (down, said.get("yunit", unit)), "X": (across, unit)}
 
 

@@ -19,7 +19,7 @@ from livetrain._jobs import (
     Provenance,
     ResultPlaces,
     TrainedModel,
-    check_size_limits,
+    check_units,
     entry_of,
     sha256_of,
     write_report,
@@ -70,7 +70,7 @@ class _Export:
 
     def tables(self) -> str:
         files, basis = self.files, self.job.basis
-        check_size_limits(self._readable(), settings := self.experiment.measuring)
+        check_units(self._readable(), settings := self.experiment.measuring)
         openers = [(x.name, partial(closing, self._labelled(n, x))) for n, x in enumerate(files)]
         problems, notes, entries = write_results(
             openers,
