@@ -286,6 +286,6 @@ def test_a_model_of_an_earlier_design_is_fine_tuned_with_todays(name, tmp_path):
     labels = packed(None, shapes_of(found, True, found.ndim))
     model = trained([Example.of(image, labels)], 1, start_from=earlier, **OBJECTS)
     stored = RECIPE.load_model(model.state_dict())
-    assert (stored.config.object_revision, earlier.config.object_revision) == (4, 1)
+    assert (stored.config.object_revision, earlier.config.object_revision) == (5, 1)
     assert np.mean((predict(stored, image) > 0) == (found > 0)) > 0.9
     assert np.array_equal(predict(earlier, image), found)

@@ -57,7 +57,7 @@ def test_an_object_that_looks_like_border_all_over_is_kept():
     strokes[truth == 1] = 2
     model = trained([Example.of(image, strokes)], 2, kind="instance", sparse=True)
     for found in in_one_tile_and_in_many(model, image):
-        assert ap(found, ndimage.label(truth > 0)[0]) > 0.8
+        assert ap(ndimage.label(found)[0], ndimage.label(truth > 0)[0]) > 0.8
 
 
 @pytest.mark.slow
@@ -193,3 +193,15 @@ def test_a_model_from_masks_keeps_its_valleys_when_strokes_correct_it(from_masks
         model = make_task(strokes, kind="instance", sparse=True, start_from=model).model
         model.neck.zero_()
         assert ndimage.label(seeded_by_cores(model, 16, maps).seeds)[1] == 2
+
+
+@pytest.mark.parametrize(("revision", "is_kept"), [(5, True), (4, False)])
+def test_a_small_object_is_not_doubted_for_its_rim(from_masks, revision, is_kept):
+    model = copy.deepcopy(from_masks)
+    model.config = replace(model.config, object_revision=revision)
+    model.confidence.fill_(1)
+    maps = torch.full((4, 12, 12), -9.0)
+    maps[:2, 2:9, 2:9] = torch.tensor([0.5, 0.1]).view(2, 1, 1)
+    maps[:2, 3:8, 3:8] = torch.tensor([9.0, 0.8]).view(2, 1, 1)
+    seeded = seeded_by_cores(model, 16, maps)
+    assert (seeded.evidence[seeded.inside].sum() > 0) == is_kept

@@ -77,7 +77,24 @@ def test_later_strokes_and_other_images_turn_the_mix_round():
     task = make_task(bright, **OBJECTS)
     assert after_a_step(task).mix == (1,)
     assert make_task(dark, start_from=task.model, **OBJECTS).model.config.mix == (-1,)
+    assert task.model.config.start_share > 0
     assert after_a_step(task, dark).mix == (-1,)
+    assert task.model.config.start_share == 0
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_fine_tuned", "share"), [(0, False, 0.25), (10**5, False, 0), (0, True, 0)]
+)
+def test_the_average_keeps_a_share_of_the_pretrained_weights(steps, is_fine_tuned, share):
+    examples = with_strokes(*cells(0))
+    task = make_task(examples, **OBJECTS)
+    task = make_task(examples, start_from=task.model, **OBJECTS) if is_fine_tuned else task
+    task.optimizers["0"].param_groups[0]["lr"], task.data.steps = 0, steps
+    start, batch = task.model.average.bias.clone(), next(iter(task.data))
+    task.model.learner.bias.data += 1
+    for _ in range(16):
+        task.step(batch)
+    assert (task.model.average.bias - start).tolist() == pytest.approx([1 - share] * 4, abs=0.01)
 
 
 def test_a_model_is_corrected_more_gently_than_it_learns_other_images():

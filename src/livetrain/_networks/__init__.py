@@ -1,6 +1,6 @@
 """What the recipes share: the averaged model, other networks, the input, tiles and exporting."""
 
-from livetrain._networks.averaged import AveragedModel, NetworkRecipe
+from livetrain._networks.averaged import AveragedModel, NetworkRecipe, Start
 from livetrain._networks.building import build_network, describe_error, seeded
 from livetrain._networks.context import TOKEN, Context, cell_centres, context_of
 from livetrain._networks.dinov2 import Dinov2, load_dinov2

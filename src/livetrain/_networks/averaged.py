@@ -4,13 +4,20 @@ import copy
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from livetrain._control import BadInput
 from livetrain.recipes import BUILT_IN_NETWORKS, Network, Recipe, name_of_network
+
+
+class Start(NamedTuple):
+    """The network that the learner has started as, and its share in the average."""
+
+    network: nn.Module
+    share: float
 
 
 class AveragedModel(nn.Module):
@@ -48,7 +55,9 @@ class AveragedModel(nn.Module):
         model.learner.load_state_dict(model.average.state_dict())
         return model
 
-    def learn(self, optimizer: torch.optim.Optimizer, ranks: int, age: int) -> None:
+    def learn(
+        self, optimizer: torch.optim.Optimizer, ranks: int, age: int, start: Start | None = None
+    ) -> None:
         """Take a step along the gradients. ``age`` counts the steps since the labels changed."""
         if ranks > 1:
             _average_gradients(self.learner, ranks)
@@ -57,8 +66,11 @@ class AveragedModel(nn.Module):
         optimizer.step()
         # The average is short at first and after a change, so that it shows what was just learnt.
         weight = max(8 / (age + 24), 1 / self.averaged_steps)
+        own, kept = _floats(self.average), weight * start.share if start else 0
         with torch.no_grad():
-            torch._foreach_lerp_(_floats(self.average), _floats(self.learner), weight)
+            torch._foreach_lerp_(own, _floats(self.learner), (weight - kept) / (1 - kept))
+            if start:
+                torch._foreach_lerp_(own, _floats(start.network), kept)
 
     def get_extra_state(self) -> dict[str, Any]:
         return asdict(self.config)

@@ -19,7 +19,7 @@ _BRIDGE, _BRIDGE_DEPTH = 0.2, 0.55
 _NO_NECK = 0.3  # the depth separates those that are narrower
 # How sure an object must be: from 0, as unsure as can be, to 1, as labelled ones are in the middle.
 # In a volume, more of an object is near its surface, where the network is always unsure.
-_SURE = {2: 0.75, 3: 0.6}
+_SURE, _SURE_UP_TO_4 = {2: 0.8, 3: 0.7}, {2: 0.75, 3: 0.6}
 
 
 def seeded_by_cores(model: Segmenter, smallest: float, maps: Tensor) -> WatershedInput:
@@ -40,8 +40,10 @@ def seeded_by_cores(model: Segmenter, smallest: float, maps: Tensor) -> Watershe
             count += parts.max()
     seeds = objects > 0
     seeds.flat[_contacts(objects).ravel()] = False
-    needed = 0.5 + _SURE[config.ndim] * (float(model.confidence) - 0.5)
-    return WatershedInput(inside, depth, seeds, objects > 0, foreground - needed)
+    # The depth weighs each pixel, because a rim is always unsure and is most of a small object.
+    sure, weight = (_SURE, depth) if config.object_revision > 4 else (_SURE_UP_TO_4, 1)
+    needed = 0.5 + sure[config.ndim] * (float(model.confidence) - 0.5)
+    return WatershedInput(inside, depth, seeds, objects > 0, (foreground - needed) * weight)
 
 
 def _cores(depth: NDArray[np.float32], smallest: float) -> NDArray[np.int32]:

@@ -12,7 +12,7 @@ from livetrain._io.stack import MAX_CHANNELS
 from livetrain._networks import Geometry, IntensityScale
 from livetrain.recipes import BUILT_IN_NETWORKS
 
-REVISION, OBJECT_REVISION = 4, 4
+REVISION, OBJECT_REVISION = 4, 5
 ANISOTROPY_LIMITS = 1 / 16, 10_000
 """Slices that are closer than pixels are binned, which widens each tile's margin as much."""
 _MAX_BIN = 256
@@ -50,7 +50,8 @@ class ModelConfig:
     object_revision, is_compact
         Revision 1 of objects has one design for strokes, and one for masks, which finds compact
         objects by their centres. Both are in `livetrain._migrations`. Revision 2 takes a valley
-        between two cores at a fixed depth. Up to 3, no object is under ``smallest``.
+        between two cores at a fixed depth. Up to 3, no object is under ``smallest``. Up to 4, an
+        object's rim counts as much as its middle in how sure it is.
     revision : int
         Which design it has, so that a stored model predicts as it did. From 2 on, the U-Net has
         contrast filters and repeats a volume's faces, the loss on strokes allows for rare classes,
@@ -59,6 +60,8 @@ class ModelConfig:
         The network's name. One of the user's own also has the ``grid`` and ``reach`` found for it.
     mix : sequence of float
         If it has started from the pretrained U-Net, each channel's weight in what that is shown.
+    start_share : float
+        The share that the pretrained weights keep in its average, early in training.
     context_width, backbone
         If the U-Net takes a pretrained network's features: how many, and that one's digest.
     """
@@ -85,6 +88,7 @@ class ModelConfig:
     grid: Sequence[int] = ()
     reach: Sequence[int] = ()
     mix: Sequence[float] = ()
+    start_share: float = 0.0
     context_width: int = 0
     backbone: str = ""
 
@@ -119,6 +123,7 @@ class ModelConfig:
             and all(isinstance(name, str) for name in self.channel_names)
             and len(self.mix) in (0, self.channels)
             and all(abs(weight) <= 1 for weight in self.mix)
+            and 0 <= self.start_share < 1
             and len(self.pixel_size) in (0, self.ndim)
             and all(0 <= size < math.inf for size in self.pixel_size)
             and (self.intensity is None or len(self.intensity.low) == self.channels)

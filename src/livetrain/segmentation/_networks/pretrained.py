@@ -1,14 +1,34 @@
 """The weights that the small U-Net starts from for objects. ``scripts/pretraining`` makes them."""
 
+import math
 from importlib.resources import files
 
 import torch
 from safetensors.torch import load
 
+from livetrain._networks import Start, place
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.unet import UNet
 
 _STEM = "down.0.0.conv.weight"
+_FADING_STEPS = 10_000
+
+
+class PretrainedStart:
+    """Keeps a share of the pretrained weights in a model's average (Wortsman et al. 2022).
+
+    With few labels the learner forgets much of what those know, and the mean of both is better
+    than either. The share fades, because a learner that has moved far has no good mean with them.
+    """
+
+    def __init__(self, config: ModelConfig, device: torch.device) -> None:
+        self._network = pretrained(config) if config.start_share else None
+        if self._network:
+            place(self._network, device)
+
+    def at(self, config: ModelConfig, step: int) -> Start | None:
+        share = config.start_share * math.exp(-step / _FADING_STEPS)
+        return Start(self._network, share) if self._network and share else None
 
 
 def can_be_pretrained(config: ModelConfig) -> bool:

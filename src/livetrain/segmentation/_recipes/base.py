@@ -45,6 +45,7 @@ from livetrain.segmentation._networks.inputs import (
     input_of,
     with_new_scale,
 )
+from livetrain.segmentation._networks.pretrained import PretrainedStart
 from livetrain.segmentation._networks.segmenter import Segmenter, check_class_count
 from livetrain.segmentation._training.objective import Objective
 from livetrain.segmentation._training.sampling import PatchSampler
@@ -141,8 +142,9 @@ class SegmentationRecipe(NetworkRecipe, Objective):
         scorable = [e for e in settings.validation if any(e.values) or not self.sparse]
         validate = Validation(self, model, scorable) if scorable else None
         optimizer = _optimizer(model, _rate_for(model.config, settings.start_from))
-        teacher = self.teacher_for(model)
-        one_step = partial(step, self, model, optimizer, data, teacher, rank.size if rank else 1)
+        teacher, start = self.teacher_for(model), PretrainedStart(model.config, model.device)
+        ranks = rank.size if rank else 1
+        one_step = partial(step, self, model, optimizer, data, teacher, start, ranks)
         predict = self.predict_array
         on_epoch = self.on_epoch(model, data)
         return Task(

@@ -45,6 +45,7 @@ from livetrain.segmentation._training.objective import Patch, TeacherLoss
 from livetrain.segmentation._training.sampling import PatchSampler
 
 _OBJECTS_SHARE, _FEW_OBJECTS = 0.7, 8  # of a batch at most; so many objects get half of that
+_START_SHARE, _START_SHARE_WITH_MASKS = 0.25, 0.1
 _UNSURE_DEPTH = 0.2
 _CONTEXT = 24  # the network's pixels around a tile in which necks are looked for
 
@@ -87,7 +88,8 @@ class Objects(SegmentationRecipe):
         if not can_be_pretrained(config):
             return super().first_model(config, examples, seed)
         config = scale.with_mix(config, self._with_objects(examples))
-        return self._pretrained(self.with_scale(config, examples))
+        share = _START_SHARE if self.sparse else _START_SHARE_WITH_MASKS
+        return self._pretrained(replace(self.with_scale(config, examples), start_share=share))
 
     def with_scale(self, config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
         labelled = self._with_objects(examples)
@@ -100,6 +102,7 @@ class Objects(SegmentationRecipe):
         config = replace(
             model.config,
             object_revision=OBJECT_REVISION,
+            start_share=0.0,  # its learner starts as the earlier average, which has that share
             earlier_binning=earlier.binning,
             has_seen_masks=earlier.has_seen_masks or not earlier.sparse,
         )

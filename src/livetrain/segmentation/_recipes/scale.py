@@ -89,7 +89,8 @@ def with_mix(config: ModelConfig, labelled: Sequence[Example]) -> ModelConfig:
     lengths = np.linalg.norm(mix) * np.linalg.norm(config.mix)
     if config.mix and (not labelled or mix @ config.mix > _SAME_MIX * lengths):
         return config
-    return replace(config, mix=tuple((mix / np.abs(mix).sum()).tolist()))
+    # In mid-run, the weights that it has started from were for another mix.
+    return replace(config, mix=tuple((mix / np.abs(mix).sum()).tolist()), start_share=0.0)
 
 
 def _once(look: Callable[..., Any], config: ModelConfig, example: Example, *more: Any) -> Any:

@@ -76,8 +76,8 @@ class PatchSampler:
 
     Attributes
     ----------
-    age : int
-        The steps since the start, or since new strokes came.
+    steps, age : int
+        The steps since the start, and since new strokes came.
     """
 
     def __init__(
@@ -90,13 +90,12 @@ class PatchSampler:
         *,
         for_validation: bool = False,
     ) -> None:
-        self.age = 0
+        self.steps = self.age = 0
         self._objective = objective
         self._model = model
         self._plan = _plan_for(model.config)
         self._rng = np.random.default_rng([seed, rank.index if rank else 0])
         self._is_training = not for_validation
-        self._steps = 0
         self._known: list[int] = []
         share = slice(rank.index, None, rank.size) if rank else slice(None)
         empty = ExampleCache(objective, model.config, model.backbone(), share, self._is_training)
@@ -106,7 +105,7 @@ class PatchSampler:
 
     def set_examples(self, examples: Sequence[Example]) -> None:
         """Cut the next batch from these. Any one thread; blocks to prepare them."""
-        given = self._given.revised(examples, self._steps // len(self), self._steps)
+        given = self._given.revised(examples, self.steps // len(self), self.steps)
         for example in examples:
             if example not in given.prepared and example not in self._given.examples:
                 example.read_image()  # a damaged file should not wait for its turn to be refused
@@ -118,18 +117,18 @@ class PatchSampler:
     def __iter__(self) -> Iterator[Batch]:
         for _ in range(len(self)):
             yield self.batch(self._plan.patches, self._plan.side)
-            self._steps += 1
+            self.steps += 1
             self.age += 1
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rng": self._rng.bit_generator.state, "steps": self._steps, "age": self.age}
+        return {"rng": self._rng.bit_generator.state, "steps": self.steps, "age": self.age}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._rng.bit_generator.state = state["rng"]
-        self._steps, self.age = state["steps"], state["age"]
+        self.steps, self.age = state["steps"], state["age"]
 
     def batch(self, count: int, side: int) -> Batch:
-        if self._source is not self._given or not self._steps % len(self):
+        if self._source is not self._given or not self.steps % len(self):
             self._catch_up()
         cache, rng, shape = self._cache, self._rng, self._shape(side)
         if len(self._known) != len(self._model.values):  # it has grown, or been rewound
@@ -197,7 +196,7 @@ class PatchSampler:
         """Pick new strokes: ``most`` patches of the very latest, or else one, so they stay."""
         cache = self._cache
         by_name = {example.name: example for example in cache.prepared} if cache.new_strokes else {}
-        aged = [(self._steps - x.step, x) for x in cache.new_strokes if x.name in by_name]
+        aged = [(self.steps - x.step, x) for x in cache.new_strokes if x.name in by_name]
         latest = [each for age, each in aged if 0 <= age < _LATEST_STEPS]
         recent = [each for age, each in aged if 0 <= age < RECENT_STEPS]
         chosen = [self._any(latest) for _ in range(most - 1) if latest]
@@ -211,7 +210,7 @@ class PatchSampler:
             if new and all(new[-1] is not old for old in known):
                 self.age = 0
             self._source = self._cache = given
-        self._cache = self._cache.at(self._steps // len(self))
+        self._cache = self._cache.at(self.steps // len(self))
         shapes = [prepared.image.shape[1:] for prepared in self._cache.prepared.values()]
         self._largest = np.max(shapes, axis=0)
 

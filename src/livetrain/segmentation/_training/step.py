@@ -11,6 +11,7 @@ from livetrain._control import Sample, offer_samples
 from livetrain._datasets.examples import Example
 from livetrain._measuring.scores import class_ious, overlaps
 from livetrain._networks import mixed_precision, moved
+from livetrain.segmentation._networks.pretrained import PretrainedStart
 from livetrain.segmentation._networks.segmenter import Segmenter
 from livetrain.segmentation._training.objective import Objective, TeacherLoss
 from livetrain.segmentation._training.sampling import Batch, PatchSampler
@@ -25,6 +26,7 @@ def step(
     optimizer: torch.optim.Optimizer,
     data: PatchSampler,
     teacher: TeacherLoss | None,
+    start: PretrainedStart,
     ranks: int,
     batch: Batch,
 ) -> Tensor:
@@ -44,7 +46,7 @@ def step(
     optimizer.zero_grad()
     # The guard reads where a backward starts with the gradients, which spares a GPU one wait.
     torch.autograd.backward([total, loss.detach().requires_grad_()])
-    model.learn(optimizer, ranks, data.age)
+    model.learn(optimizer, ranks, data.age, start.at(model.config, data.steps))
     return loss
 
 
