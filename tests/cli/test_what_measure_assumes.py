@@ -78,6 +78,14 @@ def test_a_region_is_not_inverted_with_the_labels(livetrain):
     assert "may or may not be that of half" in error
 
 
+def test_a_region_with_no_zero_takes_the_background(livetrain):
+    write("images/a.tif", IMAGE)
+    write("masks/a.tif", CELLS)
+    write("tissue/a.tif", np.uint8(np.broadcast_to(1 + np.arange(60) // 18 % 3, IMAGE.shape)))
+    assert livetrain(*MEASURE, "--region", "tissue", "--background", 1)[0] == 0
+    assert (column("label"), column("image_area", "images")) == (["2", "3"], [str(36 * 40)])
+
+
 @pytest.mark.parametrize("option", [("--inside", "s=spots"), ("--region", "spots")])
 def test_classes_from_strokes_need_a_background(livetrain, option):
     write("images/a.tif", IMAGE)
@@ -108,6 +116,15 @@ def test_objects_that_were_found_slice_by_slice_have_no_volumes(livetrain, is_ou
     status, _, notes = livetrain(*MEASURE, "--task", "instance")
     assert (status, column("area")) == (0, ["100"] * (6 if is_ours else 12))
     assert "were found slice by slice" in notes
+
+
+def test_volumes_and_slices_are_not_measured_together(livetrain):
+    for name, masks in {"a": np.stack([CELLS] * 4), "b": numbered_anew()}.items():
+        write(f"images/{name}.tif", np.stack([IMAGE] * 4))
+        write(f"masks/{name}.tif", masks)
+    status, _, error = livetrain(*MEASURE)
+    assert status == 2
+    assert "b.tif were found slice by slice, but not those in" in error
 
 
 def test_objects_of_slices_are_not_counted_inside_volumes(livetrain):
@@ -149,6 +166,16 @@ def test_frames_in_files_of_their_own_are_tracked_only_as_one_film(livetrain):
     assert len(set(zip(column("track"), column("centroid_x"), strict=True))) == 3
 
 
+def test_a_still_among_films_has_no_tracks(livetrain):
+    write("images/a.tif", IMAGE)
+    write("masks/a.tif", CELLS)
+    write("images/b.tif", np.stack([IMAGE] * 2), imagej=True, metadata={"axes": "TYX"})
+    write("masks/b.tif", np.stack([CELLS] * 2))
+    status, _, notes = livetrain(*MEASURE, "--track")
+    assert (status, column("track")) == (0, ["", "", "", *"123123"])
+    assert "a.tif is no film" in notes
+
+
 @pytest.mark.parametrize("name", ["A0{n}_{stain}", "site{n}_{stain}", "{stain}_{n}"])
 def test_wells_beside_channels_are_no_slices(livetrain, name):
     for n in 1, 2, 3:
@@ -184,11 +211,10 @@ def test_an_overlay_is_no_channel(livetrain):
 @pytest.mark.parametrize(
     "stops",
     [
-        {0: (255, 255, 255), 255: (0, 0, 0)},
         {0: (0, 0, 255), 1: (1, 1, 1), 254: (254, 254, 254), 255: (255, 0, 0)},
         {0: (0, 0, 0), 50: (70, 0, 220), 130: (255, 80, 0), 210: (255, 235, 0), 255: (255,) * 3},
     ],
-    ids=["inverted", "marked ends", "fire"],
+    ids=["marked ends", "fire"],
 )
 def test_a_lookup_table_only_shows_the_values(stops):
     ramps = (np.interp(range(256), list(stops), x) for x in zip(*stops.values(), strict=True))
@@ -199,6 +225,14 @@ def test_a_lookup_table_only_shows_the_values(stops):
     picture.save("a.png")
     for name in "a.tif", "a.png":
         np.testing.assert_array_equal(open_images(Path(name))[0].read(), [IMAGE])
+
+
+def test_a_palette_from_bright_to_dark_is_read_as_it_looks():
+    ramp = np.uint8(np.arange(1024) % 256).reshape(32, 32)
+    Image.fromarray(ramp).quantize(256).save("a.png")
+    (image,) = open_images(Path("a.png"))
+    np.testing.assert_array_equal(image.read(), [ramp])
+    assert "as it looks" in image.notes[0]
 
 
 @pytest.mark.parametrize("colours", [16, 256])

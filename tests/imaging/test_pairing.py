@@ -315,3 +315,24 @@ def test_signs_and_doses_tell_samples_apart(tmp_path, samples):
     (images / f"img_{samples[0]}.tif").unlink()
     (labels / f"mask_{samples[1]}.tif").unlink()
     assert names(pair(images, labels)) == {"img_wt.tif": "mask_wt.tif"}
+
+
+@pytest.mark.parametrize(
+    ("image", "labels"),
+    [
+        ("2024.01.05_img_1", "2024-01-05_mask_001"),
+        ("exp1.001", "exp1_1_mask"),
+        ("DAPI+GFP_1", "DAPI_GFP_1_mask"),
+    ],
+)
+def test_other_separators_still_pair(tmp_path, image, labels):
+    pairs = pair(
+        folder_of(tmp_path / "i", f"{image}.tif"), folder_of(tmp_path / "l", f"{labels}.tif")
+    )
+    assert len(pairs.matched) == 1
+
+
+def test_a_name_with_no_sign_does_not_choose_between_two(tmp_path):
+    images = folder_of(tmp_path / "i", "Dox+_1.tif", "Dox-_1.tif")
+    with pytest.raises(lt.BadInput, match="the same name"):
+        pair(images, folder_of(tmp_path / "l", "Dox_1_mask.tif"))

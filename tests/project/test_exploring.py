@@ -6,11 +6,15 @@ import numpy as np
 import pytest
 import tifffile
 from cell_images import read_table
-from helpers import PATIENCE, Gate
+from helpers import PATIENCE, Gate, cells
 from shortcuts import command
 
+from livetrain._io.classes import LabelClass
+from livetrain._jobs import TrainedModel
 from livetrain._project import MARK, REGION, ImageLayer, on_exploring
 from livetrain._project.results import predictor
+from livetrain.recipes import RecipeConfig
+from livetrain.segmentation import Example, make_task
 from livetrain.segmentation._recipes.base import SegmentationRecipe
 
 NUCLEI = np.kron(np.arange(1, 17).reshape(4, 4), np.pad(np.ones((8, 8)), 4)).astype(np.uint16)
@@ -325,3 +329,36 @@ def test_what_explore_has_found_on_a_layer_goes_when_it_is_closed(user, model_fi
     assert user.images.current.count == 16
     user.do(setattr, explorer, "is_open", False)
     assert (user.images.current.count, explorer.live.tables) == (None, {})
+
+
+def new_model(file, kind, shape, *names):
+    image, masks = cells(0, shape)
+    network = make_task([Example.of(image, np.uint8(1 + (masks > 0)))], kind=kind, sparse=True)
+    config = RecipeConfig(kind=kind, sparse=True, images="", labels="", ndim=len(shape))
+    classes = tuple(LabelClass(value, name, "#000000") for value, name in enumerate(names, 1))
+    TrainedModel(config, network.model.eval(), classes=classes).save(file)
+    return file
+
+
+def test_classes_with_no_background_are_no_region(plate, tmp_path):
+    file = new_model(tmp_path / "m.livetrain", "semantic", (40, 40), "Glass", "Tissue")
+    plate.do(plate.bench.go_to_model, "tissue")
+    use_channel(plate, file, 2)
+    plate.do(plate.bench.go_to_model, "first")
+    plate.settings.others = {"tissue": "within"}
+    assert "no class named Background" in failed_export(plate, tmp_path / "out")
+
+
+def test_objects_of_slices_are_not_counted_inside_volumes(
+    user, folder, model_file, predictions, tmp_path
+):
+    folder.mkdir()
+    tifffile.imwrite(
+        folder / "a.tif", np.stack([NUCLEI] * 5), imagej=True, metadata={"axes": "ZYX"}
+    )
+    volumes = new_model(tmp_path / "m.livetrain", "instance", (12, 40, 40))
+    user.open(folder).do(user.bench.load_model, volumes)
+    user.do(user.bench.go_to_model, "spots")
+    user.do(user.bench.load_model, model_file)
+    user.do(user.bench.go_to_model, "first")
+    assert "counted once on each slice" in failed_export(user, tmp_path / "out")

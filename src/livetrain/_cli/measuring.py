@@ -92,7 +92,7 @@ def measure(
     if as_objects is None and sum("=" in text for text in classes) > 1:
         as_objects = False
     as_objects = are_objects([each.labels for each in found], as_objects)
-    _check_options(replace(settings, as_objects=as_objects), found)
+    _check_options(replace(settings, as_objects=as_objects, track=options["track"]), found)
     by_slice = _by_slice(found) if as_objects and not settings.slicewise else []
     settings = replace(settings, slicewise=settings.slicewise or bool(by_slice))
     beside.check(in_volumes=not (settings.slicewise or export))

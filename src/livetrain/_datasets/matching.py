@@ -12,6 +12,7 @@ from livetrain._io.names import (
     LABEL_WORDS,
     Name,
     Words,
+    are_other_samples,
     is_label_folder,
     without_roles,
     written_words,
@@ -166,7 +167,9 @@ class Matcher:
     def _add(self, pairs: Iterable[tuple[Name, Name]]) -> None:
         for image, label in pairs:
             files = [f for n in (image, label) for f in self._members.get(n.path, [n.path])]
-            if self.used.isdisjoint(files):
+            if are_other_samples(image, label):
+                self._rivals.add(label.path)
+            elif self.used.isdisjoint(files):
                 self.found[image.path] = label.path
                 self.used.update(files, (image.path, label.path))
 
@@ -192,7 +195,7 @@ def _plain_label_keys(label: Name) -> list[Hashable]:
 def _word_keys(name: Name) -> list[Hashable]:
     """Return one key for ``day1/a.tif`` and ``day1_a_mask.tif``, or ``img_1`` and ``mask_001``."""
     forms = (name.place + without_roles(x) for x in (written_words(name.key), name.words))
-    return [words for words in forms if words]
+    return [(form, words) for form, words in enumerate(forms) if words]
 
 
 def labels_among(names: list[Name]) -> list[Name]:

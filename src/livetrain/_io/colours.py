@@ -17,6 +17,11 @@ from livetrain._io.regions import Box, cover, middle_of, whole
 from livetrain._io.stack import Pixels, Stack, reading
 
 _BEND, _STRAIGHT = 2, 0.8  # most of a lookup table lies this close to a line through its neighbours
+_FALLING = 0.8  # Pillow sorts a grey picture's palette from bright to dark
+_AS_IT_LOOKS = (
+    "has a palette from bright to dark, and is read as it looks. If that is an inverted lookup "
+    "table, save it as a TIFF from ImageJ to get the values under it."
+)
 _OFF_TINT = 0.15  # as a share of the brightness; a scale bar or JPEG noise is less
 
 
@@ -27,22 +32,23 @@ def as_bytes(palette: NDArray[Any]) -> NDArray[np.uint8]:
 
 def without_palette(image: RawImage) -> RawImage:
     """Return a picture's colours as a last axis, or the values that a lookup table only shows."""
-    if image.palette is None or _is_lookup_table(palette := as_bytes(image.palette)):
+    if image.palette is None:
+        return image
+    palette, indices = as_bytes(image.palette), image.pixels
+    steps = np.diff(palette.astype(int), axis=0)
+    # A lookup table rises, or changes smoothly. The palette of a photograph jumps about.
+    is_straight = steps[1:].any(axis=1) & (abs(np.diff(steps, axis=0)) <= _BEND).all(axis=1)
+    is_smooth = is_straight.sum() > _STRAIGHT * 256
+    is_falling = is_smooth and palette[128:].sum() < _FALLING * palette[:128].sum()
+    if (steps >= 0).all() or (is_smooth and not is_falling):
         return replace(image, palette=None)
-    indices = image.pixels
 
     def read(box: Box) -> NDArray[Any]:
         return palette.take(indices[box[:-1]], axis=0, mode="clip")[..., box[-1]]
 
     pixels = OnDemand((*indices.shape, 3), palette.dtype, read)
-    return replace(image, pixels=pixels, axes=image.axes + COLOUR, palette=None, no_data=None)
-
-
-def _is_lookup_table(palette: NDArray[np.uint8]) -> bool:
-    """Such a table rises, or changes smoothly. The palette of a photograph jumps about."""
-    steps = np.diff(palette.astype(int), axis=0)
-    is_straight = steps[1:].any(axis=1) & (abs(np.diff(steps, axis=0)) <= _BEND).all(axis=1)
-    return bool((steps >= 0).all() or is_straight.sum() > _STRAIGHT * 256)
+    axes, notes = image.axes + COLOUR, image.notes + (_AS_IT_LOOKS,) * bool(is_falling)
+    return replace(image, pixels=pixels, axes=axes, notes=notes, palette=None, no_data=None)
 
 
 def without_tint(name: str, image: RawImage) -> RawImage:

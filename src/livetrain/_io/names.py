@@ -19,8 +19,9 @@ IMAGE_WORDS = frozenset({"img", "imgs", "image", "images", "raw"})
 ROLE_WORDS = LABEL_WORDS | IMAGE_WORDS | {"ground", "man", "cp", "simple"}
 """The words that say what a file is for, and not which sample it shows."""
 
-_WORD = re.compile(r"(?:\d+|[^\W\d_]+)\+*")  # Dox+ is not Dox-
-_PADDING = re.compile(r"(?<!\d)(?<!\d[.,])0+(?=\d)")  # 007 is 7, but 0.05 is not 0.5
+_WORD = re.compile(r"\d+|[^\W\d_]+")
+_SIGNED_WORD = re.compile(rf"(?:{_WORD.pattern})(?:\+|-(?![^\W_]))?")
+_SIGN, _FRACTION = re.compile(r"([^\W_]+)([+-])"), re.compile(r"(\d+)[.,](0*)(\d+)")
 _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SPLITS = frozenset({"tr", "ts", "train", "training", "test", "val", "validation"})
 _ALSO_OF_IMAGES = frozenset({"label", "seg", "manual"})  # label_free, seg_2, manual_focus
@@ -65,11 +66,23 @@ def folded(text: str) -> str:
 
 
 def words_in(text: str) -> Words:
-    return written_words(_PADDING.sub("", text))
+    return tuple(w.lstrip("0") or "0" if w.isdigit() else w for w in _WORD.findall(text))
 
 
 def written_words(text: str) -> Words:
-    return tuple(_WORD.findall(text))
+    """Return the words with their signs and their leading zeros."""
+    return tuple(_SIGNED_WORD.findall(text))
+
+
+def are_other_samples(first: Name, second: Name) -> bool:
+    """Whether two names differ as ``Dox+`` and ``Dox-`` do, or ``0.5`` and ``0.05``."""
+
+    def marks_in(key: str) -> set[tuple[object, str]]:
+        fractions = {((whole, rest), zeros) for whole, zeros, rest in _FRACTION.findall(key)}
+        return {*fractions, *_SIGN.findall(key)}
+
+    own, other = marks_in(first.key), marks_in(second.key)
+    return not dict(own - other).keys().isdisjoint(dict(other - own))
 
 
 def without_roles(words: Iterable[str]) -> Words:

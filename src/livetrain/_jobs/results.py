@@ -177,7 +177,7 @@ class _FileResult:
                 self.series.append(Rows.of(measured, settings, labelled.unusual))
                 self.entries.append(self._entry(number, labelled, measured))
                 image = with_note_if_unusual(image, labelled.unusual or "")
-                if notes := (*image.notes, *notes_on_measuring(measured)):
+                if notes := (*image.notes, *notes_on_measuring(measured, settings)):
                     # Without its pixels, or a long batch would keep all its images in memory.
                     self.noted.append(Stack(image.name, np.zeros((1, 1)), "YX", notes=notes))
                 yield measured

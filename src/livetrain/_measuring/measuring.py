@@ -82,7 +82,7 @@ def measuring(
                         frame, settings, report, add, with_shapes=with_shapes, inside=inside
                     )
                 )
-        if is_tracked:
+        if is_tracked and "T" in image.order:
             measured[:] = _with_tracks(measured)
         if settings.as_objects and settings.kinds and settings.kinds.is_learnt:
             measured[:] = _with_kinds(measured, settings.kinds)
@@ -151,12 +151,14 @@ def check_units(images: Iterable[Stack], settings: MeasureSettings) -> None:
             )
 
 
-def notes_on_measuring(measured: list[MeasuredFrame]) -> list[str]:
+def notes_on_measuring(measured: list[MeasuredFrame], settings: MeasureSettings) -> list[str]:
     """Say what the user should know about an image's rows, in words that follow its name."""
     frame, notes = measured[0].frame, []
     if not frame.is_calibrated and frame.image.spacing.keys() & set(frame.axes):
         lacking = " and ".join(axis for axis in frame.axes if axis not in frame.image.spacing)
         notes.append(f"is not calibrated along {lacking}, so it is measured in pixels.")
+    if settings.track and settings.as_objects and "T" not in frame.image.order:
+        notes.append("is no film, so it has no tracks. Save the frames of a film in one file.")
     if any(np.isnan(each.columns.get("axis_major_length", 0)).any() for each in measured):
         notes.append("has objects that are too large for shape figures. These are left empty.")
     return notes

@@ -36,8 +36,10 @@ def needs_its_background(labels: Sequence[LabelImage]) -> bool | None:
     if not moved:
         return False
     plain = {value_around(replace(each, background=0)) for each in moved}
-    if any(len(each.values) > 2 for each in moved):  # or else it is only one of the objects
-        return moved[0].background in plain
+    if any(len(each.values) > 2 for each in moved):
+        if moved[0].background in plain:
+            return True
+        return False if any(0 in each.values for each in moved) else None  # it is one object
     is_right = any(value_around(each) == 0 for each in moved)
     return None if is_right == (0 in plain) else is_right
 

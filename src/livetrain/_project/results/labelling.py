@@ -13,6 +13,7 @@ from livetrain._io.formats.lazy import OnDemand
 from livetrain._io.regions import Box, read_box, shape_of, start_of
 from livetrain._jobs import Beside, Labelled, MeasureSettings, Progress, TrainedModel
 from livetrain._measuring.edits import edited_in
+from livetrain._measuring.frames import dimensions_of
 from livetrain._project.images.image import OpenImage
 from livetrain._project.results.basis import Basis
 from livetrain._project.results.others import OtherModel
@@ -56,6 +57,9 @@ def labelling(
         )
     outlines = own.outlines if own else []
     stack, drawn, unusual = image.stack, basis.standing(image.drawn), None
+    if dimensions_of(stack, slicewise=experiment.measuring.slicewise) == 3:
+        for other in experiment.inside:
+            other.check_finds_volumes()
     with ExitStack() as arrays:
         with suppress(*[BadInput] * drawn.is_checked):  # that needs no network
             if not model:

@@ -52,6 +52,11 @@ class OtherModel:
     def labels_of(self, image: OpenImage, progress: Progress) -> Iterator[Any]:
         """Yield its objects, or a mask of its classes, with the strokes and corrections."""
         model, basis, store = self._opened
+        if model.config.sparse and not (basis.measuring.as_objects or basis.measuring.backgrounds):
+            raise BadInput(
+                f"The model {self.name} has no class named Background, so it would cover all of "
+                "the image. Go to it under Model, and give that name to what does not count."
+            )
         own = self._labels_on(image.record, store)
         drawn = own.read(basis.options, image.stack.extent) if own else None
         with ExitStack() as arrays:
@@ -65,6 +70,14 @@ class OtherModel:
                 yield KeptLabels(arrays.enter_context(kept))
             else:
                 yield labels
+
+    def check_finds_volumes(self) -> None:
+        model, basis, _ = self._opened
+        if basis.measuring.as_objects and model.config.ndim == 2:
+            raise BadInput(
+                f"The model {self.name} is 2D, so each of its objects would be counted once on "
+                'each slice. Train it in 3D, or set it to "Not used" under Explore.'
+            )
 
     def _labels_on(self, now: ImageRecord, store: ProjectStore) -> ImageStore | None:
         alike = {x: then for x, then in store.records.items() if then.shape == now.shape}
