@@ -276,3 +276,14 @@ def test_labels_of_ten_digits_come_back_from_outlines(livetrain):
     assert livetrain(*MEASURE[:-1], "rois", "--outlines", "imagej", "--task", "instance")[0] == 0
     assert livetrain("measure", "images", "rois", "--out", "out")[0] == 0
     assert column("label") == ["5", "70000", str(2**31 + 7)]
+
+
+def test_outlines_that_are_not_written_again_are_named(livetrain):
+    for name in "ab":
+        write(f"images/{name}.tif", IMAGE)
+        write(f"masks/{name}.tif", CELLS)
+    for _ in range(2):
+        assert "from before" not in livetrain(*MEASURE, "--outlines", "geojson")[2]
+    Path("images/b.tif").unlink()
+    assert "b.geojson, are from before" in livetrain(*MEASURE, "--outlines", "geojson")[2]
+    assert "a.geojson, are from before" in livetrain(*MEASURE, "--min-size", 200)[2]

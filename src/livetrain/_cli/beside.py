@@ -1,80 +1,21 @@
 """What ``livetrain measure`` reads besides an image and its labels."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from livetrain._cli.label_sets import LabelSet
 from livetrain._control import BadInput
-from livetrain._datasets.datasets import open_readable
-from livetrain._datasets.label_values.ambiguity import check_one_reading
 from livetrain._datasets.label_values.backgrounds import needs_its_background
-from livetrain._datasets.label_values.objects_or_classes import are_objects
 from livetrain._datasets.label_values.slices import numbered_by_slice
 from livetrain._datasets.labels import LabelImage
 from livetrain._datasets.notes import notes_on
-from livetrain._datasets.pairing import Pairs, pair
+from livetrain._datasets.pairing import pair
 from livetrain._io.axes import AxisHints
-from livetrain._io.channel_files import likely_parts, with_channel_files
-from livetrain._io.sequences import named_axis
 from livetrain._jobs import Beside, TrainedModel
 from livetrain._measuring.kinds import Kinds
 from livetrain._measuring.relabelling import foreground_of
 from livetrain._measuring.settings import backgrounds_among
-
-
-class LabelSet:
-    """The label files of one argument. ``background`` is the value that is read as 0 in them."""
-
-    def __init__(self, path: Path, pairs: Pairs, hints: AxisHints, background: int | None) -> None:
-        self.path, self.background = path, background
-        self.files = dict(pairs.matched)
-        self._open = partial(open_readable, pairs, hints, as_objects=True)
-
-    @cached_property
-    def labels(self) -> dict[Path, list[LabelImage] | Exception]:
-        """Each image's series, or why they cannot be read."""
-        found, errors = self._open(background_value=self.background)
-        labels = {each.path: list[LabelImage]() for each in found}
-        for each in found:
-            labels[each.path].append(each.labels)
-        return {**labels, **errors}
-
-    @property
-    def readable(self) -> list[LabelImage]:
-        return [each for x in self.labels.values() if isinstance(x, list) for each in x]
-
-    def leave_background(self) -> None:
-        self.background = None
-        del self.labels
-
-    def of(self, image: Path) -> list[LabelImage]:
-        if isinstance(labels := self.labels[image], Exception):
-            raise labels
-        check_one_reading(labels, as_objects=True, background=self.background)
-        return labels
-
-    @cached_property
-    def holds_objects(self) -> bool:
-        """Of classes, the connected parts of all but the background are counted."""
-        try:
-            return are_objects(self.readable, None)
-        except BadInput as error:
-            raise BadInput(
-                f"The values in {self.path} may number objects or stand for classes. Give --inside "
-                "binary masks, or masks with a value for each object."
-            ) from error
-
-    def check_has_background(self) -> None:
-        """A model from strokes gives each pixel a class, so all would count."""
-        classes = [x for x in self.readable if x.prediction and x.prediction.holds == "classes"]
-        is_clear = any(0 in x.counted_values or backgrounds_among(x.classes) for x in classes)
-        if classes and not is_clear and self.background is None:
-            values = ", ".join(map(str, sorted({v for x in classes for v in x.values})))
-            raise BadInput(
-                f"The classes in {self.path} are {values}, and none is 0 or is named Background. "
-                "Say which does not count, as in --background 1."
-            )
 
 
 class OtherLabels:
@@ -164,35 +105,6 @@ def kinds_in(model: Path) -> Kinds:
     if not ((kinds := TrainedModel.open(model).kinds) and kinds.is_learnt):
         raise BadInput(f"{model} has no kinds. Mark some in the dock, and then save the model.")
     return kinds
-
-
-class Paired(NamedTuple):
-    """``is_stacked`` says whether numbered files are joined, and ``hints`` what else could be."""
-
-    images: Path
-    pairs: Pairs
-    is_stacked: bool
-    hints: Sequence[str] = ()
-
-
-def paired(images: Path, labels: Path, *, stack: bool) -> Paired:
-    """With ``stack``, join the files of channels, or else numbered files.
-
-    Beside channels, a number is a well or a site, unless its name says that it is Z or T.
-    """
-    pairs = pair(images, labels).checked()
-    files = [*dict(pairs.matched), *pairs.unlabelled]
-    parts = likely_parts(files) if pairs.unlabelled and images.is_dir() else []
-    if not stack:
-        hint = (
-            f"The files with {' and '.join(parts)} may be channels. To measure all, give --stack."
-        )
-        return Paired(images, pairs, False, [hint] * bool(parts))
-    stacked = pair(images, labels, stack=True).checked()
-    if not parts or any(named_axis(path) in ("Z", "T") for path, _ in stacked.matched):
-        return Paired(images, stacked, True)
-    images = with_channel_files(images, parts)
-    return Paired(images, pair(images, labels).checked(), False)
 
 
 def _foreground(labels: LabelImage) -> Any:

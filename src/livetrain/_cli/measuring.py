@@ -12,7 +12,8 @@ from typing import Any
 
 import typer
 
-from livetrain._cli.beside import LabelSet, OtherLabels, kinds_in, paired, parse_inside
+from livetrain._cli.beside import OtherLabels, kinds_in, parse_inside
+from livetrain._cli.label_sets import LabelSet, paired
 from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._cli.terminal import text_of
@@ -83,7 +84,8 @@ def measure(
         if (parts := export.reading.get("channel_files")) and images.is_dir():
             images = with_channel_files(images, parts)
     reading = {"axes": axes, "background": background, "ignore": ignore, "stack": stack}
-    (images, pairs, stack, hint), hints = paired(images, labels, stack=stack), AxisHints(axes)
+    images, pairs, stack, on_channels = paired(images, labels, stack=stack)
+    hints = AxisHints(axes)
     beside = OtherLabels(images, others, region, hints, stack=stack, background=background)
     beside.share_background(measured := LabelSet(labels, pairs, hints, background))
     background = measured.background
@@ -138,7 +140,7 @@ def measure(
         left_out = list(map(text_of, problems))
         Provenance(measuring=settings, reading=reading, images=done, left_out=left_out).write(out)
     note(*notes, *notes_on((each.labels.stack for each in found), pairs))
-    note(*by_slice, *hint, *beside.notes)
+    note(*by_slice, *on_channels, *beside.notes)
     if problems:
         raise BadInput(
             "\n".join([f"The results in {out} are not complete.", *map(text_of, problems)])

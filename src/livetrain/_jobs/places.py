@@ -73,6 +73,10 @@ class ResultPlaces:
                 f"{uses} images are named {stem}, and would share one result. Rename them."
             )
 
+    def path_of(self, name: str, suffix: str) -> Path:
+        """Return where a result would be, with no check."""
+        return self.out / f"{_stem(name)}{suffix}"
+
     def outlines(self, name: str, ending: str) -> Path:
         """``ending`` is the file's suffix, maybe after the number of a series."""
         path = PurePosixPath(f"{_stem(name)}{ending}")

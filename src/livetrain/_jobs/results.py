@@ -22,7 +22,7 @@ from livetrain._io.outputs import (
 from livetrain._io.stack import Stack
 from livetrain._io.writing import write_tiff
 from livetrain._jobs.places import ResultPlaces
-from livetrain._jobs.provenance import ImageEntry, sha256_of
+from livetrain._jobs.provenance import ImageEntry, Provenance, sha256_of
 from livetrain._jobs.report.pictures import picture_of
 from livetrain._measuring.columns import MeasuredFrame
 from livetrain._measuring.conditions import check_names, fields_of
@@ -106,7 +106,23 @@ def write_results(
                 noted += result.noted
                 entries += result.entries
         problems = batch.problems + tables.write()
-        return Written(problems, [*notes_on(noted), *unfit, *tables.notes], entries)
+        earlier = _on_earlier_outlines(places, entries, settings) if entries else []
+        return Written(problems, [*notes_on(noted), *unfit, *tables.notes, *earlier], entries)
+
+
+def _on_earlier_outlines(
+    places: ResultPlaces, entries: Sequence[ImageEntry], settings: MeasureSettings
+) -> list[str]:
+    """They are kept, because a user may want both formats, but new tables may have other rows."""
+    earlier = record.images if (record := Provenance.read(places.out)) else []
+    new = {(each.name, settings.outlines) for each in entries}
+    old = {(each.name, kind) for each in (*entries, *earlier) for kind in SUFFIXES} - new
+    files = sorted(x for name, kind in old if (x := places.path_of(name, SUFFIXES[kind])).is_file())
+    return [
+        f"{len(files)} files of outlines, such as {file}, are from before. They may not fit these "
+        "tables."
+        for file in files[:1]
+    ]
 
 
 def entry_of(name: str, series: int, image: Stack, count: int) -> ImageEntry:
