@@ -51,6 +51,11 @@ class InTheWhole(Warming):
         return super().load_state_dict(state)
 
 
+class WithNoKeywords(InTheWhole):
+    def state_dict(self):
+        return super().state_dict()
+
+
 class WithRoundedWeights(InItsPart):
     def _save_to_state_dict(self, destination, prefix, keep_vars):
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -86,6 +91,7 @@ class OnlyWritten(nn.Linear):
         InExtraState,
         InItsPart,
         InTheWhole,
+        WithNoKeywords,
         WithRoundedWeights,
         Growing,
         OnlyWritten,

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import nn
@@ -13,6 +13,18 @@ from livetrain._integrity import Weights, tensors_of
 def key_of(name: str) -> str:
     """Return a name as the state dict has it: torch's ``checkpoint_wrapper`` leaves itself out."""
     return name.replace("_checkpoint_wrapped_module.", "")
+
+
+def entries_of(model: nn.Module) -> Any:
+    """Return the state dict, with the weights themselves unless the model's own method cannot."""
+    return model.state_dict(**_accepted(model.state_dict, keep_vars=True))
+
+
+def _accepted(method: Callable[..., Any], **keywords: Any) -> dict[str, Any]:
+    """A model's own method may take none of torch's keywords."""
+    taken = inspect.signature(method).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in taken.values())
+    return {name: value for name, value in keywords.items() if takes_any or name in taken}
 
 
 def load_other_entries(model: nn.Module, entries: Mapping[str, Any], weights: Weights) -> bool:
@@ -29,7 +41,7 @@ def load_other_entries(model: nn.Module, entries: Mapping[str, Any], weights: We
             module.set_extra_state(copy.deepcopy(others.pop(key)))
 
     # All else is loaded as the model has it now, so a sharded or a resized layer fits.
-    state = model.state_dict(keep_vars=True)
+    state = entries_of(model)
     live = tensors_of(model)
     tensors = set(map(id, live.values()))  # tied, or under another key
     added = {key: entry for key, entry in others.items() if id(state.get(key)) not in tensors}
@@ -39,6 +51,5 @@ def load_other_entries(model: nn.Module, entries: Mapping[str, Any], weights: We
         for key in later:
             del state[key]
         state.update(copy.deepcopy(added))
-        has_strict = "strict" in inspect.signature(model.load_state_dict).parameters
-        model.load_state_dict(state, **({"strict": False} if has_strict else {}))
+        model.load_state_dict(state, **_accepted(model.load_state_dict, strict=False))
     return bool(added or later)

@@ -20,7 +20,7 @@ from livetrain._engine.devices import (
 )
 from livetrain._engine.sharding import check_sharding, fitted, place_of, reshard
 from livetrain._engine.snapshots.buffer_pool import BufferPool
-from livetrain._engine.snapshots.entries import key_of
+from livetrain._engine.snapshots.entries import entries_of, key_of
 from livetrain._engine.snapshots.replica import ReplicaSource
 from livetrain._engine.trees import ordinary_copy
 from livetrain._integrity import Weights, own_part, same_bits, tensors_of
@@ -88,7 +88,7 @@ class ModelSnapshot(Snapshot):
         weights |= same | pool.copies(due)
         copies = {id(tensors[n]): as_shard(x, place_of(tensors[n])) for n, x in weights.items()}
 
-        entries: Any = model.state_dict(keep_vars=True)
+        entries = entries_of(model)
         for key, entry in list(entries.items()):
             if not isinstance(entry, Tensor):
                 entries[key] = copy.deepcopy(entry)
