@@ -193,7 +193,10 @@ def _plain_label_keys(label: Name) -> list[Hashable]:
 
 
 def _word_keys(name: Name) -> list[Hashable]:
-    """Return one key for ``day1/a.tif`` and ``day1_a_mask.tif``, or ``img_1`` and ``mask_001``."""
+    """Return the words as they are written, and then with no signs and no leading zeros.
+
+    So ``day1/a.tif`` shares a key with ``day1_a_mask.tif``, and ``img_1`` with ``mask_001``.
+    """
     forms = (name.place + without_roles(x) for x in (written_words(name.key), name.words))
     return [(form, words) for form, words in enumerate(forms) if words]
 

@@ -82,7 +82,7 @@ class ResultPlaces:
         path = PurePosixPath(f"{_stem(name)}{ending}")
         if _stem(str(path)) != _stem(name) and _key(_stem(str(path))) in self._uses:
             raise BadInput(f"{name} and another image would share the result {path}. Rename one.")
-        return self._ready(self.out / path)
+        return self._ready(self.path_of(name, ending))
 
     def labels(self, name: str, image: Stack) -> Path:
         return self.tiff(_LABELS, name, image)

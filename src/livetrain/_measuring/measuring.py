@@ -61,8 +61,7 @@ def measuring(
 
     inside, region = beside or Beside()
     ndim = dimensions_of(image, slicewise=settings.slicewise)
-    if is_tracked := settings.track and settings.as_objects:
-        _check_time(image)
+    is_tracked = settings.track and settings.as_objects and _is_a_film(image)
     with ExitStack() as arrays:
         inside = {
             name: arrays.enter_context(separate_objects(x, ndim)) for name, x in inside.items()
@@ -82,19 +81,21 @@ def measuring(
                         frame, settings, report, add, with_shapes=with_shapes, inside=inside
                     )
                 )
-        if is_tracked and "T" in image.order:
+        if is_tracked:
             measured[:] = _with_tracks(measured)
         if settings.as_objects and settings.kinds and settings.kinds.is_learnt:
             measured[:] = _with_kinds(measured, settings.kinds)
         yield measured
 
 
-def _check_time(image: Stack) -> None:
+def _is_a_film(image: Stack) -> bool:
+    """Refuse a stack with no time, whose slices may be frames."""
     if "T" not in image.order and len(image.extent) > 2 and math.prod(image.extent[:-2]) > 1:
         raise BadInput(
             f"Tracks need time, but {image.name} has the axes {image.axes}, with no T.",
             Remedy("If its slices are frames, {}.", Setting.AXES, image.axes.replace("Z", "T")),
         )
+    return "T" in image.order
 
 
 def _with_tracks(measured: list[MeasuredFrame]) -> list[MeasuredFrame]:
@@ -157,7 +158,7 @@ def notes_on_measuring(measured: list[MeasuredFrame], settings: MeasureSettings)
     if not frame.is_calibrated and frame.image.spacing.keys() & set(frame.axes):
         lacking = " and ".join(axis for axis in frame.axes if axis not in frame.image.spacing)
         notes.append(f"is not calibrated along {lacking}, so it is measured in pixels.")
-    if settings.track and settings.as_objects and "T" not in frame.image.order:
+    if settings.track and settings.as_objects and not _is_a_film(frame.image):
         notes.append("is no film, so it has no tracks. Save the frames of a film in one file.")
     if any(np.isnan(each.columns.get("axis_major_length", 0)).any() for each in measured):
         notes.append("has objects that are too large for shape figures. These are left empty.")

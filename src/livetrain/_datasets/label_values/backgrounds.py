@@ -39,7 +39,8 @@ def needs_its_background(labels: Sequence[LabelImage]) -> bool | None:
     if any(len(each.values) > 2 for each in moved):
         if moved[0].background in plain:
             return True
-        return False if any(0 in each.values for each in moved) else None  # it is one object
+        # Beside a 0 it is one of the objects. With no 0 it may be either.
+        return False if any(0 in each.values for each in moved) else None
     is_right = any(value_around(each) == 0 for each in moved)
     return None if is_right == (0 in plain) else is_right
 

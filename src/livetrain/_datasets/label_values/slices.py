@@ -31,4 +31,6 @@ def _is_by_slice(labels: LabelImage) -> bool | None:
         pair = labels[(*frame, slice(first, first + 2), rows, columns)].reshape(2, -1)
         is_same = np.equal(*pair[:, pair.all(axis=0)])
         own, other = own + int(is_same.sum()), other + int((~is_same).sum())
-    return True if other > max(_CLEARLY * own, _FEW_PIXELS) else False if own > other else None
+    if other > max(_CLEARLY * own, _FEW_PIXELS):
+        return True
+    return False if own > other else None
