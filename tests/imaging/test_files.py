@@ -11,6 +11,7 @@ import zarr
 from PIL import ExifTags, Image, ImageOps
 
 import livetrain as lt
+from livetrain._datasets.datasets import open_pair
 from livetrain._io import writing
 from livetrain._io.axes import AxisHints
 from livetrain._io.formats import tiff
@@ -134,6 +135,27 @@ def test_a_flat_fourth_channel_is_alpha_only_if_it_is_opaque_and_last(tmp_path, 
         4,
     )
     assert one(tmp_path / "first.tif", labels_shape=pixels.shape).axes == "ZYX"
+
+
+@pytest.mark.parametrize(("mode", "shown"), [("LA", "L"), ("CMYK", "RGB")])
+def test_a_tiff_from_a_photo_editor_is_read_as_it_looks(tmp_path, mode, shown):
+    samples = np.random.default_rng(0).integers(256, size=(20, 30, len(mode)), dtype=np.uint8)
+    picture = Image.frombytes(mode, (30, 20), samples.tobytes())
+    picture.save(tmp_path / "a.tif")
+    expected = np.moveaxis(np.atleast_3d(picture.convert(shown)), -1, 0)
+    np.testing.assert_allclose(one(tmp_path / "a.tif").read(), expected, atol=1)
+
+
+def test_a_mask_in_grey_with_alpha_is_the_same_in_tiff_and_png(tmp_path):
+    mask = np.zeros((20, 30, 2), np.uint8)
+    mask[2:8, 2:8], mask[10:15, 10:15] = (0, 255), (200, 255)
+    tifffile.imwrite(image := tmp_path / "image.tif", np.zeros((20, 30), np.uint8))
+    found = []
+    for name in ("mask.tif", "mask.png"):
+        Image.fromarray(mask).save(tmp_path / name)
+        found.append(open_pair(image, tmp_path / name, AxisHints())[0].labels.read())
+    np.testing.assert_array_equal(*found)
+    assert len(np.unique(found[0])) == 3
 
 
 def test_a_tint_is_one_channel(tmp_path):

@@ -15,6 +15,7 @@ from livetrain._io.formats.lazy import mapped
 from livetrain._io.formats.ome_xml import check_declared_planes, shared_xml
 from livetrain._io.formats.raw import RawImage, calibration
 from livetrain._io.formats.tiff_calibration import steps_of, with_imagej_values
+from livetrain._io.formats.tiff_colours import as_rgb
 from livetrain._io.formats.tiff_damage import check_complete, refusing_damage
 from livetrain._io.formats.tiff_names import names_of
 from livetrain._io.normalising import Normaliser
@@ -25,6 +26,7 @@ SIGNATURE = rb"II[*+]\0|MM\0[*+]"
 READ_WHOLE_BYTES = 2**26
 
 _SIDE_IMAGES = ("thumbnail", "label", "macro", "overview")  # that slide scanners add
+_PICTURES = ("generic", "uniform")  # the kinds of file that photo editors write
 _POSITIONS = {"lsm": "PM", "mmstack": "R", "ndtiff": "R"}  # tifffile's letters, by kind of file
 
 
@@ -84,6 +86,8 @@ def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, Any]) -> li
         )
         if series.kind == "imagej":
             image = with_imagej_values(image, file.imagej_metadata or {})
+        elif series.kind in _PICTURES and COLOUR in series.axes:
+            image = as_rgb(image, page, series.axes.index(COLOUR))
         if {"Y", "X"} <= set(axes):
             image = upright(image, page.tags.valueof("Orientation"))
         found += as_series(image) if series.kind in _POSITIONS else [image]
