@@ -79,6 +79,7 @@ def test_the_read_out_and_the_log_scale(show, eventually):
     panel.findChild(QCheckBox).setChecked(True)
     np.testing.assert_allclose(plot.listDataItems()[0].yData, np.log10(loss))
     assert np.isnan(negative.listDataItems()[0].yData).all()
+    panel.grab()  # a warning while it is painted fails the test
 
 
 def test_values_that_are_not_finite_or_huge_leave_the_plot_usable(show):

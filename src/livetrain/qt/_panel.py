@@ -5,13 +5,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtGui import QKeySequence, QResizeEvent
 from qtpy.QtWidgets import (
     QBoxLayout,
-    QFileDialog,
     QLabel,
     QProgressBar,
     QShortcut,
@@ -19,14 +18,12 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-import livetrain as lt
 from livetrain._control import (
     EpochResult,
     Finding,
     Media,
     RunHandle,
     Samples,
-    SerialExecutor,
     State,
     steps_into_epoch,
     when_gone,
@@ -34,13 +31,14 @@ from livetrain._control import (
 from livetrain._runs.handles import as_handle
 from livetrain.qt._controls import Buttons, PauseOffer, RewindBar
 from livetrain.qt._curves import CurvesView
+from livetrain.qt._files import Files
 from livetrain.qt._findings import FindingsView
 from livetrain.qt._layers import LayersView
 from livetrain.qt._layout import column
 from livetrain.qt._media import MediaView
 from livetrain.qt._model.events import Event, EventQueue
 from livetrain.qt._model.status import fraction_done, headline
-from livetrain.qt._model.tables import write_csv
+from livetrain.qt._outcomes import Outcomes
 from livetrain.qt._samples import SamplesView
 
 if TYPE_CHECKING:
@@ -112,15 +110,15 @@ class TrainingPanel(QWidget):
         self._reading: Future[None] | None = None
         self._queue = EventQueue()
         when_gone(self, self._queue.close)
-        self._disk = SerialExecutor("livetrain-panel", drops_at_exit=False)
-        self._pending: dict[Future[Any], Callable[[Any], None] | None] = {}
+        self._outcomes = Outcomes()
+        self._files = Files(self, self._outcomes)
         self._poll_timer, self._redraw_timer = QTimer(self), QTimer(self)
 
         self._buttons = buttons = Buttons(pause_key)
         if pause_key:
             QShortcut(QKeySequence(pause_key), self).activated.connect(buttons.toggle_pause)
-        self._headline, self._problem = _label(), _label()
-        self._problem.setStyleSheet("color: #E5484D")
+        self._headline = QLabel(wordWrap=True, minimumWidth=1)
+        self._headline.setTextFormat(Qt.TextFormat.PlainText)
         self._progress = QProgressBar(maximum=_PROGRESS_STEPS, textVisible=False, maximumHeight=8)
         self._curves, self._rewind_bar = CurvesView(compact=compact), RewindBar()
         self._findings, self._layers = FindingsView(compact=compact), LayersView()
@@ -134,7 +132,7 @@ class TrainingPanel(QWidget):
             (buttons.resume.clicked, self._request_resume),
             (buttons.stop.clicked, self._request_stop),
             (buttons.rate.entered, self._request_rate),
-            (buttons.rate.refused, self._show_problem),
+            (buttons.rate.refused, self._outcomes.show_error),
             (self._offer.button.clicked, self._request_pause_at_step),
             (self._curves.changed, self._refresh),
             (self._curves.stepClicked, self._choose_near),
@@ -158,7 +156,7 @@ class TrainingPanel(QWidget):
         self._shown.layout().setStretch(0, 3)
         self._shown.layout().setStretch(1, 2)
         top = *[buttons] * (not compact), self._headline, self._offer, self._progress, self._shown
-        rest = self._rewind_bar, self._problem, self._findings, self._layers
+        rest = self._rewind_bar, self._outcomes, self._findings, self._layers
         for widget in (*top, *rest):
             layout.addWidget(widget, stretch=widget is self._shown)
         self.set_worker(worker)
@@ -207,10 +205,7 @@ class TrainingPanel(QWidget):
         """
         add = partial(self._curves.comparison.add, name=name)
         if isinstance(run, str | os.PathLike):
-            path = Path(run)
-            self._when_done(
-                self._disk.submit(lambda: as_handle(lt.load_run(path, weights=False))), add
-            )
+            self._files.read_run(Path(run), add)
         else:
             add(as_handle(run))
 
@@ -254,16 +249,9 @@ class TrainingPanel(QWidget):
         self._dismiss()
 
     def _ask_for_fork(self) -> None:
-        if not (self._chosen and self._run and (folder := self._run.folder)):
-            return
-        epoch = self._chosen[0]
-        suggested = f"{folder.absolute()}-from-{epoch}"
-        name, _ = QFileDialog.getSaveFileName(self, "A new folder for the fork", suggested)
-        if name:
+        folder = self._run.folder if self._run else None
+        if self._chosen and folder and self._files.fork(folder, self._chosen[0], self._show_fork):
             self._dismiss()
-            self._when_done(
-                self._disk.submit(lambda: lt.fork(folder, name, epoch)), self._show_fork
-            )
 
     def _show_fork(self, run: "Run") -> None:
         self.compare(run)
@@ -271,8 +259,8 @@ class TrainingPanel(QWidget):
 
     def _command(self, command: Callable[[RunHandle], Future[None]]) -> None:
         if self._run:
-            self._problem.hide()
-            self._when_done(command(self._run))
+            self._outcomes.hide()
+            self._outcomes.wait_for(command(self._run))
             self._refresh()
 
     def _choose_near(self, step: float) -> None:
@@ -291,7 +279,7 @@ class TrainingPanel(QWidget):
             self._layers.show_layer(finding.layer)
 
     def _dismiss(self) -> None:
-        self._problem.hide()
+        self._outcomes.hide()
         if self._chosen is not None:
             self._chosen = None
             self._redraw_timer.start(0)
@@ -299,18 +287,8 @@ class TrainingPanel(QWidget):
             self.epochChosen.emit(None)
 
     def _save_curves(self) -> None:
-        kinds = "Table (*.csv);;Picture (*.png)"
-        name, kind = QFileDialog.getSaveFileName(self, "Save the curves", "curves", kinds)
-        if not (name and self._run):
-            return
-        path = Path(name if Path(name).suffix else name + kind[-5:-1])
-        if path.suffix.lower() != ".png":
-            self._when_done(self._disk.submit(partial(write_csv, self._run.history, path)))
-            return
-        try:
-            self._curves.save_picture(path)
-        except OSError as error:
-            self._show_problem(error)
+        if self._run:
+            self._files.save_curves(self._run.history, self._curves.save_picture)
 
     def _show_samples(self) -> None:
         if not self._samples:
@@ -322,36 +300,17 @@ class TrainingPanel(QWidget):
         self._samples.show()
 
     def _save_samples(self) -> None:
-        name, _ = QFileDialog.getSaveFileName(self, "Save the lists", "samples.csv", "*.csv")
-        if name and self._samples:
-            self._when_done(self._disk.submit(partial(self._samples.samples.save, name)))
+        if self._samples:
+            self._files.save_samples(self._samples.samples)
 
     def _ask_for_run(self) -> None:
-        self._problem.hide()
-        own = self._run.folder if self._run else None
-        start = str(own.absolute().parent) if own else ""
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a run folder", start):
+        self._outcomes.hide()
+        if folder := self._files.choose_run(beside=self._run.folder if self._run else None):
             self.compare(folder)
-
-    def _show_problem(self, error: BaseException) -> None:
-        self._problem.setText(str(error))
-        self._problem.show()
 
     # Keeping up
 
-    def _when_done(self, future: Future[Any], use: Callable[[Any], None] | None = None) -> None:
-        """On the GUI thread, show the error of a future or pass on its result."""
-        self._pending[future] = use
-        if not self._poll_timer.isActive():
-            self._poll_timer.start(_POLL_MS)
-
     def _poll(self) -> None:
-        for future in [future for future in self._pending if future.done()]:
-            use = self._pending.pop(future)
-            if not future.cancelled() and (error := future.exception()):
-                self._show_problem(error)
-            elif use and not future.cancelled():
-                use(future.result())
         run, events = self._run, self._queue.take()
         # After taking the events, so that no change of state is ahead of the display.
         news = any(not isinstance(event, EpochResult) for event in events)
@@ -384,9 +343,9 @@ class TrainingPanel(QWidget):
             return  # a program with its own buttons also reports this itself
         self._reading = reading
         if error := reading.exception():
-            self._show_problem(error)
+            self._outcomes.show_error(error)
         elif last and last.exception():
-            self._problem.hide()
+            self._outcomes.hide()
 
     def _refresh(self) -> None:
         run = self._run
@@ -419,9 +378,3 @@ class TrainingPanel(QWidget):
         self._findings.read(run.findings)
         if not self._is_compact or self._layers.isVisible():  # there, only a finding brings it up
             self._layers.read(run.layers)
-
-
-def _label() -> QLabel:
-    label = QLabel(wordWrap=True, minimumWidth=1)
-    label.setTextFormat(Qt.TextFormat.PlainText)
-    return label

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
+import numpy as np
 import pyqtgraph as pg
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import QLabel, QSizePolicy
@@ -34,6 +35,7 @@ class CurveItem(pg.PlotDataItem):
         if (trace := self.trace).compute(look):
             count = len(trace.line[0])
             has_dots = count == 1 or (is_validation(trace.spec.name) and count <= _MAX_DOTS)
+            has_dots &= bool(np.isfinite(trace.line[1]).any())  # or pyqtgraph would warn
             self.setData(*trace.line, connect="finite", symbol="o" if has_dots else None)
             self._spread.setData(*trace.spread, connect="finite")
 
