@@ -136,8 +136,9 @@ def _of_classes(errors: _Errors, found: Amounts) -> list[Quantity]:
         if errors.draws >= MIN_SQUARES:
             totals = errors.totals(value)
             own = (min(x, pixels - x) for x in (totals.mean(), errors.predicted[value]))
-            # Any class may hide among the pixels that are wrong.
-            interval = errors.interval(totals / pixels, max(*own, wrong.mean()) / pixels)
+            # Any class may hide among the pixels that are wrong, and have the worst draw's error.
+            scale = max(*own, wrong.mean(), (wrong.max() - wrong.mean()) / _UNSEEN)
+            interval = errors.interval(totals / pixels, scale / pixels)
             share = _within(interval, errors.seen(value) / pixels, 1)
         quantities.append(Quantity(value, found[value] / pixels, share))
     return quantities
