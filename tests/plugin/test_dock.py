@@ -63,6 +63,9 @@ def test_the_preview_lies_on_the_image_and_keeps_out_of_the_way(
     assert (picks.image.count(), picks.labels.count()) == (1, 2)
     image.name = "<b>renamed</b>"
     assert picks.image.currentText() == "<b>renamed</b>"
+    assert not preview.editable  # what is painted there would count nowhere
+    preview.name = "mine"
+    assert preview.editable
 
 
 def test_a_stack_is_previewed_on_the_visible_slice(qtbot, viewer, open_dock, eventually):
@@ -113,6 +116,9 @@ def test_an_empty_viewer_leads_the_user_to_painting(qtbot, viewer, open_dock):
     press(qtbot, widget, "New")
     strokes = viewer.layers[1]
     assert (strokes.data.shape, list(strokes.scale), strokes.mode) == ((30, 40), [2, 2], "paint")
+    viewer.layers[0].scale, viewer.layers[0].translate = (3, 1), (5, 0)
+    widget._poll()
+    assert (list(strokes.scale), list(strokes.translate)) == ([3, 1], [5, 0])
 
 
 def test_layers_that_change_in_mid_run_harm_nothing(qtbot, viewer, open_dock, eventually):

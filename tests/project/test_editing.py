@@ -190,6 +190,51 @@ def test_delete_paints_background(start, counted):
     assert "no object there" in user.problems
 
 
+@pytest.mark.parametrize("width", [3, 5, 9])
+def test_a_border_beside_a_deleted_object_does_not_bring_it_back(start, counted, width):
+    (user := start()).use("Delete", (20, 40))
+    user.paint(3, np.s_[10:30, 30 - width // 2 : 31 + width // 2])
+    assert counted(user) == 2
+
+
+@anywhere
+def test_strokes_for_another_task_leave_what_is_checked_as_it_is(start, place, counted):
+    (user := start(place)).press("accept")
+    user.do(setattr, user.settings, "kind", "semantic")
+    user.paint(2, ACROSS)
+    user.paint(1, FAR)
+    user.do(setattr, user.settings, "kind", "instance")
+    assert counted(user) == 3
+    np.testing.assert_array_equal(user.editor.drawn.result(None), OBJECTS)
+    user.paint(2, np.s_[24:26, 18:43])
+    assert counted(user) == 2
+
+
+@anywhere
+def test_objects_of_slices_are_never_taken_for_volumes(start, place, counted):
+    user = start(place, np.stack([OBJECTS] * 5), imagej=True, metadata={"axes": "ZYX"})
+    for plane in range(5):
+        user.editor.plane = (plane,)
+        user.press("accept")
+    user.settings.ndim = 3
+    user.until(lambda: "corrected slice by slice" in user.problems)
+    user.do(setattr, user.settings, "ndim", 2)
+    assert (user.states[0], user.editor.drawn.is_checked, user.problems) == ("checked", True, "")
+    user.press("discard")
+    user.do(setattr, user.settings, "ndim", 3)
+    assert (user.editor.drawn.ndim, user.problems) == (3, "")
+
+
+def test_a_label_file_counts_as_it_is_now_with_the_corrections_from_before(start, folder, counted):
+    (user := start()).use("Keep", (20, 80))
+    tifffile.imwrite(folder / "a_mask.tif", np.uint8(LEFT))
+    user.scan()
+    assert (user.states[0], counted(user)) == ("labelled", 2)
+    tifffile.imwrite(folder / "a_mask.tif", np.uint16(OBJECTS))
+    user.scan()
+    assert counted(user) == 3
+
+
 def test_redraw_keeps_just_its_outline_also_over_strokes(start):
     (user := start()).paint(1, np.s_[19:21, 78:82])
     user.use("Redraw", (11, 71), (11, 89), (29, 89), (29, 71))

@@ -1,6 +1,7 @@
 """Channels, other models, regions, kinds and tracks in the dock's model."""
 
 import shutil
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -209,6 +210,31 @@ def test_kinds_are_only_used_with_the_ring_that_their_marks_have(plate, folder, 
     assert [x["count_positive"] for x in plate.export(tmp_path / "out")] == ["3", "3"]
     assert command("measure", folder, tmp_path / "out", "--ring", 1, "--out", tmp_path / "b")
     assert "learnt with a ring of 3, and not 1" in capsys.readouterr().err
+
+
+def test_kinds_go_by_sizes_in_the_unit_that_the_images_have_now(
+    user, new_user, folder, model_file, predictions, tmp_path, capsys
+):
+    is_large = np.isin(NUCLEI, (1, 6, 11))
+    pixels = np.uint16(is_large | (NUCLEI * (np.indices(NUCLEI.shape) % 16 < 8).all(axis=0) > 0))
+    pixels *= NUCLEI
+    folder.mkdir()
+    tifffile.imwrite(folder / "a.tif", pixels)
+    user.open(folder).do(user.bench.load_model, model_file)
+    mark(user, 0, 1, 11)
+    mark(user, 1, 2, 12)
+    rows = user.export(before := tmp_path / "before")
+    assert [x["count_positive"] for x in rows] == ["3"]
+    user.close()
+    tifffile.imwrite(
+        folder / "a.tif", pixels, imagej=True, resolution=(4, 4), metadata={"unit": "um"}
+    )
+    with patch.object(predictor.BackgroundPredictor, "poll"):  # so Explore cannot come first
+        rows = new_user().open(folder).export(tmp_path / "after")
+    assert [x["count_positive"] for x in rows] == ["3"]
+    arguments = folder, before / "labels", "--kinds", before / "model.livetrain"
+    assert command("measure", *arguments, "--out", tmp_path / "b")
+    assert "learnt from sizes in the unit pixel, but these are in µm" in capsys.readouterr().err
 
 
 def test_the_plot_pools_no_two_units_and_drops_an_image_that_is_gone(

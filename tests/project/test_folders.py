@@ -233,6 +233,8 @@ def test_images_can_be_added_and_a_damaged_one_stops_nothing(user, folder, masks
     assert ("broken.tif" in user.problems, user.states[0], user.editor) == (True, "problem", None)
     user.go_to(FIRST)
     assert (user.editor is not None, user.problems) == (True, "")
+    user.do(user.bench.go_to_model, "spots")
+    assert len(user.images.images) == 5
 
 
 def test_axes_channels_series_and_calibration_are_the_files(user, folder):

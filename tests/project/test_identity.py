@@ -206,6 +206,47 @@ def test_a_colleague_opens_a_saved_project_with_a_copy_of_the_images(
     assert (colleague.run.handle.status.step, colleague.training.main_action) == (step, "Resume")
 
 
+@pytest.fixture
+def saved(user, labelled, folder):
+    """The project is saved beside its images, and one more image is painted after that."""
+    user.until(lambda: not user.project.store.has_unsaved)
+    user.do(user.bench.save_project_as, folder.with_name("saved"))
+    user.paint(1, np.s_[:9])
+    user.close()
+    return labelled | {"0.tif": 9}
+
+
+def test_a_copy_of_the_images_does_not_take_a_saved_project_away(saved, new_user, folder):
+    user = new_user().open(shutil.copytree(folder, folder.with_name("copy")))
+    assert ("This is a copy" in user.status, rows(user)) == (True, saved)
+    user.paint(0)
+    user.close()
+    assert rows(new_user().open(folder)) == saved
+
+
+@pytest.mark.parametrize("place", ["saved", "elsewhere"])
+def test_a_saved_project_is_found_or_missed_aloud_after_a_move(saved, new_user, folder, place):
+    (parent := folder.with_name("2027")).mkdir()
+    folder.with_name("saved").rename(parent / place)
+    user = new_user().open(folder.rename(parent / folder.name))
+    assert ("cannot be reached" in user.status, rows(user) == saved) == (
+        place != "saved",
+        place == "saved",
+    )
+
+
+def test_a_moved_folder_keeps_a_project_that_has_no_strokes(
+    user, new_user, folder, masks, model_file
+):
+    user.open(folder).do(user.bench.load_model, model_file)
+    user.close()
+    moved = folder.rename(folder.with_name("moved"))
+    write_cells(other := folder.with_name("other"))
+    for file in other.iterdir():
+        os.utime(file, (1e9, 1e9))
+    assert [new_user().open(each).project.is_trained for each in (other, moved)] == [False, True]
+
+
 def test_a_project_of_open_layers_is_saved_and_opened_too(user, new_user, tmp_path, monkeypatch):
     image, labels = user.add_painted()
     user.do(user.bench.save_project_as, tmp_path / "saved")

@@ -84,6 +84,16 @@ def test_strokes_come_back_with_their_image_and_with_their_meaning(user, new_use
     assert last.layers == [image]  # erasing them all is how to be rid of them
 
 
+def test_the_network_learns_from_all_strokes_that_have_come_back(user, new_user):
+    images = [user.add_painted(seed, name)[0] for seed, name in enumerate("AB")]
+    user.close()
+    later = new_user()
+    for image in images:
+        later.do(later.images.pick_image, later.add(ImageLayer(image.name, image.data)))
+    later.train()
+    assert len(later.learnt) == 2
+
+
 def test_earlier_strokes_never_overwrite_another_layer(user, new_user):
     image, labels = user.add_painted()
     user.close()

@@ -63,8 +63,9 @@ def _separate(labels: Labels, strokes: Labels, numbers: Iterator[int]) -> None:
         left = mask & (painted != BACKGROUND)
         parts = measure.label(left & (painted != BORDER), connectivity=1)
         parts = _without_slivers(parts, mask, painted)
-        if not parts.any() and (painted[mask] == BORDER).any():  # a border deletes nothing
-            parts = left.astype(np.intp)
+        if not parts.any():  # a border deletes nothing, and brings nothing back
+            parts = measure.label(left, connectivity=1)
+            parts = _only(parts, 2 * np.bincount(parts.ravel()) > mask.sum())
         labels[box][mask] = _numbered(parts, left, value, numbers)[mask]
 
 

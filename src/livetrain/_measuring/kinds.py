@@ -26,7 +26,7 @@ _TREES = 64
 class Mark:
     """An object whose kind the user has given: its image's digest, a pixel of it, and its row.
 
-    ``ring`` is the width that the row was measured with.
+    ``ring`` is the width that the row was measured with, and ``unit`` that of its lengths.
     """
 
     kind: str
@@ -34,10 +34,12 @@ class Mark:
     point: tuple[int, ...]
     features: tuple[tuple[str, float], ...] = ()
     ring: float = 0.0
+    unit: str = ""
 
-    def of_row(self, features: Features, row: int, ring: float) -> "Mark":
-        values = ((name, float(column[row])) for name, column in features.items())
-        return replace(self, features=tuple(x for x in values if math.isfinite(x[1])), ring=ring)
+    def of_row(self, columns: Features, row: int, ring: float) -> "Mark":
+        values = ((name, float(column[row])) for name, column in features_of(columns).items())
+        features = tuple(each for each in values if math.isfinite(each[1]))
+        return replace(self, features=features, ring=ring, unit=columns["unit"][row])
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,12 @@ class Kinds:
             raise BadInput(
                 f"The kinds were learnt from {missing[0]}, which is not measured here. Use the "
                 "same channels, ring and other models as then, or mark the kinds again."
+            )
+        units = {mark.unit for mark in self.marks if mark.features}
+        if all(units) and (others := set(features["unit"]) - units):
+            raise BadInput(
+                f"The kinds were learnt from sizes in the unit {min(units)}, but these are in "
+                f"{min(others)}. Calibrate all images alike, or mark some objects on these too."
             )
         if not len(table := np.column_stack([features[name] for name in names])):
             return np.zeros(0, object), np.zeros(0)

@@ -76,15 +76,40 @@ class ClassList:
     def recolour(self, value: int, colour: str) -> None:
         self._own[value] = replace(self._own[value], colour=colour)
 
-    def take(self, classes: Iterable[LabelClass], mask_values: Sequence[int] = ()) -> None:
-        """Use the names and colours of a model or a run, where it has some."""
+    def take(
+        self, classes: Iterable[LabelClass], mask_values: Sequence[int], *, is_in_use: bool
+    ) -> None:
+        """Use a model's names and colours, but not for a class in use that the user has named."""
         for value in mask_values:
             number = self.class_of(value)
             self._own.setdefault(number, replace(_new_class(number), name=f"Class {value}"))
         for each in classes:
             number = self.class_of(each.value) if mask_values else each.value
-            if 0 < number <= MAX_CLASSES:
+            is_kept = is_in_use and _is_named(self._own.get(number), self._settings.kind)
+            if 0 < number <= MAX_CLASSES and not is_kept:
                 self._own[number] = replace(each, value=number)
+
+    def renamed_in(
+        self, classes: Iterable[LabelClass], mask_values: Sequence[int], kind: str
+    ) -> dict[str, str]:
+        """Return what a model calls each class that the user calls otherwise.
+
+        Raise if it has one of the user's classes under another number.
+        """
+        own, renamed = self._classes_of(kind), dict[str, str]()
+        numbers = {each.name.casefold(): each.value for each in own.values()}
+        for each in classes:
+            number = self.class_of(each.value) if mask_values else each.value
+            theirs, mine = replace(each, value=number), own.get(number)
+            if (painted := numbers.get(each.name.casefold(), number)) != number:
+                raise BadInput(
+                    f"The model has {each.name} as class {number}, but you have painted it as "
+                    f"class {painted}, so its results would be mixed up with your labels. Add "
+                    "another model under Model, and load it there."
+                )
+            if mine and _is_named(mine, kind) and _is_named(theirs, kind):
+                renamed |= {mine.name: each.name} if mine.name != each.name else {}
+        return renamed
 
     def for_results(self, class_values: Sequence[int] | None) -> tuple[LabelClass, ...]:
         """Return the classes with their values in results. Those of objects are only brushes."""
@@ -132,10 +157,19 @@ class ClassList:
 
     @property
     def _own(self) -> dict[int, LabelClass]:
-        if (kind := self._settings.kind) not in self._by_kind:
+        return self._classes_of(self._settings.kind)
+
+    def _classes_of(self, kind: str) -> dict[int, LabelClass]:
+        if kind not in self._by_kind:
             names = enumerate(list_recipes()[kind].classes, 1)
             self._by_kind[kind] = {n: replace(_new_class(n), name=name) for n, name in names}
         return self._by_kind[kind]
+
+
+def _is_named(own: LabelClass | None, kind: str) -> bool:
+    """Whether a class has another name than it began with."""
+    first = dict(enumerate(list_recipes()[kind].classes, 1))
+    return own is not None and own.name not in (first.get(own.value), _new_class(own.value).name)
 
 
 @cache

@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -49,7 +50,7 @@ class Location(NamedTuple):
 
     ``copy_of`` is a project that it is to start as a copy of. ``run`` takes the place of its own.
     ``listing`` has the folder's images, if they have been listed already. A new project starts
-    with ``settings``.
+    with ``settings``. It gets all images that its ``sibling``, another model, has.
     """
 
     path: Path
@@ -59,6 +60,7 @@ class Location(NamedTuple):
     run: Path | None = None
     listing: Listing | None = None
     settings: ProjectSettings | None = None
+    sibling: ProjectRecord | None = None
 
 
 class FoundProject(NamedTuple):
@@ -82,34 +84,21 @@ def locate(chosen: Path) -> Location:
         with suppress(BadInput):
             if (beside := _with_images(inside[0])).folder == chosen:
                 return beside
-    saved = list(catalog.saved_projects())
-    notes = tuple(
-        f"These images have a project in {path}, which cannot be reached now. Its later work is "
-        "not shown."
-        for path, images in catalog.saved_elsewhere().items()
-        if images == str(chosen) and not path.exists()
-    )
-    new = catalog.place_for_folder(chosen, dict(saved))
-    own = (path for path, record in saved if record.folders[:1] == [str(chosen)])
-    if path := next(own, new if new.exists() else None):
-        return Location(path, chosen, notes)
+    saved, lost = dict(catalog.saved_projects()), catalog.out_of_reach()
+    new = catalog.place_for_folder(chosen, saved)
+    own = (path for path, record in saved.items() if record.folders[:1] == [str(chosen)])
+    if path := next(own, None) or _moved_along(chosen, lost) or (new if new.exists() else None):
+        return Location(path, chosen, _notes_on(lost, chosen))
     listing = list_folder(chosen)  # first, so that a wrong folder leaves no project
-    for path, record in (each for each in saved if each[1].folders):
-        parts = record.settings.channel_files if record.settings else None
-        as_then = list_folder(chosen, channel_files=parts) if parts else listing
-        found, labelled = _count_images(path, record, as_then)
-        old = Path(record.folders[0])
-        if found and 2 * found > min(labelled, len(as_then.files)):
-            if path.parent == new.parent and any(_images_in(path, record)):
-                return Location(
-                    new,
-                    chosen,
-                    (f"This is a copy of {old}, and starts with a copy of your work there.",),
-                    path,
-                )
-            return Location(
-                path, chosen, (f"These images were in {old}. Your work on them has come along.",)
-            )
+    notes = _notes_on(lost, chosen)
+    for path, found, is_most in _shares(saved, chosen, listing):
+        old = Path(saved[path].folders[0])
+        if is_most and any(_images_in(path, saved[path])):
+            note = f"This is a copy of {old}, and starts with a copy of your work there."
+            return Location(new, chosen, (note, *_notes_on(lost, old)), path)
+        if is_most:
+            note = f"These images were in {old}. Your work on them has come along."
+            return Location(path, chosen, (note, *_notes_on(lost, old)))
         if found:
             notes += (f"A few of these images have labels in the project of {old}.",)
     return Location(new, chosen, notes, listing=listing)
@@ -151,6 +140,9 @@ def read_project(location: Location) -> FoundProject:
         record.format = FORMAT if record.format >= _WITH_RECORDS else record.format
         if folder := location.folder:
             record.settings = record.settings or location.settings
+            if sibling := location.sibling:
+                record.added = list(dict.fromkeys([*record.added, *sibling.added]))
+                record.exports = list(dict.fromkeys([*record.exports, *sibling.exports]))
             listing = location.listing or listing_for(folder, record)
             record.settings = record.settings or _settings_for(listing)
             record.folders = ways_to(folder, path)
@@ -213,6 +205,48 @@ def ways_to(folder: Path, project: Path) -> list[str]:
         with suppress(ValueError):  # they are on two drives
             return [str(folder), Path(os.path.relpath(folder, project)).as_posix()]
     return [str(folder)]
+
+
+def _notes_on(lost: Mapping[Path, Path], folder: Path) -> tuple[str, ...]:
+    return tuple(
+        f"These images have a project in {path}, which cannot be reached now. Its later work is "
+        "not shown. If you have moved it, open it where it is."
+        for path, images in lost.items()
+        if images == folder
+    )
+
+
+def _moved_along(folder: Path, lost: Mapping[Path, Path]) -> Path | None:
+    """Return a project of this user that has been moved together with its images."""
+    for path, images in lost.items():
+        with suppress(BadInput, ValueError):  # the latter if they were on two drives
+            beside = (folder / os.path.relpath(path, images)).resolve()
+            if _is_project(beside) and _with_images(beside).folder == folder:
+                return beside
+    return None
+
+
+def _shares(
+    saved: Mapping[Path, ProjectRecord], folder: Path, listing: Listing
+) -> Iterator[tuple[Path, int, bool]]:
+    """Yield each project, its labelled images in a folder, and whether it is that folder's own.
+
+    A project with other work than labels goes by all its files, and comes last.
+    """
+    unlabelled = []
+    for path, record in (each for each in saved.items() if each[1].folders):
+        parts = record.settings.channel_files if record.settings else None
+        as_then = list_folder(folder, channel_files=parts) if parts else listing
+        found, labelled = _count_images(path, record, as_then)
+        if labelled:
+            yield path, found, 2 * found > min(labelled, len(as_then.files))
+        elif record.run or record.model or record.regions or len(models_in(path)) > 1:
+            unlabelled.append((path, as_then.files))
+    for path, files in unlabelled:
+        then = [each.stamp[:2] for each in _seen_files(path).files.values() if each.stamp]
+        now = [stamp[:2] for stamp in map(stamp_of, files.values()) if stamp]
+        same = Counter(then) & Counter(now)
+        yield path, 0, 2 * same.total() > min(len(then), len(now))
 
 
 def _count_images(path: Path, record: ProjectRecord, listing: Listing) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from livetrain._drawing.uncertainty import Place
 from livetrain._measuring.kinds import Kinds, Mark, features_of
 from livetrain._project.images.image import ImageSource
 from livetrain._project.messages import Messages
-from livetrain._project.results.tables import LiveTables, Table
+from livetrain._project.results.tables import LiveTables, Table, measured_again
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.storage.record import ProjectRecord
 
@@ -80,7 +80,7 @@ class Marking:
         if not any(x.kind == kind for x in own):
             table.marked[point] = row
             new = Mark(kind, table.digest, point)
-            marks += (new.of_row(features_of(table.columns), row, table.ring),)
+            marks += (new.of_row(table.columns, row, table.ring),)
         self._record.kinds = replace(self.kinds, marks=marks)
 
     def ask_to_drop_marks(self) -> None:
@@ -112,7 +112,7 @@ class Marking:
         if _KEY in self._scheduler or self._asked == (self._live.version, self.kinds):
             return
         tables = list(self._live.tables.values())
-        marks = _measured_again(self.kinds.marks, tables)
+        marks = measured_again(self.kinds.marks, tables)
         self._record.kinds = kinds = replace(self.kinds, marks=marks)
         if self._live.waiting and any(x.ring not in (0, y.ring) for x in marks for y in tables[:1]):
             return
@@ -122,21 +122,6 @@ class Marking:
 
     def _take(self, judged: dict[Table, Judged]) -> None:
         self.judged, self.version = judged, self.version + 1
-
-
-def _measured_again(marks: Sequence[Mark], tables: Sequence[Table]) -> tuple[Mark, ...]:
-    """A mark whose object is gone, or is in another project, keeps its last row while that fits."""
-    by_digest = {table.digest: table for table in tables}
-    by_digest |= {table.digest: table for table in tables if table.marked}
-
-    def fresh(mark: Mark) -> Mark:
-        if not (table := by_digest.get(mark.image)):
-            return mark
-        if mark.point in table.marked:
-            return mark.of_row(features_of(table.columns), table.marked[mark.point], table.ring)
-        return mark if mark.ring in (0, table.ring) else replace(mark, features=(), ring=0)
-
-    return tuple(map(fresh, marks))
 
 
 def _judge(
@@ -151,7 +136,7 @@ def _judge(
         found, certainty = np.full(ends[-1], "", object), np.zeros(ends[-1])
         if kinds.is_learnt:
             kinds.check_ring(group[0].ring)
-            names = features_of(group[0].columns)
+            names = "unit", *features_of(group[0].columns)
             found, certainty = kinds.judge(
                 {x: np.concatenate([y.columns[x] for y in group]) for x in names}
             )

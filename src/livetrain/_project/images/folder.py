@@ -317,8 +317,7 @@ class FolderImages(ImageSource):
             if len(series) < most_series.get(name, 1):
                 self._set_series(series, most_series[name])
             last, label_file = self._seen.files.get(name), label_files.get(file)
-            stamps = last and last.stamp, seen.files[name].stamp
-            is_new = (all(stamps) and stamps[0] != stamps[1]) or name not in known
+            is_new = name not in known or bool(last and seen.files[name].is_saved_since(last))
             for image in series:
                 slot = name, image.series
                 store = links.get(slot, image.store if image.store.is_empty else None)

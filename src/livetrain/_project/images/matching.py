@@ -49,8 +49,14 @@ class SeenFile(BaseModel):
     """
 
     stamp: tuple[int, int, int] | None
+    of_labels: tuple[int, int, int] | None = None  # the stamp of its label file
     is_late: bool = False
     series: list[tuple[tuple[int, ...], str]] | None = None
+
+    def is_saved_since(self, last: "SeenFile") -> bool:
+        """A file that is out of reach for a moment has not changed."""
+        pairs = (self.stamp, last.stamp), (self.of_labels, last.of_labels)
+        return any(now and then and now != then for now, then in pairs)
 
 
 class SeenFiles(BaseModel):
@@ -156,6 +162,10 @@ def match(
         report_progress("Looking for renamed images", number / len(others))
         for store in list(lost):
             link(store, [name], _is_renamed)
+    for name, file in listing.files.items():
+        labels = listing.label_files.get(file)
+        if (stamp := stamp_of(labels) if labels else None) != seen[name].of_labels:
+            seen[name] = seen[name].model_copy(update={"of_labels": stamp})
     doubts, by_stem = set[Slot](), {_stem(name): [name] for name in seen} if lost else {}
     for store, record in list(lost.items()):
         alike = [record.name] if record.name in seen else by_stem.get(_stem(record.name), [])

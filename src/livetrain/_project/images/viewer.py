@@ -372,6 +372,7 @@ class ViewerImages(ImageSource):
         is_picked = image.labels in (None, labels)
         if is_picked and image.store not in self._store.images:
             self._set_labels(image, labels, earlier.store)
+            image.is_confirmed = True
             if earlier.project:
                 self.restored.emit(earlier.project)
         else:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from livetrain._accuracy import NOT_MEASURED, Accuracy, Figures, estimate, figures_of, in_words
 from livetrain._control import BadInput, report_progress
 from livetrain._io.batches import Batch
-from livetrain._io.stack import Stack
+from livetrain._io.fingerprint import digest_of
 from livetrain._jobs import (
     MODEL_SUFFIX,
     Labelled,
@@ -29,7 +29,7 @@ from livetrain._project.images.image import OpenImage
 from livetrain._project.messages import text_of
 from livetrain._project.results.jobs import Job
 from livetrain._project.results.labelling import Experiment, labelling
-from livetrain._project.results.tables import MAX_PIXELS
+from livetrain._project.results.tables import MAX_PIXELS, Table, measured_again, table_for
 
 _NEW_IMAGES = "predicted"
 _MODEL_FILE = f"model{MODEL_SUFFIX}"
@@ -70,7 +70,9 @@ class _Export:
 
     def tables(self) -> str:
         files, basis = self.files, self.job.basis
-        check_units(self._readable(), settings := self.experiment.measuring)
+        check_units((x.stack for x in self._readable()), self.experiment.measuring)
+        self._measure_marks()
+        settings = self.experiment.measuring
         openers = [(x.name, partial(closing, self._labelled(n, x))) for n, x in enumerate(files)]
         problems, notes, entries = write_results(
             openers,
@@ -127,11 +129,25 @@ class _Export:
                 yield found
         self.figures += figures
 
-    def _readable(self) -> Iterator[Stack]:
+    def _measure_marks(self) -> None:
+        """Their images may have changed since Explore has last measured them."""
+        experiment, model = self.experiment, self.model
+        if not (kinds := experiment.measuring.kinds):
+            return
+        plain = experiment._replace(measuring=replace(experiment.measuring, kinds=None))
+        digests = {mark.image for mark in kinds.marks}
+        marked = (x for x in self._readable() if digest_of(x.stack) in digests)
+        tables = (table_for(plain, kinds.marks, x, self.job.basis, model, None) for x in marked)
+        rows = [replace(x, numbers=None) for x in tables if isinstance(x, Table)]
+        kinds = replace(kinds, marks=measured_again(kinds.marks, rows))
+        self.job.experiment = plain._replace(measuring=replace(plain.measuring, kinds=kinds))
+        self.model = model and replace(model, kinds=kinds)
+
+    def _readable(self) -> Iterator[OpenImage]:
         for file in self.files:
             _report(0)
             with suppress(Exception):  # it fails again later, and is reported then
-                yield from (image.stack for image in file.open())
+                yield from file.open()
 
     def _document(self, record: Provenance, accuracy: list[str], problems: list[str]) -> list[str]:
         """Write the model, the provenance and the report. Return notes on what could not be."""

@@ -135,6 +135,21 @@ def table_for(
         return text_of(error)
 
 
+def measured_again(marks: Sequence[Mark], tables: Sequence[Table]) -> tuple[Mark, ...]:
+    """A mark whose object is gone, or is in another project, keeps its last row while that fits."""
+    by_digest = {table.digest: table for table in tables}
+    by_digest |= {table.digest: table for table in tables if table.marked}
+
+    def fresh(mark: Mark) -> Mark:
+        if not (table := by_digest.get(mark.image)):
+            return mark
+        if mark.point in table.marked:
+            return mark.of_row(table.columns, table.marked[mark.point], table.ring)
+        return mark if mark.ring in (0, table.ring) else replace(mark, features=(), ring=0)
+
+    return tuple(map(fresh, marks))
+
+
 def _table_of(
     frames: list[MeasuredFrame],
     extent: tuple[int, ...],

@@ -55,6 +55,11 @@ def saved_elsewhere() -> dict[Path, str]:
     return {}
 
 
+def out_of_reach() -> dict[Path, Path]:
+    """Return those that have been moved or unplugged, if they are of a folder of images."""
+    return {x: Path(images) for x, images in saved_elsewhere().items() if images and not x.exists()}
+
+
 def remember(project: Path, images: Path | None) -> None:
     if project.parent != projects_folder() and project.parent.name != OTHER_MODELS:
         known = saved_elsewhere() | {project: str(images or "")}

@@ -26,6 +26,10 @@ from livetrain._project.storage.record import PROJECT_FILE, ImageRecord, as_json
 _logger = logging.getLogger("livetrain")
 _IMAGE_FILE = "image.json"
 _ROLES = "strokes", "loose", "settled", "kept", "held"
+_NO_VOLUMES = (
+    "The objects in this stack were corrected slice by slice, so they are no volumes. Set Stacks "
+    "back to 2D. To go on in 3D, press Discard there first, or add another model."
+)
 LOCK_SECONDS = 5  # a dock that has just been closed may still be saving
 
 
@@ -33,11 +37,13 @@ class _LabelFile(NamedTuple):
     labels: PackedLabels
     checked: NDArray[np.bool_] | None = None
     squares: tuple[Square, ...] = ()
+    ndim: int | None = None  # of the objects, if that is known
 
     @classmethod
     def read(cls, file: Path) -> Self:
         try:
-            return cls(PackedLabels.read(file), _checked_in(file), _squares_in(file))
+            ndim = read_metadata(file).get("ndim")
+            return cls(PackedLabels.read(file), _checked_in(file), _squares_in(file), ndim)
         except Exception as error:  # a decoder may raise anything
             raise BadInput(
                 f"Your work on this image, in {file}, cannot be read: {error}. Restore that file "
@@ -111,6 +117,8 @@ class ImageStore:
             if content := self._content(_file_name(role, options.kind)):
                 if content.labels.shape != tuple(shape):
                     raise BadInput("This image has changed its shape since you labelled it.")
+                if content.ndim == 2 < min(options.ndim, len(shape)) and content.labels.tiles:
+                    raise BadInput(_NO_VOLUMES)
                 found |= {role: content.labels}
                 found |= {"checked": content.checked} if role == "kept" else {}
         if "held" in found and not self.squares(options):
@@ -121,7 +129,11 @@ class ImageStore:
         return options.drawn_type(ndim=min(options.ndim, len(shape)), **found)
 
     def put(
-        self, kind: str, drawn: Drawn, before: Drawn, in_file: Mapping[str, object] | None = None
+        self,
+        kind: str,
+        drawn: Drawn,
+        before: Drawn,
+        in_file: Mapping[str, PackedLabels] | None = None,
     ) -> None:
         """Take what has changed. ``in_file`` is what a role has while nothing is stored for it."""
         for role in _ROLES:
@@ -133,8 +145,25 @@ class ImageStore:
             is_needed = labels and (labels.tiles or checked is not None or squares)
             if in_file and role in in_file:
                 is_needed = labels and labels != in_file[role]
-            content = _LabelFile(labels, checked, squares) if is_needed else None
+            ndim = drawn.ndim if role == "kept" and drawn.as_objects else None
+            content = _LabelFile(labels, checked, squares, ndim) if is_needed else None
             self._set(_file_name(role, kind), content)
+        if drawn.strokes is not before.strokes:
+            unsaved = (in_file or {}).get("settled") or PackedLabels(drawn.strokes.shape)
+            others = self._files.keys() - {_file_name("kept", kind)}
+            for name in (x.replace("kept", "settled", 1) for x in others if x.startswith("kept")):
+                with suppress(BadInput):  # that task says so when it reads the file
+                    self._overrule(name, unsaved, drawn.strokes, before.strokes)
+
+    def _overrule(
+        self, name: str, unsaved: PackedLabels, strokes: PackedLabels, before: PackedLabels
+    ) -> None:
+        """The tasks share their strokes, but those of one leave what another has kept as it is."""
+        settled = content.labels if (content := self._content(name)) else unsaved
+        for box in strokes.differences(before):
+            now = strokes[box]
+            settled = settled.with_part(box, np.where(now == before[box], settled[box], now))
+        self._set(name, _LabelFile(settled) if settled.tiles else None)
 
     def copy_from(self, other: "ImageStore") -> None:
         """Blocks."""
@@ -152,7 +181,8 @@ class ImageStore:
             if content:
                 checked = None if content.checked is None else content.checked.tolist()
                 squares = {"squares": list(map(vars, content.squares))} if content.squares else {}
-                content.labels.write(folder / name, {"checked": checked, **squares})
+                ndim = {"ndim": content.ndim} if content.ndim else {}
+                content.labels.write(folder / name, {"checked": checked, **squares, **ndim})
             else:
                 (folder / name).unlink(missing_ok=True)
             with self._lock:

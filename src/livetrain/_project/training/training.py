@@ -175,7 +175,21 @@ class Training:
                 self._store.claim()
             return Model.open(file, self._settings.pretrained, self._store.models)
 
-        self._scheduler.submit(START, read, partial(self._show, takes_settings, None))
+        def take(model: Model) -> None:
+            show, kind, renamed = (
+                partial(self._show, takes_settings, None, model),
+                model.config.kind,
+                {},
+            )
+            if takes_settings and self._has_labels(kind):
+                renamed = self._classes.renamed_in(model.classes, model.mask_values, kind)
+            if not renamed:
+                return show()
+            pairs = ", and ".join(f"{theirs} where you have {x}" for x, theirs in renamed.items())
+            text = f"The model has {pairs}. Do these mean the same? Your names stay."
+            return self._messages.confirm(text, "Yes, load it", show, "No")
+
+        self._scheduler.submit(START, read, take)
 
     def set_learning_rate(self, rate: float) -> None:
         self._settings.learning_rate, self._settings.is_rate_chosen = rate, True
@@ -311,11 +325,15 @@ class Training:
         if model:
             own.take_config(model.config, keeps_strokes=bool(model.file))
         if model and takes_settings:
-            self._classes.take(model.classes, model.mask_values)
+            is_in_use = self._has_labels(model.config.kind)
+            self._classes.take(model.classes, model.mask_values, is_in_use=is_in_use)
             if model.kinds:
                 self.loaded.emit(model.kinds)
         self._of_network = own.of_network
         self.changed.emit()
+
+    def _has_labels(self, kind: str) -> bool:
+        return any(image.store.has_labels(kind) for image in self._images.images)
 
     def _resume(self, run: DockRun) -> None:
         def claim_and_resume() -> bool:

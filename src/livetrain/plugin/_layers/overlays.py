@@ -2,6 +2,7 @@
 
 import re
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -48,6 +49,20 @@ def add_above(viewer: Any, image: Layer | None, layer: Layer) -> None:
 
 def _is_channel(layer: Layer, image: Any) -> bool:
     return isinstance(layer, Image) and layer.data.shape == image.data.shape
+
+
+def set_geometry(layer: Layer, geometry: Mapping[str, Any]) -> None:
+    if not np.array_equal(layer.affine.affine_matrix, geometry["affine"]):
+        layer.affine = geometry["affine"]
+    for key in ("scale", "translate", "rotate", "shear"):
+        if not np.allclose(getattr(layer, key), geometry[key], rtol=1e-12):
+            setattr(layer, key, geometry[key])
+
+
+def _lock(layer: Layer) -> None:
+    """What is painted on an overlay would show, but count nowhere."""
+    if isinstance(layer, Labels):
+        layer.editable = not is_overlay(layer)
 
 
 def is_user_dragging() -> bool:
@@ -99,6 +114,9 @@ class Overlay:
         if layer is None:
             layer = self.kind(data, name=tag.name, **geometry, **looks)
             _tags[layer] = tag
+            for event in (layer.events.name, layer.events.editable):  # new data unlocks it
+                event.connect(lambda event: _lock(event.source))
+            _lock(layer)
             add_above(self.viewer, self.image, layer)
             return layer
         if layer.data is data:
@@ -106,11 +124,7 @@ class Overlay:
             layer.refresh(extent=False, highlight=False, thumbnail=False)
         else:
             layer.data = data
-        if not np.array_equal(layer.affine.affine_matrix, geometry["affine"]):
-            layer.affine = geometry["affine"]
-        for key in ("scale", "translate", "rotate", "shear"):
-            if not np.allclose(getattr(layer, key), geometry[key], rtol=1e-12):
-                setattr(layer, key, geometry[key])
+        set_geometry(layer, geometry)
         self._rename(layer, tag)
         return layer
 

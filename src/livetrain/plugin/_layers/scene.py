@@ -4,11 +4,12 @@ from contextlib import suppress
 from typing import Any
 
 from livetrain._io.regions import middle_of, start_of
-from livetrain._project import FolderImages, LabelsLayer, Workbench
+from livetrain._project import Editor, FolderImages, LabelsLayer, Workbench
 from livetrain.plugin._layers.binding import LayerBinding
 from livetrain.plugin._layers.brush import BrushBinding, ClassColours
 from livetrain.plugin._layers.explored import ExploredLayers
 from livetrain.plugin._layers.folder import FolderLayers
+from livetrain.plugin._layers.overlays import set_geometry
 from livetrain.plugin._layers.pointer import Pointer
 from livetrain.plugin._layers.previews import PreviewLayers
 from livetrain.plugin._layers.result import ResultLayer
@@ -29,6 +30,7 @@ class Scene:
         self._keys, self._squares = UndoKeys(bench), SquaresLayer(binding, bench)
         self._explored = ExploredLayers(binding, bench)
         self._measured: object = None
+        self._aligned: object = None
         self._viewer.layers.events.removing.connect(self._make_canvas_current)
 
     def read_layers(self) -> None:
@@ -50,6 +52,7 @@ class Scene:
                 folder, has_zoomed=self._pointer.has_zoomed or self._squares.has_zoomed
             )
             self._result.draw(editor := images.editor)
+            self._align(editor)
             self._pointer.draw()
             self._squares.draw()
             self.previews.retire()
@@ -69,6 +72,15 @@ class Scene:
             self._folder.draw(None, has_zoomed=False)
             self._result.draw(None)
             self._pointer.draw()
+
+    def _align(self, editor: Editor | None) -> None:
+        """The dock's own Labels layers follow their image when the user scales or moves that."""
+        state = editor and (id(editor), editor.source.layer.revision, editor.strokes.revision)
+        if editor and state != self._aligned and editor.source.layer.revision:
+            self._aligned, is_own = state, editor.strokes.origin != "viewer"
+            strokes = editor.strokes if is_own or self._bench.project.folder else None
+            for layer in filter(None, map(self._binding.layer_of, (strokes, editor.result))):
+                set_geometry(layer, editor.source.geometry)
 
     def _make_canvas_current(self, event: object) -> None:
         """Napari frees a layer in whichever OpenGL context is current, which may crash Mesa."""
