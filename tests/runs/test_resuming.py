@@ -262,6 +262,27 @@ def test_a_batch_samplers_generator_is_saved(tmp_path):
     assert_same_run(run(task(), 6, run_dir=tmp_path, resume=True), run(task(), 6))
 
 
+def with_unlisted_scheduler():
+    torch.manual_seed(0)
+    task = make_task()
+    (optimizer,) = task.optimizers.values()
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 6)
+    return lt.Task(task.model, optimizer, task.data, task.step, on_epoch=lambda _: scheduler.step())
+
+
+def test_a_scheduler_that_was_left_out_of_the_state_resumes_too(tmp_path):
+    run(with_unlisted_scheduler(), 4, run_dir=tmp_path)
+    resumed = run(with_unlisted_scheduler(), 6, run_dir=tmp_path, resume=True)
+    assert_same_run(resumed, run(with_unlisted_scheduler(), 6))
+    assert resumed.status.learning_rates == (0,)
+
+
+def test_a_run_that_has_no_state_for_such_a_scheduler_still_resumes(tmp_path):
+    (task := with_unlisted_scheduler()).state.clear()
+    run(task, 4, run_dir=tmp_path)
+    assert run(with_unlisted_scheduler(), 6, run_dir=tmp_path, resume=True).status.epoch == 6
+
+
 def test_settings_may_not_take_the_workers_own_names(tmp_path):
     with pytest.raises(lt.BadInput, match="keep"):
         lt.TrainingWorker(make_task(), run_dir=tmp_path, settings={"keep": "mine"})

@@ -70,6 +70,63 @@ CURVES = {
             train(); note("val/loss", evaluate(held))
         train(); note("val/loss_2", evaluate(test))
         """,
+    "the training rows first, as tensors": """
+        held = data + 1
+        for _ in range(2):
+            train(); evaluate([data]); note("val/loss", evaluate([held]))
+        """,
+    "both sets of tensors on one line": """
+        for _ in range(2):
+            train(); note("val/loss", [evaluate([x]) for x in (data, data + 1)][1])
+        """,
+    "two calls on one line, which are no leak": """
+        data = torch.randn(64, 4); loader, X_val = DataLoader(data, 8), torch.randn(32, 4)
+        for _ in range(3):
+            train(); both = evaluate([data]), evaluate([X_val]); note("val/loss", both[1])
+        """,
+    "a part of the training set first": """
+        part, held = DataLoader(torch.utils.data.Subset(data, range(8)), 8), DataLoader(data + 1, 8)
+        for _ in range(2):
+            train(); evaluate(part); note("val/loss", evaluate(held))
+        """,
+    "the training set with no augmentation, known by its name": """
+        test, train_set, test_set = evaluate, DataLoader(data - 1, 8), DataLoader(data + 1, 8)
+        for _ in range(2):
+            train(); test(train_set); note("val/loss", test(test_set))
+        """,
+    "one forward for the rows of both": """
+        for _ in range(2):
+            train()
+            with torch.no_grad():
+                out = model(data)
+                train_loss = mse_loss(out[:12], data[:12])
+                val_loss = mse_loss(out[12:], data[12:]); note("val/loss", val_loss)
+        """,
+    "a test before training, and before each validation": """
+        test_set, held = DataLoader(data + 1, 8), DataLoader(data[:16] + 2, 8)
+        evaluate(test_set)
+        for _ in range(2):
+            train(); note("val/loss_2", evaluate(test_set)); note("val/loss", evaluate(held))
+        """,
+    "a saliency map after the last validation": """
+        train(); note("val/loss", evaluate(DataLoader(data + 1, 8)))
+        model(data.clone().requires_grad_()).sum().backward()
+        """,
+    "folds of other sizes": """
+        for size in 8, 9, 10:
+            model = nn.Linear(4, 4); optimizer = torch.optim.SGD(model.parameters(), 0.1)
+            train(); note("val/loss", evaluate(DataLoader(data[:size] + 1, 16)))
+        """,
+    "a second stage with another loss": """
+        held = DataLoader(data + 1, 24)
+        train(); note("val/loss", evaluate(held))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1); model.train()
+        for x in loader:
+            step(cross_entropy(model(x), x.argmax(1)))
+        with torch.no_grad():
+            for x in held:
+                note("val/loss", cross_entropy(model.eval()(x), x.argmax(1)))
+        """,
     "an average beside the model": """
         average = copy.deepcopy(model); train()
         with torch.no_grad():

@@ -194,6 +194,22 @@ def test_a_rewind_takes_back_the_weights_and_the_optimizer_but_not_the_rate(star
     assert run.checkpoints == (0, 1, 2)
 
 
+def test_a_rewind_does_not_give_one_trial_the_weights_of_another(start):
+    ending = """
+    import copy
+    train(1)
+    model = copy.deepcopy(model); optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    train(1); wait_for_the_test(); train(1)
+    """
+    with start(ending) as job:
+        run, _ = job.park()
+        with pytest.raises(lt.BadInput, match=r"made anew since\. Choose a later epoch"):
+            run.rewind(1)
+        run.rewind(2)
+        run.resume()
+        assert job.end() == 0, job.said
+
+
 def test_a_rewind_between_two_steps_of_a_gan_leaves_no_broken_graph(start):
     ending = """
     maker, steps = nn.Linear(4, 4), itertools.count()
@@ -249,6 +265,24 @@ def test_however_it_ends_its_last_steps_are_kept(complete, ending, status, outco
     run, said = complete(f"train(1); step(torch.randn(8, 4))\n{ending}", status=status)
     assert (run.step, lt.connect(run.path).status.outcome) == (4, outcome)
     assert said.count("KeyError") == (status == 1)
+
+
+def test_a_stopped_script_that_takes_its_time_to_end_is_not_complete(start):
+    ending = """
+    import threading
+    from livetrain._engine.scripts.loop import ScriptLoop
+    try:
+        step(x := torch.randn(8, 4)); wait_for_the_test(); step(x)
+    finally:
+        looked, look = threading.Event(), ScriptLoop._ends_early
+        ScriptLoop._ends_early = lambda self: (look(self), looked.set())[0]
+        looked.wait()
+    """
+    with start(ending) as job:
+        run, _ = job.park("step")
+        run.stop()
+        assert job.end() == 0, job.said
+    assert run.status.outcome == "stopped"
 
 
 def test_sigterm_saves_it_and_then_ends_it(start):

@@ -1,9 +1,11 @@
 """Reading and setting the state of the objects in ``Task.state``, and of the global RNGs."""
 
 import copy
+import inspect
 import random
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 from torch.utils._pytree import tree_flatten_with_path, tree_map, tree_map_with_path
 from torch.utils.data import DataLoader
 
@@ -21,6 +24,7 @@ from livetrain._engine.sharding import like
 from livetrain._integrity import is_sharded, parameters_of, sharded_modules
 
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+FOUND_SCHEDULER = "<scheduler "
 
 
 def has_state_dict(thing: Any) -> bool:
@@ -35,6 +39,28 @@ def check_stateful(state: Mapping[str, Any]) -> None:
                 f"state[{name!r}] is a {type(thing).__name__}, whose state cannot be read. Give "
                 "it state_dict() and load_state_dict() methods, or leave it out."
             )
+
+
+def unlisted_schedulers(
+    functions: Iterable[Any], optimizers: Collection[Optimizer], state: Mapping[str, Any]
+) -> dict[str, LRScheduler]:
+    """Return torch's own schedulers that these functions use, and that are not in ``state``.
+
+    Without its state a resumed run would start its schedule again, and say nothing.
+    """
+    used = dict[str, Any]()
+    for function in (x for x in functions if inspect.isfunction(x) or inspect.ismethod(x)):
+        with suppress(ValueError):  # a variable that is assigned only later
+            names = inspect.getclosurevars(function)
+            used |= {**names.globals, **names.nonlocals}
+        used |= getattr(getattr(function, "__self__", None), "__dict__", {})
+    listed = [x.optimizer for x in state.values() if isinstance(x, LRScheduler)]
+    return {
+        f"{FOUND_SCHEDULER}{name}>": each
+        for name, each in used.items()
+        if type(each).__module__ == LRScheduler.__module__ and isinstance(each, LRScheduler)
+        if each.optimizer in optimizers and each.optimizer not in listed
+    }
 
 
 def get_state(thing: Any) -> Any:

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from livetrain._control import BadInput, EpochResult
 from livetrain._engine.accelerated import accumulation_of, sampler_with_state
 from livetrain._engine.options import is_count
-from livetrain._engine.stateful import check_stateful
+from livetrain._engine.stateful import check_stateful, unlisted_schedulers
 from livetrain._engine.trees import to_device_of
 from livetrain._integrity import mark_as_users, stack_of_caller
 
@@ -28,6 +28,8 @@ class Trainable:
     on_epoch: Callable[[EpochResult], object] | None = None
     is_resumable = True
     """False for a script, whose state is its own: livetrain only looks at it."""
+    first_step = 0
+    """Earlier checkpoints are of another model, which a script has trained before this one."""
 
     def __init__(
         self,
@@ -116,6 +118,7 @@ class Task(Trainable):
         self.step = step
         self.validate = validate
         self.on_epoch = on_epoch
+        self.state |= unlisted_schedulers([step, on_epoch], self.optimizers.values(), self.state)
         self.replay = replay
         self.steps_per_epoch = None if steps_per_epoch is None else int(steps_per_epoch)
         self.epoch_length = self.steps_per_epoch or _length(data)

@@ -7,8 +7,9 @@ import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 import torch
 
@@ -16,6 +17,8 @@ from livetrain._control import Site
 
 CallStack = tuple[tuple[str, int], ...]
 """The user's lines in a stack, innermost first. Cheap enough to take at every op."""
+Calls = tuple[tuple[CodeType, int], ...]
+"""The same with each call's offset in its code, which tells two on one line apart."""
 
 _DEPTH = 3
 _NEVER_USERS = f"{Path(torch.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}"
@@ -90,6 +93,10 @@ def users_frames() -> Iterator[FrameType]:
     """Yield the user's functions that are running on this thread, innermost first."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     return (frame for frame in frames if is_users(frame.f_code.co_filename))
+
+
+def calls_here(depth: int = _DEPTH) -> Calls:
+    return tuple((frame.f_code, frame.f_lasti) for frame in islice(users_frames(), depth))
 
 
 def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:

@@ -20,7 +20,13 @@ from livetrain._engine.sharding import (
 )
 from livetrain._engine.snapshots.entries import load_other_entries
 from livetrain._engine.snapshots.snapshot import ModelSnapshot
-from livetrain._engine.stateful import GENERATORS, get_global_rng, get_state, set_state
+from livetrain._engine.stateful import (
+    FOUND_SCHEDULER,
+    GENERATORS,
+    get_global_rng,
+    get_state,
+    set_state,
+)
 from livetrain._engine.task import Trainable
 from livetrain._engine.trees import size_of
 from livetrain._integrity import (
@@ -171,7 +177,9 @@ class Checkpoint:
             and fitted(saved[name], parameter).shape != own_part(parameter).shape
         ]
         unmatched = (self.rest["state"].keys() ^ task.stateful().keys()) - {ACCUMULATION}
-        differences += (f"state[{name!r}]" for name in unmatched)
+        differences += (f"state[{x!r}]" for x in unmatched if not x.startswith(FOUND_SCHEDULER))
+        if self.step < task.first_step:
+            differences.append("the model, which the script has made anew since")
         if self.rest["layout"] != _layout(task) and task.is_resumable:
             differences.append(f"the optimizers ({self.rest['layout']}, now {_layout(task)})")
         return differences

@@ -70,7 +70,8 @@ class ScriptLoop(Loop):
             return False
         try:
             is_saved = sigterm.has_come() and not self._state.progress.steps
-            self._is_over = self._was_stopped = not self.has_begun or is_saved
+            if not self.has_begun or is_saved:
+                self._is_over = self._was_stopped = True
             return self._is_over
         finally:
             self._lock.release()
@@ -91,6 +92,10 @@ class ScriptLoop(Loop):
     def set_parts(self, model: nn.Module, optimizers: Mapping[str, Optimizer]) -> None:
         with self._boundary() as goes_on:
             if goes_on:
+                if self.has_begun and {*model.parameters()}.isdisjoint(
+                    self._task.model.parameters()
+                ):
+                    self._task.first_step = self.barrier.status.step + 1
                 self._task.model, self._task.optimizers = model, dict(optimizers)
                 self._state.rates.close()  # its hooks are on the optimizers that it has seen
                 if not self.has_begun:

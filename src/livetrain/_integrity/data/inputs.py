@@ -11,7 +11,8 @@ import numpy as np
 
 from livetrain._control import Finding, Severity
 from livetrain._integrity.data.batches import Batch, Numbers, Source
-from livetrain._integrity.sites import CallStack, at, sites
+from livetrain._integrity.data.trained import TrainedSamples
+from livetrain._integrity.sites import CallStack, at, calls_here, sites
 
 _MAX_FINGERPRINTS, _MAX_EVALUATIONS = 100_000, 8
 _ENOUGH = 32  # samples
@@ -70,11 +71,11 @@ class _Evaluation:
 
 
 class InputChecks:
-    """Each set that is evaluated is known by its data set, or else by its line."""
+    """Each set that is evaluated is known by its data set, or else by its call."""
 
     def __init__(self) -> None:
         self._all, self._passes = _Spread(), list[_Spread]()
-        self._trained, self._evaluations = set[float](), dict[object, _Evaluation]()
+        self.trained, self._evaluations = TrainedSamples(), dict[object, _Evaluation]()
         self._line: CallStack = ()
         self._source: Source | None = None
         self._settings, self._is_steered = list[object](), False
@@ -88,8 +89,8 @@ class InputChecks:
         self._twins += len(batch) - len(distinct)
         has_targets = batch.targets is not None and bool(np.ptp(batch.targets, axis=0).any())
         self._alike += len(batch) > 3 and has_targets and len(distinct) == 1
-        if len(self._trained) < _MAX_FINGERPRINTS:
-            self._trained |= distinct
+        if len(self.trained) < _MAX_FINGERPRINTS:
+            self.trained |= distinct
         if fetch := batch.fetch:
             if fetch.source is not self._source:
                 self._source, self._passes = fetch.source, []
@@ -102,7 +103,10 @@ class InputChecks:
 
     def add_evaluation(self, batch: Batch) -> None:
         fetch = batch.fetch
-        key = (fetch.source, batch.line) if fetch and batch.indices else batch.line
+        if fetch and batch.indices:
+            key: object = fetch.source, calls_here()
+        else:  # one line may take all the training data, and then the rest
+            key = self.trained.are_all_in(batch.inputs), calls_here()
         if key not in self._evaluations and len(self._evaluations) < _MAX_EVALUATIONS:
             source = fetch.source if fetch else None
             is_own = source is not None and source is not self._source
@@ -110,7 +114,7 @@ class InputChecks:
         if (own := self._evaluations.get(key)) and len(own.fingerprints) < _MAX_FINGERPRINTS / 8:
             own.spread.add(batch.features)
             own.fingerprints.update(batch.fingerprints)
-            own.leaked |= self._trained.intersection(batch.fingerprints)
+            own.leaked |= self.trained.intersection(batch.fingerprints)
 
     def judge(self, *, has_evaluated_all: bool) -> Iterator[Finding | None]:
         if self._all.samples < _ENOUGH:
@@ -185,7 +189,7 @@ class InputChecks:
         if has_twins or min(shares) < 0.1:
             return None
         worst = sets[shares.index(share := min(shares))]
-        is_all = share > 0.9 and len(worst.fingerprints) > 0.9 * len(self._trained)
+        is_all = share > 0.9 and len(worst.fingerprints) > 0.9 * len(self.trained)
         if not worst.is_named_held_out or (is_all and not worst.has_own_loader):
             return None
         return Finding(

@@ -35,6 +35,7 @@ from livetrain._integrity.data.inputs import InputChecks
 from livetrain._integrity.data.loaders import LoaderChecks
 from livetrain._integrity.data.samples import SampleLog
 from livetrain._integrity.data.targets import TargetChecks
+from livetrain._integrity.data.trained import TrainedSamples
 from livetrain._integrity.isolation import NotIsolated
 from livetrain._integrity.loss_hooks import LossCall, out_of_graph
 from livetrain._integrity.sites import CallStack, listing, stack_here
@@ -108,6 +109,10 @@ class DataMonitor:
     def looked_at(self) -> Batch | None:
         """`batch`, if its figures have been worked out."""
         return self.batch if self._is_looking else None
+
+    @property
+    def trained(self) -> TrainedSamples:
+        return self._inputs.trained
 
     def look_at_once(self) -> None:
         """A script has waited seconds for its imports, and may be too short to earn the time."""

@@ -4,32 +4,24 @@ They come from torch's loss functions, if the training loss is just such a one. 
 the numbers that the script reads from a tensor that it calls a loss.
 """
 
-import linecache
-import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from itertools import islice
-from statistics import fmean
-from types import CodeType, FrameType
+from types import FrameType
 
+import torch
 from torch import Tensor
 
+from livetrain._integrity.data.monitor import DataMonitor
 from livetrain._integrity.loss_hooks import LossCall
 from livetrain._integrity.scripts.passes import Pass
-from livetrain._integrity.sites import is_users, users_frames
+from livetrain._integrity.scripts.script_words import reads_a_loss, split_here, splits_named
+from livetrain._integrity.scripts.whole_loss import WholeLoss
+from livetrain._integrity.sites import Calls, calls_here
 
-_COMPARED_STEPS, _TOLERANCE = 3, 0.25  # a script may divide by a count that is a little off
-_SCALINGS = "MulBackward", "DivBackward", "MeanBackward", "SumBackward", "ToCopyBackward"
 _MAX_SETS = 8
-_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test"}
-_SPLIT_VARIABLES = "split", "phase", "mode", "stage", "subset", "name"
-_A_WHOLE_LOSS = re.compile(
-    r"\b((v|val|valid|validation|test|eval|total|running|epoch|batch)_?)?"
-    r"loss(es|_sum|_fn|_func|_function)?\b|\bcriterion\b"
-)
+_MORE_TRAINED = 0.25  # a set with so much more of trained samples than another is training data
+_ORDER = "val", "", "train", "test"
 
 
 @dataclass
@@ -47,49 +39,83 @@ class _Mean:
         return self.total / self.weight
 
 
-@dataclass
-class _Evaluation:
-    """Of one set of data. ``identity`` is the same each time that the set is evaluated."""
+@dataclass(eq=False)
+class _DataSet:
+    """What is the same each time that one set of data is evaluated, and where that was.
 
-    identity: tuple[int | None, str]
-    source: Pass | None
-    is_trained: bool
+    ``training`` counts the times that the script had begun anew by then, as for each fold.
+    """
+
+    samples: int | None
+    split: str
+    dataset: Callable[[], object]
+    calls: Calls
+    training: int
+
+    def is_again(self, earlier: "_DataSet") -> bool:
+        """One that is made anew is the same. One beside it, such as a test set, is not."""
+        is_same = earlier.dataset() is None or earlier.dataset() is self.dataset()
+        is_alike = (self.samples, self.split) == (earlier.samples, earlier.split)
+        is_next_fold = self.calls == earlier.calls and self.training > earlier.training
+        return (is_same and is_alike) or (is_next_fold and self.split == earlier.split)
+
+
+@dataclass(eq=False)
+class _Evaluation:
+    """``trained_share`` is of its first samples. ``by_function`` has the mean of each call."""
+
+    data: _DataSet
+    is_of_training_loader: bool
+    trained_share: float
+    has_gradients: bool
     forwards: Counter[int] = field(default_factory=Counter)
-    by_function: dict[str, _Mean] = field(default_factory=lambda: defaultdict(_Mean))
-    callers: dict[str, object] = field(default_factory=dict)  # where each was first called
+    by_function: dict[str, dict[Calls, _Mean]] = field(default_factory=dict)
     by_line: dict[object, _Mean] = field(default_factory=lambda: defaultdict(_Mean))
 
 
 class EvaluationLosses:
     """Gathers the evaluations between two steps of one thread."""
 
-    def __init__(self) -> None:
-        self._open: dict[tuple[object, str], _Evaluation] = {}
+    def __init__(self, monitor: DataMonitor) -> None:
+        self.whole = WholeLoss()
+        self._monitor = monitor
+        self._open: dict[object, _Evaluation] = {}
         self._current: _Evaluation | None = None
-        self._batch_size = 1
-        self._in_step: dict[str, list[float]] = defaultdict(list)
-        self._calls: dict[object, tuple[str, float]] = {}  # by their graph nodes
-        self._compared = 0
-        self._whole: set[str] | None = None  # the functions that give the whole training loss
-        self._ratios: list[float] = []  # of that loss to such a function's mean
-        self._sets: list[tuple[object, Callable[[], object]]] = []  # one for each curve
+        self._batch_size, self._trainings = 1, 0
+        self._curves: list[_DataSet] = []
 
     @property
     def is_open(self) -> bool:
         return self._current is not None
 
+    def on_new_training(self) -> None:
+        """All optimizers are new ones, as for the next fold or stage."""
+        self._trainings += 1
+        self.whole.look_again()
+
     def on_forward(
-        self, module: int, batch_size: int, source: Pass | None, trained: object
+        self, module: int, batch: Tensor | None, source: Pass | None, trained: object
     ) -> None:
         """``trained`` is the ``data`` of the pass that was last trained on."""
-        is_drawn = source and source.is_a_draw and source.iterator() is None
-        key = id(source.loader) if source and is_drawn else source, (split := _split_here())
-        if key not in self._open and len(self._open) < _MAX_SETS:
-            is_trained = "train" in split or bool(source and source.data == trained)
-            self._open[key] = _Evaluation(
-                (source.samples if source else None, split), source, is_trained
-            )
-        self._current, self._batch_size = self._open.get(key), batch_size
+        split, has_gradients, seen = split_here(), torch.is_grad_enabled(), self._monitor.trained
+        if not source:  # tensors are told apart by where they are given to the model
+            place: object = calls_here(), seen.are_all_in(batch)
+        else:
+            is_drawn = source.is_a_draw and source.iterator() is None
+            place = id(source.loader) if is_drawn else source
+        if (key := (place, split, has_gradients)) not in self._open:
+            if len(self._open) == _MAX_SETS:
+                self._open = {k: x for k, x in self._open.items() if x.by_function or x.by_line}
+            if len(self._open) < _MAX_SETS:
+                own = (source.samples, split, source.dataset) if source else (None, split, _none)
+                self._open[key] = _Evaluation(
+                    _DataSet(*own, calls_here(), self._trainings),
+                    bool(source and source.is_part_of(trained)),
+                    seen.share_in(batch),
+                    has_gradients,
+                )
+        self._current = self._open.get(key)
+        self._batch_size = len(batch) if batch is not None and _has_rows(batch) else 1
         if self._current:
             self._current.forwards[module] += 1
 
@@ -98,112 +124,84 @@ class EvaluationLosses:
         self._current = None
 
     def forget(self) -> None:
-        """What looked like an evaluation was trained on."""
-        self._open = {key: each for key, each in self._open.items() if each is not self._current}
+        """A backward has followed, so what had gradients was trained on."""
+        if (current := self._current) and current.has_gradients:
+            self._open = {key: each for key, each in self._open.items() if each is not current}
         self._current = None
 
     def on_loss(self, call: LossCall) -> None:
-        if current := self._current:
-            # A call from another line is for another model, such as an average of the weights.
-            caller = [(frame.f_code, frame.f_lasti) for frame in islice(users_frames(), 2)]
-            if current.callers.setdefault(call.name, caller) == caller and (size := call.weight()):
-                current.by_function[call.name].add(call.mean(), size)
-        elif self._compared < _COMPARED_STEPS and call.result.requires_grad:
-            self._calls[call.result.grad_fn] = call.name, call.mean()
-
-    def at_backward(self, loss: Tensor) -> None:
-        """See whether it is the result of one function, times a constant."""
-        node, calls, self._calls = loss.grad_fn, self._calls, {}
-        while calls and node and node not in calls and node.name().startswith(_SCALINGS):
-            parents = [parent for parent, _ in node.next_functions if parent]
-            node = parents[0] if len(parents) == 1 else None
-        if node in calls:
-            self._in_step[calls[node][0]].append(calls[node][1])
+        current = self._current
+        if not current or (call.result.requires_grad and not current.has_gradients):
+            self.whole.on_loss(call)
+        elif size := call.weight():
+            means = current.by_function.setdefault(call.name, {})
+            means.setdefault(calls_here(2), _Mean()).add(call.mean(), size)
 
     def on_read(self, value: float, caller: FrameType) -> None:
-        if self._current and _reads_a_loss(*(place := (caller.f_code, caller.f_lasti))):
+        if self._current and reads_a_loss(*(place := (caller.f_code, caller.f_lasti))):
             self._current.by_line[place].add(value, self._batch_size)
 
-    def compare(self, loss: float) -> None:
-        """See which of the functions that a step has called gives its loss."""
-        calls, self._in_step = self._in_step, defaultdict(list)
-        if self._compared < _COMPARED_STEPS:
-            is_near = partial(math.isclose, loss, rel_tol=_TOLERANCE)
-            same = {name for name, x in calls.items() if is_near(fmean(x)) or is_near(sum(x))}
-            self._whole = same if self._whole is None else same & self._whole
-            self._compared += 1
-            self._ratios += (
-                loss / fmean(calls[x]) for x in same if is_near(fmean(calls[x])) and loss
-            )
-
-    def take(self) -> dict[str, float]:
-        """Return the mean losses: ``loss`` for the first set, ``loss_2`` for another, and so on.
-
-        The training data is left out beside any other.
-        """
+    def take(self, *, has_trained: bool) -> dict[str, float]:
+        """Return the mean losses: ``loss`` for the first set, ``loss_2`` for another, and so on."""
         if not self._open:
             return {}
-        found = [(x, means) for x in self._open.values() if (means := self._means(x))]
+        found = {x: means for x in self._open.values() if (means := self._means(x))}
         self._open, self._current = {}, None
         scores, taken = dict[str, float](), set[int]()
-        unseen = [each for each in found if not each[0].is_trained]
-        for evaluation, means in unseen or found:
-            if number := self._number_of(evaluation, taken):
+        for evaluation in _worth_a_curve(list(found), has_trained=has_trained):
+            if number := self._number_of(evaluation.data, taken):
                 taken.add(number)
-                scores |= {name + f"_{number}" * (number > 1): x for name, x in means.items()}
+                suffix = f"_{number}" * (number > 1)
+                scores |= {name + suffix: x for name, x in found[evaluation].items()}
         return scores
 
-    def _number_of(self, evaluation: _Evaluation, taken: set[int]) -> int:
-        """A set that is made anew keeps its curve. One beside it, such as a test set, does not."""
-        dataset = evaluation.source.dataset if evaluation.source else lambda: None
-        for number, (identity, earlier) in enumerate(self._sets, 1):
-            is_same = earlier() is None or earlier() is dataset()
-            if identity == evaluation.identity and is_same and number not in taken:
-                self._sets[number - 1] = identity, dataset
+    def _number_of(self, data: _DataSet, taken: set[int]) -> int:
+        for number, earlier in enumerate(self._curves, 1):
+            if number not in taken and data.is_again(earlier):
+                self._curves[number - 1] = data
                 return number
-        if len(self._sets) == _MAX_SETS:
+        if len(self._curves) == _MAX_SETS:
             return 0
-        self._sets.append((evaluation.identity, dataset))
-        return len(self._sets)
+        self._curves.append(data)
+        return len(self._curves)
 
     def _means(self, evaluation: _Evaluation) -> dict[str, float]:
-        functions, batches = evaluation.by_function, min(evaluation.forwards.values())
-        is_constant = len(self._ratios) > 1 and math.isclose(
-            min(self._ratios), max(self._ratios), rel_tol=1e-5
-        )
-        scale = self._ratios[0] if is_constant else 1.0
-        whole = [scale * functions[x].value for x in self._whole or () if x in functions]
+        functions = {name: _main_call(x).value for name, x in evaluation.by_function.items()}
+        whole = [self.whole.factor * functions[x] for x in self.whole.functions if x in functions]
         # A number that is read only once, after many batches, may as well be their sum.
+        batches = min(evaluation.forwards.values())
         whole += (mean.value for mean in evaluation.by_line.values() if 2 * mean.count > batches)
-        return {"loss": whole[0]} if whole else {name: x.value for name, x in functions.items()}
+        return {"loss": whole[0]} if whole else functions
 
 
-def _split_here() -> str:
-    """Return the part of the data that a loop such as ``for split in ("train", "val")`` is at."""
-    for frame in islice(users_frames(), 3):
-        for name in _SPLIT_VARIABLES:
-            if name in frame.f_code.co_varnames or name in frame.f_code.co_names:
-                value = frame.f_locals.get(name)
-                if isinstance(value, str) and value.lower() in _SPLITS:
-                    return value.lower()
-    return ""
+def _worth_a_curve(found: list[_Evaluation], *, has_trained: bool) -> list[_Evaluation]:
+    """Put the validation first, and leave the training data out beside any other.
 
-
-@lru_cache(256)
-def _reads_a_loss(code: CodeType, offset: int) -> bool:
-    """Go by the words of the call, and of what it is assigned or added to.
-
-    A product, as with the size of the batch, is no loss of a batch. Nor is a sum so far.
+    So is a test before all training, which would take the curve that picks the best epoch.
     """
-    line, last_line, start, end = next(islice(code.co_positions(), offset // 2, None))
-    if not (line and is_users(code.co_filename)):
-        return False
-    text = linecache.getline(code.co_filename, line)
-    before, call = text[:start], text[start : end if last_line == line else None]
-    last_line = max(filter(None, (each[0] for each in code.co_positions())))
-    function = "".join(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last_line])
-    name = re.sub(r"^float\(|\)$|\.\w+\(.*", "", call.strip())
-    is_sum = name.isidentifier() and re.search(rf"\b{name}\s*(\+=|=\s*{name}\s*\+)", function)
-    if is_sum or re.search(r"[\w)\]]\s*[*/]", call):
-        return False
-    return bool(_A_WHOLE_LOSS.search(call if re.search("[,{\"']", before) else f"{before} {call}"))
+    named = splits_named([each.data.calls for each in found])
+    splits = {x: x.data.split or name for x, name in zip(found, named, strict=True)}
+    least = min((each.trained_share for each in found), default=0)
+
+    def is_trained(each: _Evaluation) -> bool:
+        has_samples = not splits[each] and each.trained_share > least + _MORE_TRAINED
+        return each.is_of_training_loader or splits[each] == "train" or has_samples
+
+    unseen = [each for each in found if not is_trained(each)] or found
+    if not has_trained and [splits[each] for each in unseen] == ["test"]:
+        return []
+    return sorted(unseen, key=lambda each: _ORDER.index(splits[each]))
+
+
+def _main_call(means: dict[Calls, _Mean]) -> _Mean:
+    """Later calls are for other models, such as an average, unless one is for the held-out rows."""
+    named = dict(zip(means, splits_named(list(means)), strict=True))
+    return means[min(means, key=lambda calls: named[calls] in ("train", "test"))]
+
+
+def _has_rows(batch: Tensor) -> bool:
+    return bool(batch.ndim) and not batch.is_nested
+
+
+def _none() -> None:
+    return None

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from torch.utils.data import Subset
+
 _MAX_PASSES = 8
 
 
@@ -31,6 +33,7 @@ class Pass:
         indices = getattr(sampler, "indices", sampler if hasattr(sampler, "__getitem__") else None)
         self.samples = self.samples if indices is None else _length(indices)
         self.data = id(iterator._dataset), id(indices)
+        self._wholes = [(id(each), id(None)) for each in _with_parents(iterator._dataset)]
         self.fetched = 0
         self.is_exhausted = self.is_in_use = self.is_ahead = self.was_trained = False
 
@@ -43,6 +46,10 @@ class Pass:
     def is_a_draw(self) -> bool:
         """Whether it has given only one batch of several, as ``next(iter(loader))`` does."""
         return self.fetched == 1 and self.length != 1
+
+    def is_part_of(self, data: object) -> bool:
+        """Whether all its samples are in the pass that has this `data`."""
+        return data == self.data or data in self._wholes
 
 
 class Passes:
@@ -117,6 +124,10 @@ class Passes:
 
     def _of(self, iterator: Any) -> Pass | None:
         return next((each for each in reversed(self._recent) if each.iterator() is iterator), None)
+
+
+def _with_parents(dataset: Any) -> list[Any]:
+    return [dataset, *(_with_parents(dataset.dataset) if isinstance(dataset, Subset) else ())]
 
 
 def _weakly(dataset: Any) -> Callable[[], object]:

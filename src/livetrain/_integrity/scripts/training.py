@@ -99,7 +99,8 @@ class ThreadGuard(CheckingGuard):
         self._epoch_steps, self._follower_for = epoch_steps, follower_for
         self._follower = Follower()
         self._rounds, self._losses = Rounds(), TrainingLosses()
-        self._evaluations, self._by_hand = EvaluationLosses(), HandUpdates()
+        self._evaluations = EvaluationLosses(self.monitor.program.data)
+        self._by_hand = HandUpdates()
         self._known: WeakSet[Optimizer] = WeakSet()
         self._step_losses: dict[str, float] = {}
         self._epoch_losses: list[float] = []
@@ -161,9 +162,8 @@ class ThreadGuard(CheckingGuard):
             self._evaluations.close()
         elif not (self.is_in_step or (is_on_training_batch and module.training)):
             batch = next(tensors_in(args), None)
-            size = len(batch) if batch is not None and batch.ndim and not batch.is_nested else 1
             own = source if source and not source.was_trained else None
-            self._evaluations.on_forward(id(module), size, own, passes.trained_data)
+            self._evaluations.on_forward(id(module), batch, own, passes.trained_data)
             if not (self.updates or module.training or has_gradients):
                 self.monitor.note_first_evaluation(module)
         if has_gradients:
@@ -232,7 +232,7 @@ class ThreadGuard(CheckingGuard):
             self._losses.parts.clear()  # the script has thrown their gradients away
         if roots and (loss := unscaled(roots[0])).numel() == 1:
             with harmlessly():
-                self._evaluations.at_backward(loss)
+                self._evaluations.whole.at_backward(loss)
                 is_factor = isinstance(gradient, Tensor) and len(roots) == 1
                 if not self._losses.add(loss, gradient if is_factor else None):
                     self.monitor.search_graph(roots)
@@ -310,7 +310,7 @@ class ThreadGuard(CheckingGuard):
         for model in self._used:
             model.release()
         if "loss" in (losses := self._losses.take(optimizer)):
-            self._evaluations.compare(losses["loss"])
+            self._evaluations.whole.compare(losses["loss"])
         if optimizer and optimizer not in self._known:
             self._find_optimizers(optimizer)
         if optimizer and self._rounds.is_late(optimizer):
@@ -333,7 +333,9 @@ class ThreadGuard(CheckingGuard):
         found = [*earlier, *made, *filter(None, [stepped])]
         # A wrapper shares the groups of the optimizer inside it, which is the one that steps.
         by_groups = {id(x.param_groups): x for x in found if x not in self._losses.replaced}
-        self.optimizers = list(by_groups.values())
+        before, self.optimizers = self.optimizers, list(by_groups.values())
+        if before and set(before).isdisjoint(self.optimizers):
+            self._evaluations.on_new_training()
         self._known |= self.optimizers
         self._rounds.expect(self.optimizers)
         self._follower.take_up(self)
@@ -414,7 +416,7 @@ class ThreadGuard(CheckingGuard):
             self.check_epoch(self._steps_in_epoch)
 
     def _end_evaluations(self) -> None:
-        if not (scores := self._evaluations.take()):
+        if not (scores := self._evaluations.take(has_trained=self.steps > 0)):
             return
         if self.epochs and not self._steps_in_epoch and "loss" in scores:
             metrics = {"loss": self._last_epoch_loss, "val/loss": scores["loss"]}

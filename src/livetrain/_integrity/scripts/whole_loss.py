@@ -1,0 +1,58 @@
+"""Whether a script's training loss is just one of torch's functions, times a constant."""
+
+import math
+from collections import defaultdict
+from functools import partial
+from statistics import fmean
+
+from torch import Tensor
+
+from livetrain._integrity.loss_hooks import LossCall
+
+_COMPARED_STEPS, _TOLERANCE = 3, 0.25  # a script may divide by a count that is a little off
+_SCALINGS = "MulBackward", "DivBackward", "MeanBackward", "SumBackward", "ToCopyBackward"
+
+
+class WholeLoss:
+    """It looks at the first few steps. ``functions`` names those that give all of the loss."""
+
+    def __init__(self) -> None:
+        self.functions: set[str] = set()
+        self._in_step: dict[str, list[float]] = defaultdict(list)
+        self._calls: dict[object, tuple[str, float]] = {}  # by their graph nodes
+        self._compared = 0
+        self._ratios: list[float] = []  # of the loss to such a function's mean
+
+    @property
+    def factor(self) -> float:
+        ratios = self._ratios
+        is_constant = len(ratios) > 1 and math.isclose(min(ratios), max(ratios), rel_tol=1e-5)
+        return ratios[0] if is_constant else 1.0
+
+    def look_again(self) -> None:
+        """What it has found holds until the next step."""
+        self._compared = 0
+
+    def on_loss(self, call: LossCall) -> None:
+        if self._compared < _COMPARED_STEPS and call.result.requires_grad:
+            self._calls[call.result.grad_fn] = call.name, call.mean()
+
+    def at_backward(self, loss: Tensor) -> None:
+        node, calls, self._calls = loss.grad_fn, self._calls, {}
+        while calls and node and node not in calls and node.name().startswith(_SCALINGS):
+            parents = [parent for parent, _ in node.next_functions if parent]
+            node = parents[0] if len(parents) == 1 else None
+        if node in calls:
+            self._in_step[calls[node][0]].append(calls[node][1])
+
+    def compare(self, loss: float) -> None:
+        """See which of the functions that a step has called gives its loss."""
+        calls, self._in_step = self._in_step, defaultdict(list)
+        if self._compared < _COMPARED_STEPS:
+            is_near = partial(math.isclose, loss, rel_tol=_TOLERANCE)
+            same = {name for name, x in calls.items() if is_near(fmean(x)) or is_near(sum(x))}
+            ratios = [loss / fmean(calls[x]) for x in same if is_near(fmean(calls[x])) and loss]
+            if self._compared:
+                same, ratios = same & self.functions, self._ratios + ratios
+            self.functions, self._ratios = same, ratios
+            self._compared += 1
