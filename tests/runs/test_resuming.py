@@ -283,6 +283,26 @@ def test_a_run_that_has_no_state_for_such_a_scheduler_still_resumes(tmp_path):
     assert run(with_unlisted_scheduler(), 6, run_dir=tmp_path, resume=True).status.epoch == 6
 
 
+def test_a_group_that_was_added_in_mid_run_comes_back_at_each_resume(tmp_path):
+    def task():
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(4, 4).requires_grad_(False), nn.Linear(4, 4))
+        optimizer, x = torch.optim.Adam(model[1].parameters(), 0.01), torch.randn(3, 8, 4)
+
+        def unfreeze(result):
+            if result.epoch == 2:
+                weights = model[0].requires_grad_().parameters()
+                optimizer.add_param_group({"params": weights, "lr": 0.002})
+
+        data = list(zip(x, -x, strict=True))
+        return lt.Task.supervised(model, optimizer, data, nn.MSELoss(), on_epoch=unfreeze)
+
+    for epochs in 3, 4, 6:
+        resumed = run(task(), epochs, run_dir=tmp_path, resume=True)
+    assert_same_run(resumed, run(task(), 6))
+    assert resumed.status.learning_rates == (0.01, 0.002)
+
+
 def test_settings_may_not_take_the_workers_own_names(tmp_path):
     with pytest.raises(lt.BadInput, match="keep"):
         lt.TrainingWorker(make_task(), run_dir=tmp_path, settings={"keep": "mine"})

@@ -274,6 +274,7 @@ class Runner:
         return True
 
     def _resume(self, checkpoint: Checkpoint) -> None:
+        checkpoint.add_groups(self.task)
         checkpoint.check_fits(self.task)
         self.state.restore(checkpoint)
 

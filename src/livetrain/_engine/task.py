@@ -48,6 +48,7 @@ class Trainable:
             raise BadInput("replica must be a function that builds a model: `lambda: Net()`.")
         self.model = model
         self.optimizers: dict[str, Optimizer] = {}
+        self.given_groups: dict[str, int] = {}  # how many each optimizer had at first
         self.predict = predict
         self.state = dict(state or {})
         self.replica = replica
@@ -114,6 +115,7 @@ class Task(Trainable):
         mark_as_users(step, validate)
         super().__init__(model, predict, state, replica)
         self.optimizers = named_optimizers(optimizer, model)
+        self.given_groups = {name: len(x.param_groups) for name, x in self.optimizers.items()}
         self.data = data
         self.step = step
         self.validate = validate

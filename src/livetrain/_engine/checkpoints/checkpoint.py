@@ -111,6 +111,8 @@ class Checkpoint:
             "state": {name: get_state(thing) for name, thing in task.stateful().items()},
             "rng": get_global_rng(),
         }
+        if added := _added_groups(task):
+            rest["added_groups"] = added
         if task.is_resumable and (unsynced := unsynced_gradients(task.model)):
             rest["unsynced"] = host_copies(unsynced)
         return cls(snapshot.epoch, snapshot.step, entries, rest, place.kind)
@@ -183,6 +185,17 @@ class Checkpoint:
         if self.rest["layout"] != _layout(task) and task.is_resumable:
             differences.append(f"the optimizers ({self.rest['layout']}, now {_layout(task)})")
         return differences
+
+    def add_groups(self, task: Trainable) -> None:
+        """Give a new task's optimizers the groups that were added in mid-run, as in unfreezing."""
+        parameters = dict(task.model.named_parameters())
+        for name, groups in self.rest.get("added_groups", {}).items():
+            lacking = len(self.rest["layout"][name]) - len(_layout(task).get(name, ()))
+            if lacking == len(groups) and parameters.keys() >= {*chain(*groups)}:
+                for names in groups:
+                    task.optimizers[name].add_param_group(
+                        {"params": [parameters[x] for x in names]}
+                    )
 
     def check_fits(self, task: Trainable) -> None:
         if differences := self.mismatches(task):
@@ -274,6 +287,17 @@ def _outside_parameters(task: Trainable) -> dict[str, Tensor]:
         for number, group in enumerate(optimizer.param_groups)
         for index, parameter in enumerate(group["params"])
         if id(parameter) not in inside
+    }
+
+
+def _added_groups(task: Trainable) -> dict[str, list[list[str]]]:
+    """Return the names of their weights. One from outside the model has none."""
+    added = {x: task.optimizers[x].param_groups[n:] for x, n in task.given_groups.items()}
+    names = {id(p): x for x, p in task.model.named_parameters()} if any(added.values()) else {}
+    return {
+        name: [[names.get(id(p), "") for p in group["params"]] for group in groups]
+        for name, groups in added.items()
+        if groups
     }
 
 

@@ -57,6 +57,7 @@ class DistributedStrategy(Strategy):
             raise error
         if checkpoint and self._rank:
             checkpoint = self._received(checkpoint)
+            checkpoint.add_groups(state.task)
             checkpoint.check_fits(state.task)
             state.history.replace_from(0, curves)
             state.restore(checkpoint)
