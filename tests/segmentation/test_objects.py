@@ -52,12 +52,12 @@ def in_one_tile_and_in_many(model, image):
 
 @pytest.mark.slow
 def test_an_object_that_looks_like_border_all_over_is_kept():
-    image, truth = cells(0, (160, 160))
+    image, truth = cells(0, (160, 160), gap=4)
     strokes = np.where(truth > 0, 3, 1)
     strokes[truth == 1] = 2
     model = trained([Example.of(image, strokes)], 2, kind="instance", sparse=True)
     for found in in_one_tile_and_in_many(model, image):
-        assert ap(ndimage.label(found)[0], ndimage.label(truth > 0)[0]) > 0.8
+        assert ap(found, truth) > 0.8
 
 
 @pytest.mark.slow

@@ -82,7 +82,7 @@ def _watched(threads: Sequence["ThreadGuard"]) -> Iterator[dict[str, Any]]:
             "optimizers": [type(optimizer).__name__ for optimizer in each.optimizers],
             "backwards": each.backwards,
             "steps": each.updates,
-            "epochs": each.epochs,
+            "epochs": each.progress.epochs,
         }
 
 

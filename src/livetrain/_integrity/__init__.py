@@ -9,7 +9,8 @@ from livetrain._integrity.model_index import parameters_of
 from livetrain._integrity.scripts.first_step import FirstStep
 from livetrain._integrity.scripts.guard import ScriptGuard, watch
 from livetrain._integrity.scripts.models import ModelGroup
-from livetrain._integrity.scripts.training import Follower, ThreadGuard
+from livetrain._integrity.scripts.progress import Follower
+from livetrain._integrity.scripts.training import ThreadGuard
 from livetrain._integrity.sites import (
     listing,
     mark_as_users,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch.distributed as dist
+from torch import nn
 from torch.optim import Optimizer
 
 from livetrain._control import (
@@ -31,7 +32,6 @@ from livetrain._integrity import (
     Follower,
     ModelGroup,
     ScriptGuard,
-    ThreadGuard,
     sharded_modules,
 )
 
@@ -107,20 +107,22 @@ class ScriptRun(Follower):
         self._runner.close()
         return status if self._is_first_rank else None
 
-    def take_up(self, training: ThreadGuard) -> None:
-        is_sharded = any(map(sharded_modules, training.trained))
+    def take_up(
+        self, models: list[nn.Module], optimizers: list[Optimizer], is_distributed: bool
+    ) -> None:
+        is_sharded = any(map(sharded_modules, models))
         self._previews &= not is_sharded  # they need the whole model
         if not self._runner:
-            is_distributed = training.is_distributed and dist.get_world_size() > 1
+            is_distributed = is_distributed and dist.get_world_size() > 1
             self._start(is_distributed=is_distributed, is_sharded=is_sharded)
         assert self._runner
         if _has_other_ranks() and self._runner.is_alone:
             self._loop.cannot_rewind = self._loop.cannot_set_rate = _OTHER_RANKS
-        models, group = training.trained, ModelGroup()
+        group = ModelGroup()
         for model in models:
             group.add(model)
-        optimizers = {str(number): each for number, each in enumerate(training.optimizers)}
-        self._loop.set_parts(models[0] if len(models) == 1 else group, optimizers)
+        named = {str(number): each for number, each in enumerate(optimizers)}
+        self._loop.set_parts(models[0] if len(models) == 1 else group, named)
 
     def before_update(self, optimizer: Optimizer) -> None:
         if self._runner:
@@ -128,8 +130,8 @@ class ScriptRun(Follower):
 
     def end_step(self, losses: Mapping[str, float]) -> None:
         assert self._runner
-        if self._previews and (training := self.guard.followed) and training.first_step:
-            self._samples = FixedSamples.choose(training.first_step, self._runner.task.model)
+        if self._previews and (guard := self.guard.followed) and guard.progress.first_step:
+            self._samples = FixedSamples.choose(guard.progress.first_step, self._runner.task.model)
         with reporting_findings(self.guard.log):
             self._loop.end_step(self._not_logged(losses))
 

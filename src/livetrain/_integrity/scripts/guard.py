@@ -29,7 +29,8 @@ from livetrain._integrity.model_index import ModelIndex
 from livetrain._integrity.scripts import hooks
 from livetrain._integrity.scripts.models import FoundModels, GivenModel
 from livetrain._integrity.scripts.ownership import SharedModel
-from livetrain._integrity.scripts.training import Follower, ThreadGuard
+from livetrain._integrity.scripts.progress import Follower
+from livetrain._integrity.scripts.training import ThreadGuard
 from livetrain._integrity.sites import stack_of_caller
 from livetrain._integrity.tensors import Weights
 
@@ -73,7 +74,7 @@ class ScriptGuard(Guard):
     def is_in_step_here(self) -> bool:
         """Whether the calling thread has begun a step, and not ended it."""
         guard = getattr(self._local, "guard", None)
-        return bool(guard and guard.is_in_step and self.followed in (None, guard))
+        return bool(guard and guard.progress.is_in_step and self.followed in (None, guard))
 
     def start(self) -> None:
         share = partial(SharedModel, log=self.log, refuses=self._model is not None)
@@ -164,11 +165,11 @@ class ScriptGuard(Guard):
 
     def after_fetch(self, iterator: Any, batch: Any) -> None:
         if guard := self._here():
-            guard.after_fetch(iterator, batch)
+            guard.progress.after_fetch(iterator, batch)
 
     def on_exhausted(self, iterator: Any) -> None:
         if guard := self._here():
-            guard.on_exhausted(iterator)
+            guard.progress.on_exhausted(iterator)
 
     def on_loss(self, call: LossCall) -> None:
         if guard := getattr(self._local, "guard", None):

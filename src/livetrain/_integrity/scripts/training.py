@@ -1,6 +1,5 @@
-"""The guard of one of a script's threads. It finds the steps and epochs that a loop would name."""
+"""The guard of one of a script's threads: its forwards, backwards and updates."""
 
-import math
 import threading
 from collections.abc import Callable, Mapping
 from types import FrameType
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from livetrain._control import EpochResult, Finding, FindingLog
+from livetrain._control import Finding, FindingLog
 from livetrain._integrity import hooks
 from livetrain._integrity.checks import stale
 from livetrain._integrity.checks.progress import holds_copies
@@ -19,49 +18,19 @@ from livetrain._integrity.faults import Fault
 from livetrain._integrity.guard import CheckingGuard
 from livetrain._integrity.loss_hooks import LossCall
 from livetrain._integrity.model_index import gradients_of, parameters_of
-from livetrain._integrity.scripts.evaluations import EvaluationLosses
-from livetrain._integrity.scripts.first_step import FirstStep
 from livetrain._integrity.scripts.hooks import has_compiled, made_at, unscaled
 from livetrain._integrity.scripts.losses import TrainingLosses
 from livetrain._integrity.scripts.models import FoundModels, GivenModel, UsedModels
 from livetrain._integrity.scripts.ownership import SharedModel
-from livetrain._integrity.scripts.passes import Passes
-from livetrain._integrity.scripts.steps import HandUpdates, Rounds
+from livetrain._integrity.scripts.progress import Follower, Progress
+from livetrain._integrity.scripts.steps import HandUpdates
 from livetrain._integrity.sites import stack_here
 from livetrain._integrity.subclasses import unsynced_gradients
-from livetrain._integrity.tensors import Weights, sample_weights, tensors_in
+from livetrain._integrity.tensors import tensors_in
 from livetrain._integrity.tracing import graph
 from livetrain._integrity.tracing.step_inspection import harmlessly
 
-EPOCH_STEPS = 100
-"""The length of an epoch where no DataLoader gives one."""
-_JUDGED_STEPS = 32  # a shorter last epoch is judged only if it is the only one
 _SEARCHED_BACKWARDS, _STRAY_STEPS = 3, 16
-
-
-class Follower:
-    """Is told of one thread's training, on that thread. It may block, or raise to end it."""
-
-    def take_up(self, training: "ThreadGuard") -> None:
-        """Called at the first backward, and when the models or the optimizers have changed."""
-
-    def before_update(self, optimizer: Optimizer) -> None:
-        pass
-
-    def end_step(self, losses: Mapping[str, float]) -> None:
-        pass
-
-    def add_losses(self, losses: Mapping[str, float]) -> None:
-        """Take more losses of the last step."""
-
-    def add_scores(self, scores: Mapping[str, float]) -> None:
-        """Take the losses of an evaluation that has followed the last step."""
-
-    def end_epoch(self) -> None:
-        pass
-
-    def on_fault(self, finding: Finding) -> None:
-        pass
 
 
 class ThreadGuard(CheckingGuard):
@@ -69,12 +38,12 @@ class ThreadGuard(CheckingGuard):
 
     Attributes
     ----------
-    updates, steps, epochs, backwards : int
-        An update is the step of one optimizer, or one by hand. A step may have several.
+    updates, backwards : int
+        An update is the step of one optimizer, or one by hand.
     optimizers : list
         Those that train now.
-    first_step : FirstStep or None
-        Until that has ended.
+    progress : Progress
+        The steps and epochs that the updates make.
     """
 
     def __init__(
@@ -91,25 +60,18 @@ class ThreadGuard(CheckingGuard):
         super().__init__(root, log, trace_option, trace=trace, on_fault=self._on_fault)
         self.monitor.guard_a_script(finds_models=models.are_found)
         self.thread = threading.current_thread()
-        self.updates = self.steps = self.epochs = self.backwards = 0
+        self.updates = self.backwards = 0
         self.optimizers: list[Optimizer] = []
-        self.first_step: FirstStep | None = FirstStep()
-        self.passes, self.is_in_step, self.has_trained = Passes(), False, False
+        self.has_trained = False
         self._models, self._group, self._used = models, root, UsedModels(models, self._index)
-        self._epoch_steps, self._follower_for = epoch_steps, follower_for
-        self._follower = Follower()
-        self._rounds, self._losses = Rounds(), TrainingLosses()
-        self._evaluations = EvaluationLosses(self.monitor.program.data)
-        self._by_hand = HandUpdates()
+        self.progress = Progress(self.monitor, self._epochs, self._used, epoch_steps)
+        self._passes, self._evaluations = self.progress.passes, self.progress.evaluations
+        self._follower_for = follower_for
+        self._losses, self._by_hand = TrainingLosses(), HandUpdates()
         self._known: WeakSet[Optimizer] = WeakSet()
-        self._step_losses: dict[str, float] = {}
-        self._epoch_losses: list[float] = []
         self._first_faults: dict[str, Finding] = {}
-        self._weights: Weights = {}
-        self._last_epoch_loss = math.nan
-        self._steps_in_epoch = self._forwards_without_gradients = self._stray_steps = 0
+        self._forwards_without_gradients = self._stray_steps = 0
         self._is_stepping = self._has_stepped = self._retains = self._has_graph = False
-        self._context.earlier_nodes = range(graph.next_number(), graph.next_number())
 
     @property
     def trained(self) -> list[nn.Module]:
@@ -145,11 +107,11 @@ class ThreadGuard(CheckingGuard):
         model.leave(output)
         if self._forwards_without_gradients and not torch.is_grad_enabled():
             self._forwards_without_gradients -= 1
-        if self.first_step:
-            self.first_step.after_forward(module, output)
+        if self.progress.first_step:
+            self.progress.first_step.after_forward(module, output)
 
     def _begin_call(self, module: nn.Module, args: tuple[Any, ...]) -> None:
-        passes, has_gradients = self.passes, torch.is_grad_enabled()
+        passes, has_gradients = self._passes, torch.is_grad_enabled()
         if not has_gradients:
             self._forwards_without_gradients += 1
             if self._forwards_without_gradients > 1:
@@ -158,9 +120,9 @@ class ThreadGuard(CheckingGuard):
         source = passes.latest
         is_on_training_batch = bool(source and source is passes.training and not source.is_over)
         if has_gradients and module.training:
-            self.is_in_step = True
+            self.progress.is_in_step = True
             self._evaluations.close()
-        elif not (self.is_in_step or (is_on_training_batch and module.training)):
+        elif not (self.progress.is_in_step or (is_on_training_batch and module.training)):
             batch = next(tensors_in(args), None)
             own = source if source and not source.was_trained else None
             self._evaluations.on_forward(id(module), batch, own, passes.trained_data)
@@ -175,8 +137,8 @@ class ThreadGuard(CheckingGuard):
                 self._context.batch = passes.batch if has_batch else args
                 self._context.batch_number = source.fetched if source and has_batch else 0
             self._has_graph = True
-            if self.first_step:
-                self.first_step.on_call(module, args, passes.batch)
+            if self.progress.first_step:
+                self.progress.first_step.on_call(module, args, passes.batch)
 
     def _use(self, model: SharedModel) -> None:
         if self._used.add(model) and not (self.backwards or has_compiled.is_set()):
@@ -198,8 +160,8 @@ class ThreadGuard(CheckingGuard):
     # Losses
 
     def on_loss(self, call: LossCall) -> None:
-        if self.first_step:
-            self.first_step.on_loss(call)
+        if self.progress.first_step:
+            self.progress.first_step.on_loss(call)
         with harmlessly():
             self._evaluations.on_loss(call)
 
@@ -221,11 +183,11 @@ class ThreadGuard(CheckingGuard):
         if uncleared := self._by_hand.uncleared():
             names = map(str, map(self._index.name_of, uncleared))
             self._log.report(stale.stale_gradient_by_hand(names, stack_here()))
-        if not self.is_in_step:
+        if not self.progress.is_in_step:
             self._evaluations.forget()
-        self.is_in_step, self._has_graph = True, False
+        self.progress.is_in_step, self._has_graph = True, False
         self.backwards += 1
-        self.passes.on_backward()
+        self._passes.on_backward()
         self._begin_training()
         self.monitor.before_backward(roots, retains)
         if self._losses.parts and not self._has_gradients():
@@ -259,7 +221,7 @@ class ThreadGuard(CheckingGuard):
             for model in self._models.holding(parameters_of(optimizer)):
                 self._use(model)
         if optimizer in self._known or self.monitor.follows(optimizer):
-            self._follower.before_update(optimizer)
+            self.progress.follower.before_update(optimizer)
         if not self.monitor.follows(optimizer):
             self._check_stray(optimizer)
             return closure
@@ -268,7 +230,7 @@ class ThreadGuard(CheckingGuard):
                 model.check_write("step an optimizer of")
         self._is_stepping = True
         if closure is None:
-            self.passes.on_backward()  # the gradients may be from torch.autograd.grad
+            self._passes.on_backward()  # the gradients may be from torch.autograd.grad
             self._begin_training()
         return self.monitor.before_step(optimizer, closure)
 
@@ -290,10 +252,9 @@ class ThreadGuard(CheckingGuard):
 
     def _begin_training(self) -> None:
         if not self.has_trained:
-            self.has_trained, self._follower = True, self._follower_for(self)
+            self.has_trained, self.progress.follower = True, self._follower_for(self)
             self._find_optimizers()
-            with harmlessly():
-                self._weights = sample_weights(self._group)
+            self.progress.begin()
 
     def _look_for_update(self) -> None:
         if not self.optimizers and self.backwards:
@@ -306,21 +267,14 @@ class ThreadGuard(CheckingGuard):
 
     def _end_update(self, optimizer: Optimizer | None) -> None:
         self.updates += 1
-        self._has_stepped, self.is_in_step = True, False
+        self._has_stepped, self.progress.is_in_step = True, False
         for model in self._used:
             model.release()
         if "loss" in (losses := self._losses.take(optimizer)):
             self._evaluations.whole.compare(losses["loss"])
         if optimizer and optimizer not in self._known:
             self._find_optimizers(optimizer)
-        if optimizer and self._rounds.is_late(optimizer):
-            self._follower.add_losses(losses)
-            return
-        if optimizer in self._rounds.stepped:
-            self._end_step()
-        self._step_losses |= losses
-        if optimizer is None or self._rounds.add(optimizer):
-            self._end_step()
+        self.progress.add_update(optimizer, losses)
 
     def _find_optimizers(self, stepped: Optimizer | None = None) -> None:
         """Also those that have not stepped yet, so that the first checkpoint has all models."""
@@ -333,96 +287,26 @@ class ThreadGuard(CheckingGuard):
         found = [*earlier, *made, *filter(None, [stepped])]
         # A wrapper shares the groups of the optimizer inside it, which is the one that steps.
         by_groups = {id(x.param_groups): x for x in found if x not in self._losses.replaced}
-        before, self.optimizers = self.optimizers, list(by_groups.values())
-        if before and set(before).isdisjoint(self.optimizers):
-            self._evaluations.on_new_training()
+        self.optimizers = list(by_groups.values())
         self._known |= self.optimizers
-        self._rounds.expect(self.optimizers)
-        self._follower.take_up(self)
+        self.progress.expect(self.optimizers)
+        self.progress.follower.take_up(self.trained, self.optimizers, self.is_distributed)
 
-    # Steps and epochs
+    # Loaders, and the end
 
     def before_fetch(self, iterator: Any) -> None:
         self._look_for_update()
         # Only one rank may be about to validate, and the others would wait for it elsewhere.
-        if self.passes.before_fetch(iterator, heeds_other_loaders=not self.is_distributed):
-            self._end_pass()
-
-    def after_fetch(self, iterator: Any, batch: Any) -> None:
-        self.passes.after_fetch(iterator, batch)
-        self.is_in_step = False
-
-    def on_exhausted(self, iterator: Any) -> None:
-        if self.passes.on_exhausted(iterator):
-            self._end_pass()
+        self.progress.before_fetch(iterator, heeds_other_loaders=not self.is_distributed)
 
     def finish(self, *, is_complete: bool) -> None:
         """The script has ended. If it ran to its end, judge all that it has done."""
         if is_complete:
             self._look_for_update()
-            if self.passes.training and self.passes.training.is_over:
-                self._end_pass()
-            elif self._rounds.stepped:
-                self._end_step()
-            if self._steps_in_epoch >= (_JUDGED_STEPS if self.epochs else 1):
-                self._judge_epoch()
+            self.progress.finish()
             self.monitor.finish_script()
-        self._end_evaluations()
+        self.progress.end_evaluations()
         self.monitor.program.data.let_go()
-
-    def _end_pass(self) -> None:
-        self.is_in_step = False
-        if self._rounds.stepped:
-            self._end_step()
-        if self._steps_in_epoch and not self._epoch_steps:
-            self._end_epoch()
-
-    def _end_step(self) -> None:
-        self._end_evaluations()
-        losses, self._step_losses = self._step_losses, {}
-        self._rounds.end()
-        self.passes.end_step()
-        self.steps += 1
-        self._steps_in_epoch += 1
-        self._used.end_step(self.optimizers)
-        if "loss" in losses:
-            self._epoch_losses.append(losses["loss"])
-        self._epochs.check_spikes(losses)
-        self._context.batch = self._context.batch_number = None
-        self._follower.end_step(losses)
-        self.first_step = None
-        if self._steps_in_epoch >= (self._epoch_steps or self._longest_epoch()):
-            self._end_epoch()
-
-    def _longest_epoch(self) -> float:
-        """After a pass is over, its last batches may still wait for their steps."""
-        if not (training := self.passes.training):
-            return EPOCH_STEPS
-        return training.fetched + EPOCH_STEPS if training.is_over else math.inf
-
-    def _end_epoch(self) -> None:
-        self._end_evaluations()
-        self._judge_epoch()
-        self.epochs += 1
-        self._last_epoch_loss = sum(self._epoch_losses) / max(1, len(self._epoch_losses))
-        self._steps_in_epoch, self._epoch_losses = 0, []
-        self.passes.end_epoch()
-        self._follower.end_epoch()
-
-    def _judge_epoch(self) -> None:
-        with harmlessly():
-            before, self._weights = self._weights, sample_weights(self._group)
-            self.check_weights(before, self._weights)
-            self.check_epoch(self._steps_in_epoch)
-
-    def _end_evaluations(self) -> None:
-        if not (scores := self._evaluations.take(has_trained=self.steps > 0)):
-            return
-        if self.epochs and not self._steps_in_epoch and "loss" in scores:
-            metrics = {"loss": self._last_epoch_loss, "val/loss": scores["loss"]}
-            result = EpochResult(epoch=self.epochs, step=self.steps, metrics=metrics)
-            self._epochs.check_scores(result, None, may_be_meant=True)  # it may keep its best
-        self._follower.add_scores(scores)
 
     def _parameters(self) -> list[Tensor]:
         return list(self._index.parameters.values())
@@ -437,7 +321,7 @@ class ThreadGuard(CheckingGuard):
     def _on_fault(self, fault: Fault) -> None:
         """The script goes on, and NaN spreads: count the consequences under their cause."""
         finding = fault.explain(self._context)
-        self._follower.on_fault(
+        self.progress.follower.on_fault(
             self._log.report(self._first_faults.setdefault(finding.code, finding))
         )
 
