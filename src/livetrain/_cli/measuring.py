@@ -2,17 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import typer
 
 from livetrain._cli.beside import OtherLabels, kinds_in, parse_inside
+from livetrain._cli.exported import Export
 from livetrain._cli.label_sets import LabelSet, paired
 from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
@@ -25,25 +25,21 @@ from livetrain._datasets.label_values.objects_or_classes import MANY_CLASSES, ar
 from livetrain._datasets.label_values.slices import numbered_by_slice
 from livetrain._datasets.labels import Ignore
 from livetrain._datasets.notes import notes_on, notes_on_ignoring, with_note_on_no_data
+from livetrain._datasets.pairing import Pairs
 from livetrain._io.axes import AxisHints
-from livetrain._io.channel_files import with_channel_files
 from livetrain._io.classes import LabelClass, colour_for
 from livetrain._io.sequences import as_one_file
 from livetrain._jobs import (
-    INSIDE,
-    REGIONS,
     ImageEntry,
     Labelled,
     MeasureSettings,
     Provenance,
     check_units,
-    sha256_of,
     write_results,
 )
 from livetrain._measuring.frames import Frame
 
 _CLASS = re.compile(r"(?:(-?\d{1,18})=)?(.+?)(#[0-9a-fA-F]{6})?", re.DOTALL)
-_AS_IN_EXPORT = "slicewise", "ring", "names", "track", "kinds"
 _NO_DATA = "They are left out of the intensities."
 
 
@@ -69,20 +65,14 @@ def measure(
     if kinds:
         learnt = kinds_in(kinds)
         settings = replace(settings, kinds=learnt, ring=settings.ring or learnt.ring)
-    labels = labels / "labels" if _export_in(labels) else labels
-    export = _export_in(labels.parent) if labels.name == "labels" else None
-    if export and out.resolve() == labels.parent.resolve():
-        raise BadInput(f"{out} holds an export, with its report. Choose another folder for --out.")
-    if export and export.measuring:
-        axes = axes or export.reading.get("axes")
-        same = {x: getattr(settings, x) or getattr(export.measuring, x) for x in _AS_IN_EXPORT}
-        settings = replace(settings, **same)
-        named_inside = (name for image in export.images for name in image.inside)
-        others = {name: labels.parent / INSIDE / name for name in named_inside} | others
-        if not region and any(image.has_region for image in export.images):
-            region = labels.parent / REGIONS
-        if (parts := export.reading.get("channel_files")) and images.is_dir():
-            images = with_channel_files(images, parts)
+    if export := Export.at(labels):
+        if out.resolve() == export.folder.resolve():
+            raise BadInput(
+                f"{out} holds an export, with its report. Choose another folder for --out."
+            )
+        images, labels, axes = export.images_in(images), export.labels, axes or export.axes
+        settings = export.settings_for(settings)
+        others, region = export.inside | others, region or export.region
     reading = {"axes": axes, "background": background, "ignore": ignore, "stack": stack}
     images, pairs, stack, on_channels = paired(images, labels, stack=stack)
     hints = AxisHints(axes)
@@ -108,26 +98,7 @@ def measure(
     few = tuple(sorted(values)) if len(values) <= MANY_CLASSES and not export else ()
     settings = replace(settings, as_objects=as_objects, classes=named, values=few)
     check_units((each.image for each in found), settings)
-    by_file = defaultdict[Path, list[LabelledImage]](list)
-    for each in found:
-        by_file[each.path].append(each)
-
-    label_files = dict(pairs.matched)
-    entries = {(x.name, x.series, x.labels): x for x in export.images} if export else {}
-
-    @contextmanager
-    def open_file(name: str, file: Path) -> Iterator[list[Labelled]]:
-        if file in errors:
-            raise errors[file]
-        checksum = sha256_of(label_files[file]) if export else ""
-        marks = (entries.get((name, n, checksum)) for n in count(1))
-        series = zip(by_file[file], beside.of(file, len(by_file[file])), strict=True)
-        yield [_labelled(name, x, next(marks))._replace(beside=own) for x, own in series]
-
-    names = {file: name_in(images, as_one_file(file, images)) for file, _ in pairs.matched}
-    files = [(name, partial(open_file, name, file)) for file, name in names.items()]
-    order = {name: n for n, (name, *_) in enumerate(entries)}
-    files.sort(key=lambda file: order.get(file[0], len(order)))
+    files = _openers(images, pairs, found, errors, beside, export)
     with counting("images", len(files)) as progress:
         problems, notes, done = write_results(
             files,
@@ -185,10 +156,32 @@ def _by_slice(found: Sequence[LabelledImage]) -> list[str]:
     return [f"{cause}, so each slice is measured by itself. For volumes, use a 3D model."]
 
 
-def _export_in(folder: Path) -> Provenance | None:
-    """Return the record of what the dock has exported to a folder."""
-    record = Provenance.read(folder) if (folder / "labels").is_dir() else None
-    return record if record and any(image.labels for image in record.images) else None
+def _openers(
+    images: Path,
+    pairs: Pairs,
+    found: Sequence[LabelledImage],
+    errors: Mapping[Path, Exception],
+    beside: OtherLabels,
+    export: Export | None,
+) -> list[tuple[str, Callable[[], AbstractContextManager[list[Labelled]]]]]:
+    """Return each file's name in the tables, and what opens its series."""
+    by_file = defaultdict[Path, list[LabelledImage]](list)
+    for each in found:
+        by_file[each.path].append(each)
+
+    @contextmanager
+    def open_file(name: str, file: Path, labels: Path) -> Iterator[list[Labelled]]:
+        if file in errors:
+            raise errors[file]
+        count = len(by_file[file])
+        entries = export.entries_for(name, labels, count) if export else [None] * count
+        series = zip(by_file[file], entries, beside.of(file, count), strict=True)
+        yield [_labelled(name, x, entry)._replace(beside=own) for x, entry, own in series]
+
+    named = [(name_in(images, as_one_file(x[0], images)), *x) for x in pairs.matched]
+    order = export.order if export else {}
+    named.sort(key=lambda each: order.get(each[0], len(order)))
+    return [(each[0], partial(open_file, *each)) for each in named]
 
 
 def _labelled(name: str, found: LabelledImage, entry: ImageEntry | None) -> Labelled:
