@@ -49,9 +49,16 @@ def test_a_model_names_the_classes_that_the_user_has_not(user, load):
     assert (names(user), user.project.is_trained) == (["Stroma", "Nucleus"], True)
 
 
+def test_a_class_that_is_neither_painted_nor_named_stands_in_no_models_way(user, load):
+    user.add_painted()
+    user.paint(2)
+    load("Stroma", "Tumour", "Background")
+    assert (names(user), user.project.is_trained) == (["Stroma", "Tumour"], True)
+
+
 def test_a_model_with_the_classes_in_another_order_is_refused(user, painted, load):
     load("nucleus", "Stroma")
-    assert "has nucleus as class 1, but you have painted it as class 2" in user.problems
+    assert "has nucleus as class 1, but here it is class 2" in user.problems
     assert (names(user), user.project.is_trained) == (["Stroma", "Nucleus"], False)
 
 

@@ -190,10 +190,10 @@ def test_delete_paints_background(start, counted):
     assert "no object there" in user.problems
 
 
-@pytest.mark.parametrize("width", [3, 5, 9])
+@pytest.mark.parametrize("width", [3, 5, 15])
 def test_a_border_beside_a_deleted_object_does_not_bring_it_back(start, counted, width):
     (user := start()).use("Delete", (20, 40))
-    user.paint(3, np.s_[10:30, 30 - width // 2 : 31 + width // 2])
+    user.paint(3, np.s_[10:30, 28 : 28 + width])
     assert counted(user) == 2
 
 
@@ -206,8 +206,23 @@ def test_strokes_for_another_task_leave_what_is_checked_as_it_is(start, place, c
     user.do(setattr, user.settings, "kind", "instance")
     assert counted(user) == 3
     np.testing.assert_array_equal(user.editor.drawn.result(None), OBJECTS)
-    user.paint(2, np.s_[24:26, 18:43])
+    user.paint(2, later := np.s_[24:26, 18:43])
     assert counted(user) == 2
+    user.do(setattr, user.settings, "kind", "semantic")
+    user.paint(1, later)
+    user.press("undo")
+    user.do(setattr, user.settings, "kind", "instance")
+    assert counted(user) == 2
+
+
+def test_strokes_for_another_task_leave_a_label_file_as_it_is(start, folder, counted):
+    user = start()
+    tifffile.imwrite(folder / "a_mask.tif", OBJECTS)
+    user.do(setattr, user.settings, "kind", "semantic")
+    user.scan()
+    user.paint(2, ACROSS)
+    user.do(setattr, user.settings, "kind", "instance")
+    assert counted(user) == 3
 
 
 @anywhere
@@ -223,6 +238,17 @@ def test_objects_of_slices_are_never_taken_for_volumes(start, place, counted):
     user.press("discard")
     user.do(setattr, user.settings, "ndim", 3)
     assert (user.editor.drawn.ndim, user.problems) == (3, "")
+
+
+def test_volumes_are_not_taken_apart_by_a_correction_of_one_slice(start, folder):
+    user = start(pixels=np.stack([OBJECTS] * 5), imagej=True, metadata={"axes": "ZYX"})
+    user.do(setattr, user.settings, "ndim", 3)
+    user.use("Keep", (2, 20, 20))
+    user.do(setattr, user.settings, "ndim", 2)
+    user.use("Merge", (2, 20, 20), (2, 20, 40))
+    assert "corrected as volumes" in user.problems
+    user.do(setattr, user.settings, "ndim", 3)
+    np.testing.assert_array_equal(user.editor.drawn.kept.unpack() > 0, [OBJECTS == 1] * 5)
 
 
 def test_a_label_file_counts_as_it_is_now_with_the_corrections_from_before(start, folder, counted):

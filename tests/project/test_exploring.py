@@ -233,8 +233,10 @@ def test_kinds_go_by_sizes_in_the_unit_that_the_images_have_now(
         rows = new_user().open(folder).export(tmp_path / "after")
     assert [x["count_positive"] for x in rows] == ["3"]
     arguments = folder, before / "labels", "--kinds", before / "model.livetrain"
-    assert command("measure", *arguments, "--out", tmp_path / "b")
-    assert "learnt from sizes in the unit pixel, but these are in µm" in capsys.readouterr().err
+    assert command("measure", *arguments, "--out", tmp_path / "b") == 0
+    assert "has no kinds, because they were not learnt from sizes" in capsys.readouterr().err
+    (row,) = read_table(tmp_path / "b" / "images.csv")
+    assert (row["count"], row.get("count_positive", "")) == ("16", "")
 
 
 def test_the_plot_pools_no_two_units_and_drops_an_image_that_is_gone(

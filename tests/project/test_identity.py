@@ -244,7 +244,11 @@ def test_a_moved_folder_keeps_a_project_that_has_no_strokes(
     write_cells(other := folder.with_name("other"))
     for file in other.iterdir():
         os.utime(file, (1e9, 1e9))
-    assert [new_user().open(each).project.is_trained for each in (other, moved)] == [False, True]
+    (alike := folder.with_name("the same sizes and dates")).mkdir()
+    for file in moved.iterdir():
+        shutil.copy2(file, alike / f"plate 2 {file.name}")
+    found = [new_user().open(each).project.is_trained for each in (other, alike, moved)]
+    assert found == [False, False, True]
 
 
 def test_a_project_of_open_layers_is_saved_and_opened_too(user, new_user, tmp_path, monkeypatch):

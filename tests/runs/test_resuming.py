@@ -283,6 +283,18 @@ def test_a_run_that_has_no_state_for_such_a_scheduler_still_resumes(tmp_path):
     assert run(with_unlisted_scheduler(), 6, run_dir=tmp_path, resume=True).status.epoch == 6
 
 
+def test_such_a_scheduler_is_left_alone_if_it_cannot_be_stored(tmp_path):
+    class Decay:
+        def __call__(self, epoch):
+            return 0.5**epoch
+
+    task, decay = make_task(), Decay()
+    decay.optimizer = optimizer = task.optimizers["0"]
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, decay)
+    task = lt.Task(task.model, optimizer, task.data, task.step, on_epoch=lambda _: scheduler.step())
+    assert run(task, 2, run_dir=tmp_path).status.outcome == "completed"
+
+
 def test_a_group_that_was_added_in_mid_run_comes_back_at_each_resume(tmp_path):
     def task():
         torch.manual_seed(0)

@@ -103,10 +103,23 @@ CURVES = {
                 val_loss = mse_loss(out[12:], data[12:]); note("val/loss", val_loss)
         """,
     "a test before training, and before each validation": """
-        test_set, held = DataLoader(data + 1, 8), DataLoader(data[:16] + 2, 8)
+        test_set, val_set = DataLoader(data + 1, 8), DataLoader(data[:16] + 2, 8)
         evaluate(test_set)
         for _ in range(2):
-            train(); note("val/loss_2", evaluate(test_set)); note("val/loss", evaluate(held))
+            train(); note("val/loss_2", evaluate(test_set)); note("val/loss", evaluate(val_set))
+        """,
+    "a validation from inside the training's function": """
+        held, test_set = DataLoader(data + 1, 8), DataLoader(data[:16] + 2, 8)
+        def train_epoch(train_loader):
+            train(); note("val/loss", evaluate(held))
+        for _ in range(2):
+            train_loss = train_epoch(loader)
+            note("val/loss_2", evaluate(test_set))
+        """,
+    "a test set and then a harder one": """
+        testloader, noisy = DataLoader(data + 1, 8), DataLoader(data[:16] + 2, 8)
+        for _ in range(2):
+            train(); note("val/loss", evaluate(testloader)); note("val/loss_2", evaluate(noisy))
         """,
     "a saliency map after the last validation": """
         train(); note("val/loss", evaluate(DataLoader(data + 1, 8)))

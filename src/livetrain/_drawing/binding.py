@@ -63,7 +63,8 @@ def _separate(labels: Labels, strokes: Labels, numbers: Iterator[int]) -> None:
         left = mask & (painted != BACKGROUND)
         parts = measure.label(left & (painted != BORDER), connectivity=1)
         parts = _without_slivers(parts, mask, painted)
-        if not parts.any():  # a border deletes nothing, and brings nothing back
+        is_deleted = painted[mask].all() and (painted[mask] == BACKGROUND).any()
+        if not (parts.any() or is_deleted):  # a border alone deletes nothing
             parts = measure.label(left, connectivity=1)
             parts = _only(parts, 2 * np.bincount(parts.ravel()) > mask.sum())
         labels[box][mask] = _numbered(parts, left, value, numbers)[mask]

@@ -35,6 +35,8 @@ class Drawn:
     held
         Around the squares that are held out, 1 more than the training labels from before each was
         drawn. These take the place of all that is there now.
+    has_volumes : bool
+        Whether the objects in ``kept`` were made in 3D.
     class_values : tuple of int, optional
         What each class is in a result, if that is not the value that it is painted with.
     """
@@ -51,6 +53,7 @@ class Drawn:
     loose: Any = None
     squares: tuple[Square, ...] = ()
     held: Any = None
+    has_volumes: bool = False
     class_values: tuple[int, ...] | None = None
 
     @property

@@ -22,6 +22,7 @@ from livetrain._engine.accelerated import only_seems_stateful
 from livetrain._engine.devices import accelerator_in_use, host_copies
 from livetrain._engine.sharding import like
 from livetrain._integrity import is_sharded, parameters_of, sharded_modules
+from livetrain._runs.storage import CannotBeStored, encode
 
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 FOUND_SCHEDULER = "<scheduler "
@@ -59,8 +60,16 @@ def unlisted_schedulers(
         f"{FOUND_SCHEDULER}{name}>": each
         for name, each in used.items()
         if type(each).__module__ == LRScheduler.__module__ and isinstance(each, LRScheduler)
-        if each.optimizer in optimizers and each.optimizer not in listed
+        if each.optimizer in optimizers and each.optimizer not in listed and _can_be_stored(each)
     }
+
+
+def _can_be_stored(scheduler: LRScheduler) -> bool:
+    """A `LambdaLR` has all attributes of its callable in its state."""
+    with suppress(CannotBeStored):
+        encode(scheduler.state_dict())
+        return True
+    return False
 
 
 def get_state(thing: Any) -> Any:

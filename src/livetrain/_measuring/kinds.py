@@ -57,6 +57,10 @@ class Kinds:
     def is_learnt(self) -> bool:
         return len({mark.kind for mark in self.marks if mark.features}) > 1
 
+    def fits(self, unit: str) -> bool:
+        """Whether sizes in this unit can be compared with those of the marks."""
+        return any(mark.unit in (unit, "") for mark in self.marks if mark.features)
+
     def check_ring(self, ring: float) -> None:
         """A row says something else with another width."""
         if others := {mark.ring for mark in self.marks} - {0, ring}:
@@ -73,12 +77,6 @@ class Kinds:
             raise BadInput(
                 f"The kinds were learnt from {missing[0]}, which is not measured here. Use the "
                 "same channels, ring and other models as then, or mark the kinds again."
-            )
-        units = {mark.unit for mark in self.marks if mark.features}
-        if all(units) and (others := set(features["unit"]) - units):
-            raise BadInput(
-                f"The kinds were learnt from sizes in the unit {min(units)}, but these are in "
-                f"{min(others)}. Calibrate all images alike, or mark some objects on these too."
             )
         if not len(table := np.column_stack([features[name] for name in names])):
             return np.zeros(0, object), np.zeros(0)

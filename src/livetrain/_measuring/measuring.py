@@ -83,8 +83,9 @@ def measuring(
                 )
         if is_tracked:
             measured[:] = _with_tracks(measured)
-        if settings.as_objects and settings.kinds and settings.kinds.is_learnt:
-            measured[:] = _with_kinds(measured, settings.kinds)
+        kinds = settings.kinds if settings.as_objects else None
+        if kinds and kinds.is_learnt and kinds.fits(measured[0].frame.unit):
+            measured[:] = _with_kinds(measured, kinds)
         yield measured
 
 
@@ -158,6 +159,11 @@ def notes_on_measuring(measured: list[MeasuredFrame], settings: MeasureSettings)
     if not frame.is_calibrated and frame.image.spacing.keys() & set(frame.axes):
         lacking = " and ".join(axis for axis in frame.axes if axis not in frame.image.spacing)
         notes.append(f"is not calibrated along {lacking}, so it is measured in pixels.")
+    if settings.kinds and not settings.kinds.fits(frame.unit):
+        notes.append(
+            f"has no kinds, because they were not learnt from sizes in its unit ({frame.unit}). "
+            "Calibrate all images alike, or mark some of its objects too."
+        )
     if settings.track and settings.as_objects and not _is_a_film(frame.image):
         notes.append("is no film, so it has no tracks. Save the frames of a film in one file.")
     if any(np.isnan(each.columns.get("axis_major_length", 0)).any() for each in measured):

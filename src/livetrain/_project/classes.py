@@ -90,21 +90,28 @@ class ClassList:
                 self._own[number] = replace(each, value=number)
 
     def renamed_in(
-        self, classes: Iterable[LabelClass], mask_values: Sequence[int], kind: str
+        self,
+        classes: Iterable[LabelClass],
+        mask_values: Sequence[int],
+        kind: str,
+        painted: set[int],
     ) -> dict[str, str]:
         """Return what a model calls each class that the user calls otherwise.
 
-        Raise if it has one of the user's classes under another number.
+        Raise if it has a class that the user has painted or named under another number.
         """
-        own, renamed = self._classes_of(kind), dict[str, str]()
+        own = {
+            n: x for n, x in self._classes_of(kind).items() if n in painted or _is_named(x, kind)
+        }
+        renamed = dict[str, str]()
         numbers = {each.name.casefold(): each.value for each in own.values()}
         for each in classes:
             number = self.class_of(each.value) if mask_values else each.value
             theirs, mine = replace(each, value=number), own.get(number)
-            if (painted := numbers.get(each.name.casefold(), number)) != number:
+            if (here := numbers.get(each.name.casefold(), number)) != number:
                 raise BadInput(
-                    f"The model has {each.name} as class {number}, but you have painted it as "
-                    f"class {painted}, so its results would be mixed up with your labels. Add "
+                    f"The model has {each.name} as class {number}, but here it is class "
+                    f"{here}, so its results would be mixed up with your labels. Add "
                     "another model under Model, and load it there."
                 )
             if mine and _is_named(mine, kind) and _is_named(theirs, kind):

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -243,10 +242,9 @@ def _shares(
         elif record.run or record.model or record.regions or len(models_in(path)) > 1:
             unlabelled.append((path, as_then.files))
     for path, files in unlabelled:
-        then = [each.stamp[:2] for each in _seen_files(path).files.values() if each.stamp]
-        now = [stamp[:2] for stamp in map(stamp_of, files.values()) if stamp]
-        same = Counter(then) & Counter(now)
-        yield path, 0, 2 * same.total() > min(len(then), len(now))
+        then = {(name, x.stamp[:2]) for name, x in _seen_files(path).files.items() if x.stamp}
+        now = {(name, stamp[:2]) for name, file in files.items() if (stamp := stamp_of(file))}
+        yield path, 0, 2 * len(then & now) > min(len(then), len(now))
 
 
 def _count_images(path: Path, record: ProjectRecord, listing: Listing) -> tuple[int, int]:

@@ -15,13 +15,17 @@ from torch import Tensor
 from livetrain._integrity.data.monitor import DataMonitor
 from livetrain._integrity.loss_hooks import LossCall
 from livetrain._integrity.scripts.passes import Pass
-from livetrain._integrity.scripts.script_words import reads_a_loss, split_here, splits_named
+from livetrain._integrity.scripts.script_words import (
+    is_only_a_test,
+    reads_a_loss,
+    split_here,
+    splits_named,
+)
 from livetrain._integrity.scripts.whole_loss import WholeLoss
 from livetrain._integrity.sites import Calls, calls_here
 
 _MAX_SETS = 8
 _MORE_TRAINED = 0.25  # a set with so much more of trained samples than another is training data
-_ORDER = "val", "", "train", "test"
 
 
 @dataclass
@@ -175,10 +179,7 @@ class EvaluationLosses:
 
 
 def _worth_a_curve(found: list[_Evaluation], *, has_trained: bool) -> list[_Evaluation]:
-    """Put the validation first, and leave the training data out beside any other.
-
-    So is a test before all training, which would take the curve that picks the best epoch.
-    """
+    """Leave out the training data beside any other. The first of the rest picks the best epoch."""
     named = splits_named([each.data.calls for each in found])
     splits = {x: x.data.split or name for x, name in zip(found, named, strict=True)}
     least = min((each.trained_share for each in found), default=0)
@@ -188,15 +189,15 @@ def _worth_a_curve(found: list[_Evaluation], *, has_trained: bool) -> list[_Eval
         return each.is_of_training_loader or splits[each] == "train" or has_samples
 
     unseen = [each for each in found if not is_trained(each)] or found
-    if not has_trained and [splits[each] for each in unseen] == ["test"]:
-        return []
-    return sorted(unseen, key=lambda each: _ORDER.index(splits[each]))
+    if not has_trained and all(is_only_a_test(each.data.calls) for each in unseen):
+        return []  # the validation set may come only after the first epoch
+    return sorted(unseen, key=lambda each: splits[each] != "val")
 
 
 def _main_call(means: dict[Calls, _Mean]) -> _Mean:
-    """Later calls are for other models, such as an average, unless one is for the held-out rows."""
+    """Later calls are for other models, such as an average, unless they are for held-out rows."""
     named = dict(zip(means, splits_named(list(means)), strict=True))
-    return means[min(means, key=lambda calls: named[calls] in ("train", "test"))]
+    return means[min(means, key=lambda calls: (named[calls] == "train", named[calls] != "val"))]
 
 
 def _has_rows(batch: Tensor) -> bool:

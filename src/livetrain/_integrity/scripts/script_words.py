@@ -2,19 +2,22 @@
 
 import linecache
 import re
-from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache
 from itertools import islice
-from operator import and_
 from types import CodeType
 
 from livetrain._integrity.sites import Calls, is_users, users_frames
 
 _SPLITS = {
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    "test": "test",
+    "val": re.compile(r"val(?!ue)[a-z]*|dev(set|loader)?"),
+    "test": re.compile(r"test[a-z]*"),
+    "train": re.compile(r"tr|train(?!er)[a-z]*"),
+}
+_SPLIT_VALUES = {
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
     **dict.fromkeys(("train", "training"), "train"),
+    "test": "test",
 }
 _SPLIT_VARIABLES = "split", "phase", "mode", "stage", "subset", "name"
 _A_WHOLE_LOSS = re.compile(
@@ -29,19 +32,27 @@ def split_here() -> str:
         for name in _SPLIT_VARIABLES:
             if name in frame.f_code.co_varnames or name in frame.f_code.co_names:
                 value = frame.f_locals.get(name)
-                if isinstance(value, str) and (word := value.lower()) in (*_SPLITS, "eval"):
-                    return _SPLITS.get(word, "val")
+                if isinstance(value, str) and value.lower() in _SPLIT_VALUES:
+                    return _SPLIT_VALUES[value.lower()]
     return ""
 
 
 def splits_named(places: Sequence[Calls]) -> list[str]:
-    """Return "val", "test", "train" or "" for each, by the words in which they differ.
+    """Return "val", "test", "train" or "" for each, by the call in which it parts from another.
 
-    So ``test(train_loader)`` beside ``test(test_loader)`` is for the training data.
+    That must be in the same function as the other's: from further out, all lies within ``train``.
     """
-    words = [Counter(x for call in calls for x in _splits_in(*call)) for calls in places]
-    shared = reduce(and_, words) if len(words) > 1 else Counter()
-    return [next((x for x in _SPLITS.values() if own[x] > shared[x]), "") for own in words]
+
+    def beside(own: Calls, other: Calls) -> str:
+        a, b = next(((a, b) for a, b in zip(own, other, strict=False) if a != b), (None, None))
+        words = _splits_in(*a) - _splits_in(*b) if a and b and a[0] is b[0] else ()
+        return next((split for split in _SPLITS if split in words), "")
+
+    return [next(filter(None, (beside(own, x) for x in places)), "") for own in places]
+
+
+def is_only_a_test(calls: Calls) -> bool:
+    return {split for call in calls for split in _splits_in(*call)} == {"test"}
 
 
 @lru_cache(256)
@@ -60,9 +71,11 @@ def reads_a_loss(code: CodeType, offset: int) -> bool:
 
 
 @lru_cache(256)
-def _splits_in(code: CodeType, offset: int) -> list[str]:
-    words = re.findall("[A-Z]?[a-z]+", " ".join(_text_of(code, offset)))
-    return [_SPLITS[word] for word in map(str.lower, words) if word in _SPLITS]
+def _splits_in(code: CodeType, offset: int) -> frozenset[str]:
+    """Go by the names of variables, and not of functions: ``test`` may be given any data."""
+    text = re.sub(r"\w+\(", " ", " ".join(_text_of(code, offset)))
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+", text)]
+    return frozenset(x for x, names in _SPLITS.items() if any(map(names.fullmatch, words)))
 
 
 def _text_of(code: CodeType, offset: int) -> tuple[str, str]:

@@ -71,7 +71,8 @@ class Corrections:
     def discard(self, editor: Editor) -> None:
         """Go back to what the network predicts."""
         nothing: dict[str, Any] = dict.fromkeys(["kept", "checked", "settled", "held"])
-        self._add(editor, lambda: editor.apply(replace(editor.drawn, squares=(), **nothing)))
+        nothing |= {"squares": (), "has_volumes": False}
+        self._add(editor, lambda: editor.apply(replace(editor.drawn, **nothing)))
 
     def add_square(self, editor: Editor, square: Square, predicted: Labels) -> None:
         """``predicted`` is the network's own result for all of the image."""
@@ -120,6 +121,11 @@ class Corrections:
             raise BadInput(
                 f"This image is too large to correct by hand: the limit is {MAX_LAYER:,} pixels. "
                 "Paint strokes on the mistakes instead."
+            )
+        if drawn.has_volumes and drawn.ndim == 2:
+            raise BadInput(
+                "The objects in this stack were corrected as volumes, and a correction of one "
+                "slice would take them apart. Set Stacks to 3D, or press Discard first."
             )
         frame = plane[: len(shape) - drawn.ndim]
         box = *box_at(frame, [1] * len(frame)), *whole(shape[len(frame) :])

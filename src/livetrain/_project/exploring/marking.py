@@ -130,13 +130,13 @@ def _judge(
     """Tables with the same columns are judged at once, which is far quicker. Blocks."""
     judged, groups = dict[Table, Judged](), dict[object, list[Table]]()
     for table in (table for table in tables if table not in known):
-        groups.setdefault(tuple(table.columns), []).append(table)
+        groups.setdefault((*table.columns["unit"][:1], *table.columns), []).append(table)
     for group in groups.values():
         ends = np.cumsum([len(table.points) for table in group])
         found, certainty = np.full(ends[-1], "", object), np.zeros(ends[-1])
-        if kinds.is_learnt:
+        if kinds.is_learnt and all(map(kinds.fits, group[0].columns["unit"][:1])):
             kinds.check_ring(group[0].ring)
-            names = "unit", *features_of(group[0].columns)
+            names = features_of(group[0].columns)
             found, certainty = kinds.judge(
                 {x: np.concatenate([y.columns[x] for y in group]) for x in names}
             )

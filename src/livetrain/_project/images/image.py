@@ -48,7 +48,7 @@ class OpenImage(NamedTuple):
     is_in_doubt: bool = False
     notes: Sequence[str] = ()
     series_count: int = 1
-    in_file: Mapping[str, PackedLabels] | None = None
+    in_file: Mapping[str, PackedLabels] = {}
 
 
 Reader = Callable[[ReadOptions], OpenImage]

@@ -22,6 +22,7 @@ from livetrain._drawing.packed import PackedLabels, read_metadata
 from livetrain._drawing.squares import Square
 from livetrain._project.settings import ReadOptions
 from livetrain._project.storage.record import PROJECT_FILE, ImageRecord, as_json
+from livetrain.recipes import list_recipes
 
 _logger = logging.getLogger("livetrain")
 _IMAGE_FILE = "image.json"
@@ -67,6 +68,8 @@ class ImageStore:
         self._files: dict[str, bool] = {}  # with whether all planes are checked
         self._squares: dict[str, tuple[Square, ...]] = {}  # by the file
         self._unwritten: dict[str, _LabelFile | None] = {}
+        # The strokes and the settled ones as another task has left them, so that an undo is exact.
+        self._left: dict[str, tuple[PackedLabels, PackedLabels]] = {}
         self._lock = threading.Lock()
 
     def load(self) -> Self:
@@ -120,7 +123,9 @@ class ImageStore:
                 if content.ndim == 2 < min(options.ndim, len(shape)) and content.labels.tiles:
                     raise BadInput(_NO_VOLUMES)
                 found |= {role: content.labels}
-                found |= {"checked": content.checked} if role == "kept" else {}
+                if role == "kept":
+                    has_volumes = content.ndim == 3 and bool(content.labels.tiles)
+                    found |= {"checked": content.checked, "has_volumes": has_volumes}
         if "held" in found and not self.squares(options):
             del found["held"]
         elif "held" in found:
@@ -133,7 +138,7 @@ class ImageStore:
         kind: str,
         drawn: Drawn,
         before: Drawn,
-        in_file: Mapping[str, PackedLabels] | None = None,
+        in_file: Mapping[str, PackedLabels] = {},
     ) -> None:
         """Take what has changed. ``in_file`` is what a role has while nothing is stored for it."""
         for role in _ROLES:
@@ -143,27 +148,36 @@ class ImageStore:
             if labels is getattr(before, role) and is_same.get(role, True):
                 continue
             is_needed = labels and (labels.tiles or checked is not None or squares)
-            if in_file and role in in_file:
+            if role in in_file:
                 is_needed = labels and labels != in_file[role]
-            ndim = drawn.ndim if role == "kept" and drawn.as_objects else None
+            is_of_objects = role == "kept" and drawn.as_objects
+            ndim = (3 if drawn.has_volumes else drawn.ndim) if is_of_objects else None
             content = _LabelFile(labels, checked, squares, ndim) if is_needed else None
             self._set(_file_name(role, kind), content)
-        if drawn.strokes is not before.strokes:
-            unsaved = (in_file or {}).get("settled") or PackedLabels(drawn.strokes.shape)
-            others = self._files.keys() - {_file_name("kept", kind)}
-            for name in (x.replace("kept", "settled", 1) for x in others if x.startswith("kept")):
+        self._left.pop(_file_name("settled", kind), None)
+        for other in list_recipes().keys() - {kind} if drawn.strokes is not before.strokes else ():
+            has_masks = "kept" in in_file and not list_recipes()[other].makes_images
+            if has_masks or self.has("kept", other):
                 with suppress(BadInput):  # that task says so when it reads the file
-                    self._overrule(name, unsaved, drawn.strokes, before.strokes)
+                    self._overrule(other, drawn.strokes, before.strokes, in_file.get("settled"))
 
     def _overrule(
-        self, name: str, unsaved: PackedLabels, strokes: PackedLabels, before: PackedLabels
+        self, kind: str, strokes: PackedLabels, before: PackedLabels, in_file: PackedLabels | None
     ) -> None:
         """The tasks share their strokes, but those of one leave what another has kept as it is."""
-        settled = content.labels if (content := self._content(name)) else unsaved
-        for box in strokes.differences(before):
+        if (name := _file_name("settled", kind)) not in self._left:
+            stored = content.labels if (content := self._content(name)) else in_file
+            self._left[name] = before, stored or PackedLabels(strokes.shape)
+        left, settled = self._left[name]
+        for box in strokes.differences(left):
             now = strokes[box]
-            settled = settled.with_part(box, np.where(now == before[box], settled[box], now))
+            settled = settled.with_part(box, np.where(now == left[box], settled[box], now))
         self._set(name, _LabelFile(settled) if settled.tiles else None)
+
+    def values(self, kind: str) -> set[int]:
+        """Return all that are painted or kept. Blocks."""
+        files = (self._content(_file_name(role, kind)) for role in ("strokes", "kept"))
+        return {value for file in files if file for value in file.labels.values()}
 
     def copy_from(self, other: "ImageStore") -> None:
         """Blocks."""

@@ -170,25 +170,33 @@ class Training:
     def load_model(self, file: Path, *, takes_settings: bool) -> None:
         """Predict with a model file from now on. Any training stops, once that has been read."""
 
-        def read() -> Model:
+        def read() -> tuple[Model, set[int]]:
             with suppress(BadInput):
                 self._store.claim()
-            return Model.open(file, self._settings.pretrained, self._store.models)
-
-        def take(model: Model) -> None:
-            show, kind, renamed = (
-                partial(self._show, takes_settings, None, model),
-                model.config.kind,
-                {},
+            model, painted = (
+                Model.open(file, self._settings.pretrained, self._store.models),
+                set[int](),
             )
-            if takes_settings and self._has_labels(kind):
-                renamed = self._classes.renamed_in(model.classes, model.mask_values, kind)
-            if not renamed:
-                return show()
-            pairs = ", and ".join(f"{theirs} where you have {x}" for x, theirs in renamed.items())
-            text = f"The model has {pairs}. Do these mean the same? Your names stay."
-            return self._messages.confirm(text, "Yes, load it", show, "No")
+            for store in stores if takes_settings and model.classes else ():
+                with suppress(BadInput):  # it is reported when the image is opened
+                    painted |= store.values(model.config.kind)
+            return model, painted
 
+        def take(found: tuple[Model, set[int]]) -> None:
+            model, painted = found
+            show = partial(self._show, takes_settings, None, model)
+            if painted and (
+                renamed := self._classes.renamed_in(
+                    model.classes, model.mask_values, model.config.kind, painted
+                )
+            ):
+                pairs = ", and ".join(f"{x} where you have {own}" for own, x in renamed.items())
+                text = f"The model has {pairs}. Do these mean the same? Your names stay."
+                self._messages.confirm(text, "Yes, load it", show, "No")
+            else:
+                show()
+
+        stores = [image.store for image in self._images.images]
         self._scheduler.submit(START, read, take)
 
     def set_learning_rate(self, rate: float) -> None:

@@ -61,8 +61,15 @@ def set_geometry(layer: Layer, geometry: Mapping[str, Any]) -> None:
 
 def _lock(layer: Layer) -> None:
     """What is painted on an overlay would show, but count nowhere."""
+
+    def follow(event: Any) -> None:
+        if (is_ours := is_overlay(event.source)) or event.type == "name":
+            event.source.editable = not is_ours
+
     if isinstance(layer, Labels):
-        layer.editable = not is_overlay(layer)
+        layer.editable = False
+        layer.events.name.connect(follow)
+        layer.events.editable.connect(follow)  # new data unlocks it
 
 
 def is_user_dragging() -> bool:
@@ -114,8 +121,6 @@ class Overlay:
         if layer is None:
             layer = self.kind(data, name=tag.name, **geometry, **looks)
             _tags[layer] = tag
-            for event in (layer.events.name, layer.events.editable):  # new data unlocks it
-                event.connect(lambda event: _lock(event.source))
             _lock(layer)
             add_above(self.viewer, self.image, layer)
             return layer
