@@ -245,3 +245,23 @@ def test_a_connected_run_of_a_recipe_needs_none(viewer, eventually):
         shown(viewer, eventually, panel),
         segmentation.predict(segmentation.load_model(folder), pixels),
     )
+
+
+def test_a_network_that_loses_a_rim_is_not_taken_for_one_that_halves():
+    with pytest.raises(lt.BadInput, match=r"shape \(1, 1, 84, 84\) for a crop of \(100, 100\)"):
+        tiling.Tiler().run(
+            lambda x: x[..., 8:-8, 8:-8],
+            torch.ones(1, 1, 100, 100),
+            np.s_[0:100, 0:100],
+            may_cut=True,
+        )
+
+
+def test_prepare_gets_slices_for_a_3d_model(viewer, eventually):
+    image, model = viewer.add_image(torch.rand(6, 8, 9).numpy(), name="a"), nn.Conv3d(1, 1, 3, 1, 1)
+    with lt.TrainingWorker(make_task(model)) as worker:
+        prepare = lambda crop: torch.tensor(crop)[None, None]  # noqa: E731
+        attach(viewer, worker, image=image, prepare=prepare, output="image")
+        eventually(lambda: "a preview" in viewer.layers)
+    expected = model(prepare(image.data))[0, 0].detach()
+    np.testing.assert_allclose(viewer.layers["a preview"].data, expected, atol=1e-6)

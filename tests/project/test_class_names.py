@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 
 from livetrain._io.classes import LabelClass
 from livetrain._jobs import TrainedModel
@@ -68,6 +69,13 @@ def test_other_names_are_asked_about(user, painted, load, answer):
     assert "has Gland where you have Nucleus" in user.question.text
     user.answer(answer)
     assert (names(user), user.project.is_trained) == (["Stroma", "Nucleus"], answer != "No")
+
+
+def test_each_value_of_the_masks_has_a_class_that_no_new_one_takes(user, folder, masks):
+    tifffile.imwrite(folder / "cells 0_mask.tif", np.uint8(masks["cells 0.tif"] % 3))
+    user.open(folder).do(setattr, user.settings, "kind", "semantic")
+    user.until(lambda: len(user.project.classes.all) == 3)
+    assert user.project.classes.add().value == 4
 
 
 def test_an_earlier_run_does_not_bring_earlier_names_back(user, painted):

@@ -244,7 +244,11 @@ def test_volumes_are_not_taken_apart_by_a_correction_of_one_slice(start, folder)
     user = start(pixels=np.stack([OBJECTS] * 5), imagej=True, metadata={"axes": "ZYX"})
     user.do(setattr, user.settings, "ndim", 3)
     user.use("Keep", (2, 20, 20))
+    assert "The network is 2D, so its objects are no volumes" in user.problems
+    user.training.model.config = replace(user.training.model.config, ndim=3)
+    user.use("Keep", (2, 20, 20))
     user.do(setattr, user.settings, "ndim", 2)
+    user.until(lambda: user.images.current.count == 15)
     user.use("Merge", (2, 20, 20), (2, 20, 40))
     assert "corrected as volumes" in user.problems
     user.do(setattr, user.settings, "ndim", 3)

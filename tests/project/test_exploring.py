@@ -131,6 +131,10 @@ def test_a_second_model_has_its_own_strokes_and_is_counted_inside_the_first(
     assert (user.project.explorer.models, user.strokes.any()) == (["first", "spots"], True)
     assert [x["spots_count"] for x in user.export(tmp_path / "out")] == ["2", "3"]
     assert same_from_the_commands(folder, tmp_path / "out")
+    user.do(user.bench.go_to_model, "spots")
+    user.do(setattr, user.settings, "kind", "semantic")
+    user.do(user.bench.go_to_model, "first")
+    assert [x["spots_count"] for x in user.export(tmp_path / "other task")] == ["2", "3"]
     user.settings.others = {"spots": "within"}
     assert [x["image_area"] for x in user.export(tmp_path / "within")] == ["2", "3"]
 

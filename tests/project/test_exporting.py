@@ -89,3 +89,15 @@ def test_what_is_checked_is_not_taken_for_all(user, folder, masks):
     tifffile.imwrite(folder / "cells 0_mask.tif", masks["cells 0.tif"])
     user.open(folder).predict_all()
     assert accuracy_of(user.bench)[-1] == "You have checked all that is in 1 of the 3 images."
+
+
+def test_a_folder_is_predicted_with_the_axes_that_the_user_has_set(
+    user, folder, model_file, predictions, tmp_path
+):
+    folder.mkdir()
+    pixels = np.ones((5, 16, 16), np.uint8)
+    tifffile.imwrite(folder / "a.tif", pixels, imagej=True, metadata={"axes": "CYX"})
+    user.open(folder).do(user.images.set_axes, "TYX")
+    user.do(user.bench.load_model, model_file)
+    user.do(user.project.start_job, lambda job: job.predict_folder(folder, tmp_path / "out"))
+    assert (user.problems, tifffile.imread(tmp_path / "out" / "a.tif").shape) == ("", pixels.shape)

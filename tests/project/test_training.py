@@ -323,3 +323,22 @@ def test_train_goes_on_from_epochs_that_the_folder_could_not_take(user, monkeypa
     worker = user.train()
     assert worker.status.step >= first.status.step
     assert worker.history["loss"].values[: first.status.step] == first.history["loss"].values
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "words"),
+    [("size", "medium", "keeps its own"), ("kind", "instance", "gets no new strokes")],
+)
+def test_a_run_goes_on_learning_after_a_change_of_settings_or_says_so(user, setting, value, words):
+    user.add_painted()
+    user.train()
+    user.do(setattr, user.settings, setting, value)
+    assert f"The settings have changed, and this run {words}" in user.status
+    user.paint(2, 0)
+    user.until(lambda: "feed" not in user.bench.scheduler)
+    if setting == "size":
+        user.until(lambda: (user.learnt[0][0] == 2).all())
+    else:
+        user.training.feed()
+        user.bench.scheduler.drain(PATIENCE, "feed")
+        assert not (user.learnt[0][0] == 2).all()

@@ -56,6 +56,7 @@ class ClassList:
         return tuple((self._own.get(n) or _new_class(n)).colour for n in range(1, MAX_CLASSES + 1))
 
     def add(self) -> LabelClass:
+        self.include(self.mask_values.values())
         self.include([value := next(n for n in count(1) if n not in self._own)])
         return self._own[value]
 

@@ -268,6 +268,7 @@ class Project:
             self.predictor.poll(basis, following, is_urgent=self.squares.is_wanted)
         elif not is_wanted:
             self.predictor.rest()
+        self.classes.include(self.classes.mask_values.values())
         strokes = editor.drawn.strokes if editor and self.classes.can_add else None
         if strokes and strokes is not self._scanned_strokes and "classes" not in self._scheduler:
             self._scanned_strokes = strokes
@@ -326,6 +327,12 @@ class Project:
         """A correction works on what the user sees, if the preview has all of its frame."""
         if not self.is_trained:
             raise BadInput("There is no result to correct yet. Paint, and press Train.")
+        is_volume = min(self._settings.ndim, len(source.shape)) == 3
+        if is_volume and self._settings.finds_objects and self.basis.measuring.slicewise:
+            raise BadInput(
+                "The network is 2D, so its objects are no volumes. Set Stacks back to 2D to "
+                "correct them, or train a new network first."
+            )
         job, image, preview = (
             Job(self.basis, self._settings.device),
             source.capture(),

@@ -110,12 +110,16 @@ class Settings(ProjectSettings):
         return ReadOptions(self.kind, self.finds_objects, self.ndim, self.axes, label_files, files)
 
     @property
+    def of_labels(self) -> tuple[object, ...]:
+        """The settings that say what labels mean, and which pixels they belong to."""
+        return self.kind, self.sparse, self.ndim, self.axes, self.channels, self.channel_files or []
+
+    @property
     def of_network(self) -> tuple[object, ...]:
         """The settings that a run cannot change as it goes on."""
         files = self.start_from, self.image_folder, self.label_folder
-        channels = self.channels, self.channel_files or [], self.seen_channels
-        reading = self.sparse, self.ndim, self.axes, *channels
-        return self.kind, *reading, self.network, self.size, *files
+        seen = [] if self.makes_images else self.seen_channels
+        return *self.of_labels, seen, self.network, self.size, *files
 
     def recipe_config(self) -> RecipeConfig:
         files = self.image_folder

@@ -99,6 +99,9 @@ def _on_run(training: Training) -> str:
     """Say what is unusual about who trains the run, or about what Train will do."""
     run, model = training.run, training.model
     advice = model.config.advice if model else ""
+    if training.is_busy and training.has_other_settings:
+        effect = "gets no new strokes" if training.has_other_labels else "keeps its own"
+        return f"The settings have changed, and this run {effect}. Choose Model > Start over."
     if training.is_busy:
         return advice and f"{advice} Choose Model > Start over."
     if run and run.is_live:
@@ -220,7 +223,8 @@ def _next_in_painting(bench: Workbench) -> str:
             f"Where the result is wrong, {paint}, or use a tool. When it looks right, go to step 3."
         )
     if training.is_busy or project.is_trained:
-        return "The first result comes in a few seconds." * bool(project.folder)
+        is_coming = bool(project.folder) and not training.has_other_labels
+        return "The first result comes in a few seconds." * is_coming
     if settings.makes_images:
         is_clean = isinstance(images, ViewerImages) and images.target
         return f"{'It learns from the clean image.' if is_clean else instructions} Press Train."

@@ -38,6 +38,8 @@ class Basis(NamedTuple):
         model = model if model and model.config.kind == settings.kind else None
         has_strokes = settings.sparse and not settings.makes_images
         values = classes.values_in_masks() if model and model.mask_values and has_strokes else None
+        is_flat = (model.config.ndim if model else settings.ndim) != 3
+        is_flat |= settings.finds_objects and settings.ndim == 2  # as its corrections then are
         measuring = MeasureSettings(
             as_objects=settings.finds_objects,
             classes=classes.for_results(values) or (tuple(model.classes) if model else ()),
@@ -45,7 +47,7 @@ class Basis(NamedTuple):
             max_size=max(settings.max_size, settings.min_size) if settings.max_size else None,
             drop_edge=settings.drop_edge,
             outlines=settings.outlines,
-            slicewise=(model.config.ndim if model else settings.ndim) != 3,
+            slicewise=is_flat,
         )
         return cls(model, settings.read_options, measuring, has_strokes, values)
 

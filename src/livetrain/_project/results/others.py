@@ -98,12 +98,17 @@ class OtherModel:
         record, settings = ProjectRecord.read(self._path), Settings()
         if record.settings:
             settings.take_saved(record.settings)
-        if not (source := record.model or record.run) or settings.makes_images:
+        source = record.model or record.run
+        model = (
+            TrainedModel.open(self._path / source, network=settings.pretrained) if source else None
+        )
+        if not model or model.makes_images:
             raise BadInput(
                 f"The model {self.name} finds nothing yet. Go to it under Model and train it, or "
                 'set it to "Not used" under Explore.'
             )
-        model = TrainedModel.open(self._path / source, network=settings.pretrained)
+        # The user may have tried other settings there since.
+        settings.kind, settings.ndim = model.config.kind, 3 if model.config.ndim == 3 else 2
         if record.model and settings.seen_channels:
             model = replace(model, config=settings.with_seen_channels(model.config))
         (classes := ClassList(settings)).reset(record.classes, record.mask_values)

@@ -61,7 +61,7 @@ class Training:
         self._scheduler, self._messages = scheduler, messages
         self._unsent: dict[ProjectImage, None] = {}
         self._unsent_since = 0.0
-        self._of_network = settings.of_network
+        self._own_settings = settings.model_copy()  # as they suit the model
         self._link: Link | None = None
         self._rate: float | None = None
         self._eager_steps = range(0)
@@ -80,7 +80,12 @@ class Training:
     @property
     def has_other_settings(self) -> bool:
         """Whether the user has since chosen another kind of network than the model is."""
-        return self.model is not None and self._settings.of_network != self._of_network
+        return self.model is not None and self._settings.of_network != self._own_settings.of_network
+
+    @property
+    def has_other_labels(self) -> bool:
+        """Whether what the user now paints means something else than to the model."""
+        return self.model is not None and self._settings.of_labels != self._own_settings.of_labels
 
     @property
     def can_continue(self) -> bool:
@@ -214,7 +219,7 @@ class Training:
 
     def feed(self) -> None:
         """Pass the changed labels on to a run that can take them."""
-        if (run := self.run) and run.is_live and not (self.is_starting or self.has_other_settings):
+        if (run := self.run) and run.is_live and not (self.is_starting or self.has_other_labels):
             self._feed(run)
 
     def leave(self) -> None:
@@ -337,7 +342,7 @@ class Training:
             self._classes.take(model.classes, model.mask_values, is_in_use=is_in_use)
             if model.kinds:
                 self.loaded.emit(model.kinds)
-        self._of_network = own.of_network
+        self._own_settings = own.model_copy()
         self.changed.emit()
 
     def _has_labels(self, kind: str) -> bool:
@@ -386,7 +391,7 @@ class Training:
     def _save_classes(self, run: DockRun) -> None:
         """So that the commands export the names that the user has given since the start."""
         classes, folder = self._classes.for_results(None), run.handle.folder
-        is_own = run.feed and run.opened_at is None and not self.has_other_settings
+        is_own = run.feed and run.opened_at is None and not self.has_other_labels
         if is_own and folder and run.model and classes and classes != self._saved_classes:
             self._saved_classes, save = classes, run.model.config.save_classes
             self._scheduler.submit("class names", partial(save, folder, classes))

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from livetrain._control import BadInput
 
 
-def maps_in(output: Any, shape: tuple[int, ...]) -> dict[str, NDArray[Any]]:
+def maps_in(
+    output: Any, shape: tuple[int, ...], *, enlarges: bool = True
+) -> dict[str, NDArray[Any]]:
     """Return the parts that have the input's size, by name, each with its channels first.
 
     If none has, those that are smaller by a whole factor are enlarged.
@@ -17,7 +19,7 @@ def maps_in(output: Any, shape: tuple[int, ...]) -> dict[str, NDArray[Any]]:
     arrays = dict(_arrays_in(output, ""))
     if not arrays:
         raise BadInput(f"predict returned a {type(output).__name__}. Return an array or a tensor.")
-    for may_enlarge in (False, True):
+    for may_enlarge in (False, enlarges):
         found = {n: _as_map(x, shape, may_enlarge=may_enlarge) for n, x in arrays.items()}
         if maps := {name: each for name, each in found.items() if each is not None}:
             return maps

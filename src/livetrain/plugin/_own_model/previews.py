@@ -42,7 +42,7 @@ class OwnPreview:
         self._past: Future[AnySnapshot] | None = None
         self._binding, self._tiler, first = LayerBinding(self.viewer), Tiler(), self.images[0]
         channels, shape = self.networks.channels, first.data.shape
-        self._ndim = 2 if self.prepare else self.networks.ndim
+        self._ndim = min(self.networks.ndim, first.ndim) if self.prepare else self.networks.ndim
         has_axis = not self.prepare and len(self.images) == 1 and first.ndim > self._ndim
         layers = list(map(self._binding.model_of, self.images))
         self._source = Source(layers, channels_first=has_axis and 1 < shape[0] == channels)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from livetrain._control import BadInput
 from livetrain._io.regions import Box, around, cover, shape_of, whole, within
 from livetrain.plugin._own_model.outputs import maps_in
 
@@ -23,6 +24,7 @@ class _Sizes(NamedTuple):
 
     grid: int
     is_fixed: bool = False
+    enlarges: bool = True
 
 
 class Tiler:
@@ -38,6 +40,9 @@ class Tiler:
         """
         first_error = None
         for sizes in dict.fromkeys(chain([self._sizes], _candidates(len(core), may_cut=may_cut))):
+            # It takes any size but loses a rim, which leaves just half of some small square.
+            if sizes.is_fixed and isinstance(first_error, BadInput):
+                sizes = sizes._replace(enlarges=False)
             try:
                 maps = _in_tiles(network, x, core, sizes, may_cut=may_cut)
             except Exception as error:
@@ -66,7 +71,8 @@ def _in_tiles(
     for part in cover(core, size):
         source, inner, _ = around(part, extent, margin, grid)
         sides = [-(-side // sizes.grid) * sizes.grid for side in shape_of(source)]
-        for name, maps in maps_in(network(_padded(x[:, :, *source], sides)), tuple(sides)).items():
+        output = network(_padded(x[:, :, *source], sides))
+        for name, maps in maps_in(output, tuple(sides), enlarges=sizes.enlarges).items():
             if name not in whole_maps:
                 whole_maps[name] = np.zeros((len(maps), *shape_of(core)), maps.dtype)
             whole_maps[name][:, *within(part, core)] = maps[whole([len(maps)]) + inner]
