@@ -71,10 +71,13 @@ def test_other_names_are_asked_about(user, painted, load, answer):
     assert (names(user), user.project.is_trained) == (["Stroma", "Nucleus"], answer != "No")
 
 
-def test_each_value_of_the_masks_has_a_class_that_no_new_one_takes(user, folder, masks):
+@pytest.mark.parametrize("trains", [False, True])
+def test_each_value_of_the_masks_gets_a_class_that_no_new_one_takes(user, folder, masks, trains):
     tifffile.imwrite(folder / "cells 0_mask.tif", np.uint8(masks["cells 0.tif"] % 3))
     user.open(folder).do(setattr, user.settings, "kind", "semantic")
-    user.until(lambda: len(user.project.classes.all) == 3)
+    if trains:
+        user.train()
+    assert len(user.project.classes.all) == 2 + trains
     assert user.project.classes.add().value == 4
 
 

@@ -295,15 +295,18 @@ def test_such_a_scheduler_is_left_alone_if_it_cannot_be_stored(tmp_path):
     assert run(task, 2, run_dir=tmp_path).status.outcome == "completed"
 
 
-def test_a_group_that_was_added_in_mid_run_comes_back_at_each_resume(tmp_path):
-    def task():
+@pytest.mark.parametrize("listed", ["parameters", "named_parameters"])
+def test_a_group_that_was_added_in_mid_run_comes_back_at_each_resume(tmp_path, listed):
+    def task(rate=0.01):
         torch.manual_seed(0)
         model = nn.Sequential(nn.Linear(4, 4).requires_grad_(False), nn.Linear(4, 4))
-        optimizer, x = torch.optim.Adam(model[1].parameters(), 0.01), torch.randn(3, 8, 4)
+        optimizer, x = torch.optim.Adam(getattr(model[1], listed)(), rate), torch.randn(3, 8, 4)
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
 
         def unfreeze(result):
+            scheduler.step()
             if result.epoch == 2:
-                weights = model[0].requires_grad_().parameters()
+                weights = getattr(model[0].requires_grad_(), listed)()
                 optimizer.add_param_group({"params": weights, "lr": 0.002})
 
         data = list(zip(x, -x, strict=True))
@@ -312,7 +315,8 @@ def test_a_group_that_was_added_in_mid_run_comes_back_at_each_resume(tmp_path):
     for epochs in 3, 4, 6:
         resumed = run(task(), epochs, run_dir=tmp_path, resume=True)
     assert_same_run(resumed, run(task(), 6))
-    assert resumed.status.learning_rates == (0.01, 0.002)
+    faster = run(task(0.02), 7, run_dir=tmp_path, resume=True)
+    assert faster.status.learning_rates == pytest.approx((0.02 / 2**7, 0.002 / 2**5))
 
 
 def test_settings_may_not_take_the_workers_own_names(tmp_path):

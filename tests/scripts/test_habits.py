@@ -116,6 +116,16 @@ CURVES = {
             train_loss = train_epoch(loader)
             note("val/loss_2", evaluate(test_set))
         """,
+    "a function for each set": """
+        sets = [DataLoader(data[:n] + n, 8) for n in (8, 16, 24)]
+        def test(): return evaluate(sets[0])
+        def validate(): return evaluate(sets[1])
+        def evaluate_train(): return evaluate(sets[2])
+        test()
+        for _ in range(2):
+            train(); evaluate_train(); second = test(); first = validate()
+            note("val/loss", first); note("val/loss_2", second)
+        """,
     "a test set and then a harder one": """
         testloader, noisy = DataLoader(data + 1, 8), DataLoader(data[:16] + 2, 8)
         for _ in range(2):

@@ -95,7 +95,7 @@ def users_frames() -> Iterator[FrameType]:
     return (frame for frame in frames if is_users(frame.f_code.co_filename))
 
 
-def calls_here(depth: int = _DEPTH) -> Calls:
+def calls_here(depth: int = 2 * _DEPTH) -> Calls:
     return tuple((frame.f_code, frame.f_lasti) for frame in islice(users_frames(), depth))
 
 

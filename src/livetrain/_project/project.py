@@ -268,7 +268,6 @@ class Project:
             self.predictor.poll(basis, following, is_urgent=self.squares.is_wanted)
         elif not is_wanted:
             self.predictor.rest()
-        self.classes.include(self.classes.mask_values.values())
         strokes = editor.drawn.strokes if editor and self.classes.can_add else None
         if strokes and strokes is not self._scanned_strokes and "classes" not in self._scheduler:
             self._scanned_strokes = strokes

@@ -192,10 +192,11 @@ class Checkpoint:
         for name, groups in self.rest.get("added_groups", {}).items():
             lacking = len(self.rest["layout"][name]) - len(_layout(task).get(name, ()))
             if lacking == len(groups) and parameters.keys() >= {*chain(*groups)}:
+                optimizer = task.optimizers[name]
+                has_names = "param_names" in optimizer.param_groups[0]
                 for names in groups:
-                    task.optimizers[name].add_param_group(
-                        {"params": [parameters[x] for x in names]}
-                    )
+                    weights = [(x, parameters[x]) if has_names else parameters[x] for x in names]
+                    optimizer.add_param_group({"params": weights})
 
     def check_fits(self, task: Trainable) -> None:
         if differences := self.mismatches(task):

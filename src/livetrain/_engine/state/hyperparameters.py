@@ -123,8 +123,10 @@ class Hyperparameters:
         schedule = [*rates, *(p for p in self._values if p[0] == "scheduler" and p[1] in steps)]
         if not steps or changes.keys().isdisjoint(schedule):
             return
-        for entry in optimizer.param_groups:
+        given = self._task.given_groups.get(name, len(optimizer.param_groups))
+        for entry in optimizer.param_groups[:given]:
             forget_rate_by_hand(entry)
+        added = [(entry, copy.deepcopy(entry["lr"])) for entry in optimizer.param_groups[given:]]
         self._write(schedule)
         vars(optimizer)["_opt_called"] = True  # or a scheduler warns that it is stepped first
         for key, taken in steps.items():
@@ -136,6 +138,8 @@ class Hyperparameters:
                     f"state[{key!r}] has another schedule now, which cannot take the {taken} steps "
                     f"that the run has taken ({error}). Build it as it was, {_NEW_RUN}"
                 ) from error
+        for entry, rate in added:  # they have not been there for all of the schedule
+            entry["lr"] = rate
 
     def _owners(self) -> Iterator[tuple[tuple[str, str], Any]]:
         task = self._task

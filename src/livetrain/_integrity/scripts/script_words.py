@@ -10,10 +10,11 @@ from types import CodeType
 from livetrain._integrity.sites import Calls, is_users, users_frames
 
 _SPLITS = {
-    "val": re.compile(r"val(?!ue)[a-z]*|dev(set|loader)?"),
+    "val": re.compile(r"val(?!ue)[a-z]*"),
     "test": re.compile(r"test[a-z]*"),
     "train": re.compile(r"tr|train(?!er)[a-z]*"),
 }
+_SCORES = re.compile("(?i)eval|test|loss|acc|score")
 _SPLIT_VALUES = {
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
     **dict.fromkeys(("train", "training"), "train"),
@@ -40,19 +41,22 @@ def split_here() -> str:
 def splits_named(places: Sequence[Calls]) -> list[str]:
     """Return "val", "test", "train" or "" for each, by the call in which it parts from another.
 
-    That must be in the same function as the other's: from further out, all lies within ``train``.
+    Only where they first part do variables count: further out, all may lie within ``train``.
     """
 
     def beside(own: Calls, other: Calls) -> str:
-        a, b = next(((a, b) for a, b in zip(own, other, strict=False) if a != b), (None, None))
-        words = _splits_in(*a) - _splits_in(*b) if a and b and a[0] is b[0] else ()
-        return next((split for split in _SPLITS if split in words), "")
+        parted = ((a, b) for a, b in zip(own, other, strict=False) if a != b)
+        for depth, (a, b) in enumerate(parted):
+            if a[0] is b[0]:
+                words = _splits_in(*a, not depth) - _splits_in(*b, not depth)
+                return next((split for split in _SPLITS if split in words), "")
+        return ""
 
     return [next(filter(None, (beside(own, x) for x in places)), "") for own in places]
 
 
 def is_only_a_test(calls: Calls) -> bool:
-    return {split for call in calls for split in _splits_in(*call)} == {"test"}
+    return {split for call in calls for split in _splits_in(*call, True)} == {"test"}
 
 
 @lru_cache(256)
@@ -71,11 +75,24 @@ def reads_a_loss(code: CodeType, offset: int) -> bool:
 
 
 @lru_cache(256)
-def _splits_in(code: CodeType, offset: int) -> frozenset[str]:
-    """Go by the names of variables, and not of functions: ``test`` may be given any data."""
-    text = re.sub(r"\w+\(", " ", " ".join(_text_of(code, offset)))
+def _splits_in(code: CodeType, offset: int, by_variables: bool) -> set[str]:
+    """Variables come before the names of functions, since ``test`` may be given any data."""
+    text = " ".join(_text_of(code, offset))
+    variables = re.sub(r"\w+\(", " ", text) * by_variables
+    if (found := _splits_among(variables)) or re.search(r"\beval_", variables):
+        return found or {"val"}
+    # A function that trains may validate too, but not one such as `evaluate_train`.
+    return {
+        split
+        for name in re.findall(r"(\w+)\(", text)
+        for split in _splits_among(name)
+        if split != "train" or _SCORES.search(name)
+    }
+
+
+def _splits_among(text: str) -> set[str]:
     words = [word.lower() for word in re.findall("[A-Z]?[a-z]+", text)]
-    return frozenset(x for x, names in _SPLITS.items() if any(map(names.fullmatch, words)))
+    return {split for split, names in _SPLITS.items() if any(map(names.fullmatch, words))}
 
 
 def _text_of(code: CodeType, offset: int) -> tuple[str, str]:

@@ -72,6 +72,7 @@ class ThreadGuard(CheckingGuard):
         self._first_faults: dict[str, Finding] = {}
         self._forwards_without_gradients = self._stray_steps = 0
         self._is_stepping = self._has_stepped = self._retains = self._has_graph = False
+        self._context.earlier_nodes = range(graph.next_number(), graph.next_number())
 
     @property
     def trained(self) -> list[nn.Module]:

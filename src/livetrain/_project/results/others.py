@@ -107,8 +107,7 @@ class OtherModel:
                 f"The model {self.name} finds nothing yet. Go to it under Model and train it, or "
                 'set it to "Not used" under Explore.'
             )
-        # The user may have tried other settings there since.
-        settings.kind, settings.ndim = model.config.kind, 3 if model.config.ndim == 3 else 2
+        settings.kind = model.config.kind  # the user may have tried another task there since
         if record.model and settings.seen_channels:
             model = replace(model, config=settings.with_seen_channels(model.config))
         (classes := ClassList(settings)).reset(record.classes, record.mask_values)

@@ -68,8 +68,9 @@ class ImageStore:
         self._files: dict[str, bool] = {}  # with whether all planes are checked
         self._squares: dict[str, tuple[Square, ...]] = {}  # by the file
         self._unwritten: dict[str, _LabelFile | None] = {}
-        # The strokes and the settled ones as another task has left them, so that an undo is exact.
-        self._left: dict[str, tuple[PackedLabels, PackedLabels]] = {}
+        # The strokes and the settled ones as another task has left them, so that an undo is exact;
+        # and the settled ones now.
+        self._left: dict[str, tuple[PackedLabels, PackedLabels, PackedLabels]] = {}
         self._lock = threading.Lock()
 
     def load(self) -> Self:
@@ -166,12 +167,14 @@ class ImageStore:
     ) -> None:
         """The tasks share their strokes, but those of one leave what another has kept as it is."""
         if (name := _file_name("settled", kind)) not in self._left:
-            stored = content.labels if (content := self._content(name)) else in_file
-            self._left[name] = before, stored or PackedLabels(strokes.shape)
-        left, settled = self._left[name]
-        for box in strokes.differences(left):
+            content = self._content(name)
+            stored = content.labels if content else in_file or PackedLabels(strokes.shape)
+            self._left[name] = before, stored, stored
+        left, left_settled, settled = self._left[name]
+        for box in strokes.differences(before):
             now = strokes[box]
-            settled = settled.with_part(box, np.where(now == left[box], settled[box], now))
+            settled = settled.with_part(box, np.where(now == left[box], left_settled[box], now))
+        self._left[name] = left, left_settled, settled
         self._set(name, _LabelFile(settled) if settled.tiles else None)
 
     def values(self, kind: str) -> set[int]:

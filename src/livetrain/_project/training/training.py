@@ -324,6 +324,7 @@ class Training:
         self._messages.note(*run.notes)
         if run.worker:
             run.worker.start()
+        self._include_learnt(run)
         if is_of_files and (folder := run.handle.folder) and isinstance(self._images, ViewerImages):
             read = partial(read_run_images, folder, self._layers.images, self._store)
             self._scheduler.submit("first image", read, self._images.take_in)
@@ -344,6 +345,11 @@ class Training:
                 self.loaded.emit(model.kinds)
         self._own_settings = own.model_copy()
         self.changed.emit()
+
+    def _include_learnt(self, run: DockRun) -> None:
+        """Give each value of the label files a class, once the network learns it."""
+        if run.feed and not self.has_other_labels:
+            self._classes.include(value for each in run.feed.examples for value in each.values)
 
     def _has_labels(self, kind: str) -> bool:
         return any(image.store.has_labels(kind) for image in self._images.images)
@@ -384,6 +390,7 @@ class Training:
             if any(readers.values()):
                 self._eager_steps = range(step + _STEPS_APART, step + _EAGER_STEPS)
             if new:
+                self._include_learnt(run)
                 self._messages.note(f"Now also learning label {', '.join(map(str, new))}.")
 
         self._scheduler.submit("feed", send, take)
