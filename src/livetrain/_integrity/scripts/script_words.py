@@ -101,5 +101,5 @@ def _text_of(code: CodeType, offset: int) -> tuple[str, str]:
     if not (line and is_users(code.co_filename)):
         return "", ""
     text = linecache.getline(code.co_filename, line)
-    before, call = text[:start], text[start : end if last_line == line else None]
+    before, call = text[:start].rpartition(";")[2], text[start : end if last_line == line else None]
     return "" if re.search("[,{\"']", before) else before, call
