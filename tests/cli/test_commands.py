@@ -94,6 +94,37 @@ def test_after_the_head_grows_on_resume_the_old_best_is_no_rival(livetrain, data
     assert load_model(tmp_path / "run").classes == [0, 40, 255]
 
 
+@short_epochs(8)
+def test_epochs_that_were_rated_by_other_labels_are_no_rivals(livetrain, data, tmp_path):
+    livetrain("train", *data, "--run", run := tmp_path / "run", "--epochs", 2)
+    (held_out,) = lt.load_run(run).settings["recipe"]["validation"]
+    path = data[1] / held_out.replace(".tif", "_mask.png")
+    Image.fromarray(np.roll(Image.open(path), 20, 0)).save(path)  # so that all scores fall
+    for epochs in 3, 4:
+        livetrain("resume", run, "--epochs", epochs)
+    scores = lt.load_run(run).history["val/iou"].values
+    assert max(scores[:2]) > max(scores[2:])
+    assert lt.load_run(run).best_epoch == 3 + np.argmax(scores[2:])
+
+
+def test_with_its_held_out_file_gone_a_run_predicts_with_its_latest_epoch(
+    livetrain, data, tmp_path
+):
+    livetrain("train", *data, "--run", run := tmp_path / "run", "--epochs", 1)
+    (held_out,) = lt.load_run(run).settings["recipe"]["validation"]
+    (data[0] / held_out).unlink()
+    assert "is no longer held out" in livetrain("resume", run, "--epochs", 2)[2]
+    latest = lt.load_run(run).snapshot(2).state_dict()
+    assert_same(load_model(run).average.head, latest["average.head"])
+
+
+def test_strokes_do_not_fine_tune_a_model_that_has_a_class_0(livetrain, data, tmp_path):
+    livetrain("train", *data, "--run", tmp_path / "a", "--epochs", 0)
+    options = "--sparse", "--ignore", "none", "--from", tmp_path / "a"
+    status, _, said = livetrain("train", *data, "--run", tmp_path / "b", *options)
+    assert (status, "but in strokes 0 means unlabelled" in said) == (2, True)
+
+
 def test_predictions_overwrite_only_earlier_predictions(livetrain, data, tmp_path):
     livetrain("train", *data, "--run", tmp_path / "run", "--epochs", 0)
     command = "predict", tmp_path / "run", data[0] / "[é] 0.tif", "--out", tmp_path

@@ -125,3 +125,15 @@ def test_strokes_in_colours_are_not_taken_for_whole_objects(tmp_path, capsys):
     options = "--task", "instance", "--sparse", "--run", tmp_path / "run"
     assert command("train", images, masks, *options) == 2
     assert "need label 1 on the background" in " ".join(capsys.readouterr().err.split())
+
+
+@short_epochs(2)
+def test_strokes_on_a_held_out_image_are_learnt_after_a_resume(tmp_path, two_objects):
+    masks = np.where(two_objects == 255, 0, two_objects)
+    paths = write(tmp_path, masks=[masks] * 9, strokes=[painted(y8=2), *[None] * 8])
+    data = paths["images"], paths["labels"], "--strokes", paths["strokes"], "--task", "instance"
+    assert command("train", *data, "--run", tmp_path / "run", "--epochs", 1) == 0
+    (held_out,) = RecipeConfig.of(lt.load_run(tmp_path / "run")).validation
+    tifffile.imwrite(tmp_path / "strokes" / held_out, painted(y8=2))
+    resumed = read_data(RecipeConfig.of(lt.load_run(tmp_path / "run")), tmp_path / "run")
+    assert (len(resumed.training), resumed.validation) == (9, [])

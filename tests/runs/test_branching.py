@@ -1,5 +1,7 @@
 """Going back to an earlier epoch of a run folder: in a fork, or in place."""
 
+import json
+
 import pytest
 from helpers import assert_same_run, contents, gated, run
 from programs import intricate_task
@@ -52,6 +54,8 @@ def test_a_run_with_no_process_is_rewound_in_its_folder(folder):
     assert command("rewind", folder, 2) == 0
     rewound = lt.load_run(folder)
     assert (rewound.checkpoints, rewound.history.last_step) == ((1, 2), 6)
+    said = json.loads((folder / "status.json").read_text())["status"]
+    assert (said["outcome"], said["epoch"], said["step"]) == ("stopped", 2, 6)
     assert (len(rewound.history.abandoned), lt.connect(folder).status.epoch) == (1, 2)
     assert_goes_on_as_if_unbroken(folder)
 

@@ -117,7 +117,7 @@ CURVES = {
             note("val/loss_2", evaluate(test_set))
         """,
     "a function for each set": """
-        sets = [DataLoader(data[:n] + n, 8) for n in (8, 16, 24)]
+        sets = [DataLoader(data[:n] + n / 100, 8) for n in (8, 16, 24)]
         def test(): return evaluate(sets[0])
         def validate(): return evaluate(sets[1])
         def evaluate_train(): return evaluate(sets[2])

@@ -110,6 +110,15 @@ def test_fine_tuning_on_other_stains_takes_their_names(model):
     assert tuned.config.channel_names == ("DAPI", "Tubulin")
 
 
+def test_fine_tuning_on_images_with_no_pixel_size_leaves_none():
+    image, masks = field(3)
+    calibrated = replace(image, spacing={"Y": 0.5, "X": 0.5}, unit="µm")
+    first = make_task(examples_of(calibrated, masks), kind="instance").model
+    plain = examples_of(replace(image, spacing={}, unit=None), masks)
+    tuned = make_task(plain, kind="instance", start_from=first).model
+    assert (first.config.pixel_size, tuned.config.pixel_size) == ((0.5, 0.5), ())
+
+
 def test_close_slices_are_binned_in_training_too_and_no_stroke_is_lost():
     pixels = np.random.default_rng(0).normal(size=(32, 24, 24))
     strokes = np.zeros(pixels.shape, np.uint8)

@@ -12,7 +12,7 @@ from livetrain._cli.options import AsJson, RunDir, RunDirs
 from livetrain._cli.terminal import describe, printable, quoted
 from livetrain._control import BadInput, Outcome, RunInUse, State, Status
 from livetrain._runs.handles import status_of
-from livetrain._runs.remote import Link, Liveness
+from livetrain._runs.remote import Link, Liveness, note_rewind
 
 
 def status(runs: RunDirs, as_json: AsJson = False) -> None:
@@ -97,7 +97,7 @@ def rewind(
     else:
         from livetrain._runs.storage import rewind_in_place
 
-        rewind_in_place(run, epoch)
+        note_rewind(run, epoch, rewind_in_place(run, epoch))
     typer.echo(printable(f"{run} is back at epoch {epoch}."))
     if not _look(link)[0].rewinds_exactly:
         typer.echo("The weights and the optimizer went back. Its data and its schedule go on.")

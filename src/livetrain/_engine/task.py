@@ -28,6 +28,8 @@ class Trainable:
     on_epoch: Callable[[EpochResult], object] | None = None
     is_resumable = True
     """False for a script, whose state is its own: livetrain only looks at it."""
+    rated_by = ""
+    """Names the validation data, if that has changed. Only epochs with the same compete."""
     first_step = 0
     """Earlier checkpoints are of another model, which a script has trained before this one."""
 

@@ -1,5 +1,6 @@
 """From files to examples, as a recipe reads them."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -56,6 +57,12 @@ class TrainingData:
     def training(self) -> list[Example]:
         held_out = self.config.validation
         return [e for name, found in self.by_file.items() if name not in held_out for e in found]
+
+    @property
+    def validation_digest(self) -> str:
+        """It changes with the labels that epochs are rated by. Blocks."""
+        checksums = [zlib.crc32(np.int64(x.read_labels()).tobytes()) for x in self.validation]
+        return f"{zlib.crc32(repr(checksums).encode()):08x}"
 
     @property
     def validation(self) -> list[Example]:
@@ -147,7 +154,13 @@ def as_training_data(
     )
     painted = {names[each] for each in found if each.strokes}  # corrections are there to be learnt
     unpainted = {name: examples for name, examples in by_file.items() if name not in painted}
-    held_out = config.validation if run else _held_out(unpainted, as_objects)
+    held_out = [x for x in config.validation if x in unpainted] if run else []
+    remarks += [
+        f"{name} is no longer held out, because it is gone or has got strokes."
+        for name in config.validation
+        if run and name not in held_out
+    ]
+    held_out = held_out if run else _held_out(unpainted, as_objects)
     return TrainingData(dict(by_file), replace(settled, validation=held_out), remarks)
 
 

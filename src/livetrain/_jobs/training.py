@@ -17,6 +17,7 @@ from livetrain._jobs.models import TrainedModel
 from livetrain.recipes import TaskSettings, describe_device, why_no_gpu
 
 TAKES_STROKES = "takes_strokes"  # in a run's settings
+_FIRST_VALIDATION = "first_validation"  # so is the digest of its held-out labels at the start
 MAX_THREADS = 4  # the networks are too small to keep more of them busy
 
 
@@ -74,6 +75,11 @@ class Trainer:
                 resumed=model,
             ),
         )
+        if task.validate:
+            digest = data.validation_digest
+            first = resumed.settings.get(_FIRST_VALIDATION, digest) if resumed else digest
+            settings = {**(settings or {}), _FIRST_VALIDATION: first}
+            task.rated_by = digest * (digest != first)
         found = next(task.model.parameters()).device
         self.device, self.gpu_note = describe_device(found), "" if device else why_no_gpu()
         earlier = start_from if model is None else model

@@ -65,8 +65,9 @@ def make_task(
 def predict(model: Segmenter, image: ArrayLike) -> NDArray[np.integer[Any]]:
     """Return the label value, or the object's number, of each pixel.
 
-    The image is a plane or a volume, as the model was trained on, with any channels first. The
-    model must be in eval mode. ``worker.preview(image)`` does the same on a snapshot.
+    The image is a plane or a volume, as the model was trained on, with any channels first: after
+    ``train --channel``, just those, in that order. The model must be in eval mode.
+    ``worker.preview(image)`` does the same on a snapshot.
     """
     return recipe_of(model).predict_array(model, image)
 

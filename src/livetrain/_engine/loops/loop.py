@@ -188,7 +188,8 @@ class Loop(ABC):
 
     def _score(self, metrics: Mapping[str, float]) -> Score | None:
         size = sum(weight.numel() for weight in self._state.latest.weights.values())
-        return self._options.score(metrics, self._history, size)
+        score, data = self._options.score(metrics, self._history, size), self._state.task.rated_by
+        return score._replace(rule=f"{score.rule}, on {data}") if score and data else score
 
     def _recover(self, error: BaseException, replay: Replay | None = None) -> None:
         finding = self._strategy.report(error, replay)

@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from livetrain._control import Status, parse_json, replacing
+from livetrain._control import Outcome, State, Status, parse_json, replacing
 
 NAME = "status.json"
 RECEIVED, DONE = "received", "done"
@@ -62,3 +62,11 @@ def read_heartbeat(run: Path) -> Heartbeat | None:
         return parse_json(Heartbeat, (run / NAME).read_bytes())
     except (OSError, ValueError):
         return None
+
+
+def note_rewind(run: Path, epoch: int, step: int) -> None:
+    """Have the last beat of a run that has ended say where it is now."""
+    if (beat := read_heartbeat(run)) and beat.status.step > step:
+        status = replace(beat.status, state=State.FINISHED, outcome=Outcome.STOPPED)
+        status = replace(status, epoch=epoch, step=step)
+        replace(beat, count=beat.count + 1, status=status).write(run)

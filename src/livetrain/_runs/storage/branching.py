@@ -46,8 +46,8 @@ def fork(
     return load_run(target, weights=False)
 
 
-def rewind_in_place(path: Path, epoch: int) -> None:
-    """Make an epoch the latest of a run that no process has. Blocks."""
+def rewind_in_place(path: Path, epoch: int) -> int:
+    """Make an epoch the latest of a run that no process has, and return its step. Blocks."""
     run = load_run(path, weights=False)
     saved = _checkpoint_of(run, epoch)
     if "script" in run.settings:
@@ -67,6 +67,7 @@ def rewind_in_place(path: Path, epoch: int) -> None:
         part = history.part(saved.step)
         folder.append_history(Line(saved.step, saved.step, part, abandoned=history.abandoned))
         folder.write_media(history.media.entries)
+    return saved.step
 
 
 def _checkpoint_of(run: Run, epoch: int | None) -> SavedCheckpoint:

@@ -158,7 +158,8 @@ def for_fine_tuning(config: ModelConfig, examples: Sequence[Example]) -> ModelCo
     if len(found["channel_names"]) == config.channels and (is_picked or is_other_stain):
         config = replace(config, channel_names=found["channel_names"])
     if examples[0].ndim == config.ndim:
-        config = replace(config, pixel_size=config.pixel_size or found.get("pixel_size", ()))
+        size = found.get("pixel_size", ())  # with none, they may have any
+        config = replace(config, pixel_size=size and (config.pixel_size or size))
     inputs = [ModelInput(config, example.image) for example in examples]
     if config.intensity and np.mean([each.scaled.is_corrected for each in inputs]) <= 0.5:
         return config

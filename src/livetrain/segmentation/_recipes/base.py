@@ -271,6 +271,12 @@ class SegmentationRecipe(NetworkRecipe, Objective):
                 "network."
             )
         self._check_network(config)
+        if self.sparse and 0 in earlier.classes:
+            raise BadInput(
+                f"The earlier model has learnt the classes {earlier.classes[:12]} from masks, but "
+                "in strokes 0 means unlabelled. Fine-tune it on masks, with any strokes on top of "
+                "them, or start a new network."
+            )
         for example in examples:
             example.check_ndim(config.ndim)
         model = self.for_model(config).to_fine_tune(earlier).train()
