@@ -31,12 +31,9 @@ from livetrain._project.storage.record import (
     PROJECT_FILE,
     ProjectRecord,
     as_json,
-)
-from livetrain._project.storage.store import (
-    ProjectStore,
-    copy_project,
     safe_name,
 )
+from livetrain._project.storage.store import ProjectStore, copy_project
 from livetrain.recipes import list_recipes
 
 _FIRST_KIND = "instance"

@@ -22,7 +22,7 @@ from livetrain._project.saver import SAVING
 from livetrain._project.scheduler import Progress, Scheduler
 from livetrain._project.settings import ProjectSettings, Settings
 from livetrain._project.storage.catalog import place_for_layers
-from livetrain._project.storage.store import safe_name
+from livetrain._project.storage.record import safe_name
 from livetrain._project.training.training import START
 
 _OPENING, _CLOSING = "opening", "closing"

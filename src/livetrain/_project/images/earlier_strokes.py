@@ -14,8 +14,9 @@ from livetrain._project.layers import ImageLayer, LabelsLayer, LayerList, Source
 from livetrain._project.messages import text_of
 from livetrain._project.settings import ReadOptions
 from livetrain._project.storage.catalog import data_folder, projects_of_layers
+from livetrain._project.storage.labels import ImageStore
 from livetrain._project.storage.record import ProjectRecord
-from livetrain._project.storage.store import ImageStore, ProjectStore
+from livetrain._project.storage.store import ProjectStore
 
 _RESTORED = " (restored)"
 _MOST = 4  # Labels layers that come back for one image

@@ -29,8 +29,9 @@ from livetrain._project.layers import MAX_LAYER, LabelsLayer, Source, source_for
 from livetrain._project.messages import Question, text_of
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import ReadOptions, Settings
+from livetrain._project.storage.labels import ImageStore
 from livetrain._project.storage.record import ImageRecord, ProjectRecord, as_json
-from livetrain._project.storage.store import ImageStore, ProjectStore
+from livetrain._project.storage.store import ProjectStore
 
 _SCAN_SECONDS, _SCAN_REST = 2.0, 50  # the least time between scans, and that in scans' lengths
 _MAX_PIXELS = 2**33

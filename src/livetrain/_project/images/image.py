@@ -22,8 +22,9 @@ from livetrain._project.layers import LabelsLayer, Source
 from livetrain._project.messages import Question
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import ReadOptions, Settings
+from livetrain._project.storage.labels import ImageStore
 from livetrain._project.storage.record import ImageRecord
-from livetrain._project.storage.store import ImageStore, ProjectStore
+from livetrain._project.storage.store import ProjectStore
 
 
 class OpenImage(NamedTuple):

@@ -20,8 +20,8 @@ from livetrain._io.sequences import as_one_file
 from livetrain._project.images.files import open_series, stamp_of
 from livetrain._project.messages import text_of
 from livetrain._project.settings import ReadOptions
+from livetrain._project.storage.labels import ImageStore
 from livetrain._project.storage.record import PROJECT_FILE, ImageRecord, ProjectRecord
-from livetrain._project.storage.store import ImageStore
 
 FILES_FILE = "files.json"
 Slot = tuple[str, int]

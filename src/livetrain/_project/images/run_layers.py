@@ -26,8 +26,9 @@ from livetrain._jobs import PieceFolder
 from livetrain._migrations.dock_runs import images_in_settings, with_loose_strokes
 from livetrain._project.layers import ImageLayer, Source, layers_for, source_for
 from livetrain._project.settings import Settings
+from livetrain._project.storage.labels import ImageStore
 from livetrain._project.storage.record import ImageRecord
-from livetrain._project.storage.store import ImageStore, ProjectStore
+from livetrain._project.storage.store import ProjectStore
 from livetrain.recipes import RecipeConfig
 
 IMAGES_FILE = "images.json"

@@ -26,8 +26,9 @@ from livetrain._project.layers import ImageLayer, LabelsLayer, LayerList, Source
 from livetrain._project.messages import Messages
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import ReadOptions, Settings
+from livetrain._project.storage.labels import ImageStore
 from livetrain._project.storage.record import ProjectRecord
-from livetrain._project.storage.store import ImageStore, ProjectStore
+from livetrain._project.storage.store import ProjectStore
 
 NO_IMAGE = "Open a folder of images, or an image. To try it out: File > Open Sample > livetrain."
 NO_LABELS = (

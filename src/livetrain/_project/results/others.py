@@ -15,6 +15,7 @@ from livetrain._project.classes import ClassList
 from livetrain._project.images.image import OpenImage
 from livetrain._project.results.basis import Basis
 from livetrain._project.settings import Settings
+from livetrain._project.storage.labels import ImageStore
 from livetrain._project.storage.record import (
     FIRST_MODEL,
     OTHER_MODELS,
@@ -22,7 +23,7 @@ from livetrain._project.storage.record import (
     ImageRecord,
     ProjectRecord,
 )
-from livetrain._project.storage.store import ImageStore, ProjectStore
+from livetrain._project.storage.store import ProjectStore
 from livetrain._project.training.model import Model
 
 

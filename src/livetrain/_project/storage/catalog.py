@@ -13,8 +13,13 @@ from pathlib import Path
 import platformdirs
 
 from livetrain._control import parse_json
-from livetrain._project.storage.record import OTHER_MODELS, PROJECT_FILE, ProjectRecord
-from livetrain._project.storage.store import safe_name, write_text
+from livetrain._project.storage.record import (
+    OTHER_MODELS,
+    PROJECT_FILE,
+    ProjectRecord,
+    safe_name,
+    write_text,
+)
 
 _ELSEWHERE = "elsewhere.json"
 _OF_LAYERS = "layers"

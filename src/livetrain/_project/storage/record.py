@@ -1,13 +1,14 @@
 """The JSON files of a project: ``project.json``, and an ``image.json`` for each labelled image."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, replacing
 from livetrain._io.classes import LabelClass
 from livetrain._measuring.kinds import Kinds
 from livetrain._migrations.projects import upgraded_record
@@ -125,3 +126,13 @@ class ImageRecord(BaseModel):
 def as_json(record: object) -> str:
     """Python writes it, because pydantic refuses the lone surrogates that file names may have."""
     return json.dumps(record, default=lambda x: str(x) if isinstance(x, Path) else vars(x))
+
+
+def safe_name(text: str) -> str:
+    """Return the start of a name, with only what any file system takes."""
+    return re.sub(r"[^\w-]+", "_", text)[:40]
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, "utf-8")

@@ -30,8 +30,7 @@ from livetrain._project.images.image import OpenImage, ProjectImage, Reader
 from livetrain._project.images.run_layers import IMAGES_FILE
 from livetrain._project.messages import text_of
 from livetrain._project.settings import ReadOptions
-from livetrain._project.storage.record import ImageRecord, as_json
-from livetrain._project.storage.store import write_text
+from livetrain._project.storage.record import ImageRecord, as_json, write_text
 from livetrain.recipes import RecipeConfig
 
 Readers = Mapping[ProjectImage, Reader | None]

@@ -23,6 +23,7 @@ from livetrain._project.layers import LayerList, Source
 from livetrain._project.messages import Messages, text_of
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import Settings
+from livetrain._project.storage.labels import ImageStore
 from livetrain._project.storage.store import ProjectStore
 from livetrain._project.training.feed import Readers, evenly
 from livetrain._project.training.launcher import DockRun, Request, launch
@@ -178,30 +179,21 @@ class Training:
         def read() -> tuple[Model, set[int]]:
             with suppress(BadInput):
                 self._store.claim()
-            model, painted = (
-                Model.open(file, self._settings.pretrained, self._store.models),
-                set[int](),
-            )
-            for store in stores if takes_settings and model.classes else ():
-                with suppress(BadInput):  # it is reported when the image is opened
-                    painted |= store.values(model.config.kind)
-            return model, painted
+            model = Model.open(file, self._settings.pretrained, self._store.models)
+            return model, _painted_in(stores if model.classes else (), model.config.kind)
 
         def take(found: tuple[Model, set[int]]) -> None:
             model, painted = found
             show = partial(self._show, takes_settings, None, model)
-            if painted and (
-                renamed := self._classes.renamed_in(
-                    model.classes, model.mask_values, model.config.kind, painted
-                )
-            ):
+            theirs = model.classes, model.mask_values, model.config.kind
+            if painted and (renamed := self._classes.renamed_in(*theirs, painted)):
                 pairs = ", and ".join(f"{x} where you have {own}" for own, x in renamed.items())
                 text = f"The model has {pairs}. Do these mean the same? Your names stay."
                 self._messages.confirm(text, "Yes, load it", show, "No")
             else:
                 show()
 
-        stores = [image.store for image in self._images.images]
+        stores = [image.store for image in self._images.images if takes_settings]
         self._scheduler.submit(START, read, take)
 
     def set_learning_rate(self, rate: float) -> None:
@@ -402,6 +394,14 @@ class Training:
         if is_own and folder and run.model and classes and classes != self._saved_classes:
             self._saved_classes, save = classes, run.model.config.save_classes
             self._scheduler.submit("class names", partial(save, folder, classes))
+
+
+def _painted_in(stores: Sequence[ImageStore], kind: str) -> set[int]:
+    painted = set[int]()
+    for store in stores:
+        with suppress(BadInput):  # it is reported when the image is opened
+            painted |= store.values(kind)
+    return painted
 
 
 def _wait_for(worker: "lt.TrainingWorker") -> None:

@@ -1,0 +1,253 @@
+"""The files of one image's labels in a project."""
+
+import json
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetrain._control import BadInput, parse_json
+from livetrain._drawing.drawn import Drawn
+from livetrain._drawing.packed import PackedLabels, read_metadata
+from livetrain._drawing.squares import Square
+from livetrain._project.settings import ReadOptions
+from livetrain._project.storage.record import (
+    ImageRecord,
+    as_json,
+    safe_name,
+    write_text,
+)
+from livetrain.recipes import list_recipes
+
+_IMAGE_FILE = "image.json"
+_ROLES = "strokes", "loose", "settled", "kept", "held"
+_NO_VOLUMES = (
+    "The objects in this stack were corrected slice by slice, so they are no volumes. Set Stacks "
+    "back to 2D. To go on in 3D, press Discard there first, or add another model."
+)
+
+
+class _Project(Protocol):
+    path: Path  # it changes with Save as
+
+
+class _LabelFile(NamedTuple):
+    labels: PackedLabels
+    checked: NDArray[np.bool_] | None = None
+    squares: tuple[Square, ...] = ()
+    ndim: int | None = None  # of the objects, if that is known
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        try:
+            ndim = read_metadata(file).get("ndim")
+            return cls(PackedLabels.read(file), _checked_in(file), _squares_in(file), ndim)
+        except Exception as error:  # a decoder may raise anything
+            raise BadInput(
+                f"Your work on this image, in {file}, cannot be read: {error}. Restore that file "
+                "from a backup or delete it, and open the project again."
+            ) from error
+
+
+class ImageStore:
+    """The labels of one image. Any thread. What is not yet written is read from memory.
+
+    ``describe`` makes the record when that is next written. It may read the image.
+    ``origins`` is as in that record.
+    """
+
+    def __init__(self, project: _Project, name: str) -> None:
+        self.name, self._project = name, project
+        self.origins: dict[str, int] = {}
+        self.record: ImageRecord | None = None
+        self.describe: Callable[[], ImageRecord] | None = None
+        self.shape: tuple[int, ...] | None = None  # of the labels, if it has had any
+        self._files: dict[str, bool] = {}  # with whether all planes are checked
+        self._squares: dict[str, tuple[Square, ...]] = {}  # by the file
+        self._unwritten: dict[str, _LabelFile | None] = {}
+        # The strokes and the settled ones as another task has left them, so that an undo is exact;
+        # and the settled ones now.
+        self._left: dict[str, tuple[PackedLabels, PackedLabels, PackedLabels]] = {}
+        self._lock = threading.Lock()
+
+    def load(self) -> Self:
+        """Find out what is on the disk. If the record is damaged, it has none. Blocks."""
+        with suppress(OSError, ValueError):
+            self.record = parse_json(ImageRecord, (self.folder / _IMAGE_FILE).read_bytes())
+            self.shape, self.origins = self.record.shape, self.record.origins
+        for file in self.folder.glob("[!.]*.tif"):
+            self._files[file.name] = False
+            with suppress(Exception):  # reading it says what is wrong
+                checked = _checked_in(file) if file.name.startswith("kept") else None
+                self._files[file.name] = _is_all(checked)
+                self._squares[file.name] = _squares_in(file) if file.name.startswith("held") else ()
+        return self
+
+    def last_changed(self) -> int:
+        """Blocks."""
+        with suppress(OSError):
+            return max((x.stat().st_mtime_ns for x in self.folder.glob("[!.]*.tif")), default=0)
+        return 0
+
+    @property
+    def folder(self) -> Path:
+        return self._project.path / "labels" / self.name
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._files
+
+    def has_labels(self, kind: str) -> bool:
+        return bool(self._files) and any(self.has(role, kind) for role in ("strokes", "kept"))
+
+    def has(self, role: str, kind: str) -> bool:
+        return _file_name(role, kind) in self._files
+
+    def is_checked(self, kind: str) -> bool:
+        return bool(self._files) and self._files.get(_file_name("kept", kind), False)
+
+    def squares(self, options: ReadOptions) -> tuple[Square, ...]:
+        """Those of planes say nothing about volumes."""
+        own = self._squares.get(_file_name("held", options.kind), ()) if self._squares else ()
+        return tuple(each for each in own if each.ndim == min(options.ndim, len(each.start)))
+
+    def read(self, options: ReadOptions, shape: Sequence[int]) -> Drawn:
+        """Return the labels for a recipe. There are always strokes, if only empty ones. Blocks."""
+        found: dict[str, Any] = {"strokes": PackedLabels(tuple(shape))}
+        for role in _ROLES:
+            if content := self._content(_file_name(role, options.kind)):
+                if content.labels.shape != tuple(shape):
+                    raise BadInput("This image has changed its shape since you labelled it.")
+                if content.ndim == 2 < min(options.ndim, len(shape)) and content.labels.tiles:
+                    raise BadInput(_NO_VOLUMES)
+                found |= {role: content.labels}
+                if role == "kept":
+                    has_volumes = content.ndim == 3 and bool(content.labels.tiles)
+                    found |= {"checked": content.checked, "has_volumes": has_volumes}
+        if "held" in found and not self.squares(options):
+            del found["held"]
+        elif "held" in found:
+            found["squares"] = self.squares(options)
+            found.setdefault("kept", PackedLabels(tuple(shape), options.drawn_type.dtype))
+        return options.drawn_type(ndim=min(options.ndim, len(shape)), **found)
+
+    def put(
+        self,
+        kind: str,
+        drawn: Drawn,
+        before: Drawn,
+        in_file: Mapping[str, PackedLabels] = {},
+    ) -> None:
+        """Take what has changed. ``in_file`` is what a role has while nothing is stored for it."""
+        for role in _ROLES:
+            labels, checked = getattr(drawn, role), drawn.checked if role == "kept" else None
+            squares = drawn.squares if role == "held" else ()
+            is_same = {"kept": checked is before.checked, "held": squares == before.squares}
+            if labels is getattr(before, role) and is_same.get(role, True):
+                continue
+            is_needed = labels and (labels.tiles or checked is not None or squares)
+            if role in in_file:
+                is_needed = labels and labels != in_file[role]
+            is_of_objects = role == "kept" and drawn.as_objects
+            ndim = (3 if drawn.has_volumes else drawn.ndim) if is_of_objects else None
+            content = _LabelFile(labels, checked, squares, ndim) if is_needed else None
+            self._set(_file_name(role, kind), content)
+        self._left.pop(_file_name("settled", kind), None)
+        if drawn.strokes is before.strokes:
+            return
+        for other, recipe in list_recipes().items():
+            has_masks = "kept" in in_file and not recipe.makes_images
+            if other != kind and (has_masks or self.has("kept", other)):
+                with suppress(BadInput):  # that task says so when it reads the file
+                    self._overrule(other, drawn.strokes, before.strokes, in_file.get("settled"))
+
+    def _overrule(
+        self, kind: str, strokes: PackedLabels, before: PackedLabels, in_file: PackedLabels | None
+    ) -> None:
+        """The tasks share their strokes, but those of one leave what another has kept as it is."""
+        if (name := _file_name("settled", kind)) not in self._left:
+            content = self._content(name)
+            stored = content.labels if content else in_file or PackedLabels(strokes.shape)
+            self._left[name] = before, stored, stored
+        left, left_settled, settled = self._left[name]
+        for box in strokes.differences(before):
+            now = strokes[box]
+            settled = settled.with_part(box, np.where(now == left[box], left_settled[box], now))
+        self._left[name] = left, left_settled, settled
+        self._set(name, _LabelFile(settled) if settled.tiles else None)
+
+    def values(self, kind: str) -> set[int]:
+        """Return all that are painted or kept. Blocks."""
+        files = (self._content(_file_name(role, kind)) for role in ("strokes", "kept"))
+        return {value for file in files if file for value in file.labels.values()}
+
+    def copy_from(self, other: "ImageStore") -> None:
+        """Blocks."""
+        self.origins = other.origins | {other.name: other.last_changed()}
+        for name in list(other._files):  # noqa: SLF001
+            self._set(name, other._content(name))  # noqa: SLF001
+
+    def write(self, folder: Path) -> None:
+        """Write what is new. Blocks."""
+        self.record = self.describe() if self.describe else self.record
+        if self.record:  # first, so that no labels are ever without their image
+            folder.mkdir(parents=True, exist_ok=True)
+            write_text(folder / _IMAGE_FILE, as_json(self.record))
+        for name, content in dict(self._unwritten).items():
+            if content:
+                checked = None if content.checked is None else content.checked.tolist()
+                squares = {"squares": list(map(vars, content.squares))} if content.squares else {}
+                ndim = {"ndim": content.ndim} if content.ndim else {}
+                content.labels.write(folder / name, {"checked": checked, **squares, **ndim})
+            else:
+                (folder / name).unlink(missing_ok=True)
+            with self._lock:
+                if self._unwritten[name] is content:
+                    del self._unwritten[name]
+
+    def _set(self, name: str, content: _LabelFile | None) -> None:
+        with self._lock:
+            self._unwritten[name], self._squares[name] = content, content.squares if content else ()
+            if content:
+                self._files[name], self.shape = _is_all(content.checked), content.labels.shape
+            else:
+                self._files.pop(name, None)
+
+    def _content(self, name: str) -> _LabelFile | None:
+        with self._lock:
+            if name in self._unwritten or name not in self._files:
+                return self._unwritten.get(name)
+        try:
+            return _LabelFile.read(self.folder / name)
+        except BadInput:
+            if name in self._files:
+                raise
+            return None  # the user has just erased it
+
+
+def _file_name(role: str, kind: str) -> str:
+    return f"{role}.tif" if role in ("strokes", "loose") else f"{role}-{safe_name(kind)}.tif"
+
+
+def _checked_in(file: Path) -> NDArray[np.bool_] | None:
+    metadata = read_metadata(file)
+    checked = metadata.get("checked")
+    return (
+        None
+        if checked is None
+        else np.broadcast_to(np.array(checked, bool), metadata["shape"][:-2])
+    )
+
+
+def _squares_in(file: Path) -> tuple[Square, ...]:
+    return parse_json(
+        tuple[Square, ...], json.dumps(read_metadata(file).get("squares", [])).encode()
+    )
+
+
+def _is_all(checked: NDArray[np.bool_] | None) -> bool:
+    return checked is not None and bool(checked.all())
