@@ -17,7 +17,7 @@ from skimage.color import deltaE_ciede2000, rgb2lab
 from livetrain._project import projects_folder, recent_folders
 from livetrain._project.images import folder as folder_module
 from livetrain._project.results import predictor, surveying
-from livetrain._project.storage import store
+from livetrain._project.storage import labels, store
 
 FIRST, SECOND, THIRD = (f"cells {n}.tif" for n in range(3))
 
@@ -175,7 +175,8 @@ def test_strokes_outlast_a_full_disk(user, folder, masks, monkeypatch, caplog, r
     write = store.write_text
     user.open(folder)
     with monkeypatch.context() as full:
-        full.setattr(store, "write_text", write_text)
+        for module in store, labels:
+            full.setattr(module, "write_text", write_text)
         full.setattr("tempfile.tempdir", str(folder.parent))
         user.paint(1)
         user.until(lambda: "No space left" in user.problems)
