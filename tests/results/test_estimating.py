@@ -15,6 +15,7 @@ from livetrain._accuracy import (
     pool_of,
     weight_of,
 )
+from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.drawn_objects import DrawnObjects
 from livetrain._drawing.packed import PackedLabels
 from livetrain._io.stack import Stack
@@ -28,15 +29,15 @@ def test_mistakes_are_of_four_kinds_and_add_up_to_the_error_of_the_count():
     assert mistakes_in(overlaps(found, true)) == Counter(missed=1, invented=1, split=2, merged=1)
 
 
-def measured(truths, found, count, seed, ndim=2, **settings):
-    rng, blank = np.random.default_rng(seed), DrawnObjects(ndim=ndim)
+def measured(truths, found, count, seed, ndim=2, kind=DrawnObjects, **settings):
+    rng, blank, as_objects = np.random.default_rng(seed), kind(ndim=ndim), kind.as_objects
     squares, weights = [() for _ in truths], [weight_of(each, blank) for each in found]
     for number in range(1, count + 1):
-        choice = choose_image(weights, squares, pool_of([""] * len(found), []), True, rng)
+        choice = choose_image(weights, squares, pool_of([""] * len(found), []), as_objects, rng)
         own = replace(blank, squares=squares[choice.number])
         new = draw_square(found[choice.number], own, None, choice, number, rng)
         squares[choice.number] += (replace(new, confirmed_with=1),)
-    settings = MeasureSettings(slicewise=ndim == 2, **settings)
+    settings = MeasureSettings(as_objects=as_objects, slicewise=ndim == 2, **settings)
     figures = [
         figures_of(
             Stack("a", true, "ZYX"[-true.ndim :]),
@@ -48,7 +49,7 @@ def measured(truths, found, count, seed, ndim=2, **settings):
         )
         for true, ours, own in zip(truths, found, squares, strict=True)
     ]
-    return estimate(figures, as_objects=True)
+    return estimate(figures, as_objects=as_objects)
 
 
 def numbered(shape, side):
@@ -63,6 +64,17 @@ def test_the_estimate_is_unbiased_where_the_network_misses_all_of_a_place():
     counts = [measured(truths, found, 8, seed).quantities[0].true for seed in range(100)]
     assert np.mean([each.estimate for each in counts]) == pytest.approx(true, rel=0.05)
     assert np.mean([each.low <= true <= each.high for each in counts]) >= 0.9
+
+
+def test_a_large_mistake_in_one_class_widens_the_interval_of_a_small_one():
+    found = np.ones((320, 320), np.uint8)
+    found[::64, ::64] = 3
+    truth = found.copy()
+    truth[1:64, 1:64], truth[65:128, 65:128] = 2, 3  # the network has missed a cell of each
+    results = (measured([truth], [found], 12, seed, kind=Drawn) for seed in range(30))
+    seen_one = [x for x in results if x.agreement[1, 2] and not x.agreement[1, 3]]
+    assert seen_one
+    assert all(x.quantities[2].true.high > (truth == 3).mean() for x in seen_one)
 
 
 @pytest.mark.parametrize("ndim", [2, 3])
