@@ -107,15 +107,16 @@ def test_epochs_that_were_rated_by_other_labels_are_no_rivals(livetrain, data, t
     assert lt.load_run(run).best_epoch == 3 + np.argmax(scores[2:])
 
 
-def test_with_its_held_out_file_gone_a_run_predicts_with_its_latest_epoch(
-    livetrain, data, tmp_path
-):
+def test_a_run_goes_on_while_its_held_out_file_is_away(livetrain, data, tmp_path):
     livetrain("train", *data, "--run", run := tmp_path / "run", "--epochs", 1)
     (held_out,) = lt.load_run(run).settings["recipe"]["validation"]
-    (data[0] / held_out).unlink()
-    assert "is no longer held out" in livetrain("resume", run, "--epochs", 2)[2]
+    (data[0] / held_out).rename(tmp_path / held_out)
+    assert "was held out, but is missing now" in livetrain("resume", run, "--epochs", 2)[2]
     latest = lt.load_run(run).snapshot(2).state_dict()
     assert_same(load_model(run).average.head, latest["average.head"])
+    (tmp_path / held_out).rename(data[0] / held_out)
+    livetrain("resume", run, "--epochs", 3)
+    assert len(lt.load_run(run).history["val/iou"].values) == 2
 
 
 def test_strokes_do_not_fine_tune_a_model_that_has_a_class_0(livetrain, data, tmp_path):

@@ -81,6 +81,13 @@ def test_each_value_of_the_masks_gets_a_class_that_no_new_one_takes(user, folder
     assert user.project.classes.add().value == 4
 
 
+def test_an_export_has_a_column_for_each_value_of_the_masks(user, folder, masks, tmp_path):
+    tifffile.imwrite(folder / "cells 0_mask.tif", mask := np.uint8(masks["cells 0.tif"] % 3))
+    user.open(folder).do(setattr, user.settings, "kind", "semantic")
+    (row,) = user.export(tmp_path / "out")
+    assert int(row["total_area_Class 3"]) == (mask == 2).sum()
+
+
 def test_an_earlier_run_does_not_bring_earlier_names_back(user, painted):
     user.train()
     earlier = user.stop()

@@ -61,7 +61,8 @@ class TrainingData:
     @property
     def validation_digest(self) -> str:
         """It changes with the labels that epochs are rated by. Blocks."""
-        checksums = [zlib.crc32(np.int64(x.read_labels()).tobytes()) for x in self.validation]
+        labels = (x.target.read(x.box) if x.target else x.read_labels() for x in self.validation)
+        checksums = [zlib.crc32(each.astype("<f8").tobytes()) for each in labels]
         return f"{zlib.crc32(repr(checksums).encode()):08x}"
 
     @property
@@ -154,13 +155,10 @@ def as_training_data(
     )
     painted = {names[each] for each in found if each.strokes}  # corrections are there to be learnt
     unpainted = {name: examples for name, examples in by_file.items() if name not in painted}
-    held_out = [x for x in config.validation if x in unpainted] if run else []
-    remarks += [
-        f"{name} is no longer held out, because it is gone or has got strokes."
-        for name in config.validation
-        if run and name not in held_out
-    ]
-    held_out = held_out if run else _held_out(unpainted, as_objects)
+    held_out = config.validation if run else _held_out(unpainted, as_objects)
+    remarks += [f"{x} has got strokes, so it is trained on." for x in held_out if x in painted]
+    remarks += [f"{x} was held out, but is missing now." for x in held_out if x not in by_file]
+    held_out = [name for name in held_out if name not in painted]
     return TrainingData(dict(by_file), replace(settled, validation=held_out), remarks)
 
 

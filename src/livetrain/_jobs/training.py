@@ -75,6 +75,8 @@ class Trainer:
                 resumed=model,
             ),
         )
+        # While the held-out files are missing, the later epochs must still be able to win.
+        best = recipe.best if task.validate else ("loss", "min") if config.validation else None
         if task.validate:
             digest = data.validation_digest
             first = resumed.settings.get(_FIRST_VALIDATION, digest) if resumed else digest
@@ -90,7 +92,7 @@ class Trainer:
             epochs,
             run_dir=folder,
             resume=resumed is not None,
-            best=recipe.best if task.validate else None,
+            best=best,
             distributed=rank is not None and rank.size > 1,
             settings={**(settings or {}), **config.as_settings()},
             **options,

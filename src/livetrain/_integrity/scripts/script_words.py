@@ -91,6 +91,7 @@ def _splits_in(code: CodeType, offset: int, by_variables: bool) -> set[str]:
 
 
 def _splits_among(text: str) -> set[str]:
+    text = re.sub(r"\bdev_?(?=set|loader|data|loss)", "val_", text)  # alone, it may be a device
     words = [word.lower() for word in re.findall("[A-Z]?[a-z]+", text)]
     return {split for split, names in _SPLITS.items() if any(map(names.fullmatch, words))}
 
