@@ -56,7 +56,7 @@ class ClassList:
         return tuple((self._own.get(n) or _new_class(n)).colour for n in range(1, MAX_CLASSES + 1))
 
     def add(self) -> LabelClass:
-        self.include(self.mask_values.values())
+        self.include_masks()
         self.include([value := next(n for n in count(1) if n not in self._own)])
         return self._own[value]
 
@@ -66,6 +66,10 @@ class ClassList:
             for value in values:
                 if 0 < value <= MAX_CLASSES:
                     self._own.setdefault(value, _new_class(value))
+
+    def include_masks(self) -> None:
+        """Give a class to each value that has been read from a label file."""
+        self.include(self.mask_values.values())
 
     def rename(self, value: int, name: str) -> None:
         if not (name := " ".join(name.split())):

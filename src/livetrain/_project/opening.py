@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -238,9 +239,10 @@ def _shares(
             yield path, found, 2 * found > min(labelled, len(as_then.files))
         elif record.run or record.model or record.regions or len(models_in(path)) > 1:
             unlabelled.append((path, as_then.files))
+    stamp_now = cache(stamp_of)  # many projects may ask for the same files
     for path, files in unlabelled:
         then = {(name, x.stamp[:2]) for name, x in _seen_files(path).files.items() if x.stamp}
-        now = {(name, stamp[:2]) for name, file in files.items() if (stamp := stamp_of(file))}
+        now = {(name, stamp[:2]) for name, file in files.items() if (stamp := stamp_now(file))}
         yield path, 0, 2 * len(then & now) > min(len(then), len(now))
 
 

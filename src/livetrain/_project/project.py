@@ -187,7 +187,7 @@ class Project:
         if isinstance(self.images, FolderImages):
             out = self.images.place_for_results(out)
             if self.images.has_label_files:
-                self.classes.include(self.classes.mask_values.values())
+                self.classes.include_masks()
         has_squares = bool(self.images.tally.squares)
         self.start_job(partial(export_results, files=files, out=out, has_squares=has_squares))
         self.last_export = out

@@ -102,8 +102,9 @@ class EvaluationLosses:
     ) -> None:
         """``trained`` is the ``data`` of the pass that was last trained on."""
         split, has_gradients, seen = split_here(), torch.is_grad_enabled(), self._monitor.trained
+        calls = () if source else calls_here()
         if not source:  # tensors are told apart by where they are given to the model
-            place: object = calls_here(), seen.are_all_in(batch)
+            place: object = calls, seen.are_all_in(batch)
         else:
             is_drawn = source.is_a_draw and source.iterator() is None
             place = id(source.loader) if is_drawn else source
@@ -113,7 +114,7 @@ class EvaluationLosses:
             if len(self._open) < _MAX_SETS:
                 own = (source.samples, split, source.dataset) if source else (None, split, _none)
                 self._open[key] = _Evaluation(
-                    _DataSet(*own, calls_here(), self._trainings),
+                    _DataSet(*own, calls or calls_here(), self._trainings),
                     bool(source and source.is_part_of(trained)),
                     seen.share_in(batch),
                     has_gradients,

@@ -19,7 +19,7 @@ def maps_in(
     arrays = dict(_arrays_in(output, ""))
     if not arrays:
         raise BadInput(f"predict returned a {type(output).__name__}. Return an array or a tensor.")
-    for may_enlarge in (False, enlarges):
+    for may_enlarge in (False, True) if enlarges else (False,):
         found = {n: _as_map(x, shape, may_enlarge=may_enlarge) for n, x in arrays.items()}
         if maps := {name: each for name, each in found.items() if each is not None}:
             return maps
