@@ -235,7 +235,9 @@ def test_bad_input_is_refused_before_the_script_runs(tmp_path, capsys):
     for words, message in (
         ([tmp_path / "absent.py"], "Cannot open"),
         (["--json", tmp_path / "absent" / "a.json", file], "Cannot open"),
+        (["--json", file, file], "is no report"),
         (["--ignore", "dead_units", file], "dead-units"),
     ):
         assert command("check", *words)
         assert message in capsys.readouterr().err
+    assert file.read_text() == "raise AssertionError"

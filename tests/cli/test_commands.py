@@ -119,6 +119,14 @@ def test_a_run_goes_on_while_its_held_out_file_is_away(livetrain, data, tmp_path
     assert len(lt.load_run(run).history["val/iou"].values) == 2
 
 
+def test_an_image_that_is_there_twice_is_not_held_out(livetrain, data, tmp_path):
+    for seed in range(7):
+        shutil.copy(data[0] / f"[é] {seed}.tif", data[0] / f"copy {seed}.tif")
+        shutil.copy(data[1] / f"[é] {seed}_mask.png", data[1] / f"copy {seed}_mask.png")
+    livetrain("train", *data, "--run", tmp_path / "run", "--epochs", 0)
+    assert lt.load_run(tmp_path / "run").settings["recipe"]["validation"] == ["[é] 7.tif"]
+
+
 def test_strokes_do_not_fine_tune_a_model_that_has_a_class_0(livetrain, data, tmp_path):
     livetrain("train", *data, "--run", tmp_path / "a", "--epochs", 0)
     options = "--sparse", "--ignore", "none", "--from", tmp_path / "a"

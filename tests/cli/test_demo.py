@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from helpers import python
 from PIL import Image
-from shortcuts import with_one_thread
 
 import livetrain as lt
 
@@ -18,7 +17,7 @@ def test_with_no_display_the_demo_writes_a_picture_and_needs_no_qt(tmp_path):
     program = (
         f"import sys; sys.modules.update(dict.fromkeys({blocked})); import livetrain._cli as c"
     )
-    environment = {k: v for k, v in with_one_thread().items() if not k.endswith("DISPLAY")}
+    environment = {k: v for k, v in os.environ.items() if not k.endswith("DISPLAY")}
     result = python(
         "-c", f"{program}; c.main()", "demo", "--epochs", 1, cwd=tmp_path, env=environment
     )

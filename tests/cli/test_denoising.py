@@ -109,6 +109,17 @@ def test_a_run_with_no_clean_images_resumes_and_is_fine_tuned(livetrain, data, t
     assert livetrain("resume", tmp_path, "--epochs", 1)[0] == 0
 
 
+def test_clean_images_may_have_another_word_but_not_other_numbers(livetrain, tmp_path):
+    for folder, word, first in ("a", "dim", 0), ("b", "long", 0), ("c", "long", 1):
+        (tmp_path / folder).mkdir()
+        for number in range(3):
+            image = np.random.default_rng(number).random((32, 32), np.float32)
+            tifffile.imwrite(tmp_path / folder / f"{word}_{first + number}.tif", image)
+    assert livetrain("inspect", tmp_path / "a", tmp_path / "b", "--task", "denoise")[0] == 0
+    status, _, said = livetrain("inspect", tmp_path / "a", tmp_path / "c", "--task", "denoise")
+    assert (status, "may be off by one" in said) == (2, True)
+
+
 def test_bad_input_is_named(livetrain, data, tmp_path):
     tifffile.imwrite(small := tmp_path / "small.tif", np.eye(9))
     first, run = data / "noisy" / "0.png", ("--run", tmp_path / "run")

@@ -61,6 +61,13 @@ def test_a_channels_number_stands_for_its_name_where_all_files_have_that(second,
     assert (config.channels, config.channel_names) == ([0], names)
 
 
+def test_fine_tuning_notes_the_number_that_a_channel_has_in_the_new_files(run, tmp_path):
+    data = write_set(tmp_path / "data", ("RFP", "GFP", "DAPI"))
+    assert command("train", *data, "--run", tmp_path / "a", "--from", run, "--epochs", 0) == 0
+    config = TrainedModel.open(tmp_path / "a").config
+    assert (config.channels, config.channel_names) == ([2], ["DAPI"])
+
+
 @pytest.mark.slow
 def test_an_unusual_image_is_marked_in_the_output_and_in_the_table(livetrain, run, tmp_path):
     new, out = tmp_path / "new", tmp_path / "out"

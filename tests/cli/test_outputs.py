@@ -187,8 +187,9 @@ def test_cancelling_does_end_a_batch(tmp_path):
             raise errors.pop()
 
     model = TrainedModel.load(lt.load_run("run"))
+    files, hints = sorted((tmp_path / "in").iterdir()), model.config.hints(None)
     with pytest.raises(KeyError, match="cancelled"):
-        model.predict_files(sorted((tmp_path / "in").iterdir()), tmp_path / "out", cancel_once)
+        model.predict_files(files, tmp_path / "out", cancel_once, hints, tmp_path / "in")
     assert names_in(tmp_path / "out") == []
 
 

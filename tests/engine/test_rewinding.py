@@ -144,6 +144,20 @@ def test_an_edit_that_changes_no_weight_keeps_the_score_and_is_undone_by_a_rewin
     assert (lt.load_run(tmp_path).best_epoch, task.model[0].bias.requires_grad) == (2, True)
 
 
+@pytest.mark.parametrize(
+    ("place", "report"),
+    [
+        ("validate", lambda loss: {"kl_loss": -loss, "loss": loss}),
+        ("validate", lambda loss: {"Loss": loss}),
+        ("validate", lambda loss: lt.log(val_loss=loss)),
+        ("on_epoch", lambda loss: lt.log(**{"val/loss": loss})),
+    ],
+)
+def test_the_best_epoch_has_the_lowest_validation_loss_however_that_is_logged(place, report):
+    losses = iter([3.0, 1.0, 2.0, 4.0])
+    assert run(make_task(**{place: lambda _: report(next(losses))}), 4).best_epoch == 2
+
+
 def test_a_best_that_is_never_logged_is_mentioned(caplog):
     run(make_task(), best=("iou", "max"))
     assert "names 'iou', but the run logged ['loss']" in caplog.text

@@ -132,16 +132,28 @@ def test_a_failing_preview_is_shown_and_training_goes_on(viewer, eventually):
 
 
 @pytest.mark.parametrize(
-    ("output", "expected"),
+    ("output", "are_logits", "expected"),
     [
-        ([[[[0.1, 0.9]], [[0.5, 0.2]]]], [1, 0]),
-        ([[0.4, 0.6]], [0, 1]),
-        ([[-2.5, 0.3]], [0, 1]),
-        ([[7.0, 0.0]], [7, 0]),
+        ([[[[0.1, 0.9]], [[0.5, 0.2]]]], False, [1, 0]),
+        ([[0.4, 0.6]], False, [0, 1]),
+        ([[-2.5, 0.3]], True, [0, 1]),
+        ([[7.0, 0.0]], True, [7, 0]),
     ],
 )
-def test_scores_probabilities_logits_and_ids_all_become_labels(output, expected):
-    assert as_labels(maps_in(torch.tensor(output), (1, 2))[""]).tolist() == [expected]
+def test_scores_probabilities_logits_and_ids_all_become_labels(output, are_logits, expected):
+    maps = maps_in(torch.tensor(output), (1, 2))[""]
+    assert as_labels(maps, are_logits=are_logits).tolist() == [expected]
+
+
+def test_logits_stay_logits_and_an_edit_in_place_is_previewed(viewer, eventually):
+    image = viewer.add_image(np.array([[-2.5, 0.3]] * 2), name="a")
+    with lt.TrainingWorker(make_task(predict=lambda replica, x: x)) as worker:
+        attach(viewer, worker, image=image)
+        eventually(lambda: "a preview" in viewer.layers)
+        assert viewer.layers["a preview"].data.tolist() == [[0, 1]] * 2
+        image.data[:, 0] = 0.2
+        image.refresh()
+        eventually(lambda: viewer.layers["a preview"].data.tolist() == [[1, 1]] * 2)
 
 
 class Net(nn.Module):
@@ -202,12 +214,20 @@ def test_channels_volumes_and_odd_sizes_need_no_arguments(viewer, eventually, sh
     np.testing.assert_array_equal(found, expected_labels(model, pixels))
 
 
+def test_the_channels_of_a_film_may_come_after_its_frames(viewer, eventually):
+    model, image = Net(3), viewer.add_image(pixels := noise(4, 3, 21, 30), name="a")
+    viewer.dims.set_current_step(0, 2)
+    with lt.TrainingWorker(make_task(model)) as worker:
+        found = shown(viewer, eventually, attach(viewer, worker, image=image))
+    np.testing.assert_array_equal(found[0, 0], expected_labels(model, pixels[2]))
+
+
 @pytest.mark.parametrize("side", [None, 64])
 def test_tiles_give_what_the_whole_image_would(side, monkeypatch):
     monkeypatch.setitem(tiling._TILE, 2, (48, 48))
     model, pixels = Net(1, side=side), noise(1, 150, 201)
     x, core = torch.tensor(pixels, dtype=torch.float32)[None], np.s_[3:150, 0:201]
-    found = as_labels(tiling.Tiler().run(model, x, core, may_cut=True)[""])
+    found = as_labels(tiling.Tiler().run(model, x, core, may_cut=True)[""], are_logits=True)
     whole = model.first(x)[0].argmax(0).numpy() if side else expected_labels(model, pixels)
     np.testing.assert_array_equal(found[:-1, :-1], whole[3:-1, :-1])
 

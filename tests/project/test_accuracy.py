@@ -108,7 +108,7 @@ def test_the_network_gets_nothing_of_a_square_until_the_user_says_so(start):
     user.paint(1, np.s_[:, 20:23])  # also outside the squares
     user.do(user.bench.go_to_step, "paint")
     user.paint(2, user.project.squares.on_screen.box)
-    user.until(lambda: not user.training._unsent and "feed" not in user.bench.scheduler)
+    user.until(lambda: not user.training._feeder._unsent and "feed" not in user.bench.scheduler)
     assert (user.run.feed.examples, [x.kind for x in worker.history.marks]) == (before, ["pause"])
 
     user.until(lambda: user.project.scoring.curve)

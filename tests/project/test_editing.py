@@ -81,6 +81,14 @@ def test_a_stroke_binds_and_unbinds_with_no_new_prediction(
     assert (count(user.preview()), len(predictions)) == (3, 1)
 
 
+def test_a_stray_label_leaves_the_strokes_standing_but_a_layer_of_masks_has_none(start, counted):
+    (user := start()).paint(2, ACROSS)
+    user.paint(4, (0, 0))
+    assert counted(user) == 2
+    user.paint(np.arange(4, 14), np.s_[0, :10])
+    assert counted(user) == 3
+
+
 def test_full_masks_are_no_strokes(start, counted):
     (user := start("layers")).paint(2, ACROSS)
     user.settings.sparse = False

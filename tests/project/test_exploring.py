@@ -147,6 +147,16 @@ def test_a_region_limits_only_its_own_image(plate, folder, tmp_path):
     assert same_from_the_commands(folder, tmp_path / "out")
 
 
+def test_a_region_that_is_cleared_leaves_the_next_export_to_the_same_place(plate, folder, tmp_path):
+    for image in plate.images.images[::-1]:
+        plate.go_to(image.name)
+        plate.do(explore(plate).use, REGION, [(0, 0), (0, 31), (15, 31), (15, 0)])
+    plate.export(tmp_path / "out")
+    plate.do(explore(plate).set_outlines, [])
+    assert [x["count"] for x in plate.export(tmp_path / "out")] == ["16", "2"]
+    assert same_from_the_commands(folder, tmp_path / "out")
+
+
 def test_a_correction_updates_the_tracks(user, folder, model_file, predictions):
     folder.mkdir()
     frames = np.uint8([np.roll(NUCLEI[:16, :32] * (n + 1), n, axis=1) for n in range(3)])

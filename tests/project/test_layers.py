@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 import tifffile
+from cell_images import write_cells
 from helpers import blobs, strokes_of
 
 from livetrain._drawing.packed import PackedLabels
@@ -64,6 +65,18 @@ def test_looking_saves_nothing_and_undo_never_empties_the_users_own_labels(user)
     user.do(user.images.add_labels)
     user.close()
     assert not projects_folder().exists()
+
+
+def test_a_folder_that_was_open_leaves_no_task_and_no_filter_behind(user, new_user, folder):
+    image, _ = user.add_painted()
+    user.project.classes.rename(2, "Tumour")
+    user.close()
+    write_cells(folder)
+    (later := new_user()).open(folder).settings.min_size = 50
+    later.do(later.bench.close_project)
+    later.add(ImageLayer("A", image.data))
+    assert (later.settings.kind, later.settings.min_size) == ("semantic", 0)
+    assert later.project.classes.all[1].name == "Tumour"
 
 
 def test_strokes_come_back_with_their_image_and_with_their_meaning(user, new_user):

@@ -16,7 +16,7 @@ from livetrain._jobs import TrainedModel
 from livetrain._measuring.scores import object_scores, overlaps
 from livetrain._project import ImageLayer, ImagePreview, Job, View, count_of
 from livetrain._project.results import surveying
-from livetrain._project.training import training
+from livetrain._project.training import feeder
 from livetrain.recipes import RecipeConfig
 
 FIRST, SECOND, THIRD = (f"cells {n}.tif" for n in range(3))
@@ -277,7 +277,7 @@ def test_the_next_image_has_a_result_before_its_own_preview_comes(
 
 @pytest.mark.parametrize("stops", [False, True])
 def test_a_stroke_is_shown_before_it_goes_to_the_run_unless_that_stops(user, monkeypatch, stops):
-    monkeypatch.setattr(training, "_SHOWING_SECONDS", PATIENCE)
+    monkeypatch.setattr(feeder, "_SHOWING_SECONDS", PATIENCE)
     user.add_painted()
     user.train()
     user.preview()

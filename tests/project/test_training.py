@@ -15,7 +15,7 @@ from livetrain._engine.loops.schedule import CopySchedule
 from livetrain._io.regions import whole
 from livetrain._jobs import pieces
 from livetrain._project import ImageLayer, LabelsLayer, View
-from livetrain._project.training import training
+from livetrain._project.training import feeder, training
 from livetrain._runs.storage import RunFolder
 
 FIRST, SECOND, THIRD = (f"cells {n}.tif" for n in range(3))
@@ -77,7 +77,7 @@ def test_the_preview_does_not_wait_for_the_end_of_an_epoch(user, monkeypatch):
 
 def test_a_stroke_brings_snapshots_in_mid_epoch(user, monkeypatch):
     monkeypatch.setattr(CopySchedule, "advance", lambda *_: None)
-    monkeypatch.setattr(training, "_EAGER_STEPS", 10**9)
+    monkeypatch.setattr(feeder, "_EAGER_STEPS", 10**9)
     user.add_painted()
     with short_epochs(10**9):
         worker = user.train()

@@ -215,7 +215,7 @@ def test_checking_where_results_go_is_linear_in_the_number_of_images(tmp_path):
         with patch("os.stat", wraps=os.stat) as stat:
             places = ResultPlaces(folder.parent, [file.name for file in files], files)
             for file in files:
-                places.labels(file.name, Stack(str(file), np.eye(2), "YX"))
+                places.tiff("labels", file.name, Stack(str(file), np.eye(2), "YX"))
                 places.outlines(file.name, ".zip")
         return stat.call_count
 

@@ -277,6 +277,20 @@ def test_a_scheduler_that_was_left_out_of_the_state_resumes_too(tmp_path):
     assert resumed.status.learning_rates == (0,)
 
 
+def test_so_do_several_that_the_task_reaches_only_through_other_objects(tmp_path):
+    def task():
+        optimizer = (plain := with_unlisted_scheduler()).optimizers["0"]
+        kinds = torch.optim.lr_scheduler
+        parts = [kinds.ConstantLR(optimizer, 0.5, 1), kinds.ExponentialLR(optimizer, 0.5)]
+        steps = [kinds.StepLR(optimizer, size, 0.3) for size in (3, 5)]
+        every = [*steps, kinds.SequentialLR(optimizer, parts, [2])]
+        on_epoch = lambda _: [each.step() for each in every]  # noqa: E731
+        return lt.Task(plain.model, optimizer, plain.data, plain.step, on_epoch=on_epoch)
+
+    run(task(), 4, run_dir=tmp_path)
+    assert_same_run(run(task(), 7, run_dir=tmp_path, resume=True), run(task(), 7))
+
+
 def test_a_run_that_has_no_state_for_such_a_scheduler_still_resumes(tmp_path):
     (task := with_unlisted_scheduler()).state.clear()
     run(task, 4, run_dir=tmp_path)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from livetrain._cli import applying, checking, options, running, steering, viewing
+from livetrain._cli import applying, checking, demo, options, running, steering, viewing
 from livetrain._cli.terminal import SlowWork, text_of
 from livetrain._control import BadInput, LivetrainError, TrainingFailed, reporting_progress
 from livetrain._io.axes import parse_axes
@@ -24,20 +24,7 @@ def _livetrain() -> None:
     """Train a PyTorch model while you watch, pause and correct it."""
 
 
-@app.command()
-def demo(
-    headless: Annotated[
-        bool, typer.Option("--headless", help="Write a picture instead of opening napari.")
-    ] = False,
-    epochs: Annotated[int, typer.Option(min=1, help="Epochs to train when headless.")] = 10,
-    out: Annotated[Path, typer.Option(help="The picture to write.")] = Path("livetrain-demo.png"),
-) -> None:
-    """Train on a sample image with a few strokes, in napari if there is a display."""
-    from livetrain._cli.demo import run
-
-    run(headless=headless, epochs=epochs, out=out)
-
-
+app.command()(demo.demo)
 for _script_command in (running.run, checking.check):
     app.command(context_settings={"allow_interspersed_args": False})(_script_command)
 app.command()(viewing.view)
@@ -104,9 +91,10 @@ def train(
     if strokes and not labels and task != "denoise":
         labels, strokes, sparse = strokes, None, True
     from livetrain._cli import training
+    from livetrain._cli.networks import parse_network
+    from livetrain.recipes import RecipeConfig
 
-    training.train(
-        run,
+    config = RecipeConfig(
         images=str(images.resolve()),
         labels=str(labels.resolve()) if labels else "",
         strokes=str(strokes.resolve()) if strokes else None,
@@ -119,14 +107,14 @@ def train(
         ndim=2 if slicewise else None,
         channels=channel,
         size=size,
-        network=network,
-        epochs=_DEFAULT_EPOCHS if epochs is None and seconds is None else epochs,
+        network=parse_network(network),
         seconds=seconds,
         start_from=str(start_from.resolve()) if start_from else None,
         seed=seed,
         threads=threads,
-        device=device,
     )
+    epochs = _DEFAULT_EPOCHS if epochs is None and seconds is None else epochs
+    training.train(config, run, epochs, device)
 
 
 @app.command()
@@ -213,28 +201,32 @@ def measure(
 ) -> None:
     """Count and measure the objects or classes in label images, and outline them."""
     from livetrain._cli import measuring
+    from livetrain._jobs import MeasureSettings
 
-    measuring.measure(
-        images,
-        labels,
-        out,
-        axes,
-        classes or [],
-        background=background,
-        ignore=ignore,
-        stack=stack,
-        as_objects=task == "instance" if task else None,
+    settings = MeasureSettings(
         outlines=outlines,
         min_size=min_size,
         max_size=max_size,
         drop_edge=drop_edge,
         slicewise=slicewise,
-        inside=inside or [],
-        region=region,
-        kinds=kinds,
         ring=ring,
         names=names,
         track=track,
+    )
+    measuring.measure(
+        images,
+        labels,
+        out,
+        settings,
+        axes=axes,
+        background=background,
+        ignore=ignore,
+        stack=stack,
+        as_objects=task == "instance" if task else None,
+        classes=classes or [],
+        inside=inside or [],
+        region=region,
+        kinds=kinds,
     )
 
 
@@ -256,12 +248,12 @@ def inspect(
 ) -> None:
     """Show how files are read and paired, and refuse whatever train would."""
     from livetrain._cli import inspecting
+    from livetrain.recipes import RecipeConfig
 
     if not labels:
         return inspecting.inspect_images(images, axes, stack=stack, as_json=as_json)
-    return inspecting.inspect_pairs(
-        task,
-        as_json=as_json,
+    config = RecipeConfig(
+        kind=task or "semantic",
         images=str(images),
         labels=str(labels),
         sparse=sparse,
@@ -272,6 +264,7 @@ def inspect(
         ndim=2 if slicewise else None,
         channels=channel,
     )
+    return inspecting.inspect_pairs(config, may_be_objects=not (task or sparse), as_json=as_json)
 
 
 def main() -> None:

@@ -33,9 +33,10 @@ def predict(
 
     model, listing = _opened(run, network, device).with_channels(channel), list_images(images)
     check_outside_data(out, [images])
-    files = model.images_among(list(listing.files), axes, stack=stack)
+    hints = model.config.hints(axes)
+    files = model.images_among(list(listing.files), hints, stack=stack)
     with counting("images", len(files)) as progress:
-        problems, notes = model.predict_files(files, out, progress, axes, listing.root)
+        problems, notes = model.predict_files(files, out, progress, hints, listing.root)
     note(*notes, *listing.notes())
     typer.echo(f"Wrote {len(files) - len(problems)} {model.results_name} to {out}.")
     if problems:

@@ -1,6 +1,7 @@
 """``livetrain check``: running a script under the guard, and saying what that has watched."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 NOTHING_WATCHED = 3
 """The exit status for a script that has ended well, but has not trained."""
+_REPORT = re.compile(rb'\s*(\Z|{\s*"script":)')
 
 
 class _Enough(SystemExit):
@@ -40,11 +42,8 @@ def check(
     """Run a script unchanged, and name the faults in its training. Options go before the script."""
     check_codes(ignore := ignore or [])
     program, out = Script(script, arguments or [], is_module=is_module), out and out.absolute()
-    try:
-        if out:
-            out.write_text("")
-    except OSError as error:
-        raise BadInput(f"Cannot open {out}: {error.strerror}. Choose another file.") from error
+    if out:
+        _clear_report(out)
     guards: list[ScriptGuard] = []
     log = FindingLog(lambda: (0, guards[0].updates if guards else 0), announce, ignore)
 
@@ -73,6 +72,19 @@ def check(
         out.write_text(json.dumps(report | {"watched": watched, "findings": findings}, indent=1))
     has_fault = any(each.severity is not Severity.INFO for each in log.findings)
     raise typer.Exit(ending.status or int(has_fault) or NOTHING_WATCHED * (not updates))
+
+
+def _clear_report(out: Path) -> None:
+    """In other commands ``--json`` is a flag, so the script itself may have been given for it."""
+    try:
+        if out.is_file() and not _REPORT.match(out.read_bytes()):
+            raise BadInput(
+                f"--json would overwrite {out}, which is no report of livetrain check. Give it a "
+                "new file before the script: --json findings.json SCRIPT."
+            )
+        out.write_text("")
+    except OSError as error:
+        raise BadInput(f"Cannot open {out}: {error.strerror}. Choose another file.") from error
 
 
 def _watched(threads: Sequence["ThreadGuard"]) -> Iterator[dict[str, Any]]:

@@ -3,22 +3,21 @@
 import os
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Annotated
 
-import numpy as np
 import typer
 
-from livetrain._cli.picture import draw_summary
-from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._cli.viewing import has_display, qt_bindings
-from livetrain._control import BadInput
-from livetrain._datasets.examples import Example
-from livetrain._io.outputs import check_replaceable, writing_output
-from livetrain._io.sample import load_sample
-from livetrain._runs.handles import LocalRun
 
 
-def run(*, headless: bool, epochs: int, out: Path) -> None:
-    """Open the demo in napari, or train without a window and write a picture."""
+def demo(
+    headless: Annotated[
+        bool, typer.Option("--headless", help="Write a picture instead of opening napari.")
+    ] = False,
+    epochs: Annotated[int, typer.Option(min=1, help="Epochs to train when headless.")] = 10,
+    out: Annotated[Path, typer.Option(help="The picture to write.")] = Path("livetrain-demo.png"),
+) -> None:
+    """Train on a sample image with a few strokes, in napari if there is a display."""
     if not headless:
         obstacle = _obstacle_to_a_window()
         if not obstacle:
@@ -28,21 +27,9 @@ def run(*, headless: bool, epochs: int, out: Path) -> None:
             plugin.run_demo()
             return
         typer.echo(f"{obstacle}, so the demo runs headless.")
-    if out.suffix.lower() != ".png" or out.is_dir() or not os.access(out.parent, os.W_OK):
-        raise BadInput(f"Cannot write {out}. Give --out a .png file in a folder that is writable.")
-    check_replaceable(out)
+    from livetrain._cli.headless_demo import write_picture
 
-    from livetrain import TrainingWorker
-    from livetrain._cli.progress import train_with_progress
-    from livetrain.segmentation import make_task
-
-    image, strokes = load_sample()
-    example = Example.of(np.moveaxis(image, -1, 0), strokes)
-    with TrainingWorker(make_task([example], sparse=True), epochs) as worker:
-        train_with_progress(LocalRun(worker))
-        preview = worker.preview(example.read_image()).result()
-    with exiting_on_sigterm(), writing_output(out) as partial:
-        draw_summary(image, strokes, preview, worker.history["loss"]).save(partial, "PNG")
+    write_picture(out, epochs)
     typer.echo(f"Wrote {out}: the image with its strokes, the preview and the loss.")
 
 

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from livetrain._datasets.datasets import (
     open_file,
     open_readable,
 )
-from livetrain._datasets.label_values.ambiguity import check_one_reading
 from livetrain._datasets.label_values.objects_or_classes import MANY_CLASSES
 from livetrain._datasets.notes import notes_on, notes_on_pairs, with_note_on_no_data
 from livetrain._datasets.pairing import Pairs, list_images, pair
@@ -24,7 +24,7 @@ from livetrain._io.axes import AxisHints
 from livetrain._io.batches import Batch, describe_problem
 from livetrain._io.sequences import grouped
 from livetrain._io.stack import Stack, describe
-from livetrain._jobs import as_training_data, open_pairs
+from livetrain._jobs import as_training_data, check_labels, open_pairs
 from livetrain.recipes import RecipeConfig, TaskSettings
 
 Row = dict[str, Any]
@@ -43,29 +43,19 @@ def inspect_images(images: Path, axes: str | None, *, stack: bool, as_json: bool
     _report(rows, [*notes_on(noted), *listing.notes()], batch.problems, as_json=as_json)
 
 
-def inspect_pairs(kind: str | None, *, as_json: bool, **settings: Any) -> None:
-    """Say how images and labels are read, and refuse them if ``train`` would.
-
-    ``settings`` are those of a `RecipeConfig`. With no ``kind``, the labels show which it is.
-    """
-    config = RecipeConfig(kind=kind or "semantic", **settings)
+def inspect_pairs(config: RecipeConfig, *, may_be_objects: bool, as_json: bool) -> None:
+    """Say how images and labels are read, and refuse them if ``train`` would."""
     if config.recipe.labels == "images":
         return _inspect_targets(config, as_json=as_json)
     pairs = pair(Path(config.images), Path(config.labels), stack=config.stack).checked()
     rows, found, problems = _read(pairs, config)
     notes = list[str]()
-    if not (kind or config.sparse) and _are_objects(rows, found):
-        config = RecipeConfig(kind="instance", **settings)
+    if may_be_objects and _are_objects(rows, found):
+        config = replace(config, kind="instance")
         rows, found, problems = _read(pairs, config)
         notes.append("The labels look like objects, so they are checked for --task instance.")
     _report(rows, [*notes_on_pairs(found, pairs), *notes], problems, as_json=as_json)
-    check_one_reading(
-        [each.labels for each in found],
-        as_objects=config.recipe.labels == "objects",
-        sparse=config.sparse,
-        background=config.background_value,
-        ignore=config.ignore,
-    )
+    check_labels(found, config, config.recipe.labels == "objects")
     return _try_recipe(found, config)
 
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from livetrain._control import BadInput
-from livetrain._datasets.datasets import open_readable
+from livetrain._datasets.datasets import LabelledImage, open_readable
 from livetrain._datasets.label_values.ambiguity import check_one_reading
 from livetrain._datasets.label_values.objects_or_classes import are_objects
-from livetrain._datasets.labels import LabelImage
+from livetrain._datasets.labels import Ignore, LabelImage
 from livetrain._datasets.pairing import Pairs, pair
 from livetrain._io.axes import AxisHints
 from livetrain._io.channel_files import likely_parts, with_channel_files
+from livetrain._io.classes import LabelClass
 from livetrain._io.sequences import named_axis
 from livetrain._measuring.settings import backgrounds_among
 
@@ -47,33 +50,48 @@ def paired(images: Path, labels: Path, *, stack: bool) -> Paired:
 
 
 class LabelSet:
-    """The label files of one argument. ``background`` is the value that is read as 0 in them."""
+    """The label files of one argument. ``background`` is the value that is read as 0 in them.
 
-    def __init__(self, path: Path, pairs: Pairs, hints: AxisHints, background: int | None) -> None:
+    Attributes
+    ----------
+    found : list of LabelledImage
+        The series of the images that can be read, as objects until `read` says otherwise.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        pairs: Pairs,
+        hints: AxisHints,
+        background: int | None,
+        ignore: Ignore = None,
+    ) -> None:
         self.path, self.background = path, background
         self.files = dict(pairs.matched)
-        self._open = partial(open_readable, pairs, hints, as_objects=True)
+        self._open = partial(open_readable, pairs, hints, ignore=ignore)
+        self.read()
 
-    @cached_property
-    def labels(self) -> dict[Path, list[LabelImage] | Exception]:
-        """Each image's series, or why they cannot be read."""
-        found, errors = self._open(background_value=self.background)
-        labels = {each.path: list[LabelImage]() for each in found}
-        for each in found:
-            labels[each.path].append(each.labels)
-        return {**labels, **errors}
+    def read(self, *, as_objects: bool = True, classes: Sequence[LabelClass] = ()) -> None:
+        self.found, self._errors = self._open(
+            as_objects=as_objects, classes=classes, background_value=self.background
+        )
+        self._by_file = {path: list(x) for path, x in groupby(self.found, attrgetter("path"))}
 
     @property
     def readable(self) -> list[LabelImage]:
-        return [each for x in self.labels.values() if isinstance(x, list) for each in x]
+        return [each.labels for each in self.found]
 
     def leave_background(self) -> None:
         self.background = None
-        del self.labels
+        self.read()
+
+    def series_of(self, image: Path) -> list[LabelledImage]:
+        if image in self._errors:
+            raise self._errors[image]
+        return self._by_file[image]
 
     def of(self, image: Path) -> list[LabelImage]:
-        if isinstance(labels := self.labels[image], Exception):
-            raise labels
+        labels = [each.labels for each in self.series_of(image)]
         check_one_reading(labels, as_objects=True, background=self.background)
         return labels
 

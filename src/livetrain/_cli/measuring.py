@@ -1,13 +1,11 @@
 """``livetrain measure``. It needs no torch."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import typer
 
@@ -18,14 +16,13 @@ from livetrain._cli.progress import counting, note
 from livetrain._cli.signals import exiting_on_sigterm
 from livetrain._cli.terminal import text_of
 from livetrain._control import BadInput
-from livetrain._datasets.datasets import LabelledImage, classes_of, open_readable
+from livetrain._datasets.datasets import LabelledImage, classes_of
 from livetrain._datasets.folders import name_in
 from livetrain._datasets.label_values.ambiguity import check_one_reading
 from livetrain._datasets.label_values.objects_or_classes import MANY_CLASSES, are_objects
 from livetrain._datasets.label_values.slices import numbered_by_slice
 from livetrain._datasets.labels import Ignore
 from livetrain._datasets.notes import notes_on, notes_on_ignoring, with_note_on_no_data
-from livetrain._datasets.pairing import Pairs
 from livetrain._io.axes import AxisHints
 from livetrain._io.classes import LabelClass, colour_for
 from livetrain._io.sequences import as_one_file
@@ -33,6 +30,7 @@ from livetrain._jobs import (
     ImageEntry,
     Labelled,
     MeasureSettings,
+    Opener,
     Provenance,
     check_units,
     write_results,
@@ -48,20 +46,20 @@ def measure(
     images: Path,
     labels: Path,
     out: Path,
-    axes: str | None,
-    classes: Sequence[str],
+    settings: MeasureSettings,
     *,
+    axes: str | None,
     background: int | None,
     ignore: Ignore,
     stack: bool,
     as_objects: bool | None,
+    classes: Sequence[str],
     inside: Sequence[str],
     region: Path | None,
     kinds: Path | None,
-    **options: Any,
 ) -> None:
-    """Write tables and outlines. ``options`` are those of `MeasureSettings`."""
-    settings, others = MeasureSettings(**options), parse_inside(inside)
+    """Write tables and outlines. With no ``as_objects``, the labels show what they are."""
+    others, asks_for_tracks = parse_inside(inside), settings.track
     if kinds:
         learnt = kinds_in(kinds)
         settings = replace(settings, kinds=learnt, ring=settings.ring or learnt.ring)
@@ -77,28 +75,27 @@ def measure(
     images, pairs, stack, on_channels = paired(images, labels, stack=stack)
     hints = AxisHints(axes)
     beside = OtherLabels(images, others, region, hints, stack=stack, background=background)
-    beside.share_background(measured := LabelSet(labels, pairs, hints, background))
-    background = measured.background
-    read = partial(open_readable, pairs, hints, background_value=background, ignore=ignore)
-    found, errors = read(as_objects=True)
+    beside.share_background(measured := LabelSet(labels, pairs, hints, background, ignore))
     if as_objects is None and sum("=" in text for text in classes) > 1:
         as_objects = False
-    as_objects = are_objects([each.labels for each in found], as_objects)
-    _check_options(replace(settings, as_objects=as_objects, track=options["track"]), found)
-    by_slice = _by_slice(found) if as_objects and not settings.slicewise else []
+    as_objects = are_objects(measured.readable, as_objects)
+    _check_options(replace(settings, as_objects=as_objects, track=asks_for_tracks), measured.found)
+    by_slice = _by_slice(measured.found) if as_objects and not settings.slicewise else []
     settings = replace(settings, slicewise=settings.slicewise or bool(by_slice))
     beside.check(in_volumes=not (settings.slicewise or export))
     named, values = _parse_classes(classes, as_objects), set[int]()
     if not as_objects:
-        found, errors = read(as_objects=False, classes=named)
-        named = classes_of(found, named)
-        values = {value for each in found for value in each.labels.counted_values if value}
-    masks = [each.labels for each in found]
-    check_one_reading(masks, as_objects=as_objects, background=background, ignore=ignore)
+        measured.read(as_objects=False, classes=named)
+        named = classes_of(measured.found, named)
+        values = {value for each in measured.readable for value in each.counted_values if value}
+    found, background = measured.found, measured.background
+    check_one_reading(
+        measured.readable, as_objects=as_objects, background=background, ignore=ignore
+    )
     few = tuple(sorted(values)) if len(values) <= MANY_CLASSES and not export else ()
     settings = replace(settings, as_objects=as_objects, classes=named, values=few)
     check_units((each.image for each in found), settings)
-    files = _openers(images, pairs, found, errors, beside, export)
+    files = _openers(images, measured, beside, export)
     with counting("images", len(files)) as progress:
         problems, notes, done = write_results(
             files,
@@ -157,28 +154,18 @@ def _by_slice(found: Sequence[LabelledImage]) -> list[str]:
 
 
 def _openers(
-    images: Path,
-    pairs: Pairs,
-    found: Sequence[LabelledImage],
-    errors: Mapping[Path, Exception],
-    beside: OtherLabels,
-    export: Export | None,
-) -> list[tuple[str, Callable[[], AbstractContextManager[list[Labelled]]]]]:
+    images: Path, measured: LabelSet, beside: OtherLabels, export: Export | None
+) -> list[tuple[str, Opener]]:
     """Return each file's name in the tables, and what opens its series."""
-    by_file = defaultdict[Path, list[LabelledImage]](list)
-    for each in found:
-        by_file[each.path].append(each)
 
     @contextmanager
     def open_file(name: str, file: Path, labels: Path) -> Iterator[list[Labelled]]:
-        if file in errors:
-            raise errors[file]
-        count = len(by_file[file])
+        count = len(found := measured.series_of(file))
         entries = export.entries_for(name, labels, count) if export else [None] * count
-        series = zip(by_file[file], entries, beside.of(file, count), strict=True)
+        series = zip(found, entries, beside.of(file, count), strict=True)
         yield [_labelled(name, x, entry)._replace(beside=own) for x, entry, own in series]
 
-    named = [(name_in(images, as_one_file(x[0], images)), *x) for x in pairs.matched]
+    named = [(name_in(images, as_one_file(x[0], images)), *x) for x in measured.files.items()]
     order = export.order if export else {}
     named.sort(key=lambda each: order.get(each[0], len(order)))
     return [(each[0], partial(open_file, *each)) for each in named]

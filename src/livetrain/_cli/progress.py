@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from livetrain._cli.terminal import text_of
-from livetrain._control import EpochResult, RunHandle, State, Status
-from livetrain._runs.handles import LocalRun
+from livetrain._control import EpochResult, State, Status
+from livetrain._runs.handles import LocalRun, RunHandle
 
 if TYPE_CHECKING:
     from livetrain._jobs import TrainingClock

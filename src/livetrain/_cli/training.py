@@ -35,11 +35,7 @@ from livetrain.recipes import RecipeConfig
 _FOR_PAINTING: dict[str, Any] = {"takes_strokes": True, "checkpoint_every": 2}
 
 
-def train(
-    folder: Path, *, epochs: int | None, device: str | None, network: str | None, **settings: Any
-) -> None:
-    """Start a run. ``settings`` are those of a `RecipeConfig`."""
-    config = RecipeConfig(**settings, network=parse_network(network))
+def train(config: RecipeConfig, folder: Path, epochs: int | None, device: str | None) -> None:
     torch.manual_seed(config.seed)  # for the dropout in a network of the user's own
     # A run's files are not taken for images, so only the inside of a Zarr is out of bounds.
     check_outside_data(folder, filter(is_single, data_of(config, Path())))

@@ -23,7 +23,14 @@ from livetrain._control.errors import (
 )
 from livetrain._control.events import Events, Signal
 from livetrain._control.executor import EXIT_TIMEOUT, SerialExecutor, after_fork, at_exit, run_into
-from livetrain._control.files import is_own_folder, make_private_folder, rename, replacing, sync
+from livetrain._control.files import (
+    as_cell_text,
+    is_own_folder,
+    make_private_folder,
+    rename,
+    replacing,
+    sync,
+)
 from livetrain._control.findings import (
     Finding,
     FindingLog,
@@ -33,7 +40,6 @@ from livetrain._control.findings import (
     report_finding,
     reporting_findings,
 )
-from livetrain._control.handle import AnySnapshot, RunHandle, steps_into_epoch
 from livetrain._control.history import LEARNING_RATE, History, HistoryPart, Mark
 from livetrain._control.import_order import (
     explain_import_order,
@@ -41,10 +47,18 @@ from livetrain._control.import_order import (
     load_triton_apart_from_opengl,
 )
 from livetrain._control.media import Logged, Media
-from livetrain._control.metrics import by_metric, curve_colour, is_validation
+from livetrain._control.metrics import by_metric, curve_colour, is_validation, main_loss
 from livetrain._control.parsing import parse_json
 from livetrain._control.progress import report_progress, reporting_progress
-from livetrain._control.records import EpochResult, LayerFigures, Outcome, Preview, State, Status
+from livetrain._control.records import (
+    AnySnapshot,
+    EpochResult,
+    LayerFigures,
+    Outcome,
+    Preview,
+    State,
+    Status,
+)
 from livetrain._control.samples import Describe, Sample, Samples, offer_samples, taking_samples
 from livetrain._control.user_log import log, logs_of_script, taking_logs
 from livetrain._control.waiting import InterruptibleFuture

@@ -71,3 +71,8 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
             sync(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def as_cell_text(text: str) -> str:
+    """Return a user's text for a CSV file, so that no spreadsheet takes it for a formula."""
+    return "'" * text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) + text

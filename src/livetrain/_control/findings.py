@@ -2,12 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
+
+from livetrain._control.context import setting
 
 _logger = logging.getLogger("livetrain")
 
@@ -152,16 +154,8 @@ class FindingLog:
 
 
 _current = ContextVar[FindingLog | None]("livetrain findings", default=None)
-
-
-@contextmanager
-def reporting_findings(log: FindingLog) -> Iterator[None]:
-    """Take what a recipe reports on this thread inside the block."""
-    token = _current.set(log)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+reporting_findings = partial(setting, _current)
+"""Gives a log what a recipe reports on this thread inside a block."""
 
 
 def report_finding(finding: Finding) -> None:

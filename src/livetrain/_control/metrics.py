@@ -1,4 +1,4 @@
-"""Which curves share a plot, and their colours. The panel and the notebook agree on both."""
+"""What the names of curves mean: which share a plot, which rates an epoch, and their colours."""
 
 import re
 from collections.abc import Iterable
@@ -21,8 +21,18 @@ def by_metric(names: Iterable[str]) -> dict[str, list[str]]:
     for name in names:
         prefix = _VALIDATION.match(name) or _TRAINING.match(name)
         groups.setdefault(name[prefix.end() :] if prefix else name, []).append(name)
-    order = sorted(groups, key=lambda metric: (metric != "loss", "loss" not in metric.lower()))
+    order = sorted(
+        groups, key=lambda metric: (metric.lower() != "loss", "loss" not in metric.lower())
+    )
     return {metric: sorted(groups[metric], key=is_validation) for metric in order}
+
+
+def main_loss(names: Iterable[str]) -> str:
+    """Return a validation's loss or else that of training, the whole before its parts; or ""."""
+    losses = (
+        x for metric, own in by_metric(names).items() if "loss" in metric.lower() for x in own
+    )
+    return max(losses, key=is_validation, default="")
 
 
 def curve_colour(index: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, Protocol
 
 
 class State(StrEnum):
@@ -100,3 +100,17 @@ class Preview:
     snapshot_id: int
     epoch: int
     step: int
+
+
+class AnySnapshot(Protocol):
+    """A model's weights, from a worker or from the disk. The same weights are the same object."""
+
+    @property
+    def epoch(self) -> int: ...
+
+    @property
+    def step(self) -> int: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def __hash__(self) -> int: ...

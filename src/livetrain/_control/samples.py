@@ -2,13 +2,14 @@
 
 import csv
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from livetrain._control.context import setting
 from livetrain._control.findings import Location
 
 
@@ -75,15 +76,8 @@ class Samples:
 Describe = Callable[[int], Sequence[Sample]]
 """Takes the number of a step, and returns its samples."""
 _taker = ContextVar[Callable[[Describe], None] | None]("livetrain samples", default=None)
-
-
-@contextmanager
-def taking_samples(take: Callable[[Describe], None]) -> Iterator[None]:
-    token = _taker.set(take)
-    try:
-        yield
-    finally:
-        _taker.reset(token)
+taking_samples = partial(setting, _taker)
+"""Gives a function what is offered on this thread inside a block."""
 
 
 def offer_samples(describe: Describe) -> None:

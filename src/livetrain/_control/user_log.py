@@ -1,13 +1,17 @@
 """`livetrain.log`, and how it finds its run."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
+
+from livetrain._control.context import setting
 
 Sink = Callable[[Mapping[str, Any]], None]
 
 _of_thread = ContextVar[Sink | None]("livetrain log", default=None)
+taking_logs = partial(setting, _of_thread)
+"""Gives a sink what is logged on this thread inside a block."""
 logs_of_script: list[Sink] = []
 """Takes what is logged on any other thread."""
 
@@ -21,13 +25,3 @@ def log(**values: Any) -> None:
     """
     if sink := _of_thread.get() or next(iter(logs_of_script), None):
         sink(values)
-
-
-@contextmanager
-def taking_logs(sink: Sink) -> Iterator[None]:
-    """Take what is logged on this thread inside the block."""
-    token = _of_thread.set(sink)
-    try:
-        yield
-    finally:
-        _of_thread.reset(token)

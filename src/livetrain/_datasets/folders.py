@@ -15,7 +15,7 @@ from livetrain._io.channel_files import BRACES, join_channels, parts_in
 from livetrain._io.formats.geojson import starts_as_geojson
 from livetrain._io.formats.ome_xml import file_sets
 from livetrain._io.formats.ome_zarr import is_zarr
-from livetrain._io.names import Words, is_label_folder
+from livetrain._io.names import Name, Words, is_label_folder, without_roles
 from livetrain._io.opening import CELLPOSE_ADVICE, OUTLINE_SUFFIXES, file_of
 from livetrain._io.stack import reading
 from livetrain._io.writing import is_a_result, is_unedited_result
@@ -208,12 +208,18 @@ def _has_checkpoints(folder: Path) -> bool:
 
 
 def _results_among(files: list[Path]) -> set[Path]:
-    """Return the predictions. In a folder that has mostly those, the rest were edited since."""
+    """Return the predictions. In a folder that has mostly those, the rest were edited since.
+
+    But an image that has its own prediction beside it is none.
+    """
     tiffs = [file for file in files if file.name.endswith(".tif")]
     if not any(map(is_a_result, tiffs[:: max(1, len(tiffs) // _PROBED_FILES)])):
         return set()
     signed = set(filter(is_a_result, tiffs))
-    return set(tiffs) if len(tiffs) == len(files) and 2 * len(signed) >= len(tiffs) else signed
+    if len(tiffs) < len(files) or 2 * len(signed) < len(tiffs):
+        return signed
+    predicted = {without_roles(Name.of(file).words) for file in signed}
+    return signed | {x for x in tiffs if without_roles(Name.of(x).words) not in predicted}
 
 
 def _start_of(file: Path) -> bytes:

@@ -85,6 +85,7 @@ def pair(
     stack: bool = False,
     exclude: Sequence[Path] = (),
     painted: Collection[Path] = (),
+    has_targets: bool = False,
 ) -> Pairs:
     """Match label files to images by name.
 
@@ -96,13 +97,15 @@ def pair(
         Subfolders to leave out silently.
     painted : collection of Path
         Images that have strokes, and so need no label file.
+    has_targets : bool
+        Whether ``labels`` are images too, whose names may start with any word, such as ``clean``.
     """
     if is_single(images) and is_single(labels) and not _has_own_labels(images, labels):
         return Pairs([(images, labels)], [], [])
     found = list_files(images, SUFFIXES, exclude=[labels, *exclude])
     candidates = list_files(labels, _LABEL_SUFFIXES, with_labels=True, exclude=[images, *exclude])
     sides = images, labels, _not_empty(found), _not_empty(candidates)
-    if not (pairs := _in_one_file(*sides) or _by_name(*sides)):
+    if not (pairs := _in_one_file(*sides) or _by_name(*sides, has_targets)):
         raise _no_pairs(*sides)
     pairs = _stacked(pairs) if stack else pairs
     of_images, of_labels = dataset_in(images), dataset_in(labels)
@@ -162,7 +165,9 @@ def _in_one_file(images: Path, labels: Path, found: Listing, candidates: Listing
     return Pairs(list(inside.items()), rest, []) if inside else None
 
 
-def _by_name(images: Path, labels: Path, found: Listing, candidates: Listing) -> Pairs | None:
+def _by_name(
+    images: Path, labels: Path, found: Listing, candidates: Listing, has_targets: bool
+) -> Pairs | None:
     label_names = _names(candidates)
     image_names = _names(found, label_names)
     needs_label_word = False
@@ -179,6 +184,8 @@ def _by_name(images: Path, labels: Path, found: Listing, candidates: Listing) ->
         if (found.sets or parts_in(images)) and len(image_names) == 1 and is_single(labels):
             return Pairs([(image_names[0].path, file_of(labels))], [], [])
         return _as_one_stack(images, labels, image_names, label_names)
+    # A pattern says which names belong together.
+    needs_same_words = not has_targets and (images, labels) == (found.root, candidates.root)
     position = {name.path: index for index, name in enumerate(image_names)}
     return Pairs(
         sorted(matcher.found.items(), key=lambda x: (position.get(x[0], len(position)), x[0].name)),
@@ -186,10 +193,7 @@ def _by_name(images: Path, labels: Path, found: Listing, candidates: Listing) ->
         [n.path for n in label_names if n.path not in matcher.used and not is_single(images)],
         matcher.notes,
         _doubt_on_numbers(image_names, label_names)
-        # A pattern says which names belong together.
-        or (
-            _doubt_on_words(matcher) if (images, labels) == (found.root, candidates.root) else None
-        ),
+        or (_doubt_on_words(matcher) if needs_same_words else None),
     )
 
 

@@ -1,5 +1,6 @@
 """What the user has drawn on an image whose result is separate objects."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from livetrain._drawing.squares import mask_of
 from livetrain._io.regions import Box, whole
 
 _BESIDE = 5  # pixels; the side of the square in which a border belongs to an object
+_SLIPS = 3
 
 
 class DrawnObjects(Drawn):
@@ -82,10 +84,15 @@ class DrawnObjects(Drawn):
         squares = (each for each in self.squares if each.is_held_out == is_held_out)
         return mask_of(squares, box or whole(shape)).reshape(shape)
 
+    @cached_property
+    def _are_masks(self) -> bool:
+        """Whether a layer of masks stands for the strokes. A few other labels are only a slip."""
+        return sum(value > BORDER for value in self.strokes.values()) > _SLIPS
+
     def _strokes_in(self, box: Box | None, *, to_learn: bool = False) -> Labels:
         painted = strokes = read(self.strokes, box)
-        if not to_learn and strokes.max() > BORDER:  # these are masks
-            return np.zeros(strokes.shape, np.uint8)
+        if not to_learn and strokes.max() > BORDER:
+            strokes = np.where((strokes > BORDER) | self._are_masks, 0, strokes).astype(np.uint8)
         if self.loose is not None:
             is_loose = (strokes == INSIDE) & (read(self.loose, box) == INSIDE)
             strokes = np.where(is_loose, np.uint8(LOOSE_INSIDE), strokes)

@@ -13,6 +13,7 @@ from scipy.sparse import csgraph
 from livetrain._drawing.drawn import Drawn, read
 from livetrain._drawing.editing import Labels
 from livetrain._drawing.squares import mask_of
+from livetrain._io.formats.lazy import OnDemand
 from livetrain._io.regions import Box, around, cover, whole
 from livetrain._io.scratch import scratch
 
@@ -39,18 +40,9 @@ def large_result(drawn: Drawn, predicted: Any, progress: Callable[[], object]) -
             yield _in_tiles(drawn, labels, store, tile, progress)
 
 
-class _Renumbered:
-    def __init__(self, store: Any, numbers: Labels) -> None:
-        self._store, self._numbers = store, numbers
-        self.shape, self.dtype = store.shape, numbers.dtype
-
-    def __getitem__(self, box: Box) -> Labels:
-        return self._numbers[self._store[box]]
-
-
 def _in_tiles(
     drawn: Drawn, labels: Any, store: Any, tile: tuple[int, ...], progress: Callable[[], object]
-) -> _Renumbered:
+) -> OnDemand:
     """Work on each tile with a margin, and then join the objects that cross their faces."""
     shape, changed, highest = store.shape, [], 0
     for core in cover(whole(shape), tile):
@@ -76,7 +68,8 @@ def _in_tiles(
     pairs = pairs[:, pairs.all(axis=0)]
     graph = sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (highest + 1,) * 2)
     numbers = csgraph.connected_components(graph, directed=False)[1]
-    return _Renumbered(store, numbers.astype(np.min_scalar_type(numbers.max())))
+    numbers = numbers.astype(np.min_scalar_type(numbers.max()))
+    return OnDemand(shape, numbers.dtype, lambda box: numbers[store[box]])
 
 
 def _faces(result: Labels, inner: Box, core: Box) -> Iterator[tuple[Box, int, NDArray[np.bool_]]]:

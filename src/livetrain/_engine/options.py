@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import torch
 
-from livetrain._control import BadInput, check_codes
+from livetrain._control import BadInput, check_codes, main_loss
 from livetrain._engine.logger_feed import Logger, check_loggers
 from livetrain._runs.storage import Score
 
@@ -82,8 +82,7 @@ class Options:
 
         The size is part of the rule: a model from before its head grew does not compete.
         """
-        losses = sorted((n for n in logged if "loss" in n), key=lambda n: not n.startswith("val/"))
-        name, goal = self.best or (next(iter(losses), ""), "min")
+        name, goal = self.best or (main_loss(logged), "min")
         value = metrics.get(name, math.nan)
         rule = f"{goal} {name}, {size} weights"
         return None if math.isnan(value) else Score(rule, value if goal == "min" else -value)

@@ -1,10 +1,11 @@
 """Reading and setting the state of the objects in ``Task.state``, and of the global RNGs."""
 
 import copy
-import inspect
+import gc
 import random
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -42,26 +43,36 @@ def check_stateful(state: Mapping[str, Any]) -> None:
             )
 
 
+def all_schedulers() -> list[Any]:
+    """An optimizer does not know its schedulers, but each of them refers to its class."""
+    classes: list[type] = [LRScheduler]
+    for each in classes:
+        classes.extend(each.__subclasses__())
+    return [each for each in gc.get_referrers(*classes) if type(each) in classes]
+
+
 def unlisted_schedulers(
-    functions: Iterable[Any], optimizers: Collection[Optimizer], state: Mapping[str, Any]
+    optimizers: Mapping[str, Optimizer], state: Mapping[str, Any]
 ) -> dict[str, LRScheduler]:
-    """Return torch's own schedulers that these functions use, and that are not in ``state``.
+    """Return torch's own schedulers of those optimizers that have none in ``state``.
 
     Without its state a resumed run would start its schedule again, and say nothing.
     """
-    used = dict[str, Any]()
-    for function in (x for x in functions if inspect.isfunction(x) or inspect.ismethod(x)):
-        with suppress(ValueError):  # a variable that is assigned only later
-            names = inspect.getclosurevars(function)
-            used |= {**names.globals, **names.nonlocals}
-        used |= getattr(getattr(function, "__self__", None), "__dict__", {})
     listed = [x.optimizer for x in state.values() if isinstance(x, LRScheduler)]
-    return {
-        f"{FOUND_SCHEDULER}{name}>": each
-        for name, each in used.items()
-        if type(each).__module__ == LRScheduler.__module__ and isinstance(each, LRScheduler)
-        if each.optimizer in optimizers and each.optimizer not in listed and _can_be_stored(each)
-    }
+    free = {each: name for name, each in optimizers.items() if each not in listed}
+    own = [x for x in all_schedulers() if type(x).__module__ == LRScheduler.__module__]
+    parts = [part for each in own for part in getattr(each, "_schedulers", ())]
+    own = [x for x in own if getattr(x, "optimizer", None) in free and x not in parts]
+    found, counts = dict[str, LRScheduler](), Counter[str]()
+    # One that an earlier cell of a notebook has left behind has stepped, and so comes later.
+    for each in sorted(filter(_can_be_stored, own), key=_progress_and_settings):
+        counts[name := f"{type(each).__name__} of {free[each.optimizer]}"] += 1
+        found[f"{FOUND_SCHEDULER}{name}, {counts[name]}>"] = each
+    return found
+
+
+def _progress_and_settings(scheduler: LRScheduler) -> tuple[int, str]:
+    return getattr(scheduler, "last_epoch", 0), repr(scheduler.state_dict())
 
 
 def _can_be_stored(scheduler: LRScheduler) -> bool:

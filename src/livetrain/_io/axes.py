@@ -32,12 +32,15 @@ class AxisHints:
         Metadata that the user overruled in training, and that stands for ``likely`` too.
     labels_shape : tuple of int, optional
         Labels have no channels, so the one axis that they lack is C.
+    only_if_fit : bool
+        Whether ``given`` is for a whole project, and so counts only for the files that it fits.
     """
 
     given: str | None = None
     likely: str | None = None
     overruled: str | None = None
     labels_shape: tuple[int, ...] | None = None
+    only_if_fit: bool = False
 
 
 def parse_axes(text: str | None) -> str | None:

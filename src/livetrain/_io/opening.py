@@ -1,6 +1,8 @@
 """From a file to its images. What cannot be read for certain is refused, or comes with a note."""
 
 import re
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -108,6 +110,10 @@ def _format_of(file: Path) -> ModuleType:
 
 
 def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
+    if hints.given and hints.only_if_fit:
+        with suppress(BadInput):
+            return as_image(name, stored, replace(hints, only_if_fit=False))
+        hints = replace(hints, given=None)
     if (other := other_reading(stored)) and _fits(other, hints) and not _fits(stored, hints):
         stored = other
     stored = without_palette(calibrated(stored))

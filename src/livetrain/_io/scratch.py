@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections import UserDict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -19,16 +19,22 @@ IN_MEMORY_PIXELS = 2**25
 
 
 @contextmanager
-def scratch(shape: Sequence[int], dtype: DTypeLike, tile: Sequence[int]) -> Iterator[Any]:
-    """Yield an array of zeros; a large one lies compressed in the temporary folder."""
-    if math.prod(shape) <= IN_MEMORY_PIXELS:
+def scratch(
+    shape: Sequence[int], dtype: DTypeLike, tile: Sequence[int], *, is_one_of_many: bool = False
+) -> Iterator[Any]:
+    """Yield an array of zeros; a large one lies compressed in the temporary folder.
+
+    One of many is compressed also if it is small, in memory.
+    """
+    if (is_small := math.prod(shape) <= IN_MEMORY_PIXELS) and not is_one_of_many:
         yield np.zeros(shape, dtype)
         return
     import zarr  # slow to import
 
     # Smaller than a tile, so that reading one with a margin decodes little besides.
     chunks = [max(1, side // 2) for side in padded(tile, len(shape), 1)]
-    with closing(_ChunkFile()) as store:
+    with ExitStack() as files:
+        store: Any = {} if is_small else files.enter_context(closing(_ChunkFile()))
         yield zarr.create_array(
             zarr.storage.MemoryStore(store),
             shape=tuple(shape),

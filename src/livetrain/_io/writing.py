@@ -104,7 +104,7 @@ def write_tiff(
     path: Path,
     results: Iterable[tuple[Stack, Any]],
     *,
-    series: int | None = 1,
+    series: int = 1,
     overwrite: bool = False,
     prediction: Prediction | None = None,
 ) -> None:
@@ -112,7 +112,7 @@ def write_tiff(
 
     A result has the image's ``extent``: labels, or a new image with its channels before that.
     The file is ImageJ's kind where that can hold it, and otherwise OME-TIFF, written by the tile.
-    ``series`` is the number of images, or None for several whose number is not known yet.
+    ``series`` is the number of images.
     What the ``prediction`` says follows the signature in the Software tag, which both kinds have.
     """
     software = _SIGNATURE
@@ -126,8 +126,7 @@ def write_tiff(
     is_ome = series != 1 or nbytes > READ_WHOLE_BYTES or pixels.dtype not in _IMAGEJ_TYPES
     axes = _axes_of(image, pixels)
     is_ome |= "C" in axes and not re.fullmatch("T?Z?C?YX", axes)
-    is_big = series is None or nbytes * series > 2**31
-    kind: dict[str, Any] = {"ome": True, "bigtiff": is_big} if is_ome else {}
+    kind: dict[str, Any] = {"ome": True, "bigtiff": nbytes * series > 2**31} if is_ome else {}
     if pixels.dtype.itemsize == 8:  # neither kind has such numbers
         kind["ome"] = False
     with (

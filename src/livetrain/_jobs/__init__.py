@@ -1,7 +1,14 @@
 """What the dock and the commands both do with a recipe. Importing this loads no torch."""
 
 from livetrain._io.batches import Progress
-from livetrain._jobs.data import TrainingData, as_trained, as_training_data, open_pairs, read_data
+from livetrain._jobs.data import (
+    TrainingData,
+    as_trained,
+    as_training_data,
+    check_labels,
+    open_pairs,
+    read_data,
+)
 from livetrain._jobs.models import MODEL_SUFFIX, TrainedModel
 from livetrain._jobs.pieces import (
     IMAGES,
@@ -16,7 +23,7 @@ from livetrain._jobs.pieces import (
 from livetrain._jobs.places import ResultPlaces, check_outside_data, check_outside_run, data_of
 from livetrain._jobs.provenance import ImageEntry, ModelEntry, Provenance, sha256_of
 from livetrain._jobs.report import write_report
-from livetrain._jobs.results import INSIDE, REGIONS, Labelled, entry_of, write_results
+from livetrain._jobs.results import INSIDE, REGIONS, Labelled, Opener, entry_of, write_results
 from livetrain._jobs.training import (
     MAX_THREADS,
     TAKES_STROKES,

@@ -1,7 +1,7 @@
 """From files to examples, as a recipe reads them."""
 
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,6 +29,7 @@ from livetrain._datasets.notes import notes_on, notes_on_ignoring, notes_on_pair
 from livetrain._datasets.pairing import list_images, pair
 from livetrain._io.channels import find_channels, with_chosen_channels, with_named_channels
 from livetrain._io.classes import LabelClass
+from livetrain._io.fingerprint import digest_of
 from livetrain._io.sequences import grouped
 from livetrain._io.stack import Stack, as_volume
 from livetrain._jobs.strokes import check_object_strokes, combined, with_strokes
@@ -181,7 +182,7 @@ def open_pairs(
     A run that ``is_resumed`` reads its files as it did, whatever doubts there are now.
     """
     if config.recipe.labels == "images":
-        return _open_with_targets(images, labels, config, axes)
+        return _open_with_targets(images, labels, config, axes, is_resumed)
     if labels is None:
         raise BadInput(
             f"The task {config.kind} needs labels. Give a label file or a folder of them after "
@@ -212,15 +213,21 @@ def open_pairs(
     if has_guessed and as_objects and not as_stored:
         found = with_guessed_backgrounds(found)
     if not (is_resumed or as_stored):
-        check_one_reading(
-            [each.labels for each in found],
-            as_objects=as_objects,
-            sparse=config.sparse and not as_objects,
-            # A swap that is only inherited must still fit the look of these files.
-            background=said if config.background_value else config.background_value,
-            ignore=config.ignore,
-        )
+        # A swap that is only inherited must still fit the look of these files.
+        background = said if config.background_value else config.background_value
+        check_labels(found, replace(config, background_value=background), as_objects)
     return found, notes_on_pairs(found, pairs)
+
+
+def check_labels(found: Sequence[LabelledImage], config: RecipeConfig, as_objects: bool) -> None:
+    """Refuse labels that can be read in two ways."""
+    check_one_reading(
+        [each.labels for each in found],
+        as_objects=as_objects,
+        sparse=config.sparse and not as_objects,
+        background=config.background_value,
+        ignore=config.ignore,
+    )
 
 
 def _check_strokes(config: RecipeConfig) -> None:
@@ -237,12 +244,12 @@ def _with_reading_of(earlier: RecipeConfig | None, config: RecipeConfig) -> Reci
 
 
 def _open_with_targets(
-    images: Path, targets: Path | None, config: RecipeConfig, axes: str | None
+    images: Path, targets: Path | None, config: RecipeConfig, axes: str | None, is_resumed: bool
 ) -> tuple[list[LabelledImage], list[str]]:
     files: Sequence[tuple[Path, Path | None]]
     if targets:
-        pairs = pair(images, targets, stack=config.stack)
-        files, notes = pairs.matched, pairs.notes
+        pairs = pair(images, targets, stack=config.stack, has_targets=True)
+        files, notes = (pairs if is_resumed else pairs.checked()).matched, pairs.notes
     else:
         listing = list_images(images)
         paths = grouped(listing.files) if config.stack else listing.files
@@ -265,8 +272,14 @@ def as_trained(image: Stack, config: RecipeConfig) -> Stack:
 def _with_channel_names(config: RecipeConfig, images: Sequence[Stack]) -> RecipeConfig:
     """Note both the numbers and the names of the chosen channels, so that either finds them."""
     named = [image for image in images if image.channel_names]
-    if not config.channels or config.channel_names:
+    if not config.channels:
         return config
+    if config.channel_names:  # of an earlier model, whose files may have had another order
+        numbers = (
+            find_channels(config.channel_names, x.channel_names) for x in named if x.channels > 1
+        )
+        found = next((x for x in numbers if None not in x), config.channels)
+        return replace(config, channels=[x for x in found if x is not None])
     first = with_chosen_channels((named or images)[0], config.channels)
     if any(isinstance(each, str) for each in config.channels):
         for image in images:  # a name must be in each file
@@ -281,7 +294,7 @@ def _with_channel_names(config: RecipeConfig, images: Sequence[Stack]) -> Recipe
 
 
 def _held_out(by_file: dict[str, list[Example]], as_objects: bool) -> list[str]:
-    """Hold out about a seventh of the files, but never a class's last one."""
+    """Hold out about a seventh of the files, but never a class's last one, nor one with a copy."""
     values = {
         name: {min(v, 1) if as_objects else v for example in found for v in example.values}
         for name, found in by_file.items()
@@ -289,9 +302,13 @@ def _held_out(by_file: dict[str, list[Example]], as_objects: bool) -> list[str]:
     }
     names, held_out = list(values), list[str]()
     wanted = min(round(len(names) / 7), _MAX_HELD_OUT) * (len(names) >= _MIN_FOR_VALIDATION)
+    digests = {name: digest_of(by_file[name][0].image) or name for name in names if wanted}
+    copies = Counter(digests.values())
     for name in (names[index] for index in np.random.default_rng(0).permutation(len(names))):
+        if len(held_out) == wanted:
+            break
         others = (values[other] for other in names if other != name and other not in held_out)
-        if len(held_out) < wanted and values[name] <= set().union(*others):
+        if copies[digests[name]] == 1 and values[name] <= set().union(*others):
             held_out.append(name)
     return sorted(held_out)
 

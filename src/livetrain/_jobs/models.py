@@ -15,6 +15,7 @@ from livetrain._datasets.notes import notes_on, with_note_if_unusual, with_note_
 from livetrain._datasets.pairing import would_pair
 from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.large import large_result
+from livetrain._io.axes import AxisHints
 from livetrain._io.batches import Batch, Progress
 from livetrain._io.classes import LabelClass, Prediction
 from livetrain._io.outputs import blaming_the_output, check_replaceable
@@ -165,7 +166,7 @@ class TrainedModel:
         return list(map(with_note_if_unusual, images, unusual))
 
     def images_among(
-        self, files: Sequence[Path], axes: str | None = None, *, stack: bool = False
+        self, files: Sequence[Path], hints: AxisHints, *, stack: bool = False
     ) -> list[Path]:
         """Return the files, with one path for those that are the slices or channels of one image.
 
@@ -173,7 +174,7 @@ class TrainedModel:
         """
         found = list[Path]()
         for path, members in grouped(files).items():
-            is_one = len(members) > 1 and (stack or self._needs_all(path, members, axes))
+            is_one = len(members) > 1 and (stack or self._needs_all(path, members, hints))
             found += [path] if is_one else members
         return found
 
@@ -182,16 +183,15 @@ class TrainedModel:
         files: Sequence[Path],
         out: Path,
         progress: Progress,
-        axes: str | None = None,
-        root: Path | None = None,
+        hints: AxisHints,
+        root: Path,
     ) -> tuple[list[str], list[str]]:
         """Write one TIFF for each file; return the problems with those left out, and notes.
 
         ``progress`` is told how many files are done, with a fraction for the current one.
-        ``out`` mirrors the subfolders of ``root``, by default the folder that holds all the files.
+        ``out`` mirrors the subfolders of ``root``.
         """
         folders = {file.parent for file in files}
-        root = root or Path(os.path.commonpath(folders or [out]))
         # A lone file's folder is not being read, so its result may lie beside it.
         read = [*files, *(folders if len(files) > 1 else ())]
         check_outside_data(out, read)
@@ -202,7 +202,7 @@ class TrainedModel:
         for file, name in zip(files, names, strict=True):
             with batch.working_on(file):
                 places.check_name(name)
-                images = open_file(file, self.config.hints(axes), self._axis_of(file))
+                images = open_file(file, hints, self._axis_of(file))
                 self._check_place((out / name).parent, out / name)
                 check_replaceable(target := places.tiff("", name, images[0]))
                 images = self.predict_to_file(images, target, batch.report, overwrite=False)
@@ -276,13 +276,13 @@ class TrainedModel:
             folder, may_lie_beside=may_lie_beside
         )
 
-    def _needs_all(self, path: Path, members: Sequence[Path], axes: str | None) -> bool:
+    def _needs_all(self, path: Path, members: Sequence[Path], hints: AxisHints) -> bool:
         """Whether a sequence's files lack the axis that they would be joined along."""
         axis = self._axis_of(path)
         takes_volumes = self.config.ndim == 3 and len(members) >= MIN_SLICES
         if self.config.stack or axis == "C" or (axis == "Z" and takes_volumes):
             with suppress(Exception):  # it fails again by itself, and is reported then
-                first = open_file(members[0], self.config.hints(axes))[0]
+                first = open_file(members[0], hints)[0]
                 return first.size(axis) == 1 and axis in (self.config.likely_axes or "")
         return False
 

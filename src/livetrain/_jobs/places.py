@@ -14,7 +14,7 @@ from livetrain._io.stack import Stack
 from livetrain.recipes import RecipeConfig
 
 _RUN_ENTRIES = ("checkpoints", "frozen", "run.json", "findings.json", "history.jsonl", "lock")
-_LABELS = "labels"
+LABELS = "labels"
 
 
 class Inputs:
@@ -59,7 +59,7 @@ class ResultPlaces:
     def make_folders(self, *, with_outlines: bool, with_labels: bool) -> None:
         self._inputs.check_folder(self.out, may_lie_beside=not with_outlines)
         if with_labels:
-            self._inputs.check_folder(self.out / _LABELS)
+            self._inputs.check_folder(self.out / LABELS)
         with blaming_the_output(self.out):
             self.out.mkdir(parents=True, exist_ok=True)
 
@@ -73,9 +73,9 @@ class ResultPlaces:
                 f"{uses} images are named {stem}, and would share one result. Rename them."
             )
 
-    def path_of(self, name: str, suffix: str) -> Path:
+    def path_of(self, name: str, suffix: str, folder: str = "") -> Path:
         """Return where a result would be, with no check."""
-        return self.out / f"{_stem(name)}{suffix}"
+        return self.out / folder / f"{_stem(name)}{suffix}"
 
     def outlines(self, name: str, ending: str) -> Path:
         """``ending`` is the file's suffix, maybe after the number of a series."""
@@ -84,11 +84,8 @@ class ResultPlaces:
             raise BadInput(f"{name} and another image would share the result {path}. Rename one.")
         return self._ready(self.path_of(name, ending))
 
-    def labels(self, name: str, image: Stack) -> Path:
-        return self.tiff(_LABELS, name, image)
-
     def tiff(self, folder: str, name: str, image: Stack) -> Path:
-        path = self.out / folder / f"{_stem(name)}.tif"
+        path = self.path_of(name, ".tif", folder)
         if real(path) == real(Path(image.name)):
             raise _overwriting(path)
         return self._ready(path)

@@ -2,10 +2,9 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -17,11 +16,12 @@ from livetrain._io.classes import Prediction
 from livetrain._io.outputs import (
     FileKept,
     blaming_the_output,
+    remove_if_unchanged,
     writing_output,
 )
 from livetrain._io.stack import Stack
 from livetrain._io.writing import write_tiff
-from livetrain._jobs.places import ResultPlaces
+from livetrain._jobs.places import LABELS, ResultPlaces
 from livetrain._jobs.provenance import ImageEntry, Provenance, sha256_of
 from livetrain._jobs.report.pictures import picture_of
 from livetrain._measuring.columns import MeasuredFrame
@@ -149,54 +149,40 @@ class _FileResult:
     entries: list[ImageEntry] = field(default_factory=list)
     noted: list[Stack] = field(default_factory=list)
     series: list[Rows] = field(default_factory=list)
-    copies: ExitStack | None = None  # of the labels in ``others``, by their folder
-    images: list[Stack] = field(default_factory=list)
-    others: dict[str, dict[int, Any]] = field(default_factory=dict)
+    outputs: dict[str, list[tuple[Stack, Any]]] = field(default_factory=dict)  # by their folder
 
     def write(self, open_file: Opener, *, with_labels: bool) -> Self:
         """Measure the file, and write its outlines and labels."""
-        if with_labels or self.settings.outlines:
+        settings = self.settings
+        if with_labels or settings.outlines:
             self.places.check_name(self.name)
         with blaming_the_output(self.places.out / self.name):
             waiting = tempfile.TemporaryDirectory(prefix=".partial-", dir=self.places.out)
-        with (
-            waiting as folder,
-            ExitStack() as copies,
-            open_file() as series,
-            closing(self._measure(series, Path(folder))) as measured,
-        ):
-            if with_labels:
-                self.copies = copies
-                self._write_labels(measured)
-                self._write_others()
-            for _ in measured:
-                pass
-            if self.settings.outlines:
-                self._move_outlines(Path(folder), SUFFIXES[self.settings.outlines])
+        with waiting as folder, ExitStack() as copies, open_file() as series:
+            for number, labelled in enumerate(series, 1):
+                image, labels, beside = labelled.image, labelled.labels, labelled.beside
+                outlines = Path(folder, str(number)) if settings.outlines else None
+                with measuring(
+                    image, labels, settings, self.batch.report, outlines, beside=beside
+                ) as measured:
+                    self._add(number, labelled, measured)
+                    if with_labels:
+                        self._copy_labels(measured, beside, copies)
+            if self.outputs:
+                self._write_labels()
+            if settings.outlines:
+                self._move_outlines(Path(folder), SUFFIXES[settings.outlines])
         return self
 
-    def _measure(
-        self, series: Iterable[Labelled], folder: Path
-    ) -> Generator[list[MeasuredFrame], None, None]:
-        """Yield each series while its labels can be read. Its outlines wait in ``folder``."""
-        settings = self.settings
-        for number, labelled in enumerate(series, 1):
-            image, labels = labelled.image, labelled.labels
-            outlines = folder / str(number) if settings.outlines else None
-            with measuring(
-                image, labels, settings, self.batch.report, outlines, beside=labelled.beside
-            ) as measured:
-                if self.copies:
-                    self._copy_others(measured[0].frame, labelled.beside)
-                if labelled.edited:
-                    measured[:] = [x.with_edited(labelled.edited(x.frame)) for x in measured]
-                self.series.append(Rows.of(measured, settings, labelled.unusual))
-                self.entries.append(self._entry(number, labelled, measured))
-                image = with_note_if_unusual(image, labelled.unusual or "")
-                if notes := (*image.notes, *notes_on_measuring(measured, settings)):
-                    # Without its pixels, or a long batch would keep all its images in memory.
-                    self.noted.append(Stack(image.name, np.zeros((1, 1)), "YX", notes=notes))
-                yield measured
+    def _add(self, number: int, labelled: Labelled, measured: list[MeasuredFrame]) -> None:
+        if labelled.edited:
+            measured[:] = [x.with_edited(labelled.edited(x.frame)) for x in measured]
+        self.series.append(Rows.of(measured, self.settings, labelled.unusual))
+        self.entries.append(self._entry(number, labelled, measured))
+        image = with_note_if_unusual(labelled.image, labelled.unusual or "")
+        if notes := (*image.notes, *notes_on_measuring(measured, self.settings)):
+            # Without its pixels, or a long batch would keep all its images in memory.
+            self.noted.append(Stack(image.name, np.zeros((1, 1)), "YX", notes=notes))
 
     def _entry(self, number: int, labelled: Labelled, measured: list[MeasuredFrame]) -> ImageEntry:
         count = sum(len(each.columns["label"]) for each in measured)
@@ -212,56 +198,44 @@ class _FileResult:
             entry.picture = picture_of(measured[0].frame.image, KeptLabels(measured))
         return entry
 
-    def _write_labels(self, measured: Iterator[list[MeasuredFrame]]) -> None:
-        results = ((frames[0].frame.image, KeptLabels(frames)) for frames in measured)
-        if not (first := next(results, None)):
-            return
-        image, target = first[0], self.places.labels(self.name, first[0])
-        # The kind of TIFF depends on whether a second series comes, and that ends the first one.
-        with copy_of(first[1], image.extent) as copy:
-            second = next(results, None)
-            every = chain([(image, copy)], [second] if second else [], results)
-            settings = self.settings
-            prediction = Prediction(
-                "objects" if settings.as_objects else "classes",
-                settings.classes,
-                ndim=2 if settings.slicewise else 3,
-            )
-            try:
-                write_tiff(target, every, series=None if second else 1, prediction=prediction)
-            except FileKept as error:
-                self.batch.problems.append(str(error))
-                return
-        checksum = sha256_of(target)
-        for entry in self.entries:
-            entry.labels = checksum
+    def _copy_labels(
+        self, measured: list[MeasuredFrame], beside: Beside, copies: ExitStack
+    ) -> None:
+        """A series can be read only until the next one is opened."""
+        frame = measured[0].frame
 
-    def _copy_others(self, frame: Frame, beside: Beside) -> None:
-        assert self.copies
-        ndim, image = len(frame.shape), frame.image
-        self.images.append(image)
-        named = {f"{INSIDE}/{name}": labels for name, labels in beside.inside.items()}
-        for folder, labels in (named | {REGIONS: beside.region}).items():
-            if labels is not None:
-                with (
-                    separate_objects(labels, ndim)
-                    if folder != REGIONS
-                    else nullcontext(labels) as own
-                ):
-                    copy = self.copies.enter_context(copy_of(own, image.extent))
-                self.others.setdefault(folder, {})[len(self.images)] = copy
+        def keep(folder: str, labels: Any) -> None:
+            copy = copy_of(labels, frame.image.extent, is_one_of_many=len(self.series) > 1)
+            self.outputs.setdefault(folder, []).append((frame.image, copies.enter_context(copy)))
 
-    def _write_others(self) -> None:
-        for folder, own in self.others.items():
-            series = [  # one with no region is measured whole
-                (image, own.get(number, np.broadcast_to(np.uint8(1), image.extent)))
-                for number, image in enumerate(self.images, 1)
-            ]
+        keep(LABELS, KeptLabels(measured))
+        for name, labels in beside.inside.items():
+            with separate_objects(labels, len(frame.shape)) as objects:
+                keep(f"{INSIDE}/{name}", objects)
+        if beside.region is None:  # it is measured whole
+            everywhere = np.broadcast_to(np.uint8(1), frame.image.extent)
+            self.outputs.setdefault(REGIONS, []).append((frame.image, everywhere))
+        else:
+            keep(REGIONS, beside.region)
+
+    def _write_labels(self) -> None:
+        if not any(entry.has_region for entry in self.entries):
+            del self.outputs[REGIONS]
+            remove_if_unchanged(self.places.path_of(self.name, ".tif", REGIONS))
+        holds: Any = "objects" if self.settings.as_objects else "classes"
+        own = Prediction(holds, self.settings.classes, ndim=2 if self.settings.slicewise else 3)
+        for folder, series in self.outputs.items():
             target = self.places.tiff(folder, self.name, series[0][0])
+            prediction = own if folder == LABELS else Prediction("objects")
             try:
-                write_tiff(target, series, series=len(series), prediction=Prediction("objects"))
+                write_tiff(target, series, series=len(series), prediction=prediction)
             except FileKept as error:
                 self.batch.problems.append(str(error))
+                continue
+            if folder == LABELS:
+                checksum = sha256_of(target)
+                for entry in self.entries:
+                    entry.labels = checksum
 
     def _move_outlines(self, folder: Path, suffix: str) -> None:
         for number in range(1, len(self.series) + 1):

@@ -75,13 +75,13 @@ def _type_for(labels: NDArray[Any]) -> np.dtype[Any]:
 
 
 @contextmanager
-def copy_of(labels: Any, extent: tuple[int, ...]) -> Iterator[Any]:
+def copy_of(labels: Any, extent: tuple[int, ...], *, is_one_of_many: bool) -> Iterator[Any]:
     """Yield a copy, on the disk if it is large, that outlasts what the labels are read from.
 
     A lone plane may get or lose a Z.
     """
     tile, dtype = TILE[2], np.uint8 if labels.dtype == bool else labels.dtype
-    with scratch(extent, dtype, tile) as copy:
+    with scratch(extent, dtype, tile, is_one_of_many=is_one_of_many) as copy:
         for box in cover(whole(extent), tile):
             copy[box] = read_box(labels, box)
         yield copy

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from livetrain._control import BadInput
+from livetrain._control import BadInput, as_cell_text
 from livetrain._io.channels import find_channels
 from livetrain._io.outputs import (
     FileKept,
@@ -26,7 +26,6 @@ from livetrain._measuring.kinds import OF_A_CHANNEL
 from livetrain._measuring.settings import MeasureSettings
 from livetrain._measuring.workbook import MAX_ROWS, write_workbook
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _BATCH = 4096
 _SOME_UNNAMED = (
     "Some channels have no name, so they have columns apart from the named ones: see channels.csv."
@@ -206,7 +205,7 @@ def _batches(columns: Sequence[Any]) -> Iterator[Any]:
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):
-        return f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+        return as_cell_text(value)
     if isinstance(value, float):
         return f"{value:.14g}" if math.isfinite(value) else ""
     return str(value)

@@ -15,6 +15,7 @@ from livetrain._project.project import Project
 from livetrain._project.results.jobs import Job
 from livetrain._project.results.preview_controller import PreviewController, PreviewPlan
 from livetrain._project.results.previews import ImagePreview, PreviewResult, View
+from livetrain._project.results.run_previews import RunPreviews
 from livetrain._project.results.tables import Table
 from livetrain._project.settings import ReadOptions, Settings
 from livetrain._project.status import (

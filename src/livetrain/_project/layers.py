@@ -17,6 +17,7 @@ from livetrain._control import BadInput
 from livetrain._drawing.packed import PackedLabels
 from livetrain._io.colours import without_empty_colours
 from livetrain._io.fingerprint import digest_of
+from livetrain._io.formats.lazy import stacked
 from livetrain._io.normalising import Normaliser
 from livetrain._io.regions import Box, padded
 from livetrain._io.stack import Stack
@@ -131,7 +132,9 @@ class ImageData:
             return self.opened
         pixels, axes = self.arrays[0], self.axes
         if len(self.arrays) > 1:
-            pixels, axes = _StackedChannels(self.arrays), "C" + axes
+            if len({tuple(array.shape) for array in self.arrays}) > 1:
+                raise BadInput("The layers of the channels differ in shape. Give them the same.")
+            pixels, axes = stacked(self.arrays), "C" + axes
         elif axes.endswith("C"):
             pixels, axes = without_empty_colours(self.name, pixels, axes, has_alpha=True)
         stack = Stack(self.name, pixels, axes, self.spacing, self.unit)
@@ -276,20 +279,6 @@ def layers_for(
 def is_small(shape: Sequence[int]) -> bool:
     """Whether a layer of this shape is cheap to keep and to redraw."""
     return math.prod(shape[-2:]) <= _MAX_SMALL_PLANE and math.prod(shape) <= MAX_LAYER
-
-
-class _StackedChannels:
-    """Arrays of one shape as one array, not yet read."""
-
-    def __init__(self, arrays: Sequence[Any]) -> None:
-        if len({tuple(array.shape) for array in arrays}) > 1:
-            raise BadInput("The layers of the channels differ in shape. Give them the same.")
-        self._arrays = arrays
-        self.shape = len(arrays), *arrays[0].shape
-        self.dtype = np.result_type(*(array.dtype for array in arrays))
-
-    def __getitem__(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        return np.stack([np.asarray(array[box[1:]]) for array in self._arrays[box[0]]])
 
 
 class _ChannelsFirst:

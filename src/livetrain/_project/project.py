@@ -63,10 +63,7 @@ class Project:
         self.folder, self.store, self.record = found.location.folder, found.store, found.record
         self._layers, self._settings = layers, settings
         self._scheduler, self._messages = scheduler, messages
-        if self.record.settings:
-            settings.take_saved(self.record.settings)
-        else:
-            settings.forget_images()
+        settings.take_saved(self.record.settings)
         self.classes = ClassList(settings)
         self.classes.reset(self.record.classes, self.record.mask_values)
 

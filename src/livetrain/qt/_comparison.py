@@ -7,7 +7,8 @@ from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QColor, QIcon, QPixmap, QStandardItem, QStandardItemModel
 from qtpy.QtWidgets import QHeaderView, QPushButton, QTreeView
 
-from livetrain._control import RunHandle, curve_colour
+from livetrain._control import curve_colour
+from livetrain._runs.handles import RunHandle
 from livetrain.qt._model.metrics import OWN_COLOURS, NamedRun, shortened
 from livetrain.qt._model.tables import differing_settings
 

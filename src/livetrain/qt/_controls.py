@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import QComboBox, QLabel, QLineEdit, QPushButton, QWidget
 
-from livetrain._control import BadInput, RunHandle, State, Status
+from livetrain._control import BadInput, State, Status
+from livetrain._runs.handles import RunHandle
 from livetrain.qt._layout import column, row
 from livetrain.qt._model.status import PauseTimer
 

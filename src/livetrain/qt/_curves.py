@@ -9,7 +9,8 @@ from qtpy.QtWidgets import QCheckBox, QLabel, QPushButton, QSizePolicy, QSlider,
 from superqt import QElidingLabel
 from superqt.utils import qthrottled
 
-from livetrain._control import History, RunHandle
+from livetrain._control import History
+from livetrain._runs.handles import RunHandle
 from livetrain.qt._choosers import MetricList, MetricSearch
 from livetrain.qt._comparison import Comparison
 from livetrain.qt._grid import PlotGrid

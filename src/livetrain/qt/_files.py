@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from qtpy.QtWidgets import QFileDialog, QWidget
 
 import livetrain as lt
-from livetrain._control import History, RunHandle, Samples, SerialExecutor
-from livetrain._runs.handles import as_handle
+from livetrain._control import History, Samples, SerialExecutor
+from livetrain._runs.handles import RunHandle, as_handle
 from livetrain.qt._model.tables import write_csv
 from livetrain.qt._outcomes import Outcomes
 

@@ -18,17 +18,8 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from livetrain._control import (
-    EpochResult,
-    Finding,
-    Media,
-    RunHandle,
-    Samples,
-    State,
-    steps_into_epoch,
-    when_gone,
-)
-from livetrain._runs.handles import as_handle
+from livetrain._control import EpochResult, Finding, Media, Samples, State, when_gone
+from livetrain._runs.handles import RunHandle, as_handle
 from livetrain.qt._controls import Buttons, PauseOffer, RewindBar
 from livetrain.qt._curves import CurvesView
 from livetrain.qt._files import Files
@@ -164,7 +155,7 @@ class TrainingPanel(QWidget):
     @property
     def worker(self) -> "TrainingWorker | ConnectedRun | None":
         """The worker that is shown."""
-        return getattr(self._run, "worker", None)
+        return self._run.worker if self._run else None
 
     def set_worker(self, worker: "TrainingWorker | ConnectedRun | RunHandle | None") -> None:
         """Show another worker or connected run, with all that it has logged so far, or none."""
@@ -367,7 +358,7 @@ class TrainingPanel(QWidget):
             self._headline.setText("Not training")
             return
         self._follow(run)
-        done = steps_into_epoch(run, status.epoch, status.step)
+        done = run.steps_into_epoch(status.epoch, status.step)
         self._progress.setValue(round(_PROGRESS_STEPS * fraction_done(status, done)))
         if not run.is_read_only:
             self._offer.read(status, done)

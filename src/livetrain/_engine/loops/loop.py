@@ -9,7 +9,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from time import monotonic, thread_time
 
-from livetrain._control import Boundary, EpochResult, Events, Finding, Outcome, Status
+from livetrain._control import (
+    Boundary,
+    EpochResult,
+    Events,
+    Finding,
+    Outcome,
+    Status,
+    is_validation,
+)
 from livetrain._engine.loops.recorder import Recorder
 from livetrain._engine.loops.schedule import CopySchedule
 from livetrain._engine.options import Options
@@ -55,6 +63,7 @@ class Loop(ABC):
         self._recorder, self._history = recorder, state.history
         self._events = events
         self._schedule = CopySchedule(options.snapshot_every, options.checkpoint_every)
+        self._scores: dict[str, float] = {}  # the latest from inside this epoch
         self._clock = 0.0  # when the last boundary was left
 
     @abstractmethod
@@ -107,10 +116,16 @@ class Loop(ABC):
 
     def _cross(self, boundary: Boundary) -> None:
         """Run the jobs that are due, park if asked to, and unwind if stopped."""
+        rewinds = self._state.store.rewinds
         if not self._strategy.cross(boundary):
             raise Stopped
+        if rewinds != self._state.store.rewinds:
+            self._forget_scores()
         self._state.rates.follow(is_edit=True)
         self._clock = monotonic()
+
+    def _forget_scores(self) -> None:
+        self._scores = {}
 
     def _lap(self) -> float:
         began, self._clock = self._clock, monotonic()
@@ -154,13 +169,15 @@ class Loop(ABC):
             except BaseException as error:
                 self._recover(error)
 
-    def _end_epoch(
-        self, validate: Callable[[], dict[str, float] | None], logged: Mapping[str, float] = {}
-    ) -> None:
-        """``logged`` has the latest of the scores that were logged inside this epoch.
+    def _record(self, values: Mapping[str, float]) -> dict[str, float]:
+        """Log more numbers for the last step. Return the scores, which will rate its epoch."""
+        self._recorder.add(self.barrier.status.step, values)
+        scores = {name: value for name, value in values.items() if is_validation(name)}
+        self._scores |= scores
+        return scores
 
-        ``validate`` returns None if a stop has cut it short. A resumed run then calls it again.
-        """
+    def _end_epoch(self, validate: Callable[[], dict[str, float] | None]) -> None:
+        """``validate`` returns None if a stop has cut it short. A resumed run calls it again."""
         state, (epoch, step) = self._state, self.barrier.position()
         with self.guard.ending_epoch():
             if (means := self._strategy.average(validate())) is None:
@@ -169,18 +186,19 @@ class Loop(ABC):
                 raise Stopped
             scores = self._recorder.take_held(step) | {f"val/{n}": x for n, x in means.items()}
             self._recorder.add(step, scores)
-            scores = {**logged, **scores}
+            scores, self._scores = self._scores | scores, {}
             metrics, seconds = state.progress.means() | scores, state.progress.seconds + self._lap()
             result = EpochResult(epoch=epoch + 1, step=step, metrics=metrics, seconds=seconds)
             if state.task.on_epoch:
                 state.task.on_epoch(result)
-                self._recorder.add(step, self._recorder.take_held(step))
+                self._recorder.add(step, late := self._recorder.take_held(step))
+                metrics = metrics | late
         if self._options.save_samples:
             self._recorder.add_media(step, as_media(self.guard.samples))
         state.rates.follow()
         state.publish_epoch(result.epoch, step)
         self._history.end_epoch(result.epoch, step)
-        self._strategy.save_checkpoint(self._score(result.metrics))
+        self._strategy.save_checkpoint(self._score(metrics))
         self.guard.check_scores(result, state.store.best_epoch)
         self._schedule.taken("checkpoint")
         self.barrier.set_position(result.epoch, step)

@@ -56,7 +56,6 @@ class UserLoop(Loop):
         self._thread: threading.Thread | None = None
         self._step_context = ExitStack()
         self._number = 0
-        self._scores: dict[str, float] = {}  # the latest from inside this epoch
         self._unwinding: BaseException | None = None
         self._has_returned = False
 
@@ -73,15 +72,11 @@ class UserLoop(Loop):
                 self._count_step(values)
             else:
                 self.guard.end_step({})
-                if (
-                    not self._state.progress.steps
-                ):  # curves and checkpoints are ordered by their steps
+                if not self._state.progress.steps:  # curves and checkpoints go by their steps
                     self._count_step({})
-                self._end_epoch(lambda: values, self._scores)
-                self._number, self._scores = 0, {}
-            rewinds = self._state.store.rewinds
+                self._end_epoch(lambda: values)
+                self._number = 0
             self._cross(boundary)
-            self._scores = self._scores if rewinds == self._state.store.rewinds else {}
         except BaseException as error:
             self._unwinding = error
             raise
@@ -95,10 +90,7 @@ class UserLoop(Loop):
     def log(self, given: Mapping[str, Any], *, are_scores: bool) -> None:
         """Log more numbers for the last step. It is no boundary."""
         values = as_numbers(given, "The framework", self.guard)
-        if are_scores:
-            values = {f"val/{name}": value for name, value in values.items()}
-            self._scores |= values
-        self._recorder.add(self.barrier.status.step, values)
+        self._record({"val/" * are_scores + name: value for name, value in values.items()})
 
     def _begin_step(self) -> None:
         self._number += 1

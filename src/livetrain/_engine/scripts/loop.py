@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from livetrain._control import Boundary, is_validation
+from livetrain._control import Boundary
 from livetrain._engine.loops.loop import Loop
 from livetrain._engine.strategy import Copy, Stopped
 from livetrain._engine.task import Trainable
@@ -45,7 +45,6 @@ class ScriptLoop(Loop):
         self._is_waiting, self._has_ended = threading.Event(), threading.Event()
         self._error: BaseException | None = None
         self._is_over = self._has_completed = self._was_stopped = False
-        self._scores: dict[str, float] = {}  # the latest from inside this epoch
         self._metrics: Mapping[str, float] = {}  # of the last epoch
         self._unshared: dict[str, float] = {}  # this rank's scores, until the ranks next meet
 
@@ -62,7 +61,7 @@ class ScriptLoop(Loop):
                 self._keep_last_steps()
             raise error
         if scores := self._strategy.average(self._take_unshared()):
-            self._record(_named(scores))
+            self._log(_named(scores))
 
     def _ends_early(self) -> bool:
         """With nothing to save, a stop need not wait for the script's next step."""
@@ -115,8 +114,7 @@ class ScriptLoop(Loop):
         with self._boundary() as goes_on:
             if goes_on and self._state.progress.steps:  # or a rewind has just undone them
                 self._metrics = self._state.progress.means()
-                self._end_epoch(self._take_unshared, self._scores)
-                self._scores = {}
+                self._end_epoch(self._take_unshared)
                 before_pause()
             if goes_on:
                 self._pass("epoch")
@@ -125,7 +123,7 @@ class ScriptLoop(Loop):
         """Log numbers for the last step. Scores that come right after an epoch rate it."""
         with self._boundary(may_stop=False) as goes_on:
             if goes_on:
-                self._record(values)
+                self._log(values)
 
     def add_scores(self, scores: Mapping[str, float]) -> None:
         """Log an evaluation's losses. Each rank may have had its own part of the data."""
@@ -144,30 +142,26 @@ class ScriptLoop(Loop):
         own = {_LATE + name: value for name, value in self._take_unshared().items()}
         means, due = super()._share_step({**values, **own}, due)
         late = [name for name in means if name.startswith(_LATE)]
-        self._record(_named({name.removeprefix(_LATE): means.pop(name) for name in late}))
+        self._log(_named({name.removeprefix(_LATE): means.pop(name) for name in late}))
         return means, due
 
-    def _record(self, values: Mapping[str, float]) -> None:
-        if not values:
-            return
-        self._recorder.add(self.barrier.status.step, values)
-        scores = {name: value for name, value in values.items() if is_validation(name)}
-        if self._state.progress.steps:
-            self._scores |= scores
-        elif scores and self.has_begun:
-            self._metrics = {**self._metrics, **scores}
-            self._state.rate_checkpoint(self._score(self._metrics))
+    def _log(self, values: Mapping[str, float]) -> None:
+        if (scores := self._record(values)) and not self._state.progress.steps:
+            self._scores = {}  # they are of the last epoch, or from before the first
+            if self.has_begun:
+                self._metrics = {**self._metrics, **scores}
+                self._state.rate_checkpoint(self._score(self._metrics))
+
+    def _forget_scores(self) -> None:
+        self._scores, self._metrics, self._unshared = {}, {}, {}
 
     def _pass(self, boundary: Boundary) -> None:
-        rewinds = self._state.store.rewinds
         try:
             self._cross(boundary)
         except KeyboardInterrupt:  # in a pause; the script may catch it and go on
             self.barrier.resume()
             raise
         self.after_fault &= not self.barrier.is_quiet
-        if rewinds != self._state.store.rewinds:
-            self._scores, self._metrics, self._unshared = {}, {}, {}
 
     @contextmanager
     def _boundary(self, *, may_stop: bool = True) -> Iterator[bool]:

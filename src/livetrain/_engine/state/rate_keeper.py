@@ -4,7 +4,6 @@ The rest of the schedule is scaled along with the rate. That alone would let a w
 new rate, so the rate is also a limit: whenever the schedule rises above it, it is scaled down.
 """
 
-import gc
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -17,6 +16,7 @@ from torch.optim import Optimizer, lr_scheduler
 from livetrain._control import Finding, Severity, report_finding
 from livetrain._engine.state.learning_rates import Group
 from livetrain._engine.state.loop_rates import LoopRate
+from livetrain._engine.stateful import all_schedulers
 from livetrain._engine.task import Trainable
 
 # Where schedulers keep the rates that they compute the next one from.
@@ -76,7 +76,7 @@ class RateKeeper:
             if _LIMIT not in entry and (earlier := next(found, None)) and _LIMIT in earlier:
                 loop, entry[_LIMIT], entry[_IS_UNSCALED] = _loop_of(earlier), earlier[_LIMIT], False
                 rate, loop.own = float(entry["lr"]) * loop.factor, float(entry["lr"])
-                schedulers = schedulers_among(_all_schedulers(), optimizer)
+                schedulers = schedulers_among(all_schedulers(), optimizer)
                 _set(entry, index, schedulers, min(entry[_LIMIT], rate), scales=bool(loop.own))
                 _keep(entry, loop)
                 self._by_weight[entry["params"][0]] = entry
@@ -132,7 +132,7 @@ class RateKeeper:
             return listed
         key = name, "initial_lr" in optimizer.param_groups[0]  # which a new scheduler leaves there
         if key not in self._unlisted:
-            self._unlisted[key] = schedulers_among(_all_schedulers(), optimizer)
+            self._unlisted[key] = schedulers_among(all_schedulers(), optimizer)
         return self._unlisted[key]
 
 
@@ -153,14 +153,6 @@ def schedulers_among(things: Iterable[Any], optimizer: Optimizer) -> list[Any]:
                 yield from among(getattr(thing, "_schedulers", ()))
 
     return list({id(each): each for each in among(things)}.values())
-
-
-def _all_schedulers() -> list[Any]:
-    """An optimizer does not know its schedulers, but each of them refers to its class."""
-    classes: list[type] = [lr_scheduler.LRScheduler]
-    for each in classes:
-        classes.extend(each.__subclasses__())
-    return [each for each in gc.get_referrers(*classes) if type(each) in classes]
 
 
 def _loop_of(entry: Any) -> LoopRate:

@@ -94,6 +94,6 @@ def stacked(parts: Sequence[Pixels]) -> Pixels:
     shape, dtype = parts[0].shape, np.result_type(*{part.dtype for part in parts})
 
     def read(box: Box) -> NDArray[Any]:
-        return np.stack([part[box[1:]] for part in parts[box[0]]], dtype=dtype)
+        return np.stack([np.asarray(part[box[1:]]) for part in parts[box[0]]], dtype=dtype)
 
     return OnDemand((len(parts), *shape), dtype, read)

@@ -90,10 +90,10 @@ class Corrections:
         self._add(editor, confirm)
 
     def undo(self, editor: Editor) -> None:
-        self._add(editor, editor.undo)
+        self._add(editor, partial(editor.step, back=True))
 
     def redo(self, editor: Editor) -> None:
-        self._add(editor, editor.redo)
+        self._add(editor, partial(editor.step, back=False))
 
     def poll(self) -> None:
         while self._queue and KEY not in self._scheduler:

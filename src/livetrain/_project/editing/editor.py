@@ -32,19 +32,19 @@ class History:
     def __init__(self, first: Drawn) -> None:
         self.past = deque[Drawn](maxlen=_STEPS)
         self.present = first
-        self.future = list[Drawn]()
+        self.future = deque[Drawn]()
 
     def add(self, state: Drawn) -> None:
         self.past.append(self.present)
-        self.present, self.future = state, []
+        self.present, self.future = state, deque()
 
-    def undo(self) -> None:
-        self.future.append(self.present)
-        self.present = self.past.pop()
-
-    def redo(self) -> None:
-        self.past.append(self.present)
-        self.present = self.future.pop()
+    def step(self, *, back: bool) -> bool:
+        """Undo or redo. Return whether there was a state to go to."""
+        source, target = (self.past, self.future) if back else (self.future, self.past)
+        if has_one := bool(source):
+            target.append(self.present)
+            self.present = source.pop()
+        return has_one
 
 
 class Editor:
@@ -143,21 +143,14 @@ class Editor:
             self._scheduler.submit(f"{self._key} result", amend, partial(self._amend, drawn))
 
     def apply(self, drawn: Drawn) -> None:
-        """Make a step. Like `undo` and `redo`, only while it `is_settled`."""
+        """Make a step. Like `step`, only while it `is_settled`."""
         before = self.drawn
         self.history.add(with_edit_held(drawn, before) if self.is_measuring else drawn)
         self._show(before)
 
-    def undo(self) -> None:
-        if self.history.past:
-            before = self.drawn
-            self.history.undo()
-            self._show(before)
-
-    def redo(self) -> None:
-        if self.history.future:
-            before = self.drawn
-            self.history.redo()
+    def step(self, *, back: bool) -> None:
+        before = self.drawn
+        if self.history.step(back=back):
             self._show(before)
 
     def close(self) -> None:

@@ -92,11 +92,8 @@ def open_series(
             notes.append(f"Its label file is not used. {text_of(error)}")
     stacks = []
     for name, stored in contents_of(file).items():
-        with suppress(BadInput):  # the axes count only for the files that they fit
-            stacks.append(as_image(name, stored, AxisHints(given=options.axes)))
-            continue
         try:
-            stacks.append(as_image(name, stored, AxisHints()))
+            stacks.append(as_image(name, stored, AxisHints(options.axes, only_if_fit=True)))
         except BadInput as error:
             unclear = UnclearAxes(error)
             unclear.ndim = sum(length > 1 for length in stored.pixels.shape)

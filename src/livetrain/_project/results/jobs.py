@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,10 +11,8 @@ from numpy.typing import NDArray
 
 import livetrain as lt
 from livetrain._control import BadInput, State, report_progress
-from livetrain._datasets.datasets import open_file
 from livetrain._datasets.notes import notes_on
-from livetrain._datasets.pairing import find_images
-from livetrain._io.axes import AxisHints
+from livetrain._datasets.pairing import list_images
 from livetrain._io.channel_files import with_channel_files
 from livetrain._io.regions import Box
 from livetrain._io.stack import Stack
@@ -55,10 +52,13 @@ class Job:
         return self.outcome(f"Wrote {out}", (), notes_on(noted))
 
     def predict_folder(self, images: Path, out: Path) -> str:
-        files = find_images(with_channel_files(images, self.basis.options.channel_files))
-        model, axes = self.model(), self.basis.options.axes
-        axes = axes if axes and files and _has_so_many(files[0], axes) else None
-        problems, notes = model.predict_files(files, out, lambda x: _report(x / len(files)), axes)
+        options, model = self.basis.options, self.model()
+        listing = list_images(with_channel_files(images, options.channel_files))
+        hints = replace(model.config.hints(options.axes), only_if_fit=True)
+        files = model.images_among(list(listing.files), hints)
+        problems, notes = model.predict_files(
+            files, out, lambda done: _report(done / len(files)), hints, listing.root
+        )
         summary = f"Wrote {len(files) - len(problems)} {model.results_name} to {out}"
         return self.outcome(summary, problems, notes)
 
@@ -106,10 +106,3 @@ class Job:
                 "\n".join([f"{summary} {count}", *map(text_of, problems[:_PROBLEMS_SHOWN])])
             )
         return " ".join([summary, *map(text_of, notes)])
-
-
-def _has_so_many(file: Path, axes: str) -> bool:
-    """The project's Axes count only for the files that they fit."""
-    with suppress(BadInput):
-        return bool(open_file(file, AxisHints(given=axes)))
-    return False

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from livetrain._control import AnySnapshot, Preview, RunHandle, State, steps_into_epoch
+from livetrain._control import AnySnapshot, Preview, State
 from livetrain._io.regions import Box, box_at, holds, padded, shape_of, start_of
+from livetrain._runs.handles import RunHandle
 
 _REST = 2.0  # times a preview's own length, before the next one for newer weights alone
 _MAX_REST = 3.0
@@ -59,7 +60,7 @@ class PreviewController:
         if self.position is None:
             return ""
         step, epoch = self.position
-        steps = steps_into_epoch(run, epoch, step)
+        steps = run.steps_into_epoch(epoch, step)
         if steps:
             return f"The preview shows step {step}, during epoch {epoch + 1}."
         return f"The preview shows epoch {epoch}{'' if steps == 0 else f' · step {step}'}."

@@ -35,17 +35,35 @@ class _Project(Protocol):
     path: Path  # it changes with Save as
 
 
-class _LabelFile(NamedTuple):
-    labels: PackedLabels
+class _Header(NamedTuple):
+    """What a label file says besides its pixels. ``ndim`` is that of its objects, if known."""
+
     checked: NDArray[np.bool_] | None = None
     squares: tuple[Square, ...] = ()
-    ndim: int | None = None  # of the objects, if that is known
+    ndim: int | None = None
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        said = read_metadata(file)
+        if (checked := said.get("checked")) is not None:
+            checked = np.broadcast_to(np.array(checked, bool), said["shape"][:-2])
+        squares = parse_json(tuple[Square, ...], json.dumps(said.get("squares", [])).encode())
+        return cls(checked, squares, said.get("ndim"))
+
+    def as_metadata(self) -> dict[str, Any]:
+        more = {"squares": list(map(vars, self.squares)), "ndim": self.ndim}
+        checked = None if self.checked is None else self.checked.tolist()
+        return {"checked": checked} | {key: value for key, value in more.items() if value}
+
+
+class _LabelFile(NamedTuple):
+    labels: PackedLabels
+    header: _Header = _Header()
 
     @classmethod
     def read(cls, file: Path) -> Self:
         try:
-            ndim = read_metadata(file).get("ndim")
-            return cls(PackedLabels.read(file), _checked_in(file), _squares_in(file), ndim)
+            return cls(PackedLabels.read(file), _Header.read(file))
         except Exception as error:  # a decoder may raise anything
             raise BadInput(
                 f"Your work on this image, in {file}, cannot be read: {error}. Restore that file "
@@ -66,8 +84,7 @@ class ImageStore:
         self.record: ImageRecord | None = None
         self.describe: Callable[[], ImageRecord] | None = None
         self.shape: tuple[int, ...] | None = None  # of the labels, if it has had any
-        self._files: dict[str, bool] = {}  # with whether all planes are checked
-        self._squares: dict[str, tuple[Square, ...]] = {}  # by the file
+        self._files: dict[str, _Header] = {}
         self._unwritten: dict[str, _LabelFile | None] = {}
         # The strokes and the settled ones as another task has left them, so that an undo is exact;
         # and the settled ones now.
@@ -80,11 +97,10 @@ class ImageStore:
             self.record = parse_json(ImageRecord, (self.folder / _IMAGE_FILE).read_bytes())
             self.shape, self.origins = self.record.shape, self.record.origins
         for file in self.folder.glob("[!.]*.tif"):
-            self._files[file.name] = False
-            with suppress(Exception):  # reading it says what is wrong
-                checked = _checked_in(file) if file.name.startswith("kept") else None
-                self._files[file.name] = _is_all(checked)
-                self._squares[file.name] = _squares_in(file) if file.name.startswith("held") else ()
+            self._files[file.name] = _Header()
+            if file.name.startswith(("kept", "held")):
+                with suppress(Exception):  # reading it says what is wrong
+                    self._files[file.name] = _Header.read(file)
         return self
 
     def last_changed(self) -> int:
@@ -108,11 +124,12 @@ class ImageStore:
         return _file_name(role, kind) in self._files
 
     def is_checked(self, kind: str) -> bool:
-        return bool(self._files) and self._files.get(_file_name("kept", kind), False)
+        checked = self._header_of("kept", kind).checked
+        return checked is not None and bool(checked.all())
 
     def squares(self, options: ReadOptions) -> tuple[Square, ...]:
         """Those of planes say nothing about volumes."""
-        own = self._squares.get(_file_name("held", options.kind), ()) if self._squares else ()
+        own = self._header_of("held", options.kind).squares
         return tuple(each for each in own if each.ndim == min(options.ndim, len(each.start)))
 
     def read(self, options: ReadOptions, shape: Sequence[int]) -> Drawn:
@@ -120,14 +137,15 @@ class ImageStore:
         found: dict[str, Any] = {"strokes": PackedLabels(tuple(shape))}
         for role in _ROLES:
             if content := self._content(_file_name(role, options.kind)):
-                if content.labels.shape != tuple(shape):
+                labels, header = content
+                if labels.shape != tuple(shape):
                     raise BadInput("This image has changed its shape since you labelled it.")
-                if content.ndim == 2 < min(options.ndim, len(shape)) and content.labels.tiles:
+                if header.ndim == 2 < min(options.ndim, len(shape)) and labels.tiles:
                     raise BadInput(_NO_VOLUMES)
-                found |= {role: content.labels}
+                found |= {role: labels}
                 if role == "kept":
-                    has_volumes = content.ndim == 3 and bool(content.labels.tiles)
-                    found |= {"checked": content.checked, "has_volumes": has_volumes}
+                    has_volumes = header.ndim == 3 and bool(labels.tiles)
+                    found |= {"checked": header.checked, "has_volumes": has_volumes}
         if "held" in found and not self.squares(options):
             del found["held"]
         elif "held" in found:
@@ -154,7 +172,7 @@ class ImageStore:
                 is_needed = labels and labels != in_file[role]
             is_of_objects = role == "kept" and drawn.as_objects
             ndim = (3 if drawn.has_volumes else drawn.ndim) if is_of_objects else None
-            content = _LabelFile(labels, checked, squares, ndim) if is_needed else None
+            content = _LabelFile(labels, _Header(checked, squares, ndim)) if is_needed else None
             self._set(_file_name(role, kind), content)
         self._left.pop(_file_name("settled", kind), None)
         if drawn.strokes is before.strokes:
@@ -199,21 +217,21 @@ class ImageStore:
             write_text(folder / _IMAGE_FILE, as_json(self.record))
         for name, content in dict(self._unwritten).items():
             if content:
-                checked = None if content.checked is None else content.checked.tolist()
-                squares = {"squares": list(map(vars, content.squares))} if content.squares else {}
-                ndim = {"ndim": content.ndim} if content.ndim else {}
-                content.labels.write(folder / name, {"checked": checked, **squares, **ndim})
+                content.labels.write(folder / name, content.header.as_metadata())
             else:
                 (folder / name).unlink(missing_ok=True)
             with self._lock:
                 if self._unwritten[name] is content:
                     del self._unwritten[name]
 
+    def _header_of(self, role: str, kind: str) -> _Header:
+        return self._files.get(_file_name(role, kind), _Header()) if self._files else _Header()
+
     def _set(self, name: str, content: _LabelFile | None) -> None:
         with self._lock:
-            self._unwritten[name], self._squares[name] = content, content.squares if content else ()
+            self._unwritten[name] = content
             if content:
-                self._files[name], self.shape = _is_all(content.checked), content.labels.shape
+                self._files[name], self.shape = content.header, content.labels.shape
             else:
                 self._files.pop(name, None)
 
@@ -231,23 +249,3 @@ class ImageStore:
 
 def _file_name(role: str, kind: str) -> str:
     return f"{role}.tif" if role in ("strokes", "loose") else f"{role}-{safe_name(kind)}.tif"
-
-
-def _checked_in(file: Path) -> NDArray[np.bool_] | None:
-    metadata = read_metadata(file)
-    checked = metadata.get("checked")
-    return (
-        None
-        if checked is None
-        else np.broadcast_to(np.array(checked, bool), metadata["shape"][:-2])
-    )
-
-
-def _squares_in(file: Path) -> tuple[Square, ...]:
-    return parse_json(
-        tuple[Square, ...], json.dumps(read_metadata(file).get("squares", [])).encode()
-    )
-
-
-def _is_all(checked: NDArray[np.bool_] | None) -> bool:
-    return checked is not None and bool(checked.all())

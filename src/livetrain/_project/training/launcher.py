@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import livetrain as lt
-from livetrain._control import BadInput, RunHandle, State
+from livetrain._control import BadInput, State
 from livetrain._datasets.examples import Example
 from livetrain._io.classes import LabelClass
 from livetrain._jobs import (
@@ -33,7 +33,7 @@ from livetrain._project.settings import Settings
 from livetrain._project.storage.store import ProjectStore
 from livetrain._project.training.feed import TARGETS, Feed, Readers, copied_images
 from livetrain._project.training.model import Model
-from livetrain._runs.handles import FolderRun, LocalRun
+from livetrain._runs.handles import FolderRun, LocalRun, RunHandle
 from livetrain._runs.remote import Link
 from livetrain.recipes import RecipeConfig, list_recipes
 

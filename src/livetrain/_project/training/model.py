@@ -6,15 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 import livetrain as lt
-from livetrain._control import AnySnapshot, Preview, RunHandle, SerialExecutor, State
+from livetrain._control import AnySnapshot, Preview, State
 from livetrain._io.classes import LabelClass
 from livetrain._jobs import TrainedModel
 from livetrain._measuring.kinds import Kinds
+from livetrain._project.results.run_previews import RunPreviews
+from livetrain._runs.handles import RunHandle
 from livetrain.recipes import RecipeConfig
 
 
@@ -54,9 +55,8 @@ class Model:
     kinds: Kinds | None = None
 
     def __post_init__(self) -> None:
-        self._executor = SerialExecutor("livetrain-preview")
         load = self.config.recipe.load_model
-        self._for_previews = lru_cache(2)(lambda snapshot: load(snapshot.state_dict()))
+        self._previews = RunPreviews(self.worker, lambda snapshot: load(snapshot.state_dict()))
 
     @classmethod
     def open(cls, file: Path, pretrained: str | None, copies: Path | None) -> Self:
@@ -117,18 +117,10 @@ class Model:
     def preview(
         self, snapshot: AnySnapshot, predict: Callable[[TrainedModel], Any]
     ) -> Future[Preview]:
-        """A worker has a replica on its own device for this."""
-
-        def call(network: Any, _: None = None) -> Any:
-            return predict(TrainedModel(self.config, network))
-
-        def on_a_copy() -> Preview:
-            output = call(self._for_previews(snapshot))
-            return Preview(output=output, snapshot_id=0, epoch=snapshot.epoch, step=snapshot.step)
-
-        if self.worker:
-            return self.worker.preview(None, snapshot=snapshot, predict=call)  # type: ignore[arg-type]
-        return self._executor.submit(on_a_copy)
+        config = self.config
+        return self._previews.request(
+            snapshot, None, lambda net, _: predict(TrainedModel(config, net))
+        )
 
     def describe(self, snapshot: AnySnapshot) -> str:
         return (

@@ -1,18 +1,16 @@
-"""Starting, steering and feeding a project's run."""
+"""Which model a project has: starting, opening and steering its run, or loading a file."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from time import monotonic
 from typing import Any, Literal
 
 from psygnal import Signal
 
 import livetrain as lt
-from livetrain._control import BadInput, LivetrainError, RunInUse, State, WrongState
-from livetrain._io.classes import LabelClass
+from livetrain._control import BadInput, LivetrainError, RunInUse, State
 from livetrain._jobs import TAKES_STROKES
 from livetrain._measuring.kinds import Kinds
 from livetrain._project.classes import ClassList
@@ -25,7 +23,7 @@ from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import Settings
 from livetrain._project.storage.labels import ImageStore
 from livetrain._project.storage.store import ProjectStore
-from livetrain._project.training.feed import Readers, evenly
+from livetrain._project.training.feeder import Feeder
 from livetrain._project.training.launcher import DockRun, Request, launch
 from livetrain._project.training.model import Model
 from livetrain._runs.remote import Link
@@ -33,9 +31,6 @@ from livetrain.recipes import RecipeConfig
 
 START = "start"
 _CHECK_SECONDS = 1.0  # between two looks at the run's folder
-_SHOWING_SECONDS = 0.3
-_MAX_UNLABELLED_IMAGES = 32  # images that a recipe learns from, if it needs no labels
-_EAGER_STEPS, _STEPS_APART = 64, 8  # after a stroke, previews do not wait for the epoch's end
 _PAUSES = State.PAUSING, State.PAUSED
 
 
@@ -60,14 +55,10 @@ class Training:
         self._images, self._layers, self._store = images, layers, store
         self._settings, self._classes = settings, classes
         self._scheduler, self._messages = scheduler, messages
-        self._unsent: dict[ProjectImage, None] = {}
-        self._unsent_since = 0.0
         self._own_settings = settings.model_copy()  # as they suit the model
         self._link: Link | None = None
         self._rate: float | None = None
-        self._eager_steps = range(0)
-        self._saved_classes: Sequence[LabelClass] = ()
-        images.changed.connect(self._note_change)
+        self._feeder = Feeder(images, settings, classes, scheduler, messages)
 
     @property
     def is_starting(self) -> bool:
@@ -211,8 +202,8 @@ class Training:
 
     def feed(self) -> None:
         """Pass the changed labels on to a run that can take them."""
-        if (run := self.run) and run.is_live and not (self.is_starting or self.has_other_labels):
-            self._feed(run)
+        if self.run and not (self.is_starting or self.has_other_labels):
+            self._feeder.send(self.run)
 
     def leave(self) -> None:
         """End all training in this process."""
@@ -245,22 +236,13 @@ class Training:
             self._rate = self._settings.learning_rate = rates[0]  # a rewind or a fault may set it
         if self.is_starting:
             return
-        if not (is_showing and monotonic() < self._unsent_since + _SHOWING_SECONDS):
-            self.feed()
-        self._save_classes(run)
-        if run.worker and status.state is State.RUNNING and status.step in self._eager_steps:
-            is_stale = status.step >= run.worker.snapshot().step + _STEPS_APART
-            if is_stale and "snapshot" not in scheduler:
-                scheduler.submit("snapshot", partial(_publish, run.worker))
+        if not self.has_other_labels:
+            self._feeder.poll(run, is_showing=is_showing)
         link = None if run.takes_labels else self._link
         if run.trainer and link and scheduler.has_rested("other trainer", _CHECK_SECONDS):
             scheduler.submit(
                 "other trainer", partial(_has_trainer, link), partial(self._follow, run)
             )
-
-    def _note_change(self, image: ProjectImage) -> None:
-        self._unsent_since = self._unsent_since if self._unsent else monotonic()
-        self._unsent[image] = None
 
     def _launch(
         self, takes_settings: bool = False, start_from: Path | None = None, **how: Any
@@ -279,53 +261,37 @@ class Training:
         target = images.target if isinstance(images, ViewerImages) else None
         request = Request(
             settings=settings,
-            readers=self._unlabelled() if settings.makes_images else self._readers(images.images),
+            readers=self._feeder.first_readers(),
             classes=self._classes.for_results(None),
             store=self._store,
             is_of_layers=isinstance(images, ViewerImages),
             target=Source(target.siblings or [target]).capture() if target else None,
             **how,
         )
-        self._unsent, self._saved_classes = {}, request.classes if is_new else ()
+        self._feeder.begin(saved_classes=request.classes if is_new else ())
         if self.run and self.run.trainer:
             self.leave()
         show = partial(self._show_run, takes_settings, is_new and bool(settings.image_folder))
         self._scheduler.submit(START, partial(launch, request), show, _stop_unwanted)
 
-    def _readers(self, images: Sequence[ProjectImage]) -> Readers:
-        """The user's own work comes first, as only so many label files are taken."""
-        options, present = self._settings.read_options, set(self._images.images)
-
-        def is_learnt(image: ProjectImage) -> bool:
-            is_pending = image.editor is not None and not image.editor.is_settled
-            return image in present and (is_pending or image.has_labels(options) or not image.file)
-
-        own_first = sorted(images, key=lambda image: image.store.is_empty)
-        return {x: self._images.reader(x) if is_learnt(x) else None for x in own_first}
-
-    def _unlabelled(self) -> Readers:
-        images = self._images
-        if isinstance(images, ViewerImages):
-            return {x: images.reader(x) for x in [images.current] if x}
-        some = (images.images[n] for n in evenly(len(images.images), _MAX_UNLABELLED_IMAGES))
-        return {image: images.reader(image) for image in some}
-
     def _show_run(self, takes_settings: bool, is_of_files: bool, run: DockRun) -> None:
         self._show(takes_settings, run, run.model)
-        self._unsent = dict.fromkeys(run.waiting) | self._unsent
+        self._feeder.add(run.waiting)
         self._messages.note(*run.notes)
         if run.worker:
             run.worker.start()
-        self._include_learnt(run)
+        if not self.has_other_labels:
+            self._feeder.include_learnt(run)
         if is_of_files and (folder := run.handle.folder) and isinstance(self._images, ViewerImages):
             read = partial(read_run_images, folder, self._layers.images, self._store)
             self._scheduler.submit("first image", read, self._images.take_in)
 
     def _show(self, takes_settings: bool, run: DockRun | None, model: Model | None) -> None:
         self.leave()
-        for key in ("feed", "other trainer", "refresh"):
+        self._feeder.cancel()
+        for key in ("other trainer", "refresh"):
             self._scheduler.cancel(key)
-        self.run, self.model, self._rate, self._eager_steps = run, model, None, range(0)
+        self.run, self.model, self._rate = run, model, None
         self._link = Link(run.handle.folder) if run and run.handle.folder else None
         own = self._settings if takes_settings else self._settings.model_copy()
         if model:
@@ -337,11 +303,6 @@ class Training:
                 self.loaded.emit(model.kinds)
         self._own_settings = own.model_copy()
         self.changed.emit()
-
-    def _include_learnt(self, run: DockRun) -> None:
-        """Give each value of the label files a class, once the network learns it."""
-        if run.feed and not self.has_other_labels:
-            self._classes.include(value for each in run.feed.examples for value in each.values)
 
     def _has_labels(self, kind: str) -> bool:
         return any(image.store.has_labels(kind) for image in self._images.images)
@@ -365,36 +326,6 @@ class Training:
         if is_taken_over and run is self.run and not self.is_starting:
             self._launch(folder=run.handle.folder, is_only_opened=True)
 
-    def _feed(self, run: DockRun) -> None:
-        is_due = self._scheduler.has_rested("feed", 0 if self._unsent else _CHECK_SECONDS)
-        if not (is_due and (feed := run.feed) and (run.trainer or run.takes_labels)):
-            return
-        readers, self._unsent = self._readers(list(self._unsent)), {}
-
-        def send() -> list[int]:
-            new = feed.send(readers, run.learn)
-            if run.takes_labels and run.handle.folder:
-                feed.save(run.handle.folder)
-            return new
-
-        def take(new: list[int]) -> None:
-            step = run.handle.status.step
-            if any(readers.values()):
-                self._eager_steps = range(step + _STEPS_APART, step + _EAGER_STEPS)
-            if new:
-                self._include_learnt(run)
-                self._messages.note(f"Now also learning label {', '.join(map(str, new))}.")
-
-        self._scheduler.submit("feed", send, take)
-
-    def _save_classes(self, run: DockRun) -> None:
-        """So that the commands export the names that the user has given since the start."""
-        classes, folder = self._classes.for_results(None), run.handle.folder
-        is_own = run.feed and run.opened_at is None and not self.has_other_labels
-        if is_own and folder and run.model and classes and classes != self._saved_classes:
-            self._saved_classes, save = classes, run.model.config.save_classes
-            self._scheduler.submit("class names", partial(save, folder, classes))
-
 
 def _painted_in(stores: Sequence[ImageStore], kind: str) -> set[int]:
     painted = set[int]()
@@ -407,11 +338,6 @@ def _painted_in(stores: Sequence[ImageStore], kind: str) -> set[int]:
 def _wait_for(worker: "lt.TrainingWorker") -> None:
     with suppress(LivetrainError):
         worker.wait()
-
-
-def _publish(worker: "lt.TrainingWorker") -> None:
-    with suppress(WrongState):  # it has just finished
-        worker.submit(worker.snapshot).result()
 
 
 def _has_trainer(link: Link) -> bool:

@@ -1,7 +1,6 @@
 """A run that another process or machine trains, with the verbs of a worker."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -10,15 +9,13 @@ from livetrain._control import (
     AnySnapshot,
     BadInput,
     Boundary,
-    Finding,
-    History,
-    LayerFigures,
     Outcome,
     Severity,
     Status,
     TrainingFailed,
 )
 from livetrain._notebook import run_as_html
+from livetrain._runs.handles.base import RunFacts, RunHandle
 from livetrain._runs.handles.folder import FolderRun, status_of
 from livetrain._runs.handles.local import LocalRun
 from livetrain._runs.remote import Link
@@ -33,7 +30,7 @@ def connect(path: str | os.PathLike[str]) -> "ConnectedRun":
     return ConnectedRun(Path(path).expanduser().absolute())
 
 
-class ConnectedRun:
+class ConnectedRun(RunFacts):
     """What `connect` returns. Any thread may use it, and all of it blocks on the disk.
 
     Each attribute is read afresh. The methods are those of `TrainingWorker`, and return once the
@@ -67,31 +64,7 @@ class ConnectedRun:
     def status(self) -> Status:
         """At most a second old. If the process was killed, the outcome is ``dead``."""
         self._seen = seen = self._link.settle()
-        return status_of(self._read(), seen)
-
-    @property
-    def history(self) -> History:
-        return self._read().history
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self._read().findings
-
-    @property
-    def layers(self) -> Mapping[str, LayerFigures]:
-        return self._read().layers
-
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        return self._read().settings
-
-    @property
-    def checkpoints(self) -> tuple[int, ...]:
-        return self._read().checkpoints
-
-    @property
-    def best_epoch(self) -> int | None:
-        return self._read().best_epoch
+        return status_of(self._source(), seen)
 
     def snapshot(self, epoch: int | Literal["latest", "best"] | None = None) -> AnySnapshot:
         """Read the latest weights on the disk, the best, or those of one of `checkpoints`."""
@@ -160,14 +133,14 @@ class ConnectedRun:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _read(self) -> "lt.Run":
+    def _source(self) -> "lt.Run":
         self._run = run = self._reader.read()
         return run
 
 
-def as_handle(run: Any, *, reads_weights: bool = False) -> LocalRun | FolderRun:
+def as_handle(run: Any, *, reads_weights: bool = False) -> RunHandle:
     """Take a worker, a result of `connect` or `load_run`, or a handle. It imports no torch."""
-    if isinstance(run, LocalRun | FolderRun):
+    if isinstance(run, RunHandle):
         return run
     if isinstance(run, ConnectedRun):
         parts = run._run, run._link, run._seen  # noqa: SLF001

@@ -5,39 +5,33 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from time import monotonic
 from typing import Any
 
 import livetrain as lt
 from livetrain._control import (
     AnySnapshot,
-    Boundary,
     Events,
-    Finding,
-    History,
-    LayerFigures,
     SerialExecutor,
     State,
     Status,
     WrongState,
     run_into,
 )
+from livetrain._runs.handles.base import RunHandle
 from livetrain._runs.remote import Link, Liveness
 
 _MIN_INTERVAL = 0.5
 _REST = 10  # times the length of a read: large weights on a network disk take a while
 
 
-class FolderRun:
-    """A `RunHandle` that never locks the folder. Its events tell of no epochs.
+class FolderRun(RunHandle):
+    """It never locks the folder. Its events tell of no epochs.
 
     Given a ``link``, it sends commands to the run's process, in order; that link has shown
     ``seen``. Without one it is read-only. `refresh` reads only what is new, and weights only if
     ``reads_weights``. ``worker`` is the `ConnectedRun` that it stands for, if any.
     """
-
-    can_start = False
 
     def __init__(
         self,
@@ -48,10 +42,10 @@ class FolderRun:
         reads_weights: bool = False,
         worker: Any = None,
     ) -> None:
-        self.folder: Path | None = run.path
+        self.folder = run.path
         self.worker, self.is_read_only = worker, link is None
         self._run, self._link, self._seen = run, link or Link(run.path), seen or Liveness(run.alive)
-        self._reads_weights = reads_weights
+        self._steered, self._reads_weights = self._link, reads_weights
         self._has_weights = reads_weights and worker is None  # a connected run has read none
         self._follow = cache(partial(run.follow, weights=reads_weights))
         self._reader = SerialExecutor("livetrain-reader")
@@ -62,26 +56,6 @@ class FolderRun:
     @property
     def status(self) -> Status:
         return status_of(self._run, self._seen)
-
-    @property
-    def history(self) -> History:
-        return self._run.history
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self._run.findings
-
-    @property
-    def layers(self) -> Mapping[str, LayerFigures]:
-        return self._run.layers
-
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        return self._run.settings
-
-    @property
-    def best_epoch(self) -> int | None:
-        return self._run.best_epoch
 
     @property
     def checkpoint_steps(self) -> Mapping[int, int]:
@@ -108,20 +82,14 @@ class FolderRun:
     def start(self) -> Future[None]:
         return run_into(Future(), _refuse)
 
-    def request_pause(self, *, at: Boundary = "epoch") -> Future[None]:
-        return self._send(partial(self._link.request_pause, at))
-
-    def resume(self) -> Future[None]:
-        return self._send(self._link.resume)
-
-    def stop(self) -> Future[None]:
-        return self._send(self._link.stop)
-
     def set_learning_rate(self, rate: float, group: int | None = None) -> Future[None]:
         return self._send(partial(self._link.set_learning_rate, rate, index=group))
 
     def rewind(self, to: int | AnySnapshot) -> Future[None]:
         return self._send(partial(self._link.rewind, to if isinstance(to, int) else to.epoch))
+
+    def _source(self) -> "lt.Run":
+        return self._run
 
     def _send(self, command: Callable[[], None]) -> Future[None]:
         def send() -> None:

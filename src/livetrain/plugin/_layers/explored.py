@@ -9,7 +9,7 @@ from napari.utils import DirectLabelColormap
 from livetrain._io.regions import whole
 from livetrain._project import KIND_COLOURS, Source, Table, Workbench
 from livetrain.plugin._layers.binding import LayerBinding
-from livetrain.plugin._layers.overlays import Overlay, is_user_dragging
+from livetrain.plugin._layers.overlays import Overlay, add_unselected, is_user_dragging, sides_of
 
 _UNMARKED = "#9aa0a6"
 
@@ -96,33 +96,23 @@ class ExploredLayers:
             self._tracks.data, self._tracks.graph = np.c_[tracks, points], graph
         else:
             place = {name: source.geometry[name] for name in ("scale", "translate")}
-            self._tracks = self._add(
-                Tracks(np.c_[tracks, points], graph=graph, name="tracks", **place)
-            )
+            layer = Tracks(np.c_[tracks, points], graph=graph, name="tracks", **place)
+            self._tracks = add_unselected(self._viewer, layer)
 
     def _draw_region(self, image: Any) -> None:
-        if (
-            shown := (outlines := self._bench.project.explorer.outlines, id(image))
-        ) == self._outlines:
+        outlines = self._bench.project.explorer.outlines
+        if (shown := (outlines, id(image))) == self._outlines:
             return
         self._binding.remove(self._region)
         self._region, self._outlines = None, shown
-        if sides := [
-            np.stack([x, np.roll(x, -1, axis=0) - x], axis=1) for x in map(np.array, outlines)
-        ]:
-            place = {"scale": image.scale[-2:], "translate": image.translate[-2:]}
-            looks = {
-                "edge_color": "white",
-                "edge_width": max(image.data.shape[: image.ndim][-2:]) / 300,
-                "vector_style": "line",
-            }
-            self._region = self._add(
-                Vectors(np.concatenate(sides), name="region", **place, **looks)
+        if outlines:
+            layer = Vectors(
+                np.concatenate(list(map(sides_of, outlines))),
+                name="region",
+                scale=image.scale[-2:],
+                translate=image.translate[-2:],
+                edge_color="white",
+                edge_width=max(image.data.shape[: image.ndim][-2:]) / 300,
+                vector_style="line",
             )
-
-    def _add(self, layer: Any) -> Any:
-        layers = self._viewer.layers
-        selected = list(layers.selection)
-        layers.append(layer)
-        layers.selection = selected
-        return layer
+            self._region = add_unselected(self._viewer, layer)

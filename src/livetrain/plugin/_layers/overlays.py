@@ -37,14 +37,26 @@ def overlays_of(viewer: Any, image: Layer) -> list[Layer]:
     return [x for x in viewer.layers if is_overlay(x) and _tags[x].image() is image]
 
 
+def add_unselected(viewer: Any, layer: Any, index: int | None = None) -> Any:
+    """Add a layer, by default on top, and leave the user's selection as it is."""
+    selected = list(viewer.layers.selection)
+    viewer.layers.insert(len(viewer.layers) if index is None else index, layer)
+    viewer.layers.selection = selected
+    return layer
+
+
 def add_above(viewer: Any, image: Layer | None, layer: Layer) -> None:
     """Add a layer above an image, its channels and its other overlays, and so under the strokes."""
-    layers, selected = list(viewer.layers), list(viewer.layers.selection)
+    layers = list(viewer.layers)
     index = layers.index(image) + 1 if image in layers else len(layers)
     while index < len(layers) and (is_overlay(layers[index]) or _is_channel(layers[index], image)):
         index += 1
-    viewer.layers.insert(index, layer)
-    viewer.layers.selection = selected
+    add_unselected(viewer, layer, index)
+
+
+def sides_of(corners: Any) -> NDArray[Any]:
+    """Return a polygon as vectors: napari's controls for shapes are too tall for a small screen."""
+    return np.stack([corners, np.roll(corners, -1, axis=0) - corners], axis=1)
 
 
 def _is_channel(layer: Layer, image: Any) -> bool:

@@ -11,6 +11,7 @@ from livetrain._drawing.uncertainty import VIEW, Place
 from livetrain._io.regions import padded
 from livetrain._project import MARK, REGION, Workbench
 from livetrain.plugin._layers.binding import LayerBinding
+from livetrain.plugin._layers.overlays import add_unselected
 from livetrain.plugin._layers.view import look_at
 
 _RING, _DOT = VIEW / 3, 4  # in the image's pixels; in the screen's
@@ -49,8 +50,7 @@ class Pointer:
         self._choices = brush.choices
 
     def _remove(self) -> None:
-        if self._layer is not None and self._layer in self._viewer.layers:
-            self._viewer.layers.remove(self._layer)
+        self._binding.remove(self._layer)
         self._layer = self._image = self._focus = None
 
     def _mark(self, place: Place | None) -> None:
@@ -67,15 +67,13 @@ class Pointer:
         layer.size, layer.selected_data = size, set()
 
     def _ready_layer(self) -> Points:
-        layers = self._viewer.layers
-        if self._layer is None or self._layer not in layers:
+        if self._layer is None or self._layer not in self._viewer.layers:
             looks = {"face_color": "transparent", "border_color": "yellow", "border_width": 0.04}
-            self._layer, selected = Points(ndim=2, name="pointer", **looks), list(layers.selection)
+            self._layer = Points(ndim=2, name="pointer", **looks)
             # napari asks on another thread, which fails if the points change meanwhile.
             self._layer.get_value = lambda *_, **__: None
             self._layer.mouse_drag_callbacks.append(self._drag)
-            layers.append(self._layer)
-            layers.selection = selected
+            add_unselected(self._viewer, self._layer)
         return self._layer
 
     def _drag(self, layer: Points, event: Any) -> Iterator[None]:

@@ -8,6 +8,7 @@ from napari.layers import Labels
 from livetrain._project import Editor, LabelsLayer
 from livetrain.plugin._layers.binding import LayerBinding
 from livetrain.plugin._layers.brush import ClassColours
+from livetrain.plugin._layers.overlays import add_unselected
 
 _OPACITY = 0.45
 
@@ -30,11 +31,10 @@ class ResultLayer:
         if not editor or strokes is None:
             return
         if model and self.layer is None:
-            selected, self._above = list(layers.selection), strokes
+            self._above = strokes
             self.layer = Labels(model.data, name=model.name, **model.geometry)
             self._binding.rebind(self.layer, None)
-            layers.insert(layers.index(strokes), self.layer)
-            layers.selection = selected
+            add_unselected(self._viewer, self.layer, layers.index(strokes))
         if model and model is not self._model:
             self._binding.fill(self.layer, model)
             is_checked = editor.drawn.is_checked

@@ -9,6 +9,7 @@ from livetrain._drawing.squares import Square
 from livetrain._io.regions import padded, shape_of
 from livetrain._project import Workbench
 from livetrain.plugin._layers.binding import LayerBinding
+from livetrain.plugin._layers.overlays import add_unselected, sides_of
 from livetrain.plugin._layers.view import look_at
 
 _OPEN, _CONFIRMED = "yellow", "#9aa0a6"
@@ -50,13 +51,9 @@ class SquaresLayer:
         self._layer = self._shown = None
 
     def _show(self, image: Any, squares: list[Square], current: Square | None) -> None:
-        """It has vectors, as napari's controls for shapes are too tall for a small screen."""
-        layers = self._viewer.layers
-        if self._layer is None or self._layer not in layers:
-            self._layer = Vectors(ndim=2, name="squares", vector_style="line", opacity=1)
-            selected = list(layers.selection)
-            layers.append(self._layer)
-            layers.selection = selected
+        if self._layer is None or self._layer not in self._viewer.layers:
+            layer = Vectors(ndim=2, name="squares", vector_style="line", opacity=1)
+            self._layer = add_unselected(self._viewer, layer)
         layer = self._layer
         layer.scale, layer.translate = image.scale[-2:], image.translate[-2:]
         layer.data = np.reshape([_sides_of(square) for square in squares], (-1, 2, 2))
@@ -68,10 +65,8 @@ class SquaresLayer:
 
 
 def _sides_of(square: Square) -> Any:
-    """Return where each side begins, and how it runs."""
     (top, left), (bottom, right) = np.subtract([square.start[-2:], square.stop[-2:]], 0.5)
-    corners = np.array([(top, left), (top, right), (bottom, right), (bottom, left)])
-    return np.stack([corners, np.roll(corners, -1, axis=0) - corners], axis=1)
+    return sides_of([(top, left), (top, right), (bottom, right), (bottom, left)])
 
 
 def _cuts(square: Square, plane: tuple[int, ...]) -> bool:

@@ -2,15 +2,14 @@
 
 import copy
 from collections.abc import Callable
-from concurrent.futures import Future
-from functools import lru_cache
 from typing import Any
 
 import livetrain as lt
-from livetrain._control import AnySnapshot, BadInput, Preview, SerialExecutor
+from livetrain._control import AnySnapshot, BadInput
 from livetrain._io.stack import Stack
 from livetrain._jobs import TrainedModel
-from livetrain._runs.handles import FolderRun, LocalRun
+from livetrain._project import RunPreviews
+from livetrain._runs.handles import LocalRun, RunHandle
 from livetrain.recipes import PredictSettings, RecipeConfig
 
 Predict = Callable[[Any, Any], Any]
@@ -27,9 +26,9 @@ class Networks:
         The user's own way to run it.
     """
 
-    def __init__(self, run: LocalRun | FolderRun, model: Any, predict: Predict | None) -> None:
-        self._run, self._disk = run, SerialExecutor("livetrain-preview")
-        self._load = lru_cache(1)(self._read)
+    def __init__(self, run: RunHandle, model: Any, predict: Predict | None) -> None:
+        self._run = run
+        self.previews = RunPreviews(run.worker if isinstance(run, LocalRun) else None, self._read)
         recipe = run.settings.get("recipe") if model is None else None
         if isinstance(run, LocalRun):
             model, predict = run.worker.task.model, predict or run.worker.task.predict
@@ -47,21 +46,6 @@ class Networks:
         )
         self.ndim = 3 if is_3d else 2
         self.channels: int | None = getattr(first, "in_channels", None) or None
-
-    def preview(self, snapshot: AnySnapshot, x: Any, call: Predict) -> Future[Preview]:
-        """Run ``call(network, x)`` on another thread."""
-
-        def on_a_copy() -> Preview:
-            import torch
-
-            network = self._load(snapshot)
-            with torch.inference_mode():
-                output = call(network, x)
-            return Preview(output=output, snapshot_id=0, epoch=snapshot.epoch, step=snapshot.step)
-
-        if isinstance(self._run, LocalRun):
-            return self._run.worker.preview(x, snapshot=snapshot, predict=call)  # type: ignore[arg-type]
-        return self._disk.submit(on_a_copy)
 
     def _read(self, snapshot: AnySnapshot) -> Any:
         if self._model is not None:

@@ -30,13 +30,12 @@ def maps_in(
     )
 
 
-def as_labels(channels: NDArray[Any]) -> NDArray[Any]:
+def as_labels(channels: NDArray[Any], *, are_logits: bool) -> NDArray[Any]:
     if len(channels) > 1:
         return channels.argmax(axis=0).astype(np.int32)
     plane = channels[0]
     if plane.dtype.kind == "f" and (plane != plane.round()).any():
-        is_probability = plane.min() >= 0 and plane.max() <= 1
-        plane = plane > (0.5 if is_probability else 0)
+        plane = plane > (0 if are_logits else 0.5)
     return plane.astype(np.int32)
 
 

@@ -1,5 +1,6 @@
 """Previewing a run on the plane in view, or the slices around it, in a layer for each output."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ import numpy as np
 from napari.layers import Image, Labels, Shapes
 from numpy.typing import NDArray
 
-from livetrain._control import AnySnapshot, BadInput, Preview, RunHandle, run_into
+from livetrain._control import AnySnapshot, BadInput, Preview, run_into
 from livetrain._io.regions import Box, around, middle_of, shape_of, start_of, whole
 from livetrain._project import PreviewController, PreviewPlan, Source
+from livetrain._runs.handles import RunHandle
 from livetrain.plugin._layers.binding import LayerBinding
 from livetrain.plugin._layers.overlays import Overlay
 from livetrain.plugin._layers.view import rectangle_box, slice_box
@@ -43,9 +45,15 @@ class OwnPreview:
         self._binding, self._tiler, first = LayerBinding(self.viewer), Tiler(), self.images[0]
         channels, shape = self.networks.channels, first.data.shape
         self._ndim = min(self.networks.ndim, first.ndim) if self.prepare else self.networks.ndim
-        has_axis = not self.prepare and len(self.images) == 1 and first.ndim > self._ndim
+        may_have_one = not (self.prepare or first.rgb) and len(self.images) == 1
+        lead = shape[: first.ndim - self._ndim] if may_have_one else ()
+        self._channel_axis = next((n for n, x in enumerate(lead) if 1 < x == channels), None)
         layers = list(map(self._binding.model_of, self.images))
-        self._source = Source(layers, channels_first=has_axis and 1 < shape[0] == channels)
+        self._source = Source(layers, channels_first=self._channel_axis == 0)
+        self._checksum: int | None = None
+        self._logits = set[str]()  # the outputs that have shown a value that is no probability
+        for image in self.images:
+            image.events.set_data.connect(self._on_refresh)
 
     def show_epoch(self, epoch: int | None) -> None:
         """Stay with a kept epoch, or with None follow the run again."""
@@ -61,10 +69,16 @@ class OwnPreview:
             self.controller.follow(self.run.latest_snapshot, self.run.status.state, every)
         elif self._past.done():
             self.controller.snapshot = self._past.result()
-        inputs = [layer.revision for layer in source.layers], box
+        if self._checksum is None:  # pixels may have been edited in place
+            is_quick = all(isinstance(layer.data, np.ndarray) for layer in source.layers)
+            self._checksum = zlib.crc32(np.stack(self._read(box)).tobytes()) if is_quick else 0
+        inputs = [layer.revision for layer in source.layers], box, self._checksum
         if arrived := self.controller.poll(PreviewPlan(box, inputs, shape=source.shape)):
             self._drawing = run_into(Future(), partial(self._draw, *arrived))
         self._drawing.result()
+
+    def _on_refresh(self) -> None:
+        self._checksum = None
 
     def _box(self) -> Box:
         shape, image = self._source.shape, self.images[0]
@@ -95,15 +109,18 @@ class OwnPreview:
                 maps = tiler.run(run, x, inner, may_cut=not own)
             else:
                 maps = maps_in(run(x), core)
-            return {name: self._shown(each) for name, each in maps.items()}
+            return {name: self._shown(name, each) for name, each in maps.items()}
 
-        return self.networks.preview(snapshot, x, call)
+        return self.networks.previews.request(snapshot, x, call)
 
     def _read(self, box: tuple[Any, ...]) -> list[NDArray[Any]]:
-        layers = self._source.layers
-        if self._source.channels_first:
-            return list(np.array(layers[0].data[(slice(None), *box)]))
-        return [np.array(layer.data[box]) for layer in layers]
+        layers, axis = self._source.layers, self._channel_axis
+        if axis is None:
+            return [np.array(layer.data[box]) for layer in layers]
+        after = box[axis + 1 :] if axis else box  # only a first axis is not among the source's
+        return [
+            np.array(layers[0].data[*box[:axis], n, *after]) for n in range(layers[0].shape[axis])
+        ]
 
     def _as_batch(self, crops: list[NDArray[Any]]) -> Any:
         """Return a float32 tensor with the axes (1, channels, ...), and the values unchanged."""
@@ -118,16 +135,18 @@ class OwnPreview:
             channels = channels.mean(axis=0, keepdims=True)
         return torch.from_numpy(np.ascontiguousarray(channels, np.float32))[None]
 
-    def _shown(self, maps: NDArray[Any]) -> NDArray[Any]:
-        return as_labels(maps)[None] if self.as_labels else maps
+    def _shown(self, name: str, maps: NDArray[Any]) -> NDArray[Any]:
+        if not self.as_labels:
+            return maps
+        if maps.min() < 0 or maps.max() > 1:
+            self._logits.add(name)
+        return as_labels(maps, are_logits=name in self._logits)[None]
 
     def _draw(self, box: Box, preview: Preview) -> None:
         parts = {}
         for number, (name, maps) in enumerate(preview.output.items()):
             title = f"preview {name}" if number else "preview"
-            if len(maps) == 3 and (
-                len(self._source.layers) == 1 and not self._source.channels_first
-            ):
+            if len(maps) == 3 and len(self.images) == 1 and self._channel_axis is None:
                 parts[title] = np.moveaxis(maps, 0, -1)
             else:
                 parts |= {f"{title}, {n + 1}" if n else title: x for n, x in enumerate(maps)}

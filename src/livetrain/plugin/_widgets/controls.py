@@ -21,6 +21,7 @@ from qtpy.QtWidgets import (
     QVBoxLayout,
     QWidget,
 )
+from superqt.utils import signals_blocked
 
 SPACING, SWATCH = 3, 14
 
@@ -197,3 +198,12 @@ def swatch(colour: str, key: str = "") -> QIcon:
     painter.drawText(pixmap.rect(), Qt.AlignmentFlag.AlignCenter, key)
     painter.end()
     return QIcon(pixmap)
+
+
+def fill(box: QComboBox, names: list[str], chosen: int | str) -> None:
+    """Show these names and choose one, by its number or its text. No signal is sent."""
+    with signals_blocked(box):
+        if names != [box.itemText(number) for number in range(box.count())]:
+            box.clear()
+            box.addItems(names)
+        box.setCurrentIndex(box.findText(chosen) if isinstance(chosen, str) else chosen)

@@ -8,8 +8,9 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QSizePolicy, QWidget
 
 from livetrain._accuracy import Curve
-from livetrain._control import Finding, RunHandle, curve_colour
+from livetrain._control import Finding, curve_colour
 from livetrain._project import Workbench
+from livetrain._runs.handles import RunHandle
 from livetrain.plugin._widgets.controls import column
 from livetrain.plugin._widgets.part import Part
 from livetrain.qt import TrainingPanel

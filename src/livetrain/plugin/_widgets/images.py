@@ -6,7 +6,6 @@ from pathlib import Path
 
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QFileDialog, QLabel, QMenu, QShortcut, QWidget
-from superqt.utils import signals_blocked
 
 from livetrain._project import FolderImages, Workbench, recent_folders
 from livetrain.plugin._widgets.controls import (
@@ -14,6 +13,7 @@ from livetrain.plugin._widgets.controls import (
     button,
     choice,
     column,
+    fill,
     heading,
     menu_button,
     plain,
@@ -118,11 +118,7 @@ class ImagesPart(Part):
         self._axes_row.setVisible(found is not None)
         if found:
             options = list(filter(None, dict.fromkeys([*found.options, found.axes])))
-            with signals_blocked(box):
-                if options != [box.itemText(index) for index in range(box.count())]:
-                    box.clear()
-                    box.addItems(options)
-                box.setCurrentIndex(box.findText(found.axes))
+            fill(box, options, found.axes)
             box.setEnabled(found.options != [found.axes] and not self.project.training.is_busy)
             self._basis.setText(found.basis)
 

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from qtpy.QtWidgets import QComboBox
-from superqt.utils import signals_blocked
 
 from livetrain._project import Layer, ViewerImages, Workbench
-from livetrain.plugin._widgets.controls import choice, form_layout, row
+from livetrain.plugin._widgets.controls import choice, fill, form_layout, row
 from livetrain.plugin._widgets.part import Part
 
 
@@ -59,8 +58,4 @@ class LayerPicks(Part):
 
     def _draw_box(self, box: QComboBox, layers: Sequence[Layer | None], picked: Any) -> None:
         self._listed[box], names = layers, [layer.name if layer else "None" for layer in layers]
-        with signals_blocked(box):
-            if names != [box.itemText(index) for index in range(box.count())]:
-                box.clear()
-                box.addItems(names)
-            box.setCurrentIndex(layers.index(picked) if picked in layers else -1)
+        fill(box, names, layers.index(picked) if picked in layers else -1)

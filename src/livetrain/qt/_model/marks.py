@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from livetrain._control import Finding, Mark, RunHandle, Severity
+from livetrain._control import Finding, Mark, Severity
+from livetrain._runs.handles import RunHandle
 
 SEVERITY_COLOURS = {
     Severity.INFO: "#3D9BD9",

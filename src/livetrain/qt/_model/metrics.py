@@ -10,11 +10,11 @@ from livetrain._control import (
     Curves,
     History,
     HistoryPart,
-    RunHandle,
     by_metric,
     curve_colour,
     is_validation,
 )
+from livetrain._runs.handles import RunHandle
 from livetrain.qt._model.trace import CurveSpec
 
 RATE = "learning rate"

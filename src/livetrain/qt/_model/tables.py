@@ -7,9 +7,9 @@ from itertools import groupby, repeat
 from pathlib import Path
 from typing import Any
 
-from livetrain._control import LEARNING_RATE, History, RunHandle, replacing
+from livetrain._control import LEARNING_RATE, History, as_cell_text, replacing
+from livetrain._runs.handles import RunHandle
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _MAX_COLUMNS = 40
 _MAX_DEPTH = 8
 _ABSENT = "—"
@@ -23,7 +23,7 @@ def write_csv(history: History, path: Path) -> None:
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
         # A spreadsheet would run a name that looks like a formula.
-        table.writerow(["step", *("'" * name.startswith(_FORMULA_STARTS) + name for name in names)])
+        table.writerow(["step", *map(as_cell_text, names)])
         for step, logged in groupby(points, key=lambda point: point[0]):
             values = {column: value for _, value, column in logged}
             table.writerow([step, *(values.get(column, "") for column in range(len(names)))])

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from qtpy.QtWidgets import QComboBox, QLabel
-from superqt.utils import signals_blocked
+from qtpy.QtWidgets import QLabel
 
 from livetrain._project import KIND_COLOURS, Plot, Workbench, on_exploring
-from livetrain.plugin._widgets.controls import FixedText, choice, column, row
+from livetrain.plugin._widgets.controls import FixedText, choice, column, fill, row
 from livetrain.plugin._widgets.part import Part
 
 _INK, _NO_KIND = "#8a9099", "#4c9be8"
@@ -45,8 +44,8 @@ class PlotPart(Part):
 
     def draw(self) -> None:
         explorer = self.project.explorer
-        _fill(self.x_choice, [*explorer.groupings, *explorer.columns], explorer.axes[0])
-        _fill(self.y_choice, explorer.columns, explorer.axes[1])
+        fill(self.x_choice, [*explorer.groupings, *explorer.columns], explorer.axes[0])
+        fill(self.y_choice, explorer.columns, explorer.axes[1])
         self._summary.set_text(on_exploring(self.workbench))
         if explorer.plot is self._plot:
             return
@@ -70,11 +69,3 @@ class PlotPart(Part):
     def _go_to(self, item: object, points: Sequence[Any], event: object) -> None:
         if self._plot is self.project.explorer.plot:
             self.do(self.project.explorer.go_to_point, points[0].index())
-
-
-def _fill(box: QComboBox, names: list[str], chosen: str) -> None:
-    with signals_blocked(box):
-        if names != [box.itemText(number) for number in range(box.count())]:
-            box.clear()
-            box.addItems(names)
-        box.setCurrentText(chosen)

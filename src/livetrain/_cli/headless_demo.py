@@ -1,18 +1,42 @@
-"""The picture that the headless demo writes."""
+"""The demo with no window: it trains on the sample, and writes a picture."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from livetrain._control import Preview, Series
+from livetrain._cli.progress import train_with_progress
+from livetrain._cli.signals import exiting_on_sigterm
+from livetrain._control import BadInput, Preview, Series
+from livetrain._datasets.examples import Example
+from livetrain._io.outputs import check_replaceable, writing_output
+from livetrain._io.sample import load_sample
+from livetrain._runs.handles import LocalRun
 
 _COLOURS = np.array([(0, 0, 0), (240, 228, 66), (0, 158, 115), (204, 40, 160)])
 _GAP, _TITLE, _AXIS = 16, 36, 44
 
 
-def draw_summary(
+def write_picture(out: Path, epochs: int) -> None:
+    if out.suffix.lower() != ".png" or out.is_dir() or not os.access(out.parent, os.W_OK):
+        raise BadInput(f"Cannot write {out}. Give --out a .png file in a folder that is writable.")
+    check_replaceable(out)
+    from livetrain import TrainingWorker
+    from livetrain.segmentation import make_task
+
+    image, strokes = load_sample()
+    example = Example.of(np.moveaxis(image, -1, 0), strokes)
+    with TrainingWorker(make_task([example], sparse=True), epochs) as worker:
+        train_with_progress(LocalRun(worker))
+        preview = worker.preview(example.read_image()).result()
+    with exiting_on_sigterm(), writing_output(out) as partial:
+        _summary(image, strokes, preview, worker.history["loss"]).save(partial, "PNG")
+
+
+def _summary(
     image: NDArray[np.uint8], strokes: NDArray[Any], preview: Preview, loss: Series
 ) -> Image.Image:
     """Put an RGB image with its strokes, its preview and the loss curve side by side."""
