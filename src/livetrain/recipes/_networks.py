@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ _GROUP = "livetrain.networks"
 _WITH_FOLDER = "dinov2:"
 
 
+@cache
 def list_networks() -> dict[str, str]:
     """Return the titles of the networks, by the name that ``--network`` takes."""
     installed = sorted(entry_points(group=_GROUP).names - BUILT_IN_NETWORKS.keys())

@@ -14,6 +14,19 @@ from livetrain.segmentation._networks.base import HeadedNetwork, Sides, enlarged
 from livetrain.segmentation._networks.config import WIDTHS, ModelConfig
 
 
+class _Blank:
+    """torch's own initialisation would draw from the global RNG."""
+
+    def reset_parameters(self) -> None:
+        pass
+
+
+class _Conv2d(_Blank, nn.Conv2d): ...
+
+
+class _Conv3d(_Blank, nn.Conv3d): ...
+
+
 class ConvBlock(nn.Module):
     """Convolution, batch norm and ReLU. In eval mode the norm is folded into the convolution.
 
@@ -37,7 +50,7 @@ class ConvBlock(nn.Module):
         super().__init__()
         is_flat = len(kernel) == 2
         padding = tuple((side - 1) // 2 for side in kernel)
-        convolution: Any = nn.Conv2d if is_flat else nn.Conv3d
+        convolution: Any = _Conv2d if is_flat else _Conv3d
         self.conv = convolution(inputs, outputs, kernel, stride, padding, bias=False)
         self.norm: Any = (nn.BatchNorm2d if is_flat else nn.BatchNorm3d)(outputs)
 
@@ -73,14 +86,10 @@ class UNet(HeadedNetwork):
         widths = WIDTHS[config.size]
         self.strides, kernels = _levels(config.layout, len(widths))
         self.stride = self.strides[0]
-        with torch.device("meta"):  # torch's own initialisation would draw from the global RNG
-            self._make_layers(config, widths, kernels)
-        self.to_empty(device="cpu")
+        self._make_layers(config, widths, kernels)
         for module in self.modules():
             if isinstance(module, nn.Conv2d | nn.Conv3d):
                 nn.init.kaiming_uniform_(module.weight, a=5**0.5, generator=generator)
-            elif isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
-                module.reset_parameters()
         layout = torch.channels_last if config.ndim == 2 else torch.channels_last_3d
         for module in self.modules():
             if isinstance(module, ConvBlock):
@@ -107,7 +116,7 @@ class UNet(HeadedNetwork):
             nn.Sequential(entry, ConvBlock(width, width, kernel))
             for entry, width, kernel in zip([stem, *entries], widths, kernels, strict=True)
         )
-        convolution = nn.Conv2d if config.ndim == 2 else nn.Conv3d
+        convolution = _Conv2d if config.ndim == 2 else _Conv3d
         self.narrow = nn.ModuleList(convolution(b, a, 1, bias=False) for a, b in pairwise(widths))
         self.up = nn.ModuleList(
             ConvBlock(w, w, k) for w, k in zip(widths, kernels[:-1], strict=False)
