@@ -15,7 +15,11 @@ import torch
 from torch.nn.modules import module as torch_module
 from torch.optim import optimizer as torch_optimizer
 
+# Also for the tests' own processes, and for software OpenGL: threads that share a core are slow.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", LP_NUM_THREADS="0")
 torch.set_num_threads(1)
+gc.set_threshold(50_000)  # each search for cycles walks through torch and napari
+sys.setswitchinterval(0.001)  # a thread that polls would hold up each torch call of the others
 BACKWARD = torch.autograd.backward
 _modules_frozen = 0
 
@@ -46,6 +50,12 @@ def pytest_runtest_setup():
 def _own_data_folder(tmp_path_factory):
     """What is rescued or drafted stays out of the real user's data."""
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(autouse=True)
+def _without_waiting_for_the_disk(monkeypatch):
+    """What a process has written is kept whether it was synced or not, also if it is killed."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture(autouse=True)
@@ -134,11 +144,12 @@ def _example_site(tmp_path_factory):
 @pytest.fixture
 def example_package(_example_site, monkeypatch):
     """Install ``examples/package``, beside one that is broken. Gives what takes them away."""
-    from livetrain.recipes import list_recipes
+    from livetrain.recipes import list_networks, list_recipes
 
     def uninstall():
         sys.path[:] = (path for path in sys.path if path != str(_example_site))
         list_recipes.cache_clear()
+        list_networks.cache_clear()
 
     uninstall()
     monkeypatch.syspath_prepend(_example_site)

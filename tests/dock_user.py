@@ -51,10 +51,11 @@ class User:
         return [each.read_labels() for each in self.run.feed.examples]
 
     def until(self, condition):
-        end = time.monotonic() + PATIENCE
+        began = time.monotonic()
         while any(each.bench.poll() for each in self._everyone) or not condition():
-            assert time.monotonic() < end, (self.status, self.problems)
-            time.sleep(0.003)
+            waited = time.monotonic() - began
+            assert waited < PATIENCE, (self.status, self.problems)
+            time.sleep(min(0.002 + waited / 10, 0.02))
 
     def do(self, command, *arguments):
         self.bench.do(command, *arguments)

@@ -86,8 +86,3 @@ def _run(source, pipe):
     torch.set_num_threads(1)
     gc.freeze()  # a collection would copy each page of the parent
     exec(source, globals() | {"__name__": "__main__"})
-
-
-def with_one_thread():
-    """Return the environment for a process. Threads that share a core wait for each other."""
-    return os.environ | {"OMP_NUM_THREADS": "1"}

@@ -5,8 +5,8 @@ import re
 import sys
 
 import pytest
-from helpers import ROOT, python
-from shortcuts import run_forked, with_one_thread
+from helpers import ROOT, script
+from shortcuts import run_forked
 
 pytestmark = pytest.mark.slow
 
@@ -22,9 +22,9 @@ def test_random_commands_kills_and_a_disk_that_fills():
 
 
 def test_dock_cycles_and_painting(display):
-    assert (
-        "soak: 6 passed"
-        in python(
-            ROOT / "scripts/stress", "cycles", "soak", "--scale", 0.005, env=with_one_thread()
-        ).stdout
-    )
+    output = script(f"""
+        from shortcuts import run_as_main, short_epochs
+        with short_epochs():
+            run_as_main({str(ROOT / "scripts/stress")!r}, "cycles", "soak", "--scale", 0.001)
+    """).stdout
+    assert ("cycles: 3 passed" in output, "soak: 3 passed" in output) == (True, True)

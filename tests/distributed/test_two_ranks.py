@@ -1,6 +1,7 @@
 """Two real gloo processes on loopback."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ import pytest
 import tifffile
 import torch
 from helpers import ROOT, blobs, codes, make_task, python
-from shortcuts import forked, with_one_thread
+from shortcuts import forked
 
 import livetrain as lt
 from livetrain.segmentation import load_model, predict
@@ -154,7 +155,7 @@ def test_a_link_that_is_cut_ends_both_ranks_with_a_finding(tmp_path, when):
         RANK=0 GLOO_SOCKET_IFNAME=near "$0" "$1" {when}
         wait $!
     """
-    variables = with_one_thread() | {"PYTHONPATH": str(HERE.parent)}
+    variables = os.environ | {"PYTHONPATH": str(HERE.parent)}
     words = [*isolated, steps, sys.executable, HERE / "cut_link.py"]
     ended = subprocess.run(words, cwd=tmp_path, env=variables, capture_output=True, timeout=150)
     said = sorted(filter(None, ended.stdout.splitlines()))

@@ -17,10 +17,14 @@ def projects(tmp_path, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def viewer(qapp):
+def viewer(qapp, request):
+    """Drawing in software is slow, so by default that waits for the end."""
     viewer = napari.Viewer()
+    viewer.window._qt_window.setUpdatesEnabled(bool(request.node.get_closest_marker("draws")))
     yield viewer
-    with suppress(RuntimeError):  # the test has closed it
+    with suppress(AttributeError, RuntimeError):  # the test has closed it
+        viewer.window._qt_window.setUpdatesEnabled(True)
+        viewer.window._qt_window.repaint()
         viewer.close()
 
 

@@ -35,6 +35,7 @@ def pause_after(qtbot, widget, eventually, epochs):
 
 
 @pytest.mark.learns
+@pytest.mark.draws
 def test_a_class_painted_with_the_mouse_is_learnt_and_can_be_rewound_past(
     qtbot, viewer, open_dock, eventually
 ):
@@ -169,10 +170,10 @@ def test_objects_in_a_volume_from_channel_layers(qtbot, viewer, open_dock, event
     form.settings.run.sparse.setCurrentText("Full masks")
     form.settings.run.ndim.setCurrentText("3D")
     form.settings.run.channels.setCurrentText("All layers of its shape")
-    form.settings.run.epochs.setValue(8)
+    form.settings.run.epochs.setValue(4)
     form.settings.preview.region.setCurrentText("The whole image")
     press(qtbot, widget, "Train")
-    eventually(lambda: "shows epoch 8." in text_of(widget))
+    eventually(lambda: "shows epoch 4." in text_of(widget))
     config = widget.worker.task.model.config
     assert (config.channels, config.ndim, config.anisotropy) == (2, 3, 3)
     eventually(

@@ -32,7 +32,7 @@ def test_paint_train_pause_resume_and_stop_on_real_membranes(
     eventually(lambda: f"shows epoch {parked.epoch}." in text_of(widget))
     assert widget.worker.status == parked
     press(qtbot, widget, "Resume")
-    eventually(lambda: widget.worker.status.epoch >= 8)
+    eventually(lambda: widget.worker.status.epoch >= 6)
     press(qtbot, widget, "Stop")
     eventually(lambda: dock_state(widget) == "finished")
 

@@ -99,15 +99,18 @@ def test_a_killed_dock_comes_back_with_strokes_curves_findings_and_model(
 ):
     script(
         """
-        import os, napari, numpy as np, tifffile, livetrain as lt
+        import os, time, napari, numpy as np, tifffile, livetrain as lt
         from qtpy.QtWidgets import QApplication
         from helpers import blobs, strokes_of
+        from shortcuts import short_epochs
 
         def until(condition):
             while not condition():
                 QApplication.processEvents()
+                time.sleep(0.02)
 
-        viewer = napari.Viewer()
+        (shortened := short_epochs(24)).__enter__()
+        viewer = napari.Viewer(show=False)
         images, truths = (np.stack(part) for part in zip(*map(blobs, range(3))))
         viewer.add_image(images, name="stack", scale=(3, 2, 2))
         strokes = viewer.add_labels(strokes_of(truths) * np.uint8([0, 1, 0])[:, None, None])

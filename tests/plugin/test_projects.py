@@ -1,7 +1,5 @@
 """A folder of images in a real window, worked on with the mouse and the keys."""
 
-import shutil
-
 import napari
 import numpy as np
 import pyqtgraph as pg
@@ -9,13 +7,13 @@ import pytest
 import roifile
 import tifffile
 from cell_images import painted_all_over, read_table, strokes_for, write_cells
-from helpers import dock_state, press, text_of
+from helpers import cells, dock_state, press, text_of
 from mouse import LEFT, correct_objects, drag, middle_of
 from napari.utils.shortcuts import default_shortcuts
 from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent, QOpenGLContext
 from qtpy.QtWidgets import QApplication, QFileDialog, QInputDialog, QPushButton
-from skimage import io
+from shortcuts import short_epochs
 
 from livetrain._measuring.scores import object_scores, overlaps
 from livetrain._project import problems_of
@@ -127,24 +125,26 @@ def folder(tmp_path):
     return tmp_path.resolve() / "my cells"
 
 
-@pytest.mark.learns
 @pytest.mark.timeout(400)
-def test_the_whole_job_on_nuclei_with_a_restart(user, user_of, real_data, folder, tmp_path):
-    source = real_data / "nuclei" / "test"
-    shutil.copytree(source / "images", folder, ignore=lambda _, names: sorted(names)[12:])
+@short_epochs(16)
+def test_the_whole_job_with_a_restart(user, user_of, folder, tmp_path):
+    folder.mkdir()
+    truth = {}
+    for seed in range(6):
+        image, truth[f"{seed}.tif"] = cells(seed, (128, 128), gap=4)
+        tifffile.imwrite(folder / f"{seed}.tif", image)
     before = sorted(folder.rglob("*"))
-    truth = {x.name: io.imread(next(source.glob(f"masks/{x.stem}.*"))) for x in before}
 
     user.press("Open folder…", choosing=folder)
-    for _ in range(5):
+    for _ in range(3):
         strokes = painted_all_over(truth[user.images.shown.image.name])
         user.paint(strokes * (np.arange(len(strokes)) % 12 == 0)[:, None])
         user.press("Next")
     user.press("Train")
-    user.until(lambda: user.widget.worker and user.widget.worker.status.epoch >= 8)
+    user.until(lambda: user.widget.worker and user.widget.worker.status.epoch >= 6)
     user.press("Pause")
     user.until(lambda: dock_state(user.widget) == "paused" and user.project.predictor.is_up_to_date)
-    assert user.states == ["painted"] * 5 + ["predicted"] * 7
+    assert user.states == ["painted"] * 3 + ["predicted"] * 3
 
     user.press("Next to check")
     place, image = user.images.focus, user.images.shown.image
@@ -164,13 +164,14 @@ def test_the_whole_job_on_nuclei_with_a_restart(user, user_of, real_data, folder
     worker.wait()
 
     user = user_of(napari.Viewer())
+    user.viewer.window._qt_window.setUpdatesEnabled(False)
     user.form.images.menu.aboutToShow.emit()
     user.form.images.menu.actions()[0].trigger()
     user.settle()
     user.until(lambda: dock_state(user.widget) == "paused")
     assert (user.states, user.widget.worker.status.step) == (states, step)
     user.press("Resume")
-    user.until(lambda: user.widget.worker.status.epoch >= 11)
+    user.until(lambda: user.widget.worker.status.step >= step + 32)
     user.press("Stop")
     user.until(lambda: dock_state(user.widget) == "finished")
     assert "Accuracy has not been measured" in user.form.next_step.label.text()

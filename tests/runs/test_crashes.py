@@ -26,12 +26,6 @@ EPOCHS = 6
 CALLS = [(os, name) for name in ("fsync", "rename", "replace", "mkdir", "unlink", "rmdir")]
 
 
-@pytest.fixture(autouse=True)
-def _without_waiting_for_the_disk(monkeypatch):
-    """What a killed process has written is kept whether it was synced or not."""
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-
-
 @contextmanager
 def disk_calls(on_call):
     """Call back before each operation on the disk, and in the middle of each tensor file."""

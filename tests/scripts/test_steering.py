@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 from helpers import PATIENCE, assert_same
-from shortcuts import command, forked, with_one_thread
+from shortcuts import command, forked
 
 import livetrain as lt
 
@@ -420,7 +420,7 @@ def test_under_torchrun_all_ranks_are_steered_as_one(wrap, tmp_path):
         tmp_path / "gate",
     ]
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(words, env=with_one_thread(), **streams) as process:
+    with subprocess.Popen(words, **streams) as process:
         try:
             job = Job(process, process.stdout, tmp_path)
             run, status = job.park()
