@@ -148,7 +148,9 @@ def test_an_edit_that_changes_no_weight_keeps_the_score_and_is_undone_by_a_rewin
     ("place", "report"),
     [
         ("validate", lambda loss: {"kl_loss": -loss, "loss": loss}),
+        ("validate", lambda loss: {"kl_loss": -loss, "total_loss": loss}),
         ("validate", lambda loss: {"Loss": loss}),
+        ("validate", lambda loss: lt.log(**{"Loss/val": loss})),
         ("validate", lambda loss: lt.log(val_loss=loss)),
         ("on_epoch", lambda loss: lt.log(**{"val/loss": loss})),
     ],

@@ -271,9 +271,10 @@ def test_a_result_is_found_neither_as_labels_nor_as_an_image(tmp_path, place, re
     assert pair(images, result.parent).matched[0] == (images / "a.tif", result)  # named by the user
 
 
-def test_an_image_with_its_result_beside_it_in_a_subfolder_stays_an_image(tmp_path):
+@pytest.mark.parametrize("ending", ["labels", "pred"])
+def test_an_image_with_its_result_beside_it_in_a_subfolder_stays_an_image(tmp_path, ending):
     tree(tmp_path, "s1/img.tif", "s2/img.tif")
-    write_result(tmp_path / "s1/img_labels.tif")
+    write_result(tmp_path / f"s1/img_{ending}.tif")
     images = [tmp_path / "s1/img.tif", tmp_path / "s2/img.tif"]
     assert (find_dataset(tmp_path)[0], find_images(tmp_path)) == (images, images)
 

@@ -85,7 +85,7 @@ def test_a_stray_label_leaves_the_strokes_standing_but_a_layer_of_masks_has_none
     (user := start()).paint(2, ACROSS)
     user.paint(4, (0, 0))
     assert counted(user) == 2
-    user.paint(np.arange(4, 14), np.s_[0, :10])
+    user.paint(4, np.s_[:3, :20])
     assert counted(user) == 3
 
 

@@ -79,6 +79,13 @@ def test_a_folder_that_was_open_leaves_no_task_and_no_filter_behind(user, new_us
     assert later.project.classes.all[1].name == "Tumour"
 
 
+def test_a_dock_that_is_shown_again_keeps_the_settings_of_its_layers(user):
+    user.add_painted()
+    user.settings.sparse, user.settings.ndim = False, 3
+    user.do(user.bench.close)
+    assert (user.settings.sparse, user.settings.ndim) == (False, 3)
+
+
 def test_strokes_come_back_with_their_image_and_with_their_meaning(user, new_user):
     user.settings.kind = "instance"
     image, labels = user.add_painted()

@@ -291,6 +291,13 @@ def test_so_do_several_that_the_task_reaches_only_through_other_objects(tmp_path
     assert_same_run(run(task(), 7, run_dir=tmp_path, resume=True), run(task(), 7))
 
 
+def test_a_scheduler_that_is_stepped_in_the_step_and_leaves_no_sign_is_found():
+    optimizer = (plain := make_task()).optimizers["0"]
+    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer)
+    task = lt.Task(plain.model, optimizer, plain.data, lambda x: plateau.step(plain.step(x)))
+    assert task.state == {"<scheduler plateau>": plateau}
+
+
 def test_a_run_that_has_no_state_for_such_a_scheduler_still_resumes(tmp_path):
     (task := with_unlisted_scheduler()).state.clear()
     run(task, 4, run_dir=tmp_path)

@@ -15,7 +15,7 @@ from livetrain._io.channel_files import BRACES, join_channels, parts_in
 from livetrain._io.formats.geojson import starts_as_geojson
 from livetrain._io.formats.ome_xml import file_sets
 from livetrain._io.formats.ome_zarr import is_zarr
-from livetrain._io.names import Name, Words, is_label_folder, without_roles
+from livetrain._io.names import Name, Words, is_label_folder
 from livetrain._io.opening import CELLPOSE_ADVICE, OUTLINE_SUFFIXES, file_of
 from livetrain._io.stack import reading
 from livetrain._io.writing import is_a_result, is_unedited_result
@@ -218,8 +218,9 @@ def _results_among(files: list[Path]) -> set[Path]:
     signed = set(filter(is_a_result, tiffs))
     if len(tiffs) < len(files) or 2 * len(signed) < len(tiffs):
         return signed
-    predicted = {without_roles(Name.of(file).words) for file in signed}
-    return signed | {x for x in tiffs if without_roles(Name.of(x).words) not in predicted}
+    names = [Name.of(file).words for file in signed]
+    starts = {words[:length] for words in names for length in range(1, len(words))}
+    return signed | {file for file in tiffs if Name.of(file).words not in starts}
 
 
 def _start_of(file: Path) -> bytes:

@@ -24,7 +24,7 @@ from livetrain._drawing.squares import mask_of
 from livetrain._io.regions import Box, whole
 
 _BESIDE = 5  # pixels; the side of the square in which a border belongs to an object
-_SLIPS = 3
+_SLIPS = 0.1  # of what is painted
 
 
 class DrawnObjects(Drawn):
@@ -86,8 +86,9 @@ class DrawnObjects(Drawn):
 
     @cached_property
     def _are_masks(self) -> bool:
-        """Whether a layer of masks stands for the strokes. A few other labels are only a slip."""
-        return sum(value > BORDER for value in self.strokes.values()) > _SLIPS
+        """Whether a layer of masks stands for the strokes. A few other pixels are only a slip."""
+        counts = self.strokes.counts()
+        return sum(n for value, n in counts.items() if value > BORDER) > _SLIPS * counts.total()
 
     def _strokes_in(self, box: Box | None, *, to_learn: bool = False) -> Labels:
         painted = strokes = read(self.strokes, box)

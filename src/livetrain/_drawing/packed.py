@@ -1,6 +1,7 @@
 """A label image that never changes, and that costs only as much as is painted on it."""
 
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -65,9 +66,17 @@ class PackedLabels:
         """Empty parts are not touched, and so take no memory."""
         return self[whole(self.shape)]
 
+    def counts(self) -> Counter[int]:
+        """Return how many pixels each value but 0 has."""
+        counts = Counter[int]()
+        for tile in self.tiles.values():
+            part = np.frombuffer(zlib.decompress(tile), self.dtype)
+            values, pixels = np.unique(part[part != 0], return_counts=True)
+            counts.update(dict(zip(values.tolist(), pixels.tolist(), strict=True)))
+        return counts
+
     def values(self) -> list[int]:
-        parts = (np.frombuffer(zlib.decompress(x), self.dtype) for x in self.tiles.values())
-        return sorted({value for part in parts for value in np.unique(part[part != 0]).tolist()})
+        return sorted(self.counts())
 
     def tiles_in(self, box: Box) -> list[bytes | None]:
         """Return something that is equal for as long as the labels in a box are."""

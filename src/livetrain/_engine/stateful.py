@@ -2,10 +2,10 @@
 
 import copy
 import gc
+import inspect
 import random
 import sys
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -52,27 +52,33 @@ def all_schedulers() -> list[Any]:
 
 
 def unlisted_schedulers(
-    optimizers: Mapping[str, Optimizer], state: Mapping[str, Any]
+    functions: Iterable[Any], optimizers: Collection[Optimizer], state: Mapping[str, Any]
 ) -> dict[str, LRScheduler]:
     """Return torch's own schedulers of those optimizers that have none in ``state``.
 
-    Without its state a resumed run would start its schedule again, and say nothing.
+    Without its state a resumed run would start its schedule again, and say nothing. One that the
+    functions name goes by that name, and any other by its class.
     """
+    used = dict[str, Any]()
+    for function in (x for x in functions if inspect.isfunction(x) or inspect.ismethod(x)):
+        with suppress(ValueError):  # a variable that is assigned only later
+            names = inspect.getclosurevars(function)
+            used |= {**names.globals, **names.nonlocals}
+        used |= getattr(getattr(function, "__self__", None), "__dict__", {})
     listed = [x.optimizer for x in state.values() if isinstance(x, LRScheduler)]
-    free = {each: name for name, each in optimizers.items() if each not in listed}
-    own = [x for x in all_schedulers() if type(x).__module__ == LRScheduler.__module__]
-    parts = [part for each in own for part in getattr(each, "_schedulers", ())]
-    own = [x for x in own if getattr(x, "optimizer", None) in free and x not in parts]
-    found, counts = dict[str, LRScheduler](), Counter[str]()
-    # One that an earlier cell of a notebook has left behind has stepped, and so comes later.
-    for each in sorted(filter(_can_be_stored, own), key=_progress_and_settings):
-        counts[name := f"{type(each).__name__} of {free[each.optimizer]}"] += 1
-        found[f"{FOUND_SCHEDULER}{name}, {counts[name]}>"] = each
-    return found
+    free = [each for each in optimizers if each not in listed]
 
+    def is_wanted(each: Any) -> bool:
+        is_torchs = type(each).__module__ == LRScheduler.__module__
+        return is_torchs and getattr(each, "optimizer", None) in free and _can_be_stored(each)
 
-def _progress_and_settings(scheduler: LRScheduler) -> tuple[int, str]:
-    return getattr(scheduler, "last_epoch", 0), repr(scheduler.state_dict())
+    found = {name: each for name, each in used.items() if is_wanted(each)}
+    if any("initial_lr" in each.param_groups[0] for each in free):  # as a scheduler leaves there
+        every = list(filter(is_wanted, all_schedulers()))
+        known = [*found.values(), *(x for each in every for x in getattr(each, "_schedulers", ()))]
+        others = sorted((x for x in every if x not in known), key=lambda x: repr(x.state_dict()))
+        found |= {f"{type(each).__name__} {number}": each for number, each in enumerate(others)}
+    return {f"{FOUND_SCHEDULER}{name}>": each for name, each in found.items()}
 
 
 def _can_be_stored(scheduler: LRScheduler) -> bool:

@@ -122,10 +122,7 @@ class Task(Trainable):
         self.step = step
         self.validate = validate
         self.on_epoch = on_epoch
-        groups = (group for each in self.optimizers.values() for group in each.param_groups)
-        # The search is slow. Only ReduceLROnPlateau leaves no sign, and it is stepped by the epoch.
-        if on_epoch or validate or any("initial_lr" in group for group in groups):
-            self.state |= unlisted_schedulers(self.optimizers, self.state)
+        self.state |= unlisted_schedulers([step, on_epoch], self.optimizers.values(), self.state)
         self.replay = replay
         self.steps_per_epoch = None if steps_per_epoch is None else int(steps_per_epoch)
         self.epoch_length = self.steps_per_epoch or _length(data)

@@ -126,7 +126,7 @@ def write_tiff(
     is_ome = series != 1 or nbytes > READ_WHOLE_BYTES or pixels.dtype not in _IMAGEJ_TYPES
     axes = _axes_of(image, pixels)
     is_ome |= "C" in axes and not re.fullmatch("T?Z?C?YX", axes)
-    kind: dict[str, Any] = {"ome": True, "bigtiff": nbytes * series > 2**31} if is_ome else {}
+    kind: dict[str, Any] = {"ome": True, "bigtiff": series > 1 or nbytes > 2**31} if is_ome else {}
     if pixels.dtype.itemsize == 8:  # neither kind has such numbers
         kind["ome"] = False
     with (

@@ -155,8 +155,7 @@ def as_training_data(
         palette=palette_of(colours, config.palette or ()),
     )
     painted = {names[each] for each in found if each.strokes}  # corrections are there to be learnt
-    unpainted = {name: examples for name, examples in by_file.items() if name not in painted}
-    held_out = config.validation if run else _held_out(unpainted, as_objects)
+    held_out = config.validation if run else _held_out(by_file, painted, as_objects)
     remarks += [f"{x} has got strokes, so it is trained on." for x in held_out if x in painted]
     remarks += [f"{x} was held out, but is missing now." for x in held_out if x not in by_file]
     held_out = [name for name in held_out if name not in painted]
@@ -293,16 +292,16 @@ def _with_channel_names(config: RecipeConfig, images: Sequence[Stack]) -> Recipe
     )
 
 
-def _held_out(by_file: dict[str, list[Example]], as_objects: bool) -> list[str]:
+def _held_out(by_file: dict[str, list[Example]], painted: set[str], as_objects: bool) -> list[str]:
     """Hold out about a seventh of the files, but never a class's last one, nor one with a copy."""
     values = {
         name: {min(v, 1) if as_objects else v for example in found for v in example.values}
         for name, found in by_file.items()
-        if found
+        if found and name not in painted
     }
     names, held_out = list(values), list[str]()
     wanted = min(round(len(names) / 7), _MAX_HELD_OUT) * (len(names) >= _MIN_FOR_VALIDATION)
-    digests = {name: digest_of(by_file[name][0].image) or name for name in names if wanted}
+    digests = {name: digest_of(x[0].image) or name for name, x in by_file.items() if x and wanted}
     copies = Counter(digests.values())
     for name in (names[index] for index in np.random.default_rng(0).permutation(len(names))):
         if len(held_out) == wanted:

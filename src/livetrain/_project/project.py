@@ -63,7 +63,10 @@ class Project:
         self.folder, self.store, self.record = found.location.folder, found.store, found.record
         self._layers, self._settings = layers, settings
         self._scheduler, self._messages = scheduler, messages
-        settings.take_saved(self.record.settings)
+        if self.record.settings:
+            settings.take_saved(self.record.settings)
+        else:
+            settings.forget_images()
         self.classes = ClassList(settings)
         self.classes.reset(self.record.classes, self.record.mask_values)
 

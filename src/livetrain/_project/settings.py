@@ -23,6 +23,17 @@ from livetrain.recipes import (
     weights_folder_of,
 )
 
+_OF_IMAGES = (
+    "axes",
+    "channel_files",
+    "seen_channels",
+    "seen_names",
+    "ring",
+    "names",
+    "track",
+    "others",
+)
+
 
 class ReadOptions(NamedTuple):
     """The settings that say what a project's images and labels mean."""
@@ -134,9 +145,7 @@ class Settings(ProjectSettings):
         own = {name: getattr(self, name) for name in ProjectSettings.model_fields}
         return ProjectSettings.model_construct(**own)
 
-    def take_saved(self, saved: ProjectSettings | None) -> None:
-        """A project that has none gets the usual ones, and nothing of the last project's."""
-        saved = saved or ProjectSettings()
+    def take_saved(self, saved: ProjectSettings) -> None:
         weights = saved.weights_folder or self.weights_folder
         for name in ProjectSettings.model_fields:
             setattr(self, name, getattr(saved, name))
@@ -166,6 +175,12 @@ class Settings(ProjectSettings):
         if len(parts) == 1 or re.search(r"[{}*/]", text):
             raise BadInput("Give the parts in which the names differ, with commas: w1, w2.")
         self.channel_files, self.seen_channels, self.seen_names = parts, [], []
+
+    def forget_images(self) -> None:
+        """Drop what is only true of the last project's images."""
+        usual = ProjectSettings()
+        for name in _OF_IMAGES:
+            setattr(self, name, getattr(usual, name))
 
     def take_config(self, config: RecipeConfig, *, keeps_strokes: bool) -> None:
         """Take over what a run's labels mean and its network, so that Train does the same."""

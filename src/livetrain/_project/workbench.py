@@ -210,7 +210,10 @@ class Workbench:
         self.scheduler.submit(_OPENING, read, self._set_project, lambda found: found.store.close())
 
     def _set_project(self, found: FoundProject) -> None:
+        was_folder = hasattr(self, "project") and self.project.folder
         self._leave_project()
+        if was_folder:  # its task and its filters say nothing of open layers
+            self.settings.take_saved(ProjectSettings())
         self.messages.problems.clear()
         self.step = "paint"
         self._put_tool_down()

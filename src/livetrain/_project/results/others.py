@@ -97,7 +97,8 @@ class OtherModel:
     def _opened(self) -> tuple[TrainedModel, Basis, ProjectStore]:
         self._wait()
         record, settings = ProjectRecord.read(self._path), Settings()
-        settings.take_saved(record.settings)
+        if record.settings:
+            settings.take_saved(record.settings)
         source = record.model or record.run
         model = (
             TrainedModel.open(self._path / source, network=settings.pretrained) if source else None
