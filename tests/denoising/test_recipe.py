@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 import torch
 from helpers import assert_same, codes, error_of, noisy_and_clean, run, state_of
+from scipy import ndimage
 from torch import nn
 
 import livetrain as lt
@@ -65,6 +66,17 @@ def test_a_hidden_pixel_leaves_no_trace_in_the_input():
     blinded, spots = with_blind_spots(noisy, np.random.default_rng(0))
     other, _ = with_blind_spots(np.float32(noisy + 1000 * spots), np.random.default_rng(0))
     np.testing.assert_array_equal(blinded, other)
+
+
+@pytest.mark.parametrize("noise", [0.5, 3])
+def test_a_few_spots_in_the_dark_keep_their_height_in_a_pair(noise):
+    rng, spots = np.random.default_rng(0), np.zeros((512, 512))
+    spots[50::100, 50::300] = 2700
+    truth = ndimage.gaussian_filter(spots, 1.2)
+    noisy, clean = (truth + rng.normal(100, each, truth.shape) for each in (20, noise))
+    pair = make_task([noisy], [5 * clean]).data._choices[0]
+    heights = [each[0][spots > 0].mean() - np.median(each) for each in (pair.clean, pair.noisy)]
+    assert heights[0] == pytest.approx(heights[1], rel=0.12)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import combinations_with_replacement
 
 import numpy as np
 import pytest
@@ -15,12 +16,19 @@ from livetrain._accuracy import (
     pool_of,
     weight_of,
 )
+from livetrain._accuracy.grid import box_of, cell_of
 from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.drawn_objects import DrawnObjects
 from livetrain._drawing.packed import PackedLabels
 from livetrain._io.stack import Stack
 from livetrain._jobs import MeasureSettings
 from livetrain._measuring.scores import mistakes_in, overlaps
+
+
+def test_a_square_is_found_again_in_its_grid():
+    for parts, depth in combinations_with_replacement(range(1, 30), 2):
+        starts = [box_of([n], [depth], [parts])[0].start for n in range(parts)]
+        assert [cell_of([at], [depth], [parts])[0] for at in starts] == list(range(parts))
 
 
 def test_mistakes_are_of_four_kinds_and_add_up_to_the_error_of_the_count():

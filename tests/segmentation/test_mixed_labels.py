@@ -1,6 +1,7 @@
 """One learner for objects, whatever mix of strokes, whole objects and regions it gets."""
 
 import shutil
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from livetrain._drawing.object_labels import (
     shapes_of,
     unpacked,
 )
+from livetrain._io.stack import Stack
 from livetrain._measuring.scores import object_scores, overlaps
 from livetrain.recipes import TaskSettings, find_recipe
 from livetrain.segmentation import Example, load_model, make_task, predict
@@ -161,6 +163,31 @@ def test_the_labels_decide_what_is_too_small():
     assert predict(model, image).max() == 25
     calibrate(find_recipe("instance", sparse=False), model, [Example.of(*field(16))])
     assert predict(model, image).max() == 23
+
+
+@short_epochs()
+def test_what_is_too_small_does_not_depend_on_the_size_of_a_pixel():
+    def at(zoom):
+        image, truth = (np.kron(each, np.ones((zoom, zoom), int)) for each in cells())
+        stack = Stack("a", image, "YX", {"Y": 0.6 / zoom, "X": 0.6 / zoom}, "µm")
+        return replace(Example.of(image, truth), image=stack)
+
+    model, limits = trained([at(1)], 1, kind="instance"), []
+    for zoom in (1, 3):
+        calibrate(find_recipe("instance", sparse=False), model, [at(zoom)])
+        limits.append(float(model.smallest))
+    assert limits[1] == pytest.approx(limits[0], rel=0.2)
+
+
+def test_a_binary_mask_gets_as_many_patches_beside_strokes_as_numbered_objects():
+    def turns(objects):
+        task = make_task([example(image, strokes, objects, is_known=True)], **OBJECTS)
+        return RECIPE.turns(task.data._given.prepared_groups, 100, np.random.default_rng(0))
+
+    truth = ndimage.label(np.tile(disc(), (4, 4)))[0]
+    image, strokes = (truth > 0) * 1.0, np.zeros_like(truth)
+    strokes[0, :20] = 1
+    assert turns(np.minimum(truth, 1)) == turns(truth)
 
 
 def test_an_object_that_a_labelled_region_cuts_off_has_no_outline_there():

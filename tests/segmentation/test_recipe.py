@@ -69,6 +69,16 @@ def test_new_strokes_and_their_class_are_in_the_very_next_batch():
     assert (batch.targets[:4] == 2).flatten(1).any(dim=1).sum() >= 3  # one may be turned away
 
 
+def test_new_strokes_stay_with_their_image_among_several_of_one_name():
+    image, truth = blobs(0, (400, 400))
+    strokes = strokes_of(np.minimum(truth, 1))
+    small = Example.of(image[:64, :64], strokes[:64, :64])
+    task = make_task([Example.of(image, strokes), small], sparse=True)
+    strokes[201:206, 201:206] = 9
+    Classes(sparse=True).set_examples(task, [Example.of(image, strokes), small])
+    assert (next(iter(task.data)).targets[:4] == 2).flatten(1).any(dim=1).sum() >= 3
+
+
 @pytest.mark.slow
 def test_a_thin_class_that_differs_only_in_texture_survives_the_priors():
     rng = np.random.default_rng(0)

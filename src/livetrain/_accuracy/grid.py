@@ -1,6 +1,7 @@
 """Cutting an image into squares that hold about a dozen objects each."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,6 +53,11 @@ def sizes_in(shape: Sequence[int], grid: Sequence[int]) -> NDArray[np.float64]:
 def box_of(cell: Sequence[int], shape: Sequence[int], grid: Sequence[int]) -> Box:
     edges = (_edges(*each) for each in zip(shape, grid, strict=True))
     return tuple(slice(own[n], own[n + 1]) for own, n in zip(edges, cell, strict=True))
+
+
+def cell_of(pixel: Sequence[int], shape: Sequence[int], grid: Sequence[int]) -> tuple[int, ...]:
+    sides = zip(pixel, shape, grid, strict=True)
+    return tuple(bisect_right(_edges(length, parts), at) - 1 for at, length, parts in sides)
 
 
 def _edges(length: int, parts: int) -> list[int]:

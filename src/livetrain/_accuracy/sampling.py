@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from livetrain._accuracy.grid import box_of, grid_for_objects, grid_of, sizes_in, sums_in
+from livetrain._accuracy.grid import box_of, cell_of, grid_for_objects, grid_of, sizes_in, sums_in
 from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.squares import Square
 from livetrain._io.regions import start_of
@@ -87,8 +87,7 @@ def draw_square(
         content = sums_in(_content(labels[index], drawn.as_objects), own)
         chances[index] = content + choice.per_pixel * sizes_in(labels[index].shape, own)
     for square in drawn.squares:
-        middle = np.add(square.start, square.stop) / 2
-        chances[tuple((middle * grid / labels.shape).astype(int))] = 0
+        chances[cell_of(square.start, labels.shape, grid)] = 0
     if not chances.any():
         return None
     chances /= chances.sum()

@@ -19,8 +19,8 @@ from livetrain._io.axes import IF_OTHER_AXES, IF_WRONG_AXES, AxisHints
 from livetrain._io.channel_files import parts_in
 from livetrain._io.classes import LabelClass
 from livetrain._io.formats.arranging import aligned
-from livetrain._io.formats.lazy import indexed
 from livetrain._io.formats.raw import RawImage
+from livetrain._io.lazy import indexed
 from livetrain._io.opening import as_image, contents, is_outlines, open_images
 from livetrain._io.sequences import counts_channels, files_of, is_sequence, joined, named_axis
 from livetrain._io.stack import Stack

@@ -17,8 +17,8 @@ from livetrain._io.axes import COLOUR, IF_WRONG_AXES, UNKNOWN
 from livetrain._io.classes import LabelClass, Prediction
 from livetrain._io.colours import as_bytes, is_grey, is_opaque
 from livetrain._io.formats import geojson, rois
-from livetrain._io.formats.lazy import stacked
 from livetrain._io.formats.raw import RawImage
+from livetrain._io.lazy import stacked
 from livetrain._io.normalising import windows_to_measure
 from livetrain._io.opening import suffix_of, without_unknown
 from livetrain._io.regions import Box, around, box_at, cover, padded, shape_of, spread, whole

@@ -13,7 +13,7 @@ from scipy.sparse import csgraph
 from livetrain._drawing.drawn import Drawn, read
 from livetrain._drawing.editing import Labels
 from livetrain._drawing.squares import mask_of
-from livetrain._io.formats.lazy import OnDemand
+from livetrain._io.lazy import OnDemand
 from livetrain._io.regions import Box, around, cover, whole
 from livetrain._io.scratch import scratch
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._io.axes import COLOUR
-from livetrain._io.formats.lazy import OnDemand, indexed
 from livetrain._io.formats.raw import RawImage
+from livetrain._io.lazy import OnDemand, indexed
 from livetrain._io.normalising import windows_to_measure
 from livetrain._io.regions import Box, cover, middle_of, whole
 from livetrain._io.stack import Pixels, Stack, reading

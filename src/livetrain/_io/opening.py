@@ -28,8 +28,8 @@ from livetrain._io.formats import (
     tiff,
 )
 from livetrain._io.formats.arranging import calibrated, other_reading
-from livetrain._io.formats.lazy import OnDemand, indexed
 from livetrain._io.formats.raw import RawImage
+from livetrain._io.lazy import OnDemand, indexed
 from livetrain._io.regions import Box
 from livetrain._io.stack import Pixels, Stack, reading
 

@@ -20,8 +20,8 @@ from livetrain._io.channels import name_key, real_names
 from livetrain._io.colours import without_tint
 from livetrain._io.formats.arranging import calibrated
 from livetrain._io.formats.hdf5 import split_dataset
-from livetrain._io.formats.lazy import stacked
 from livetrain._io.formats.raw import RawImage
+from livetrain._io.lazy import stacked
 from livetrain._io.names import Name, folded, stem_of
 from livetrain._io.opening import contents, file_of
 from livetrain._io.stack import describe

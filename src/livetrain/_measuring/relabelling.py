@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from livetrain._datasets.labels import LabelImage
 from livetrain._io.components import Components
-from livetrain._io.formats.lazy import OnDemand
+from livetrain._io.lazy import OnDemand
 from livetrain._io.regions import Box, cover, read_box, shape_of, whole
 from livetrain._io.scratch import scratch
 from livetrain._measuring.columns import MeasuredFrame

@@ -15,7 +15,6 @@ from livetrain._project.project import Project
 from livetrain._project.results.jobs import Job
 from livetrain._project.results.preview_controller import PreviewController, PreviewPlan
 from livetrain._project.results.previews import ImagePreview, PreviewResult, View
-from livetrain._project.results.run_previews import RunPreviews
 from livetrain._project.results.tables import Table
 from livetrain._project.settings import ReadOptions, Settings
 from livetrain._project.status import (
@@ -30,4 +29,5 @@ from livetrain._project.status import (
 )
 from livetrain._project.storage.catalog import projects_folder, recent_folders
 from livetrain._project.training.launcher import DockRun
+from livetrain._project.training.run_previews import RunPreviews
 from livetrain._project.workbench import Step, Workbench

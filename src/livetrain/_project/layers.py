@@ -17,7 +17,7 @@ from livetrain._control import BadInput
 from livetrain._drawing.packed import PackedLabels
 from livetrain._io.colours import without_empty_colours
 from livetrain._io.fingerprint import digest_of
-from livetrain._io.formats.lazy import stacked
+from livetrain._io.lazy import stacked
 from livetrain._io.normalising import Normaliser
 from livetrain._io.regions import Box, padded
 from livetrain._io.stack import Stack

@@ -41,6 +41,8 @@ class Workbench:
     ``is_user_dragging`` is set by the viewer: a layer must not be swapped meanwhile.
     """
 
+    project: Project
+
     def __init__(self) -> None:
         self.settings, self.messages, self.brush = Settings(), Messages(), Brush()
         self.scheduler, self.layers = Scheduler(self.messages), LayerList()

@@ -14,7 +14,7 @@ from livetrain._control import report_progress
 from livetrain._datasets.examples import Example
 from livetrain._io.normalising import LIMIT
 from livetrain._io.regions import box_at
-from livetrain._networks import ScaledImage, window
+from livetrain._networks import MAX_INPUT, ScaledImage, window
 from livetrain.denoising._denoiser import ModelConfig
 from livetrain.denoising._targets import matched, with_blind_spots
 
@@ -127,13 +127,15 @@ class PatchSampler:
 
 def _prepare(example: Example, config: ModelConfig) -> _Prepared:
     def read(image: ScaledImage) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        pixels, missing = image.read(example.box, LIMIT)
+        pixels, missing = image.read(example.box, MAX_INPUT)
         counts = np.ones(pixels.shape, bool) if missing is None else ~missing
         return pixels.reshape(-1, *example.shape), counts.reshape(-1, *example.shape)
 
     noisy, counts = read(config.scaled(example.image))
     if not example.target:
-        return _Prepared(noisy, None, counts)
+        return _Prepared(noisy.clip(-LIMIT, LIMIT), None, counts)
     clean, has_data = read(ScaledImage(example.target, None, by_channel=True))
     counts &= has_data
-    return _Prepared(noisy, matched(clean, noisy, counts), counts)
+    # Clip it only in this scale: that of a clean image with few spots spans just its noise.
+    clean = matched(clean, noisy, counts).clip(-LIMIT, LIMIT)
+    return _Prepared(noisy.clip(-LIMIT, LIMIT), clean, counts)

@@ -31,9 +31,15 @@ def matched(clean: NDArray[Any], noisy: NDArray[Any], counts: NDArray[np.bool_])
     """Return a clean image in the noisy one's scale, as it is often taken with more light."""
     found = []
     for own, other, where in zip(clean, noisy, counts, strict=True):
-        gain, offset = line_through(own[where], other[where])
+        # Its own noise would make the gain too low, most of all for a few spots in the dark.
+        gain, offset = line_through(_smoothed(own, where), _smoothed(other, where))
         found.append(gain * own + offset)
     return np.array(found, np.float32)
+
+
+def _smoothed(image: NDArray[Any], where: NDArray[np.bool_]) -> NDArray[Any]:
+    sums, counts = (ndimage.uniform_filter(x, 5) for x in (image * where, np.float32(where)))
+    return np.asarray(sums[where] / counts[where])
 
 
 def line_through(x: NDArray[Any], y: NDArray[Any]) -> tuple[float, float]:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from livetrain._control import Message, Remedy, Setting
 from livetrain._io.axes import COLOUR, UNKNOWN
-from livetrain._io.formats.lazy import OnDemand, flipped, indexed, transposed
 from livetrain._io.formats.raw import RawImage
+from livetrain._io.lazy import OnDemand, flipped, indexed, transposed
 from livetrain._io.regions import Box
 
 SERIES = "P"

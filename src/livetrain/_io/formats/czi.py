@@ -16,8 +16,8 @@ from livetrain._control import BadInput
 from livetrain._io.axes import COLOUR
 from livetrain._io.channels import real_names
 from livetrain._io.formats.arranging import as_series
-from livetrain._io.formats.lazy import cached, mapped
 from livetrain._io.formats.raw import RawImage, calibration
+from livetrain._io.lazy import cached, mapped
 from livetrain._io.regions import Box, box_at, shape_of, start_of
 from livetrain._io.stack import check_decodable
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from livetrain._control import BadInput, Message, Remedy, Setting
 from livetrain._io.axes import UNKNOWN
 from livetrain._io.formats.arranging import unnamed_axes
-from livetrain._io.formats.lazy import OnDemand
 from livetrain._io.formats.raw import RawImage, calibration
+from livetrain._io.lazy import OnDemand
 from livetrain._io.regions import Box
 from livetrain._io.stack import check_decodable, describe
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from livetrain._control import BadInput
 from livetrain._io.axes import COLOUR
 from livetrain._io.formats.arranging import SERIES, as_series
-from livetrain._io.formats.lazy import OnDemand, cached, mapped
 from livetrain._io.formats.raw import RawImage, calibration
+from livetrain._io.lazy import OnDemand, cached, mapped
 from livetrain._io.stack import Pixels, check_decodable
 
 SUFFIXES = (".lif",)

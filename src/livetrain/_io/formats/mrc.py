@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from livetrain._control import Message, Remedy, Setting
 from livetrain._io.formats.arranging import as_series
-from livetrain._io.formats.lazy import OnDemand, cached, mapped
 from livetrain._io.formats.raw import RawImage, calibration
+from livetrain._io.lazy import OnDemand, cached, mapped
 from livetrain._io.stack import Pixels, check_decodable
 
 SUFFIXES = (".mrc", ".map", ".rec", ".mrcs", ".st", ".ali", ".mrc.gz", ".map.gz")

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from livetrain._io.axes import COLOUR
 from livetrain._io.formats.arranging import SERIES, as_series
-from livetrain._io.formats.lazy import OnDemand, cached, flipped
 from livetrain._io.formats.raw import RawImage, calibration
+from livetrain._io.lazy import OnDemand, cached, flipped
 from livetrain._io.regions import Box, shape_of
 from livetrain._io.stack import Pixels, check_decodable
 

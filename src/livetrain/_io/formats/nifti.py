@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from livetrain._io.axes import COLOUR, UNKNOWN
 from livetrain._io.formats.arranging import as_series
-from livetrain._io.formats.lazy import OnDemand, cached
 from livetrain._io.formats.raw import RawImage, calibration
+from livetrain._io.lazy import OnDemand, cached
 from livetrain._io.regions import Box
 from livetrain._io.stack import check_decodable
 

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from livetrain._io.axes import COLOUR, UNKNOWN
 from livetrain._io.formats.arranging import SERIES, as_series, upright
-from livetrain._io.formats.lazy import mapped
 from livetrain._io.formats.ome_xml import check_declared_planes, shared_xml
 from livetrain._io.formats.raw import RawImage, calibration
 from livetrain._io.formats.tiff_calibration import steps_of, with_imagej_values
 from livetrain._io.formats.tiff_colours import as_rgb
 from livetrain._io.formats.tiff_damage import check_complete, refusing_damage
 from livetrain._io.formats.tiff_names import names_of
+from livetrain._io.lazy import mapped
 from livetrain._io.normalising import Normaliser
 from livetrain._io.stack import LazyPixels, Pixels, check_decodable
 

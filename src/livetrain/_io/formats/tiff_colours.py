@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from livetrain._io.axes import COLOUR
-from livetrain._io.formats.lazy import OnDemand
 from livetrain._io.formats.raw import RawImage
+from livetrain._io.lazy import OnDemand
 from livetrain._io.regions import Box
 
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)

@@ -9,7 +9,7 @@ import numpy as np
 
 from livetrain._control import BadInput
 from livetrain._drawing.large import large_result
-from livetrain._io.formats.lazy import OnDemand
+from livetrain._io.lazy import OnDemand
 from livetrain._io.regions import Box, read_box, shape_of, start_of
 from livetrain._jobs import Beside, Labelled, MeasureSettings, Progress, TrainedModel
 from livetrain._measuring.edits import edited_in

@@ -14,7 +14,7 @@ from livetrain._control import AnySnapshot, Preview, State
 from livetrain._io.classes import LabelClass
 from livetrain._jobs import TrainedModel
 from livetrain._measuring.kinds import Kinds
-from livetrain._project.results.run_previews import RunPreviews
+from livetrain._project.training.run_previews import RunPreviews
 from livetrain._runs.handles import RunHandle
 from livetrain.recipes import RecipeConfig
 

@@ -70,9 +70,7 @@ class Classes(SegmentationRecipe):
         )
         return painted * (targets < len(model.values)), model.values[maps.max(dim=1).indices]
 
-    def turns(
-        self, groups: Mapping[int, Sequence[Example]], patches: int, rng: np.random.Generator
-    ) -> Any:
+    def turns(self, groups: Mapping[int, Any], patches: int, rng: np.random.Generator) -> Any:
         return rng.permutation(list(groups))  # one class in a batch would upset BatchNorm
 
     def targets(

@@ -20,7 +20,6 @@ from livetrain._drawing.object_labels import (
     FIRST_OBJECT,
     INSIDE,
     LOOSE_INSIDE,
-    count_objects,
     not_strokes,
     unpacked,
 )
@@ -41,7 +40,7 @@ from livetrain.segmentation._recipes.losses import truth_of
 from livetrain.segmentation._training.augmenting import transform_directions
 from livetrain.segmentation._training.calibration import calibrate
 from livetrain.segmentation._training.contradictions import Contradictions
-from livetrain.segmentation._training.objective import Patch, TeacherLoss
+from livetrain.segmentation._training.objective import Patch, PreparedExample, TeacherLoss
 from livetrain.segmentation._training.sampling import PatchSampler
 
 _OBJECTS_SHARE, _FEW_OBJECTS = 0.7, 8  # of a batch at most; so many objects get half of that
@@ -89,7 +88,9 @@ class Objects(SegmentationRecipe):
             return super().first_model(config, examples, seed)
         config = scale.with_mix(config, self._with_objects(examples))
         share = _START_SHARE if self.sparse else _START_SHARE_WITH_MASKS
-        return self._pretrained(replace(self.with_scale(config, examples), start_share=share))
+        return self._pretrained(
+            replace(self.with_scale(config, examples), start_share=share, built_for=())
+        )
 
     def with_scale(self, config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
         labelled = self._with_objects(examples)
@@ -149,7 +150,10 @@ class Objects(SegmentationRecipe):
         return dict(sorted(groups.items()))
 
     def turns(
-        self, groups: Mapping[int, Sequence[Example]], patches: int, rng: np.random.Generator
+        self,
+        groups: Mapping[int, Sequence[PreparedExample]],
+        patches: int,
+        rng: np.random.Generator,
     ) -> Any:
         """Objects get more of the patches as they get more, and the kinds of strokes the rest."""
         others = rng.permutation([key for key in groups if key != shapes.ON_OBJECTS]).tolist()
@@ -157,7 +161,7 @@ class Objects(SegmentationRecipe):
             return others
         share = 7 / 8 if others else 1
         if min(groups) <= BORDER:
-            count = sum(count_objects(each.values) for each in groups[shapes.ON_OBJECTS])
+            count = sum(map(shapes.objects_prepared, groups[shapes.ON_OBJECTS]))
             share = _OBJECTS_SHARE * count / (count + _FEW_OBJECTS)
         return [shapes.ON_OBJECTS] * int(share * patches + rng.random()) + others * patches
 

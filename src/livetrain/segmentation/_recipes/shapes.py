@@ -25,6 +25,7 @@ from livetrain._io.regions import Box, around, start_of
 from livetrain.segmentation._inference.cores import CORE, DEEP
 from livetrain.segmentation._networks.config import ModelConfig
 from livetrain.segmentation._networks.inputs import ExampleInput
+from livetrain.segmentation._training.objective import PreparedExample
 from livetrain.segmentation._training.sampling import spread
 
 ON_NOTHING, ON_OBJECTS = 4, 5
@@ -99,6 +100,11 @@ def targets(
         planes[:2, groups[stroke] & where] = [[stroke], [0]]
     found = {key: spread(x) for key, x in groups.items() if key != ON_OBJECTS and x.any()}
     return planes, found | ({ON_OBJECTS: np.concatenate(anchors)} if anchors else {})
+
+
+def objects_prepared(example: PreparedExample) -> int:
+    """Its values would not tell: in a binary mask, all objects have the same."""
+    return len(example.anchors.get(ON_OBJECTS, ())) // _ANCHORS_PER_OBJECT
 
 
 def labels_of(seen: ExampleInput, config: ModelConfig) -> tuple[Any, Any]:

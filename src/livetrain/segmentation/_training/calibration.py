@@ -16,6 +16,7 @@ from livetrain._measuring.scores import overlaps
 from livetrain._networks import some
 from livetrain.recipes import PredictSettings, Recipe
 from livetrain.segmentation._inference.necks import WIDEST_NECK, parts_between_necks
+from livetrain.segmentation._networks.inputs import ModelInput
 from livetrain.segmentation._networks.segmenter import Segmenter
 
 _EXAMPLES = 10
@@ -41,10 +42,13 @@ def calibrate(recipe: Recipe, model: Segmenter, examples: Sequence[Example]) -> 
     for example in some(examples, _EXAMPLES):
         strokes, whole = _labels_of(example, model)
         borders += label(strokes == BORDER).max() + len(np.unique(whole)) - 1
-        found, held = _found_under_labels(recipe, model, example)
-        sizes += np.unique(found[found > 0], return_counts=True)[1].tolist()
+        # The model counts in its own pixels, and the result has those of the image.
+        zoom = np.divide(ModelInput(model.config, example.image).extent, example.image.extent)
+        zoom = zoom[-example.ndim :]
+        found, held = _found_under_labels(recipe, model, example, zoom)
+        sizes += (np.unique(found[found > 0], return_counts=True)[1] * zoom.prod()).tolist()
         tried += sum(_spans(found, held))
-        wrong += sum(_are_cut(found, held, model.config.image_voxel))
+        wrong += sum(_are_cut(found, held, (zoom * model.config.image_voxel).tolist()))
     model.average.train(was_training)
     taught = borders / (borders + _FEW_BORDERS)
     share = max(0, wrong / (tried + _FEW) - _SLIPS * (1 - taught))
@@ -53,7 +57,7 @@ def calibrate(recipe: Recipe, model: Segmenter, examples: Sequence[Example]) -> 
     model.smallest.fill_(_smallest_of(sizes, model.config.smallest))
 
 
-def _smallest_of(sizes: Sequence[int], usual: float) -> float:
+def _smallest_of(sizes: Sequence[float], usual: float) -> float:
     """Go below the ``usual`` limit only if the typical object is near it."""
     least = min(usual, float(np.median(sizes)) / 3) if len(sizes) >= _SOME else usual
     sizes = [size for size in sizes if size >= least]
@@ -61,12 +65,14 @@ def _smallest_of(sizes: Sequence[int], usual: float) -> float:
     return max(least, float(small) * len(sizes) / (len(sizes) + _MANY))
 
 
-def _found_under_labels(recipe: Recipe, model: Segmenter, example: Example) -> tuple[Any, Any]:
+def _found_under_labels(
+    recipe: Recipe, model: Segmenter, example: Example, zoom: Any
+) -> tuple[Any, Any]:
     """In a part of an example, return the object that each label lies in, and the labels."""
     strokes, whole = _labels_of(example, model)
     if not (held := np.where(whole, whole, strokes == INSIDE)).any():
         return (np.zeros((1,) * example.ndim, int),) * 2
-    reach = np.multiply(_REACH[example.ndim], model.config.bins)
+    reach = (np.multiply(_REACH[example.ndim], model.config.bins) / zoom).astype(int)
     box = around_labels(held, reach.tolist(), (reach // 4).tolist())
     region = box_at(np.add(start_of(example.box), start_of(box)), shape_of(box))
     with recipe.predict(model, example.image, PredictSettings(region=region)) as result:

@@ -1,9 +1,11 @@
 """Which examples training uses, and which of their strokes are new."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import count
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,10 +25,19 @@ RECENT_STEPS = 2000
 _NEAR = (96, 96)  # how far from a stroke a patch may reach
 
 
+Key = tuple[str, int]
+
+
+def by_key(examples: Sequence[Example]) -> dict[Key, Example]:
+    """An example is known by its name, and by its place among those that have the same."""
+    places = defaultdict[str, Iterator[int]](count)
+    return {(each.name, next(places[each.name])): each for each in examples}
+
+
 class NewStrokes(NamedTuple):
     """Flat indices of pixels that were labelled shortly before a step."""
 
-    name: str
+    key: Key
     pixels: NDArray[np.intp]
     step: int
 
@@ -56,6 +67,14 @@ class ExampleCache:
     prepared: Mapping[Example, PreparedExample] = field(default_factory=dict)
     new_strokes: Sequence[NewStrokes] = ()
 
+    @cached_property
+    def prepared_groups(self) -> dict[int, list[PreparedExample]]:
+        return {key: [self.prepared[x] for x in group] for key, group in self.groups.items()}
+
+    @cached_property
+    def in_memory(self) -> dict[Key, Example]:
+        return {key: each for key, each in by_key(self.examples).items() if each in self.prepared}
+
     def at(self, epoch: int) -> Self:
         """Return the cache with the examples of that epoch in memory. Blocks to read them."""
         groups = self.objective.groups(self.examples)
@@ -73,22 +92,24 @@ class ExampleCache:
 
     def revised(self, examples: Sequence[Example], epoch: int, step: int) -> Self:
         """Return the cache with other examples. One replaces the one with the same name."""
-        before = {example.name: example for example in self.examples}
-        shapes = {example.name: self.seen(example).shape for example in examples}
+        before, after = by_key(self.examples), by_key(examples)
         new_strokes = [
             old
             for old in self.new_strokes
             if 0 <= step - old.step < RECENT_STEPS
-            and shapes.get(old.name) == self.seen(before[old.name]).shape
+            and old.key in after
+            and self.seen(after[old.key]).shape == self.seen(before[old.key]).shape
         ]
         known = set(self.examples)
-        added = [example for example in examples if example not in known]
-        for example in added if known else ():
-            if len(new := self._new(example, before.get(example.name))):
-                new_strokes.append(NewStrokes(example.name, new, step))
+        added = {key: example for key, example in after.items() if example not in known}
+        for key, example in added.items() if known else ():
+            if len(new := self._new(example, before.get(key))):
+                new_strokes.append(NewStrokes(key, new, step))
         classes = self.objective.classes_in(examples)
         revised = replace(self, examples=tuple(examples), classes=classes, new_strokes=new_strokes)
-        return (revised.widened(added).rescaled() if self.is_learning else revised).at(epoch)
+        if self.is_learning:
+            revised = revised.widened(list(added.values())).rescaled()
+        return revised.at(epoch)
 
     def seen(self, example: Example) -> ExampleInput:
         return ExampleInput(self.config, example)

@@ -47,7 +47,10 @@ class Objective(Protocol):
         """Sort examples into the groups that share a batch. One may be in several."""
 
     def turns(
-        self, groups: Mapping[int, Sequence[Example]], patches: int, rng: np.random.Generator
+        self,
+        groups: Mapping[int, Sequence[PreparedExample]],
+        patches: int,
+        rng: np.random.Generator,
     ) -> Any:
         """Return the keys of the groups, in the order in which they give a batch its patches."""
 

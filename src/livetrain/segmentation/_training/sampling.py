@@ -135,7 +135,8 @@ class PatchSampler:
             self._known = self._model.classes
         new = [value for value in cache.classes if value not in self._known and self._is_training]
         self._classes, wanted = self._known + new, []
-        for key in np.resize(self._objective.turns(cache.groups, count, rng), count).tolist():
+        turns = self._objective.turns(cache.prepared_groups, count, rng)
+        for key in np.resize(turns, count).tolist():
             example = self._any(cache.groups[key])
             wanted.append((example, cache.prepared[example].anchors.get(key)))
         for place, (example, pixels) in enumerate(self._pick_new_strokes(count // 2)):
@@ -195,13 +196,12 @@ class PatchSampler:
     def _pick_new_strokes(self, most: int) -> list[tuple[Example, NDArray[np.intp]]]:
         """Pick new strokes: ``most`` patches of the very latest, or else one, so they stay."""
         cache = self._cache
-        by_name = {example.name: example for example in cache.prepared} if cache.new_strokes else {}
-        aged = [(self.steps - x.step, x) for x in cache.new_strokes if x.name in by_name]
+        aged = [(self.steps - x.step, x) for x in cache.new_strokes if x.key in cache.in_memory]
         latest = [each for age, each in aged if 0 <= age < _LATEST_STEPS]
         recent = [each for age, each in aged if 0 <= age < RECENT_STEPS]
         chosen = [self._any(latest) for _ in range(most - 1) if latest]
         chosen += [self._any(recent)] if recent else []
-        return [(by_name[each.name], each.pixels) for each in chosen]
+        return [(cache.in_memory[each.key], each.pixels) for each in chosen]
 
     def _catch_up(self) -> None:
         given = self._given
