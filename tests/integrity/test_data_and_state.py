@@ -53,6 +53,33 @@ def held_out_samples_in_training(fixed):
     accuracy(model, val_loader)
 
 
+@faulty("dropout-in-eval", "training=self.training")
+def dropout_that_stays_on_with_one_batch_for_an_epoch(fixed):
+    class Net(nn.Linear):
+        def forward(self, x):
+            return super().forward(F.dropout(x, 0.2, self.training or not fixed))
+
+    model, batch, held = Net(6, 3), points(), shuffled(*points(), size=64)
+    optimizer = Adam(model.parameters(), 0.01)
+    for _ in range(60):
+        train_epoch(model, optimizer, [batch])
+        accuracy(model, held)
+
+
+@faulty("dropout-in-eval", "model.eval()")
+def dropout_inside_an_lstm_with_no_eval(fixed):
+    class Net(nn.LSTM):
+        def forward(self, x):
+            return super().forward(x.view(-1, 3, 2))[0][:, -1]
+
+    model, loader = Net(2, 3, 2, dropout=0.5, batch_first=True), shuffled(*points(320))
+    optimizer = Adam(model.parameters(), 0.01)
+    for _ in range(4):
+        train_epoch(model, optimizer, loader)
+        with torch.no_grad():
+            model.train(not fixed)(points()[0])
+
+
 @faulty("input-scale", "scaled otherwise")
 def evaluation_on_raw_values(fixed):
     x, y = points(128)

@@ -1072,6 +1072,51 @@ def forward_that_reports_to_a_callback():
     return fit(Reporting(norms.append), shuffled(*points())), torch.tensor(norms)
 
 
+@program
+def eval_mode_that_changes_no_layer():
+    model, loader = mlp(), shuffled(*points())
+    optimizer = Adam(model.parameters(), 0.01)
+    for _ in range(3):
+        for x, y in loader:
+            update(optimizer, F.cross_entropy(model(x), y))
+        accuracy(model, shuffled(*points()))
+    return model
+
+
+@program
+def folds_that_reset_the_weights_after_loading_the_best():
+    model = mlp()
+    for _ in range(2):
+        model[0].reset_parameters(), model[2].reset_parameters()
+        best = copy.deepcopy(fit(model, shuffled(*points())).state_dict())
+        model.load_state_dict(best)
+    return model
+
+
+@program
+def held_out_pairs_whose_first_halves_were_trained_on():
+    model, (drugs, _) = nn.Bilinear(6, 6, 3), points(96)
+    optimizer = Adam(model.parameters(), 0.01)
+    train_loader, val_loader = (shuffled(drugs[:n], *points(n)) for n in (96, 48))
+    for _ in range(2):
+        for drug, protein, y in train_loader:
+            update(optimizer, F.cross_entropy(model.train()(drug, protein), y))
+        with torch.no_grad():
+            for drug, protein, y in val_loader:
+                F.cross_entropy(model.eval()(drug, protein), y)
+    return model
+
+
+@program
+def missing_labels_marked_minus_one_and_masked():
+    def masked(out, y):
+        return F.binary_cross_entropy_with_logits(out, y, reduction="none")[y >= 0].mean()
+
+    x, _ = points()
+    y = torch.where(x[:, 3:] > 0.8, -1.0, (x[:, :3] > 0).float())
+    return fit(mlp(), shuffled(x, y), criterion=masked)
+
+
 def outcome_of(name):
     torch.manual_seed(0), np.random.seed(0), random.seed(0)
     made = PROGRAMS[name]()

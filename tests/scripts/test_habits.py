@@ -173,6 +173,28 @@ CURVES = {
             losses = [cross_entropy(model(x), y, reduction="sum") for x, y in parts]
         note("val/loss", sum(losses) / 10)
         """,
+    "weighted samples": """
+        def criterion(x):
+            return (cross_entropy(model(x), x.argmax(1), reduction="none") * x[:, 0].exp()).mean()
+
+        for x in loader:
+            step(criterion(x))
+        model.eval(); losses = []
+        with torch.no_grad():
+            for x in DataLoader(data + 1, 8):
+                loss = criterion(x); losses.append(loss.item())
+        note("val/loss", torch.tensor(losses).mean())
+        """,
+    "a loss that sums": """
+        criterion = nn.CrossEntropyLoss(reduction="sum")
+        for x in loader:
+            step(criterion(model(x), x.argmax(1)))
+        model.eval(); losses = []
+        with torch.no_grad():
+            for x in DataLoader(data + 1, 8):
+                loss = criterion(model(x), x.argmax(1)); losses.append(loss.item())
+        note("val/loss", torch.tensor(losses).mean())
+        """,
     "gradients that are thrown away": """
         for x in loader:
             mse_loss(model(x + 1), x).backward(); step(mse_loss(model(x), x))

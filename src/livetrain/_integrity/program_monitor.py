@@ -35,7 +35,9 @@ class ProgramMonitor:
         self._optimizers.on_load()
         with harmlessly():
             self._say([weights.not_loaded(module, given, result)])
-            self._loaded.on_load(module, given)
+            # If it has been trained, the next fold may well start it from new weights.
+            if not (self._steps and self._inspector.is_trained(module)):
+                self._loaded.on_load(module, given)
 
     def on_parameter(self, module: nn.Module, parameter: Tensor) -> None:
         self._layers.on_parameter(module, parameter)
@@ -56,9 +58,9 @@ class ProgramMonitor:
         if self._loaded.is_waiting:
             with harmlessly():
                 self._say([self._loaded.before_backward()])
-        if self._lost.is_watching:
+        if self.data.is_looking and self._lost.is_watching:
             with harmlessly():
-                self._lost.before_backward(self._weights(), line, self.data.looked_at)
+                self._lost.before_backward(self._weights(), line, self.data.batch)
 
     def after_backward(self) -> None:
         if self._layers.is_waiting:
@@ -72,7 +74,7 @@ class ProgramMonitor:
 
     def before_step(self, optimizer: Optimizer, stepping: list[Tensor], line: CallStack) -> None:
         self._steps += 1
-        if self._lost.is_watching:
+        if self._lost.has_looked:
             with harmlessly():
                 self._say(self._lost.before_step(line))
         if self._inspector.learning.wants(optimizer):

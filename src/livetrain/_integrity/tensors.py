@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, UntypedStorage, nn
@@ -15,7 +15,7 @@ Weights = Mapping[str, Tensor]
 
 _COMPARED_WHOLE, _SAMPLED = 2**20, 1024
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_SHORT = 64  # values, which Python sums in less time than it takes to call an op
+_SHORT = 4096  # values, which are copied in less time than it takes to call an op
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
@@ -145,7 +145,7 @@ class ValueReader:
         both = [x if type(x) is Tensor else dense_values(x) for x in (*tensors, *losses)]
         try:
             if not both or both[0].is_cpu:
-                return math.isfinite(sum(map(_sum_on_host, both)))
+                return math.isfinite(_sum_on_host(both))
             norms = torch.stack(torch._foreach_norm(both))
             total, *values = read_together([norms.sum(), *losses])
         except (RuntimeError, TypeError):  # sparse or complex ones, or several devices
@@ -174,8 +174,9 @@ def read_together(numbers: Sequence[Tensor]) -> list[float]:
     return torch.stack([each.reshape(()) for each in wide]).tolist()
 
 
-def _sum_on_host(tensor: Tensor) -> float:
+def _sum_on_host(tensors: list[Tensor]) -> float:
     """Not by ``item``, which is wrapped in a script."""
-    if tensor.ndim == 1 and tensor.numel() <= _SHORT:
-        return sum(tensor.tolist())
-    return (tensor.sum() if tensor.ndim else tensor).tolist()  # type: ignore[return-value]
+    parts = [each for each in tensors if each.numel() > _SHORT]
+    if short := [each for each in tensors if each.numel() <= _SHORT]:
+        parts.append(torch._C._nn.flatten_dense_tensors(short))
+    return sum(cast(float, part.sum().tolist()) for part in parts)

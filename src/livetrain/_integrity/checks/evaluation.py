@@ -9,6 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 
 from livetrain._control import Finding, Severity
+from livetrain._integrity.checks.modes import has_dropout
 from livetrain._integrity.model_index import ModelIndex
 from livetrain._integrity.sites import at, listing, sites, stack_here
 from livetrain._integrity.source_lines import running_modules
@@ -76,7 +77,7 @@ def forward_in_train_mode(
             sites=sites(forward=stack),
             layer=moved[0],
         )
-    if dropping := [name for name, m in inside.items() if isinstance(m, _DropoutNd) and m.p]:
+    if dropping := [name for name, m in inside.items() if has_dropout(m)]:
         yield Finding(
             code="dropout-in-eval",
             severity=severity,

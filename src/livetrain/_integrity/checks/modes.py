@@ -12,6 +12,7 @@ from livetrain._integrity.program_hooks import last_switch
 from livetrain._integrity.sites import CallStack, at, listing, sites, stack_here
 
 _LINES_ABOVE = 12
+_HARMLESS = "seems to change none of its layers, but would change a dropout or a BatchNorm"
 
 
 class ModeCheck:
@@ -52,25 +53,38 @@ class ModeCheck:
         layers = {name: m for name, m in modules.items() if next(m.children(), None) is None}
         if any(layer.training for layer in layers.values()):
             return None
-        affected = [name for name, layer in layers.items() if _has_modes(layer)]
+        affected = [name for name, each in modules.items() if _has_modes(each) or _reads_mode(each)]
         if not self._expects_training:
             self.is_chosen = True  # once is enough
             return _never_trained(affected, step) if affected else None
         thread, line = last_switch(iter(modules.values()))
         who = f" Thread {thread!r} had switched it to eval mode{at(line)}." if line else ""
+        effect = f"changes these layers: {listing(affected)}" if affected else _HARMLESS
         return Finding(
             code="mode-changed",
-            severity=Severity.WARNING,
-            message=f"The whole model went on training in eval mode{at(step)}. That changes these "
-            f"layers: {listing(affected or layers)}.{who}",
+            severity=Severity.WARNING if affected else Severity.INFO,
+            message=f"The whole model went on training in eval mode{at(step)}. That {effect}.{who}",
             hint="Call model.train() after evaluating, or evaluate in validate=, which restores "
             "the modes. To train in eval mode, hand the model over in it.",
             sites=sites(step=step, switched=line),
         )
 
 
+def has_dropout(module: nn.Module) -> bool:
+    if isinstance(module, nn.RNNBase | nn.MultiheadAttention):
+        return module.dropout > 0 and getattr(module, "num_layers", 2) > 1
+    return isinstance(module, _DropoutNd) and module.p > 0
+
+
 def _has_modes(module: nn.Module) -> bool:
-    return isinstance(module, _DropoutNd | _BatchNorm)
+    return isinstance(module, _DropoutNd | _BatchNorm) or has_dropout(module)
+
+
+def _reads_mode(module: nn.Module) -> bool:
+    """Whether code of the user's own asks for ``training``. It may do so in any method."""
+    own = (x for x in type(module).__mro__ if not x.__module__.startswith("torch."))
+    codes = (getattr(method, "__code__", None) for each in own for method in vars(each).values())
+    return any(code and "training" in code.co_names for code in codes)
 
 
 def _never_trained(layers: list[str], step: CallStack) -> Finding:

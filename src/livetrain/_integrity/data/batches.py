@@ -1,6 +1,6 @@
 """One batch, as the loader gave it, the model got it and the loss judged it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -49,7 +49,8 @@ class ModelCall(NamedTuple):
 class Batch:
     """All is worked out when first asked for. ``inputs`` has the samples along its first axis.
 
-    ``losses`` are the calls of torch's loss functions that have followed the model's call.
+    ``losses`` are the calls of torch's loss functions that have followed the model's call. ``more``
+    are that call's further arguments.
     """
 
     inputs: Tensor
@@ -57,6 +58,7 @@ class Batch:
     fetches: Iterable[Fetch]
     line: CallStack = ()
     loss_line: CallStack = ()
+    more: Sequence[Any] = ()
 
     def __len__(self) -> int:
         return self.inputs.shape[0]
@@ -68,6 +70,12 @@ class Batch:
     @cached_property
     def fingerprints(self) -> list[float]:
         return fingerprints_of(self.features)
+
+    @cached_property
+    def keys(self) -> list[int]:
+        """What tells samples apart by all of their inputs, as by a user and an item."""
+        more = (features_of(x) for x in self.more if is_plain(x) and len(x) == len(self))
+        return list(map(hash, zip(self.fingerprints, *map(fingerprints_of, more), strict=True)))
 
     @cached_property
     def loss(self) -> LossCall | None:

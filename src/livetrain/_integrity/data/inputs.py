@@ -58,8 +58,8 @@ class _Evaluation:
     has_own_loader: bool
     has_loader: bool
     spread: _Spread = field(default_factory=_Spread)
-    fingerprints: set[float] = field(default_factory=set)
-    leaked: set[float] = field(default_factory=set)
+    fingerprints: set[int] = field(default_factory=set)
+    leaked: set[int] = field(default_factory=set)
 
     @property
     def is_named_held_out(self) -> bool:
@@ -76,6 +76,7 @@ class InputChecks:
     def __init__(self) -> None:
         self._all, self._passes = _Spread(), list[_Spread]()
         self.trained, self._evaluations = TrainedSamples(), dict[object, _Evaluation]()
+        self._keys = set[int]()
         self._line: CallStack = ()
         self._source: Source | None = None
         self._settings, self._is_steered = list[object](), False
@@ -86,11 +87,12 @@ class InputChecks:
         self._line, self._is_float = batch.line or self._line, batch.inputs.is_floating_point()
         self._all.add(features := batch.features)
         self._batches, distinct = self._batches + 1, set(batch.fingerprints)
-        self._twins += len(batch) - len(distinct)
+        self._twins += len(batch) - len(set(batch.keys))
         has_targets = batch.targets is not None and bool(np.ptp(batch.targets, axis=0).any())
         self._alike += len(batch) > 3 and has_targets and len(distinct) == 1
-        if len(self.trained) < _MAX_FINGERPRINTS:
+        if len(self._keys) < _MAX_FINGERPRINTS:
             self.trained |= distinct
+            self._keys.update(batch.keys)
         if fetch := batch.fetch:
             if fetch.source is not self._source:
                 self._source, self._passes = fetch.source, []
@@ -113,8 +115,8 @@ class InputChecks:
             self._evaluations[key] = _Evaluation(batch.line, is_own, source is not None)
         if (own := self._evaluations.get(key)) and len(own.fingerprints) < _MAX_FINGERPRINTS / 8:
             own.spread.add(batch.features)
-            own.fingerprints.update(batch.fingerprints)
-            own.leaked |= self.trained.intersection(batch.fingerprints)
+            own.fingerprints.update(batch.keys)
+            own.leaked |= self._keys.intersection(batch.keys)
 
     def judge(self, *, has_evaluated_all: bool) -> Iterator[Finding | None]:
         if self._all.samples < _ENOUGH:
@@ -189,7 +191,7 @@ class InputChecks:
         if has_twins or min(shares) < 0.1:
             return None
         worst = sets[shares.index(share := min(shares))]
-        is_all = share > 0.9 and len(worst.fingerprints) > 0.9 * len(self.trained)
+        is_all = share > 0.9 and len(worst.fingerprints) > 0.9 * len(self._keys)
         if not worst.is_named_held_out or (is_all and not worst.has_own_loader):
             return None
         return Finding(

@@ -82,6 +82,8 @@ class DataMonitor:
     ----------
     batch : Batch or None
         That of the last backward, until the next step begins.
+    is_looking : bool
+        Whether there is time to work out its figures.
     """
 
     def __init__(self, report: Callable[[Finding], None], can_copy: Callable[[], bool]) -> None:
@@ -102,13 +104,8 @@ class DataMonitor:
         self._loss_line: CallStack = ()
         self._said = set[tuple[str, str]]()
         self._model = self._step = self._looks = 0
-        self._is_described = self._is_looking = self._is_due = self._was_in_eval = False
+        self._is_described = self.is_looking = self._is_due = self._was_in_eval = False
         self.start_over()
-
-    @property
-    def looked_at(self) -> Batch | None:
-        """`batch`, if its figures have been worked out."""
-        return self.batch if self._is_looking else None
 
     @property
     def trained(self) -> TrainedSamples:
@@ -165,11 +162,11 @@ class DataMonitor:
         if self._is_described or (self._call and not is_after_evaluation):
             return
         self._was_in_eval = not module.training  # it may be an evaluation that has no no_grad
-        self._is_looking, self._losses = self._for_steps.is_open, []
+        self.is_looking, self._losses = self._for_steps.is_open, []
         self.batch = self._unread = None
         self._is_due = self._step >= self._next_experiment and self._for_experiments.is_open
         self._call = ModelCall(module, args, _keywords() if self._is_due or not args else {})
-        self._line = stack_here() if self._is_looking else self._line
+        self._line = stack_here() if self.is_looking else self._line
 
     def on_evaluation(self, module: nn.Module, args: tuple[Any, ...]) -> None:
         """A forward with no gradients."""
@@ -179,14 +176,16 @@ class DataMonitor:
             if inputs := plain_tensors(args or _keywords()):
                 self._rounds += self._evaluated_at != self._step
                 self._evaluated_at = self._step
-                self._evaluated = Batch(inputs[0], [], list(self._fetches), stack_here())
+                self._evaluated = Batch(
+                    inputs[0], [], list(self._fetches), stack_here(), more=inputs[1:]
+                )
                 self._inputs.add_evaluation(self._evaluated)
 
     def on_loss(self, call: LossCall) -> None:
         if call.result.requires_grad:
             if self._call and len(self._losses) < _MAX_LOSSES:
                 self._losses.append(call)
-                if self._is_looking and len(self._losses) == 1:
+                if self.is_looking and len(self._losses) == 1:
                     self._loss_line = stack_here()
         elif batch := self._evaluated:
             self._evaluated = None
@@ -207,7 +206,7 @@ class DataMonitor:
             return
         last, self._model = self._model, id(call.module)
         before, self._backward_at = self._backward_at, monotonic()
-        is_idle = not self._is_looking and last == self._model and call.args
+        is_idle = not self.is_looking and last == self._model and call.args
         if is_idle and not self._is_due and self._backward_at < before + _FAST_STEP:
             self._unread = call.args[0], losses, list(self._fetches)  # such a graph is small
             return
@@ -217,8 +216,10 @@ class DataMonitor:
             self.on_new_training()
         if not (inputs := call.args if is_usual else plain_tensors(call[1:])):
             return
-        batch = Batch(inputs[0], losses, list(self._fetches), self._line, self._loss_line)
-        if self._is_looking:
+        batch = Batch(
+            inputs[0], losses, list(self._fetches), self._line, self._loss_line, inputs[1:]
+        )
+        if self.is_looking:
             with self._for_steps.spending():
                 self._look_at(batch)
         if self._is_due and self._step > self._next_experiment:  # or it has started over
@@ -229,7 +230,7 @@ class DataMonitor:
                 )
                 self._say(experiments(call, batch, is_sure=is_sure) if self._can_copy() else ())
         kept = [x.detached() for x in losses if x.args[0].nbytes <= _MAX_KEPT_BYTES]
-        batch.inputs, batch.losses[:] = out_of_graph(batch.inputs), kept
+        batch.inputs, batch.more, batch.losses[:] = out_of_graph(batch.inputs), (), kept
         vars(batch).pop("loss", None)  # it holds the graph
         self.batch = batch
 

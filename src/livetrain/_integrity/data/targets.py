@@ -110,8 +110,11 @@ class TargetChecks:
         if not bounds:
             return None
         values, margin = features_of(call.target), 0.3 if end else 1e-3
-        outside = ((values < bounds[0] - margin) | (values > bounds[1] + margin)).mean()
-        self._counts["outside", call.name] += outside > (0.1 if end else 0)
+        is_outside = (values < bounds[0] - margin) | (values > bounds[1] + margin)
+        kinds = [len(np.unique(values[where])) for where in (is_outside, ~is_outside)]
+        if call.result.ndim and kinds[0] == 1 < kinds[1]:  # it marks labels that are masked out
+            return None
+        self._counts["outside", call.name] += is_outside.mean() > (0.1 if end else 0)
         if self._counts["outside", call.name] != 3:
             return None
         start = f"The targets of {call.name}{at(self._line)} go from {values.min():.3g} to "

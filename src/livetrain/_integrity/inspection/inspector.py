@@ -129,7 +129,9 @@ class Inspector:
                 self._check_mode(module)
         elif gap and not self.may_only_collect:
             is_rare = gap >= _MIN_GAP
-            if is_rare and not module.training:
+            # With one batch for an epoch, each step is followed by a validation.
+            is_sampled = steps - gap < _JUDGE_FROM <= steps and self.is_trained(module)
+            if (is_rare or is_sampled) and not module.training:
                 self._inspect_evaluation()
             elif is_rare and self._was_outside and not is_in_step:
                 self._check_mode(module)  # a first one may begin to refresh BatchNorm
@@ -227,6 +229,9 @@ class Inspector:
                 self._evaluations += 1
                 self._inspection = StepInspection(self._index, self._observe_evaluation)
                 self._is_evaluating = self.wants_forward = True
+
+    def is_trained(self, module: nn.Module) -> bool:
+        return not self._held.isdisjoint(map(id, module.parameters()))
 
     def _check_mode(self, module: nn.Module) -> None:
         with harmlessly():

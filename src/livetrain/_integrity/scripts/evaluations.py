@@ -172,11 +172,12 @@ class EvaluationLosses:
 
     def _means(self, evaluation: _Evaluation) -> dict[str, float]:
         functions = {name: _main_call(x).value for name, x in evaluation.by_function.items()}
-        whole = [self.whole.factor * functions[x] for x in self.whole.functions if x in functions]
+        whole, is_exact = self.whole.losses_from(functions)
         # A number that is read only once, after many batches, may as well be their sum.
         batches = min(evaluation.forwards.values())
-        whole += (mean.value for mean in evaluation.by_line.values() if 2 * mean.count > batches)
-        return {"loss": whole[0]} if whole else functions
+        read = [mean.value for mean in evaluation.by_line.values() if 2 * mean.count > batches]
+        losses = whole + read if is_exact else read + whole
+        return {"loss": losses[0]} if losses else functions
 
 
 def _worth_a_curve(found: list[_Evaluation], *, has_trained: bool) -> list[_Evaluation]:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
 from statistics import fmean
 
@@ -14,20 +15,28 @@ _SCALINGS = "MulBackward", "DivBackward", "MeanBackward", "SumBackward", "ToCopy
 
 
 class WholeLoss:
-    """It looks at the first few steps. ``functions`` names those that give all of the loss."""
+    """It looks at the first few steps."""
 
     def __init__(self) -> None:
-        self.functions: set[str] = set()
+        self._functions: set[str] = set()  # which the loss is made of
+        self._is_near = True
         self._in_step: dict[str, list[float]] = defaultdict(list)
         self._calls: dict[object, tuple[str, float]] = {}  # by their graph nodes
         self._compared = 0
         self._ratios: list[float] = []  # of the loss to such a function's mean
 
-    @property
-    def factor(self) -> float:
+    def losses_from(self, means: Mapping[str, float]) -> tuple[list[float], bool]:
+        """Return what the loss is for these means of functions, and whether that is exact.
+
+        It is not if the script weighs its samples, or sums over batches that may differ in size.
+        """
         ratios = self._ratios
-        is_constant = len(ratios) > 1 and math.isclose(min(ratios), max(ratios), rel_tol=1e-5)
-        return ratios[0] if is_constant else 1.0
+        is_constant = not ratios or math.isclose(min(ratios), max(ratios), rel_tol=1e-5)
+        factor = ratios[0] if is_constant and len(ratios) > 1 else 1.0
+        if self._is_near or (is_constant and len(ratios) > 1):
+            found = [factor * means[name] for name in self._functions if name in means]
+            return found, is_constant and self._is_near
+        return [], False
 
     def look_again(self) -> None:
         """What it has found holds until the next step."""
@@ -50,9 +59,14 @@ class WholeLoss:
         calls, self._in_step = self._in_step, defaultdict(list)
         if self._compared < _COMPARED_STEPS:
             is_near = partial(math.isclose, loss, rel_tol=_TOLERANCE)
-            same = {name for name, x in calls.items() if is_near(fmean(x)) or is_near(sum(x))}
-            ratios = [loss / fmean(calls[x]) for x in same if is_near(fmean(calls[x])) and loss]
+            near = {name for name, x in calls.items() if is_near(fmean(x)) or is_near(sum(x))}
+            same = near or set(calls)
+            means = [fmean(calls[name]) for name in same]
+            ratios = [
+                loss / mean for mean in means if mean and loss and (is_near(mean) or not near)
+            ]
             if self._compared:
-                same, ratios = same & self.functions, self._ratios + ratios
-            self.functions, self._ratios = same, ratios
+                same, ratios = same & self._functions, self._ratios + ratios
+            self._is_near = bool(near) and (self._is_near or not self._compared)
+            self._functions, self._ratios = same, ratios
             self._compared += 1

@@ -39,6 +39,11 @@ class LostGradients:
     def is_watching(self) -> bool:
         return self._seen < _WATCHED
 
+    @property
+    def has_looked(self) -> bool:
+        """Whether it has seen a backward of this step."""
+        return self._last is not None
+
     def before_backward(self, weights: list[Tensor], line: CallStack, batch: Batch | None) -> None:
         self._seen += 1
         parts = (
