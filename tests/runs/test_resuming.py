@@ -291,6 +291,18 @@ def test_so_do_several_that_the_task_reaches_only_through_other_objects(tmp_path
     assert_same_run(run(task(), 7, run_dir=tmp_path, resume=True), run(task(), 7))
 
 
+def test_so_does_one_that_waits_for_a_plateau(tmp_path):
+    def task():
+        torch.manual_seed(0)
+        optimizer = (plain := make_task()).optimizers["0"]
+        held = [torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=2)]
+        on_epoch = lambda _: held[0].step(1.0)  # noqa: E731
+        return lt.Task(plain.model, optimizer, plain.data, plain.step, on_epoch=on_epoch)
+
+    run(task(), 3, run_dir=tmp_path)
+    assert_same_run(run(task(), 6, run_dir=tmp_path, resume=True), run(task(), 6))
+
+
 def test_a_scheduler_that_is_stepped_in_the_step_and_leaves_no_sign_is_found():
     optimizer = (plain := make_task()).optimizers["0"]
     plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer)

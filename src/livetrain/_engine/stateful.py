@@ -5,7 +5,7 @@ import gc
 import inspect
 import random
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -52,7 +52,7 @@ def all_schedulers() -> list[Any]:
 
 
 def unlisted_schedulers(
-    functions: Iterable[Any], optimizers: Collection[Optimizer], state: Mapping[str, Any]
+    step: Any, on_epoch: Any, optimizers: Collection[Optimizer], state: Mapping[str, Any]
 ) -> dict[str, LRScheduler]:
     """Return torch's own schedulers of those optimizers that have none in ``state``.
 
@@ -60,7 +60,7 @@ def unlisted_schedulers(
     functions name goes by that name, and any other by its class.
     """
     used = dict[str, Any]()
-    for function in (x for x in functions if inspect.isfunction(x) or inspect.ismethod(x)):
+    for function in (x for x in (step, on_epoch) if inspect.isfunction(x) or inspect.ismethod(x)):
         with suppress(ValueError):  # a variable that is assigned only later
             names = inspect.getclosurevars(function)
             used |= {**names.globals, **names.nonlocals}
@@ -73,7 +73,8 @@ def unlisted_schedulers(
         return is_torchs and getattr(each, "optimizer", None) in free and _can_be_stored(each)
 
     found = {name: each for name, each in used.items() if is_wanted(each)}
-    if any("initial_lr" in each.param_groups[0] for each in free):  # as a scheduler leaves there
+    # The search is slow. All schedulers leave this key, but for the one that waits for a plateau.
+    if any(on_epoch or "initial_lr" in each.param_groups[0] for each in free):
         every = list(filter(is_wanted, all_schedulers()))
         known = [*found.values(), *(x for each in every for x in getattr(each, "_schedulers", ()))]
         others = sorted((x for x in every if x not in known), key=lambda x: repr(x.state_dict()))

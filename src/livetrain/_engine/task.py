@@ -122,7 +122,7 @@ class Task(Trainable):
         self.step = step
         self.validate = validate
         self.on_epoch = on_epoch
-        self.state |= unlisted_schedulers([step, on_epoch], self.optimizers.values(), self.state)
+        self.state |= unlisted_schedulers(step, on_epoch, self.optimizers.values(), self.state)
         self.replay = replay
         self.steps_per_epoch = None if steps_per_epoch is None else int(steps_per_epoch)
         self.epoch_length = self.steps_per_epoch or _length(data)
