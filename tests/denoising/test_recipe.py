@@ -79,6 +79,16 @@ def test_a_few_spots_in_the_dark_keep_their_height_in_a_pair(noise):
     assert heights[0] == pytest.approx(heights[1], rel=0.12)
 
 
+def test_specks_in_the_clean_image_alone_leave_its_contrast_as_it_is():
+    def target(clean):
+        return make_task([noisy], [clean]).data._choices[0].clean[0, 100:]
+
+    noisy, clean = noisy_and_clean(0, (512, 512))
+    spoilt = clean.copy()
+    spoilt[10:90:16, 10:90:16] = spoilt[50, 200:206] = 100 * clean.max()
+    assert target(spoilt).std() == pytest.approx(target(clean).std(), rel=0.02)
+
+
 @pytest.mark.slow
 def test_pairs_teach_it_to_remove_stripes_even_if_the_clean_images_are_brighter():
     def striped(seed):

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from livetrain._io.normalising import LIMIT
+
 _HIDDEN = 0.3
 _AROUND = np.array([[1, 2, 1], [2, 0, 2], [1, 2, 1]], np.float32)
 
@@ -30,11 +32,18 @@ def with_blind_spots(
 def matched(clean: NDArray[Any], noisy: NDArray[Any], counts: NDArray[np.bool_]) -> NDArray[Any]:
     """Return a clean image in the noisy one's scale, as it is often taken with more light."""
     found = []
-    for own, other, where in zip(clean, noisy, counts, strict=True):
+    for own, other, has_data in zip(clean, noisy, counts, strict=True):
+        where = has_data & ~_specks(own, other)
         # Its own noise would make the gain too low, most of all for a few spots in the dark.
         gain, offset = line_through(_smoothed(own, where), _smoothed(other, where))
         found.append(gain * own + offset)
     return np.array(found, np.float32)
+
+
+def _specks(clean: NDArray[Any], noisy: NDArray[Any]) -> NDArray[np.bool_]:
+    """Return what is very bright in the clean image alone, as hot pixels and cosmic rays are."""
+    spots = ndimage.label(clean > LIMIT)[0]
+    return np.isin(spots, [0, *np.unique(spots[noisy > 1])], invert=True)
 
 
 def _smoothed(image: NDArray[Any], where: NDArray[np.bool_]) -> NDArray[Any]:
