@@ -53,6 +53,21 @@ def held_out_samples_in_training(fixed):
     accuracy(model, val_loader)
 
 
+@faulty("data-leak", "100% were trained on")
+def the_same_for_a_model_that_takes_labels_in_training(fixed):
+    class Net(nn.Linear):
+        def forward(self, x, y=None):
+            out = super().forward(x)
+            return out if y is None else F.cross_entropy(out, y)
+
+    (x, y), model = points(128), Net(6, 3)
+    optimizer = Adam(model.parameters(), 0.01)
+    for batch in shuffled(x[: 96 if fixed else 128], y[: 96 if fixed else 128]):
+        update(optimizer, model(*batch))
+    val_loader = DataLoader(TensorDataset(x[96:], y[96:]), 16)
+    accuracy(model, val_loader)
+
+
 @faulty("dropout-in-eval", "training=self.training")
 def dropout_that_stays_on_with_one_batch_for_an_epoch(fixed):
     class Net(nn.Linear):
@@ -316,6 +331,34 @@ def test_it_is_named_and_its_twin_gets_no_warning(name):
     assert named, [str(each) for each in found]
     assert named[0].sites
     assert [str(x) for x in findings_of(True) if x.severity != "info" or x.code == code] == []
+
+
+class Decorated(nn.Module):
+    @torch.autocast("cpu", enabled=False)
+    def forward(self, x):
+        return sum(F.dropout(each, 0.1, self.training) for each in (x, x))
+
+
+@pytest.mark.parametrize(
+    ("layer", "severity"),
+    [
+        (nn.Tanh, "info"),
+        (nn.RReLU, "warning"),
+        (Decorated, "warning"),
+        (lambda: nn.utils.spectral_norm(nn.Linear(6, 6)), "warning"),
+        (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(6, 6)), "warning"),
+    ],
+)
+def test_training_in_eval_mode_is_a_warning_if_it_changes_a_layer(layer, severity):
+    model, batch = nn.Sequential(layer(), mlp()), points()
+    with as_check_does() as log:
+        optimizer = Adam(model.parameters(), 0.01)
+        for _ in range(60):
+            update(optimizer, F.cross_entropy(model(batch[0]), batch[1]))
+            accuracy(model, shuffled(*points(8)))
+        is_still_inspected = torch._C._len_torch_function_stack()
+    assert [x.severity for x in log.findings if x.code == "mode-changed"] == [severity]
+    assert not is_still_inspected
 
 
 def test_an_experiment_leaves_the_user_s_profiler_on():

@@ -185,6 +185,16 @@ CURVES = {
                 loss = criterion(x); losses.append(loss.item())
         note("val/loss", torch.tensor(losses).mean())
         """,
+    "weighted samples in training only": """
+        for x in loader:
+            losses = cross_entropy(model(x), x.argmax(1), reduction="none")
+            step((losses * (1 + x[:, 0] / 20)).mean())
+        model.eval(); val_loss = 0
+        with torch.no_grad():
+            for x in DataLoader(data + 1, 8):
+                val_loss += cross_entropy(model(x), x.argmax(1), reduction="sum").item()
+        note("val/loss", torch.tensor(val_loss / 24))
+        """,
     "a loss that sums": """
         criterion = nn.CrossEntropyLoss(reduction="sum")
         for x in loader:

@@ -1,10 +1,12 @@
 """The ``mode-changed`` check of a model that trains in eval mode."""
 
 import linecache
+from inspect import iscode, isfunction, unwrap
 
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
+from torch.nn.utils.parametrizations import _SpectralNorm
 
 from livetrain._control import Finding, Severity
 from livetrain._integrity.model_index import ModelIndex
@@ -53,7 +55,7 @@ class ModeCheck:
         layers = {name: m for name, m in modules.items() if next(m.children(), None) is None}
         if any(layer.training for layer in layers.values()):
             return None
-        affected = [name for name, each in modules.items() if _has_modes(each) or _reads_mode(each)]
+        affected = [name for name, x in modules.items() if _has_modes(x) or _may_read_mode(x)]
         if not self._expects_training:
             self.is_chosen = True  # once is enough
             return _never_trained(affected, step) if affected else None
@@ -72,7 +74,7 @@ class ModeCheck:
 
 def has_dropout(module: nn.Module) -> bool:
     if isinstance(module, nn.RNNBase | nn.MultiheadAttention):
-        return module.dropout > 0 and getattr(module, "num_layers", 2) > 1
+        return module.dropout != 0 and getattr(module, "num_layers", 2) > 1
     return isinstance(module, _DropoutNd) and module.p > 0
 
 
@@ -80,11 +82,17 @@ def _has_modes(module: nn.Module) -> bool:
     return isinstance(module, _DropoutNd | _BatchNorm) or has_dropout(module)
 
 
-def _reads_mode(module: nn.Module) -> bool:
-    """Whether code of the user's own asks for ``training``. It may do so in any method."""
+def _may_read_mode(module: nn.Module) -> bool:
+    """Whether it keeps statistics in training, or any method of the user's asks for the mode."""
+    if isinstance(module, nn.RReLU | _SpectralNorm) or hasattr(module, "weight_u"):
+        return True
     own = (x for x in type(module).__mro__ if not x.__module__.startswith("torch."))
-    codes = (getattr(method, "__code__", None) for each in own for method in vars(each).values())
-    return any(code and "training" in code.co_names for code in codes)
+    methods = (unwrap(x) for each in own for x in vars(each).values() if isfunction(x))
+    codes = [method.__code__ for method in methods if isfunction(method)]
+    for code in codes:
+        codes += filter(iscode, code.co_consts)
+    has_statistics = getattr(module, "track_running_stats", False)
+    return has_statistics or any("training" in code.co_names for code in codes)
 
 
 def _never_trained(layers: list[str], step: CallStack) -> Finding:

@@ -58,8 +58,8 @@ class _Evaluation:
     has_own_loader: bool
     has_loader: bool
     spread: _Spread = field(default_factory=_Spread)
-    fingerprints: set[int] = field(default_factory=set)
-    leaked: set[int] = field(default_factory=set)
+    fingerprints: set[float] = field(default_factory=set)
+    leaked: set[float] = field(default_factory=set)
 
     @property
     def is_named_held_out(self) -> bool:
@@ -115,8 +115,9 @@ class InputChecks:
             self._evaluations[key] = _Evaluation(batch.line, is_own, source is not None)
         if (own := self._evaluations.get(key)) and len(own.fingerprints) < _MAX_FINGERPRINTS / 8:
             own.spread.add(batch.features)
-            own.fingerprints.update(batch.keys)
-            own.leaked |= self._keys.intersection(batch.keys)
+            own.fingerprints.update(keys := batch.keys if batch.more else batch.fingerprints)
+            # A model may be given its labels only in training.
+            own.leaked.update((self._keys if batch.more else self.trained).intersection(keys))
 
     def judge(self, *, has_evaluated_all: bool) -> Iterator[Finding | None]:
         if self._all.samples < _ENOUGH:

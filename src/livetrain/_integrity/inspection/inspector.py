@@ -103,7 +103,7 @@ class Inspector:
         """A forward with gradients."""
         if self._is_ending_epoch:
             self.on_forward_outside(module)
-        elif module.training or not self._is_evaluating:
+        elif module.training or self._has_stepped or not self._is_evaluating:
             if self._has_stepped or self._is_evaluating:
                 self.end_inspection()
             if self._is_due:
@@ -165,9 +165,10 @@ class Inspector:
             cleared = self.order.cleared_before_now()
             self.order.cleared = cleared or self.order.cleared
             self.learning.before_step(optimizer, stepping, loss(), cleared)
-        if self._inspection and not self._is_evaluating:
-            self.order.add("step")
+        if self._inspection:
             self._has_stepped = self.wants_forward = True
+            if not self._is_evaluating:
+                self.order.add("step")
 
     def after_step(self, optimizer: Optimizer, step: CallStack, backward: CallStack) -> None:
         self.learning.after_step(optimizer, self._dead, step, backward)

@@ -4,6 +4,7 @@ They come from torch's loss functions, if the training loss is just such a one. 
 the numbers that the script reads from a tensor that it calls a loss.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -176,7 +177,9 @@ class EvaluationLosses:
         # A number that is read only once, after many batches, may as well be their sum.
         batches = min(evaluation.forwards.values())
         read = [mean.value for mean in evaluation.by_line.values() if 2 * mean.count > batches]
-        losses = whole + read if is_exact else read + whole
+        if whole:  # a number that is far from it is in another unit, such as a batch's sum
+            read = [x for x in read if not is_exact and math.isclose(x, whole[0], rel_tol=0.5)]
+        losses = read + whole
         return {"loss": losses[0]} if losses else functions
 
 
