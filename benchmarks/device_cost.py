@@ -67,7 +67,7 @@ def in_a_worker(task, *, with_previews=False):
 def snapshot(task, worker):
     task.step(task.data.batch).item()
     began = time.perf_counter()
-    worker._state.publish()
+    worker._state.snapshots.publish()
     return time.perf_counter() - began
 
 

@@ -31,7 +31,7 @@ def timed(call):
 def time_of_a_snapshot(worker):
     for weight in worker.task.model.parameters():  # or the last snapshot's would be shared
         weight.data.view(-1)[0] += 1
-    return timed(worker._state.publish)
+    return timed(worker._state.snapshots.publish)
 
 
 def snapshot():

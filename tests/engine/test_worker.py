@@ -323,7 +323,7 @@ def test_submit_takes_a_snapshot_only_if_weights_change_or_it_is_asked_for(model
         weight, seen = worker.task.model[-2 if model is large_model else 0].weight, []
 
         def look():
-            seen.append((worker._state.latest.step, codes(worker)))
+            seen.append((worker._state.snapshots.latest.step, codes(worker)))
 
         for job in (lambda: None, look, lambda: weight.data.add_(1), look):
             worker.submit(job)

@@ -59,7 +59,7 @@ class FrameworkWorker(TrainingWorker):
         self._runner.hand_over_to(threading.current_thread(), self)
         self._fit = ExitStack()
         self._fit.enter_context(self._runner.running())
-        self._state.publish()  # the framework may have moved or loaded the model
+        self._state.snapshots.publish()  # the framework may have moved or loaded the model
         try:
             self._loop.begin()
         except Stopped:

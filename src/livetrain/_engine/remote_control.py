@@ -179,7 +179,7 @@ class RemoteControl:
 
     def _rewind(self, command: Any, is_withdrawn: threading.Event) -> None:
         state = self._state
-        past = state.snapshot_at(command["epoch"])  # now: training may drop it before the hold
+        past = state.snapshots.of_epoch(command["epoch"])  # now: it may be dropped before the hold
         with self._barrier.hold("step", None):
             if is_withdrawn.is_set() or self._barrier.status.state is State.FINISHED:
                 raise WrongState("The run has ended, or the rewind was withdrawn.")
@@ -189,7 +189,7 @@ class RemoteControl:
 
     def _save(self, what: str) -> bool:
         try:
-            return self._writer.save_now(self._state.latest)
+            return self._writer.save_now(self._state.snapshots.latest)
         except Exception as error:
             raise WrongState(
                 f"The run is {what}, but its weights could not be saved: {error}. Free some "

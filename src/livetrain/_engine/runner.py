@@ -129,6 +129,7 @@ class Runner:
                 else DistributedStrategy
             )
             self._strategy = kind(group, self.state, self.log)
+        self.access = self._strategy.access
         self.loggers = LoggerFeed(() if group and group.rank() else options.loggers, self.log)
         self.recorder = Recorder(task, self.history, self.loggers, guard)
         self.loop = make_loop(self.state, self._strategy, options, self.recorder, self.events)
@@ -267,7 +268,7 @@ class Runner:
             if options.resume:
                 raise BadInput("resume=True needs the run_dir to resume from.")
             return False
-        sample = Checkpoint.take(self.task, self.state.latest, Place())
+        sample = Checkpoint.take(self.task, self.state.snapshots.latest, Place())
         encode({"model": sample.entries, **sample.rest})  # raises if it cannot be saved
         folder = RunFolder(Path(options.run_dir).expanduser().absolute(), resume=options.resume)
         self.writer.open(folder, options.as_settings(), self._resume, options.defer_lock)

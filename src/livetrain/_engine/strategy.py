@@ -7,6 +7,7 @@ from livetrain._control import Boundary, Finding, FindingLog
 from livetrain._engine.accelerated import set_pass
 from livetrain._engine.state.learning_rates import Group
 from livetrain._engine.state.model_state import ModelState
+from livetrain._engine.state.user_access import UserAccess
 from livetrain._engine.task import Task
 from livetrain._runs.storage import Score
 
@@ -28,6 +29,7 @@ class Strategy:
     """Whether this process may leave the loop anywhere, with no others to agree with."""
 
     def __init__(self, state: ModelState, log: FindingLog) -> None:
+        self.access = UserAccess(state)
         self._state = state
         self._log = log
 
@@ -67,16 +69,16 @@ class Strategy:
 
     def cross(self, boundary: Boundary) -> bool:
         """Run the jobs that are due, and park if asked to. Return whether to go on."""
-        state, barrier = self._state, self._state.barrier
+        barrier = self._state.barrier
         if barrier.is_quiet:
             return True
-        state.run_jobs()
+        self.access.run_jobs()
         if barrier.is_wanted_at(boundary) and not barrier.is_stopping:
-            state.before_pause()
+            self.access.before_pause()
             while job := barrier.park(boundary):
                 job()
-            state.check_unchanged()
-            state.run_jobs()
+            self.access.check_unchanged()
+            self.access.run_jobs()
         return not barrier.is_stopping
 
     def end(self) -> None:

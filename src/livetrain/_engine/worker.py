@@ -155,7 +155,7 @@ class TrainingWorker:
             self._runner = runner = Runner(task, loop, options)
         self._options = options
         self._run_dir = None if run_dir is None else Path(run_dir).expanduser().absolute()
-        self._barrier, self._state = runner.barrier, runner.state
+        self._barrier, self._state, self._access = runner.barrier, runner.state, runner.access
         self._failure_seen = False
         self.task, self.epochs = task, epochs
         self.history, self.events = runner.history, runner.events
@@ -302,7 +302,7 @@ class TrainingWorker:
         Pass ``edit=True`` to change the model; a snapshot is then published on leaving.
         Otherwise the train and eval modes are restored, and changed weights are reported.
         """
-        with self._barrier.hold(at, timeout), self._state.user_access(edit=edit):
+        with self._barrier.hold(at, timeout), self._access.using(edit=edit):
             yield self.status
 
     def submit(self, fn: Callable[[], T], *, edit: bool = False) -> Future[T]:
@@ -317,8 +317,8 @@ class TrainingWorker:
             if not self._barrier.is_trainer_here:  # there is no training thread
                 raise WrongState("The run has finished. Use `with worker.paused():` instead.")
             if edit:
-                self._state.publish_if_stale()
-            with self._state.user_access(edit=True) if edit else self._state.quick_access():
+                self._state.snapshots.publish_if_stale()
+            with self._access.using(edit=True) if edit else self._access.using_quickly():
                 return fn()
 
         future: Future[T] = JobFuture(self._barrier)
@@ -365,7 +365,9 @@ class TrainingWorker:
 
     def snapshot(self, epoch: int | None = None) -> Snapshot:
         """Return the latest snapshot, or one of a kept epoch; only that may block, on the disk."""
-        return self._state.current_snapshot() if epoch is None else self._state.snapshot_at(epoch)
+        if epoch is None:
+            return self._access.current_snapshot()
+        return self._state.snapshots.of_epoch(epoch)
 
     def preview(
         self,

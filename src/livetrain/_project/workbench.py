@@ -41,8 +41,6 @@ class Workbench:
     ``is_user_dragging`` is set by the viewer: a layer must not be swapped meanwhile.
     """
 
-    project: Project
-
     def __init__(self) -> None:
         self.settings, self.messages, self.brush = Settings(), Messages(), Brush()
         self.scheduler, self.layers = Scheduler(self.messages), LayerList()
@@ -50,7 +48,7 @@ class Workbench:
         self.step: Step = "paint"
         self._waiting = deque[Callable[[], None]]()
         self._process, self._is_closed = os.getpid(), True
-        self.close_project()
+        self._begin(read_project(Location(place_for_layers())))
         _workbenches.add(self)
 
     @property
@@ -187,9 +185,7 @@ class Workbench:
 
     def _open(self, find: Callable[[], Location]) -> None:
         def once_saved() -> Location:
-            self.scheduler.drain(
-                None, SAVING, _CLOSING
-            )  # that project may be the one, or be copied
+            self.scheduler.drain(None, SAVING, _CLOSING)  # it may be the one to open, or to copy
             return find()
 
         self._waiting.clear()
@@ -212,13 +208,15 @@ class Workbench:
         self.scheduler.submit(_OPENING, read, self._set_project, lambda found: found.store.close())
 
     def _set_project(self, found: FoundProject) -> None:
-        was_folder = hasattr(self, "project") and self.project.folder
         self._leave_project()
-        if was_folder:  # its task and its filters say nothing of open layers
+        if self.project.folder:  # its task and its filters say nothing of open layers
             self.settings.take_saved(ProjectSettings())
         self.messages.problems.clear()
         self.step = "paint"
         self._put_tool_down()
+        self._begin(found)
+
+    def _begin(self, found: FoundProject) -> None:
         self.project = Project(found, self.layers, self.settings, self.scheduler, self.messages)
         self._is_closed = False
 

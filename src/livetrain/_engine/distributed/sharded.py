@@ -45,8 +45,8 @@ class ShardedStrategy(DistributedStrategy):
     def open_run(self, open_folder: Callable[[], bool]) -> bool:
         super().open_run(open_folder)
         self._folder = self._channel.broadcast("the run folder", self._state.writer.path, 0)
-        self._state.run_dir = self._folder
-        self._state.publish()
+        self._state.snapshots.run_dir = self._folder
+        self._state.snapshots.publish()
         return self._is_saved
 
     def begin(self) -> None:
@@ -91,7 +91,7 @@ class ShardedStrategy(DistributedStrategy):
     def _before_pause(self) -> None:
         super()._before_pause()
         state = self._state
-        is_saved = bool(state.last_good and state.last_good.step == state.latest.step)
+        is_saved = bool(state.last_good and state.last_good.step == state.snapshots.latest.step)
         # After a rewind on rank 0 the others are still elsewhere.
         is_needless = is_saved or state.store.rewinds != self._rewinds
         if not any(self._channel.exchange("a pause's checkpoint", is_needless)):
@@ -115,7 +115,7 @@ class ShardedStrategy(DistributedStrategy):
         """Each rank's edit stays in its own part."""
 
     def _update_checkpoint(self) -> None:
-        self._state.publish_if_stale()
+        self._state.snapshots.publish_if_stale()
         self.save_checkpoint(None)
 
     def _write(self, checkpoint: Checkpoint, folder: Path) -> None:

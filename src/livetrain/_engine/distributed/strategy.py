@@ -78,7 +78,7 @@ class DistributedStrategy(Strategy):
         self._relay.start()
         self.save_checkpoint(None)
         # All start from the weights of rank 0, as they do under DDP.
-        is_new = not state.latest.step and state.task.is_resumable
+        is_new = not state.snapshots.latest.step and state.task.is_resumable
         self._shares_weights = self._rank == 0 and is_new and not wrappers_in(state.task.model)
 
     def begin_pass(self, task: Task, number: int) -> None:
@@ -119,12 +119,12 @@ class DistributedStrategy(Strategy):
         if not self._channel.is_open:
             return False
         state = self._state
-        state.run_jobs()
+        self.access.run_jobs()
         decision = park_together(self._channel, state.barrier, boundary, self._get_ready)
         self._is_parking.clear()
         if decision.has_parked:
-            state.check_unchanged()
-            state.run_jobs()  # those that came during the last vote
+            self.access.check_unchanged()
+            self.access.run_jobs()  # those that came during the last vote
         self._share_changes()
         return not decision.stops
 
@@ -180,7 +180,8 @@ class DistributedStrategy(Strategy):
         """Give all ranks the rewind, the learning rates and the weights that one has chosen."""
         state, rewinds = self._state, self._state.store.rewinds
         rates = [(groups, rate) for groups, rate, after in self._rates if after == rewinds]
-        own_changes = rates, state.take_edit() or self._shares_weights, rewinds != self._rewinds
+        is_edited = self.access.take_edit() or self._shares_weights
+        own_changes = rates, is_edited, rewinds != self._rewinds
         self._rates, self._shares_weights = [], False
         changes = self._channel.exchange("the end of a pause", own_changes)
         new_rates = [each for theirs, _, _ in changes for each in theirs]
@@ -205,17 +206,17 @@ class DistributedStrategy(Strategy):
         self._rewinds = state.store.rewinds
 
     def _share_edit(self, editor: int) -> None:
-        own = as_stored(self._state.latest.weights) if self._rank == editor else None
+        own = as_stored(self._state.snapshots.latest.weights) if self._rank == editor else None
         weights = self._channel.broadcast("an edit", own, editor)
         if own is None:
-            self._state.load_edit(weights, f"rank {editor}")
+            self.access.load_edit(weights, f"rank {editor}")
 
     def _get_ready(self) -> None:
         self._before_pause()
         self._is_parking.set()
 
     def _before_pause(self) -> None:
-        self._state.before_pause()
+        self.access.before_pause()
 
     def _update_checkpoint(self) -> None:
         self._state.update_checkpoint(self._gather)

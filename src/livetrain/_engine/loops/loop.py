@@ -154,7 +154,7 @@ class Loop(ABC):
             self._checkpoint_in_mid_epoch()
             cost_of_saving = self._state.writer.cost
         else:
-            self._state.publish()
+            self._state.snapshots.publish()
         self._schedule.taken(copy, monotonic() - began + cost_of_saving)
 
     def _checkpoint_in_mid_epoch(self) -> None:
@@ -205,7 +205,7 @@ class Loop(ABC):
         self._events.epoch_finished.emit(result)
 
     def _score(self, metrics: Mapping[str, float]) -> Score | None:
-        size = sum(weight.numel() for weight in self._state.latest.weights.values())
+        size = sum(weight.numel() for weight in self._state.snapshots.latest.weights.values())
         score, data = self._options.score(metrics, self._history, size), self._state.task.rated_by
         return score._replace(rule=f"{score.rule}, on {data}") if score and data else score
 
@@ -229,10 +229,10 @@ class Loop(ABC):
         try:
             self._recorder.add(step := self.barrier.status.step, self._recorder.take_held(step))
             self._state.hyperparameters.remember_for_next_worker()
-            self._state.run_jobs(last=True)
+            self._strategy.access.run_jobs(last=True)
             if self._state.cursor:
                 self._state.cursor.close()
-            self._state.publish()
+            self._state.snapshots.publish()
             best, logged = self._options.best, list(self._history)
             if best and logged and best[0] not in logged:
                 _logger.warning("best= names %r, but the run logged %s.", best[0], logged)

@@ -99,7 +99,7 @@ class ScriptLoop(Loop):
                 self._state.rates.close()  # its hooks are on the optimizers that it has seen
                 if not self.has_begun:
                     self._is_waiting.wait()
-                    self._state.publish()
+                    self._state.snapshots.publish()
                     self._begin()
                     self.has_begun = True
                     self._pass("epoch")

@@ -180,7 +180,7 @@ class ScriptRun(Follower):
 
     def _preview_samples(self) -> None:
         if (runner := self._runner) and self._samples:
-            sheet = self._samples.draw(runner.previewer, runner.state.latest)
+            sheet = self._samples.draw(runner.previewer, runner.state.snapshots.latest)
             if sheet is not None:
                 runner.recorder.add_media(runner.barrier.status.step, {"samples": sheet})
 

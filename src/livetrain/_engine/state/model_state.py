@@ -1,48 +1,26 @@
 """The one owner of the live weights, optimizers and generators, and of the place in the data."""
 
 import copy
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from itertools import count
-from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 
-from livetrain._control import BadInput, Barrier, History, State
+from livetrain._control import BadInput, Barrier, History
 from livetrain._engine import ownership
-from livetrain._engine.checkpoints.checkpoint import (
-    Checkpoint,
-    Modes,
-    Place,
-    load_weights,
-    modes_of,
-    set_modes,
-)
+from livetrain._engine.checkpoints.checkpoint import Checkpoint, Modes, Place, modes_of
 from livetrain._engine.checkpoints.store import CheckpointStore, Entry, LoadedEntry
 from livetrain._engine.checkpoints.writer import CheckpointWriter
-from livetrain._engine.devices import host_copies, is_on_accelerator
-from livetrain._engine.snapshots.buffer_pool import BufferPool
-from livetrain._engine.snapshots.replica import replica_source
 from livetrain._engine.snapshots.snapshot import ModelSnapshot, Snapshot
 from livetrain._engine.state.data_cursor import DataCursor
 from livetrain._engine.state.hyperparameters import Hyperparameters
+from livetrain._engine.state.publisher import Publisher
 from livetrain._engine.state.rate_keeper import RateKeeper
 from livetrain._engine.stateful import set_global_rng
 from livetrain._engine.task import Task, Trainable
-from livetrain._integrity import (
-    Guard,
-    Weights,
-    differing,
-    is_finite,
-    listing,
-    sample_weights,
-    versions_of,
-    weights_of,
-)
+from livetrain._integrity import Guard, Weights, differing
 from livetrain._runs.storage import Kind, Others, Score
 
 _BLOWN_UP = 1e4  # times the largest weight of the oldest checkpoint
@@ -71,10 +49,10 @@ class EpochProgress:
 
 
 class ModelState:
-    """Takes snapshots and checkpoints, restores them, and notices changes between steps.
+    """Takes checkpoints, and goes back to them.
 
-    Any thread may call `current_snapshot`, `snapshot_at` and `rewind`. All else is for the thread
-    that owns the model at the time: the training thread, or the one inside ``paused()``.
+    Any thread may call `rewind`. All else is for the thread that owns the model at the time: the
+    training thread, or the one inside ``paused()``.
     """
 
     def __init__(
@@ -94,74 +72,29 @@ class ModelState:
         self.progress = EpochProgress()
         self.rates = RateKeeper(task)
         self.hyperparameters = Hyperparameters(task, settings)
-        self._ids = count()
-        self._pool = BufferPool()
-        self._replicas = replica_source(task.model, task.replica, preview_device)
-        self._editors = 0
-        self._modes_to_restore: list[Modes] = []
-        self._has_begun = self._is_edited = self._in_quick_access = False
-        # So that the epoch that is shown can still be rewound to once the store has dropped it.
-        self._origins: WeakKeyDictionary[Snapshot, LoadedEntry] = WeakKeyDictionary()
+        self.snapshots = Publisher(task, barrier, store, preview_device)
+        self.accepted_modes: Modes = {}
+        self.has_begun = False
+        self.saves_alone = True  # or else a checkpoint needs all ranks
         self._last_good: Checkpoint | None = None
         self._is_epoch_whole = True  # the guard has seen all its steps
-        self.saves_alone = True  # or else a checkpoint needs all ranks
-        self.run_dir: Path | None = None
-        self.latest = self._take_snapshot(0, 0, {})
-
-    # Snapshots
-
-    def current_snapshot(self) -> Snapshot:
-        """Return `latest`. A submitted function that asks for it gets one of this very step."""
-        if self._in_quick_access and self.barrier.is_trainer_here:
-            self.publish_if_stale()
-        return self.latest
-
-    def publish(self) -> None:
-        self.latest = self._take_snapshot(*self.barrier.position(), self.latest.weights)
-
-    def publish_if_stale(self) -> None:
-        if self.latest.step != self.barrier.status.step:
-            self.publish()
 
     def publish_checked(self) -> None:
         """Publish weights that are to become a checkpoint, unless the guard finds a fault."""
-        self.latest = self._checked_snapshot(*self.barrier.position())
+        self.snapshots.latest = self._checked_snapshot(*self.barrier.position())
 
     def publish_epoch(self, epoch: int, step: int) -> None:
         """Like `publish_checked`, at the end of an epoch. The next one begins."""
         snapshot = self._checked_snapshot(epoch, step)
         if self._is_epoch_whole:
             self.guard.check_epoch(self.progress.steps)
-        self.latest, self.progress, self._is_epoch_whole = snapshot, EpochProgress(), True
+        self.snapshots.latest, self.progress, self._is_epoch_whole = snapshot, EpochProgress(), True
 
     def _checked_snapshot(self, epoch: int, step: int) -> ModelSnapshot:
         assert self.last_good
-        snapshot = self._take_snapshot(epoch, step, self.latest.weights)
+        snapshot = self.snapshots.take(epoch, step)
         self.guard.check_weights(self.last_good.weights, snapshot.weights)
         return snapshot
-
-    def snapshot_at(self, epoch: int) -> Snapshot:
-        """Return the weights of a kept epoch. May block on the disk."""
-        loaded, latest = self.store.load(epoch), self.latest
-        checkpoint = loaded.checkpoint
-        snapshot = replace(
-            latest, weights=checkpoint.weights, entries=OrderedDict(checkpoint.entries)
-        )
-        snapshot = replace(snapshot, id=next(self._ids), epoch=epoch, step=checkpoint.step)
-        self._origins[snapshot] = loaded
-        return snapshot
-
-    def _take_snapshot(self, epoch: int, step: int, earlier: Weights) -> ModelSnapshot:
-        self._replicas = self._replicas.update(self.task.model)
-        position = {"id": next(self._ids), "epoch": epoch, "step": step}
-        read = self.store.whole_reader(self.run_dir)
-        taken = ModelSnapshot.take(
-            self.task.model, self._replicas, self._pool, earlier, read, **position
-        )
-        self.store.parts.note(taken.weights.values())
-        return taken
-
-    # Checkpoints
 
     @property
     def last_good(self) -> Checkpoint | None:
@@ -173,11 +106,11 @@ class ModelState:
     def begin(self) -> None:
         """Take the model as it is before the first step."""
         self.guard.accept("")
-        if self._changed():
-            self.publish()
+        if self.snapshots.changed():
+            self.snapshots.publish()
         if self.last_good:  # resumed; whatever has drawn from the RNGs since must not count
             self._restore_rng(self.last_good)
-        self._has_begun = True
+        self.has_begun = True
         self.save_checkpoint()
 
     def save_checkpoint(
@@ -186,7 +119,7 @@ class ModelState:
         """Make the latest snapshot a checkpoint, and the place to return to after a fault."""
         if not (gather or self.saves_alone):
             return
-        latest, entries = self.latest, self.store.entries
+        latest, entries = self.snapshots.latest, self.store.entries
         before, ranks = self._last_weights_and_ranks()
         replaces = entries and (entries[-1].epoch, entries[-1].step) == (latest.epoch, latest.step)
         if replaces and not differing(before, latest.weights):
@@ -234,16 +167,16 @@ class ModelState:
             checkpoint.restore(self.task)
             if changes := self.hyperparameters.apply(checkpoint.rest["given"]):
                 self.history.mark(checkpoint.step, "settings", f"changed {', '.join(changes)}")
-            if self._has_begun:
+            if self.has_begun:
                 self._restore_rng(checkpoint)
         finally:
             self.barrier.set_position(checkpoint.epoch, checkpoint.step)
             self.hyperparameters.remember_for_next_worker()
-            self._accept(reason)
+            self.accept(reason)
 
     def rewind(self, to: int | Snapshot, timeout: float | None) -> None:
         epoch = to.epoch if isinstance(to, Snapshot) else to
-        loaded = self._origins.get(to) if isinstance(to, Snapshot) else None
+        loaded = self.snapshots.origins.get(to) if isinstance(to, Snapshot) else None
         loaded = loaded or self.store.load(epoch)  # now: training goes on until the hold is granted
         with self.barrier.hold("step", timeout):
             if loaded.rewinds != self.store.rewinds:  # another rewind came first
@@ -292,113 +225,18 @@ class ModelState:
         self.history.mark(
             checkpoint.step, "rewind", "only the weights and the optimizer; the data goes on"
         )
-        self._accept(reason)
+        self.accept(reason)
 
     def _restore_rng(self, checkpoint: Checkpoint) -> None:
         if ownership.is_alone(self.task.model):
             set_global_rng(checkpoint.rest["rng"])
 
-    # The user's code, between steps
-
-    def before_pause(self) -> None:
-        self.guard.release_model()
-        self.publish_if_stale()
-
-    def run_jobs(self, *, last: bool = False) -> None:
-        for job in self.barrier.take_jobs(last=last):
-            self.guard.release_model()
-            job()
-
-    @contextmanager
-    def user_access(self, *, edit: bool) -> Iterator[None]:
-        """Wrap the user's work with the model. The latest snapshot must be up to date."""
-        if edit:
-            self.writer.lock_folder()
-        outermost = not self._modes_to_restore
-        if outermost or (edit and not self._editors):
-            self.check_unchanged()
-        self._modes_to_restore.append(modes_of(self.task.model))
-        self._editors += edit
-        try:
-            yield
-        finally:
-            self._editors -= edit
-            modes = self._modes_to_restore.pop()
-            if edit:
-                self._is_edited |= bool(self._changed())
-                self._accept("the model was edited")
-                self._keep_edit()
-            else:
-                set_modes(self.task.model, modes)
-                if outermost:
-                    self.check_unchanged()
-
-    @contextmanager
-    def quick_access(self) -> Iterator[None]:
-        """Like `user_access` with no edit, but it takes a snapshot only after a change."""
-        model = self.task.model
-        modes, sample, versions = modes_of(model), sample_weights(model), versions_of(model)
-        self._in_quick_access = True
-        try:
-            yield
-        finally:
-            self._in_quick_access = False
-            set_modes(model, modes)
-            written = {name for name, _ in versions_of(model).items() - versions.items()}
-            self._report(sorted(written.union(differing(sample, sample_weights(model)))))
-
-    def check_unchanged(self) -> None:
-        """Report changes since the latest snapshot, which no edit has declared."""
-        if self._is_live():
-            self._report(self._changed())
-
-    def take_edit(self) -> bool:
-        """Return whether anything but training has changed the weights since the last call."""
-        is_edited, self._is_edited = self._is_edited, False
-        return is_edited
-
-    def load_edit(self, weights: Weights, source: str) -> None:
-        """Take over the weights that an edit has made on another rank."""
-        live = weights_of(self.task.model)
-        shapes = ({(name, t.shape) for name, t in side.items()} for side in (live, weights))
-        if names := sorted({name for name, _ in set.symmetric_difference(*shapes)}):
-            raise BadInput(
-                f"An edit on {source} has added, removed or resized {listing(names)}. Stop the "
-                "run, change the layers on every rank, and continue with a new worker."
-            )
-        load_weights(live, weights)
-        self._accept(f"the model was edited on {source}")
-
-    def _report(self, changed: list[str]) -> None:
-        self.guard.check_unchanged(changed)
-        if changed:
-            self._is_edited = True
-            self.publish()
-
-    def _accept(self, change: str) -> None:
-        self._modes_to_restore[:] = [modes_of(self.task.model)] * len(self._modes_to_restore)
+    def accept(self, change: str) -> None:
+        """Take the model as it now is, after a change that was made on purpose."""
+        self.accepted_modes = modes_of(self.task.model)
         self.guard.accept(change)
         ownership.renew(self.task.model)
-        self.publish()
-
-    def _keep_edit(self) -> None:
-        if not self._is_live() or not self.last_good:
-            return
-        before, now = self.last_good.weights, self.latest.weights
-        if any(not is_finite(now[n]) and (n not in before or is_finite(before[n])) for n in now):
-            return  # the edit itself is the fault to come back from
-        if self.last_good.mismatches(self.task):
-            self.save_checkpoint()  # the old state no longer fits the task
-        else:
-            self.update_checkpoint()
-
-    def _is_live(self) -> bool:
-        return self._has_begun and self.barrier.status.state is not State.FINISHED
-
-    def _changed(self) -> list[str]:
-        live = weights_of(self.task.model)
-        away = {name: weight for name, weight in live.items() if is_on_accelerator(weight)}
-        return differing(self.latest.weights, live | host_copies(away))
+        self.snapshots.publish()
 
 
 def _largest(checkpoint: Checkpoint, task: Trainable) -> float:

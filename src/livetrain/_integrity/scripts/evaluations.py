@@ -4,7 +4,6 @@ They come from torch's loss functions, if the training loss is just such a one. 
 the numbers that the script reads from a tensor that it calls a loss.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -173,14 +172,11 @@ class EvaluationLosses:
 
     def _means(self, evaluation: _Evaluation) -> dict[str, float]:
         functions = {name: _main_call(x).value for name, x in evaluation.by_function.items()}
-        whole, is_exact = self.whole.losses_from(functions)
         # A number that is read only once, after many batches, may as well be their sum.
         batches = min(evaluation.forwards.values())
         read = [mean.value for mean in evaluation.by_line.values() if 2 * mean.count > batches]
-        if whole:  # a number that is far from it is in another unit, such as a batch's sum
-            read = [x for x in read if not is_exact and math.isclose(x, whole[0], rel_tol=0.5)]
-        losses = read + whole
-        return {"loss": losses[0]} if losses else functions
+        loss = self.whole.loss_from(functions, read)
+        return functions if loss is None else {"loss": loss}
 
 
 def _worth_a_curve(found: list[_Evaluation], *, has_trained: bool) -> list[_Evaluation]:

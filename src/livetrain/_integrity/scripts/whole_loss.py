@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from statistics import fmean
 
@@ -25,18 +25,21 @@ class WholeLoss:
         self._compared = 0
         self._ratios: list[float] = []  # of the loss to such a function's mean
 
-    def losses_from(self, means: Mapping[str, float]) -> tuple[list[float], bool]:
-        """Return what the loss is for these means of functions, and whether that is exact.
+    def loss_from(self, means: Mapping[str, float], read: Sequence[float]) -> float | None:
+        """Return an evaluation's loss, from its functions' means and the numbers that were read.
 
-        It is not if the script weighs its samples, or sums over batches that may differ in size.
+        A mean is not exact if the script weighs its samples, or sums over batches that may differ
+        in size. Then a number near it is better. One far from it is in another unit, such as a sum.
         """
-        ratios = self._ratios
+        ratios, own = self._ratios, [means[name] for name in self._functions if name in means]
         is_constant = not ratios or math.isclose(min(ratios), max(ratios), rel_tol=1e-5)
-        factor = ratios[0] if is_constant and len(ratios) > 1 else 1.0
-        if self._is_near or (is_constant and len(ratios) > 1):
-            found = [factor * means[name] for name in self._functions if name in means]
-            return found, is_constant and self._is_near
-        return [], False
+        has_factor = is_constant and len(ratios) > 1
+        if not (own and (self._is_near or has_factor)):
+            return next(iter(read), None)
+        loss = own[0] * (ratios[0] if has_factor else 1)
+        if is_constant and self._is_near:
+            return loss
+        return next((x for x in read if math.isclose(x, loss, rel_tol=0.5)), loss)
 
     def look_again(self) -> None:
         """What it has found holds until the next step."""
