@@ -24,7 +24,6 @@ class LiveCallback(Callback):
 
     def __init__(self, module: LightningModule, **options: Any) -> None:
         self._adapter = FrameworkAdapter(module, options)
-        self._stages: dict[str, str] = {}  # where each metric first appeared
 
     @property
     def worker(self) -> TrainingWorker:
@@ -48,15 +47,11 @@ class LiveCallback(Callback):
         ):
             _stop(trainer)
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Set aside what was logged between the epochs."""
-        self._metrics(trainer, "epoch")
-
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         """End a step."""
-        values = self._metrics(trainer, "step")
+        values = _metrics(trainer, on_step=True)
         if (loss := (outputs or {}).get("loss")) is not None:
             # Lightning has divided it by the number of batches that it accumulates.
             values["loss"] = loss * trainer.accumulate_grad_batches
@@ -65,13 +60,12 @@ class LiveCallback(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Log a validation's metrics, wherever in the epoch it has come."""
-        logged = self._metrics(trainer, "validation")
+        logged = _metrics(trainer, on_step=False)
         scores = {n.removeprefix("val_").removeprefix("val/"): x for n, x in logged.items()}
         self._adapter.worker.log_scores(scores)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """End an epoch."""
-        self._metrics(trainer, "epoch")
         if not self._adapter.worker.reach("epoch", {}):
             _stop(trainer)
 
@@ -85,14 +79,14 @@ class LiveCallback(Callback):
         """Explain a fault, and put the model back to its last checkpoint."""
         self._adapter.worker.end_fit(exception)
 
-    def _metrics(self, trainer: Trainer, stage: str) -> dict[str, Any]:
-        """Return a stage's metrics. Lightning keeps those of all stages in one table."""
-        table = trainer.callback_metrics
-        for name in table:
-            self._stages.setdefault(name, stage)
-        # A metric that is logged for both steps and epochs also appears under two suffixes.
-        twins = {f"{name}_{suffix}" for name in table for suffix in ("step", "epoch")}
-        return {n: x for n, x in table.items() if self._stages[n] == stage and n not in twins}
+
+def _metrics(trainer: Trainer, *, on_step: bool) -> dict[str, Any]:
+    """Return those of the loop that is running. ``callback_metrics`` mixes those of all loops."""
+    results = trainer._results  # noqa: SLF001
+    table = results.metrics(on_step)["callback"] if results else {}
+    # A metric that is logged for both steps and epochs also appears under two suffixes.
+    twins = {f"{name}_{suffix}" for name in table for suffix in ("step", "epoch")}
+    return {name: value for name, value in table.items() if name not in twins}
 
 
 def _stop(trainer: Trainer) -> None:

@@ -123,6 +123,19 @@ def test_leaving_the_block_raises_a_failure_that_was_not_seen():
         pass
 
 
+def test_after_a_validation_a_module_is_told_that_it_trains_again():
+    class Switched(torch.nn.Identity):
+        is_on = True
+
+        def train(self, mode=True):
+            self.is_on = mode
+            return super().train(mode)
+
+    seen, model = [], mlp().append(switch := Switched())
+    run(make_task(model, lambda: seen.append(switch.is_on), validate=lambda _: None), 2)
+    assert seen == [True] * 6
+
+
 def test_a_model_has_one_worker_at_a_time():
     with gated() as (first, gate):
         second = lt.TrainingWorker(make_task(nn.Sequential(first.task.model)), 1)

@@ -94,6 +94,22 @@ def test_each_validation_is_one_point(keywords, steps):
     assert live.worker.best_epoch == min(at_ends, key=at_ends.get)
 
 
+@pytest.mark.parametrize("sanity_steps", [0, 2])
+def test_training_and_validation_may_log_the_same_name(sanity_steps):
+    class Both(Net):
+        def training_step(self, batch):
+            self.log("accuracy", 0.25)
+            return super().training_step(batch)
+
+        def validation_step(self, batch):
+            self.log("accuracy", 0.75)
+
+    live = LiveCallback(module := Both())
+    fit(module, live, num_sanity_val_steps=sanity_steps)
+    assert live.worker.history["accuracy"].values == (0.25,) * 9
+    assert live.worker.history["val/accuracy"].values == (0.75,) * 3
+
+
 def test_a_stop_ends_the_fit_whatever_its_minimum():
     module = Net(gate := Gate(5))
     live = LiveCallback(module)

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from skimage import io, measure, segmentation
+from skimage import draw, io, measure, segmentation
 
 from livetrain._drawing import large
 from livetrain._drawing.binding import bound
 from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.drawn_objects import DrawnObjects
+from livetrain._drawing.editing import FOR_OBJECTS, Line
 from livetrain._drawing.object_labels import (
     AROUND,
     BACKGROUND,
@@ -101,6 +102,44 @@ def test_a_stroke_on_one_slice_binds_a_volume_but_only_its_frame_of_a_film():
     assert count(bound(np.stack([APART] * 7), strokes, 3)) == 2
 
 
+@pytest.mark.parametrize("cells", [3, 4])
+def test_borders_that_meet_in_a_clump_separate_all_its_cells(cells):
+    y, x = np.indices((70, 70)) - 35
+    clump, lines = np.hypot(y, x) < 5, np.zeros((70, 70), bool)
+    for angle in 2 * np.pi * np.arange(cells) / cells:
+        clump |= np.hypot(y - 13 * np.sin(angle), x - 13 * np.cos(angle)) < 14
+        end = 35 + 11 * np.array([np.sin(angle := angle + np.pi / cells), np.cos(angle)])
+        lines[draw.line(35, 35, *end.astype(int))] = True
+    strokes = BORDER * (ndimage.distance_transform_edt(~lines) < 2.5)
+    assert ndimage.label(clump & (strokes == 0))[1] == 1
+    assert count(bound(clump, strokes, 2)) == cells
+
+
+def test_a_border_on_many_slices_cuts_as_it_does_on_one():
+    strokes = np.zeros((12, *Y.shape), np.uint8)
+    strokes[2:10, *BETWEEN] = BORDER
+    after = bound(np.stack([MERGED] * 12), strokes, 3)
+    assert count(after[:, 20, 20]) == 1
+    assert count(after[:, 20, [20, 40]]) == 2
+
+
+@pytest.mark.parametrize("value", [BORDER, BACKGROUND])
+def test_keeping_an_object_leaves_a_small_one_that_a_stroke_has_cut_off(value):
+    clump = np.uint32((np.hypot(Y - 20, X - 25) < 15) | (np.hypot(Y - 20, X - 45) < 7))
+    strokes = painted((value, np.s_[10:31, 38:41]))
+    before = DrawnObjects(strokes=strokes).result(clump)
+    kept = np.uint32(before == before[20, 25])
+    assert count(before) == 2
+    assert same_objects(DrawnObjects(strokes=strokes, kept=kept).result(clump), before)
+
+
+def test_a_split_makes_no_objects_of_crumbs():
+    ragged = np.uint32(LEFT)
+    ragged[7, 18:23] = ragged[8, 18] = 1
+    FOR_OBJECTS["Split"].use(ragged, Line((), np.array([(0, 20), (39, 20)])), 2)
+    assert (count(ragged), np.count_nonzero(ragged)) == (2, LEFT.sum() + 6)
+
+
 @pytest.mark.parametrize(
     "name", ["nuclei/test/mouse_strokes", "rods/train/scribbles", "worms/train/scribbles"]
 )
@@ -153,6 +192,7 @@ def test_a_large_image_gets_the_same_result_tile_by_tile(monkeypatch, as_objects
     strokes, accepted = np.zeros((2, *predicted.shape), np.uint8)
     strokes[..., *ACROSS], strokes[..., 48:73, 28:32], strokes[..., 79:81, 5:190] = 2, 3, 2
     accepted[..., 95:105, 122:136] = 1
+    accepted[..., 2:6, 56:62] = accepted[..., 2:6, 66:72] = 2  # merged, with a tile's face between
     work = (DrawnObjects if as_objects else Drawn)(strokes=strokes, kept=accepted)
     expected, reads = work.result(predicted), []
 

@@ -163,6 +163,14 @@ def test_a_copy_starts_with_the_labels_and_then_has_its_own(user, new_user, labe
     assert recent_folders() == [folder, copy]
 
 
+def test_a_moved_folder_does_not_take_the_project_of_its_backup(user, new_user, labelled, folder):
+    user.close()
+    user = new_user().open(shutil.copytree(folder, folder.with_name("backup")))
+    user.paint(0)
+    user.close()
+    assert rows(new_user().open(folder.rename(folder.with_name("moved")))) == labelled
+
+
 def test_another_experiment_takes_nothing_from_a_folder_that_is_unplugged(
     user, new_user, labelled, folder, tmp_path
 ):

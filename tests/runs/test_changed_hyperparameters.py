@@ -82,6 +82,41 @@ def test_a_changed_schedule_goes_on_as_if_it_had_always_been_so(tmp_path, name, 
     assert used(resumed, "betas") == used(straight, "betas")[9:]
 
 
+def task_with_unlisted(make):
+    task = task_with()
+    own = make(optimizer := task.optimizers["0"])
+    step_one = lambda result: own and own[min(result.epoch // 3, len(own) - 1)].step()  # noqa: E731
+    found = lt.Task(task.model, optimizer, task.data, task.step, on_epoch=step_one)
+    found.used = task.used
+    return found
+
+
+@pytest.mark.parametrize(
+    ("make", "rates"),
+    [(lambda _: [], [0.01, 0.01]), (lambda o: [schedulers.StepLR(o, 1, 0.5)], [0.01, 0.005])],
+)
+def test_after_a_schedule_has_ended_at_zero_another_starts_from_the_given_rate(
+    tmp_path, make, rates
+):
+    run(task_with_unlisted(lambda o: [schedulers.CosineAnnealingLR(o, 2)]), 2, run_dir=tmp_path)
+    worker = run(task := task_with_unlisted(make), 4, run_dir=tmp_path, resume=True)
+    assert used(task)[::3] == rates
+    assert any("the scheduler from CosineAnnealingLR to" in x.text for x in worker.history.marks)
+
+
+def test_a_changed_schedule_is_refused_if_the_order_of_its_schedulers_matters(tmp_path):
+    def task(length):
+        def make(optimizer):
+            warm_up = schedulers.LambdaLR(optimizer, lambda n: (n + 1) / 3)
+            return [warm_up, schedulers.CosineAnnealingLR(optimizer, length)]
+
+        return task_with_unlisted(make)
+
+    run(task(6), 5, run_dir=tmp_path)
+    with pytest.raises(lt.BadInput, match="depends on the order"):
+        run(task(8), 6, run_dir=tmp_path, resume=True)
+
+
 def test_a_task_that_is_used_again_has_changed_only_in_what_the_user_has_changed(tmp_path):
     run(straight := task_with("cosine", 6), 5)
     run(task := task_with("cosine", 6), 2, run_dir=tmp_path)

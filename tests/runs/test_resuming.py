@@ -1,6 +1,7 @@
 import json
 import shutil
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,8 @@ from helpers import (
 from programs import intricate_task
 from safetensors.torch import load_file
 from torch import nn
-from torch.utils.data import BatchSampler, DataLoader, RandomSampler
+from torch.optim.swa_utils import SWALR
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler
 
 import livetrain as lt
 from livetrain._engine.checkpoints import writer
@@ -307,7 +309,87 @@ def test_a_scheduler_that_is_stepped_in_the_step_and_leaves_no_sign_is_found():
     optimizer = (plain := make_task()).optimizers["0"]
     plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer)
     task = lt.Task(plain.model, optimizer, plain.data, lambda x: plateau.step(plain.step(x)))
-    assert task.state == {"<scheduler plateau>": plateau}
+    assert list(task.state.values()) == [plateau]
+
+
+class Halving(torch.optim.lr_scheduler.LambdaLR):
+    def __init__(self, optimizer):
+        super().__init__(optimizer, lambda n: 0.5**n)
+
+
+@pytest.mark.parametrize("kind", [Halving, partial(SWALR, swa_lr=0.001, anneal_epochs=5)])
+def test_any_scheduler_beside_a_listed_one_resumes_if_only_validate_steps_it(tmp_path, kind):
+    def task():
+        torch.manual_seed(0)
+        optimizer = (plain := make_task()).optimizers["0"]
+        held, listed = [kind(optimizer)], torch.optim.lr_scheduler.StepLR(optimizer, 2)
+        keywords = {"validate": lambda _: held[0].step(), "state": {"listed": listed}}
+        return lt.Task(plain.model, optimizer, plain.data, plain.step, **keywords)
+
+    run(task(), 3, run_dir=tmp_path)
+    assert_same_run(run(task(), 6, run_dir=tmp_path, resume=True), run(task(), 6))
+
+
+def test_the_scheduler_of_an_own_loop_resumes_too(tmp_path):
+    def rate_after(epochs, **options):
+        optimizer = (task := make_task()).optimizers["0"]
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 3, 0.5)
+
+        def train(loop):
+            for _ in range(loop.epoch, epochs):
+                task.step(batches()[0])
+                scheduler.step()
+                loop.end_epoch()
+
+        with lt.TrainingWorker.from_loop(train, task.model, optimizer, **options) as worker:
+            worker.start()
+            return worker.wait().learning_rates
+
+    rate_after(2, run_dir=tmp_path)
+    assert rate_after(4, run_dir=tmp_path, resume=True) == rate_after(4) != rate_after(2)
+
+
+def test_a_group_that_the_program_holds_still_sets_the_rate_after_a_resume(tmp_path):
+    def task():
+        torch.manual_seed(0)
+        (group,) = (plain := make_task()).optimizers["0"].param_groups
+        plain.on_epoch = lambda result: group.update(lr=0.01 / result.epoch)
+        return plain
+
+    run(task(), 2, run_dir=tmp_path)
+    assert_same_run(run(task(), 5, run_dir=tmp_path, resume=True), run(task(), 5))
+
+
+def test_a_sampler_that_shuffles_by_the_epoch_resumes_exactly(tmp_path):
+    def task():
+        torch.manual_seed(0)
+        sampler = DistributedSampler(range(3), 1, 0)
+        loader = DataLoader(batches(), None, sampler=sampler)
+        return make_task(data=loader, on_epoch=lambda result: sampler.set_epoch(result.epoch))
+
+    run(task(), 2, run_dir=tmp_path)
+    assert_same_run(run(task(), 6, run_dir=tmp_path, resume=True), run(task(), 6))
+
+
+@pytest.mark.parametrize("size", [2, 8])
+def test_with_another_batch_size_an_epoch_goes_on_at_the_same_sample(tmp_path, size):
+    def train(size, steps=None):
+        def step(batch):
+            seen.extend(batch.tolist())
+            if len(seen) == steps:
+                worker.stop()
+
+        task = lt.Task(
+            model := mlp(), torch.optim.SGD(model.parameters()), DataLoader(range(24), size), step
+        )
+        with lt.TrainingWorker(task, 1, guard="off", run_dir=tmp_path, resume=True) as worker:
+            worker.start()
+            worker.wait()
+
+    seen = []
+    train(4, steps=8)
+    train(size)
+    assert seen == list(range(24))
 
 
 def test_a_run_that_has_no_state_for_such_a_scheduler_still_resumes(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
-from skimage import measure, segmentation
+from skimage import measure, morphology, segmentation
 
 from livetrain._drawing.object_labels import BACKGROUND, BORDER, INSIDE, LOOSE_INSIDE
 from livetrain._io.regions import Box, around, box_at, start_of
@@ -21,7 +21,7 @@ _THIN, _HAIR = 0.35, 2  # of an object's depth, and in pixels: a part that is no
 _INEXACT = 6  # pixels by which a Border stroke may miss an object's outer edge
 _CORE = 0.5  # of an object's depth; a stroke or a part that gets no deeper has only grazed it
 _SIDES = 2.1, 3.9  # the distances from a Border stroke between which its two sides are looked for
-_LINE = 1.25  # a stroke that is less elongated is a dot, and has no sides
+_LINE = 1.25  # a stroke that is less elongated has no direction
 _MAX_CLUMP = 50  # times the square of a border's length: it says too little of a larger object
 _THICKEST = 16  # pixels; half the width of the widest loose stroke that a new one may cross
 
@@ -74,11 +74,11 @@ def _finish_borders(labels: Labels, strokes: Labels, numbers: Iterator[int]) -> 
     """Cut the objects that still lie on both sides of a border.
 
     The border may stop short of their edge, or they may hang together by another way. In a
-    volume it is painted on one slice, and cuts through the others too.
+    volume it is painted on some slices, and cuts through the others too.
     """
     for box, stroke in _strokes(strokes == BORDER, margin=math.ceil(_SIDES[1])):
         extent = np.ptp(np.nonzero(stroke), axis=1) + 1
-        flat = (int(extent.argmin()),) * (labels.ndim == 3)
+        flat = (int((extent == 1).argmax()),) * (labels.ndim == 3)
         line = np.asarray(stroke.any(axis=flat, keepdims=True))
         sides = _sides_of(line.squeeze(flat)).reshape(line.shape)
         in_plane = stroke.any(axis=tuple({0, 1, 2} - {*flat}), keepdims=True) if flat else True
@@ -104,13 +104,16 @@ def _finish_borders(labels: Labels, strokes: Labels, numbers: Iterator[int]) -> 
 
 
 def _sides_of(line: Mask) -> Labels:
-    """Number the bands along a stroke in a plane. They do not meet around its ends."""
-    points = np.argwhere(line)
-    spreads, axes = np.linalg.eigh(np.cov(points.T, bias=True))
-    if spreads[1] <= _LINE**2 * spreads[0]:
-        return np.zeros(line.shape, np.intp)
+    """Number the bands along a stroke in a plane. They do not meet around its ends.
+
+    The sides of a Y or a cross lie between its arms, and a dot has none.
+    """
+    spreads, axes = np.linalg.eigh(np.cov(np.nonzero(line), bias=True))
     along, distance = np.moveaxis(np.indices(line.shape), 0, -1) @ axes[:, 1], _distance(line)
-    is_beside = (along >= along[line].min()) & (along <= along[line].max())
+    if spreads[1] > _LINE**2 * spreads[0]:
+        is_beside = (along >= along[line].min()) & (along <= along[line].max())
+    else:
+        is_beside = ndimage.binary_dilation(morphology.convex_hull_image(line))
     return measure.label(is_beside & (distance > _SIDES[0]) & (distance < _SIDES[1]))
 
 

@@ -12,6 +12,7 @@ from livetrain._drawing.drawn import Drawn, read
 from livetrain._drawing.editing import Labels, Mask
 from livetrain._drawing.object_labels import (
     AROUND,
+    BACKGROUND,
     BORDER,
     INSIDE,
     LOOSE_INSIDE,
@@ -56,6 +57,11 @@ class DrawnObjects(Drawn):
         """The kept objects stand exactly as they were, and in a square there are no others."""
         labels = (predicted * ~self.checked_in(box)).astype(np.uint32)
         is_taken = (kept > 0) | mask_of(self.squares, box or whole(kept.shape)).reshape(kept.shape)
+        if self.strokes is not None:  # or a small object that they cut off is taken for a rim
+            strokes = read(self.strokes, box).reshape(kept.shape)
+            is_cut = (strokes == BACKGROUND) | (strokes == BORDER)
+            is_cut[is_cut] = np.isin(labels[is_cut], labels[is_taken & (labels > 0)])
+            labels = bound(labels, strokes * is_cut, self.ndim)
         highest = labels.max()
         for frame in np.ndindex(labels.shape[: -self.ndim]):
             if is_taken[frame].any():

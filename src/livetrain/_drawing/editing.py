@@ -15,6 +15,7 @@ Labels = NDArray[Any]
 Mask = NDArray[np.bool_]
 
 _CLUMP = 2  # so much larger a part may still be several objects, and is left to the network
+_CRUMB = 0.1  # of the second largest part: a line takes such bits off a ragged edge
 _NO_OBJECT = "There is no object there. Click on one, or drag across several."
 
 
@@ -100,8 +101,11 @@ def _split(labels: Labels, line: Line, first_free: int) -> Change:
     for value in touched(labels, line):
         (box,) = ndimage.find_objects((labels == value).view(np.uint8))
         inside = labels[box] == value
-        parts, count = ndimage.label(inside & ~cut[box[-2:]])
-        if count > ndimage.label(inside)[1]:
+        parts = ndimage.label(inside & ~cut[box[-2:]])[0]
+        sizes = np.bincount(parts.ravel(), minlength=2)
+        is_part = (parts > 0) & (sizes > _CRUMB * np.sort(sizes[1:])[-2:][0])[parts]
+        parts, count = ndimage.label(is_part)
+        if count > len(np.unique(ndimage.label(inside)[0][is_part])):
             nearest = ndimage.distance_transform_edt(
                 parts == 0, return_distances=False, return_indices=True
             )

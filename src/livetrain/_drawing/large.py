@@ -1,6 +1,7 @@
 """The result of an image of any size, worked out tile by tile."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +15,7 @@ from livetrain._drawing.drawn import Drawn, read
 from livetrain._drawing.editing import Labels
 from livetrain._drawing.squares import mask_of
 from livetrain._io.lazy import OnDemand
-from livetrain._io.regions import Box, around, cover, whole
+from livetrain._io.regions import Box, around, cover, start_of, whole
 from livetrain._io.scratch import scratch
 
 _AT_ONCE = 4096**2  # pixels
@@ -54,7 +55,7 @@ def _in_tiles(
         is_drawn = any(read(x, each.source).any() for x in layers)
         is_drawn = is_drawn or bool(drawn.squares and mask_of(drawn.squares, each.source).any())
         changed += [each] * bool(is_drawn or drawn.checked_in(each.source).any())
-    faces = list[tuple[Box, int, NDArray[np.bool_]]]()
+    faces, by_kept = list[tuple[Box, int, NDArray[np.bool_]]](), defaultdict[Any, list[int]](list)
     for source, inner, core in changed:
         progress()
         result = drawn.result(np.asarray(labels[source]), source)
@@ -62,14 +63,28 @@ def _in_tiles(
             fresh = highest + np.cumsum(np.bincount(result.ravel())[1:] > 0)
             result = np.r_[0, fresh].astype(np.uint32)[result]
             faces += _faces(result, inner, core)
+            for value, number in _whole_objects(drawn, source, result):
+                by_kept[start_of(source)[: -drawn.ndim], value].append(number)
         store[core], highest = result[inner], max(highest, int(result.max()))
     links = (np.moveaxis(store[face], axis, 0)[:, meet] for face, axis, meet in faces)
-    pairs = np.concatenate([np.zeros((2, 0), int), *links], axis=1)
+    merged = (np.array([own[1:], own[:-1]], int) for own in by_kept.values())
+    pairs = np.concatenate([np.zeros((2, 0), int), *links, *merged], axis=1)
     pairs = pairs[:, pairs.all(axis=0)]
     graph = sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (highest + 1,) * 2)
     numbers = csgraph.connected_components(graph, directed=False)[1]
     numbers = numbers.astype(np.min_scalar_type(numbers.max()))
     return OnDemand(shape, numbers.dtype, lambda box: numbers[store[box]])
+
+
+def _whole_objects(drawn: Drawn, box: Box, result: Labels) -> list[list[int]]:
+    """Pair each kept object that no stroke has cut with its number. Its pieces need not touch."""
+    if drawn.kept is None:
+        return []
+    kept = read(drawn.kept, box).reshape(result.shape)
+    both = (kept > 0) & (result > 0)
+    pairs = np.unique(kept[both].astype(np.int64) << 32 | result[both])
+    _, first, parts = np.unique(pairs >> 32, return_index=True, return_counts=True)
+    return np.transpose(np.divmod(pairs[first[parts == 1]], 2**32)).tolist()
 
 
 def _faces(result: Labels, inner: Box, core: Box) -> Iterator[tuple[Box, int, NDArray[np.bool_]]]:

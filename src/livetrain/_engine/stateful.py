@@ -2,10 +2,9 @@
 
 import copy
 import gc
-import inspect
 import random
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -51,35 +50,38 @@ def all_schedulers() -> list[Any]:
     return [each for each in gc.get_referrers(*classes) if type(each) in classes]
 
 
+def schedulers_among(things: Iterable[Any], optimizer: Optimizer) -> list[Any]:
+    """Return those that schedule this optimizer, each followed by its parts."""
+
+    def among(things: Iterable[Any]) -> Iterator[Any]:
+        for thing in things:
+            # By its groups, because a scheduler may hold a wrapper of the optimizer.
+            groups = getattr(getattr(thing, "optimizer", None), "param_groups", None)
+            if groups is optimizer.param_groups:
+                yield thing
+                yield from among(getattr(thing, "_schedulers", ()))
+
+    return list({id(each): each for each in among(things)}.values())
+
+
 def unlisted_schedulers(
-    step: Any, on_epoch: Any, optimizers: Collection[Optimizer], state: Mapping[str, Any]
+    optimizers: Mapping[str, Optimizer], state: Mapping[str, Any]
 ) -> dict[str, LRScheduler]:
-    """Return torch's own schedulers of those optimizers that have none in ``state``.
+    """Search for the optimizers' schedulers that are not in ``state``, and name them. It is slow.
 
-    Without its state a resumed run would start its schedule again, and say nothing. One that the
-    functions name goes by that name, and any other by its class.
+    Without its state a resumed run would start its schedule again, and say nothing.
     """
-    used = dict[str, Any]()
-    for function in (x for x in (step, on_epoch) if inspect.isfunction(x) or inspect.ismethod(x)):
-        with suppress(ValueError):  # a variable that is assigned only later
-            names = inspect.getclosurevars(function)
-            used |= {**names.globals, **names.nonlocals}
-        used |= getattr(getattr(function, "__self__", None), "__dict__", {})
-    listed = [x.optimizer for x in state.values() if isinstance(x, LRScheduler)]
-    free = [each for each in optimizers if each not in listed]
-
-    def is_wanted(each: Any) -> bool:
-        is_torchs = type(each).__module__ == LRScheduler.__module__
-        return is_torchs and getattr(each, "optimizer", None) in free and _can_be_stored(each)
-
-    found = {name: each for name, each in used.items() if is_wanted(each)}
-    # The search is slow. All schedulers leave this key, but for the one that waits for a plateau.
-    if any(on_epoch or "initial_lr" in each.param_groups[0] for each in free):
-        every = list(filter(is_wanted, all_schedulers()))
-        known = [*found.values(), *(x for each in every for x in getattr(each, "_schedulers", ()))]
-        others = sorted((x for x in every if x not in known), key=lambda x: repr(x.state_dict()))
-        found |= {f"{type(each).__name__} {number}": each for number, each in enumerate(others)}
-    return {f"{FOUND_SCHEDULER}{name}>": each for name, each in found.items()}
+    every, found = all_schedulers(), {}
+    for name, optimizer in optimizers.items():
+        own = [each for each in schedulers_among(every, optimizer) if _can_be_stored(each)]
+        parts = (part for each in own for part in getattr(each, "_schedulers", ()))
+        known = schedulers_among([*state.values(), *parts], optimizer)
+        others = sorted((x for x in own if x not in known), key=lambda x: repr(x.state_dict()))
+        for number, each in enumerate(others):
+            kind = type(each).__name__
+            alike = sum(type(other) is type(each) for other in others[:number])
+            found[f"{FOUND_SCHEDULER}{kind} {alike} of {name}>"] = each
+    return found
 
 
 def _can_be_stored(scheduler: LRScheduler) -> bool:
@@ -113,9 +115,20 @@ def set_state(thing: Any, state: Any) -> None:
         # An optimizer puts its tensors on their devices itself. Another object may just keep them.
         needs_devices = accelerator_in_use() and not isinstance(thing, Optimizer | DataLoader)
         state = _copied(state, placed_as=thing.state_dict() if needs_devices else None)
+        groups = list(thing.param_groups) if isinstance(thing, Optimizer) else []
         thing.load_state_dict(_sharded_as_in(thing, state))
+        if groups:  # the program may hold one of these, to set its rate
+            set_options(groups, thing.param_groups)
+            thing.param_groups[:] = groups
         if isinstance(thing, DataLoader):  # torchdata's draws a seed when it is next asked
             thing.state_dict()  # type: ignore[attr-defined]
+
+
+def set_options(groups: Iterable[Any], options: Iterable[Mapping[str, Any]]) -> None:
+    """Fill parameter groups anew, in place."""
+    for group, own in zip(groups, list(map(dict, options)), strict=True):
+        group.clear()
+        group.update(own)
 
 
 def get_torch_rng() -> dict[str, Any]:

@@ -35,6 +35,7 @@ from livetrain._engine.options import Best, Options
 from livetrain._engine.runner import Runner
 from livetrain._engine.snapshots.snapshot import ModelSnapshot, Snapshot
 from livetrain._engine.state import learning_rates
+from livetrain._engine.stateful import unlisted_schedulers
 from livetrain._engine.task import (
     Optimizers,
     Predict,
@@ -189,6 +190,7 @@ class TrainingWorker:
         mark_as_users(train)
         task = LoopTask(model, predict, state, replica)
         task.optimizers, task.train = named_optimizers(optimizer, model), train
+        task.state |= unlisted_schedulers(task.optimizers, task.state)
         return cls(task, **options)
 
     def __repr__(self) -> str:

@@ -88,7 +88,10 @@ def locate(chosen: Path) -> Location:
         return Location(path, chosen, _notes_on(lost, chosen))
     listing = list_folder(chosen)  # first, so that a wrong folder leaves no project
     notes = _notes_on(lost, chosen)
-    for path, found, is_most in _shares(saved, chosen, listing):
+    # The project of a backup has the same images, but not the very same files.
+    stamps = set(map(stamp_of, listing.files.values())) - {None}
+    first = (x for x in saved if any(y.stamp in stamps for y in _seen_files(x).files.values()))
+    for path, found, is_most in _shares({x: saved[x] for x in first} | saved, chosen, listing):
         old = Path(saved[path].folders[0])
         if is_most and any(_images_in(path, saved[path])):
             note = f"This is a copy of {old}, and starts with a copy of your work there."

@@ -25,6 +25,7 @@ from livetrain._engine.stateful import (
     GENERATORS,
     get_global_rng,
     get_state,
+    set_options,
     set_state,
 )
 from livetrain._engine.task import Trainable
@@ -54,8 +55,11 @@ def modes_of(model: nn.Module) -> Modes:
 
 
 def set_modes(model: nn.Module, modes: Modes) -> None:
+    """A module's own ``train`` may do more than set the flag, as when it merges adapters."""
     for name, module in model.named_modules():
-        module.training = modes.get(name, module.training)
+        if (mode := modes.get(name, module.training)) != module.training:
+            module.train(mode)
+            module.training = mode
 
 
 class Place(NamedTuple):
@@ -217,12 +221,12 @@ class Checkpoint:
     def restore(self, task: Trainable) -> None:
         """Put all back but the global RNGs. A layer added or resized since is left as it is."""
         model, rest = task.model, self.rest
+        set_modes(model, rest["modes"])  # first, because that may change weights
         for name, parameter in self._load_model(task).items():
             if name in rest["names"] or name in rest["outside"]:
                 parameter.requires_grad = name not in rest["frozen"]
             _set_gradient(parameter, rest["gradients"].get(name))
         set_unsynced_gradients(model, rest.get("unsynced", {}))
-        set_modes(model, rest["modes"])
         for name, optimizer in task.optimizers.items():  # drop the groups added since
             del optimizer.param_groups[len(rest["layout"][name]) - 1 :]
         layout = _layout(task)
@@ -246,10 +250,10 @@ class Checkpoint:
             parameter.grad = None
         set_unsynced_gradients(task.model, {})
         for name, layout in _layout(task).items():
-            groups = (optimizer := task.optimizers[name]).param_groups
+            options = list(map(dict, (optimizer := task.optimizers[name]).param_groups))
             if layout == self.rest["layout"].get(name):
                 set_state(optimizer, self.rest["optimizers"][name])
-                optimizer.param_groups = groups
+                set_options(optimizer.param_groups, options)
             else:
                 optimizer.state.clear()
 

@@ -10,6 +10,7 @@ from torch import nn
 
 from livetrain._control import BadInput
 from livetrain._engine import ownership
+from livetrain._engine.accelerated import sampler_with_state
 from livetrain._engine.stateful import (
     get_global_rng,
     get_state,
@@ -51,6 +52,8 @@ class DataCursor:
         if state is None and self._knows_its_place:
             state = self._storable_state()
         place = {"passes": self._passes, "taken": self._taken, "start": self._start, "state": state}
+        place["sampler_epoch"] = _count(sampler_with_state(self._data), "epoch")
+        place["batch_size"] = _count(self._data, "batch_size")
         return place | {"is_at_end": True} if self._is_at_end else place
 
     def set_place(self, place: Mapping[str, Any] | None, epoch: int) -> None:
@@ -62,6 +65,11 @@ class DataCursor:
         self._iterator, self._passes, self._taken = None, place["passes"], place["taken"]
         self._start = place["start"]
         self._state_to_load = place["state"] if self._knows_its_place else None
+        if (old := place.get("batch_size")) and (new := _count(self._data, "batch_size")):
+            self._taken = self._taken * old // new
+        sampler = sampler_with_state(self._data)
+        if place.get("sampler_epoch") is not None and hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(place["sampler_epoch"])
 
     def batches(
         self, done: int, begin_pass: Callable[[int], None], while_skipping: Callable[[], None]
@@ -147,3 +155,7 @@ class DataCursor:
             self._set_generators(now)
             raise
         self._set_generators(now, but=self._data)
+
+
+def _count(thing: Any, name: str) -> int | None:
+    return value if type(value := getattr(thing, name, None)) is int else None

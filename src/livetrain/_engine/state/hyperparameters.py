@@ -20,13 +20,14 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.utils.data import DataLoader
 
 from livetrain._control import BadInput
-from livetrain._engine.state.rate_keeper import forget_rate_by_hand, schedulers_among
-from livetrain._engine.stateful import has_state_dict
+from livetrain._engine.state.rate_keeper import forget_rate_by_hand
+from livetrain._engine.stateful import has_state_dict, schedulers_among
 from livetrain._engine.task import Trainable
 
 Values = dict[tuple[Any, ...], Any]
 
 _RATES = ("lr", "initial_lr", "max_lr", "min_lr")
+_KINDS = "the scheduler"
 _COUNTS = ("last_epoch", "_step_count")
 # The last four say how a step is computed, and the optimizer's state is laid out for them.
 _NO_OPTIONS = ("params", "param_names", "foreach", "fused", "capturable", "differentiable")
@@ -109,7 +110,9 @@ class Hyperparameters:
         """Give an optimizer the rates that its new schedule has at this point of the run."""
         optimizer, state = self._task.optimizers[name], self._task.state
         rates = [p for p in self._values if p[:2] == ("optimizer", name) and p[-1] in _RATES]
-        for path in changes.keys() & rates:
+        if has_other_kinds := ("kinds", name, _KINDS) in changes:
+            self._write(rates)  # or it would go on where the old schedule has ended, as at 0
+        for path in rates if has_other_kinds else changes.keys() & rates:
             forget_rate_by_hand(entry := optimizer.param_groups[path[2]])
             if "initial_lr" in entry and (*path[:3], "initial_lr") not in rates:
                 entry["initial_lr"] = float(entry["lr"])  # for a scheduler that is made later
@@ -121,25 +124,39 @@ class Hyperparameters:
             and not isinstance(thing, ReduceLROnPlateau)
         }
         schedule = [*rates, *(p for p in self._values if p[0] == "scheduler" and p[1] in steps)]
-        if not steps or changes.keys().isdisjoint(schedule):
+        if not steps or (changes.keys().isdisjoint(schedule) and not has_other_kinds):
             return
         given = self._task.given_groups.get(name, len(optimizer.param_groups))
         for entry in optimizer.param_groups[:given]:
             forget_rate_by_hand(entry)
         added = [(entry, copy.deepcopy(entry["lr"])) for entry in optimizer.param_groups[given:]]
-        self._write(schedule)
         vars(optimizer)["_opt_called"] = True  # or a scheduler warns that it is stepped first
-        for key, taken in steps.items():
+        orders = dict.fromkeys([tuple(steps.items()), tuple(steps.items())[::-1]])
+        found = [self._replay(name, schedule, order) for order in orders]
+        if not np.allclose(found[0], found[-1], atol=0):
+            raise BadInput(
+                f"The schedule has changed, and its rate now depends on the order in which the run "
+                f"has stepped its {len(steps)} schedulers. Build them as they were, {_NEW_RUN}"
+            )
+        for entry, rate in added:  # they have not been there for all of the schedule
+            entry["lr"] = rate
+
+    def _replay(
+        self, name: str, schedule: Collection[tuple[Any, ...]], steps: Sequence[tuple[str, int]]
+    ) -> list[float]:
+        """Step schedulers from their start, one after another; return the optimizer's rates."""
+        self._write(schedule)
+        for key, taken in steps:
+            scheduler = self._task.state[key]
             try:
-                for _ in range(taken - _steps_of(state[key])):
-                    state[key].step()
+                for _ in range(taken - _steps_of(scheduler)):
+                    scheduler.step()
             except Exception as error:
                 raise BadInput(
                     f"state[{key!r}] has another schedule now, which cannot take the {taken} steps "
                     f"that the run has taken ({error}). Build it as it was, {_NEW_RUN}"
                 ) from error
-        for entry, rate in added:  # they have not been there for all of the schedule
-            entry["lr"] = rate
+        return [float(entry["lr"]) for entry in self._task.optimizers[name].param_groups]
 
     def _owners(self) -> Iterator[tuple[tuple[str, str], Any]]:
         task = self._task
@@ -155,6 +172,10 @@ class Hyperparameters:
         model = self._task.model
         values: Values = {("frozen", n): not p.requires_grad for n, p in model.named_parameters()}
         for name, optimizer in self._task.optimizers.items():
+            kinds = (
+                type(x).__name__ for x in schedulers_among(self._task.state.values(), optimizer)
+            )
+            values["kinds", name, _KINDS] = " and ".join(sorted(kinds)) or "none"
             for index, entry in enumerate(optimizer.param_groups):
                 keys = (k for k in entry if k not in _NO_OPTIONS and not k.startswith("livetrain"))
                 values |= _values_in({key: entry[key] for key in keys}, ("optimizer", name, index))

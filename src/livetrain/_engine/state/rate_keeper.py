@@ -5,7 +5,7 @@ new rate, so the rate is also a limit: whenever the schedule rises above it, it 
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from torch.optim import Optimizer, lr_scheduler
 from livetrain._control import Finding, Severity, report_finding
 from livetrain._engine.state.learning_rates import Group
 from livetrain._engine.state.loop_rates import LoopRate
-from livetrain._engine.stateful import all_schedulers
+from livetrain._engine.stateful import all_schedulers, schedulers_among
 from livetrain._engine.task import Trainable
 
 # Where schedulers keep the rates that they compute the next one from.
@@ -139,20 +139,6 @@ class RateKeeper:
 def forget_rate_by_hand(entry: Any) -> None:
     for key in (_LIMIT, _IS_UNSCALED, _LOOP):
         entry.pop(key, None)
-
-
-def schedulers_among(things: Iterable[Any], optimizer: Optimizer) -> list[Any]:
-    """Return those that schedule this optimizer, each followed by its parts."""
-
-    def among(things: Iterable[Any]) -> Iterator[Any]:
-        for thing in things:
-            # By its groups, because a scheduler may hold a wrapper of the optimizer.
-            groups = getattr(getattr(thing, "optimizer", None), "param_groups", None)
-            if groups is optimizer.param_groups:
-                yield thing
-                yield from among(getattr(thing, "_schedulers", ()))
-
-    return list({id(each): each for each in among(things)}.values())
 
 
 def _loop_of(entry: Any) -> LoopRate:

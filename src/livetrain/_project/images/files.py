@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ from livetrain._project.images.image import OpenImage, ProjectImage
 from livetrain._project.layers import MAX_LAYER
 from livetrain._project.messages import text_of
 from livetrain._project.settings import ReadOptions
+from livetrain._project.storage.labels import ImageStore
 from livetrain._project.storage.record import ImageRecord
 
 
@@ -74,9 +76,16 @@ def open_image(image: ProjectImage, classes: ClassList, options: ReadOptions) ->
             drawn = replace(drawn, checked=np.ones(packed.shape[:-2], bool))
     notes += [f"This image {text_of(note)}" for note in stack.notes]
     is_in_doubt = not store.is_empty and bool(store.record and store.record.digest != record.digest)
-    return OpenImage(
+    opened = OpenImage(
         stack, drawn, record, (version, options), is_in_doubt, notes, len(stacks), in_file
     )
+    return opened._replace(with_label_file=partial(_drawn_on, image) if image.label_file else None)
+
+
+def _drawn_on(
+    image: ProjectImage, store: ImageStore, classes: ClassList, options: ReadOptions
+) -> Drawn:
+    return open_image(replace(image, store=store), classes, options).drawn
 
 
 def open_series(

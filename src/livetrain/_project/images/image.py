@@ -16,6 +16,7 @@ from livetrain._drawing.packed import PackedLabels
 from livetrain._drawing.squares import Square
 from livetrain._drawing.uncertainty import Place
 from livetrain._io.stack import Stack
+from livetrain._project.classes import ClassList
 from livetrain._project.editing.editor import Editor, History
 from livetrain._project.images.axes import AxesChoice
 from livetrain._project.layers import LabelsLayer, Source
@@ -40,6 +41,8 @@ class OpenImage(NamedTuple):
         What the user should know of how it was read.
     in_file
         What its label file gives each role of ``drawn``.
+    with_label_file : callable, optional
+        If it has one, this reads it with the labels, the classes and the options of another model.
     """
 
     stack: Stack
@@ -50,6 +53,7 @@ class OpenImage(NamedTuple):
     notes: Sequence[str] = ()
     series_count: int = 1
     in_file: Mapping[str, PackedLabels] = {}
+    with_label_file: Callable[[ImageStore, ClassList, ReadOptions], Drawn] | None = None
 
 
 Reader = Callable[[ReadOptions], OpenImage]

@@ -52,14 +52,17 @@ class OtherModel:
     @contextmanager
     def labels_of(self, image: OpenImage, progress: Progress) -> Iterator[Any]:
         """Yield its objects, or a mask of its classes, with the strokes and corrections."""
-        model, basis, store = self._opened
+        model, basis, store, classes = self._opened
         if model.config.sparse and not (basis.measuring.as_objects or basis.measuring.backgrounds):
             raise BadInput(
                 f"The model {self.name} has no class named Background, so it would cover all of "
                 "the image. Go to it under Model, and give that name to what does not count."
             )
         own = self._labels_on(image.record, store)
-        drawn = own.read(basis.options, image.stack.extent) if own else None
+        if image.with_label_file:
+            drawn = image.with_label_file(own, classes, basis.options)
+        else:
+            drawn = own.read(basis.options, image.stack.extent)
         with ExitStack() as arrays:
             labels = arrays.enter_context(
                 model.predicting(image.stack, progress, basis.standing(drawn))
@@ -73,14 +76,14 @@ class OtherModel:
                 yield labels
 
     def check_finds_volumes(self) -> None:
-        model, basis, _ = self._opened
+        model, basis, *_ = self._opened
         if basis.measuring.as_objects and model.config.ndim == 2:
             raise BadInput(
                 f"The model {self.name} is 2D, so each of its objects would be counted once on "
                 'each slice. Train it in 3D, or set it to "Not used" under Explore.'
             )
 
-    def _labels_on(self, now: ImageRecord, store: ProjectStore) -> ImageStore | None:
+    def _labels_on(self, now: ImageRecord, store: ProjectStore) -> ImageStore:
         alike = {x: then for x, then in store.records.items() if then.shape == now.shape}
         for each, then in alike.items():
             if (then.digest or then.name) == (now.digest or now.name):
@@ -91,10 +94,10 @@ class OtherModel:
                 f"It has other pixels than when you labelled it for the model {self.name}. Go to "
                 "that under Model, and say whether its labels fit."
             )
-        return None
+        return ImageStore(store, now.id)
 
     @cached_property
-    def _opened(self) -> tuple[TrainedModel, Basis, ProjectStore]:
+    def _opened(self) -> tuple[TrainedModel, Basis, ProjectStore, ClassList]:
         self._wait()
         record, settings = ProjectRecord.read(self._path), Settings()
         if record.settings:
@@ -116,4 +119,4 @@ class OtherModel:
         basis = Basis.of(
             settings, classes, Model(model.config, classes=model.classes, mask_values=values)
         )
-        return model, basis, ProjectStore(self._path).load()
+        return model, basis, ProjectStore(self._path).load(), classes
