@@ -145,6 +145,17 @@ def test_predict_reads_files_as_training_was_told_to(livetrain, tmp_path):
     assert (tifffile.imread(tmp_path / "out/a.tif") == tifffile.imread(files[1])).mean() > 0.9
 
 
+def test_an_object_in_two_pieces_is_one_in_each_frame_of_a_film(livetrain, tmp_path):
+    image, truth = blobs()
+    pieces = np.zeros_like(truth, np.uint8)
+    pieces[2:6, 2:6], pieces[2:6, 8:12], pieces[10:14, 2:6] = 1, 1, 2
+    files = tmp_path / "a.tif", tmp_path / "a_mask.tif"
+    for file, pixels in zip(files, (image, pieces), strict=True):
+        tifffile.imwrite(file, np.stack([pixels] * 2), metadata={"axes": "TYX"})
+    livetrain("train", *files, "--task", "instance", "--run", tmp_path / "run", "--epochs", 0)
+    assert json.loads(livetrain("evaluate", tmp_path / "run", *files, "--json")[1])["labelled"] == 4
+
+
 def test_colours_keep_the_values_that_they_had_in_training(livetrain, tmp_path):
     colours = np.uint8(
         [[(255, 255, 255), (255, 0, 0), (255, 0, 0)], [(0, 0, 0), (255, 0, 0), (255, 255, 255)]]

@@ -1,5 +1,7 @@
 """``livetrain measure`` on labels from several tools, on predictions, and on channels' files."""
 
+import json
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +9,10 @@ import pytest
 import tifffile
 from cell_images import read_table
 from PIL import Image
-from skimage import data
+from roifile import ImagejRoi, roiwrite
+from skimage import data, measure
 
+from livetrain._io.channel_files import likely_parts
 from livetrain._io.classes import Prediction
 from livetrain._io.opening import open_images
 from livetrain._io.stack import Stack
@@ -116,6 +120,61 @@ def test_objects_that_were_found_slice_by_slice_have_no_volumes(livetrain, is_ou
     status, _, notes = livetrain(*MEASURE, "--task", "instance")
     assert (status, column("area")) == (0, ["100"] * (6 if is_ours else 12))
     assert "were found slice by slice" in notes
+
+
+def test_so_have_those_that_are_numbered_row_by_row_on_each_slice(livetrain):
+    slices = [CELLS * (CELLS != 2)] * 4 + [CELLS] * 2
+    write("images/a.tif", np.stack([IMAGE] * 6))
+    write("masks/a.tif", np.uint8([measure.label(each) for each in slices]))
+    assert (livetrain(*MEASURE, "--task", "instance")[0], column("area")) == (0, ["100"] * 14)
+
+
+def write_rois(name, boxes, slices):
+    rois = [ImagejRoi.frompoints(corners(*box)) for box in boxes for _ in slices]
+    for number, (roi, position) in enumerate(zip(rois, cycle(slices))):
+        roi.name, roi.position = str(number), position
+    Path(name).parent.mkdir(exist_ok=True)
+    roiwrite(name, rois)
+
+
+def corners(low, high):
+    return [[low, low], [high, low], [high, high], [low, high]]
+
+
+def test_so_have_rois_and_the_outer_slices_are_no_edge(livetrain):
+    write("images/a.tif", np.stack([IMAGE] * 4))
+    write_rois("masks/a.zip", [(5, 15), (20, 30)], [1, 2, 3, 4])
+    assert (livetrain(*MEASURE, "--drop-edge")[0], column("area")) == (0, ["100"] * 8)
+
+
+def test_a_region_that_is_drawn_on_one_slice_holds_for_all(livetrain):
+    write("images/a.tif", np.stack([IMAGE] * 4))
+    write("masks/a.tif", np.stack([CELLS] * 4))
+    write_rois("region/a.zip", [(0, 17)], [2])
+    assert (livetrain(*MEASURE, "--region", "region")[0], column("volume")) == (0, ["400"])
+
+
+def test_where_qupath_has_looked_is_a_region_and_no_object(livetrain):
+    def feature(kind, *box):
+        geometry = {"type": "Polygon", "coordinates": [corners(*box)]}
+        return {"type": "Feature", "geometry": geometry, "properties": {"objectType": kind}}
+
+    Path("masks").mkdir()
+    for name, cells in {"a": [(2, 6), (10, 14)], "negative": []}.items():
+        write(f"images/{name}.tif", IMAGE)
+        features = [feature("annotation", 0, 30), *(feature("cell", *box) for box in cells)]
+        Path(f"masks/{name}.geojson").write_text(json.dumps(features))
+    assert livetrain(*MEASURE, "--region", "masks")[0] == 0
+    rows = read_table(Path("out/images.csv"))
+    assert [(x["count"], x["image_area"]) for x in rows] == [("2", "900"), ("0", "900")]
+
+
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [(["C1", "C2", "C3"], ["DAPI", "GFP"]), (["GFP", "RFP", "ctrl"], ["ch1", "ch2"])],
+)
+def test_a_well_or_a_condition_is_not_taken_for_a_channel(first, last):
+    assert likely_parts([Path(f"{a}_{b}.tif") for a in first for b in last]) == last
 
 
 def test_volumes_and_slices_are_not_measured_together(livetrain):

@@ -120,7 +120,7 @@ def test_the_region_around_detections_is_no_object(tmp_path):
     region = box(0, 0, 12, objectType="annotation")
     objects = annotations(tmp_path, [region, *cells, box(14, 14, 4)]).as_objects()
     assert areas(objects) == [9, 9, 16]
-    assert "around its detections" in objects.notes[0]
+    assert "where to detect" in objects.notes[0]
     assert areas(annotations(tmp_path, cells).as_objects()) == [9, 9]
 
 

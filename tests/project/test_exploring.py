@@ -139,6 +139,17 @@ def test_a_second_model_has_its_own_strokes_and_is_counted_inside_the_first(
     assert [x["image_area"] for x in user.export(tmp_path / "within")] == ["2", "3"]
 
 
+def test_another_model_has_its_label_files_too(user, folder, model_file, predictions, tmp_path):
+    for name, pixels in {"images": NUCLEI, "masks": NUCLEI * (NUCLEI < 4)}.items():
+        (folder / name).mkdir(parents=True)
+        tifffile.imwrite(folder / name / "a.tif", pixels)
+    user.open(folder).do(user.bench.load_model, model_file)
+    user.do(user.bench.go_to_model, "second")
+    user.do(user.bench.load_model, model_file)
+    user.settings.others = {"first": "within"}
+    assert [x["count"] for x in user.export(tmp_path / "out")] == ["3"]
+
+
 def test_a_region_limits_only_its_own_image(plate, folder, tmp_path):
     plate.do(explore(plate).use, REGION, [(0, 0), (0, 31), (15, 31), (15, 0)])
     rows = plate.export(tmp_path / "out")

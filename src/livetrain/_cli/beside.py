@@ -82,7 +82,7 @@ class OtherLabels:
             inside[name] = found if labels.holds_objects else list(map(_foreground, found))
         regions: Sequence[Any] = [None] * series
         if self._regions and image in self._regions.files:
-            regions = list(map(_foreground, self._regions.of(image)))
+            regions = [x.outlined_region() or _foreground(x) for x in self._regions.of(image)]
         elif self._regions:
             self._whole.append(image.name)
         return [

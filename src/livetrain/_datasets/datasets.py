@@ -228,7 +228,7 @@ def with_same_values(
         return replace(labels, kind=kind, is_on_white=is_on_white, is_binary=is_binary)
 
     labels = [agree(each.labels) for each in found]
-    labels = labels if as_objects else with_same_classes(labels, classes)
+    labels = _without_regions(labels) if as_objects else with_same_classes(labels, classes)
     if not as_stored:
         labels = without_soft_edges(labels, [each.image for each in found], ignore)
         labels = labels if as_objects else with_same_colours(labels, palette or ())
@@ -236,6 +236,17 @@ def with_same_values(
     if not as_stored:
         labels = [with_background(x, background_value, as_objects=as_objects) for x in labels]
     return [replace(each, labels=own) for each, own in zip(found, labels, strict=True)]
+
+
+def _without_regions(labels: list[LabelImage]) -> list[LabelImage]:
+    """Where QuPath has found nothing, its export has only the annotation in which it has looked."""
+    largest = max((x.annotations.largest_detection for x in labels if x.annotations), default=0)
+    return [
+        replace(x, stack=x.annotations.as_objects(largest))
+        if largest and x.annotations and not x.annotations.largest_detection
+        else x
+        for x in labels
+    ]
 
 
 def contents_of(path: Path, axis: str = "Z") -> dict[str, RawImage]:

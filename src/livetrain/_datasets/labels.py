@@ -17,8 +17,9 @@ from livetrain._io.axes import COLOUR, IF_WRONG_AXES, UNKNOWN
 from livetrain._io.classes import LabelClass, Prediction
 from livetrain._io.colours import as_bytes, is_grey, is_opaque
 from livetrain._io.formats import geojson, rois
+from livetrain._io.formats.outlines import Drawing
 from livetrain._io.formats.raw import RawImage
-from livetrain._io.lazy import stacked
+from livetrain._io.lazy import OnDemand, stacked
 from livetrain._io.normalising import windows_to_measure
 from livetrain._io.opening import suffix_of, without_unknown
 from livetrain._io.regions import Box, around, box_at, cover, padded, shape_of, spread, whole
@@ -121,6 +122,11 @@ class LabelImage:
             return None
         ignored = self._values(box) == self.ignore
         return ignored if ignored.any() else None
+
+    def outlined_region(self) -> OnDemand | None:
+        """Return all that outlines cover, also QuPath's annotations that are no objects."""
+        pixels = (self.annotations.as_classes({}) if self.annotations else self.stack).pixels
+        return pixels.as_region() if isinstance(pixels, Drawing) else None
 
     def sample(self) -> list[NDArray[np.integer[Any]]]:
         """Return a few planes, or parts of large ones, that have more than one value."""

@@ -84,7 +84,7 @@ def join_channels(
 def likely_parts(files: Sequence[Path]) -> list[str]:
     """Return the parts by which most of these files would make whole images, if there are any."""
     present = set(files)
-    for parts in (x for file in files[:_TRIED] for x in _guesses(file, files)):
+    for parts in (x for file in files[:_TRIED] for *_, x in sorted(_guesses(file, files))):
         if 1 < len(parts) <= _MOST_CHANNELS and not re.search(r"[{},*]", "".join(parts)):
             with suppress(BadInput):
                 images = join_channels(files, parts).values()
@@ -93,11 +93,13 @@ def likely_parts(files: Sequence[Path]) -> list[str]:
     return []
 
 
-def _guesses(file: Path, files: Sequence[Path]) -> Iterator[list[str]]:
+def _guesses(file: Path, files: Sequence[Path]) -> Iterator[tuple[bool, int, list[str]]]:
+    """Yield the parts, after what sorts the likeliest first: a well or a day is seldom last."""
     stem, names = stem_of(file.name), [x.name for x in files if x.parent == file.parent]
-    for found in (*reversed(list(_NUMBERED.finditer(stem))), *_STAIN.finditer(stem)):
+    for found in (*_NUMBERED.finditer(stem), *_STAIN.finditer(stem)):
         word = re.escape(found[0].rstrip("0123456789")) + r"\d+"
         middle = word if found.re is _NUMBERED else r"[^\W_]{1,12}"
         before, after = (re.escape(x) for x in (stem[: found.start()], file.name[found.end() :]))
         matches = (re.fullmatch(f"{before}({middle}){after}", name) for name in names)
-        yield natsorted(match[1] for match in matches if match)
+        parts = natsorted(match[1] for match in matches if match)
+        yield not all(map(found.re.fullmatch, parts)), -found.start(), parts

@@ -322,8 +322,6 @@ def _dimensions(
         return 2, ["This network is 2D, so stacks are taken slice by slice."]
     if min(depths) < MIN_SLICES:
         return 2, ["Not all images are volumes, so stacks are taken slice by slice."]
-    if as_objects and any(each.labels.kind == "rois" for each in found):
-        return 2, ["A ROI outlines an object on one slice, so stacks are taken slice by slice."]
     if as_objects and numbered_by_slice([each.labels for each in found]):
         return 2, ["Each slice numbers its objects anew, so stacks are taken slice by slice."]
     return 3, []

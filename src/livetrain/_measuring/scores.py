@@ -89,11 +89,10 @@ def without_hidden_objects(counts: Overlaps, hidden: Overlaps) -> Overlaps:
     """
     if not hidden:
         return counts
-    (ours, theirs), unseen = _areas(counts), _areas(hidden)[0]
-    matched = {a for (a, b), n in counts.items() if b and 2 * n >= ours[a] + theirs[b] - n}
+    ours, unseen, found = _areas(counts)[0], _areas(hidden)[0], matched(counts)
     result = Counter[tuple[int, int]]()
     for (a, b), pixels in counts.items():
-        result[0 if unseen[a] > ours[a] and a not in matched else a, b] += pixels
+        result[0 if unseen[a] > ours[a] and a not in found else a, b] += pixels
     return result
 
 

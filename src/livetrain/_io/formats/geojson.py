@@ -20,6 +20,7 @@ from livetrain._io.stack import Stack
 SUFFIXES = (".geojson", ".geojson.gz", ".json")
 MAX_BYTES = 2**30
 
+_FAR = 10  # times the area
 _DETECTIONS = ("detection", "cell", "PathDetectionObject", "PathCellObject")
 
 
@@ -61,31 +62,40 @@ class Annotations:
         is_one_each = len(stated) == len(self.class_names) == len({value for _, value in stated})
         self.class_values = dict(stated) if is_one_each and all(map(all, stated)) else {}
 
-    def as_objects(self) -> Stack:
+    @property
+    def largest_detection(self) -> float:
+        """The area of its box, or 0."""
+        found = (f.polygons for f in self._features if f.is_detection)
+        low, high = bounds([[ring for p in polygons for ring in p] for polygons in found])
+        return float((high - low).prod(axis=1).max(initial=0))
+
+    def as_objects(self, largest_detection: float = 0) -> Stack:
         """Give each area its own label, or else number them from 1.
 
-        An annotation around detections only says where they are.
+        An annotation around detections only says where they were looked for. So does one that is
+        far larger than any, in this file or in the others of its set.
         """
         if self._has_own_labels():
             return self._draw({each: each.label or 0 for each in self._features}, "")
+        largest = max(largest_detection, self.largest_detection) or np.inf
         low, high = bounds([[ring for p in f.polygons for ring in p] for f in self._features])
         frames = np.array([feature.frame for feature in self._features], int)
         detections = np.flatnonzero([feature.is_detection for feature in self._features])
+        sizes = (high - low).prod(axis=1)
 
         def is_region(index: int) -> bool:
             middles = (low[detections] + high[detections]) / 2
             is_inside = ((low[index] < middles) & (middles < high[index])).all(axis=1)
-            is_smaller = (high - low)[detections].prod(axis=1) < (high - low)[index].prod() / 2
-            return (
-                is_inside & is_smaller & (frames[detections] == frames[index]).all(axis=1)
-            ).any()
+            is_inside &= (frames[detections] == frames[index]).all(axis=1)
+            area = sizes[index]
+            return area > _FAR * largest or (is_inside & (2 * sizes[detections] < area)).any()
 
         objects = [
             feature
             for index, feature in enumerate(self._features)
-            if feature.is_detection or not len(detections) or not is_region(index)
+            if feature.is_detection or largest == np.inf or not is_region(index)
         ]
-        note = "has annotations around its detections, which are not taken for objects."
+        note = "has annotations that say where to detect, which are not taken for objects."
         return self._draw({feature: n for n, feature in enumerate(objects, 1)}, note)
 
     def as_classes(self, values: Mapping[str, int]) -> Stack:

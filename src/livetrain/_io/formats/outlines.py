@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._io.formats.arranging import ORIENTATIONS
+from livetrain._io.lazy import OnDemand
 from livetrain._io.regions import Box, box_at, shape_of, start_of, within
 from livetrain._io.stack import Stack, describe
 
@@ -49,7 +50,7 @@ class Drawing:
     def __init__(
         self, path: Path, outlines: Sequence[Outline], image: Stack, *, keeps_nested: bool = False
     ) -> None:
-        self.shape, self._outlines, self._keeps_nested = image.extent, outlines, keeps_nested
+        self.shape, self.outlines, self._keeps_nested = image.extent, outlines, keeps_nested
         self._low, self._high = bounds([outline.rings for outline in outlines])
         self._values = np.array([0, *(outline.value for outline in outlines)], self.dtype)
         is_near = (self._low > -_FARTHEST) & (self._high < _FARTHEST)  # and so not NaN
@@ -73,6 +74,16 @@ class Drawing:
             patch[inside] = index + 1
         return self._values[numbers]
 
+    def as_region(self) -> OnDemand:
+        """Return a mask of all outlines. If they are on one plane, they hold for every plane."""
+        frames = {outline.frame for outline in self.outlines}
+        only = [slice(n, n + 1) for n in frames.pop()] if len(frames) == 1 else []
+
+        def read(box: Box) -> NDArray[np.bool_]:
+            return np.broadcast_to(self[(*only, *box[-2:]) if only else box] > 0, shape_of(box))
+
+        return OnDemand(self.shape, np.dtype(bool), read)
+
     def mask_of(self, value: int, box: Box) -> NDArray[np.bool_]:
         """Return all pixels in a box that have a value, also where other outlines lie on them."""
         mask = np.zeros(shape_of(box), bool)
@@ -84,7 +95,7 @@ class Drawing:
     def pixels_in(self, box: Box) -> Iterator[tuple[int, NDArray[np.intp]]]:
         """Yield each value in a box, from the least up, with the flat indices of all its pixels."""
         flat = np.arange(math.prod(shape_of(box))).reshape(shape_of(box))
-        found = sorted((self._outlines[index].value, index) for index in self._reaching(box))
+        found = sorted((self.outlines[index].value, index) for index in self._reaching(box))
         for value, own in groupby(found, itemgetter(0)):
             parts = [flat[at][inside] for at, inside in (self._filled(i, box) for _, i in own)]
             yield value, parts[0] if len(parts) == 1 else np.unique(np.concatenate(parts))
@@ -92,13 +103,13 @@ class Drawing:
     @cached_property
     def _by_value(self) -> dict[int, list[int]]:
         found = defaultdict[int, list[int]](list)
-        for index, outline in enumerate(self._outlines):
+        for index, outline in enumerate(self.outlines):
             found[outline.value].append(index)
         return found
 
     def _reaching(self, box: Box, among: list[int] | None = None) -> list[int]:
         """Return the outlines whose bounds overlap a box."""
-        rows = np.arange(len(self._outlines)) if among is None else np.array(among, int)
+        rows = np.arange(len(self.outlines)) if among is None else np.array(among, int)
         start, stop = np.array([(span.start, span.stop) for span in box]).T
         return rows[
             ((self._starts[rows] < stop) & (start < self._stops[rows])).all(axis=1)
@@ -109,7 +120,7 @@ class Drawing:
         low = list(map(max, self._starts[index].tolist(), start_of(box)))
         stops = zip(low, self._stops[index].tolist(), box, strict=True)
         shape = [min(stop, span.stop) - start for start, stop, span in stops]
-        inside = fill(self._outlines[index].rings, low[-2:], shape[-2:])
+        inside = fill(self.outlines[index].rings, low[-2:], shape[-2:])
         return within(box_at(low, shape), box), inside.reshape(shape)
 
     def _nested(self, numbers: NDArray[Any], index: int) -> NDArray[Any]:

@@ -1,20 +1,19 @@
 """Comparing predictions with labels, tile by tile."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from livetrain._control import BadInput
 from livetrain._datasets.examples import ignored_in
 from livetrain._datasets.labels import LabelImage
-from livetrain._io.components import Components
-from livetrain._io.regions import Box, cover, whole
-from livetrain._io.scratch import scratch
+from livetrain._io.regions import cover, read_box, start_of, whole
 from livetrain._io.stack import Stack
+from livetrain._measuring.relabelling import separate_objects
 from livetrain._measuring.scores import (
     Overlaps,
     mean_by_key,
@@ -55,35 +54,20 @@ def count_overlaps(
     recipe: Recipe, model: Segmenter, image: Stack, labels: LabelImage, *, split: bool = False
 ) -> Overlaps:
     """With ``split``, a mask whose objects share values is split into connected components."""
-    tile = TILE[model.config.ndim]
-    boxes = list(cover(whole(image.extent), tile))
-
-    def read(box: Box) -> Any:  # a 3D model gives a lone plane a Z
-        return labels[box[-len(labels.shape) :]][(None,) * (len(box) - len(labels.shape))]
-
+    ndim, frames = model.config.ndim, labels.shape[: -model.config.ndim]
     with ExitStack() as arrays:
-        truth: Callable[[Box], Any] = read
-        if split and _shares_values(labels, map(read, boxes), len(tile)):
-            store = arrays.enter_context(scratch(image.extent, np.uint32, tile))
-            truth = Components.of(read, store, tile).__getitem__
+        truth = labels
+        if split:
+            truth = arrays.enter_context(separate_objects(labels, min(ndim, len(labels.shape))))
         predicted = arrays.enter_context(recipe.predict(model, image, PredictSettings()))
         counts, hidden = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
-        for box in boxes:
-            ours, theirs = predicted[box], truth(box)
+        for box in cover(whole(image.extent), TILE[ndim]):
+            ours, theirs = predicted[box], read_box(truth, box)
+            if split and frames:  # each frame has objects of its own
+                frame = np.ravel_multi_index(start_of(box)[-ndim - len(frames) : -ndim], frames)
+                theirs = np.where(theirs, theirs.astype(np.int64) * math.prod(frames) + frame, 0)
             if (ignored := ignored_in(image, labels, box)) is not None:
                 hidden.update(overlaps(ours[ignored], ignored[ignored]))
                 ours, theirs = ours[~ignored], theirs[~ignored]
             counts.update(overlaps(ours, theirs))
         return without_hidden_objects(counts, hidden) if split else counts
-
-
-def _shares_values(labels: LabelImage, tiles: Iterator[Any], ndim: int) -> bool:
-    """Whether separate objects may have one value: in colours, a binary mask, or several frames."""
-    if labels.kind == "colours" or np.prod(labels.shape[:-ndim]) > 1:
-        return True
-    values = set[int]()
-    for tile in tiles:
-        values.update(np.unique(tile[tile != 0]).tolist())
-        if len(values) > 1:
-            return False
-    return True
