@@ -82,11 +82,11 @@ class LiveCallback(Callback):
 
 def _metrics(trainer: Trainer, *, on_step: bool) -> dict[str, Any]:
     """Return those of the loop that is running. ``callback_metrics`` mixes those of all loops."""
-    results = trainer._results  # noqa: SLF001
-    table = results.metrics(on_step)["callback"] if results else {}
-    # A metric that is logged for both steps and epochs also appears under two suffixes.
-    twins = {f"{name}_{suffix}" for name in table for suffix in ("step", "epoch")}
-    return {name: value for name, value in table.items() if name not in twins}
+    results = (trainer._results or dict[str, Any]()).values()  # noqa: SLF001
+    logged = (each.meta for each in results if not each.has_reset)
+    names = {each.name for each in logged if (each.on_step if on_step else each.on_epoch)}
+    table = trainer.callback_metrics.items()
+    return {name: x for name, x in table if name.partition("/dataloader_idx_")[0] in names}
 
 
 def _stop(trainer: Trainer) -> None:

@@ -178,7 +178,7 @@ def test_a_well_or_a_condition_is_not_taken_for_a_channel(first, last):
 
 
 def test_volumes_and_slices_are_not_measured_together(livetrain):
-    for name, masks in {"a": np.stack([CELLS] * 4), "b": numbered_anew()}.items():
+    for name, masks in {"a": np.stack([2 * CELLS] * 4), "b": numbered_anew()}.items():
         write(f"images/{name}.tif", np.stack([IMAGE] * 4))
         write(f"masks/{name}.tif", masks)
     status, _, error = livetrain(*MEASURE)

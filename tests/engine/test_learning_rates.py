@@ -1,5 +1,7 @@
 """A rate that is set by hand under a schedule, and the curve of the rate."""
 
+import math
+
 import pytest
 import torch
 from helpers import assert_same_run, calling_at, codes, make_task, run
@@ -92,6 +94,7 @@ def test_a_scheduler_that_is_not_in_the_state_is_found(name, rate):
 OWN_RATES = {
     "constant": lambda n, _: 0.01,
     "linear": lambda n, _: 0.01 * (1 - n / 40),
+    "cosine": lambda n, _: 0.01 * (1 + math.cos(math.pi * n / 13)),
     "halving": lambda n, _: 0.01 * 0.5**n,
     "sudden drop": lambda n, _: 0.01 * 0.1 ** (n // 8),
     "drop at an epoch": lambda n, rate: rate if n % 3 else 0.01 * 0.1 ** (n // 6),
@@ -130,7 +133,7 @@ def own_loop(own_rate, rates, *, sets_first=True, epochs=4, **keywords):
 
 @pytest.mark.parametrize("name", OWN_RATES)
 @pytest.mark.parametrize("sets_first", [True, False])
-@pytest.mark.parametrize("factor", [1e-3, 0.1, 0.5, 2])
+@pytest.mark.parametrize("factor", [1e-3, 0.1, 0.5, 0.8, 2])
 def test_the_rates_that_a_loop_sets_are_scaled_once(name, sets_first, factor):
     _, usual = own_loop(OWN_RATES[name], {}, sets_first=sets_first, guard="off")
     rates = {4: factor * usual[4]}

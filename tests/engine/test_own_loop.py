@@ -151,6 +151,30 @@ def test_a_rewind_takes_back_what_was_learnt_while_the_loop_goes_on():
     assert worker.history["loss"].steps == tuple(range(1, 7))
 
 
+def test_a_rewind_in_another_mode_spares_a_weight_into_which_eval_merges_an_adapter():
+    class Merging(torch.nn.Linear):
+        def train(self, mode=True):
+            self.bias.data += self.training - mode
+            return super().train(mode)
+
+    def train(run):
+        for epoch in range(2):
+            model.train()
+            worker.request_pause(at="step") if epoch else None
+            run.end_step(loss=task.step(task.data[0]))
+            model.eval()
+            run.end_epoch()
+
+    task = make_task(model := Merging(4, 2))
+    frozen = model.bias.requires_grad_(False).clone()
+    with lt.TrainingWorker.from_loop(train, model, task.optimizers, guard="off") as worker:
+        worker.start()
+        until_state(worker, "paused")
+        worker.rewind(1)
+        assert model.training
+        torch.testing.assert_close(model.bias, frozen)
+
+
 @pytest.mark.slow
 def test_federated_averaging_learns_what_no_client_could(capsys):
     run_as_main(ROOT / "examples/federated_averaging.py")

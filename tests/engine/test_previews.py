@@ -227,8 +227,24 @@ class Recurrent(nn.LSTM):
         return super().forward(x[None])[0][0]
 
 
+class Tapped(nn.Module):
+    """A hook fills one of its dicts, and it has numbers that change in place."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 2), nn.Linear(2, 2)
+        self.features = features = {}
+        self.first.register_forward_hook(lambda module, args, out: features.update(skip=out))
+        self.mask = np.ones(2, np.float32)
+
+    def forward(self, x):
+        self.mask *= 0.9 if self.training else 1
+        return self.second(self.first(x)) * torch.tensor(self.mask) + self.features.pop("skip")
+
+
 MODELS = {
     "awkward": Awkward,
+    "tapped": Tapped,
     "old weight_norm": lambda: changed(lambda m: nn.utils.weight_norm(m[0]) and None),
     "old spectral_norm": lambda: changed(lambda m: nn.utils.spectral_norm(m[0]) and None),
     "parametrized": lambda: changed(lambda m: parametrizations.spectral_norm(m[0]) and None),

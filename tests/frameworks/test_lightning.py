@@ -49,12 +49,12 @@ class Net(L.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: 0.5**n)]
 
 
-def fit(module, *callbacks, **keywords):
+def fit(module, *callbacks, loaders=1, **keywords):
     off = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
     keywords = {"max_epochs": 3, "accelerator": "cpu", "enable_model_summary": False} | keywords
     trainer = L.Trainer(callbacks=list(callbacks), **off, **keywords)
     data = torch.utils.data.DataLoader(batches(), batch_size=None)
-    trainer.fit(module, data, data)
+    trainer.fit(module, data, [data] * loaders if loaders > 1 else data)
     return trainer
 
 
@@ -108,6 +108,17 @@ def test_training_and_validation_may_log_the_same_name(sanity_steps):
     fit(module, live, num_sanity_val_steps=sanity_steps)
     assert live.worker.history["accuracy"].values == (0.25,) * 9
     assert live.worker.history["val/accuracy"].values == (0.75,) * 3
+
+
+def test_each_validation_loader_has_its_curve():
+    class Two(Net):
+        def validation_step(self, batch, _, dataloader_idx):
+            self.log("val_loss", float(dataloader_idx))
+
+    live = LiveCallback(module := Two())
+    fit(module, live, loaders=2)
+    scores = [live.worker.history[f"val/loss/dataloader_idx_{n}"].values for n in (0, 1)]
+    assert scores == [(0,) * 3, (1,) * 3]
 
 
 def test_a_stop_ends_the_fit_whatever_its_minimum():

@@ -10,7 +10,7 @@ from helpers import run
 from programs import as_check_does
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 import livetrain as lt
 from livetrain._integrity.data import monitor
@@ -45,10 +45,18 @@ def test_a_wrong_target_has_the_highest_loss_under_its_own_index(workers, tmp_pa
     assert next(row["index"] for row in rows if row["list"] == "highest") == "41"
 
 
+def test_a_batch_that_is_sorted_gets_no_wrong_indices():
+    def by_target(rows):
+        return default_collate(sorted(rows, key=lambda row: float(row[1])))
+
+    samples = run(regression(collate_fn=by_target)[0]).samples
+    assert [each.index for each in samples.latest] == [None] * 8
+
+
 def test_the_sample_behind_a_nan_is_named():
     worker = run(regression(lambda x, y: x[17].fill_(torch.nan))[0])
     assert [each.index for each in worker.samples.suspects] == [17]
-    assert "sample 17 of the data set" in worker.findings[0].message
+    assert "sample 17 of the loader's data set" in worker.findings[0].message
 
 
 @pytest.mark.parametrize("is_asked", [False, True])

@@ -61,7 +61,7 @@ class Program:
     # The training thread
 
     def train(self):
-        strategy, barrier = Strategy(self, None), self.barrier
+        strategy, barrier = Strategy(self, self, None), self.barrier
 
         def cross(boundary):
             self.scheduler.point()  # it reads the state without the lock

@@ -107,7 +107,7 @@ def test_the_network_gets_nothing_of_a_square_until_the_user_says_so(start):
     measure(user, 6)
     user.paint(1, np.s_[:, 20:23])  # also outside the squares
     user.do(user.bench.go_to_step, "paint")
-    user.paint(2, user.project.squares.on_screen.box)
+    user.paint(2, user.editor.drawn.squares[-1].box)
     user.until(lambda: not user.training._feeder._unsent and "feed" not in user.bench.scheduler)
     assert (user.run.feed.examples, [x.kind for x in worker.history.marks]) == (before, ["pause"])
 
@@ -127,6 +127,23 @@ def test_a_square_cannot_be_skipped(start):
     user.press("undo")
     assert (user.project.squares.on_screen, next_square(user)) == (None, first)
     assert "each object that touches the yellow square" in next_step_of(user.bench)
+
+
+@pytest.mark.parametrize("way", ["step", "another image", "close"])
+def test_a_square_that_was_never_begun_holds_no_result_still(start, way):
+    user = start()
+    first = next_square(user)
+    name = user.images.current.name
+    if way == "another image":
+        user.do(user.images.step, 1)
+    if way == "close":
+        user.close()
+        user = start()
+    user.do(user.bench.go_to_step, "paint")
+    user.go_to(name)
+    assert (user.editor.drawn.squares, user.editor.drawn.kept) == ((), None)
+    user.do(user.bench.go_to_step, "measure")
+    assert next_square(user) == first
 
 
 @pytest.mark.parametrize("change", ["an image is swapped", "squares are dropped", "unchecked"])

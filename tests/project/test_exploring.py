@@ -299,12 +299,15 @@ def test_a_region_on_one_series_of_a_file_can_be_measured_again(
     assert same_from_the_commands(folder, tmp_path / "out")
 
 
-def test_marks_and_regions_come_back_with_the_strokes_on_a_layer(
-    user, new_user, model_file, predictions
-):
+@pytest.mark.parametrize("painted", ["now", "earlier", "never"])
+def test_marks_and_regions_come_back_on_a_layer(user, new_user, model_file, predictions, painted):
     user.do(user.images.pick_image, user.add(ImageLayer("A1", NUCLEI)))
-    user.do(user.images.add_labels)
-    user.paint(1, 0)
+    if painted != "never":
+        user.do(user.images.add_labels)
+        user.paint(1, 0)
+    if painted == "earlier":
+        user.close()
+        (user := new_user()).add(ImageLayer("A1", NUCLEI))
     user.do(user.bench.load_model, model_file)
     user.settings.ring = 2
     mark(user, 0, 1)
@@ -312,6 +315,7 @@ def test_marks_and_regions_come_back_with_the_strokes_on_a_layer(
     record = user.project.record
     user.close()
     again = new_user()
+    again.do(again.bench.load_model, model_file)
     again.do(again.images.pick_image, again.add(ImageLayer("A1", NUCLEI)))
     again.until(lambda: again.project.record.regions == record.regions)
     assert (len(again.project.record.kinds.marks), again.settings.ring) == (1, 2)

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 import tifffile
 from cell_images import write_cells
+from dock_user import count
 from helpers import blobs, strokes_of
 
 from livetrain._drawing.packed import PackedLabels
 from livetrain._project import ImageLayer, LabelsLayer, projects_folder
 
+CELLS = np.kron([[1, 2], [3, 4]], np.pad(np.ones((8, 8)), 4)).astype(np.uint16)
 DAB = np.eye(96, 80, dtype=bool)
 
 
@@ -102,6 +104,37 @@ def test_strokes_come_back_with_their_image_and_with_their_meaning(user, new_use
     later.close()
     (last := new_user()).add(image)
     assert last.layers == [image]  # erasing them all is how to be rid of them
+
+
+def test_a_layer_that_is_only_guessed_changes_no_result(user, model_file, predictions, tmp_path):
+    user.add(ImageLayer("A", CELLS), mask := LabelsLayer("threshold", np.uint8(CELLS > 0)))
+    user.do(user.bench.load_model, model_file)
+    assert (user.images.strokes, count(user.preview())) == (mask, 4)
+    assert [row["count"] for row in user.export(tmp_path / "guessed")] == ["4"]
+    user.do(user.images.editor_for_tools)
+    user.use("Delete", (8, 8))
+    assert [row["count"] for row in user.export(tmp_path / "corrected")] == ["3"]
+    np.testing.assert_array_equal(mask.data, CELLS > 0)
+
+
+def test_all_open_images_come_back_with_their_settings_and_their_whole_names(
+    user, new_user, model_file, predictions, tmp_path
+):
+    images = {"dose_0.1uM": CELLS, "dose_0.5uM": CELLS[::-1].copy()}
+    user.do(user.bench.load_model, model_file)
+    user.settings.min_size, user.settings.names = 10, "dose_{dose}"
+    for name, pixels in images.items():
+        user.do(user.images.pick_image, user.add(ImageLayer(name, pixels)))
+        user.do(user.images.editor_for_tools)
+        user.press("accept")
+    user.close()
+    (later := new_user()).add(*(ImageLayer(*each) for each in images.items()))
+    later.until(lambda: len(later.images.images) == 2)
+    assert [row["dose"] for row in later.export(tmp_path / "out")] == ["0.1uM", "0.5uM"]
+    assert (later.settings.min_size, (tmp_path / "out/labels/dose_0.5uM.tif").exists()) == (
+        10,
+        True,
+    )
 
 
 def test_the_network_learns_from_all_strokes_that_have_come_back(user, new_user):

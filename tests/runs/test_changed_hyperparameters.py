@@ -104,6 +104,15 @@ def test_after_a_schedule_has_ended_at_zero_another_starts_from_the_given_rate(
     assert any("the scheduler from CosineAnnealingLR to" in x.text for x in worker.history.marks)
 
 
+def test_a_scheduler_that_was_only_lying_around_does_not_reset_the_rate(tmp_path):
+    def task(*unused):
+        return task_with_unlisted(lambda o: [schedulers.StepLR(o, 1, 0.5), *(x(o) for x in unused)])
+
+    run(task(schedulers.ReduceLROnPlateau), 2, run_dir=tmp_path)
+    run(resumed := task(), 3, run_dir=tmp_path, resume=True)
+    assert used(resumed) == [0.0025] * 3
+
+
 def test_a_changed_schedule_is_refused_if_the_order_of_its_schedulers_matters(tmp_path):
     def task(length):
         def make(optimizer):

@@ -285,3 +285,22 @@ def test_a_preview_never_reaches_the_scripts_variables(run_of, in_forward, has_p
     assert len(seen) + calls == {0 if has_previews else 4}
     """)
     assert ("samples" in run.history.media) == has_previews
+
+
+@pytest.mark.parametrize(("flushes", "ends"), [(True, [2, 4]), (False, [1, 2])])
+def test_an_epoch_ends_after_the_update_for_its_last_gradients(run_of, flushes, ends):
+    run = run_of(f"""
+        for _ in range(2):
+            model.train()
+            for number, x in enumerate(loader):
+                optimizer.zero_grad() if number != 1 else None
+                (loss := mse_loss(model(x), x) * (number > 0)).backward()
+                if number == 1:
+                    optimizer.step(); note("loss", loss)
+            if {flushes}:
+                optimizer.step(); note("loss", loss)
+            optimizer.zero_grad(); model.eval()
+            note("val/loss", evaluate(DataLoader(data + 1, 8)))
+        """)
+    assert (run.epoch, list(run.history["val/loss"].steps)) == (2, ends)
+    assert run.snapshot(1).step == ends[0]

@@ -38,6 +38,9 @@ class OtherLabels:
         self._regions = set_in(region) if region else None
         self._all = [*self._inside.values(), *filter(None, [self._regions])]
         self._whole = list[str]()
+        # QuPath's cells are no region, but the annotations around them are.
+        regions = self._regions.readable if self._regions else ()
+        self._has_cells = any(x.annotations and x.annotations.has_cells for x in regions)
 
     def share_background(self, measured: LabelSet) -> None:
         """Leave ``--background`` to the sets that it is meant for: they may be of other tools."""
@@ -82,12 +85,15 @@ class OtherLabels:
             inside[name] = found if labels.holds_objects else list(map(_foreground, found))
         regions: Sequence[Any] = [None] * series
         if self._regions and image in self._regions.files:
-            regions = [x.outlined_region() or _foreground(x) for x in self._regions.of(image)]
+            regions = list(map(self._region, self._regions.of(image)))
         elif self._regions:
             self._whole.append(image.name)
         return [
             Beside({name: x[n] for name, x in inside.items()}, regions[n]) for n in range(series)
         ]
+
+    def _region(self, labels: LabelImage) -> Any:
+        return labels.outlined_region(with_annotations=self._has_cells) or _foreground(labels)
 
 
 def parse_inside(texts: Sequence[str]) -> dict[str, Path]:

@@ -123,9 +123,10 @@ class LabelImage:
         ignored = self._values(box) == self.ignore
         return ignored if ignored.any() else None
 
-    def outlined_region(self) -> OnDemand | None:
-        """Return all that outlines cover, also QuPath's annotations that are no objects."""
-        pixels = (self.annotations.as_classes({}) if self.annotations else self.stack).pixels
+    def outlined_region(self, *, with_annotations: bool) -> OnDemand | None:
+        """Return all that outlines cover, maybe with QuPath's annotations that are no objects."""
+        own = self.annotations if with_annotations else None
+        pixels = (own.as_classes({}) if own else self.stack).pixels
         return pixels.as_region() if isinstance(pixels, Drawing) else None
 
     def sample(self) -> list[NDArray[np.integer[Any]]]:

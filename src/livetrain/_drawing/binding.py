@@ -23,6 +23,7 @@ _CORE = 0.5  # of an object's depth; a stroke or a part that gets no deeper has 
 _SIDES = 2.1, 3.9  # the distances from a Border stroke between which its two sides are looked for
 _LINE = 1.25  # a stroke that is less elongated has no direction
 _MAX_CLUMP = 50  # times the square of a border's length: it says too little of a larger object
+_SIDE_VIEW = 2  # pixels; a stroke that is so thin along Y or X was painted from the side
 _THICKEST = 16  # pixels; half the width of the widest loose stroke that a new one may cross
 
 
@@ -78,7 +79,7 @@ def _finish_borders(labels: Labels, strokes: Labels, numbers: Iterator[int]) -> 
     """
     for box, stroke in _strokes(strokes == BORDER, margin=math.ceil(_SIDES[1])):
         extent = np.ptp(np.nonzero(stroke), axis=1) + 1
-        flat = (int((extent == 1).argmax()),) * (labels.ndim == 3)
+        flat = (int(extent.argmin()) if extent.min() <= _SIDE_VIEW else 0,) * (labels.ndim == 3)
         line = np.asarray(stroke.any(axis=flat, keepdims=True))
         sides = _sides_of(line.squeeze(flat)).reshape(line.shape)
         in_plane = stroke.any(axis=tuple({0, 1, 2} - {*flat}), keepdims=True) if flat else True

@@ -58,7 +58,7 @@ class DrawnObjects(Drawn):
         labels = (predicted * ~self.checked_in(box)).astype(np.uint32)
         is_taken = (kept > 0) | mask_of(self.squares, box or whole(kept.shape)).reshape(kept.shape)
         if self.strokes is not None:  # or a small object that they cut off is taken for a rim
-            strokes = read(self.strokes, box).reshape(kept.shape)
+            strokes = self._without_masks(read(self.strokes, box)).reshape(kept.shape)
             is_cut = (strokes == BACKGROUND) | (strokes == BORDER)
             is_cut[is_cut] = np.isin(labels[is_cut], labels[is_taken & (labels > 0)])
             labels = bound(labels, strokes * is_cut, self.ndim)
@@ -96,10 +96,14 @@ class DrawnObjects(Drawn):
         counts = self.strokes.counts()
         return sum(n for value, n in counts.items() if value > BORDER) > _SLIPS * counts.total()
 
+    def _without_masks(self, painted: Labels) -> Labels:
+        if painted.max() <= BORDER:
+            return painted
+        return np.where((painted > BORDER) | self._are_masks, 0, painted).astype(np.uint8)
+
     def _strokes_in(self, box: Box | None, *, to_learn: bool = False) -> Labels:
-        painted = strokes = read(self.strokes, box)
-        if not to_learn and strokes.max() > BORDER:
-            strokes = np.where((strokes > BORDER) | self._are_masks, 0, strokes).astype(np.uint8)
+        painted = read(self.strokes, box)
+        strokes = painted if to_learn else self._without_masks(painted)
         if self.loose is not None:
             is_loose = (strokes == INSIDE) & (read(self.loose, box) == INSIDE)
             strokes = np.where(is_loose, np.uint8(LOOSE_INSIDE), strokes)

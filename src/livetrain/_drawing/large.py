@@ -67,7 +67,7 @@ def _in_tiles(
                 by_kept[start_of(source)[: -drawn.ndim], value].append(number)
         store[core], highest = result[inner], max(highest, int(result.max()))
     links = (np.moveaxis(store[face], axis, 0)[:, meet] for face, axis, meet in faces)
-    merged = (np.array([own[1:], own[:-1]], int) for own in by_kept.values())
+    merged = (np.array([own[1:], own[:-1]], int) for own in by_kept.values() if all(own))
     pairs = np.concatenate([np.zeros((2, 0), int), *links, *merged], axis=1)
     pairs = pairs[:, pairs.all(axis=0)]
     graph = sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (highest + 1,) * 2)
@@ -77,14 +77,15 @@ def _in_tiles(
 
 
 def _whole_objects(drawn: Drawn, box: Box, result: Labels) -> list[list[int]]:
-    """Pair each kept object that no stroke has cut with its number. Its pieces need not touch."""
+    """Pair each kept object with its number, or 0 if it is cut. Its pieces need not touch."""
     if drawn.kept is None:
         return []
     kept = read(drawn.kept, box).reshape(result.shape)
     both = (kept > 0) & (result > 0)
     pairs = np.unique(kept[both].astype(np.int64) << 32 | result[both])
     _, first, parts = np.unique(pairs >> 32, return_index=True, return_counts=True)
-    return np.transpose(np.divmod(pairs[first[parts == 1]], 2**32)).tolist()
+    values, numbers = np.divmod(pairs[first], 2**32)
+    return np.transpose([values, numbers * (parts == 1)]).tolist()
 
 
 def _faces(result: Labels, inner: Box, core: Box) -> Iterator[tuple[Box, int, NDArray[np.bool_]]]:

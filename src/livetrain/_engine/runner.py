@@ -42,6 +42,7 @@ from livetrain._engine.remote_control import RemoteControl
 from livetrain._engine.snapshots.previewer import Previewer
 from livetrain._engine.state import learning_rates
 from livetrain._engine.state.model_state import ModelState
+from livetrain._engine.state.user_access import UserAccess
 from livetrain._engine.strategy import Strategy
 from livetrain._engine.task import Task, Trainable
 from livetrain._engine.termination import sigterm
@@ -118,7 +119,8 @@ class Runner:
             options.settings,
             device,
         )
-        self._strategy = Strategy(self.state, self.log)
+        self.access = UserAccess(self.state)
+        self._strategy = Strategy(self.state, self.access, self.log)
         if group:  # imported here, because torch may be built without distributed support
             from livetrain._engine.distributed.sharded import ShardedStrategy
             from livetrain._engine.distributed.strategy import DistributedStrategy
@@ -128,8 +130,7 @@ class Runner:
                 if is_sharded or sharded_modules(task.model)
                 else DistributedStrategy
             )
-            self._strategy = kind(group, self.state, self.log)
-        self.access = self._strategy.access
+            self._strategy = kind(group, self.state, self.access, self.log)
         self.loggers = LoggerFeed(() if group and group.rank() else options.loggers, self.log)
         self.recorder = Recorder(task, self.history, self.loggers, guard)
         self.loop = make_loop(self.state, self._strategy, options, self.recorder, self.events)

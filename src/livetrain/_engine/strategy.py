@@ -28,8 +28,8 @@ class Strategy:
     is_alone = True
     """Whether this process may leave the loop anywhere, with no others to agree with."""
 
-    def __init__(self, state: ModelState, log: FindingLog) -> None:
-        self.access = UserAccess(state)
+    def __init__(self, state: ModelState, access: UserAccess, log: FindingLog) -> None:
+        self.access = access
         self._state = state
         self._log = log
 

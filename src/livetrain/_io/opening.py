@@ -83,10 +83,15 @@ def is_outlines(path: Path) -> bool:
     return path.name.lower().endswith(OUTLINE_SUFFIXES)
 
 
+def has_suffix(name: str) -> bool:
+    """A layer's name has none, whatever dots it has, as in ``drug_0.5uM``."""
+    return suffix_of(Path(name)) in (*SUFFIXES, ".zarr")
+
+
 def stem_of(path: Path) -> str:
     """Return an image's name with no suffix: ``a`` for ``a.nii.gz`` and for ``a.h5/raw``."""
     name = file_of(path).name
-    return name[: len(name) - len(suffix_of(path))]
+    return name[: -len(suffix_of(path))] if has_suffix(name) else name
 
 
 def _format_of(file: Path) -> ModuleType:

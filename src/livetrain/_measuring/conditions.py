@@ -12,6 +12,7 @@ from natsort import natsorted
 
 from livetrain._control import BadInput
 from livetrain._io.names import stem_of
+from livetrain._io.opening import has_suffix
 from livetrain._measuring.kinds import NO_MEASURE
 
 _EXAMPLE = 'Put each field in braces, as in "{well}_{condition}". Empty braces skip a part.'
@@ -25,7 +26,8 @@ def fields_of(pattern: str, name: str) -> dict[str, str]:
     if not pattern:
         return {}
     path = PurePosixPath(name)
-    parts = [*path.parent.parts, stem_of(path.name)][-1 - pattern.count("/") :]
+    stem = stem_of(path.name) if has_suffix(path.name) else path.name
+    parts = [*path.parent.parts, stem][-1 - pattern.count("/") :]
     try:
         parser = parse.compile(pattern)
         found = parser.parse("/".join(parts)) or parser.parse("/".join([*parts[:-1], path.name]))

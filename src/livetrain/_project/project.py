@@ -36,7 +36,7 @@ from livetrain._project.results.predictor import BackgroundPredictor
 from livetrain._project.results.previews import PreviewList
 from livetrain._project.saver import Saver
 from livetrain._project.scheduler import Progress, Scheduler
-from livetrain._project.settings import Settings
+from livetrain._project.settings import OF_RESULTS, OF_TABLES, ProjectSettings, Settings
 from livetrain._project.storage.catalog import remember
 from livetrain._project.storage.record import FIRST_MODEL, ProjectRecord
 from livetrain._project.training.training import START, Training
@@ -248,6 +248,7 @@ class Project:
         """Stop all work. `ProjectStore.close` is left to the caller."""
         self.training.leave()
         self._commit(at_once=True)
+        self.squares.withdraw()
         self._saver.hand_to_store()
         self.scoring.poll(self.basis, {})
         self.previews.follow(None, None, self.basis.standing(None))
@@ -256,8 +257,9 @@ class Project:
         self._scheduler.cancel_all()
 
     def _standing(self, basis: Basis) -> Drawn:
-        editor = self.images.editor
-        return basis.standing(editor.drawn if editor and not editor.is_locked else None)
+        image, editor = self.images.current, self.images.editor
+        is_in_use = image and image.is_confirmed and editor and not editor.is_locked
+        return basis.standing(editor.drawn if editor and is_in_use else None)
 
     def _poll_results(self) -> None:
         basis, editor = self.basis, self.images.editor
@@ -312,16 +314,24 @@ class Project:
 
     def _take_task(self, earlier: ProjectRecord) -> None:
         """Strokes that come back keep their meaning, unless the user has chosen another here."""
+        settings, saved = self._settings, earlier.settings or ProjectSettings()
         is_untouched = not (self.store.is_used or self.training.model or self.training.is_starting)
-        if is_untouched and earlier.settings and self._settings.kind == Settings().kind:
-            if earlier.settings.kind in list_recipes():
-                self._settings.kind = earlier.settings.kind
+        if is_untouched and earlier.settings and settings.kind == ProjectSettings().kind:
+            settings.kind = saved.kind if saved.kind in list_recipes() else settings.kind
             self.classes.reset(earlier.classes, earlier.mask_values)
-        if is_untouched and earlier.settings and not self.record.kinds.marks:
+        if is_untouched:
+            settings.take_unchanged(saved, OF_RESULTS)
+        if not self.record.kinds.marks and (is_untouched or earlier.kinds.marks):
             self.record.kinds = earlier.kinds
-            for name in "ring", "names", "track":
-                own = getattr(self._settings, name)
-                setattr(self._settings, name, own or getattr(earlier.settings, name))
+            settings.take_unchanged(saved, OF_TABLES)
+        now = {each.value: each.name for each in self.classes.all}
+        self._messages.note(
+            *(
+                f"On the image that is back, {now[x.value]} was named {x.name}. Check its labels."
+                for x in earlier.classes.get(settings.kind, ())
+                if now.get(x.value, x.name) != x.name
+            )
+        )
         self.record.regions = earlier.regions | self.record.regions
 
     def _prediction_for(self, source: Source, box: Box) -> Callable[[], NDArray[Any]]:

@@ -23,16 +23,9 @@ from livetrain.recipes import (
     weights_folder_of,
 )
 
-_OF_IMAGES = (
-    "axes",
-    "channel_files",
-    "seen_channels",
-    "seen_names",
-    "ring",
-    "names",
-    "track",
-    "others",
-)
+OF_RESULTS = "ndim", "channels", "seen_channels", "seen_names", "min_size", "max_size", "drop_edge"
+OF_TABLES = "ring", "names", "track"
+_OF_IMAGES = "axes", "channel_files", "seen_channels", "seen_names", "others", *OF_TABLES
 
 
 class ReadOptions(NamedTuple):
@@ -151,6 +144,13 @@ class Settings(ProjectSettings):
             setattr(self, name, getattr(saved, name))
         self.weights_folder = weights
         self.start_from = self.image_folder = self.label_folder = None
+
+    def take_unchanged(self, saved: ProjectSettings, names: Sequence[str]) -> None:
+        """Take these saved values, where the user has not chosen one since."""
+        usual = ProjectSettings()
+        for name in names:
+            if getattr(self, name) == getattr(usual, name):
+                setattr(self, name, getattr(saved, name))
 
     def seen_among(self, names: Sequence[str]) -> list[int | None]:
         """Return the channels that the network sees of an image whose channels have these names."""

@@ -126,7 +126,7 @@ class Workbench:
     def go_to_step(self, step: Step) -> None:
         if step != self.step:
             self.step = step
-            self.project.squares.cancel()
+            self.project.squares.withdraw()
             self._put_tool_down()
 
     def pick_brush(self, value: int) -> None:

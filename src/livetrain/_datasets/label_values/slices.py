@@ -45,4 +45,4 @@ def _is_by_slice(labels: LabelImage) -> bool | None:
     # Numbered row by row, most objects keep their number. It jumps when another comes or goes.
     if other > max(_CLEARLY * own, _FEW_PIXELS) or (counts_from_1 and has_jumped):
         return True
-    return False if own > other else None
+    return False if own > other and not counts_from_1 else None

@@ -221,7 +221,6 @@ class Checkpoint:
     def restore(self, task: Trainable) -> None:
         """Put all back but the global RNGs. A layer added or resized since is left as it is."""
         model, rest = task.model, self.rest
-        set_modes(model, rest["modes"])  # first, because that may change weights
         for name, parameter in self._load_model(task).items():
             if name in rest["names"] or name in rest["outside"]:
                 parameter.requires_grad = name not in rest["frozen"]
@@ -246,8 +245,10 @@ class Checkpoint:
         Its rates, its schedules and its modes go on. Gradients of the later weights are dropped,
         and so is the state of an optimizer that was not the same then.
         """
+        modes = modes_of(task.model)
         for parameter in self._load_model(task).values():
             parameter.grad = None
+        set_modes(task.model, modes)
         set_unsynced_gradients(task.model, {})
         for name, layout in _layout(task).items():
             options = list(map(dict, (optimizer := task.optimizers[name]).param_groups))
@@ -261,6 +262,7 @@ class Checkpoint:
         """Return all parameters, with those outside the model."""
         model, outside = task.model, _outside_parameters(task)
         reshard(model)
+        set_modes(model, self.rest["modes"])  # first, because that may change weights
         weights = self.weights
         for name, (module, key) in _unfilled_buffers(model).items():
             if name in weights:

@@ -18,6 +18,7 @@ from livetrain._engine.distributed.shards import DataShard, fingerprint, set_epo
 from livetrain._engine.snapshots.cloning import wrappers_in
 from livetrain._engine.state.learning_rates import Group
 from livetrain._engine.state.model_state import ModelState
+from livetrain._engine.state.user_access import UserAccess
 from livetrain._engine.strategy import Copy, Replay, Strategy
 from livetrain._engine.task import Task
 from livetrain._runs.storage import Score, as_stored
@@ -28,8 +29,10 @@ class DistributedStrategy(Strategy):
 
     is_alone = False
 
-    def __init__(self, group: "dist.ProcessGroup", state: ModelState, log: FindingLog) -> None:
-        super().__init__(state, log)
+    def __init__(
+        self, group: "dist.ProcessGroup", state: ModelState, access: UserAccess, log: FindingLog
+    ) -> None:
+        super().__init__(state, access, log)
         self._channel = channel = ControlChannel(group)
         self._rank = channel.rank
         self._is_parking = parking = threading.Event()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from itertools import chain
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
@@ -178,11 +179,11 @@ def _describe(model: nn.Module) -> list[Hashable]:
     return description
 
 
-def _describe_value(value: Any, depth: int = 2) -> Hashable:
+def _describe_value(value: Any, depth: int = 3) -> Hashable:
     if isinstance(value, _BY_VALUE):
         return value
-    if isinstance(value, Tensor):
-        # Nothing cheap shows a write to a tensor that is a plain attribute: always copy.
+    if isinstance(value, Tensor | np.ndarray):
+        # Nothing cheap shows a write to one that is a plain attribute: always copy.
         return id(value) if isinstance(value, nn.Parameter) else object()
     if depth and isinstance(value, list | tuple):
         return tuple(_describe_value(item, depth - 1) for item in value)

@@ -110,7 +110,8 @@ class Hyperparameters:
         """Give an optimizer the rates that its new schedule has at this point of the run."""
         optimizer, state = self._task.optimizers[name], self._task.state
         rates = [p for p in self._values if p[:2] == ("optimizer", name) and p[-1] in _RATES]
-        if has_other_kinds := ("kinds", name, _KINDS) in changes:
+        old, new = (x.split(" and ") for x in changes.get(("kinds", name, _KINDS), ("", "")))
+        if has_other_kinds := set(old).isdisjoint(new):
             self._write(rates)  # or it would go on where the old schedule has ended, as at 0
         for path in rates if has_other_kinds else changes.keys() & rates:
             forget_rate_by_hand(entry := optimizer.param_groups[path[2]])
@@ -122,6 +123,7 @@ class Hyperparameters:
             if schedulers_among([thing], optimizer)
             and isinstance(thing, LRScheduler)
             and not isinstance(thing, ReduceLROnPlateau)
+            and _steps_of(thing) >= 0
         }
         schedule = [*rates, *(p for p in self._values if p[0] == "scheduler" and p[1] in steps)]
         if not steps or (changes.keys().isdisjoint(schedule) and not has_other_kinds):
@@ -133,7 +135,7 @@ class Hyperparameters:
         vars(optimizer)["_opt_called"] = True  # or a scheduler warns that it is stepped first
         orders = dict.fromkeys([tuple(steps.items()), tuple(steps.items())[::-1]])
         found = [self._replay(name, schedule, order) for order in orders]
-        if not np.allclose(found[0], found[-1], atol=0):
+        if not np.allclose(found[0], found[-1], rtol=0.02, atol=0):
             raise BadInput(
                 f"The schedule has changed, and its rate now depends on the order in which the run "
                 f"has stepped its {len(steps)} schedulers. Build them as they were, {_NEW_RUN}"
@@ -206,8 +208,9 @@ class Hyperparameters:
 
 
 def _steps_of(scheduler: Any) -> int:
-    counted = scheduler if hasattr(scheduler, "last_epoch") else scheduler._schedulers[0]  # noqa: SLF001
-    return int(counted.last_epoch)
+    """Return -1 for one that does not count them, such as one that is told the epoch."""
+    parts = () if hasattr(scheduler, "last_epoch") else getattr(scheduler, "_schedulers", ())
+    return int(getattr(next(iter(parts), scheduler), "last_epoch", -1))
 
 
 def _values_in(tree: Any, path: tuple[Any, ...] = ()) -> Values:

@@ -143,7 +143,7 @@ class DataMonitor:
         fetch = Fetch(
             batch,
             iterator._num_yielded,
-            indices if getattr(iterator, "_in_order", True) else None,
+            indices if _keeps_order(iterator) else None,
             self._source_of(owner),
             _shuffles(getattr(sampler, "sampler", None)),
             iterator._num_workers,
@@ -248,9 +248,8 @@ class DataMonitor:
                 self.batch = Batch(*self._unread)
             suspects = self.log.blame(self.batch, self._step - 1) if self.batch else ()
             if self.batch and 0 < len(suspects) < len(self.batch) and suspects[0].index is not None:
-                return (
-                    f" It comes from sample {listing(x.index for x in suspects)} of the data set."
-                )
+                indices = listing(x.index for x in suspects)
+                return f" It comes from sample {indices} of the loader's data set."
         return ""
 
     def _source_of(self, dataset: Any) -> Source | None:
@@ -287,3 +286,12 @@ def _keywords() -> dict[str, Any]:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     call = next(frame for frame in frames if frame.f_code is nn.Module._call_impl.__code__)
     return dict(call.f_locals["kwargs"])
+
+
+def _keeps_order(iterator: Any) -> bool:
+    """A ``collate_fn`` may sort a batch, as by the lengths of its sequences."""
+    given: Any = getattr(iterator, "_collate_fn", None)
+    collate = getattr(given, "func", given)
+    code = getattr(collate, "__code__", None) or getattr(type(collate).__call__, "__code__", None)
+    sorts = code and any("sort" in name for name in code.co_names)
+    return getattr(iterator, "_in_order", True) and not sorts

@@ -65,7 +65,7 @@ class Progress:
         self.first_step: FirstStep | None = FirstStep()
         self.passes, self.evaluations = Passes(), EvaluationLosses(monitor.program.data)
         self._context, self._epoch_monitor, self._used = monitor.context, epochs, used
-        self._epoch_steps, self._steps_in_epoch = epoch_steps, 0
+        self._epoch_steps, self._steps_in_epoch, self._awaits_update = epoch_steps, 0, False
         self._rounds, self._optimizers = Rounds(), list[Optimizer]()
         self._step_losses: dict[str, float] = {}
         self._epoch_losses: list[float] = []
@@ -93,6 +93,8 @@ class Progress:
         self._step_losses |= losses
         if optimizer is None or self._rounds.add(optimizer):
             self._end_step()
+            if self._awaits_update:
+                self._end_pass()
 
     def before_fetch(self, iterator: Any, *, heeds_other_loaders: bool) -> None:
         if self.passes.before_fetch(iterator, heeds_other_loaders=heeds_other_loaders):
@@ -103,7 +105,11 @@ class Progress:
         self.is_in_step = False
 
     def on_exhausted(self, iterator: Any) -> None:
-        if self.passes.on_exhausted(iterator):
+        if not self.passes.on_exhausted(iterator):
+            return
+        if self.is_in_step:  # the script may yet apply the gradients that it has gathered
+            self.is_in_step, self._awaits_update = False, True
+        else:
             self._end_pass()
 
     def finish(self) -> None:
@@ -127,7 +133,7 @@ class Progress:
         self.follower.add_scores(scores)
 
     def _end_pass(self) -> None:
-        self.is_in_step = False
+        self.is_in_step = self._awaits_update = False
         if self._rounds.stepped:
             self._end_step()
         if self._steps_in_epoch and not self._epoch_steps:

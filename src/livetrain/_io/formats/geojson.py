@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,8 @@ SUFFIXES = (".geojson", ".geojson.gz", ".json")
 MAX_BYTES = 2**30
 
 _FAR = 10  # times the area
-_DETECTIONS = ("detection", "cell", "PathDetectionObject", "PathCellObject")
+_CELLS = "cell", "PathCellObject"
+_DETECTIONS = *_CELLS, "detection", "PathDetectionObject"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class _Feature:
     frame: tuple[int, ...]
     class_name: str | None
     colour: str | None
-    is_detection: bool
+    kind: Any
     label: int | None
 
 
@@ -63,37 +64,28 @@ class Annotations:
         self.class_values = dict(stated) if is_one_each and all(map(all, stated)) else {}
 
     @property
+    def has_cells(self) -> bool:
+        return any(each.kind in _CELLS for each in self._features)
+
+    @property
     def largest_detection(self) -> float:
-        """The area of its box, or 0."""
-        found = (f.polygons for f in self._features if f.is_detection)
-        low, high = bounds([[ring for p in polygons for ring in p] for polygons in found])
-        return float((high - low).prod(axis=1).max(initial=0))
+        """The area of its box; or 0, unless annotations say where they were looked for."""
+        sizes = (x for f, x in self._sizes.items() if f.kind in _DETECTIONS)
+        return max(sizes) if self._regions else 0
 
     def as_objects(self, largest_detection: float = 0) -> Stack:
         """Give each area its own label, or else number them from 1.
 
-        An annotation around detections only says where they were looked for. So does one that is
-        far larger than any, in this file or in the others of its set.
+        An annotation around detections only says where they were looked for. Where there is such
+        a one, in this file or in its set, so does any that is far larger than all detections.
         """
         if self._has_own_labels():
             return self._draw({each: each.label or 0 for each in self._features}, "")
-        largest = max(largest_detection, self.largest_detection) or np.inf
-        low, high = bounds([[ring for p in f.polygons for ring in p] for f in self._features])
-        frames = np.array([feature.frame for feature in self._features], int)
-        detections = np.flatnonzero([feature.is_detection for feature in self._features])
-        sizes = (high - low).prod(axis=1)
-
-        def is_region(index: int) -> bool:
-            middles = (low[detections] + high[detections]) / 2
-            is_inside = ((low[index] < middles) & (middles < high[index])).all(axis=1)
-            is_inside &= (frames[detections] == frames[index]).all(axis=1)
-            area = sizes[index]
-            return area > _FAR * largest or (is_inside & (2 * sizes[detections] < area)).any()
-
+        limit = _FAR * max(largest_detection, self.largest_detection) or np.inf
         objects = [
             feature
-            for index, feature in enumerate(self._features)
-            if feature.is_detection or largest == np.inf or not is_region(index)
+            for feature, size in self._sizes.items()
+            if feature.kind in _DETECTIONS or (feature not in self._regions and size <= limit)
         ]
         note = "has annotations that say where to detect, which are not taken for objects."
         return self._draw({feature: n for n, feature in enumerate(objects, 1)}, note)
@@ -107,6 +99,31 @@ class Annotations:
         }
         note = "has areas with no class, which are skipped. To use them, set their class in QuPath."
         return self._draw(drawn, note)
+
+    @cached_property
+    def _bounds(self) -> tuple[Any, Any]:
+        return bounds([[ring for p in f.polygons for ring in p] for f in self._features])
+
+    @cached_property
+    def _sizes(self) -> dict[_Feature, float]:
+        low, high = self._bounds
+        return dict(zip(self._features, (high - low).prod(axis=1).tolist(), strict=True))
+
+    @cached_property
+    def _regions(self) -> set[_Feature]:
+        """The annotations that lie around detections."""
+        (low, high), sizes = self._bounds, np.array(list(self._sizes.values()))
+        frames = np.array([feature.frame for feature in self._features], int)
+        is_detection = np.array([each.kind in _DETECTIONS for each in self._features], bool)
+        middles = (low + high) / 2
+
+        def is_around(n: int) -> bool:
+            is_inside = ((low[n] < middles) & (middles < high[n])).all(axis=1)
+            is_inside &= (frames == frames[n]).all(axis=1)
+            return (is_detection & is_inside & (2 * sizes < sizes[n])).any()
+
+        annotations = np.flatnonzero(~is_detection).tolist() if is_detection.any() else ()
+        return {self._features[n] for n in annotations if is_around(n)}
 
     def _has_own_labels(self) -> bool:
         """Whether the areas have labels that tell them apart, as `livetrain measure` writes."""
@@ -133,9 +150,7 @@ class Annotations:
         # `livetrain measure` once wrote its outlines without turning them for QuPath.
         if not (label and "objectType" in said and not said.get("turned")):
             polygons = [from_viewer(rings, self._image) for rings in polygons]
-        return _Feature(
-            polygons, frame, _class_name(said), _colour(said), kind in _DETECTIONS, label
-        )
+        return _Feature(polygons, frame, _class_name(said), _colour(said), kind, label)
 
     def _frame(self, plane: dict[str, int]) -> tuple[int, ...]:
         """Return an area's place along T and Z. QuPath counts from 0, and leaves 0 out."""

@@ -15,6 +15,7 @@ from livetrain._accuracy import (
     pool_of,
 )
 from livetrain._control import BadInput
+from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.editing import Labels
 from livetrain._drawing.holding_out import released
 from livetrain._drawing.squares import Square
@@ -103,6 +104,23 @@ class Squares:
         self._scheduler.cancel(KEY)
         self.is_wanted, self._drawn = False, None
 
+    def withdraw(self) -> None:
+        """Take back a square that the user has not begun, or its result would stand still for good.
+
+        It is drawn again when the user goes on measuring.
+        """
+        self.cancel()
+        for image in list(self._images.tally.squares):
+            history = image.history[1] if image.history else None
+            if not (history and history.past):
+                continue
+            before, squares = history.past[-1], history.present.squares
+            if squares and before.squares == squares[:-1] and not squares[-1].confirmed_with:
+                if image.editor:
+                    self._corrections.undo(image.editor)
+                else:
+                    self._images.change_labels(image, partial(_instead, before))
+
     def ask_to_learn(self) -> None:
         text = (
             "If the network learns from the squares, they no longer say how right it is. You then "
@@ -111,6 +129,7 @@ class Squares:
         self._messages.confirm(text, "Learn from them", self._release, "Leave them")
 
     def _release(self) -> None:
+        self.withdraw()
         for image, squares in self.held_out.items():
             self._images.change_labels(image, partial(released, squares=squares))
 
@@ -182,3 +201,7 @@ class Squares:
             self.cancel()
             self._corrections.add_square(self._images.editor_for_tools(), square, predicted)
             self.visits += 1
+
+
+def _instead(new: Drawn, _: Drawn) -> Drawn:
+    return new

@@ -107,6 +107,7 @@ class Explorer:
             for other, x in self._record.regions.items()
         } | {key: Region(image=self._place, outlines=list(outlines))}
         self._record.regions = {key: own for key, own in regions.items() if own.outlines}
+        self._images.note_explored()
 
     def go_to_point(self, number: int) -> None:
         if self.plot and (place := self.plot.places[number])[0] in self._images.with_results:

@@ -82,6 +82,7 @@ class Marking:
             new = Mark(kind, table.digest, point)
             marks += (new.of_row(table.columns, row, table.ring),)
         self._record.kinds = replace(self.kinds, marks=marks)
+        self._images.note_explored()
 
     def ask_to_drop_marks(self) -> None:
         text = "Drop the marks of all kinds, on all images? This cannot be undone."

@@ -15,7 +15,7 @@ from livetrain._project.messages import text_of
 from livetrain._project.settings import ReadOptions
 from livetrain._project.storage.catalog import data_folder, projects_of_layers
 from livetrain._project.storage.labels import ImageStore
-from livetrain._project.storage.record import ProjectRecord
+from livetrain._project.storage.record import PROJECT_FILE, ProjectRecord
 from livetrain._project.storage.store import ProjectStore
 
 _RESTORED = " (restored)"
@@ -46,11 +46,15 @@ class EarlierStrokes(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """What its file says, the closed image with the same pixels, and its latest strokes first."""
+    """What its file says, the closed image with the same pixels, and its latest strokes first.
+
+    ``explored`` is the latest project that has worked on it, also if that has no labels for it.
+    """
 
     in_file: Stack | None
     same: LayerImage | None
     earlier: list[EarlierStrokes]
+    explored: ProjectRecord | None
     problems: list[str]
 
 
@@ -88,7 +92,9 @@ def look_up(
             problems.append(text_of(error))
     same = (x for x in gone if x.layer is not layer and x.data and is_same(x.data.digest, x.name))
     in_file = read_file(layer.file, layer.shape) if layer.file else None
-    return Findings(in_file, next(same, None), earlier, problems)
+    last = max((x for x in stores if x not in own), key=_project_saved_at, default=None)
+    explored = _project_of(last) if last else None
+    return Findings(in_file, next(same, None), earlier, explored, problems)
 
 
 def _latest(stores: Sequence[ImageStore]) -> list[ImageStore]:
@@ -99,6 +105,12 @@ def _latest(stores: Sequence[ImageStore]) -> list[ImageStore]:
     by_name = {x.name: x for x in sorted(stores, key=times.__getitem__)}  # Save as keeps names
     latest = (x for x in by_name.values() if not x.is_empty and times[x] > copied.get(x.name, -1))
     return sorted(latest, key=times.__getitem__, reverse=True)
+
+
+def _project_saved_at(store: ImageStore) -> int:
+    with suppress(OSError):
+        return (store.folder.parents[1] / PROJECT_FILE).stat().st_mtime_ns
+    return 0
 
 
 def _project_of(store: ImageStore) -> ProjectRecord | None:

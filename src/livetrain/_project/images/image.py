@@ -68,6 +68,9 @@ class ProjectImage:
     ----------
     name : str
         That of its layer, or its file's path in the project's folder.
+    is_confirmed : bool
+        Whether the user has painted on its labels, chosen them or trained on them. Until then a
+        layer is only a guess: it changes no result, and nothing is saved or learnt.
     editor : Editor, optional
         While it has a layer to paint on.
     history : (ReadOptions, History), optional
@@ -92,6 +95,7 @@ class ProjectImage:
     file: Path | None = None
     label_file: Path | None = None
     is_in_doubt: bool = False
+    is_confirmed: bool = True
     editor: Editor | None = None
     history: tuple[ReadOptions, History] | None = None
     edits: int = 0
@@ -232,7 +236,7 @@ class ImageSource(ABC):
         """Return what opens an image with all that has been painted on it up to now."""
         read, editor = self._reader(image), image.editor
         if (
-            not editor
+            not (editor and image.is_confirmed)
             or editor.is_settled
             or editor.strokes.data.shape != editor.drawn.strokes.shape
         ):
@@ -263,6 +267,9 @@ class ImageSource(ABC):
             self._store.save(image.store)
             image.history = None
             self.note_change(image)
+
+    def note_explored(self) -> None:  # noqa: B027
+        """The user has changed the marks or the region of the current image."""
 
     def note_opened(self, image: ProjectImage, opened: OpenImage) -> None:  # noqa: B027
         """Take in what has become known by opening an image."""

@@ -18,9 +18,6 @@ class LayerImage(ProjectImage):
 
     Attributes
     ----------
-    is_confirmed : bool
-        Whether the user has painted on its labels, chosen them or trained on them. Until then
-        they are a guess, and nothing is saved or learnt.
     channels : sequence of ImageLayer
         Its layers when its labels were chosen, which no other image takes.
     trained_with : tuple, optional

@@ -43,7 +43,7 @@ class ViewerImages(ImageSource):
     """
 
     current: LayerImage | None
-    restored = Signal(ProjectRecord)  # the project that the current image's strokes come from
+    restored = Signal(ProjectRecord)  # the project that an image's earlier work comes from
 
     def __init__(
         self,
@@ -64,6 +64,7 @@ class ViewerImages(ImageSource):
         self._has_run = False
         self._passed_over: WeakSet[ImageLayer] = WeakSet()  # open when the user last picked one
         self._looked_up = WeakKeyDictionary[ImageLayer, bool]()  # with whether that is done
+        self._tried = WeakSet[ImageLayer]()  # looked up before the user has gone to them
         self.update()
 
     @property
@@ -140,8 +141,19 @@ class ViewerImages(ImageSource):
             self.add_labels()
 
     def editor_for_tools(self) -> Editor:
+        """The user corrects a result in which a layer that is only a guess has had no part."""
+        image = self._needed()
+        if not image.is_confirmed and not image.store.is_empty:
+            self.pick_labels(None)
         self.ensure_labels()
         return super().editor_for_tools()
+
+    def note_explored(self) -> None:
+        """They come back with the image's labels, so those are saved, even if they are empty."""
+        image = self._needed()
+        self.editor_for_tools().strokes.is_edited = True
+        image.store.describe = image.describer()
+        self._store.save(image.store)
 
     def set_axes(self, axes: str) -> None:
         layer = self._needed().layer
@@ -196,16 +208,17 @@ class ViewerImages(ImageSource):
 
     def poll(self, *, may_switch: bool) -> None:
         self.update()
-        new = (
-            x
-            for x in self._known
-            if x.source.layer not in self._looked_up and x.layer in self._layers
-        )
-        if may_switch and "look up" not in self._scheduler and (image := next(new, None)):
-            self._looked_up[layer := image.source.layer] = False
-            gone = [x for x in self._known if x.layer not in self._layers or x.source.is_partial]
-            look = partial(look_up, layer, gone, self._store, self._settings.read_options)
-            self._scheduler.submit("look up", look, partial(self._take_look, image))
+        if not may_switch or "look up" in self._scheduler:
+            return
+        own = {x.source.layer: x for x in self._known if x.layer in self._layers}
+        in_use = {layer for x in self._known for layer in x.source.layers}
+        others = (x for x in self._layers.images if x not in in_use and x not in self._tried)
+        if layer := next((x for x in own if x not in self._looked_up), None):
+            self._looked_up[layer] = False
+            self._look_up(layer, partial(self._take_look, own[layer]))
+        elif layer := next(others, None):
+            self._tried.add(layer)
+            self._look_up(layer, partial(self._take_if_labelled, layer))
 
     def update(self) -> None:
         """Catch up with the layers and the settings."""
@@ -318,7 +331,8 @@ class ViewerImages(ImageSource):
 
     def _reader(self, image: ProjectImage) -> Reader:
         assert isinstance(image, LayerImage)
-        data, store, describe = image.source.capture(), image.store, image.describer()
+        data, describe = image.source.capture(), image.describer()
+        store = image.store if image.is_confirmed else self._store.new_image(image.name)
         problem = image.labels and not image.editor and shapes_differ(image.source, image.labels)
 
         def read(options: ReadOptions) -> OpenImage:
@@ -344,8 +358,18 @@ class ViewerImages(ImageSource):
             image.store.describe = image.describer()
             self._store.save(image.store)
 
+    def _look_up(self, layer: ImageLayer, then: Callable[[Findings], None]) -> None:
+        gone = [x for x in self._known if x.layer not in self._layers or x.source.is_partial]
+        look = partial(look_up, layer, gone, self._store, self._settings.read_options)
+        self._scheduler.submit("look up", look, then)
+
+    def _take_if_labelled(self, layer: ImageLayer, found: Findings) -> None:
+        """An open image gets its earlier work back, whether or not the user has gone to it."""
+        if found.earlier and all(layer not in x.source.layers for x in self._known):
+            self._take_look(self._image_of(layer), found)
+
     def _take_look(self, image: LayerImage, found: Findings) -> None:
-        layer, (in_file, same, earlier, problems) = image.source.layer, found
+        layer, (in_file, same, earlier, explored, problems) = image.source.layer, found
         layer.in_file = layer.in_file or in_file
         if (axes := axes_in_file(layer)) and "C" not in axes:  # channels wait until labels are made
             layer.axes = layer.axes or axes
@@ -360,6 +384,8 @@ class ViewerImages(ImageSource):
                 self._layers.append(labels)
         for each in (x for x in earlier if all(x.store is not y.store for y in self._known)):
             self._restore(image, each)
+        if explored and not earlier:
+            self.restored.emit(explored)
         self.update()
         self._looked_up[layer] = True
         if all(each.store is not image.store for each in earlier):
