@@ -10,9 +10,11 @@ from shortcuts import command
 from skimage import io
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+from livetrain._datasets.datasets import open_with_target
 from livetrain._io import writing
 from livetrain._io.axes import AxisHints
 from livetrain._io.opening import open_images
+from livetrain._io.regions import whole
 from livetrain.denoising import _denoiser, load_model, predict
 
 
@@ -131,3 +133,12 @@ def test_bad_input_is_named(livetrain, data, tmp_path):
     ]:
         status, _, err = livetrain(*arguments)
         assert (status, message in err) == (2, True), err
+
+
+def test_a_clean_image_may_have_its_channels_in_another_order(tmp_path):
+    pixels, names = np.float32(noisy_and_clean(0)), ["DAPI", "GFP"]
+    for name, step in {"noisy": 1, "clean": -1}.items():
+        said = {"axes": "CYX", "Channel": {"Name": names[::step]}}
+        tifffile.imwrite(tmp_path / f"{name}.ome.tif", pixels[::step], metadata=said)
+    (pair,) = open_with_target(tmp_path / "noisy.ome.tif", tmp_path / "clean.ome.tif", AxisHints())
+    np.testing.assert_array_equal(pair.target.read(whole(pair.target.extent)), pixels)

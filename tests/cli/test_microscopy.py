@@ -156,6 +156,18 @@ def test_an_object_in_two_pieces_is_one_in_each_frame_of_a_film(livetrain, tmp_p
     assert json.loads(livetrain("evaluate", tmp_path / "run", *files, "--json")[1])["labelled"] == 4
 
 
+def test_what_training_has_assumed_of_its_labels_spoils_no_later_command(livetrain, tmp_path):
+    image, truth = blobs()
+    file, strokes = write(tmp_path / "a.tif", image), write(tmp_path / "s.tif", strokes_of(truth))
+    options = "--task", "instance", "--epochs", 0, "--run"
+    livetrain("train", file, strokes, "--sparse", "--ignore", 255, *options, run := tmp_path / "a")
+    status, _, error = livetrain("train", file, strokes, "--from", run, *options, tmp_path / "b")
+    assert (status, "--sparse" in error) == (2, True)
+    binary = write(tmp_path / "mask.tif", np.uint8(truth > 0) * 255)
+    status, _, error = livetrain("evaluate", run, file, binary)
+    assert (status, "all labels are 0 or 255" in error) == (2, True)
+
+
 def test_colours_keep_the_values_that_they_had_in_training(livetrain, tmp_path):
     colours = np.uint8(
         [[(255, 255, 255), (255, 0, 0), (255, 0, 0)], [(0, 0, 0), (255, 0, 0), (255, 255, 255)]]

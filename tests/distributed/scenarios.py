@@ -229,6 +229,40 @@ def a_rate_and_an_edit_on_one_rank_reach_the_other(folder):
 
 
 @scenario
+def so_does_a_rate_that_is_written_in_a_hold(folder):
+    with pausing_task(ddp_task, 1) as worker:
+        worker.start()
+        if RANK == 1:
+            until_state(worker, "paused")
+            with worker.paused():
+                worker.task.optimizers["0"].param_groups[0]["lr"] = 0.125
+            worker.resume()
+        assert worker.wait(PATIENCE).learning_rates == (0.125,)
+    assert_in_step(worker)
+
+
+@scenario
+def on_one_rank_an_epoch_goes_on_where_two_have_stopped(folder):
+    def train(task, stop=0):
+        def step(batch):
+            seen.extend(batch.tolist())
+            if len(seen) == stop:
+                worker.stop()
+
+        task.step, keywords = step, {"run_dir": folder, "resume": True, "guard": "off"}
+        with lt.TrainingWorker(task, 1, distributed=bool(stop), **keywords) as worker:
+            worker.start()
+            worker.wait(PATIENCE)
+
+    seen = []
+    train(make_task(data=DataLoader(range(RANK, 16, 2), 2)), stop=4)
+    dist.barrier()
+    if RANK == 0:
+        train(make_task(data=DataLoader(range(16), 2)))
+        assert seen == [0, 2, 4, 6, *range(8, 16)]
+
+
+@scenario
 def previews_use_no_collective(folder):
     x = torch.ones(2, 4)
     nested = {"predict": lambda replica, x: replica["net"].module(x)}

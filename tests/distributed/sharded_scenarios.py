@@ -196,9 +196,9 @@ def a_run_moves_between_two_ranks_one_rank_and_a_plain_model(folder):
         [DeviceMesh.from_group(dist.new_group([0]), "cpu")] if RANK == 0 else dist.new_group([0])
     )
     keywords = {"run_dir": folder / "run", "resume": True}
-    run(make_task(sharded()), 1, **keywords)
+    run(make_task(sharded(), validate=lambda _: 0.5), 1, **keywords)
     if RANK == 0:
-        run(make_task(plain()), 2, **keywords)
+        assert run(make_task(plain(), validate=lambda _: 1.0), 2, **keywords).best_epoch == 1
     dist.barrier()
     run(make_task(sharded()), 3, **keywords)
     if RANK == 0:
@@ -207,6 +207,18 @@ def a_run_moves_between_two_ranks_one_rank_and_a_plain_model(folder):
     worker = run(make_task(sharded()), 5, **keywords)
     assert len(worker.history["loss"]) == 15
     torch.testing.assert_close(whole(worker), whole(run(make_task(plain()), 5)))
+
+
+@scenario
+def a_finished_run_is_not_rewound_on_one_rank_alone(folder):
+    with torch.no_grad():  # which leaves whole weights in the root
+        fully_shard(model := plain(), mesh=init_device_mesh("cpu", (2,)))
+        optimizer = torch.optim.SGD(model.parameters())
+        model(X)
+    task = lt.Task.supervised(model, optimizer, batches(), nn.functional.mse_loss)
+    worker = run(task, run_dir=folder / "run")
+    with pytest.raises(lt.WrongState, match="only on rank 0" if RANK else "has finished"):
+        worker.rewind(1)
 
 
 @scenario

@@ -94,11 +94,12 @@ def test_a_scheduler_that_is_not_in_the_state_is_found(name, rate):
 OWN_RATES = {
     "constant": lambda n, _: 0.01,
     "linear": lambda n, _: 0.01 * (1 - n / 40),
-    "cosine": lambda n, _: 0.01 * (1 + math.cos(math.pi * n / 13)),
+    "cosine": lambda n, _: 0.01 * (1 + math.cos(math.pi * n / 24)),
     "halving": lambda n, _: 0.01 * 0.5**n,
     "sudden drop": lambda n, _: 0.01 * 0.1 ** (n // 8),
     "drop at an epoch": lambda n, rate: rate if n % 3 else 0.01 * 0.1 ** (n // 6),
     "to zero and back": lambda n, _: 0.01 * (n != 7),
+    "slowing decay in place": lambda n, rate: rate * (n + 1) / (n + 2),
     "decay in place": lambda n, rate: rate * 0.9,
     "halving in place": lambda n, rate: rate * 0.5,
     "drop in place": lambda n, rate: rate * 0.1 if n == 7 else rate,

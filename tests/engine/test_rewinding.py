@@ -20,7 +20,7 @@ from torch import nn
 import livetrain as lt
 from livetrain._engine.checkpoints import store as retention
 from livetrain._engine.checkpoints.store import CheckpointStore
-from livetrain._runs.storage import Kind, Score
+from livetrain._runs.storage import Kind, SavedCheckpoint, Score
 
 
 @pytest.fixture(params=["in memory", "in a folder"])
@@ -190,3 +190,21 @@ def test_with_no_folder_large_models_keep_fewer_checkpoints(monkeypatch):
     losses = iter([3, 1, 2, 2])
     worker = run(make_task(validate=lambda _: {"loss": next(losses)}), 4)
     assert worker.checkpoints == (2, 4)
+
+
+@pytest.mark.parametrize("are_files_gone", [False, True])
+def test_an_epoch_can_be_read_while_a_rewind_brings_it_back(tmp_path, monkeypatch, are_files_gone):
+    def read_during_rewinds(saved, *arguments):
+        monkeypatch.undo()
+        part = saved.read(*arguments)
+        store = worker._runner.store
+        store.entries = tuple(each for each in store.entries if each.epoch != 2)  # thinned out
+        worker.rewind(shown)
+        if are_files_gone:
+            raise FileNotFoundError
+        return part
+
+    worker = run(make_task(), 4, run_dir=tmp_path)
+    shown = worker.snapshot(2)
+    monkeypatch.setattr(SavedCheckpoint, "read", read_during_rewinds)
+    assert_same(worker.snapshot(2).state_dict(), shown.state_dict())

@@ -64,3 +64,11 @@ def test_the_guard_sees_the_steps_of_a_wrapped_optimizer():
     (optimizer,) = task.optimizers.values()
     optimizer.zero_grad = lambda: None
     assert "stale-gradient" in codes(run(task, 3))
+
+
+@pytest.mark.filterwarnings("ignore:.set_vital. is deprecated")
+def test_a_stateful_loader_that_is_stopped_at_its_last_batch_takes_no_extra_pass(tmp_path):
+    pytest.importorskip("torchdata")
+    stopped_at(prepared(use_stateful_dataloader=True), 3, 3, run_dir=tmp_path)
+    resumed = run(prepared(use_stateful_dataloader=True), 3, run_dir=tmp_path, resume=True)
+    assert resumed.status.step == 9

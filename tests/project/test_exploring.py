@@ -312,6 +312,7 @@ def test_marks_and_regions_come_back_on_a_layer(user, new_user, model_file, pred
     user.settings.ring = 2
     mark(user, 0, 1)
     user.do(explore(user).use, REGION, CORNER)
+    assert len(user.layers) == 1 + (painted != "never")
     record = user.project.record
     user.close()
     again = new_user()

@@ -111,7 +111,8 @@ def test_a_layer_that_is_only_guessed_changes_no_result(user, model_file, predic
     user.do(user.bench.load_model, model_file)
     assert (user.images.strokes, count(user.preview())) == (mask, 4)
     assert [row["count"] for row in user.export(tmp_path / "guessed")] == ["4"]
-    user.do(user.images.editor_for_tools)
+    assert user.images.editor_in_use is None
+    user.do(user.images.add_labels)
     user.use("Delete", (8, 8))
     assert [row["count"] for row in user.export(tmp_path / "corrected")] == ["3"]
     np.testing.assert_array_equal(mask.data, CELLS > 0)
@@ -120,12 +121,12 @@ def test_a_layer_that_is_only_guessed_changes_no_result(user, model_file, predic
 def test_all_open_images_come_back_with_their_settings_and_their_whole_names(
     user, new_user, model_file, predictions, tmp_path
 ):
-    images = {"dose_0.1uM": CELLS, "dose_0.5uM": CELLS[::-1].copy()}
+    images = {"dose_0.1uM": CELLS, "dose_0.5uM": np.roll(CELLS, 1)}
     user.do(user.bench.load_model, model_file)
     user.settings.min_size, user.settings.names = 10, "dose_{dose}"
     for name, pixels in images.items():
         user.do(user.images.pick_image, user.add(ImageLayer(name, pixels)))
-        user.do(user.images.editor_for_tools)
+        user.do(user.images.ensure_labels)
         user.press("accept")
     user.close()
     (later := new_user()).add(*(ImageLayer(*each) for each in images.items()))

@@ -17,6 +17,7 @@ from livetrain._datasets.matching import is_for_a_slice
 from livetrain._datasets.pairing import Pairs
 from livetrain._io.axes import IF_OTHER_AXES, IF_WRONG_AXES, AxisHints
 from livetrain._io.channel_files import parts_in
+from livetrain._io.channels import name_key, with_named_channels
 from livetrain._io.classes import LabelClass
 from livetrain._io.formats.arranging import aligned
 from livetrain._io.formats.raw import RawImage
@@ -67,8 +68,16 @@ def open_with_target(path: Path, target_path: Path | None, hints: AxisHints) -> 
         return [LabelledImage(path, image, path, everywhere(image)) for image in images]
     targets = open_file(target_path, replace(hints, likely=images[0].axes))
     _check_series(path, len(images), target_path, len(targets))
-    pairs = zip(images, targets, strict=True)
-    return [LabelledImage(path, x, target_path, everywhere(x), target) for x, target in pairs]
+    return [
+        LabelledImage(path, x, target_path, everywhere(x), _in_order_of(x, target))
+        for x, target in zip(images, targets, strict=True)
+    ]
+
+
+def _in_order_of(image: Stack, target: Stack) -> Stack:
+    """Give a target's channels the image's order, if they have the same names."""
+    names, own = (sorted(map(name_key, each.channel_names)) for each in (image, target))
+    return with_named_channels(target, image.channel_names) if names == own else target
 
 
 def _with_slice(path: Path, volume: Stack, labels_path: Path) -> LabelledImage:

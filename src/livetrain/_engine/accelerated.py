@@ -51,6 +51,11 @@ def only_seems_stateful(thing: Any) -> bool:
     return not getattr(thing, "use_stateful_dataloader", True)
 
 
+def is_prepared(loader: Any) -> bool:
+    """The state of such a loader lacks its order, and ends a pass one batch early."""
+    return hasattr(loader, "use_stateful_dataloader")
+
+
 def set_pass(loader: Any, number: int) -> None:
     """Accelerate's loaders shuffle by their own count of the passes."""
     if hasattr(loader, "iteration") and hasattr(loader, "set_epoch"):

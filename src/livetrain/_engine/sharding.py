@@ -1,6 +1,7 @@
 """Models of ``fully_shard``. The engine holds each rank's own part of them, as plain tensors."""
 
 import copy
+import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -41,6 +42,11 @@ def reshard(model: nn.Module) -> None:
 def place_of(tensor: Tensor) -> Shard | None:
     """Return where this rank's part lies: of a ``DTensor``, or of a copy of one."""
     return _place(tensor._spec) if is_sharded(tensor) else shard_of(tensor)  # type: ignore[attr-defined]
+
+
+def whole_size(tensor: Tensor) -> int:
+    """Count its values on all ranks together."""
+    return math.prod((shard_of(tensor) or tensor).shape)
 
 
 @lru_cache(4096)

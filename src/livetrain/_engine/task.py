@@ -14,6 +14,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from livetrain._control import BadInput, EpochResult
 from livetrain._engine.accelerated import accumulation_of, sampler_with_state
 from livetrain._engine.options import is_count
+from livetrain._engine.sharding import reshard
 from livetrain._engine.stateful import check_stateful, unlisted_schedulers
 from livetrain._engine.trees import to_device_of
 from livetrain._integrity import mark_as_users, stack_of_caller
@@ -233,6 +234,7 @@ def named_optimizers(given: Any, model: nn.Module) -> dict[str, Optimizer]:
         named = {str(index): optimizer for index, optimizer in enumerate(listed)}
     if not named or not all(hasattr(o, "param_groups") for o in named.values()):
         raise BadInput("optimizer must be a torch optimizer, a list of them or a dict of them.")
+    reshard(model)
     own = {id(parameter) for parameter in model.parameters()}
     held = [p for o in named.values() for group in o.param_groups for p in group["params"]]
     # A lone tensor, or any beside a frozen model, is a prompt or an input that is being learnt.

@@ -25,6 +25,7 @@ from livetrain._datasets.label_values.ambiguity import check_one_reading
 from livetrain._datasets.label_values.classes import palette_of
 from livetrain._datasets.label_values.objects_or_classes import MANY_CLASSES
 from livetrain._datasets.label_values.slices import numbered_by_slice
+from livetrain._datasets.labels import Ignore
 from livetrain._datasets.notes import notes_on, notes_on_ignoring, notes_on_pairs
 from livetrain._datasets.pairing import list_images, pair
 from livetrain._io.channels import find_channels, with_chosen_channels, with_named_channels
@@ -80,6 +81,7 @@ def read_data(config: RecipeConfig, run: Path | None = None) -> TrainingData:
         source = Path(config.start_from).expanduser()
         earlier, _, known, _ = RecipeConfig.open_model(source, config.network)
         inherited = {key: getattr(config, key) or getattr(earlier, key) for key in _INHERITED}
+        _check_same_reading(earlier, config)
         names = None if config.channels else earlier.channel_names
         config = replace(config, **inherited, channel_names=names)
     images, labels = folder / config.images, folder / config.labels if config.labels else None
@@ -137,11 +139,8 @@ def as_training_data(
         )
     values = {e: {v for x in by_file[names[e]] for v in x.values if v} for e in found}
     own = {e: {*e.labels.counted_values} - {0} for e in found} if config.strokes else values
-    if isinstance(config.ignore, int) and not any(values.values()):
-        raise BadInput(
-            f"There is nothing to train on: all labels are 0 or {config.ignore}, which is ignored.",
-            Remedy("If that is a label, {}.", Setting.IGNORE, "none"),
-        )
+    if not any(values.values()):
+        check_not_all_ignored(found, config.ignore)
     remarks += _check_objects(own) if as_objects else _check_classes(values, config.sparse)
     remarks += notes_on_ignoring(found)
     first = found[0].image
@@ -218,6 +217,16 @@ def open_pairs(
     return found, notes_on_pairs(found, pairs)
 
 
+def check_not_all_ignored(found: Sequence[LabelledImage], ignore: Ignore) -> None:
+    """In binary masks, 255 may be the objects."""
+    if isinstance(ignore, int) and not any(any(x.labels.counted_values) for x in found):
+        raise BadInput(
+            f"There is nothing to train on or to score: all labels are 0 or {ignore}, which is "
+            "ignored.",
+            Remedy("If that is a label, {}.", Setting.IGNORE, "none"),
+        )
+
+
 def check_labels(found: Sequence[LabelledImage], config: RecipeConfig, as_objects: bool) -> None:
     """Refuse labels that can be read in two ways."""
     check_one_reading(
@@ -234,6 +243,17 @@ def _check_strokes(config: RecipeConfig) -> None:
         raise BadInput(
             "Strokes can be added to masks, but this run has no masks. Denoising takes no strokes.",
             Remedy("For strokes alone, use them as the labels, and {}.", Setting.SPARSE),
+        )
+
+
+def _check_same_reading(earlier: RecipeConfig, config: RecipeConfig) -> None:
+    """Taken for masks, strokes would teach that all which is not painted is background."""
+    is_same = earlier.labels == config.labels and config.recipe.labels != "images"
+    if is_same and earlier.sparse and not config.sparse:
+        raise BadInput(
+            f"The earlier model has learnt from {config.labels} as strokes, but now they would be "
+            "full masks. If you have made masks since, put them in another folder.",
+            Remedy("To go on with strokes, {}.", Setting.SPARSE),
         )
 
 

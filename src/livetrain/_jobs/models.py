@@ -29,7 +29,7 @@ from livetrain._io.sequences import (
 )
 from livetrain._io.stack import Stack
 from livetrain._io.writing import write_tiff
-from livetrain._jobs.data import MIN_SLICES, as_trained, open_pairs
+from livetrain._jobs.data import MIN_SLICES, as_trained, check_not_all_ignored, open_pairs
 from livetrain._jobs.places import (
     Inputs,
     ResultPlaces,
@@ -227,9 +227,13 @@ class TrainedModel:
         stack = stack or self.config.stack
         config = replace(self.config, stack=stack, ignore=ignore, background_value=background)
         as_objects = config.recipe.output == "objects"
-        return open_pairs(
+        found, notes = open_pairs(
             images, labels, config, axes, as_objects, self.classes, earlier=self.config
         )
+        if ignored := [x for x in found if x.labels.ignore in x.labels.values]:
+            check_not_all_ignored(found, value := ignored[0].labels.ignore)
+            notes += [f"The label {value} does not count, as in training."] * (ignore is None)
+        return found, notes
 
     def score(self, found: Sequence[LabelledImage], progress: Progress) -> Scores:
         def labelled() -> Iterator[tuple[Stack, LabelImage | Stack]]:

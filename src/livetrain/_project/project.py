@@ -79,6 +79,7 @@ class Project:
         else:
             self.images = ViewerImages(layers, messages, *common)
             self.images.restored.connect(self._take_task)
+            self.images.explored.connect(self._take_explored)
         self.predictor = BackgroundPredictor(self.images, scheduler, found.counts)
         self.training = Training(
             self.images, layers, *common[:2], self.classes, scheduler, messages
@@ -98,6 +99,7 @@ class Project:
         self.training.loaded.connect(self._take_kinds)
         self.last_export: Path | None = None
         self._scanned_strokes: object = None
+        self._has_taken_marks = False
         counts = self.predictor.as_text if self.folder else None
         self._saver = Saver(
             self.record, self.store, settings, self.classes, counts, scheduler, messages
@@ -257,9 +259,8 @@ class Project:
         self._scheduler.cancel_all()
 
     def _standing(self, basis: Basis) -> Drawn:
-        image, editor = self.images.current, self.images.editor
-        is_in_use = image and image.is_confirmed and editor and not editor.is_locked
-        return basis.standing(editor.drawn if editor and is_in_use else None)
+        editor = self.images.editor_in_use
+        return basis.standing(editor.drawn if editor and not editor.is_locked else None)
 
     def _poll_results(self) -> None:
         basis, editor = self.basis, self.images.editor
@@ -320,10 +321,7 @@ class Project:
             settings.kind = saved.kind if saved.kind in list_recipes() else settings.kind
             self.classes.reset(earlier.classes, earlier.mask_values)
         if is_untouched:
-            settings.take_unchanged(saved, OF_RESULTS)
-        if not self.record.kinds.marks and (is_untouched or earlier.kinds.marks):
-            self.record.kinds = earlier.kinds
-            settings.take_unchanged(saved, OF_TABLES)
+            settings.take_unchanged(saved, [*OF_RESULTS, *OF_TABLES])
         now = {each.value: each.name for each in self.classes.all}
         self._messages.note(
             *(
@@ -332,7 +330,14 @@ class Project:
                 if now.get(x.value, x.name) != x.name
             )
         )
-        self.record.regions = earlier.regions | self.record.regions
+
+    def _take_explored(self, earlier: ProjectRecord, key: str) -> None:
+        """Take an image's region; and the marks of all images, but only once."""
+        if key in earlier.regions:
+            self.record.regions = {key: earlier.regions[key]} | self.record.regions
+        if earlier.kinds.marks and not (self.record.kinds.marks or self._has_taken_marks):
+            self.record.kinds, self._has_taken_marks = earlier.kinds, True
+            self._settings.take_unchanged(earlier.settings or ProjectSettings(), OF_TABLES)
 
     def _prediction_for(self, source: Source, box: Box) -> Callable[[], NDArray[Any]]:
         """A correction works on what the user sees, if the preview has all of its frame."""

@@ -99,6 +99,10 @@ class Denoising(NetworkRecipe):
     def score(self, model: Denoiser, labelled: Iterable[tuple[Stack, Stack]]) -> Scores:
         return score(model, labelled)
 
+    def describe_input(self, model: Denoiser) -> str:
+        names = model.config.channel_names
+        return f"It takes the channels {list(names)}, in this order." * bool(names)
+
     def export(self, model: Denoiser, kind: str, out: Path, name: str) -> list[str]:
         config = model.config
         exportable = Exportable(
@@ -107,6 +111,7 @@ class Denoising(NetworkRecipe):
             network=config.network or "of the denoiser",
             channels=config.channels,
             maps=[f"channel_{number + 1}" for number in range(config.channels)],
+            channel_names=config.channel_names,
             **model.geometry._asdict(),
         )
         export(exportable, kind, out, name)

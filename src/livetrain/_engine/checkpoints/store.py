@@ -43,10 +43,11 @@ class Entry:
     share: Share | None = None
 
     def load(self) -> Checkpoint:
-        if checkpoint := self.checkpoint:
-            return checkpoint
-        assert self.saved
-        weights, rest = (self.saved.read(name, self.share) for name in (WEIGHTS, STATE))
+        """Any thread. Meanwhile another may move it to the disk, or back by a rewind."""
+        checkpoint, saved = self.checkpoint, self.saved
+        if checkpoint or not saved:
+            return checkpoint or self.load()
+        weights, rest = (saved.read(name, self.share) for name in (WEIGHTS, STATE))
         return Checkpoint(self.epoch, self.step, weights, rest, self.kind)
 
 
@@ -163,6 +164,8 @@ class CheckpointStore:
         try:
             return LoadedEntry(entry, entry.load(), rewinds)
         except Exception:
+            if self.rewinds != rewinds:  # that may have brought it back, with other files
+                return self.load(epoch)
             self._find(epoch)  # says so, if it was dropped while it was being read
             raise
 
@@ -175,11 +178,12 @@ class CheckpointStore:
 
     def unload_latest(self) -> bool:
         """Let go of the latest checkpoint's memory if it is on disk, and say whether it is."""
-        entry = self.entries[-1] if self.entries else None
-        if not (entry and entry.saved and entry.saved.resumable):
-            return False
-        entry.checkpoint = None
-        return True
+        with self._lock:
+            entry = self.entries[-1] if self.entries else None
+            if not (entry and entry.saved and entry.saved.resumable):
+                return False
+            entry.checkpoint = None
+            return True
 
     def rewind(self, to: LoadedEntry) -> None:
         """Make this the last entry, even if it has just been dropped, and cut the history there."""

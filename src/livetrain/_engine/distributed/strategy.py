@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
@@ -24,6 +24,15 @@ from livetrain._engine.task import Task
 from livetrain._runs.storage import Score, as_stored
 
 
+class _Changes(NamedTuple):
+    """What the user has done on one rank at a boundary."""
+
+    is_rewound: bool
+    set_rates: list[tuple[list[Group], float]]
+    written_rates: dict[Group, float]
+    is_edited: bool
+
+
 class DistributedStrategy(Strategy):
     """The `Strategy` of one rank of a distributed run. Making one blocks until all ranks do."""
 
@@ -38,6 +47,8 @@ class DistributedStrategy(Strategy):
         self._is_parking = parking = threading.Event()
         self._relay = FaultRelay(channel, ControlChannel(group), parking.is_set)
         self._shard = DataShard(channel, log)
+        if state.cursor:
+            state.cursor.ranks = group.size()
         # Those that are set here and not yet on the others, each after so many rewinds.
         self._rates: list[tuple[list[Group], float, int]] = []
         self._is_saved = self._has_ended = self._all_quiet = self._shares_weights = False
@@ -121,14 +132,14 @@ class DistributedStrategy(Strategy):
             return True
         if not self._channel.is_open:
             return False
-        state = self._state
+        state, rates = self._state, self._state.rates.by_group()
         self.access.run_jobs()
         decision = park_together(self._channel, state.barrier, boundary, self._get_ready)
         self._is_parking.clear()
         if decision.has_parked:
             self.access.check_unchanged()
             self.access.run_jobs()  # those that came during the last vote
-        self._share_changes()
+        self._share_changes(rates)
         return not decision.stops
 
     def end(self) -> None:
@@ -179,24 +190,31 @@ class DistributedStrategy(Strategy):
                 self._log.report(replace(finding, message=f"On rank {rank}: {finding.message}"))
         return [state for state, _ in others if state]
 
-    def _share_changes(self) -> None:
+    def _share_changes(self, earlier_rates: Mapping[Group, float]) -> None:
         """Give all ranks the rewind, the learning rates and the weights that one has chosen."""
         state, rewinds = self._state, self._state.store.rewinds
-        rates = [(groups, rate) for groups, rate, after in self._rates if after == rewinds]
-        is_edited = self.access.take_edit() or self._shares_weights
-        own_changes = rates, is_edited, rewinds != self._rewinds
+        is_rewound, now = rewinds != self._rewinds, state.rates.by_group().items()
+        own = _Changes(
+            is_rewound=is_rewound,
+            set_rates=[(groups, rate) for groups, rate, after in self._rates if after == rewinds],
+            written_rates={
+                x: rate for x, rate in now if is_rewound or rate != earlier_rates.get(x)
+            },
+            is_edited=self.access.take_edit() or self._shares_weights,
+        )
         self._rates, self._shares_weights = [], False
-        changes = self._channel.exchange("the end of a pause", own_changes)
-        new_rates = [each for theirs, _, _ in changes for each in theirs]
-        editors = [rank for rank, (_, is_edited, _) in enumerate(changes) if is_edited]
-        if changes[0][2]:
+        changes: list[_Changes] = self._channel.exchange("the end of a pause", own)
+        if changes[0].is_rewound:
             self._share_rewind()
-        for groups, rate in new_rates:
+            changes[1:] = [each._replace(written_rates={}) for each in changes[1:]]
+        for groups, rate in (x for each in changes for x in each.set_rates):
             state.rates.set(groups, rate)
             state.guard.note(f"the learning rate was set to {rate:g}")
-        if editors:
+        for each in changes:
+            state.rates.write(each.written_rates)
+        if editors := [rank for rank, each in enumerate(changes) if each.is_edited]:
             self._share_edit(editors[0])
-        if new_rates or editors:
+        if editors or any(x.set_rates or (x.written_rates and not x.is_rewound) for x in changes):
             self._update_checkpoint()
 
     def _share_rewind(self) -> None:

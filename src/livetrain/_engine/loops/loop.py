@@ -21,6 +21,7 @@ from livetrain._control import (
 from livetrain._engine.loops.recorder import Recorder
 from livetrain._engine.loops.schedule import CopySchedule
 from livetrain._engine.options import Options
+from livetrain._engine.sharding import whole_size
 from livetrain._engine.state.learning_rates import current_rates
 from livetrain._engine.state.model_state import ModelState
 from livetrain._engine.strategy import Copy, Replay, Stopped, Strategy
@@ -205,7 +206,7 @@ class Loop(ABC):
         self._events.epoch_finished.emit(result)
 
     def _score(self, metrics: Mapping[str, float]) -> Score | None:
-        size = sum(weight.numel() for weight in self._state.snapshots.latest.weights.values())
+        size = sum(map(whole_size, self._state.snapshots.latest.weights.values()))
         score, data = self._options.score(metrics, self._history, size), self._state.task.rated_by
         return score._replace(rule=f"{score.rule}, on {data}") if score and data else score
 

@@ -63,7 +63,7 @@ class _Cloner:
         self._memo: dict[int, Any] = {}
         self._seen: dict[int, object] = {}
         self._cells: list[tuple[types.CellType, types.CellType]] = []
-        held = (x for module in model.modules() for x in vars(module).values())
+        held = (x for module in model.modules() for x in _children(module))
         own = (x for x in held if not isinstance(x, (*_ATOMS, tuple)))  # as a hook's dict is
         self._parts = set(map(id, (*model.modules(), *model.parameters(), *model.buffers(), *own)))
 

@@ -21,8 +21,10 @@ from livetrain._engine.stateful import get_global_rng, set_global_rng
 from livetrain._integrity import Weights, listing, sharded_modules, tensors_of
 
 _BY_VALUE = (type(None), bool, int, float, str, torch.dtype, torch.device)
-# The registries are described entry by entry; modes and load hooks do not matter to a preview.
-_NOT_DESCRIBED = {"training", "_parameters", "_buffers", "_modules", "_load_state_dict_pre_hooks"}
+# The registries are described entry by entry; the rest does not matter to a preview.
+_NOT_DESCRIBED = {"_parameters", "_buffers", "_modules"}
+_NOT_DESCRIBED |= {"training", "_load_state_dict_pre_hooks", "_trainer"}
+_SMALL_BYTES = 2**20
 
 
 class ReplicaSource(Protocol):
@@ -182,8 +184,10 @@ def _describe(model: nn.Module) -> list[Hashable]:
 def _describe_value(value: Any, depth: int = 3) -> Hashable:
     if isinstance(value, _BY_VALUE):
         return value
-    if isinstance(value, Tensor | np.ndarray):
-        # Nothing cheap shows a write to one that is a plain attribute: always copy.
+    if isinstance(value, np.ndarray) and value.nbytes <= _SMALL_BYTES:  # as a mask; no data set
+        return value.shape, value.tobytes()
+    if isinstance(value, Tensor):
+        # Nothing cheap shows a write to a tensor that is a plain attribute: always copy.
         return id(value) if isinstance(value, nn.Parameter) else object()
     if depth and isinstance(value, list | tuple):
         return tuple(_describe_value(item, depth - 1) for item in value)

@@ -10,7 +10,7 @@ from torch import nn
 
 from livetrain._control import BadInput
 from livetrain._engine import ownership
-from livetrain._engine.accelerated import sampler_with_state
+from livetrain._engine.accelerated import is_prepared, sampler_with_state
 from livetrain._engine.stateful import (
     get_global_rng,
     get_state,
@@ -34,12 +34,15 @@ class DataCursor:
     """
 
     def __init__(self, task: Task) -> None:
+        self.ranks = 1  # that share out the data
         self._task = task
         self._data: Any = task.data
         # What is in `Task.state` need only be right between epochs.
         is_listed = any(thing is task.data for thing in task.state.values())
-        self._knows_its_place = has_state_dict(task.data) and bool(
-            task.steps_per_epoch or not is_listed
+        self._knows_its_place = (
+            has_state_dict(task.data)
+            and not is_prepared(task.data)
+            and bool(task.steps_per_epoch or not is_listed)
         )
         self._iterator: Iterator[Any] | None = None
         self._passes = self._taken = 0
@@ -53,7 +56,7 @@ class DataCursor:
             state = self._storable_state()
         place = {"passes": self._passes, "taken": self._taken, "start": self._start, "state": state}
         place["sampler_epoch"] = _count(sampler_with_state(self._data), "epoch")
-        place["batch_size"] = _count(self._data, "batch_size")
+        place["batch_size"], place["ranks"] = _count(self._data, "batch_size"), self.ranks
         return place | {"is_at_end": True} if self._is_at_end else place
 
     def set_place(self, place: Mapping[str, Any] | None, epoch: int) -> None:
@@ -65,8 +68,9 @@ class DataCursor:
         self._iterator, self._passes, self._taken = None, place["passes"], place["taken"]
         self._start = place["start"]
         self._state_to_load = place["state"] if self._knows_its_place else None
-        if (old := place.get("batch_size")) and (new := _count(self._data, "batch_size")):
-            self._taken = self._taken * old // new
+        old, new = place.get("batch_size"), _count(self._data, "batch_size")
+        old, new = (old, new) if old and new else (1, 1)
+        self._taken = self._taken * old * place.get("ranks", self.ranks) // (new * self.ranks)
         sampler = sampler_with_state(self._data)
         if place.get("sampler_epoch") is not None and hasattr(sampler, "set_epoch"):
             sampler.set_epoch(place["sampler_epoch"])

@@ -10,6 +10,7 @@ import math
 from dataclasses import dataclass
 
 _DROP = 0.75
+_SURE = 3  # writes
 _ANY_TIME = 2**62  # steps
 
 
@@ -33,8 +34,10 @@ class LoopRate:
         The steps since the last write. And those before that one, if it was of the first kind.
     is_in_doubt : bool
         Whether the last write came when one of the first kind was due, but looked like the second.
-    change : float
-        By what factor that write changed the rate. Only the second kind repeats it exactly.
+    pace : float
+        By what factor the last write of the first kind has lowered the rate, if smoothly.
+    own_writes : int
+        How many writes have looked like the first kind.
     """
 
     own: float
@@ -45,7 +48,8 @@ class LoopRate:
     age: int = 0
     period: int = 0
     is_in_doubt: bool = False
-    change: float = 0.0
+    pace: float = 1.0
+    own_writes: int = 0
 
     def observe(self, rate: float) -> None:
         """Learn the loop's ways, while no rate has been set by hand."""
@@ -58,15 +62,17 @@ class LoopRate:
 
     def answer(self, written: float, limit: float) -> float:
         """Return the rate to use in place of one that the loop has written."""
-        is_own, change = self._looks_own(written), written / self.left if self.left else 0.0
-        was_in_doubt = self.is_in_doubt and math.isclose(change, self.change)
-        self.change = change
+        is_own, was_in_doubt = self._looks_own(written), self.is_in_doubt
+        if is_own:
+            change = written / self.own if written and self.own else 1.0
+            self.pace = change if _DROP * self.pace < change < 1 else 1.0
+            self.own_writes += 1
         self.is_in_doubt = not (is_own or was_in_doubt) and self.age <= self.period > 0
         if is_own or self.is_in_doubt:  # a sudden drop may well end near the rate that was left
             self.own, self.period = written, max(self.age, 1)
             scaled = written * self.factor if self.factor < math.inf else limit
         else:
-            mistake = self.factor if was_in_doubt else 1.0  # but not twice in the same way
+            mistake = self.factor if was_in_doubt else 1.0  # but not twice in a row
             scaled, self.period = written / mistake, 0
             self.own = scaled if scaled > limit else self.own * scaled / self.left
         rate, self.age = min(scaled, limit) if self.is_used else limit, 0
@@ -81,7 +87,8 @@ class LoopRate:
         fits = [bool(self.trend) and math.isclose(each, self.trend or 0) for each in changes]
         if any(fits):
             return not fits[1]
-        if changes[0] < _DROP and changes[1] < 1 and self.age > 1:  # a rare drop, by either account
-            return False
-        usual = self.trend if self.trend and _DROP < self.trend < 1 else 1.0  # of a smooth decay
-        return abs(math.log(changes[0] / usual)) < abs(math.log(changes[1] / usual))
+        # A smooth decay goes on at about its pace, however steep that has become.
+        pace = self.pace if self.age <= self.period and self.own_writes >= _SURE else 1
+        if changes[0] < _DROP * pace and changes[1] < 1 and self.age > 1:
+            return False  # a rare drop, by either account
+        return abs(math.log(changes[0] / pace)) < abs(math.log(changes[1] / pace))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from livetrain._control import BadInput, Barrier, History
+from livetrain._control import BadInput, Barrier, History, State, WrongState
 from livetrain._engine import ownership
 from livetrain._engine.checkpoints.checkpoint import Checkpoint, Modes, Place, modes_of
 from livetrain._engine.checkpoints.store import CheckpointStore, Entry, LoadedEntry
@@ -179,6 +179,11 @@ class ModelState:
         loaded = self.snapshots.origins.get(to) if isinstance(to, Snapshot) else None
         loaded = loaded or self.store.load(epoch)  # now: training goes on until the hold is granted
         with self.barrier.hold("step", timeout):
+            if self.barrier.status.state is State.FINISHED and not self.saves_alone:
+                raise WrongState(
+                    "This sharded run has finished, so the other ranks could not go back too. "
+                    f"Load the whole weights of snapshot({epoch}).state_dict() instead."
+                )
             if loaded.rewinds != self.store.rewinds:  # another rewind came first
                 loaded = self.store.load(epoch)
             loaded.checkpoint.check_fits(self.task)

@@ -5,7 +5,7 @@ new rate, so the rate is also a limit: whenever the schedule rises above it, it 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -57,6 +57,21 @@ class RateKeeper:
             factor = rate / loop.own if loop.own else math.inf
             _keep(entry, replace(loop, factor=factor, is_used=False, is_in_doubt=False))
             self._by_weight.update(dict.fromkeys(entry["params"][:1], entry))
+
+    def by_group(self) -> dict[Group, float]:
+        return {
+            (name, index): float(entry["lr"])
+            for name, optimizer in self._task.optimizers.items()
+            for index, entry in enumerate(optimizer.param_groups)
+            if entry.get("lr") is not None
+        }
+
+    def write(self, rates: Mapping[Group, float]) -> None:
+        """Put rates into their groups, as the user's own code would."""
+        own = self.by_group() if rates else {}
+        for (name, index), rate in rates.items():
+            if own.get((name, index), rate) != rate:
+                _set(self._entry(name, index), index, (), rate, scales=False)
 
     def follow(self, *, is_edit: bool = False) -> None:
         """Scale what has been written since the last call. What an edit has written stands."""

@@ -110,16 +110,11 @@ class Squares:
         It is drawn again when the user goes on measuring.
         """
         self.cancel()
+        for editor in self._images.editors:
+            self._corrections.withdraw_square(editor)
         for image in list(self._images.tally.squares):
-            history = image.history[1] if image.history else None
-            if not (history and history.past):
-                continue
-            before, squares = history.past[-1], history.present.squares
-            if squares and before.squares == squares[:-1] and not squares[-1].confirmed_with:
-                if image.editor:
-                    self._corrections.undo(image.editor)
-                else:
-                    self._images.change_labels(image, partial(_instead, before))
+            if not image.editor and image.history and (history := image.history[1]).has_new_square:
+                self._images.change_labels(image, partial(_instead, history.past[-1]))
 
     def ask_to_learn(self) -> None:
         text = (

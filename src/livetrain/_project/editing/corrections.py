@@ -89,6 +89,13 @@ class Corrections:
 
         self._add(editor, confirm)
 
+    def withdraw_square(self, editor: Editor) -> None:
+        """Undo the last step if that has added a square."""
+        if not editor.is_locked:
+            self._add(
+                editor, lambda: editor.step(back=True) if editor.history.has_new_square else None
+            )
+
     def undo(self, editor: Editor) -> None:
         self._add(editor, partial(editor.step, back=True))
 

@@ -34,6 +34,13 @@ class History:
         self.present = first
         self.future = deque[Drawn]()
 
+    @property
+    def has_new_square(self) -> bool:
+        """Whether the last step has added a square, which the user has thus not begun."""
+        squares = self.present.squares
+        is_added = bool(self.past and squares) and self.past[-1].squares == squares[:-1]
+        return is_added and not squares[-1].confirmed_with
+
     def add(self, state: Drawn) -> None:
         self.past.append(self.present)
         self.present, self.future = state, deque()

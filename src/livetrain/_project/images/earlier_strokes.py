@@ -48,9 +48,11 @@ class EarlierStrokes(NamedTuple):
 class Findings(NamedTuple):
     """What its file says, the closed image with the same pixels, and its latest strokes first.
 
-    ``explored`` is the latest project that has worked on it, also if that has no labels for it.
+    ``key`` is its digest, or else its name. ``explored`` is the latest project that has worked on
+    it, also if that has no labels for it.
     """
 
+    key: str
     in_file: Stack | None
     same: LayerImage | None
     earlier: list[EarlierStrokes]
@@ -68,7 +70,9 @@ def look_up(
 
     def fits(store: ImageStore) -> bool:
         record = store.record
-        if not (record and record.layers and (record.layers.is_edited or store in own)):
+        if not (
+            record and record.layers and (record.layers.is_edited or store.is_empty or store in own)
+        ):
             return False
         return is_same(record.digest, record.name) and record.shape in (
             layer.shape,
@@ -94,7 +98,7 @@ def look_up(
     in_file = read_file(layer.file, layer.shape) if layer.file else None
     last = max((x for x in stores if x not in own), key=_project_saved_at, default=None)
     explored = _project_of(last) if last else None
-    return Findings(in_file, next(same, None), earlier, explored, problems)
+    return Findings(digest or layer.name, in_file, next(same, None), earlier, explored, problems)
 
 
 def _latest(stores: Sequence[ImageStore]) -> list[ImageStore]:

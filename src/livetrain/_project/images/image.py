@@ -174,6 +174,12 @@ class ImageSource(ABC):
         return self.current.editor if self.current else None
 
     @property
+    def editor_in_use(self) -> Editor | None:
+        """The same, unless its labels are only a guess, which no result or tool may depend on."""
+        is_guess = self.current and not (self.current.is_confirmed or self.current.store.is_empty)
+        return None if is_guess else self.editor
+
+    @property
     def strokes(self) -> LabelsLayer | None:
         return self.editor.strokes if self.editor else None
 

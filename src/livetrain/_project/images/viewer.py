@@ -43,7 +43,8 @@ class ViewerImages(ImageSource):
     """
 
     current: LayerImage | None
-    restored = Signal(ProjectRecord)  # the project that an image's earlier work comes from
+    restored = Signal(ProjectRecord)  # the project that an image's strokes come from
+    explored = Signal(ProjectRecord, str)  # the last that has worked on an image, and its key
 
     def __init__(
         self,
@@ -64,7 +65,8 @@ class ViewerImages(ImageSource):
         self._has_run = False
         self._passed_over: WeakSet[ImageLayer] = WeakSet()  # open when the user last picked one
         self._looked_up = WeakKeyDictionary[ImageLayer, bool]()  # with whether that is done
-        self._tried = WeakSet[ImageLayer]()  # looked up before the user has gone to them
+        self._tried = WeakSet[ImageLayer]()  # looked up, and the user has not gone to them
+        self._recorded, self._seen = WeakSet[ImageLayer](), set[str]()  # the latter has keys
         self.update()
 
     @property
@@ -119,11 +121,12 @@ class ViewerImages(ImageSource):
         An image that has labels gives way to a newer one that covers it.
         """
         top = next((layer for layer in reversed(self._layers.images) if layer.visible), None)
-        is_new = top not in self._passed_over and all(
-            top not in x.source.layers for x in self._known
-        )
+        visited = (x for x in self._known if x.layer not in self._tried)
+        is_new = top not in self._passed_over and all(top not in x.source.layers for x in visited)
         if top and is_new and self._needed().labels in self._layers:
             self.pick_image(top)
+            if self._needed().is_confirmed:  # its strokes have come back
+                return
         if not (image := self._needed()).layer.axes and (axes := axes_in_file(image.layer)):
             self.set_axes(axes)
         image = self._needed()
@@ -149,11 +152,12 @@ class ViewerImages(ImageSource):
         return super().editor_for_tools()
 
     def note_explored(self) -> None:
-        """They come back with the image's labels, so those are saved, even if they are empty."""
-        image = self._needed()
-        self.editor_for_tools().strokes.is_edited = True
-        image.store.describe = image.describer()
-        self._store.save(image.store)
+        """A project is found by its records of images, so this one needs a record."""
+        if (image := self._needed()).layer not in self._recorded:
+            self._recorded.add(image.layer)
+            store = self._store.new_image(image.name)
+            store.describe = replace(image, store=store, labels=None).describer()
+            self._store.save(store)
 
     def set_axes(self, axes: str) -> None:
         layer = self._needed().layer
@@ -278,6 +282,7 @@ class ViewerImages(ImageSource):
     def _set_current(self, layer: ImageLayer | None) -> None:
         if (last := self.current) and last.labels and last.labels.fits(last.layer):
             last.labels.image = last.layer
+        self._tried -= {layer} if layer else set()
         self.current, self.target, self.focus = self._image_of(layer) if layer else None, None, None
 
     def _set_labels(
@@ -364,12 +369,15 @@ class ViewerImages(ImageSource):
         self._scheduler.submit("look up", look, then)
 
     def _take_if_labelled(self, layer: ImageLayer, found: Findings) -> None:
-        """An open image gets its earlier work back, whether or not the user has gone to it."""
-        if found.earlier and all(layer not in x.source.layers for x in self._known):
+        """An image gets back its work on this task before the user goes to it. A copy does not."""
+        earlier = found.earlier[0].project if found.earlier else None
+        is_same_task = earlier and earlier.settings and earlier.settings.kind == self._settings.kind
+        is_new = all(layer not in x.source.layers for x in self._known)
+        if is_same_task and is_new and found.key not in self._seen:
             self._take_look(self._image_of(layer), found)
 
     def _take_look(self, image: LayerImage, found: Findings) -> None:
-        layer, (in_file, same, earlier, explored, problems) = image.source.layer, found
+        layer, (key, in_file, same, earlier, explored, problems) = image.source.layer, found
         layer.in_file = layer.in_file or in_file
         if (axes := axes_in_file(layer)) and "C" not in axes:  # channels wait until labels are made
             layer.axes = layer.axes or axes
@@ -384,8 +392,9 @@ class ViewerImages(ImageSource):
                 self._layers.append(labels)
         for each in (x for x in earlier if all(x.store is not y.store for y in self._known)):
             self._restore(image, each)
-        if explored and not earlier:
-            self.restored.emit(explored)
+        if explored and key not in self._seen:
+            self.explored.emit(explored, key)
+        self._seen.add(key)
         self.update()
         self._looked_up[layer] = True
         if all(each.store is not image.store for each in earlier):

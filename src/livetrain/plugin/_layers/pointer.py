@@ -97,5 +97,5 @@ class Pointer:
         line = [self._image.world_to_data(x)[-len(source.shape) :] for x in points]
         if tool in (MARK, REGION):
             project.explorer.use(tool, line)
-        elif editor := project.images.editor:
+        elif editor := project.images.editor_in_use:
             project.corrections.use(editor, tool, line, self._bench.brush.last_class)

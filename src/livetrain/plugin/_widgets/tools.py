@@ -30,7 +30,7 @@ class ToolsPart(Part):
 
     def draw(self) -> None:
         bench, project = self.workbench, self.project
-        tools, editor = tools_for(bench.settings), project.images.editor
+        tools, editor = tools_for(bench.settings), project.images.editor_in_use
         self.setVisible(bool(tools and project.images.source))
         is_checked = bool(editor and editor.is_frame_checked)
         can_correct = bool(editor) and (project.is_trained or is_checked)

@@ -204,7 +204,10 @@ class SegmentationRecipe(NetworkRecipe, Objective):
         what = (
             f"the classes are {model.classes}" if self.output == "classes" else "it learns objects"
         )
-        return what + spacing * (model.config.ndim == 3)
+        size = next(iter(model.config.pixel_size[::-1]), 0)
+        return (
+            what + f", at pixels of {size:.3g} µm" * bool(size) + spacing * (model.config.ndim == 3)
+        )
 
     def describe_input(self, model: Segmenter) -> str:
         names, sizes = model.config.channel_names, model.config.pixel_size
