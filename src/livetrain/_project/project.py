@@ -14,10 +14,10 @@ from livetrain._drawing.drawn import Drawn
 from livetrain._drawing.uncertainty import Place
 from livetrain._io.regions import Box, padded
 from livetrain._jobs import PIECE_NAME, PieceKey
-from livetrain._measuring.kinds import Kinds
 from livetrain._project.accuracy.curve import AccuracyCurve
 from livetrain._project.accuracy.squares import KEY as SQUARE
 from livetrain._project.accuracy.squares import Squares
+from livetrain._project.carrying_over import CarryOver
 from livetrain._project.classes import ClassList
 from livetrain._project.editing.corrections import Corrections
 from livetrain._project.exploring.explorer import Explorer
@@ -36,11 +36,10 @@ from livetrain._project.results.predictor import BackgroundPredictor
 from livetrain._project.results.previews import PreviewList
 from livetrain._project.saver import Saver
 from livetrain._project.scheduler import Progress, Scheduler
-from livetrain._project.settings import OF_RESULTS, OF_TABLES, ProjectSettings, Settings
+from livetrain._project.settings import Settings
 from livetrain._project.storage.catalog import remember
-from livetrain._project.storage.record import FIRST_MODEL, ProjectRecord
+from livetrain._project.storage.record import FIRST_MODEL
 from livetrain._project.training.training import START, Training
-from livetrain.recipes import list_recipes
 
 JOB = "job"
 _RELEASE_SECONDS = 10.0
@@ -70,6 +69,10 @@ class Project:
         self.classes = ClassList(settings)
         self.classes.reset(self.record.classes, self.record.mask_values)
 
+        # Signals hold their listeners weakly.
+        self._earlier = earlier = CarryOver(
+            self.record, settings, self.classes, messages, self._is_untouched
+        )
         self.images: FolderImages | ViewerImages
         common = self.store, settings, scheduler
         if self.folder and found.matches:
@@ -78,8 +81,8 @@ class Project:
             )
         else:
             self.images = ViewerImages(layers, messages, *common)
-            self.images.restored.connect(self._take_task)
-            self.images.explored.connect(self._take_explored)
+            self.images.restored.connect(earlier.take_task)
+            self.images.look_ups.explored.connect(earlier.take_explored)
         self.predictor = BackgroundPredictor(self.images, scheduler, found.counts)
         self.training = Training(
             self.images, layers, *common[:2], self.classes, scheduler, messages
@@ -96,10 +99,9 @@ class Project:
         self.explorer = Explorer(
             self.record, self.store, found.models, self.images, live, settings, scheduler, messages
         )
-        self.training.loaded.connect(self._take_kinds)
+        self.training.loaded.connect(earlier.take_kinds)
         self.last_export: Path | None = None
         self._scanned_strokes: object = None
-        self._has_taken_marks = False
         counts = self.predictor.as_text if self.folder else None
         self._saver = Saver(
             self.record, self.store, settings, self.classes, counts, scheduler, messages
@@ -306,38 +308,8 @@ class Project:
         record.run, record.model = names
         self.show_epoch(None)
 
-    def _take_kinds(self, kinds: Kinds) -> None:
-        """Those of a model file never take the place of the user's own."""
-        if not self.record.kinds.marks:
-            self.record.kinds, self._settings.ring = kinds, kinds.ring
-        elif self.record.kinds != kinds:
-            self._messages.note("The model has kinds of its own, but your marks are used.")
-
-    def _take_task(self, earlier: ProjectRecord) -> None:
-        """Strokes that come back keep their meaning, unless the user has chosen another here."""
-        settings, saved = self._settings, earlier.settings or ProjectSettings()
-        is_untouched = not (self.store.is_used or self.training.model or self.training.is_starting)
-        if is_untouched and earlier.settings and settings.kind == ProjectSettings().kind:
-            settings.kind = saved.kind if saved.kind in list_recipes() else settings.kind
-            self.classes.reset(earlier.classes, earlier.mask_values)
-        if is_untouched:
-            settings.take_unchanged(saved, [*OF_RESULTS, *OF_TABLES])
-        now = {each.value: each.name for each in self.classes.all}
-        self._messages.note(
-            *(
-                f"On the image that is back, {now[x.value]} was named {x.name}. Check its labels."
-                for x in earlier.classes.get(settings.kind, ())
-                if now.get(x.value, x.name) != x.name
-            )
-        )
-
-    def _take_explored(self, earlier: ProjectRecord, key: str) -> None:
-        """Take an image's region; and the marks of all images, but only once."""
-        if key in earlier.regions:
-            self.record.regions = {key: earlier.regions[key]} | self.record.regions
-        if earlier.kinds.marks and not (self.record.kinds.marks or self._has_taken_marks):
-            self.record.kinds, self._has_taken_marks = earlier.kinds, True
-            self._settings.take_unchanged(earlier.settings or ProjectSettings(), OF_TABLES)
+    def _is_untouched(self) -> bool:
+        return not (self.store.is_used or self.training.model or self.training.is_starting)
 
     def _prediction_for(self, source: Source, box: Box) -> Callable[[], NDArray[Any]]:
         """A correction works on what the user sees, if the preview has all of its frame."""

@@ -69,15 +69,11 @@ def look_up(
         return their_digest == digest and bool(digest or name == layer.name)
 
     def fits(store: ImageStore) -> bool:
-        record = store.record
-        if not (
-            record and record.layers and (record.layers.is_edited or store.is_empty or store in own)
-        ):
+        if not ((record := store.record) and record.layers):
             return False
-        return is_same(record.digest, record.name) and record.shape in (
-            layer.shape,
-            layer.shape[1:],
-        )
+        is_meant = record.layers.is_edited or store.is_empty or store in own
+        has_shape = record.shape in (layer.shape, layer.shape[1:])
+        return is_meant and has_shape and is_same(record.digest, record.name)
 
     digest, own = Source([layer]).capture().digest, list(project.images)
     problems = take_in_drafts(data_folder(), layer.name, layer.data, layer.shape, digest)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
@@ -18,9 +17,10 @@ from livetrain._project.images.axes import (
     possible_axes,
     with_axes,
 )
-from livetrain._project.images.earlier_strokes import EarlierStrokes, Findings, look_up
+from livetrain._project.images.earlier_strokes import EarlierStrokes, Findings
 from livetrain._project.images.image import ImageSource, OpenImage, ProjectImage, Reader
 from livetrain._project.images.layer_image import LayerImage, likely_labels
+from livetrain._project.images.look_ups import LookUps
 from livetrain._project.images.run_layers import RunImage
 from livetrain._project.layers import ImageLayer, LabelsLayer, LayerList, Source
 from livetrain._project.messages import Messages
@@ -44,7 +44,6 @@ class ViewerImages(ImageSource):
 
     current: LayerImage | None
     restored = Signal(ProjectRecord)  # the project that an image's strokes come from
-    explored = Signal(ProjectRecord, str)  # the last that has worked on an image, and its key
 
     def __init__(
         self,
@@ -64,9 +63,7 @@ class ViewerImages(ImageSource):
         self._edits = WeakKeyDictionary[LabelsLayer, int]()
         self._has_run = False
         self._passed_over: WeakSet[ImageLayer] = WeakSet()  # open when the user last picked one
-        self._looked_up = WeakKeyDictionary[ImageLayer, bool]()  # with whether that is done
-        self._tried = WeakSet[ImageLayer]()  # looked up, and the user has not gone to them
-        self._recorded, self._seen = WeakSet[ImageLayer](), set[str]()  # the latter has keys
+        self.look_ups = LookUps(layers, store, settings, scheduler)
         self.update()
 
     @property
@@ -121,7 +118,7 @@ class ViewerImages(ImageSource):
         An image that has labels gives way to a newer one that covers it.
         """
         top = next((layer for layer in reversed(self._layers.images) if layer.visible), None)
-        visited = (x for x in self._known if x.layer not in self._tried)
+        visited = (x for x in self._known if x.layer not in self.look_ups.unvisited)
         is_new = top not in self._passed_over and all(top not in x.source.layers for x in visited)
         if top and is_new and self._needed().labels in self._layers:
             self.pick_image(top)
@@ -152,12 +149,7 @@ class ViewerImages(ImageSource):
         return super().editor_for_tools()
 
     def note_explored(self) -> None:
-        """A project is found by its records of images, so this one needs a record."""
-        if (image := self._needed()).layer not in self._recorded:
-            self._recorded.add(image.layer)
-            store = self._store.new_image(image.name)
-            store.describe = replace(image, store=store, labels=None).describer()
-            self._store.save(store)
+        self.look_ups.leave_record(self._needed())
 
     def set_axes(self, axes: str) -> None:
         layer = self._needed().layer
@@ -212,17 +204,8 @@ class ViewerImages(ImageSource):
 
     def poll(self, *, may_switch: bool) -> None:
         self.update()
-        if not may_switch or "look up" in self._scheduler:
-            return
-        own = {x.source.layer: x for x in self._known if x.layer in self._layers}
-        in_use = {layer for x in self._known for layer in x.source.layers}
-        others = (x for x in self._layers.images if x not in in_use and x not in self._tried)
-        if layer := next((x for x in own if x not in self._looked_up), None):
-            self._looked_up[layer] = False
-            self._look_up(layer, partial(self._take_look, own[layer]))
-        elif layer := next(others, None):
-            self._tried.add(layer)
-            self._look_up(layer, partial(self._take_if_labelled, layer))
+        if may_switch:
+            self.look_ups.poll(self._known, self._take_look, self._take_unvisited)
 
     def update(self) -> None:
         """Catch up with the layers and the settings."""
@@ -282,7 +265,8 @@ class ViewerImages(ImageSource):
     def _set_current(self, layer: ImageLayer | None) -> None:
         if (last := self.current) and last.labels and last.labels.fits(last.layer):
             last.labels.image = last.layer
-        self._tried -= {layer} if layer else set()
+        if layer:
+            self.look_ups.unvisited.discard(layer)
         self.current, self.target, self.focus = self._image_of(layer) if layer else None, None, None
 
     def _set_labels(
@@ -313,7 +297,7 @@ class ViewerImages(ImageSource):
             image.editor.close()  # what is saved stays with the pixels that it was made on
             image.editor = None
             image.store = self._store.new_image(image.name)
-            self._looked_up.pop(source.layer, None)
+            self.look_ups.is_done.pop(source.layer, None)
         fits = labels and tuple(labels.data.shape) == source.shape
         if (last and last is not image.data) or bool(fits) != bool(image.editor):
             self.note_change(image)
@@ -357,32 +341,23 @@ class ViewerImages(ImageSource):
             return
         image.labels.is_edited |= (has_steps := bool(image.editor.history.past))
         # What a layer had at first may be saved already, which only looking it up tells.
-        is_new = image.labels.is_edited and self._looked_up.get(image.source.layer, False)
+        is_new = image.labels.is_edited and self.look_ups.is_done.get(image.source.layer, False)
         is_saved = image.store in self._store.images
         if is_saved or has_steps or (not image.store.is_empty and (is_new or image.trained_with)):
             image.store.describe = image.describer()
             self._store.save(image.store)
 
-    def _look_up(self, layer: ImageLayer, then: Callable[[Findings], None]) -> None:
-        gone = [x for x in self._known if x.layer not in self._layers or x.source.is_partial]
-        look = partial(look_up, layer, gone, self._store, self._settings.read_options)
-        self._scheduler.submit("look up", look, then)
-
-    def _take_if_labelled(self, layer: ImageLayer, found: Findings) -> None:
-        """An image gets back its work on this task before the user goes to it. A copy does not."""
-        earlier = found.earlier[0].project if found.earlier else None
-        is_same_task = earlier and earlier.settings and earlier.settings.kind == self._settings.kind
-        is_new = all(layer not in x.source.layers for x in self._known)
-        if is_same_task and is_new and found.key not in self._seen:
+    def _take_unvisited(self, layer: ImageLayer, found: Findings) -> None:
+        if all(layer not in image.source.layers for image in self._known):
             self._take_look(self._image_of(layer), found)
 
     def _take_look(self, image: LayerImage, found: Findings) -> None:
-        layer, (key, in_file, same, earlier, explored, problems) = image.source.layer, found
-        layer.in_file = layer.in_file or in_file
+        layer, same, earlier = image.source.layer, found.same, found.earlier
+        layer.in_file = layer.in_file or found.in_file
         if (axes := axes_in_file(layer)) and "C" not in axes:  # channels wait until labels are made
             layer.axes = layer.axes or axes
         if layer not in self._layers or image not in self._known:
-            self._looked_up.pop(layer, None)
+            self.look_ups.is_done.pop(layer, None)
             return
         if same and same.labels and not image.is_confirmed:  # it has been opened again
             labels, store, image.is_confirmed = same.labels, same.store, same.is_confirmed
@@ -392,15 +367,12 @@ class ViewerImages(ImageSource):
                 self._layers.append(labels)
         for each in (x for x in earlier if all(x.store is not y.store for y in self._known)):
             self._restore(image, each)
-        if explored and key not in self._seen:
-            self.explored.emit(explored, key)
-        self._seen.add(key)
         self.update()
-        self._looked_up[layer] = True
+        self.look_ups.finish(layer, found)
         if all(each.store is not image.store for each in earlier):
             self._save(image)
-        if problems:
-            raise BadInput("\n".join(problems))
+        if found.problems:
+            raise BadInput("\n".join(found.problems))
 
     def _restore(self, image: LayerImage, earlier: EarlierStrokes) -> None:
         is_open = list(self._layers)
