@@ -1,11 +1,9 @@
 """Reading and setting the state of the objects in ``Task.state``, and of the global RNGs."""
 
 import copy
-import gc
 import random
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,7 +11,6 @@ import numpy as np
 import torch
 from torch import nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 from torch.utils._pytree import tree_flatten_with_path, tree_map, tree_map_with_path
 from torch.utils.data import DataLoader
 
@@ -22,10 +19,8 @@ from livetrain._engine.accelerated import only_seems_stateful
 from livetrain._engine.devices import accelerator_in_use, host_copies
 from livetrain._engine.sharding import like
 from livetrain._integrity import is_sharded, parameters_of, sharded_modules
-from livetrain._runs.storage import CannotBeStored, encode
 
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
-FOUND_SCHEDULER = "<scheduler "
 
 
 def has_state_dict(thing: Any) -> bool:
@@ -40,56 +35,6 @@ def check_stateful(state: Mapping[str, Any]) -> None:
                 f"state[{name!r}] is a {type(thing).__name__}, whose state cannot be read. Give "
                 "it state_dict() and load_state_dict() methods, or leave it out."
             )
-
-
-def all_schedulers() -> list[Any]:
-    """An optimizer does not know its schedulers, but each of them refers to its class."""
-    classes: list[type] = [LRScheduler]
-    for each in classes:
-        classes.extend(each.__subclasses__())
-    return [each for each in gc.get_referrers(*classes) if type(each) in classes]
-
-
-def schedulers_among(things: Iterable[Any], optimizer: Optimizer) -> list[Any]:
-    """Return those that schedule this optimizer, each followed by its parts."""
-
-    def among(things: Iterable[Any]) -> Iterator[Any]:
-        for thing in things:
-            # By its groups, because a scheduler may hold a wrapper of the optimizer.
-            groups = getattr(getattr(thing, "optimizer", None), "param_groups", None)
-            if groups is optimizer.param_groups:
-                yield thing
-                yield from among(getattr(thing, "_schedulers", ()))
-
-    return list({id(each): each for each in among(things)}.values())
-
-
-def unlisted_schedulers(
-    optimizers: Mapping[str, Optimizer], state: Mapping[str, Any]
-) -> dict[str, LRScheduler]:
-    """Search for the optimizers' schedulers that are not in ``state``, and name them. It is slow.
-
-    Without its state a resumed run would start its schedule again, and say nothing.
-    """
-    every, found = all_schedulers(), {}
-    for name, optimizer in optimizers.items():
-        own = [each for each in schedulers_among(every, optimizer) if _can_be_stored(each)]
-        parts = (part for each in own for part in getattr(each, "_schedulers", ()))
-        known = schedulers_among([*state.values(), *parts], optimizer)
-        others = sorted((x for x in own if x not in known), key=lambda x: repr(x.state_dict()))
-        for number, each in enumerate(others):
-            kind = type(each).__name__
-            alike = sum(type(other) is type(each) for other in others[:number])
-            found[f"{FOUND_SCHEDULER}{kind} {alike} of {name}>"] = each
-    return found
-
-
-def _can_be_stored(scheduler: LRScheduler) -> bool:
-    """A `LambdaLR` has all attributes of its callable in its state."""
-    with suppress(CannotBeStored):
-        encode(scheduler.state_dict())
-        return True
-    return False
 
 
 def get_state(thing: Any) -> Any:

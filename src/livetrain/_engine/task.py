@@ -1,6 +1,5 @@
 """What to train: the user's model, data and step, checked once."""
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from typing import Any, Self
@@ -9,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from livetrain._control import BadInput, EpochResult
 from livetrain._engine.accelerated import accumulation_of, sampler_with_state
 from livetrain._engine.options import is_count
+from livetrain._engine.schedulers import may_have_scheduler, unlisted_schedulers
 from livetrain._engine.sharding import reshard
-from livetrain._engine.stateful import check_stateful, unlisted_schedulers
+from livetrain._engine.stateful import check_stateful
 from livetrain._engine.trees import to_device_of
 from livetrain._integrity import mark_as_users, stack_of_caller
 
@@ -125,7 +124,7 @@ class Task(Trainable):
         self.step = step
         self.validate = validate
         self.on_epoch = on_epoch
-        if on_epoch or validate or _may_have_scheduler(step, self.optimizers):
+        if on_epoch or validate or may_have_scheduler(step, self.optimizers):
             self.state |= unlisted_schedulers(self.optimizers, self.state)
         self.replay = replay
         self.steps_per_epoch = None if steps_per_epoch is None else int(steps_per_epoch)
@@ -186,16 +185,6 @@ def default_predict(replica: nn.Module, x: Any) -> Any:
     if isinstance(x, np.ndarray):
         x = torch.tensor(x)
     return replica(*to_device_of(replica, x))
-
-
-def _may_have_scheduler(step: Any, optimizers: Mapping[str, Optimizer]) -> bool:
-    """All leave a key in their optimizer, but for the one that waits for a plateau."""
-    used = list(getattr(getattr(step, "__self__", None), "__dict__", {}).values())
-    with suppress(TypeError, ValueError):  # no function, or a variable that is assigned only later
-        names = inspect.getclosurevars(step)
-        used += [*names.globals.values(), *names.nonlocals.values()]
-    has_key = any("initial_lr" in each.param_groups[0] for each in optimizers.values())
-    return has_key or any(isinstance(each, ReduceLROnPlateau) for each in used)
 
 
 def _length(data: Iterable[Any]) -> int | None:

@@ -33,9 +33,9 @@ from livetrain._engine.loops.task_loop import TaskLoop
 from livetrain._engine.loops.user_loop import LoopRun, LoopTask, UserLoop
 from livetrain._engine.options import Best, Options
 from livetrain._engine.runner import Runner
+from livetrain._engine.schedulers import unlisted_schedulers
 from livetrain._engine.snapshots.snapshot import ModelSnapshot, Snapshot
 from livetrain._engine.state import learning_rates
-from livetrain._engine.stateful import unlisted_schedulers
 from livetrain._engine.task import (
     Optimizers,
     Predict,

@@ -248,8 +248,8 @@ def _check_strokes(config: RecipeConfig) -> None:
 
 def _check_same_reading(earlier: RecipeConfig, config: RecipeConfig) -> None:
     """Taken for masks, strokes would teach that all which is not painted is background."""
-    is_same = earlier.labels == config.labels and config.recipe.labels != "images"
-    if is_same and earlier.sparse and not config.sparse:
+    is_same = earlier.labels == config.labels and Path(config.labels).is_absolute()
+    if is_same and earlier.sparse and not config.sparse and config.recipe.labels != "images":
         raise BadInput(
             f"The earlier model has learnt from {config.labels} as strokes, but now they would be "
             "full masks. If you have made masks since, put them in another folder.",

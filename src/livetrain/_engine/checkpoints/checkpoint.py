@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from livetrain._control import BadInput
 from livetrain._engine.accelerated import ACCUMULATION
 from livetrain._engine.devices import host_copies
+from livetrain._engine.schedulers import FOUND_SCHEDULER
 from livetrain._engine.sharding import (
     fitted,
     like,
@@ -21,7 +22,6 @@ from livetrain._engine.sharding import (
 from livetrain._engine.snapshots.entries import load_other_entries
 from livetrain._engine.snapshots.snapshot import ModelSnapshot
 from livetrain._engine.stateful import (
-    FOUND_SCHEDULER,
     GENERATORS,
     get_global_rng,
     get_state,

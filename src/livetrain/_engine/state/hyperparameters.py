@@ -20,8 +20,9 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.utils.data import DataLoader
 
 from livetrain._control import BadInput
+from livetrain._engine.schedulers import schedulers_among
 from livetrain._engine.state.rate_keeper import forget_rate_by_hand
-from livetrain._engine.stateful import has_state_dict, schedulers_among
+from livetrain._engine.stateful import has_state_dict
 from livetrain._engine.task import Trainable
 
 Values = dict[tuple[Any, ...], Any]

@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.optim import Optimizer, lr_scheduler
 
 from livetrain._control import Finding, Severity, report_finding
+from livetrain._engine.schedulers import all_schedulers, schedulers_among
 from livetrain._engine.state.learning_rates import Group
 from livetrain._engine.state.loop_rates import LoopRate
-from livetrain._engine.stateful import all_schedulers, schedulers_among
 from livetrain._engine.task import Trainable
 
 # Where schedulers keep the rates that they compute the next one from.

@@ -200,14 +200,13 @@ class SegmentationRecipe(NetworkRecipe, Objective):
             return labels[whole(stack.extent)]
 
     def describe(self, model: Segmenter) -> str:
-        spacing = f", and slices are taken to be {model.config.anisotropy:.2g} pixels apart"
-        what = (
-            f"the classes are {model.classes}" if self.output == "classes" else "it learns objects"
-        )
-        size = next(iter(model.config.pixel_size[::-1]), 0)
-        return (
-            what + f", at pixels of {size:.3g} µm" * bool(size) + spacing * (model.config.ndim == 3)
-        )
+        config, has_classes = model.config, self.output == "classes"
+        text = f"the classes are {model.classes}" if has_classes else "it learns objects"
+        if any(config.pixel_size[-1:]):
+            text += f", at pixels of {config.pixel_size[-1]:.3g} µm"
+        if config.ndim == 3:
+            text += f", and slices are taken to be {config.anisotropy:.2g} pixels apart"
+        return text
 
     def describe_input(self, model: Segmenter) -> str:
         names, sizes = model.config.channel_names, model.config.pixel_size
