@@ -37,7 +37,7 @@ def schedulers_among(things: Iterable[Any], optimizer: Optimizer) -> list[Any]:
 
 
 def may_have_scheduler(step: Any, optimizers: Mapping[str, Optimizer]) -> bool:
-    """Spare most tasks the search. All leave a key in their optimizer, but for that for plateaus."""
+    """A quick test: all leave a key in their optimizer, but for `ReduceLROnPlateau`."""
     used = list(getattr(getattr(step, "__self__", None), "__dict__", {}).values())
     with suppress(TypeError, ValueError):  # no function, or a variable that is assigned only later
         names = inspect.getclosurevars(step)
