@@ -1073,6 +1073,17 @@ def forward_that_reports_to_a_callback():
 
 
 @program
+def eval_mode_that_changes_no_layer():
+    model, loader = mlp(), shuffled(*points())
+    optimizer = Adam(model.parameters(), 0.01)
+    for _ in range(3):
+        for x, y in loader:
+            update(optimizer, F.cross_entropy(model(x), y))
+        accuracy(model, shuffled(*points()))
+    return model
+
+
+@program
 def folds_that_reset_the_weights_after_loading_the_best():
     model = mlp()
     for _ in range(2):
