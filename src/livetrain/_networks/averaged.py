@@ -93,6 +93,10 @@ class NetworkRecipe(Recipe):
         recipe.network = network
         return recipe
 
+    def describe_input(self, model: Any) -> str:
+        names = model.config.channel_names
+        return f"It takes the channels {list(names)}, in this order." * bool(names)
+
     def load_model(self, weights: Mapping[str, Any]) -> Any:
         try:
             model = self.model_for(weights)

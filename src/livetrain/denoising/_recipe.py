@@ -99,10 +99,6 @@ class Denoising(NetworkRecipe):
     def score(self, model: Denoiser, labelled: Iterable[tuple[Stack, Stack]]) -> Scores:
         return score(model, labelled)
 
-    def describe_input(self, model: Denoiser) -> str:
-        names = model.config.channel_names
-        return f"It takes the channels {list(names)}, in this order." * bool(names)
-
     def export(self, model: Denoiser, kind: str, out: Path, name: str) -> list[str]:
         config = model.config
         exportable = Exportable(

@@ -7,6 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from time import monotonic, thread_time
 from typing import Any
 
@@ -293,5 +294,9 @@ def _keeps_order(iterator: Any) -> bool:
     given: Any = getattr(iterator, "_collate_fn", None)
     collate = getattr(given, "func", given)
     code = getattr(collate, "__code__", None) or getattr(type(collate).__call__, "__code__", None)
-    sorts = code and any("sort" in name for name in code.co_names)
-    return getattr(iterator, "_in_order", True) and not sorts
+    return getattr(iterator, "_in_order", True) and not (code and _sorts(code.co_names))
+
+
+@lru_cache(64)  # it is asked at each batch
+def _sorts(names: tuple[str, ...]) -> bool:
+    return any("sort" in name for name in names)

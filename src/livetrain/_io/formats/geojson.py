@@ -67,7 +67,7 @@ class Annotations:
     def has_cells(self) -> bool:
         return any(each.kind in _CELLS for each in self._features)
 
-    @property
+    @cached_property
     def largest_detection(self) -> float:
         """The area of its box; or 0, unless annotations say where they were looked for."""
         sizes = (x for f, x in self._sizes.items() if f.kind in _DETECTIONS)

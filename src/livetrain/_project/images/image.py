@@ -115,6 +115,10 @@ class ProjectImage:
         return f"{self.name}, series {self.series + 1}" if self.series_count > 1 else self.name
 
     @property
+    def has_guessed_labels(self) -> bool:
+        return not (self.is_confirmed or self.store.is_empty)
+
+    @property
     def warning(self) -> str:
         return self.unusual and f"This image {self.unusual}. Check its result."
 
@@ -176,8 +180,7 @@ class ImageSource(ABC):
     @property
     def editor_in_use(self) -> Editor | None:
         """The same, unless its labels are only a guess, which no result or tool may depend on."""
-        is_guess = self.current and not (self.current.is_confirmed or self.current.store.is_empty)
-        return None if is_guess else self.editor
+        return None if self.current and self.current.has_guessed_labels else self.editor
 
     @property
     def strokes(self) -> LabelsLayer | None:

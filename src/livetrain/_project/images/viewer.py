@@ -142,8 +142,7 @@ class ViewerImages(ImageSource):
 
     def editor_for_tools(self) -> Editor:
         """The user corrects a result in which a layer that is only a guess has had no part."""
-        image = self._needed()
-        if not image.is_confirmed and not image.store.is_empty:
+        if self._needed().has_guessed_labels:
             self.pick_labels(None)
         self.ensure_labels()
         return super().editor_for_tools()

@@ -209,12 +209,12 @@ class SegmentationRecipe(NetworkRecipe, Objective):
         return text
 
     def describe_input(self, model: Segmenter) -> str:
-        names, sizes = model.config.channel_names, model.config.pixel_size
+        sizes = model.config.pixel_size
         steps = [
             f"{size:.4g} µm along {a}" for a, size in zip("XYZ", sizes[::-1], strict=False) if size
         ]
-        text = f"It takes the channels {list(names)}, in this order. " * bool(names)
-        return text + f"Rescale images to pixels of {', '.join(steps)} first." * bool(steps)
+        rescaling = f"Rescale images to pixels of {', '.join(steps)} first." * bool(steps)
+        return f"{super().describe_input(model)} {rescaling}".strip()
 
     def export(self, model: Segmenter, kind: str, out: Path, name: str) -> list[str]:
         own = self.for_model(model.config)
