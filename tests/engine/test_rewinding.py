@@ -208,3 +208,42 @@ def test_an_epoch_can_be_read_while_a_rewind_brings_it_back(tmp_path, monkeypatc
     shown = worker.snapshot(2)
     monkeypatch.setattr(SavedCheckpoint, "read", read_during_rewinds)
     assert_same(worker.snapshot(2).state_dict(), shown.state_dict())
+
+
+class Positions(nn.Linear):
+    """It makes a longer table when a longer batch comes, as rotary embeddings do."""
+
+    def __init__(self):
+        torch.manual_seed(0)
+        super().__init__(4, 2)
+        self.length = 1
+        self.register_buffer("table", torch.zeros(1, 4), persistent=False)
+        self.register_buffer("seen", torch.zeros(0), persistent=False)
+
+    def forward(self, x):
+        if len(x) > self.length:
+            self.length, self.table = len(x), torch.arange(len(x) * 4.0).reshape(-1, 4).sin()
+        self.seen = torch.cat([self.seen, x.mean()[None]])
+        return super().forward(x + self.table[: len(x)] + self.seen.sum())
+
+
+def test_a_cache_that_has_grown_since_still_fits_its_module_after_a_rewind():
+    def make():
+        model = Positions()
+
+        class Growing:
+            def __iter__(self):
+                rows = 3 + 2 * len(model.seen)
+                return iter([(torch.ones(rows, 4), torch.ones(rows, 2))])
+
+        return make_task(model, data=Growing())
+
+    straight = run(make(), 4)
+    task = calling_at(make(), 3, lambda: worker.request_pause())
+    with lt.TrainingWorker(task, 4) as worker:
+        worker.start()
+        until_state(worker, "paused")
+        worker.rewind(1)
+        worker.resume()
+        worker.wait()
+    assert_same_run(worker, straight)

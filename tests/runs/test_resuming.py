@@ -483,3 +483,51 @@ def test_a_run_that_took_the_folders_place_is_left_alone(tmp_path):
 def test_a_run_with_a_folder_takes_its_epochs_as_a_numpy_number(tmp_path):
     run(make_task(), np.int64(1), run_dir=tmp_path)
     assert lt.connect(tmp_path).status.epochs == 1
+
+
+class Mixed(torch.optim.Optimizer):
+    """Its state has other types than the weights."""
+
+    def __init__(self, weights):
+        super().__init__(weights, {"lr": 0.01})
+
+    @torch.no_grad()
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            if not (state := self.state[weight]):
+                state["master"] = [weight.to(torch.float32, copy=True)]
+                state["is_up"] = torch.zeros_like(weight, dtype=torch.bool)
+            state["master"][0] -= 0.01 * weight.grad.float() * ~state["is_up"]
+            state["is_up"] = ~state["is_up"] & (weight.grad > 0)
+            weight.copy_(state["master"][0])
+
+
+def typed_task(dtype, optimizer):
+    torch.manual_seed(0)
+    model = nn.Linear(4, 2).to(dtype)
+    data = [(x.to(dtype), y.to(dtype)) for x, y in batches()]
+    own = optimizer(model.parameters())
+
+    def step(batch):
+        own.zero_grad()
+        (loss := nn.functional.mse_loss(model(batch[0]), batch[1])).backward()
+        own.step()
+        return loss
+
+    return lt.Task(model, own, data, step)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_an_optimizers_state_keeps_its_types(tmp_path, dtype):
+    straight = run(typed_task(dtype, Mixed), 4)
+    run(typed_task(dtype, Mixed), 2, run_dir=tmp_path)
+    resumed = run(typed_task(dtype, Mixed), 4, run_dir=tmp_path, resume=True)
+    assert_same(*(x.task.optimizers["0"].state_dict()["state"] for x in (resumed, straight)))
+    assert_same_run(resumed, straight)
+
+
+def test_an_optimizers_state_follows_the_weights_to_another_precision(tmp_path):
+    run(typed_task(torch.float32, torch.optim.Adam), 2, run_dir=tmp_path)
+    resumed = run(typed_task(torch.float64, torch.optim.Adam), 3, run_dir=tmp_path, resume=True)
+    assert resumed.status.outcome == "completed"
+    assert resumed.task.optimizers["0"].state_dict()["state"][0]["exp_avg"].dtype == torch.float64

@@ -11,7 +11,13 @@ import numpy as np
 import torch
 from torch import nn
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_flatten_with_path, tree_map, tree_map_with_path
+from torch.utils._pytree import (
+    tree_flatten_with_path,
+    tree_leaves,
+    tree_map,
+    tree_map_only,
+    tree_map_with_path,
+)
 from torch.utils.data import DataLoader
 
 from livetrain._control import BadInput
@@ -48,8 +54,11 @@ def get_state(thing: Any) -> Any:
     return _copied(thing.state_dict())
 
 
-def set_state(thing: Any, state: Any) -> None:
-    """Set an object's state, so that it shares nothing with ``state``. Set the RNGs after it."""
+def set_state(thing: Any, state: Any, *, casts: bool = False) -> None:
+    """Set an object's state, so that it shares nothing with ``state``. Set the RNGs after it.
+
+    An optimizer ``casts`` its state to the type of its weights only if that type is new.
+    """
     if isinstance(thing, torch.Generator | np.random.RandomState):
         thing.set_state(state)
     elif isinstance(thing, np.random.Generator):
@@ -61,7 +70,9 @@ def set_state(thing: Any, state: Any) -> None:
         needs_devices = accelerator_in_use() and not isinstance(thing, Optimizer | DataLoader)
         state = _copied(state, placed_as=thing.state_dict() if needs_devices else None)
         groups = list(thing.param_groups) if isinstance(thing, Optimizer) else []
-        thing.load_state_dict(_sharded_as_in(thing, state))
+        thing.load_state_dict(state := _sharded_as_in(thing, state))
+        if groups and not casts:
+            _undo_casts(getattr(thing, "optimizer", thing), state)  # it may be a wrapper
         if groups:  # the program may hold one of these, to set its rate
             set_options(groups, thing.param_groups)
             thing.param_groups[:] = groups
@@ -100,6 +111,19 @@ def set_global_rng(state: Mapping[str, Any]) -> None:
     if "numpy" in state:
         np.random.set_state(state["numpy"])
         random.setstate(state["python"])
+
+
+def _undo_casts(optimizer: Optimizer, state: Mapping[str, Any]) -> None:
+    """torch loads all in the type of the weights: counts, masks and float32 moments too."""
+    if type(optimizer).load_state_dict is not Optimizer.load_state_dict:
+        return
+    numbers = [number for group in state["param_groups"] for number in group["params"]]
+    for number, weight in zip(numbers, parameters_of(optimizer), strict=True):
+        move = partial(torch.Tensor.to, device=weight.device)
+        for key, saved in state["state"].get(number, {}).items():
+            types = {leaf.dtype for leaf in tree_leaves(saved) if torch.is_tensor(leaf)}
+            if key != "step" and types - {weight.dtype}:
+                optimizer.state[weight][key] = tree_map_only(torch.Tensor, move, saved)
 
 
 def _sharded_as_in(thing: Any, state: Any) -> Any:

@@ -232,7 +232,7 @@ class Checkpoint:
         for name, optimizer in task.optimizers.items():
             if layout[name] == rest["layout"][name]:
                 getattr(optimizer, "state", {}).clear()  # a full device has no room for two
-                set_state(optimizer, rest["optimizers"][name])
+                self._load_optimizer(task, name)
             if self.kind is Kind.MID_EPOCH:  # or a scheduler warns that it is stepped first
                 vars(optimizer)["_opt_called"] = True
         for name, thing in task.stateful().items():
@@ -253,10 +253,15 @@ class Checkpoint:
         for name, layout in _layout(task).items():
             options = list(map(dict, (optimizer := task.optimizers[name]).param_groups))
             if layout == self.rest["layout"].get(name):
-                set_state(optimizer, self.rest["optimizers"][name])
+                self._load_optimizer(task, name)
                 set_options(optimizer.param_groups, options)
             else:
                 optimizer.state.clear()
+
+    def _load_optimizer(self, task: Trainable, name: str) -> None:
+        saved = self.weights
+        is_recast = any(saved.get(x, p).dtype != p.dtype for x, p in task.model.named_parameters())
+        set_state(task.optimizers[name], self.rest["optimizers"][name], casts=is_recast)
 
     def _load_model(self, task: Trainable) -> dict[str, Tensor]:
         """Return all parameters, with those outside the model."""
@@ -268,9 +273,11 @@ class Checkpoint:
             if name in weights:
                 beside = next(chain(module.parameters(), model.parameters()), weights[name])
                 setattr(module, key, weights[name].to(beside.device, copy=True))
-        load_weights(tensors_of(model), weights)
+        caches = _resized_caches(model, weights)
+        loaded = {name: weight for name, weight in weights.items() if name not in caches}
+        load_weights(tensors_of(model), loaded)
         if load_other_entries(model, self.entries, weights):
-            load_weights(tensors_of(model), weights)
+            load_weights(tensors_of(model), loaded)
         load_weights(outside, self.rest["outside"])
         return dict(model.named_parameters()) | outside
 
@@ -283,6 +290,22 @@ def _unfilled_buffers(model: nn.Module) -> dict[str, tuple[nn.Module, str]]:
         for key, buffer in module._buffers.items()
         if buffer is None
     }
+
+
+def _resized_caches(model: nn.Module, weights: Weights) -> set[str]:
+    """Name the buffers that must keep their length, because their module has noted it.
+
+    They are not in the state dict, and the module makes them again when it needs longer ones.
+    """
+    caches = set()
+    for path, module in model.named_modules():
+        for key in module._non_persistent_buffers_set:
+            live, saved = module._buffers.get(key), weights.get(name := f"{path}.{key}".lstrip("."))
+            if live is not None and saved is not None and not nn.parameter.is_lazy(live):
+                noted = {x for x in vars(module).values() if type(x) is int and x}
+                if noted & ({*live.shape} - {*saved.shape}):
+                    caches.add(name)
+    return caches
 
 
 def _outside_parameters(task: Trainable) -> dict[str, Tensor]:
