@@ -92,3 +92,13 @@ def test_an_earlier_releases_model_says_once_to_train_again(livetrain, source, t
     assert livetrain("train", data / "images", data / "labels", *options)[0] == 0
     tuned = TrainedModel.open(tmp_path / "run")
     assert (tuned.config.advice, bool(tuned.model.config.intensity)) == ("", True)
+
+
+def test_a_model_of_one_chosen_channel_is_fine_tuned_on_images_that_have_no_other(run, tmp_path):
+    for name, pixels in zip(("a.tif", "a_mask.tif"), nuclei(), strict=True):
+        tifffile.imwrite(tmp_path / name, pixels)
+    data = tmp_path, tmp_path, "--task", "instance", "--epochs", 1
+    with short_epochs():
+        assert command("train", *data, "--run", tmp_path / "run", "--from", run) == 0
+    assert TrainedModel.open(tmp_path / "run").config.channels == [1]
+    assert command("train", *data, "--run", tmp_path / "other", "--channel", 2) == 2

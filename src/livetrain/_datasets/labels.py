@@ -206,7 +206,7 @@ def as_labels(name: str, stored: RawImage, image: Stack) -> LabelImage:
         stack = replace(stack, pixels=stacked([pixels]), axes=image.order[0] + axes)
     if "C" not in axes:
         palette = () if stored.palette is None else _packed(as_bytes(stored.palette).T).tolist()
-        return LabelImage(stack, palette=tuple(palette))
+        return LabelImage(stack, palette=tuple(palette), doubt=_doubt_on_order(name, stored, image))
     if stack.channels not in (3, 4) or pixels.dtype.kind != "u":
         raise BadInput(
             f"{name} has {stack.channels} channels of {pixels.dtype}, but labels are one number "
@@ -268,6 +268,18 @@ def _is_colour(stored: RawImage, axis: str) -> bool:
     return axis == COLOUR and not stored.is_ambiguous
 
 
+def _doubt_on_order(name: str, stored: RawImage, image: Stack) -> BadInput | None:
+    """An image may say that it stores X before Y. If it is square, a bare array fits both ways."""
+    is_x_first = all(x.find("X") < x.find("Y") for x in (image.axes, image.said))
+    if stored.is_tagged or not is_x_first or image.size("X") != image.size("Y"):
+        return None
+    return BadInput(
+        f"{image.name} is stored as {image.axes}, but {name} names no axes, so its rows may be "
+        "Y or X. If the two look alike in Fiji, save the labels from there.",
+        Remedy("If both arrays have the same order, {}, with Y before X.", Setting.AXES),
+    )
+
+
 def _axes_on(image: Stack, name: str, stored: RawImage) -> str:
     """Give the labels' axes the image's letters: by name if they have the same, else in order.
 
@@ -278,7 +290,8 @@ def _axes_on(image: Stack, name: str, stored: RawImage) -> str:
     own = "".join(stored.axes[index] for index in long)
     wanted = "".join(axis for axis in image.axes if axis != "C" and image.size(axis) > 1)
     by_name = own if sorted(own) == sorted(wanted) else None
-    for letters in (by_name if stored.is_tagged else wanted, wanted, by_name):
+    usual = "".join(sorted(wanted, key="TZYX".index))
+    for letters in (by_name if stored.is_tagged else wanted, wanted, by_name, usual):
         if letters is not None and tuple(map(image.size, letters)) == plain_shape(stored):
             named = dict(zip(long, letters, strict=True))
             return "".join(

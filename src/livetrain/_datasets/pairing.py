@@ -39,7 +39,7 @@ from livetrain._io.opening import (
     file_of,
     is_outlines,
 )
-from livetrain._io.sequences import as_one_file, grouped, sequences_in, shared_stem
+from livetrain._io.sequences import as_one_file, files_of, grouped, sequences_in, shared_stem
 
 _LABEL_SUFFIXES = SUFFIXES + OUTLINE_SUFFIXES
 # These name no sample, but are too common to mark a file as labels by themselves.
@@ -324,13 +324,19 @@ def own_labels(files: Iterable[Path]) -> dict[Path, Path]:
 def _stacked(pairs: Pairs) -> Pairs:
     """Join the pairs whose images and whose labels are each one sequence."""
     labels, matched = dict(pairs.matched), list[tuple[Path, Path]]()
+    left_over, lone = {*pairs.unlabelled, *pairs.unused}, list[Path]()
     for path, files in grouped(labels).items():
         theirs = grouped(labels[file] for file in files)
         if len(theirs) == 1 and not is_outlines(labels[files[0]]):
-            matched.append((path, next(iter(theirs))))
+            matched.append(both := (path, next(iter(theirs))))
+            lone += (file for each in both for file in files_of(each) if file in left_over)
         else:
             matched += ((file, labels[file]) for file in files)
-    return replace(pairs, matched=matched)
+    if not lone:
+        return replace(pairs, matched=matched)
+    cause = f"{lone[0]} is part of a stack, but only the images or only the labels have its number."
+    doubt = BadInput(cause, "Add the missing file, or move this one away.")
+    return replace(pairs, matched=matched, doubt=pairs.doubt or doubt)
 
 
 def _as_one_stack(images: Path, labels: Path, *sides: list[Name]) -> Pairs | None:

@@ -114,7 +114,7 @@ def set_global_rng(state: Mapping[str, Any]) -> None:
 
 
 def _undo_casts(optimizer: Optimizer, state: Mapping[str, Any]) -> None:
-    """torch loads all in the type of the weights: counts, masks and float32 moments too."""
+    """Torch loads all in the type of the weights: counts, masks and float32 moments too."""
     if type(optimizer).load_state_dict is not Optimizer.load_state_dict:
         return
     numbers = [number for group in state["param_groups"] for number in group["params"]]

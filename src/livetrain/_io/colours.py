@@ -40,7 +40,8 @@ def without_palette(image: RawImage) -> RawImage:
     is_straight = steps[1:].any(axis=1) & (abs(np.diff(steps, axis=0)) <= _BEND).all(axis=1)
     is_smooth = is_straight.sum() > _STRAIGHT * 256
     is_falling = is_smooth and palette[128:].sum() < _FALLING * palette[:128].sum()
-    if (steps >= 0).all() or (is_smooth and not is_falling):
+    is_rising = (steps >= 0).all() and len(palette) >= 256  # a shorter one has the shades in use
+    if is_rising or (is_smooth and not is_falling):
         return replace(image, palette=None)
 
     def read(box: Box) -> NDArray[Any]:

@@ -24,10 +24,11 @@ from livetrain._io.formats.raw import RawImage
 from livetrain._io.lazy import stacked
 from livetrain._io.names import Name, folded, stem_of
 from livetrain._io.opening import contents, file_of
-from livetrain._io.stack import describe
+from livetrain._io.stack import MICRONS, describe
 
 _AXIS_WORDS = {"Z": "z|slice|plane|section", "T": "t|time|frame", "C": "c|ch|channel|w"}
 _MOST_CHANNELS = 16
+_SAME_WIDTH = 1.01
 _COUNTER = re.compile(rf"(?i)[_\- .]*((?<![^\W\d_])({'|'.join(_AXIS_WORDS.values())})[_\- ]?)?\*")
 
 
@@ -134,7 +135,7 @@ def joined(path: Path, axis: str) -> RawImage:
         parts.append(part)
     if len({part.scale for part in parts}) > 1:
         parts = list(map(calibrated, parts))
-    first = parts[0]
+    first, measured = parts[0], _with_pixel_size(path, parts)
     if axis in first.axes and first.pixels.shape[first.axes.index(axis)] > 1:
         if parts_in(path):
             raise BadInput(
@@ -149,12 +150,26 @@ def joined(path: Path, axis: str) -> RawImage:
         first,
         pixels=stacked([part.pixels for part in parts]),
         axes=axis + first.axes.replace(axis, UNKNOWN),
+        spacing=measured.spacing,
+        unit=measured.unit,
         notes=(*first.notes, note),
         known_range=None,
         is_ambiguous=False,
         is_lossy=any(part.is_lossy for part in parts),
         names=_joined_names(path, parts, axis),
     )
+
+
+def _with_pixel_size(path: Path, parts: Sequence[RawImage]) -> RawImage:
+    """Return the first part that states one. No other may disagree."""
+    stated = [x for x in parts if "X" in x.spacing and x.unit in MICRONS]
+    widths = [x.spacing["X"] * MICRONS[x.unit or ""] for x in stated]
+    if widths and max(widths) > _SAME_WIDTH * min(widths):
+        raise BadInput(
+            f"The files {path} are taken for one image, but some have pixels of {min(widths):.4g} "
+            f"µm and others of {max(widths):.4g} µm. Correct that, or move the odd ones away."
+        )
+    return (stated or parts)[0]
 
 
 def _joined_names(path: Path, parts: Sequence[RawImage], axis: str) -> dict[str, Sequence[object]]:

@@ -25,6 +25,7 @@ from livetrain._datasets.label_values.ambiguity import check_one_reading
 from livetrain._datasets.label_values.classes import palette_of
 from livetrain._datasets.label_values.objects_or_classes import MANY_CLASSES
 from livetrain._datasets.label_values.slices import numbered_by_slice
+from livetrain._datasets.label_values.strokes import check_no_strokes
 from livetrain._datasets.labels import Ignore
 from livetrain._datasets.notes import notes_on, notes_on_ignoring, notes_on_pairs
 from livetrain._datasets.pairing import list_images, pair
@@ -118,13 +119,14 @@ def as_training_data(
     ndim, remarks = _dimensions(found, config, as_objects)
     config = config if run else _with_channel_names(config, [each.image for each in found])
     by_file = defaultdict[str, list[Example]](list)
+    taken = partial(as_trained, config=replace(config, ndim=ndim), is_chosen=not config.start_from)
     for each in found:
-        image, labels = as_trained(each.image, replace(config, ndim=ndim)), each.labels
+        image, labels = taken(each.image), each.labels
         if config.strokes:
             labels = combined(each, ndim, as_objects=as_objects)
         if ndim == 3:
             labels = replace(labels, stack=as_volume(labels.stack))
-        target = each.target and as_trained(each.target, replace(config, ndim=ndim))
+        target = each.target and taken(each.target)
         if target:
             check_target(image, target)
         if config.recipe.labels == "images":
@@ -236,6 +238,8 @@ def check_labels(found: Sequence[LabelledImage], config: RecipeConfig, as_object
         background=config.background_value,
         ignore=config.ignore,
     )
+    if not (config.sparse or isinstance(config.ignore, int)) and config.background_value is None:
+        check_no_strokes([(each.image, each.labels) for each in found])
 
 
 def _check_strokes(config: RecipeConfig) -> None:
@@ -278,9 +282,13 @@ def _open_with_targets(
     return found, [*notes_on_pairs(found), *notes]
 
 
-def as_trained(image: Stack, config: RecipeConfig) -> Stack:
-    """Return an image with the run's channels, and as a volume if the run takes those."""
-    if config.channels and not image.known_range:  # the dock saves pieces with those alone
+def as_trained(image: Stack, config: RecipeConfig, *, is_chosen: bool) -> Stack:
+    """Return an image with the run's channels, and as a volume if the run takes those.
+
+    A model of one channel takes an image that has no other, unless a channel ``is_chosen`` in it.
+    """
+    has_no_others = image.known_range or (_has_only_one(image, config) and not is_chosen)
+    if config.channels and not has_no_others:  # the dock's pieces have a range
         if config.channel_names and image.channel_names:
             image = with_named_channels(image, config.channel_names)
         else:
@@ -288,10 +296,15 @@ def as_trained(image: Stack, config: RecipeConfig) -> Stack:
     return as_volume(image) if config.ndim == 3 else image
 
 
+def _has_only_one(image: Stack, config: RecipeConfig) -> bool:
+    return image.channels == len(config.channels or ()) == 1
+
+
 def _with_channel_names(config: RecipeConfig, images: Sequence[Stack]) -> RecipeConfig:
     """Note both the numbers and the names of the chosen channels, so that either finds them."""
+    images = [x for x in images if not (config.start_from and _has_only_one(x, config))]
     named = [image for image in images if image.channel_names]
-    if not config.channels:
+    if not (config.channels and images):
         return config
     if config.channel_names:  # of an earlier model, whose files may have had another order
         numbers = (

@@ -297,10 +297,7 @@ class TrainedModel:
         return "C" if is_channels else named_axis(path) or "Z"
 
     def _as_trained(self, image: Stack) -> Stack:
-        is_only_one = image.channels == len(self.config.channels or ()) == 1 and not self.is_chosen
-        return as_trained(
-            image, replace(self.config, channels=None) if is_only_one else self.config
-        )
+        return as_trained(image, self.config, is_chosen=self.is_chosen)
 
 
 def _name_of(file: Path, root: Path) -> str:

@@ -299,7 +299,7 @@ def _resized_caches(model: nn.Module, weights: Weights) -> set[str]:
     """
     caches = set()
     for path, module in model.named_modules():
-        for key in module._non_persistent_buffers_set:
+        for key in module._non_persistent_buffers_set:  # noqa: SLF001
             live, saved = module._buffers.get(key), weights.get(name := f"{path}.{key}".lstrip("."))
             if live is not None and saved is not None and not nn.parameter.is_lazy(live):
                 noted = {x for x in vars(module).values() if type(x) is int and x}

@@ -39,7 +39,7 @@ _NOT_TURNED = (
 _OPPOSITE = dict(zip("LRPAIS", "RLAPSI", strict=True))
 _REALIGNED = "is stored in another orientation than its image, and is turned to fit it."
 _NOT_REALIGNED = (
-    "states another orientation and place than its image, and is laid on it as it is stored. If "
+    "states another place in the scanner than its image, and is laid on it as it is stored. If "
     "its header is right, resample it to the image's grid."
 )
 _AS_CHANNELS = Message(
@@ -109,13 +109,15 @@ def aligned(labels: RawImage, image: RawImage) -> RawImage:
 
     Scripts often save labels in the image's order but with a blank header, and so somewhere else.
     """
-    if not (labels.directions and image.directions) or labels.directions == image.directions:
+    if not (labels.directions and image.directions):
         return labels
     own = {s: axis for axis, side in labels.directions.items() for s in (side, _OPPOSITE[side])}
     sources = {axis: own[side] for axis, side in image.directions.items() if axis in labels.axes}
     is_in_place = math.dist(labels.centre, image.centre) < image.spacing.get("X", 1)
     if not (is_in_place and set(sources.values()) == set(sources)):
         return replace(labels, notes=(*labels.notes, _NOT_REALIGNED))
+    if labels.directions == image.directions:
+        return labels
     flips = [old for new, old in sources.items() if labels.directions[old] != image.directions[new]]
     pixels = flipped(labels.pixels, tuple(map(labels.axes.index, flips)))
     order = tuple(labels.axes.index(sources.get(axis, axis)) for axis in labels.axes)

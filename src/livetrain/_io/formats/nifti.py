@@ -16,6 +16,7 @@ from livetrain._io.regions import Box
 from livetrain._io.stack import check_decodable
 
 SUFFIXES = (".nii", ".nii.gz")
+_FINE = 0.5  # with coarser steps, any stored value is near a whole number
 
 
 def read(path: Path) -> list[RawImage]:
@@ -25,7 +26,7 @@ def read(path: Path) -> list[RawImage]:
     stored = image.dataobj  # which opens the file for each read
     axes = "XYZTC".ljust(stored.ndim, UNKNOWN)[: stored.ndim][::-1]
     shape, colours = tuple(map(int, stored.shape[::-1])), len(stored.dtype.names or ())
-    is_scaled = (stored.slope, stored.inter) != (1, 0)
+    is_scaled, step = (stored.slope, stored.inter) != (1, 0), abs(stored.slope)
     dtype = np.dtype(np.uint8) if colours else stored.dtype.newbyteorder("=")
     dtype = np.promote_types(dtype, np.float32) if is_scaled and not colours else dtype
     if is_compressed := path.suffix.lower() == ".gz":
@@ -35,6 +36,9 @@ def read(path: Path) -> list[RawImage]:
 
     def decode(box: Box) -> NDArray[Any]:
         values = np.asarray(stored[box[::-1]]).T
+        # Whole numbers that were saved as floats under an integer header come back a little off.
+        if is_scaled and step < _FINE and (abs(values - values.round()) <= 0.51 * step).all():
+            values = values.round()
         return structured_to_unstructured(values) if colours else values.astype(dtype, copy=False)
 
     def crop(box: Box) -> NDArray[Any]:

@@ -94,6 +94,8 @@ def _stored(path: Path, array: Any, described: Any, scale: list[float] | None = 
         return RawImage(array, unnamed_axes(array.shape), notes=notes)
     units = (entry.get("unit") for entry in entries)
     steps = dict(zip(axes, zip(scale or (), units, strict=False), strict=False))
+    if steps.get("T") == (1, None):  # each axis must have a scale, also where none is known
+        del steps["T"]
     return RawImage(array, axes, *calibration(steps), notes=notes, is_tagged=True)
 
 

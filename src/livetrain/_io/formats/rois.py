@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 
 from livetrain._control import BadInput
+from livetrain._io.axes import COLOUR
 from livetrain._io.formats.outlines import Drawing, Outline, Ring, from_viewer
 from livetrain._io.stack import Stack, check_decodable
 
@@ -93,7 +94,7 @@ def _frame(path: Path, roi: ImagejRoi, image: Stack) -> tuple[int, ...]:
     axes = image.order[:-2]
     places = {"Z": roi.z_position, "T": roi.t_position}
     if len(long := [axis for axis in axes if image.size(axis) > 1]) == 1:  # a plain stack
-        plain = -(-roi.position // (1 if image.axes.endswith("C") else image.size("C")))  # not RGB
+        plain = _plane_of(roi.position, image, long[0])
         places[long[0]] = places.get(long[0]) or max(plain, roi.z_position, roi.t_position)
     if any(not 1 <= places.get(axis, 0) <= image.size(axis) for axis in long):
         raise BadInput(
@@ -101,6 +102,17 @@ def _frame(path: Path, roi: ImagejRoi, image: Stack) -> tuple[int, ...]:
             "ImageJ's ROI Manager, give each ROI its position."
         )
     return tuple(places[axis] - 1 if axis in long else 0 for axis in axes)
+
+
+def _plane_of(page: int, image: Stack, axis: str) -> int:
+    """Return the place along an axis of a page of a plain stack, where channels may have pages."""
+    has_pages = "C" in image.axes[:-1] and COLOUR not in image.said
+    channels, length = image.size("C") if has_pages else 1, image.size(axis)
+    if not 0 < page <= channels * length:
+        return page
+    if channels > 1 and image.axes.index("C") > image.axes.index(axis):
+        return (page - 1) // channels + 1
+    return (page - 1) % length + 1
 
 
 def _rings_of(roi: ImagejRoi) -> list[Ring]:

@@ -14,7 +14,7 @@ from livetrain._io.formats.arranging import SERIES, as_series, upright
 from livetrain._io.formats.ome_xml import check_declared_planes, shared_xml
 from livetrain._io.formats.raw import RawImage, calibration
 from livetrain._io.formats.tiff_calibration import steps_of, with_imagej_values
-from livetrain._io.formats.tiff_colours import as_rgb
+from livetrain._io.formats.tiff_colours import with_colours_of
 from livetrain._io.formats.tiff_damage import check_complete, refusing_damage
 from livetrain._io.formats.tiff_names import names_of
 from livetrain._io.lazy import mapped
@@ -26,7 +26,6 @@ SIGNATURE = rb"II[*+]\0|MM\0[*+]"
 READ_WHOLE_BYTES = 2**26
 
 _SIDE_IMAGES = ("thumbnail", "label", "macro", "overview")  # that slide scanners add
-_PICTURES = ("generic", "uniform")  # the kinds of file that photo editors write
 _POSITIONS = {"lsm": "PM", "mmstack": "R", "ndtiff": "R"}  # tifffile's letters, by kind of file
 
 
@@ -86,8 +85,8 @@ def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, Any]) -> li
         )
         if series.kind == "imagej":
             image = with_imagej_values(image, file.imagej_metadata or {})
-        elif series.kind in _PICTURES and COLOUR in series.axes:
-            image = as_rgb(image, page, series.axes.index(COLOUR))
+        else:
+            image = with_colours_of(page, image, series)
         if {"Y", "X"} <= set(axes):
             image = upright(image, page.tags.valueof("Orientation"))
         found += as_series(image) if series.kind in _POSITIONS else [image]
@@ -116,6 +115,9 @@ def _axes(series: tifffile.TiffPageSeries) -> str:
 
 
 def _shaped_metadata(file: tifffile.TiffFile, index: int) -> dict[str, Any]:
+    if not file.is_shaped and (text := file.pages.first.shaped_description):  # each page has one
+        said = tifffile.tifffile.shaped_description_metadata(text)
+        return {key: said[key] for key in said.keys() - {"axes", "livetrain"}}
     described = file.shaped_metadata or ()
     return described[index] if index < len(described) else {}
 

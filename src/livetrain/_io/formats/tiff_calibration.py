@@ -48,10 +48,12 @@ def _is_a_dot(width: float, unit: str | None) -> bool:
 
 def _described(file: tifffile.TiffFile, series: Any, index: int, shaped: dict[str, Any]) -> Steps:
     if series.kind == "ome":
-        return _from_ome(file, index)
+        steps, tags = _from_ome(file, index), _from_tags(series, {})
+        is_in_tags = "X" not in calibration(steps)[0] and "X" in calibration(tags)[0]
+        return steps | {axis: tags[axis] for axis in "YX"} if is_in_tags else steps
     if series.kind == "lsm":
         said = file.lsm_metadata or {}
-        steps: Steps = {axis: (said.get(f"VoxelSize{axis}"), "m") for axis in "ZYX"}
+        steps = {axis: (said.get(f"VoxelSize{axis}"), "m") for axis in "ZYX"}
         return steps | {"T": (said.get("TimeIntervall"), "s")}
     if series.kind != "imagej" and "X" in calibration(steps := _from_vendor(file))[0]:
         return steps
@@ -105,7 +107,7 @@ def _is_usual_dpi(dots: float, per_inch: float) -> bool:
 
 
 def _from_vendor(file: tifffile.TiffFile) -> Steps:
-    """Read the private tags of MetaMorph, FEI (Thermo Fisher) and Zeiss SEM files."""
+    """Read the private tags of MetaMorph, Aperio, FEI (Thermo Fisher) and Zeiss SEM files."""
     # Each version of these programs leaves out other entries.
     with suppress(LookupError, TypeError, ValueError, SyntaxError):
         if file.is_metaseries:
@@ -114,6 +116,9 @@ def _from_vendor(file: tifffile.TiffFile) -> Steps:
             return _from_stk(file.stk_metadata or {})
         if file.is_fei:
             return _from_fei(file.fei_metadata or {})
+        if file.is_svs:
+            said = tifffile.tifffile.svs_description_metadata(file.pages.first.description)
+            return dict.fromkeys("YX", (said["MPP"], "µm"))
         if file.is_sem:
             return _from_zeiss(file.sem_metadata or {}, file.pages.first.imagewidth)
     return {}
