@@ -267,14 +267,38 @@ def test_a_connected_run_of_a_recipe_needs_none(viewer, eventually):
     )
 
 
-def test_a_network_that_loses_a_rim_is_not_taken_for_one_that_halves():
-    with pytest.raises(lt.BadInput, match=r"shape \(1, 1, 84, 84\) for a crop of \(100, 100\)"):
-        tiling.Tiler().run(
-            lambda x: x[..., 8:-8, 8:-8],
-            torch.ones(1, 1, 100, 100),
-            np.s_[0:100, 0:100],
-            may_cut=True,
-        )
+@pytest.mark.parametrize(("side", "rim"), [(100, 8), (60, 16), (64, 16), (28, 8)])
+def test_a_network_that_loses_a_rim_is_not_taken_for_one_that_halves(side, rim):
+    x, core = torch.ones(1, 1, side, side), np.s_[0:side, 0:side]
+    with pytest.raises(lt.BadInput, match="Return the crop's shape"):
+        tiling.Tiler().run(lambda x: x[..., rim:-rim, rim:-rim], x, core, may_cut=True)
+    halved = tiling.Tiler().run(nn.AvgPool2d(2), x, core, may_cut=True)
+    np.testing.assert_array_equal(halved[""], x[0])
+
+
+def test_each_trial_gets_the_pixels_as_they_were():
+    def network(x):
+        x /= 4
+        return x + nn.functional.avg_pool2d(x, 4).repeat_interleave(4, 2).repeat_interleave(4, 3)
+
+    maps = tiling.Tiler().run(network, torch.ones(1, 1, 50, 70), np.s_[0:50, 0:70], may_cut=False)
+    np.testing.assert_array_equal(maps[""], 0.5)
+
+
+@pytest.mark.parametrize("z", [0, 31, 32, 47, 64])
+def test_the_plane_in_view_has_slices_around_it_and_lies_on_a_sheared_layer(viewer, eventually, z):
+    def predict(replica, x):
+        return nn.functional.avg_pool3d(x, (17, 1, 1), 1, (8, 0, 0))
+
+    image = viewer.add_image(np.ones((65, 4, 4)), name="a", scale=(2, 1, 1), shear=(0.5, 0, 0))
+    viewer.dims.set_point(0, image.data_to_world((z, 0, 0))[0])
+    with lt.TrainingWorker(make_task(nn.Conv3d(1, 1, 1), predict=predict)) as worker:
+        attach(viewer, worker, image=image, output="image")
+        eventually(lambda: "a preview" in viewer.layers)
+    preview = viewer.layers["a preview"]
+    at = preview.world_to_data(image.data_to_world((z, 1, 2)))
+    np.testing.assert_allclose(at[1:], (1, 2), atol=1e-6)
+    assert preview.data[round(at[0]), 1, 2] == pytest.approx(1 if 0 < z < 64 else 9 / 17)
 
 
 def test_prepare_gets_slices_for_a_3d_model(viewer, eventually):

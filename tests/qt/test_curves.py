@@ -6,13 +6,14 @@ import pytest
 from helpers import make_task, press, run, text_of, until_state
 from PIL import Image
 from plots import at_step, click_step, curves, plots_of
-from qtpy.QtCore import QPoint, Qt
+from qtpy.QtCore import QPoint, QPointF, Qt
 from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QLineEdit, QPushButton
 
 import livetrain as lt
 from livetrain.qt import TrainingPanel
 from livetrain.qt._comparison import Comparison
 from livetrain.qt._model.points import Points
+from livetrain.qt._plot import Plot
 from livetrain.qt._plot_items import Legend
 
 
@@ -143,7 +144,8 @@ def test_the_curves_are_saved_as_a_table_and_a_picture(
         press(qtbot, panel, "Save…")
     eventually(lambda: "nowhere" in text_of(panel))
     header, *rows = csv.reader((tmp_path / "a.csv").read_text("utf-8").splitlines())
-    assert header == ["step", "loss", "'=cmd(), é"]
+    assert header == ["step", "loss", "'=cmd(), é", "learning_rate"]
+    assert [row[3] for row in rows] == ["0.01", "", "", "", "", ""]
     assert tuple(float(row[1]) for row in rows) == worker.history["loss"].values
     assert [row[2] for row in rows] == ["", "", "0.5", "", "", ""]
     with Image.open(tmp_path / "a.png") as picture:
@@ -242,3 +244,35 @@ def test_the_plot_keeps_no_points_that_the_history_has_dropped(show):
         worker.history.extend({"loss": lt.Series(steps=steps, values=steps)})
         panel._refresh()
         assert curves(panel) == {"loss": steps}
+
+
+def test_values_that_are_often_nan_are_smoothed_without_those():
+    values = np.where(np.arange(3000) % 5, 80.0, np.nan)
+    values[2000:2100] = np.nan
+    (points := Points()).extend(np.arange(3000), values)
+    steps, line = points.drawing(0, 3000, 0.5).line
+    np.testing.assert_allclose(line, np.where(abs(steps - 2050) < 50, np.nan, 80))
+
+
+def test_the_cursor_names_the_step_of_a_run_that_has_ended_earlier(show):
+    panel = show(run(make_task(), 4))
+    panel.compare(run(make_task(), 1), "short")
+    plot = panel.findChild(Plot)
+    plot.pointedAt.connect((said := []).append)
+    plot._point_at(plot._item.vb.mapViewToScene(QPointF(11, np.mean(plot._item.vb.viewRange()[1]))))
+    own, other = said[0].split(" · ")[-2:]
+    assert (said[0][:7], "at step" in own, other[-9:]) == ("step 11", False, "at step 3")
+
+
+def test_the_chosen_epoch_can_be_rewound_to_after_training_has_dropped_it(qtbot, show, eventually):
+    task = make_task(on_epoch=lambda result: result.epoch in (2, 30) and worker.request_pause())
+    with lt.TrainingWorker(task, keep=3) as worker:
+        worker.start()
+        until_state(worker, "paused")
+        click_step(qtbot, panel := show(worker), 6)
+        panel._run.snapshot(2).result()  # which waits for the panel's own request
+        worker.resume()
+        eventually(lambda: (worker.status.state, worker.status.epoch) == ("paused", 30))
+        assert 2 not in worker.checkpoints
+        press(qtbot, panel, "Rewind")
+        eventually(lambda: worker.status.epoch == 2)

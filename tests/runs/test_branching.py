@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import assert_same_run, contents, gated, run
+from helpers import assert_same_run, calling_at, contents, gated, run, until_state
 from programs import intricate_task
 from shortcuts import command
 
@@ -48,6 +48,17 @@ def test_a_run_that_is_training_can_be_forked(tmp_path):
         remote.pause()
         fork = lt.fork(tmp_path / "run", tmp_path / "new", 1)
         assert (fork.alive, fork.step, worker.status.epoch) == (False, 3, 2)
+
+
+def test_a_fork_from_a_pause_inside_an_epoch_has_its_weights_and_can_be_resumed(tmp_path):
+    task = calling_at(intricate_task(), 8, lambda: worker.request_pause(at="step"))
+    with lt.TrainingWorker(task, run_dir=tmp_path / "run") as worker:
+        worker.start()
+        until_state(worker, "paused")
+        lt.connect(tmp_path / "run").pause(at="step")
+        fork = lt.fork(tmp_path / "run", tmp_path / "new")
+    assert (fork.snapshot().step, fork.checkpoints) == (8, (2,))
+    assert_goes_on_as_if_unbroken(tmp_path / "new")
 
 
 def test_a_run_with_no_process_is_rewound_in_its_folder(folder):

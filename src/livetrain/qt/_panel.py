@@ -258,6 +258,7 @@ class TrainingPanel(QWidget):
         if self._run and (steps := self._run.checkpoint_steps):
             epoch = min(steps, key=lambda epoch: abs(steps[epoch] - step))
             self._chosen = epoch, steps[epoch]
+            self._run.hold_epoch(None if self._on_rewind else epoch)
             self._rewind_bar.offer(epoch, self._run, with_fork=not self._is_compact)
             self._refresh()
             self.epochChosen.emit(epoch)
@@ -273,6 +274,8 @@ class TrainingPanel(QWidget):
         self._outcomes.hide()
         if self._chosen is not None:
             self._chosen = None
+            if self._run:
+                self._run.hold_epoch(None)
             self._redraw_timer.start(0)
             self._rewind_bar.hide()
             self.epochChosen.emit(None)

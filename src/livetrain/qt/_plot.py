@@ -173,7 +173,10 @@ class Plot(QWidget):
         near = {trace.spec.label: trace.value_at(at) for trace in drawn}
         step = min((step for step, _ in near.values()), key=lambda step: abs(step - at))
         marked = self._marks.around(at, _NEAR_PIXELS * box.viewPixelSize()[0])
-        values = (f"{shortened(label)} {value:.3g}" for label, (_, value) in near.items())
+        values = (
+            f"{shortened(label)} {value:.3g}" + f" at step {own}" * (own != step)
+            for label, (own, value) in near.items()
+        )
         self.pointedAt.emit(" · ".join([f"step {step}", *marked, *values]))
 
     def _click(self, event: "pg.GraphicsScene.mouseEvents.MouseClickEvent") -> None:

@@ -102,6 +102,9 @@ class RunHandle(RunFacts):
     @abstractmethod
     def rewind(self, to: int | AnySnapshot) -> Future[None]: ...
 
+    def hold_epoch(self, epoch: int | None) -> None:
+        """Keep one epoch for `rewind` if that can be done, though training may drop it."""
+
     def steps_into_epoch(self, epoch: int, step: int) -> int | None:
         """Return how many steps come after the ``epoch`` complete ones, if that is known."""
         start = self.checkpoint_steps.get(epoch) if epoch else 0

@@ -28,6 +28,7 @@ class LocalRun(RunHandle):
         self.worker = self._steered = worker
         self.folder, self.events = folder, worker.events
         self._executor = SerialExecutor("livetrain-commands", drops_at_exit=False)
+        self._held: dict[int, Future[Any]] = {}
 
     @property
     def status(self) -> Status:
@@ -70,7 +71,11 @@ class LocalRun(RunHandle):
         return self._send(call)
 
     def rewind(self, to: Any) -> Future[None]:
-        return self._executor.submit(partial(self.worker.rewind, to))
+        held = self._held.get(to)
+        return self._executor.submit(lambda: self.worker.rewind(held.result() if held else to))
+
+    def hold_epoch(self, epoch: int | None) -> None:
+        self._held = {} if epoch is None else {epoch: self.snapshot(epoch)}
 
     def _source(self) -> "TrainingWorker":
         return self.worker

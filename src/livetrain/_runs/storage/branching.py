@@ -22,7 +22,9 @@ def fork(
     source, target = Path(run_dir).expanduser(), Path(new_dir).expanduser().absolute()
     run = load_run(source, weights=False)
     saved = _checkpoint_of(run, epoch)
-    trees = saved.read_if_whole()
+    # Training cannot go on from weights alone, so those bring the checkpoint before them.
+    earlier = [x for x in SavedCheckpoint.all_in(source) if x.resumable and x < saved]
+    copied = [(x, x.read_if_whole()) for x in [*earlier[-1:] * (not saved.resumable), saved]]
     if target.is_file() or (target.is_dir() and any(target.iterdir())):
         raise BadInput(f"{target} is not empty. Choose a new folder for the fork.")
     if source.resolve() in target.resolve().parents:
@@ -39,10 +41,11 @@ def fork(
         folder.append_history(Line(0, saved.step, history.part(0)))
         folder.write_findings([each for each in run.findings if each.step < saved.step])
         folder.write_media(history.media.entries)
-        if trees:
-            folder.write_checkpoint((saved.kind, saved.epoch, saved.step), trees, (), saved.score())
-        else:
-            folder.copy_shards(saved)
+        for each, trees in copied:
+            if trees:
+                folder.write_checkpoint((each.kind, each.epoch, each.step), trees, (), each.score())
+            else:
+                folder.copy_shards(each)
     return load_run(target, weights=False)
 
 

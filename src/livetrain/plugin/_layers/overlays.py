@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from napari.layers import Image, Labels, Layer
+from napari.utils.transforms import Affine
 from numpy.typing import NDArray
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication
@@ -127,7 +128,8 @@ class Overlay:
                     data.fill(np.nan)  # which napari draws as transparent
             data[box] = pixels
         else:
-            shift = geometry["rotate"] @ (geometry["scale"] * start_of(box))
+            parts = {key: geometry[key] for key in ("scale", "rotate", "shear")}
+            shift = Affine(**parts, ndim=len(box)).linear_matrix @ start_of(box)
             geometry["translate"] = geometry["translate"] + shift
         tag = _OverlayInfo(weakref.ref(self.image), self.role, f"{self.image.name} {name}")
         if layer is None:

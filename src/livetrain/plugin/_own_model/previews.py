@@ -89,7 +89,9 @@ class OwnPreview:
         box = rectangle_box(self.viewer, image, box, self.region)
         if self._ndim == 2:
             return box
-        first = box[-3].start // _SLAB * _SLAB
+        # Slabs overlap by half, so that the plane in view has slices on both sides.
+        first = box[-3].start // (_SLAB // 2) * (_SLAB // 2) - _SLAB // 4
+        first = max(0, min(first, shape[-3] - _SLAB))
         return *box[:-3], slice(first, min(first + _SLAB, shape[-3])), *box[-2:]
 
     def _request(self, snapshot: AnySnapshot, box: Box) -> Future[Preview]:

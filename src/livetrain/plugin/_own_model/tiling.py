@@ -1,6 +1,8 @@
 """Running a network on an image of any size. Which sizes it takes is found out by trial."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -24,14 +26,13 @@ class _Sizes(NamedTuple):
 
     grid: int
     is_fixed: bool = False
-    enlarges: bool = True
 
 
 class Tiler:
     """Remembers the sizes that have worked. One thread at a time."""
 
     def __init__(self) -> None:
-        self._sizes = _Sizes(1)
+        self._sizes, self._is_strided = _Sizes(1), False
 
     def run(self, network: Callable[[Any], Any], x: Any, core: Box, *, may_cut: bool) -> Maps:
         """Return the maps of a box of ``x``, which is a tensor with two axes before the image's.
@@ -40,11 +41,8 @@ class Tiler:
         """
         first_error = None
         for sizes in dict.fromkeys(chain([self._sizes], _candidates(len(core), may_cut=may_cut))):
-            # It takes any size but loses a rim, which leaves just half of some small square.
-            if sizes.is_fixed and isinstance(first_error, BadInput):
-                sizes = sizes._replace(enlarges=False)
             try:
-                maps = _in_tiles(network, x, core, sizes, may_cut=may_cut)
+                maps = _in_tiles(partial(self._maps, network), x, core, sizes, may_cut=may_cut)
             except Exception as error:
                 first_error = first_error or error
             else:
@@ -53,6 +51,21 @@ class Tiler:
         assert first_error
         raise first_error
 
+    def _maps(self, network: Callable[[Any], Any], x: Any, sides: tuple[int, ...]) -> Maps:
+        output = network(_padded(x, sides))
+        with suppress(BadInput):
+            return maps_in(output, sides, enlarges=self._is_strided)
+        maps = maps_in(output, sides)
+        # One that loses a rim also returns just half of some square, but not of a longer image.
+        longer = (*sides[:-1], sides[-1] + _GRIDS[-1])
+        try:
+            output = network(_padded(x, longer))
+        except Exception:  # it takes one size only
+            return maps
+        maps_in(output, longer)
+        self._is_strided = True
+        return maps
+
 
 def _candidates(ndim: int, *, may_cut: bool) -> Iterator[_Sizes]:
     yield from map(_Sizes, _GRIDS)
@@ -60,7 +73,7 @@ def _candidates(ndim: int, *, may_cut: bool) -> Iterator[_Sizes]:
 
 
 def _in_tiles(
-    network: Callable[[Any], Any], x: Any, core: Box, sizes: _Sizes, *, may_cut: bool
+    maps_of: Callable[..., Maps], x: Any, core: Box, sizes: _Sizes, *, may_cut: bool
 ) -> Maps:
     ndim, extent, whole_maps = len(core), x.shape[2:], Maps()
     margin: Sequence[int] = MARGIN[ndim] if may_cut else extent
@@ -71,8 +84,7 @@ def _in_tiles(
     for part in cover(core, size):
         source, inner, _ = around(part, extent, margin, grid)
         sides = [-(-side // sizes.grid) * sizes.grid for side in shape_of(source)]
-        output = network(_padded(x[:, :, *source], sides))
-        for name, maps in maps_in(output, tuple(sides), enlarges=sizes.enlarges).items():
+        for name, maps in maps_of(x[:, :, *source], tuple(sides)).items():
             if name not in whole_maps:
                 whole_maps[name] = np.zeros((len(maps), *shape_of(core)), maps.dtype)
             whole_maps[name][:, *within(part, core)] = maps[whole([len(maps)]) + inner]
@@ -80,8 +92,8 @@ def _in_tiles(
 
 
 def _padded(x: Any, sides: Sequence[int]) -> Any:
-    """Repeat the last pixels."""
+    """Repeat the last pixels. It is always a copy, because a network may change its input."""
     for axis, side in enumerate(sides, 2):
         if side > x.shape[axis]:
             x = x[(slice(None),) * axis + (np.arange(side).clip(max=x.shape[axis] - 1),)]
-    return x.contiguous()
+    return x.contiguous().clone()

@@ -79,9 +79,8 @@ class Points:
         if not smoothing:
             return Drawing(spread, None)
         with np.errstate(invalid="ignore", over="ignore"):
-            sums, sizes = np.add.reduceat(values, starts), np.diff(edges)
-            is_finite, weights = np.isfinite(sums), np.bartlett(2 * reach + 3)[1:-1]
-            total, weight = (
-                np.convolve(np.where(is_finite, x, 0), weights, "same") for x in (sums, sizes)
-            )
-            return Drawing((middles, np.where(is_finite, total / weight, np.nan)), spread)
+            is_finite, weights = np.isfinite(values), np.bartlett(2 * reach + 3)[1:-1]
+            sums = np.add.reduceat(np.where(is_finite, values, 0), starts)
+            sizes = np.add.reduceat(is_finite, starts, dtype=int)
+            total, weight = (np.convolve(x, weights, "same") for x in (sums, sizes))
+            return Drawing((middles, np.where(sizes > 0, total / weight, np.nan)), spread)

@@ -16,9 +16,13 @@ _ABSENT = "—"
 
 
 def write_csv(history: History, path: Path) -> None:
-    """Write one row for each step and one column for each curve. Not for the GUI thread."""
-    names = list(history)
-    columns = (zip(*history.arrays(name, 0), repeat(n)) for n, name in enumerate(names))
+    """Write one row for each step and one column for each curve. Not for the GUI thread.
+
+    A learning rate has a value where it changes.
+    """
+    sources = {name: curves for curves in (history.learning_rates, history) for name in curves}
+    names = sorted(sources, key=lambda name: sources[name] is not history)
+    columns = (zip(*sources[name].arrays(name, 0), repeat(n)) for n, name in enumerate(names))
     points = heapq.merge(*columns, key=lambda point: point[0])
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
