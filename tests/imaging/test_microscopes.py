@@ -24,7 +24,7 @@ import livetrain as lt
 from livetrain._io.axes import AxisHints
 from livetrain._io.formats import tiff
 from livetrain._io.formats.ome_xml import file_sets
-from livetrain._io.opening import open_images, stem_of, suffix_of
+from livetrain._io.opening import image_name_of, open_images, suffix_of
 
 
 def noise(*shape, dtype=np.uint16):
@@ -154,7 +154,7 @@ def test_hdf5_has_the_axes_and_sizes_that_ilastik_and_fiji_write(tmp_path):
     assert "exported_data is read" in check(path, [pixels], "XYZC", {}, None).notes[0]
     for inner in ("volumes/raw", "volumes"):
         check(path / inner, [pixels[..., 0]], "ZYX", {"Z": 2, "Y": 0.5, "X": 0.5})
-    assert (stem_of(path / "volumes/raw"), suffix_of(path / "volumes/raw")) == ("a", ".h5")
+    assert (image_name_of(path / "volumes/raw"), suffix_of(path / "volumes/raw")) == ("a", ".h5")
     with pytest.raises(lt.BadInput, match=r"no image named row.*volumes/raw \(5 x 6 x 7\)"):
         open_images(path / "row")
 
@@ -177,7 +177,7 @@ def test_nifti_has_x_last_and_its_values_scaled(tmp_path, name):
     image.header.set_slope_inter(2, -1024)
     nibabel.save(image, path)
     check(path, [np.float32(pixels) * 2 - 1024], "ZYX")
-    assert stem_of(path) == "a"
+    assert image_name_of(path) == "a"
 
 
 def test_the_fourth_axis_of_nifti_is_channels_if_the_labels_lack_it(tmp_path):

@@ -99,3 +99,11 @@ def test_a_budget_keeps_to_its_share(monkeypatch):
                 clock[0], looks = clock[0] + 0.02, looks + 1
         clock[0] += 0.01
     assert 0.02 * looks == pytest.approx(0.1 + 0.01 * 60, abs=0.03)
+
+
+def test_a_loss_may_be_given_the_target_first():
+    model, x, y = nn.Linear(3, 1), torch.rand(4, 3), torch.rand(4, 1)
+    with lt.watch(model) as guard:
+        F.mse_loss(y, model(x)).backward()
+    first = guard.samples.latest[0]
+    assert (first.target, first.output) == (y[0], model(x)[0])

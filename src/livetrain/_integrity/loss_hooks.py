@@ -18,10 +18,11 @@ from livetrain._integrity import internals
 
 SCREENED = ("cross_entropy_loss", "nll_loss_nd", "binary_cross_entropy")
 """The kernels that a bad target makes assert on an accelerator."""
+_SYMMETRIC = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
 # Where each has its reduction among the arguments.
 _REDUCTION_AT = {
     **dict.fromkeys(SCREENED, 3),
-    **dict.fromkeys(("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div"), 2),
+    **dict.fromkeys((*_SYMMETRIC, "kl_div"), 2),
     "binary_cross_entropy_with_logits": 4,
 }
 _FUNCTIONS = {"cross_entropy_loss": "cross_entropy", "nll_loss_nd": "nll_loss"}
@@ -137,6 +138,8 @@ def _wrapper(name: str) -> Callable[..., Tensor]:
         if is_screened and not args[1].is_cpu and (screen := getattr(_local, "screen", None)):
             args = screen(name, *args)
         result = kernel(*args, **kwargs)
+        if args[1].requires_grad and not args[0].requires_grad and name in _SYMMETRIC:
+            args = args[1], args[0], *args[2:]  # the program has given the target first
         for observer in () if "reduction" in kwargs else getattr(_local, "only", _observers):
             observer(LossCall(name, args, result))
         return result

@@ -88,7 +88,7 @@ def has_suffix(name: str) -> bool:
     return suffix_of(Path(name)) in (*SUFFIXES, ".zarr")
 
 
-def stem_of(path: Path) -> str:
+def image_name_of(path: Path) -> str:
     """Return an image's name with no suffix: ``a`` for ``a.nii.gz`` and for ``a.h5/raw``."""
     name = file_of(path).name
     return name[: -len(suffix_of(path))] if has_suffix(name) else name

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from livetrain._control import BadInput
 from livetrain._datasets.folders import is_single, on_disk
 from livetrain._io.names import folded
-from livetrain._io.opening import stem_of
+from livetrain._io.opening import image_name_of
 from livetrain._io.outputs import blaming_the_output
 from livetrain._io.stack import Stack
 from livetrain.recipes import RecipeConfig
@@ -140,7 +140,7 @@ def _identity(path: Path) -> Hashable:
 
 def _stem(name: str) -> PurePosixPath:
     path = PurePosixPath(name)
-    return path.parent / stem_of(Path(name))
+    return path.parent / image_name_of(Path(name))
 
 
 def _key(stem: PurePosixPath) -> str:

@@ -16,7 +16,7 @@ from livetrain._engine.distributed.faults import FaultRelay, rank_lost, replay_a
 from livetrain._engine.distributed.pausing import park_together
 from livetrain._engine.distributed.shards import DataShard, fingerprint, set_epoch
 from livetrain._engine.snapshots.cloning import wrappers_in
-from livetrain._engine.state.learning_rates import Group
+from livetrain._engine.state.learning_rates import Group, rates_by_group
 from livetrain._engine.state.model_state import ModelState
 from livetrain._engine.state.user_access import UserAccess
 from livetrain._engine.strategy import Copy, Replay, Strategy
@@ -132,7 +132,7 @@ class DistributedStrategy(Strategy):
             return True
         if not self._channel.is_open:
             return False
-        state, rates = self._state, self._state.rates.by_group()
+        state, rates = self._state, rates_by_group(self._state.task)
         self.access.run_jobs()
         decision = park_together(self._channel, state.barrier, boundary, self._get_ready)
         self._is_parking.clear()
@@ -193,7 +193,7 @@ class DistributedStrategy(Strategy):
     def _share_changes(self, earlier_rates: Mapping[Group, float]) -> None:
         """Give all ranks the rewind, the learning rates and the weights that one has chosen."""
         state, rewinds = self._state, self._state.store.rewinds
-        is_rewound, now = rewinds != self._rewinds, state.rates.by_group().items()
+        is_rewound, now = rewinds != self._rewinds, rates_by_group(state.task).items()
         own = _Changes(
             is_rewound=is_rewound,
             set_rates=[(groups, rate) for groups, rate, after in self._rates if after == rewinds],

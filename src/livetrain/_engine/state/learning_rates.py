@@ -17,6 +17,12 @@ def current_rates(task: Trainable) -> tuple[float, ...]:
     return tuple(math.nan if rate is None else float(rate) for rate in rates)
 
 
+def rates_by_group(task: Trainable) -> dict[Group, float]:
+    """Return the rates of the groups that have one."""
+    rates = zip(_groups(task), current_rates(task), strict=True)
+    return {group: rate for group, rate in rates if not math.isnan(rate)}
+
+
 def check_rate(rate: float) -> float:
     try:
         if math.isfinite(rate) and rate >= 0:
@@ -56,7 +62,11 @@ def choose_groups(
 
 def group_at(task: Trainable, index: int) -> Group:
     """Return the group that has this place among the `current_rates`."""
-    groups = [(name, n) for name, x in task.optimizers.items() for n in range(len(x.param_groups))]
+    groups = _groups(task)
     if not isinstance(index, int) or index not in range(len(groups)):
         raise BadInput(f"There is no parameter group {index!r}; use 0 to {len(groups) - 1}.")
     return groups[index]
+
+
+def _groups(task: Trainable) -> list[Group]:
+    return [(name, n) for name, x in task.optimizers.items() for n in range(len(x.param_groups))]

@@ -15,7 +15,7 @@ from torch.optim import Optimizer, lr_scheduler
 
 from livetrain._control import Finding, Severity, report_finding
 from livetrain._engine.schedulers import all_schedulers, schedulers_among
-from livetrain._engine.state.learning_rates import Group
+from livetrain._engine.state.learning_rates import Group, rates_by_group
 from livetrain._engine.state.loop_rates import LoopRate
 from livetrain._engine.task import Trainable
 
@@ -58,17 +58,9 @@ class RateKeeper:
             _keep(entry, replace(loop, factor=factor, is_used=False, is_in_doubt=False))
             self._by_weight.update(dict.fromkeys(entry["params"][:1], entry))
 
-    def by_group(self) -> dict[Group, float]:
-        return {
-            (name, index): float(entry["lr"])
-            for name, optimizer in self._task.optimizers.items()
-            for index, entry in enumerate(optimizer.param_groups)
-            if entry.get("lr") is not None
-        }
-
     def write(self, rates: Mapping[Group, float]) -> None:
         """Put rates into their groups, as the user's own code would."""
-        own = self.by_group() if rates else {}
+        own = rates_by_group(self._task) if rates else {}
         for (name, index), rate in rates.items():
             if own.get((name, index), rate) != rate:
                 _set(self._entry(name, index), index, (), rate, scales=False)
