@@ -205,6 +205,70 @@ CURVES = {
                 loss = criterion(model(x), x.argmax(1)); losses.append(loss.item())
         note("val/loss", torch.tensor(losses).mean())
         """,
+    "a model that is traced": """
+        class Net(nn.Linear):
+            def forward(self, x):
+                return super().forward(x) + x
+        model = Net(4, 4); optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(2):
+            train(); torch.jit.trace(model, data)
+        """,
+    "a loss on the Jacobian": """
+        model.bias.requires_grad_(False)
+        for x in loader:
+            step(torch.func.vmap(torch.func.jacrev(model))(x).square().mean())
+        """,
+    "an attack on each training batch": """
+        for _ in range(2):
+            for x in loader:
+                given = x.clone().requires_grad_()
+                (way,) = torch.autograd.grad(mse_loss(model.eval()(given), x), given)
+                step(mse_loss(model.train()(x + 0.1 * way.sign()), x))
+            model.eval(); note("val/loss", evaluate(DataLoader(data + 1, 8)))
+        """,
+    "a validation under attack": """
+        for _ in range(2):
+            train(); scores = []
+            for x in DataLoader(data + 1, 8):
+                change = torch.zeros_like(x, requires_grad=True)
+                mse_loss(model(x + change), x).backward()
+                scores.append(mse_loss(model(x + change.grad.sign()), x))
+            note("val/loss", sum(scores) / 3)
+        """,
+    "two models in a row, with no no_grad": """
+        first, second = model, nn.Linear(4, 4)
+        optimizer.add_param_group({"params": second.parameters()})
+        for x in loader:
+            step(mse_loss(second(first(x)), x))
+        first.eval(); second.eval()
+        scores = [mse_loss(second(first(x)), x) for x in DataLoader(data + 1, 8)]
+        note("val/loss", sum(scores) / 3)
+        """,
+    "parts of the loss that a loop reads": """
+        parts = lambda x: [(y := model(x)).square().mean(), (y - x).abs().mean()]
+        step(sum(parts(data))); model.eval()
+        with torch.no_grad():
+            for x in DataLoader(data + 1, 24):
+                both = parts(x)
+                for loss in both:
+                    loss.item()
+                total_loss = sum(both); total_loss.item(); note("val/loss", total_loss)
+        """,
+    "a step of adaptation before each loss": """
+        def adapted(x):
+            weights = dict(model.named_parameters())
+            way = torch.autograd.grad(mse_loss(model(x[:4]), x[:4]), model.bias)[0]
+            weights["bias"] = weights["bias"] - way
+            return mse_loss(torch.func.functional_call(model, weights, x[4:]), x[4:]) + 9
+        step(adapted(data)); model.eval()
+        val_loss = adapted(data + 1); val_loss.item(); note("val/loss", val_loss)
+        """,
+    "one class for each client": """
+        for value in 0, 1, 2:
+            model = copy.deepcopy(model); optimizer = torch.optim.SGD(model.parameters(), 0.01)
+            for x, y in DataLoader([(x, value) for x in torch.randn(80, 4)], 8):
+                step(cross_entropy(model(x), y))
+        """,
     "gradients that are thrown away": """
         for x in loader:
             mse_loss(model(x + 1), x).backward(); step(mse_loss(model(x), x))
@@ -304,3 +368,31 @@ def test_an_epoch_ends_after_the_update_for_its_last_gradients(run_of, flushes, 
         """)
     assert (run.epoch, list(run.history["val/loss"].steps)) == (2, ends)
     assert run.snapshot(1).step == ends[0]
+
+
+def test_models_that_take_turns_lose_no_step(tmp_path):
+    (file := tmp_path / "train.py").write_text(
+        OPENING
+        + textwrap.dedent("""
+        models = [nn.Linear(4, 4) for _ in range(3)]
+        optimizers = [torch.optim.SGD(each.parameters(), 0.1) for each in models]
+        for model, optimizer in 2 * list(zip(models, optimizers)):
+            train()
+        """)
+    )
+    run_forked(
+        f"sys.argv = {['livetrain', 'run', '--run', str(tmp_path / 'a'), str(file)]}; main()"
+    )
+    assert lt.load_run(tmp_path / "a").step == 18
+
+
+def test_a_preview_gets_the_models_keywords(run_of):
+    run = run_of("""
+        class Net(nn.Conv2d):
+            def forward(self, x, *, gain):
+                return gain * super().forward(x)
+        model = Net(1, 1, 1); optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for x in DataLoader(torch.rand(16, 1, 16, 16), 8):
+            step(mse_loss(model(x, gain=torch.ones(8, 1, 1, 1)), x))
+        """)
+    assert "samples" in run.history.media

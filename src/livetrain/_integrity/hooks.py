@@ -5,7 +5,9 @@ inherited by its copies, wiped by ``__init__()``, refused by TorchScript, and wo
 transformer layers off their fast path, which changes their results.
 """
 
+import sys
 import threading
+import traceback
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
@@ -123,6 +125,13 @@ def is_in_backward() -> bool:
     return _backward_pass() != -1
 
 
+def keywords_of_forward() -> dict[str, Any]:
+    """Return those of the module that is being called. A global hook is not given them."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    call = next((x for x in frames if x.f_code is nn.Module._call_impl.__code__), None)
+    return dict(call.f_locals["kwargs"]) if call and not internals.is_transformed() else {}
+
+
 def _on_forward(module: nn.Module, args: tuple[Any, ...]) -> None:
     if is_dynamo_compiling() or (_unseen and is_unseen()):
         return
@@ -132,6 +141,8 @@ def _on_forward(module: nn.Module, args: tuple[Any, ...]) -> None:
         for listener in _listeners:
             listener.on_recompute(module)
         return
+    # An op on these would join torch.jit's trace, and those of vmap are of no use outside it.
+    args = () if internals.is_transformed() else args
     for listener in _listeners:
         listener.on_forward(module, args)
     if _followers and (follow := _followers.get(threading.get_ident())):

@@ -25,8 +25,11 @@ _logger = logging.getLogger("livetrain")
 class FixedSamples:
     """For the thread that trains. ``path`` leads to the module that takes ``args``."""
 
-    def __init__(self, path: str, args: tuple[Any, ...], target: Tensor | None) -> None:
-        self._path, self._args, self._target = path, args, target
+    def __init__(
+        self, path: str, args: tuple[Any, ...], keywords: dict[str, Any], target: Tensor | None
+    ) -> None:
+        self._path, self._args, self._target = path, (*args, *keywords.values()), target
+        self._keywords = list(keywords)  # the names of the last arguments
         self._began, self._spent = monotonic(), 0.0
 
     @classmethod
@@ -50,7 +53,8 @@ class FixedSamples:
         is_pair = isinstance(batch, list | tuple) and len(batch) == 2 and call in takers
         targets: Any = (x for x in (call.target, is_pair and batch[1]) if _is_batch(x))
         target = next((x for x in targets if len(x) == count), None)
-        return cls(paths[id(call.module)], tuple(map(few, call.args)), few(target))
+        keywords = {name: few(value) for name, value in call.keywords.items()}
+        return cls(paths[id(call.module)], tuple(map(few, call.args)), keywords, few(target))
 
     def draw(self, previewer: Previewer, snapshot: ModelSnapshot) -> Pixels | None:
         """Return None if that would take too much of the time, or if the model refuses.
@@ -84,7 +88,8 @@ class FixedSamples:
         is_float = (isinstance(x, Tensor) and x.is_floating_point() for x in args)
         given = [x.to(dtype) if cast else x for x, cast in zip(args, is_float, strict=True)]
         with isolated(module, given, allows_printing=True):
-            return module(*given)
+            count = len(given) - len(self._keywords)
+            return module(*given[:count], **dict(zip(self._keywords, given[count:], strict=True)))
 
 
 def _is_batch(value: Any) -> bool:

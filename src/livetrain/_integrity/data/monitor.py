@@ -1,8 +1,6 @@
 """When to look at the data, and passing what is seen to the checks."""
 
 import math
-import sys
-import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -37,6 +35,7 @@ from livetrain._integrity.data.loaders import LoaderChecks
 from livetrain._integrity.data.samples import SampleLog
 from livetrain._integrity.data.targets import TargetChecks
 from livetrain._integrity.data.trained import TrainedSamples
+from livetrain._integrity.hooks import keywords_of_forward
 from livetrain._integrity.isolation import NotIsolated
 from livetrain._integrity.loss_hooks import LossCall, out_of_graph
 from livetrain._integrity.sites import CallStack, listing, stack_here
@@ -126,9 +125,11 @@ class DataMonitor:
     def on_new_training(self) -> None:
         """Another model or optimizer has come, as for the next fold or trial."""
         if self._step > _FIRST_EXPERIMENT:
+            values = self._targets.values
             with self._for_steps.spending():
-                self._judge(is_last=False)
+                self._judge(is_last=False, may_be_a_part=True)
             self.start_over()
+            self._targets.earlier_values = values
 
     def let_go(self) -> None:
         """Hold nothing of the program's."""
@@ -166,7 +167,9 @@ class DataMonitor:
         self.is_looking, self._losses = self._for_steps.is_open, []
         self.batch = self._unread = None
         self._is_due = self._step >= self._next_experiment and self._for_experiments.is_open
-        self._call = ModelCall(module, args, _keywords() if self._is_due or not args else {})
+        self._call = ModelCall(
+            module, args, keywords_of_forward() if self._is_due or not args else {}
+        )
         self._line = stack_here() if self.is_looking else self._line
 
     def on_evaluation(self, module: nn.Module, args: tuple[Any, ...]) -> None:
@@ -174,7 +177,7 @@ class DataMonitor:
         if id(module) != self._model or module.training or not self._for_evaluations.is_open:
             return
         with self._for_evaluations.spending():
-            if inputs := plain_tensors(args or _keywords()):
+            if inputs := plain_tensors(args or keywords_of_forward()):
                 self._rounds += self._evaluated_at != self._step
                 self._evaluated_at = self._step
                 self._evaluated = Batch(
@@ -266,9 +269,10 @@ class DataMonitor:
         if self._looks % _JUDGE_EVERY == 0:
             self._judge(is_last=False)
 
-    def _judge(self, *, is_last: bool) -> None:
+    def _judge(self, *, is_last: bool, may_be_a_part: bool = False) -> None:
         self._say(self._inputs.judge(has_evaluated_all=is_last or self._rounds > 1))
-        self._say(self._targets.judge(self._step, has_seen_all=is_last or self._passes > 0))
+        has_seen_all = is_last or (self._passes > 0 and not may_be_a_part)
+        self._say(self._targets.judge(self._step, has_seen_all=has_seen_all))
 
     def _say(self, findings: Iterable[Finding | None]) -> None:
         for finding in filter(None, findings):
@@ -280,13 +284,6 @@ class DataMonitor:
 def _shuffles(sampler: object) -> bool:
     is_distributed = isinstance(sampler, DistributedSampler) and sampler.shuffle
     return is_distributed or isinstance(sampler, _SHUFFLING)
-
-
-def _keywords() -> dict[str, Any]:
-    """Return those of the module that is being called. A global hook is not given them."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    call = next(frame for frame in frames if frame.f_code is nn.Module._call_impl.__code__)
-    return dict(call.f_locals["kwargs"])
 
 
 def _keeps_order(iterator: Any) -> bool:

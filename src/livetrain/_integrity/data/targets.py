@@ -25,14 +25,23 @@ _TURNS: dict[str, Callable[[Numbers], Numbers]] = {
 
 
 class TargetChecks:
-    """Each goes by the batches whose step has a single loss."""
+    """Each goes by the batches whose step has a single loss.
+
+    ``earlier_values`` are some targets of the trainings before, by the line of their loss. Each
+    may have only a part of the classes, as a client does in federated learning.
+    """
 
     def __init__(self) -> None:
+        self.earlier_values: dict[CallStack, set[float]] = {}
         self._line: CallStack = ()
         self._class, self._evaluation = math.nan, 0
         self._answers = Counter[tuple[int, int]]()  # by the true and the predicted class
         self._counts, self._values = Counter[object](), set[float]()
         self._gains = {False: list[float](), True: list[float]()}  # by whether it is evaluated
+
+    @property
+    def values(self) -> dict[CallStack, set[float]]:
+        return {self._line: self._values | self.earlier_values.get(self._line, set())}
 
     def add(self, batch: Batch, step: int) -> Iterator[Finding | None]:
         self._line, counts = batch.loss_line or self._line, self._counts
@@ -83,7 +92,8 @@ class TargetChecks:
 
     def judge(self, step: int, *, has_seen_all: bool) -> Iterator[Finding]:
         counts, line = self._counts, self._line
-        if len(self._values) == 1 and counts["single"] >= _ENOUGH and has_seen_all:
+        is_constant = len(self._values) == len(self.values[line]) == 1
+        if is_constant and counts["single"] >= _ENOUGH and has_seen_all:
             yield _constant(min(self._values), counts["single"], line)
         filling = [x for x, n in counts.items() if isinstance(x, tuple) and x[0] == "all" and n > 1]
         if len(filling) > 1 and counts["of one class"] >= max(_ENOUGH, 0.6 * counts["of classes"]):

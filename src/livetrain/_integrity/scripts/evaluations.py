@@ -66,12 +66,16 @@ class _DataSet:
 
 @dataclass(eq=False)
 class _Evaluation:
-    """``trained_share`` is of its first samples. ``by_function`` has the mean of each call."""
+    """``trained_share`` is of its first samples. ``by_function`` has the mean of each call.
+
+    In a probe the inputs have gradients, as for an adversarial attack or a differential equation.
+    """
 
     data: _DataSet
     is_of_training_loader: bool
     trained_share: float
     has_gradients: bool
+    is_probe: bool
     forwards: Counter[int] = field(default_factory=Counter)
     by_function: dict[str, dict[Calls, _Mean]] = field(default_factory=dict)
     by_line: dict[object, _Mean] = field(default_factory=lambda: defaultdict(_Mean))
@@ -92,13 +96,25 @@ class EvaluationLosses:
     def is_open(self) -> bool:
         return self._current is not None
 
+    @property
+    def is_under_attack(self) -> bool:
+        """Whether a backward would be for the inputs of a loader that is only evaluated."""
+        now = self._current
+        return bool(now and now.is_probe and now.data.samples and not now.is_of_training_loader)
+
     def on_new_training(self) -> None:
         """All optimizers are new ones, as for the next fold or stage."""
         self._trainings += 1
         self.whole.look_again()
 
     def on_forward(
-        self, module: int, batch: Tensor | None, source: Pass | None, trained: object
+        self,
+        module: int,
+        batch: Tensor | None,
+        source: Pass | None,
+        trained: object,
+        *,
+        is_probe: bool,
     ) -> None:
         """``trained`` is the ``data`` of the pass that was last trained on."""
         split, has_gradients, seen = split_here(), torch.is_grad_enabled(), self._monitor.trained
@@ -108,7 +124,7 @@ class EvaluationLosses:
         else:
             is_drawn = source.is_a_draw and source.iterator() is None
             place = id(source.loader) if is_drawn else source
-        if (key := (place, split, has_gradients)) not in self._open:
+        if (key := (place, split, has_gradients, is_probe)) not in self._open:
             if len(self._open) == _MAX_SETS:
                 self._open = {k: x for k, x in self._open.items() if x.by_function or x.by_line}
             if len(self._open) < _MAX_SETS:
@@ -118,6 +134,7 @@ class EvaluationLosses:
                     bool(source and source.is_part_of(trained)),
                     seen.share_in(batch),
                     has_gradients,
+                    is_probe,
                 )
         self._current = self._open.get(key)
         self._batch_size = len(batch) if batch is not None and _has_rows(batch) else 1
@@ -150,7 +167,9 @@ class EvaluationLosses:
         """Return the mean losses: ``loss`` for the first set, ``loss_2`` for another, and so on."""
         if not self._open:
             return {}
-        found = {x: means for x in self._open.values() if (means := self._means(x))}
+        counted = (x for x in self._open.values() if x.by_line or not x.is_probe)
+        found = {x: means for x in counted if (means := self._means(x))}
+        found = {x: means for x, means in found.items() if "loss" in means} or found
         self._open, self._current = {}, None
         scores, taken = dict[str, float](), set[int]()
         for evaluation in _worth_a_curve(list(found), has_trained=has_trained):
@@ -172,9 +191,10 @@ class EvaluationLosses:
 
     def _means(self, evaluation: _Evaluation) -> dict[str, float]:
         functions = {name: _main_call(x).value for name, x in evaluation.by_function.items()}
-        # A number that is read only once, after many batches, may as well be their sum.
+        # A number that is read only once, after many batches, may as well be their sum. Several
+        # that one line reads for each batch may be the parts of its loss.
         batches = min(evaluation.forwards.values())
-        read = [mean.value for mean in evaluation.by_line.values() if 2 * mean.count > batches]
+        read = [x.value for x in evaluation.by_line.values() if batches / 2 < x.count < 2 * batches]
         loss = self.whole.loss_from(functions, read)
         return functions if loss is None else {"loss": loss}
 

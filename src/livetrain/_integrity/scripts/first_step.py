@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
+from livetrain._integrity.hooks import keywords_of_forward
 from livetrain._integrity.loss_hooks import LossCall
 from livetrain._integrity.tensors import tensors_in
 
@@ -18,6 +19,7 @@ class Call:
 
     module: nn.Module
     args: tuple[Any, ...]
+    keywords: dict[str, Any]
     output: Any = None
     target: Any = None
 
@@ -32,7 +34,7 @@ class FirstStep:
     def on_call(self, module: nn.Module, args: tuple[Any, ...], batch: Any) -> None:
         if len(self.calls) < _MAX_CALLS:
             self.batch = self.batch if self.calls else batch
-            self.calls.append(Call(module, args))
+            self.calls.append(Call(module, args, keywords_of_forward()))
 
     def after_forward(self, module: nn.Module, output: object) -> None:
         if self.calls and self.calls[-1].module is module:

@@ -85,7 +85,8 @@ class Progress:
 
     def add_update(self, optimizer: Optimizer | None, losses: Mapping[str, float]) -> None:
         """None stands for one by hand."""
-        if optimizer and self._rounds.is_late(optimizer):
+        is_new_pass = self.passes.training and not (self._steps_in_epoch or self._epoch_steps)
+        if optimizer and self._rounds.is_late(optimizer) and not is_new_pass:
             self.follower.add_losses(losses)
             return
         if optimizer in self._rounds.stepped:

@@ -126,7 +126,11 @@ class ThreadGuard(CheckingGuard):
         elif not (self.progress.is_in_step or (is_on_training_batch and module.training)):
             batch = next(tensors_in(args), None)
             own = source if source and not source.was_trained else None
-            self._evaluations.on_forward(id(module), batch, own, passes.trained_data)
+            is_probe = has_gradients and batch is not None and batch.requires_grad
+            is_probe = is_probe and not self._reaches(list(tensors_in(args))[:1])
+            self._evaluations.on_forward(
+                id(module), batch, own, passes.trained_data, is_probe=is_probe
+            )
             if not (self.updates or module.training or has_gradients):
                 self.monitor.note_first_evaluation(module)
         if has_gradients:
@@ -184,11 +188,12 @@ class ThreadGuard(CheckingGuard):
         if uncleared := self._by_hand.uncleared():
             names = map(str, map(self._index.name_of, uncleared))
             self._log.report(stale.stale_gradient_by_hand(names, stack_here()))
-        if not self.progress.is_in_step:
-            self._evaluations.forget()
-        self.progress.is_in_step, self._has_graph = True, False
-        self.backwards += 1
-        self._passes.on_backward()
+        if not (self.updates and self._evaluations.is_under_attack):
+            if not self.progress.is_in_step:
+                self._evaluations.forget()
+            self.progress.is_in_step = True
+            self._passes.on_backward()
+        self.backwards, self._has_graph = self.backwards + 1, False
         self._begin_training()
         self.monitor.before_backward(roots, retains)
         if self._losses.parts and not self._has_gradients():
