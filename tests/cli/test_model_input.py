@@ -102,3 +102,49 @@ def test_a_model_of_one_chosen_channel_is_fine_tuned_on_images_that_have_no_othe
         assert command("train", *data, "--run", tmp_path / "run", "--from", run) == 0
     assert TrainedModel.open(tmp_path / "run").config.channels == [1]
     assert command("train", *data, "--run", tmp_path / "other", "--channel", 2) == 2
+
+
+@pytest.fixture(scope="module")
+def run_of_two(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two")
+    data = write_set(folder / "data", ("DAPI", "GFP"))
+    with short_epochs():
+        assert command("train", *data, "--run", folder / "run", "--epochs", 1) == 0
+    return folder / "run"
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "taken"),
+    [
+        (("GFP", "DAPI"), ["--channel", 1, "--channel", 2], ["GFP", "DAPI"]),
+        (("GFP", "DAPI"), [], ["DAPI", "GFP"]),
+        (("RFP", "DAPI"), [], ["DAPI", "RFP"]),
+    ],
+)
+def test_a_fine_tuned_model_takes_its_channels_in_any_order(
+    run_of_two, tmp_path, stored, options, taken
+):
+    data, new = write_set(tmp_path / "data", stored), tmp_path / "run"
+    with short_epochs():
+        assert (
+            command("train", *data, *options, "--run", new, "--from", run_of_two, "--epochs", 1)
+            == 0
+        )
+    assert list(TrainedModel.open(new).model.config.channel_names) == taken
+    write(tmp_path / "new/a.tif", 5, stored)
+    write(tmp_path / "new/b.tif", 5, stored[::-1])
+    assert command("predict", new, tmp_path / "new", "--out", tmp_path / "out") == 0
+    first, second = (tifffile.imread(tmp_path / f"out/{name}.tif") for name in "ab")
+    assert first.any()
+    np.testing.assert_array_equal(first, second)
+
+
+def test_a_fine_tuned_denoiser_has_the_channels_of_its_new_images(tmp_path):
+    write(tmp_path / "a.tif", 0, ["DAPI"])
+    write(tmp_path / "b.tif", 0, ["DAPI", "GFP"])
+    with short_epochs():
+        for name, start in ("a", []), ("b", ["--from", tmp_path / "a"]):
+            options = "--task", "denoise", "--epochs", 1, "--run", tmp_path / name, *start
+            assert command("train", tmp_path / f"{name}.tif", *options) == 0
+    config = TrainedModel.open(tmp_path / "b").model.config
+    assert (config.channels, list(config.channel_names)) == (2, ["DAPI", "GFP"])

@@ -4,9 +4,11 @@ import json
 import textwrap
 
 import pytest
+import torch
 from shortcuts import run_forked
 
 import livetrain as lt
+from livetrain._integrity.data.monitor import DataMonitor
 
 OPENING = """
 import argparse, copy, gc, json, weakref
@@ -396,3 +398,11 @@ def test_a_preview_gets_the_models_keywords(run_of):
             step(mse_loss(model(x, gain=torch.ones(8, 1, 1, 1)), x))
         """)
     assert "samples" in run.history.media
+
+
+def test_a_failure_of_the_guard_is_reported_and_does_not_reach_the_script(monkeypatch):
+    monkeypatch.setattr(DataMonitor, "before_backward", None)
+    model = torch.nn.Linear(1, 1)
+    with lt.watch(model) as guard:
+        model(torch.ones(1)).backward()
+    assert (model.bias.grad, [each.code for each in guard.findings]) == (1, ["check-off"])

@@ -198,3 +198,21 @@ def test_a_run_folder_never_has_a_file_imported(own_file, tmp_path, capsys):
 def test_a_wrong_file_is_named(own_file, capsys, text, message):
     assert command("train", "a.tif", "a_mask.tif", "--run", "run", "--network", text) == 2
     assert message in capsys.readouterr().err
+
+
+class Masked(nn.Conv2d):
+    def __init__(self, channels, outputs, ndim):
+        super().__init__(channels, outputs, 3, padding=1)
+        self.register_buffer("mask", torch.tensor([0.0, -torch.inf]))
+
+    def forward(self, x):
+        return super().forward(x) * self.mask.softmax(0)[0]
+
+
+def test_an_infinite_buffer_stays_as_it_is_and_nan_is_never_taken_for_a_class():
+    image, truth = blobs()
+    model = trained([Example.of(image, truth)], 2, network=Masked)
+    assert (predict(model, image) == truth).mean() > 0.7
+    next(each for each in model.average.buffers() if each.isinf().any()).fill_(torch.nan)
+    with pytest.raises(lt.BadInput, match="gives NaN"):
+        predict(model, image)

@@ -155,7 +155,7 @@ def _before_step(
     positional = len(args) > 1 and callable(args[1])  # args[0] is the optimizer
     closure = args[1] if positional else kwargs.get("closure")
     for listener in _listeners:
-        closure = listener.before_step(optimizer, closure)
+        closure = listener.before_step(optimizer, closure) or closure
     if closure is None:
         return None
     if positional:

@@ -291,6 +291,8 @@ def as_trained(image: Stack, config: RecipeConfig, *, is_chosen: bool) -> Stack:
     if config.channels and not has_no_others:  # the dock's pieces have a range
         if config.channel_names and image.channel_names:
             image = with_named_channels(image, config.channel_names)
+            # Also in the file's own order they are a choice, which the model must not reorder.
+            image = image if image.picked else image.with_channels(tuple(range(image.channels)))
         else:
             image = with_chosen_channels(image, config.channels)
     return as_volume(image) if config.ndim == 3 else image

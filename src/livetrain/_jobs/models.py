@@ -297,7 +297,10 @@ class TrainedModel:
         return "C" if is_channels else named_axis(path) or "Z"
 
     def _as_trained(self, image: Stack) -> Stack:
-        return as_trained(image, self.config, is_chosen=self.is_chosen)
+        config, own = self.config, self.config.recipe.channel_names(self.model)
+        if not self.is_chosen and own and sorted(own) == sorted(config.channel_names or ()):
+            config = replace(config, channel_names=list(own))
+        return as_trained(image, config, is_chosen=self.is_chosen)
 
 
 def _name_of(file: Path, root: Path) -> str:

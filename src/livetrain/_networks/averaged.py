@@ -2,8 +2,9 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -71,6 +72,13 @@ class AveragedModel(nn.Module):
             torch._foreach_lerp_(own, _floats(self.learner), (weight - kept) / (1 - kept))
             if start:
                 torch._foreach_lerp_(own, _floats(start.network), kept)
+            for name in self._infinite_buffers:
+                self.average.get_buffer(name).copy_(self.learner.get_buffer(name))
+
+    @cached_property
+    def _infinite_buffers(self) -> list[str]:
+        """The mean of two such ones is NaN. An attention mask is one."""
+        return [name for name, each in self.learner.named_buffers() if each.isinf().any()]
 
     def get_extra_state(self) -> dict[str, Any]:
         return asdict(self.config)
@@ -93,8 +101,11 @@ class NetworkRecipe(Recipe):
         recipe.network = network
         return recipe
 
+    def channel_names(self, model: Any) -> Sequence[str]:
+        return model.config.channel_names
+
     def describe_input(self, model: Any) -> str:
-        names = model.config.channel_names
+        names = self.channel_names(model)
         return f"It takes the channels {list(names)}, in this order." * bool(names)
 
     def load_model(self, weights: Mapping[str, Any]) -> Any:

@@ -118,7 +118,8 @@ class Denoising(NetworkRecipe):
             if not isinstance(earlier, Denoiser):
                 raise BadInput("The earlier run is not a denoiser. Choose another, or none.")
             model = earlier.copy_to_fine_tune()
-            model.config = _with_scale(model.config, examples)
+            config = replace(model.config, channels=examples[0].image.channels)
+            model.config = _with_scale(config, examples)
             return model
         if settings.size not in SIZES:
             raise BadInput(f"The size {settings.size!r} is unknown. Use one of {list(SIZES)}.")

@@ -118,6 +118,10 @@ class Recipe(ABC):
         """Return the values that a model predicts, if they stand for classes."""
         return []
 
+    def channel_names(self, model: Any) -> Sequence[str]:
+        """Return the names of the channels that a model takes, in its order, if it knows them."""
+        return ()
+
     def why_unusual(self, model: Any, image: Stack) -> str:
         """Say how an image is far from what a model has seen, in words that follow its name."""
         return ""

@@ -1,11 +1,12 @@
 """The guard for a plain script: `watch`, and the commands that run one."""
 
 import threading
+import traceback
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
+from functools import partial, wraps
 from types import FrameType
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -15,7 +16,9 @@ from livetrain._control import (
     Finding,
     FindingLog,
     LayerFigures,
+    LivetrainError,
     Samples,
+    Severity,
     WrongState,
     after_fork,
     check_codes,
@@ -31,10 +34,42 @@ from livetrain._integrity.scripts.models import FoundModels, GivenModel
 from livetrain._integrity.scripts.ownership import SharedModel
 from livetrain._integrity.scripts.progress import Follower
 from livetrain._integrity.scripts.training import ThreadGuard
-from livetrain._integrity.sites import stack_of_caller
+from livetrain._integrity.sites import is_users, sites, stack_here, stack_of_caller
 from livetrain._integrity.tensors import Weights
 
 _MAX_THREADS = 64
+
+Hook = TypeVar("Hook", bound=Callable[..., Any])
+
+
+def _sparing_the_script(method: Hook) -> Hook:
+    """Report a failure of the guard's own, in place of raising it in the script."""
+
+    @wraps(method)
+    def spare(self: "ScriptGuard", *args: Any) -> Any:
+        try:
+            return method(self, *args)
+        except LivetrainError:
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            if any(is_users(frame.filename) for frame in frames):  # as from a signal's handler
+                raise
+            self.log.report(_failed(error))
+            return None
+
+    return cast(Hook, spare)
+
+
+def _failed(error: Exception) -> Finding:
+    return Finding(
+        code="check-off",
+        severity=Severity.INFO,
+        message=f"livetrain could not follow a call ({error!r:.200}), so checks and curves may "
+        "lack that step. Training is not affected.",
+        hint="Please report this, with the line that is named here.",
+        sites=sites(call=stack_here()),
+    )
 
 
 class ScriptGuard(Guard):
@@ -130,51 +165,63 @@ class ScriptGuard(Guard):
 
     # What torch tells, on any thread
 
+    @_sparing_the_script
     def on_forward(self, module: nn.Module, args: tuple[Any, ...]) -> None:
         if (guard := self._here()) and (model := self._models.running(module)):
             guard.on_forward(model, module, args)
 
+    @_sparing_the_script
     def after_forward(self, module: nn.Module, output: object) -> None:
         if (guard := self._here()) and (model := self._models.known(module)):
             guard.after_forward(model, module, output)
 
+    @_sparing_the_script
     def on_recompute(self, module: nn.Module) -> None:
         if guard := self._here():
             guard.monitor.on_recompute(module)
 
+    @_sparing_the_script
     def before_backward(self, roots: list[Tensor], retains: bool, gradient: Any) -> None:
         if guard := self._here():
             guard.before_backward(roots, retains, gradient)
 
+    @_sparing_the_script
     def after_backward(self, error: Exception | None) -> None:
         if guard := self._here():
             if error:  # here, because a thread pool keeps it from ever ending the script
                 self._note_on(error)
             guard.after_backward(error)
 
+    @_sparing_the_script
     def before_step(self, optimizer: Optimizer, closure: Closure | None) -> Closure | None:
         return guard.before_step(optimizer, closure) if (guard := self._here()) else closure
 
+    @_sparing_the_script
     def after_step(self, optimizer: Optimizer) -> None:
         if guard := self._here():
             guard.after_step(optimizer)
 
+    @_sparing_the_script
     def before_fetch(self, iterator: Any) -> None:
         if guard := self._here():
             guard.before_fetch(iterator)
 
+    @_sparing_the_script
     def after_fetch(self, iterator: Any, batch: Any) -> None:
         if guard := self._here():
             guard.progress.after_fetch(iterator, batch)
 
+    @_sparing_the_script
     def on_exhausted(self, iterator: Any) -> None:
         if guard := self._here():
             guard.progress.on_exhausted(iterator)
 
+    @_sparing_the_script
     def on_loss(self, call: LossCall) -> None:
         if guard := getattr(self._local, "guard", None):
             guard.on_loss(call)
 
+    @_sparing_the_script
     def on_read(self, tensor: Tensor, value: Any, caller: FrameType) -> None:
         if guard := getattr(self._local, "guard", None):
             guard.on_read(tensor, value, caller)

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from livetrain._control import BadInput
 from livetrain._io.regions import (
     Box,
     Tile,
@@ -79,6 +80,11 @@ class MapTiles(Tiles):
         model, bins = self.model, self.model.config.bins
         network, ndim = model.average, len(bins)
         tile, features = self._features_around(core, extra)
+        if features.sum().isnan():  # which would pass for background
+            raise BadInput(
+                f"The network gives NaN for {self._image.image.name}. Use an earlier epoch, or "
+                "train again."
+            )
         if model.outputs <= _FEW_MAPS:
             maps = enlarged(network.maps(features, model.outputs), bins)
             space = shape_of(tile.source)[-ndim:]

@@ -153,10 +153,11 @@ def for_fine_tuning(config: ModelConfig, examples: Sequence[Example]) -> ModelCo
     If most of them are from another camera, the model goes over to that one.
     """
     found, known = input_of(examples), config.channel_names
-    is_picked = any(example.image.picked for example in examples)
-    is_other_stain = not known or None in find_channels(known, found["channel_names"])
-    if len(found["channel_names"]) == config.channels and (is_picked or is_other_stain):
-        config = replace(config, channel_names=found["channel_names"])
+    names = found["channel_names"]
+    if any(example.image.picked for example in examples):
+        config = replace(config, channel_names=names if len(names) == config.channels else ())
+    elif len(names) == config.channels:
+        config = replace(config, channel_names=_in_places_of(known, names) if known else names)
     if examples[0].ndim == config.ndim:
         size = found.get("pixel_size", ())  # with none, they may have any
         config = replace(config, pixel_size=size and (config.pixel_size or size))
@@ -164,6 +165,13 @@ def for_fine_tuning(config: ModelConfig, examples: Sequence[Example]) -> ModelCo
     if config.intensity and np.mean([each.scaled.is_corrected for each in inputs]) <= 0.5:
         return config
     return with_new_scale(config, examples)
+
+
+def _in_places_of(known: Sequence[str], names: Sequence[str]) -> Sequence[str]:
+    """A stain that a model knows keeps its place, and new ones take those that are left."""
+    places = find_channels(known, names)
+    new = (name for index, name in enumerate(names) if index not in places)
+    return tuple(next(new) if at is None else x for x, at in zip(known, places, strict=True))
 
 
 def with_wider_scale(config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:
