@@ -242,7 +242,53 @@ class Tapped(nn.Module):
         return self.second(self.first(x)) * torch.tensor(self.mask) + self.features.pop("skip")
 
 
+class Defaults(nn.Module):
+    """Its lambdas are made in a loop, and its weights have notes, a view and extra state."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers, self.last = nn.ModuleList(nn.Linear(4, 4) for _ in range(2)), nn.Linear(4, 2)
+        self.calls = [lambda x, layer=layer: layer(x) for layer in self.layers]
+        self.calls.append(lambda x, *, layer=self.last: layer(x))
+        self.last.weight.gain = 2.0
+        self.back, self.shift = self.layers[0].weight.detach().T[1:], 0.0
+
+    def get_extra_state(self):
+        return self.shift
+
+    def set_extra_state(self, state):
+        self.shift = state
+
+    def forward(self, x):
+        self.shift += 0.1 * self.training
+        x = x[:, 1:] @ self.back
+        for call in self.calls:
+            x = call(x)
+        return x * self.last.weight.gain + self.shift
+
+
+class Annealed(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 2)
+        self.temperature = 1.0
+
+    def forward(self, x):
+        if self.training:
+            self.temperature *= 0.9
+        return x @ self.weight.T * self.temperature + self.bias
+
+
+def hooked_graph(model):
+    graph = torch.fx.symbolic_trace(model)
+    graph.register_forward_hook(lambda module, args, out: out + 1)
+    return graph
+
+
 MODELS = {
+    "defaults": Defaults,
+    "hooked graph": lambda: changed(hooked_graph),
+    "scripted attribute": lambda: changed(lambda _: torch.jit.script(Annealed())),
+    "traced": lambda: changed(lambda _: torch.jit.trace(nn.Linear(4, 2), X)),
     "awkward": Awkward,
     "tapped": Tapped,
     "old weight_norm": lambda: changed(lambda m: nn.utils.weight_norm(m[0]) and None),
@@ -277,6 +323,19 @@ def test_the_preview_of_an_awkward_model_is_its_snapshot(name, factory):
         torch.testing.assert_close(worker.preview(X, snapshot=snapshot).result().output, expected)
         assert not torch.allclose(worker.preview(X).result().output, expected)
     assert codes(worker) == []
+
+
+def test_an_earlier_epoch_has_its_own_extra_state_and_views():
+    expected = {}
+    task = make_task(Defaults())
+    task.validate = lambda model: expected.update({len(expected) + 1: model(X)})
+    with lt.TrainingWorker(task, 3) as worker:
+        worker.start()
+        worker.wait()
+        for epoch, output in expected.items():
+            preview = worker.preview(X, snapshot=worker.snapshot(epoch))
+            torch.testing.assert_close(preview.result().output, output)
+    assert len(expected) == 3
 
 
 def test_a_lazy_model_that_never_ran_says_why_it_has_no_preview():

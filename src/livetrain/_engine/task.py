@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from livetrain._control import BadInput, EpochResult
 from livetrain._engine.accelerated import accumulation_of, sampler_with_state
+from livetrain._engine.buffers import Buffers
 from livetrain._engine.options import is_count
 from livetrain._engine.schedulers import may_have_scheduler, unlisted_schedulers
 from livetrain._engine.sharding import reshard
@@ -51,6 +52,7 @@ class Trainable:
         if isinstance(replica, nn.Module) or not (replica is None or callable(replica)):
             raise BadInput("replica must be a function that builds a model: `lambda: Net()`.")
         self.model = model
+        self.buffers = Buffers(model)
         self.optimizers: dict[str, Optimizer] = {}
         self.given_groups: dict[str, int] = {}  # how many each optimizer had at first
         self.predict = predict

@@ -33,6 +33,7 @@ from livetrain._integrity.tensors import (
     is_finite,
     same_bits,
     sample_weights,
+    storage_of,
     tensors_of,
     versions_of,
     weights_of,

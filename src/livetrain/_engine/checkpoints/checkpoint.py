@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from livetrain._control import BadInput
 from livetrain._engine.accelerated import ACCUMULATION
+from livetrain._engine.buffers import BufferLayout
 from livetrain._engine.devices import host_copies
 from livetrain._engine.schedulers import FOUND_SCHEDULER
 from livetrain._engine.sharding import (
@@ -45,7 +46,7 @@ from livetrain._runs.storage import Kind, Others
 
 Modes = Mapping[str, bool]
 
-_PER_RANK = ("state", "rng", "data", "gradients")
+_PER_RANK = ("state", "rng", "data", "gradients", "buffer_layout")
 _logger = logging.getLogger("livetrain")
 
 
@@ -101,6 +102,7 @@ class Checkpoint:
             "untrained": [name for name in weights if name not in trained],
             "names": list(weights),
             "unlisted": {n: t for n, t in weights.items() if entries.get(n) is not t},
+            "buffer_layout": task.buffers.to_save(snapshot.layout),
             "outside": host_copies(outside),
             # Gradients may be accumulating across the end of the epoch.
             "gradients": host_copies(
@@ -129,6 +131,9 @@ class Checkpoint:
     @property
     def place(self) -> Place:
         return Place(self.kind, self.rest.get("data"), self.rest.get("epoch"))
+
+    def buffer_layout(self, task: Trainable) -> BufferLayout:
+        return task.buffers.from_saved(self.rest.get("buffer_layout", {}))
 
     def untrained_ids(self) -> set[int]:
         """Return the ids of the weights that no optimizer changes."""
@@ -167,13 +172,15 @@ class Checkpoint:
             own = {"buffers": {}, "state": rest["state"] | fresh, "rng": get_global_rng()}
             own["data"] = rest.get("data") and rest["data"] | {"start": None}
         rest |= {key: own[key] for key in _PER_RANK if key in own}
+        rest["names"] = list(dict.fromkeys([*rest["names"], *own["buffers"]]))
         return replace(self, rest=rest | {"unlisted": rest["unlisted"] | own["buffers"]})
 
     def mismatches(self, task: Trainable) -> list[str]:
         """Name the parts in which the task is not built as it was at this checkpoint."""
         saved, live = self.weights, tensors_of(task.model)
         lazy = {name for name, tensor in live.items() if nn.parameter.is_lazy(tensor)}
-        unmatched = (saved.keys() ^ live.keys()) - lazy - _unfilled_buffers(task.model).keys()
+        buffers = self.buffer_layout(task).covers(task.model, saved)
+        unmatched = (saved.keys() ^ live.keys()) - lazy - buffers
         differences = sorted(unmatched) + [
             f"{name} (shape {list(saved[name].shape)}, now {list(parameter.shape)})"
             for name, parameter in live.items()
@@ -211,9 +218,10 @@ class Checkpoint:
                 f"{listing(differences)}. {remedy}"
             )
 
-    def restore_bad_buffers(self, model: nn.Module) -> None:
+    def restore_bad_buffers(self, task: Trainable) -> None:
         """Put back the statistics that a failed step made NaN, so that no replay blames them."""
-        buffers = ((n, b) for n, b in model.named_buffers() if not nn.parameter.is_lazy(b))
+        task.buffers.make_writable()
+        buffers = ((n, b) for n, b in task.model.named_buffers() if not nn.parameter.is_lazy(b))
         load_weights(
             {name: buffer for name, buffer in buffers if not is_finite(buffer)}, self.weights
         )
@@ -269,43 +277,13 @@ class Checkpoint:
         reshard(model)
         set_modes(model, self.rest["modes"])  # first, because that may change weights
         weights = self.weights
-        for name, (module, key) in _unfilled_buffers(model).items():
-            if name in weights:
-                beside = next(chain(module.parameters(), model.parameters()), weights[name])
-                setattr(module, key, weights[name].to(beside.device, copy=True))
-        caches = _resized_caches(model, weights)
-        loaded = {name: weight for name, weight in weights.items() if name not in caches}
-        load_weights(tensors_of(model), loaded)
+        self.buffer_layout(task).apply(model, weights)
+        task.buffers.make_writable()
+        load_weights(tensors_of(model), weights)
         if load_other_entries(model, self.entries, weights):
-            load_weights(tensors_of(model), loaded)
+            load_weights(tensors_of(model), weights)
         load_weights(outside, self.rest["outside"])
         return dict(model.named_parameters()) | outside
-
-
-def _unfilled_buffers(model: nn.Module) -> dict[str, tuple[nn.Module, str]]:
-    """Return the places of those that are None until a forward fills them, as a cache is."""
-    return {
-        f"{path}.{key}".lstrip("."): (module, key)
-        for path, module in model.named_modules()
-        for key, buffer in module._buffers.items()
-        if buffer is None
-    }
-
-
-def _resized_caches(model: nn.Module, weights: Weights) -> set[str]:
-    """Name the buffers that must keep their length, because their module has noted it.
-
-    They are not in the state dict, and the module makes them again when it needs longer ones.
-    """
-    caches = set()
-    for path, module in model.named_modules():
-        for key in module._non_persistent_buffers_set:  # noqa: SLF001
-            live, saved = module._buffers.get(key), weights.get(name := f"{path}.{key}".lstrip("."))
-            if live is not None and saved is not None and not nn.parameter.is_lazy(live):
-                noted = {x for x in vars(module).values() if type(x) is int and x}
-                if noted & ({*live.shape} - {*saved.shape}):
-                    caches.add(name)
-    return caches
 
 
 def _outside_parameters(task: Trainable) -> dict[str, Tensor]:

@@ -92,7 +92,7 @@ class TaskLoop(Loop):
     def _step_again(self, batch: Any, number: int, rng: dict[str, Any]) -> None:
         model = self._task.model
         assert self._state.last_good
-        self._state.last_good.restore_bad_buffers(model)
+        self._state.last_good.restore_bad_buffers(self._task)
         model.zero_grad()
         if ownership.is_alone(model):
             set_global_rng(rng)

@@ -10,6 +10,7 @@ import types
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import torch
@@ -18,8 +19,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from livetrain._engine.devices import is_plain
 from livetrain._engine.trees import ordinary_copy
+from livetrain._integrity import storage_of, tensors_of
 
 Placement = Callable[[torch.device], torch.device]
+Views = list[tuple[Tensor, str, tuple[Any, ...]]]
+"""Each with the name of its weight, and its shape, strides and offset in that."""
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, type, torch.dtype)
 _LOCKS: dict[type, Callable[[], object]] = {
@@ -43,16 +47,22 @@ _SHARED = (
 )
 
 
-def clone_module(
-    model: nn.Module, *, empty: bool = False, place: Placement = lambda device: device
-) -> nn.Module:
+def empty_clone(model: nn.Module, place: Placement) -> tuple[nn.Module, Views]:
     """Return a copy that shares no state with the model and does not lead back to it.
 
-    With ``empty``, the copy's parameters and buffers are left empty. ``place`` gives the device
-    for them, and for all other tensors.
+    Its parameters and buffers are empty, and so are the views of them that it has kept. ``place``
+    gives the device for them, and for all other tensors.
     """
     with torch.inference_mode(False), torch.no_grad():  # TorchScript would record its copying
-        return _Cloner(model, place).clone(empty)
+        (cloner := _Cloner(model, place)).leave_weights_empty()
+        return cloner.clone(), cloner.views
+
+
+def clone_with(empty: nn.Module, views: Views) -> tuple[nn.Module, Views]:
+    """Copy what `empty_clone` has returned."""
+    with torch.inference_mode(False), torch.no_grad():
+        clone = (cloner := _Cloner(empty, lambda device: device)).clone()
+        return clone, [(cloner.copy_of(view), *rest) for view, *rest in views]
 
 
 class _Cloner:
@@ -62,34 +72,63 @@ class _Cloner:
         self._model, self._place = model, place
         self._memo: dict[int, Any] = {}
         self._seen: dict[int, object] = {}
+        self._weights: dict[tuple[int, torch.dtype], str] = {}  # by their memory
+        self.views: Views = []
+        self._functions: list[types.FunctionType] = []
         self._cells: list[tuple[types.CellType, types.CellType]] = []
         held = (x for module in model.modules() for x in _children(module))
         own = (x for x in held if not isinstance(x, (*_ATOMS, tuple)))  # as a hook's dict is
         self._parts = set(map(id, (*model.modules(), *model.parameters(), *model.buffers(), *own)))
 
-    def clone(self, empty: bool) -> nn.Module:
-        if empty:
-            for tensor in filter(is_plain, (*self._model.parameters(), *self._model.buffers())):
+    def leave_weights_empty(self) -> None:
+        for name, tensor in tensors_of(self._model).items():
+            if is_plain(tensor):
                 self._memo[id(tensor)] = empty_twin(tensor, self._place(tensor.device))
+            memory = storage_of(tensor) if type(tensor) is nn.Parameter else None
+            if memory is not None and 0 < tensor.nbytes == memory.nbytes():
+                self._weights[id(memory), tensor.dtype] = name
+
+    def copy_of(self, thing: Any) -> Any:
+        return copy.deepcopy(thing, self._memo)
+
+    def clone(self) -> nn.Module:
         wrappers = wrappers_in(self._model).values()
         self._memo.update((id(wrapper), LocalWrapper()) for wrapper in wrappers)
         for root in (self._model, *(wrapper.module for wrapper in wrappers)):
             self._visit(root)
-        clone = copy.deepcopy(self._model, self._memo)
+        parts = chain(self._model.modules(), self._model.parameters(), self._model.buffers())
+        lost = [(part, attributes) for part in parts if (attributes := lost_in_copies(part))]
+        self._visit([attributes for _, attributes in lost])
+        clone = self.copy_of(self._model)
         for wrapper in wrappers:
-            self._memo[id(wrapper)].module = copy.deepcopy(wrapper.module, self._memo)
+            self._memo[id(wrapper)].module = self.copy_of(wrapper.module)
         for old, new in self._cells:
-            new.cell_contents = copy.deepcopy(old.cell_contents, self._memo)
+            new.cell_contents = self.copy_of(old.cell_contents)
+        for function in self._functions:
+            function.__defaults__ = tuple(map(self._untied, function.__defaults__ or ()))
+            keywords = function.__kwdefaults__ or {}
+            function.__kwdefaults__ = {name: self._untied(x) for name, x in keywords.items()}
+        for part, attributes in lost:
+            vars(self.copy_of(part)).update(self.copy_of(attributes))
         for module in clone.modules():
             self._run_eagerly(module)
         return clone
+
+    def _untied(self, thing: Any) -> Any:
+        return self.copy_of(thing) if self._leads_to_model(thing) else thing
 
     def _visit(self, thing: Any) -> None:
         if isinstance(thing, _ATOMS) or id(thing) in self._seen or id(thing) in self._memo:
             return
         self._seen[id(thing)] = thing
         if isinstance(thing, Tensor):
-            if (device := self._place(thing.device)) != thing.device:
+            device = self._place(thing.device)
+            if weight := self._weights.get((id(storage_of(thing)), thing.dtype)):
+                view = self._memo[id(thing)] = empty_twin(thing, device)
+                self.views.append(
+                    (view, weight, (thing.shape, thing.stride(), thing.storage_offset()))
+                )
+            elif device != thing.device:
                 self._memo[id(thing)] = _of_the_kind_of(thing, thing.detach().to(device))
             elif not thing.is_leaf:  # weight_norm, pruning, activations kept on self
                 self._memo[id(thing)] = ordinary_copy(thing)
@@ -106,12 +145,13 @@ class _Cloner:
                 self._visit(child)
 
     def _visit_function(self, function: types.FunctionType) -> None:
-        """Rebuild a closure over parts of the model; ``deepcopy`` would share it."""
+        """Rebuild one whose closure or defaults hold parts of the model; ``deepcopy`` shares it."""
         if (original := _uncompiled(function)) is not function:
             self._visit(original)
             return
         tied = [cell for cell in function.__closure__ or () if self._leads_to_model(cell)]
-        if not tied:
+        defaults = list(filter(self._leads_to_model, _defaults_of(function)))
+        if not (tied or defaults):
             return
         cells = {id(cell): types.CellType() for cell in tied}
         closure = tuple(cells.get(id(cell), cell) for cell in function.__closure__ or ())
@@ -120,6 +160,8 @@ class _Cloner:
         )
         rebuilt.__kwdefaults__ = function.__kwdefaults__
         self._memo[id(function)] = rebuilt
+        self._functions.append(rebuilt)
+        self._visit(defaults)
         for cell in tied:
             self._cells.append((cell, cells[id(cell)]))
             self._visit(cell.cell_contents)
@@ -131,7 +173,7 @@ class _Cloner:
             with suppress(ValueError):  # the cell is empty
                 return self._leads_to_model(thing.cell_contents, depth)
         if isinstance(thing, types.FunctionType):
-            children: Any = thing.__closure__ or ()
+            children = [*(thing.__closure__ or ()), *_defaults_of(thing)]
         elif isinstance(thing, types.MethodType | functools.partial | tuple):
             children = _children(thing)
         else:
@@ -154,6 +196,19 @@ class _Cloner:
         forward = vars(type(module)).get("forward")
         if "forward" not in attributes and (original := _uncompiled(forward)) is not forward:
             attributes["forward"] = types.MethodType(original, module)
+
+
+def lost_in_copies(part: nn.Module | Tensor) -> dict[str, Any]:
+    """Return the attributes that torch's own copying drops: a graph's hooks, a weight's notes."""
+    if isinstance(part, torch.fx.GraphModule):
+        return {name: table for name, table in vars(part).items() if name.startswith("_forward_")}
+    if isinstance(part, Tensor) and is_plain(part):  # but not an optimizer that is kept on it
+        return {name: x for name, x in vars(part).items() if isinstance(x, (*_ATOMS, Tensor))}
+    return {}
+
+
+def _defaults_of(function: types.FunctionType) -> list[Any]:
+    return [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
 
 
 def _uncompiled(thing: Any) -> Any:

@@ -11,11 +11,20 @@ from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from livetrain._control import BadInput
+from livetrain._engine.buffers import BufferLayout
 from livetrain._engine.devices import beside_training, is_plain
 from livetrain._engine.ownership import is_alone
 from livetrain._engine.sharding import without_sharding
 from livetrain._engine.snapshots.buffer_pool import copy_on_write
-from livetrain._engine.snapshots.cloning import Placement, clone_module, empty_twin, wrap_like
+from livetrain._engine.snapshots.cloning import (
+    Placement,
+    Views,
+    clone_with,
+    empty_clone,
+    empty_twin,
+    lost_in_copies,
+    wrap_like,
+)
 from livetrain._engine.snapshots.entries import load_other_entries
 from livetrain._engine.stateful import get_global_rng, set_global_rng
 from livetrain._integrity import Weights, listing, sharded_modules, tensors_of
@@ -36,7 +45,9 @@ class ReplicaSource(Protocol):
     def update(self, model: nn.Module) -> "ReplicaSource":
         """Return a source for the model as it is now. Only a thread that owns the model."""
 
-    def build(self, weights: Weights, entries: Mapping[str, Any]) -> nn.Module:
+    def build(
+        self, weights: Weights, entries: Mapping[str, Any], layout: BufferLayout
+    ) -> nn.Module:
         """Return a model in eval mode that holds a copy of the weights and of their state dict."""
 
 
@@ -55,22 +66,32 @@ class ClonedReplicas:
     def __init__(self, model: nn.Module, place: Placement) -> None:
         self.devices = _devices_for(model, place)
         self._description, self._place = _describe(model), place
-        self._empty: nn.Module | Exception
+        self._empty: tuple[nn.Module, Views] | Exception
         try:
-            self._empty = clone_module(without_sharding(model), empty=True, place=place)
+            self._empty = empty_clone(without_sharding(model), place)
         except Exception as error:  # a run with no previews should not fail over this
             self._empty = error
 
     def update(self, model: nn.Module) -> "ClonedReplicas":
         return self if _describe(model) == self._description else ClonedReplicas(model, self._place)
 
-    def build(self, weights: Weights, entries: Mapping[str, Any]) -> nn.Module:
+    def build(
+        self, weights: Weights, entries: Mapping[str, Any], layout: BufferLayout
+    ) -> nn.Module:
         if isinstance(self._empty, Exception):
             raise BadInput(
                 f"The model cannot be copied for previews ({self._empty}). Pass the Task a "
                 "function that builds an empty twin: replica=lambda: Net()."
             ) from self._empty
-        return _fill(clone_module(self._empty), weights, self.devices)
+        replica, views = clone_with(*self._empty)
+        layout.apply(replica, weights)
+        _fill(replica, weights, self.devices)
+        if load_other_entries(replica, entries, weights):
+            _fill(replica, weights, self.devices)
+        slots = tensors_of(replica)
+        for view, name, geometry in views:
+            view.data = slots[name].data.as_strided(*geometry)
+        return replica
 
 
 class FactoryReplicas:
@@ -95,12 +116,16 @@ class FactoryReplicas:
         self.devices = _devices_for(model, self._place)
         return self
 
-    def build(self, weights: Weights, entries: Mapping[str, Any]) -> nn.Module:
+    def build(
+        self, weights: Weights, entries: Mapping[str, Any], layout: BufferLayout
+    ) -> nn.Module:
         for table, content in self._original_attributes:
             table.clear()
             table.update(content)
+        layout.apply(self._replica, weights)
         if tensors_of(self._replica).keys() != weights.keys():
             self._renew()
+            layout.apply(self._replica, weights)
         replica = _fill(self._replica, weights, self.devices)
         if any(isinstance(module, LazyModuleMixin) for module in replica.modules()):
             self._original_attributes = []  # lazy modules rebuild themselves when first run
@@ -172,13 +197,26 @@ def _describe(model: nn.Module) -> list[Hashable]:
         for name, tensor in chain(module._parameters.items(), module._buffers.items()):
             kind = None if tensor is None else (type(tensor), tensor.dtype, tensor.device)
             description += name, kind
+            if tensor is not None and vars(tensor):
+                description += map(_describe_value, lost_in_copies(tensor).values())
             identities.add(id(tensor))
-        for name, value in vars(module).items():
+        for name, value in _attributes_of(module).items():
             is_empty_table = type(value) is OrderedDict and not value  # as most hooks' are
             if not is_empty_table and name not in _NOT_DESCRIBED:
                 description += name, _describe_value(value)
     description.append(len(identities))  # tying and untying
     return description
+
+
+def _attributes_of(module: nn.Module) -> dict[str, Any]:
+    """TorchScript keeps them on the C++ side."""
+    if not isinstance(module, torch.jit.RecursiveScriptModule):
+        return vars(module)
+    names = vars(module)["_concrete_type"].get_attributes().keys() - {
+        *module._parameters.keys(),
+        *module._buffers.keys(),
+    }
+    return vars(module) | {name: getattr(module, name) for name in sorted(names)}
 
 
 def _describe_value(value: Any, depth: int = 3) -> Hashable:

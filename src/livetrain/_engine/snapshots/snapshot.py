@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from livetrain._control import WrongState
+from livetrain._engine.buffers import BufferLayout
 from livetrain._engine.devices import (
     beside_training,
     host_copies,
@@ -62,6 +63,7 @@ class ModelSnapshot(Snapshot):
     weights: Weights
     devices: Mapping[str, torch.device]
     entries: OrderedDict[str, Any]
+    layout: BufferLayout
     replicas: ReplicaSource
     is_lazy: bool
     read_whole: Callable[[int, int], Mapping[str, Any]]
@@ -70,6 +72,7 @@ class ModelSnapshot(Snapshot):
     def take(
         cls,
         model: nn.Module,
+        layout: BufferLayout,
         replicas: ReplicaSource,
         pool: BufferPool,
         earlier: Weights,
@@ -100,6 +103,7 @@ class ModelSnapshot(Snapshot):
             weights=weights,
             devices=devices,
             entries=entries,
+            layout=layout,
             replicas=replicas,
             read_whole=read_whole,
             is_lazy=len(live) < len(tensors),
@@ -138,7 +142,7 @@ class ModelSnapshot(Snapshot):
                 "has no weights to preview. Wait for the first epoch, or run one forward before "
                 "making the worker."
             )
-        return self.replicas.build(self.weights, self.entries)
+        return self.replicas.build(self.weights, self.entries, self.layout)
 
 
 def _is_unchanged(live: Tensor, earlier: Tensor | None) -> bool:

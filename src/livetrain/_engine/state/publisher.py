@@ -57,6 +57,7 @@ class Publisher:
         loaded = self._store.load(epoch)
         kept = loaded.checkpoint
         snapshot = replace(self.latest, weights=kept.weights, entries=OrderedDict(kept.entries))
+        snapshot = replace(snapshot, layout=kept.buffer_layout(self._task))
         snapshot = replace(snapshot, id=next(self._ids), epoch=epoch, step=kept.step)
         self.origins[snapshot] = loaded
         return snapshot
@@ -66,6 +67,7 @@ class Publisher:
         self._replicas = self._replicas.update(model)
         position = {"id": next(self._ids), "epoch": epoch, "step": step}
         read = self._store.whole_reader(self.run_dir)
-        taken = ModelSnapshot.take(model, self._replicas, self._pool, earlier, read, **position)
+        sources = self._task.buffers.layout(), self._replicas, self._pool
+        taken = ModelSnapshot.take(model, *sources, earlier, read, **position)
         self._store.parts.note(taken.weights.values())
         return taken

@@ -95,6 +95,7 @@ class UserAccess:
 
     def load_edit(self, weights: Weights, source: str) -> None:
         """Take over the weights that an edit has made on another rank."""
+        self._task.buffers.make_writable()
         live = weights_of(self._task.model)
         shapes = ({(name, t.shape) for name, t in side.items()} for side in (live, weights))
         if names := sorted({name for name, _ in set.symmetric_difference(*shapes)}):
