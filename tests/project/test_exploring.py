@@ -8,6 +8,7 @@ import pytest
 import tifffile
 from cell_images import read_table
 from helpers import PATIENCE, Gate, cells
+from PIL import Image
 from shortcuts import command
 
 from livetrain._io.classes import LabelClass
@@ -185,7 +186,7 @@ CORNER = [(0, 0), (0, 31), (15, 31), (15, 0)]
 def add_channel(user, folder):
     for well in "A1", "B2":
         tifffile.imwrite(folder / f"{well}_bf.tif", NUCLEI.T)
-    user.do(user.settings.join_files, "bf, dapi, gfp, rfp")
+    user.do(user.project.join_files, "bf, dapi, gfp, rfp")
     user.until(lambda: user.images.is_ready and len(user.images.source.channel_names) == 4)
     user.do(user.settings.see_channels, [1], user.images.source.channel_names)
 
@@ -224,6 +225,58 @@ def test_another_model_finds_its_channel_by_name_and_loses_no_correction(
     add_channel(plate, folder)
     assert "labelled it for the model spots" in failed_export(plate, tmp_path / "out")
     assert [x["spots_count"] for x in read_table(tmp_path / "out" / "images.csv")] == ["3"]
+
+
+def test_a_colleague_finds_a_project_with_labels_only_in_its_second_model(
+    plate, folder, new_user, tmp_path
+):
+    plate.do(plate.bench.go_to_model, "spots")
+    plate.paint(2, (5, 5))
+    plate.close()
+    for file in folder.iterdir():  # as they come from a download, with other times
+        (copy := tmp_path / "theirs" / file.name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(file, copy)
+    shutil.rmtree(folder)
+    assert new_user().open(tmp_path / "theirs").project.explorer.models == ["first", "spots"]
+
+
+def test_images_that_were_added_on_another_model_are_in_all(plate, folder, new_user, tmp_path):
+    tifffile.imwrite(added := tmp_path / "more.tif", NUCLEI)
+    plate.do(plate.bench.go_to_model, "spots")
+    plate.do(plate.images.add_images, [added])
+    plate.close()
+    assert added in [x.file for x in new_user().open(folder).images.images]
+
+
+@pytest.mark.parametrize("work", ["region", "other model"])
+def test_an_image_in_another_format_with_other_pixels_loses_no_work_in_silence(
+    user, folder, model_file, predictions, tmp_path, work
+):
+    folder.mkdir()
+    tifffile.imwrite(folder / "a.tif", NUCLEI)
+    user.open(folder).do(user.bench.load_model, model_file)
+    if work == "region":
+        user.do(explore(user).use, REGION, CORNER)
+    else:
+        user.do(user.bench.go_to_model, "spots")
+        user.do(user.bench.load_model, model_file)
+        user.use("Delete", (9, 9))
+        user.do(user.bench.go_to_model, "first")
+    (folder / "a.tif").unlink()
+    Image.fromarray(np.uint8(NUCLEI + (SPOTS > 0))).save(folder / "a.png")
+    user.scan()
+    assert "It has other pixels than when you" in failed_export(user, tmp_path / "out")
+
+
+def test_a_model_with_kinds_leaves_the_users_ring(plate, tmp_path):
+    mark(plate, 0, 1)
+    mark(plate, 1, 2)
+    plate.do(plate.project.start_job, lambda job: job.save_model(tmp_path / "kinds.livetrain"))
+    plate.do(plate.project.explorer.marking._drop_marks)
+    plate.settings.ring = 3
+    plate.do(plate.bench.load_model, tmp_path / "kinds.livetrain")
+    assert plate.settings.ring == 3
+    assert plate.project.record.kinds.is_learnt
 
 
 def test_kinds_are_only_used_with_the_ring_that_their_marks_have(plate, folder, tmp_path, capsys):

@@ -6,17 +6,20 @@ import numpy as np
 import pytest
 import tifffile
 from cell_images import strokes_for
-from helpers import PATIENCE, Gate, blobs, calling_at, contents, make_task, run, strokes_of
+from helpers import PATIENCE, Gate, blobs, calling_at, cells, contents, make_task, run, strokes_of
 from shortcuts import command, short_epochs
 
 import livetrain as lt
 from livetrain._drawing.object_labels import objects_in, unpacked
 from livetrain._engine.loops.schedule import CopySchedule
 from livetrain._io.regions import whole
-from livetrain._jobs import pieces
+from livetrain._jobs import TrainedModel, pieces
 from livetrain._project import ImageLayer, LabelsLayer, View
 from livetrain._project.training import feeder, training
 from livetrain._runs.storage import RunFolder
+from livetrain.recipes import RecipeConfig
+from livetrain.segmentation import Example
+from livetrain.segmentation import make_task as make_recipe_task
 
 FIRST, SECOND, THIRD = (f"cells {n}.tif" for n in range(3))
 DAB = np.eye(96, 80, dtype=bool)
@@ -342,3 +345,28 @@ def test_a_run_goes_on_learning_after_a_change_of_settings_or_says_so(user, sett
         user.training.feed()
         user.bench.scheduler.drain(PATIENCE, "feed")
         assert not (user.learnt[0][0] == 2).all()
+
+
+def model_from_masks(file, kind):
+    image, masks = cells(0)
+    labels = masks if kind == "instance" else np.uint8(masks > 0)
+    network = make_recipe_task([Example.of(image, labels)], kind=kind, sparse=False).model.eval()
+    config = RecipeConfig(kind=kind, sparse=False, images="", labels="", ndim=2)
+    TrainedModel(config, network).save(file)
+    return file
+
+
+def test_strokes_fine_tune_a_model_of_objects_from_masks(user, tmp_path):
+    user.add_painted()
+    user.do(user.bench.load_model, model_from_masks(tmp_path / "m.livetrain", "instance"))
+    assert user.train().task.model.config.has_seen_masks
+
+
+def test_a_model_that_strokes_cannot_fine_tune_is_not_dropped_in_silence(user, tmp_path):
+    user.add_painted()
+    user.do(user.bench.load_model, model_from_masks(tmp_path / "m.livetrain", "semantic"))
+    user.do(user.training.press_main)
+    assert user.training.model.file
+    assert "cannot fine-tune" in user.question.text
+    user.answer("Train a new network")
+    assert user.run.is_live

@@ -61,6 +61,20 @@ class Kinds:
         """Whether sizes in this unit can be compared with those of the marks."""
         return any(mark.unit in (unit, "") for mark in self.marks if mark.features)
 
+    def with_moved_channels(self, moves: Mapping[int, int]) -> "Kinds":
+        """Give the channels that have no name new indices. Drop those that are not in ``moves``."""
+
+        def moved(name: str) -> str | None:
+            if not (found := OF_A_CHANNEL.fullmatch(name)) or len(found[2]) > 2:  # a wavelength
+                return name
+            index = moves.get(int(found[2]) - 1)
+            return None if index is None else f"{found[1]}{index + 1}"
+
+        def features(mark: Mark) -> tuple[tuple[str, float], ...]:
+            return tuple((new, value) for name, value in mark.features if (new := moved(name)))
+
+        return replace(self, marks=tuple(replace(x, features=features(x)) for x in self.marks))
+
     def check_ring(self, ring: float) -> None:
         """A row says something else with another width."""
         if others := {mark.ring for mark in self.marks} - {0, ring}:

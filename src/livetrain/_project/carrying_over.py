@@ -54,7 +54,7 @@ class CarryOver:
 
     def take_kinds(self, kinds: Kinds) -> None:
         """Take those of a model file."""
-        if not self._record.kinds.marks:
-            self._record.kinds, self._settings.ring = kinds, kinds.ring
+        if not self._record.kinds.marks:  # if they need another ring, judging them says so
+            self._record.kinds, self._settings.ring = kinds, self._settings.ring or kinds.ring
         elif self._record.kinds != kinds:
             self._messages.note("The model has kinds of its own, but your marks are used.")

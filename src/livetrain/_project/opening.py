@@ -22,7 +22,7 @@ from livetrain._project.images.matching import (
     listing_for,
     match,
 )
-from livetrain._project.results.others import models_in, name_of_model
+from livetrain._project.results.others import models_in, name_of_model, place_of_model
 from livetrain._project.settings import ProjectSettings, Settings
 from livetrain._project.storage import catalog
 from livetrain._project.storage.record import (
@@ -47,7 +47,7 @@ class Location(NamedTuple):
 
     ``copy_of`` is a project that it is to start as a copy of. ``run`` takes the place of its own.
     ``listing`` has the folder's images, if they have been listed already. A new project starts
-    with ``settings``. It gets all images that its ``sibling``, another model, has.
+    with ``settings``.
     """
 
     path: Path
@@ -57,7 +57,6 @@ class Location(NamedTuple):
     run: Path | None = None
     listing: Listing | None = None
     settings: ProjectSettings | None = None
-    sibling: ProjectRecord | None = None
 
 
 class FoundProject(NamedTuple):
@@ -140,7 +139,7 @@ def read_project(location: Location) -> FoundProject:
         record.format = FORMAT if record.format >= _WITH_RECORDS else record.format
         if folder := location.folder:
             record.settings = record.settings or location.settings
-            if sibling := location.sibling:
+            for _, sibling in _other_models(path):
                 record.added = list(dict.fromkeys([*record.added, *sibling.added]))
                 record.exports = list(dict.fromkeys([*record.exports, *sibling.exports]))
             listing = location.listing or listing_for(folder, record)
@@ -161,6 +160,12 @@ def read_project(location: Location) -> FoundProject:
     models = list(dict.fromkeys([*models_in(path), name_of_model(path)]))
     location, counts = location._replace(notes=tuple(notes)), _read(path / COUNTS_FILE)
     return FoundProject(location, store, record, matches, counts, models)
+
+
+def _other_models(path: Path) -> Iterator[tuple[Path, ProjectRecord]]:
+    for place in (place_of_model(path, x) for x in models_in(path) if x != name_of_model(path)):
+        with suppress(Exception):  # opening it says what is wrong
+            yield place, ProjectRecord.read(place)
 
 
 def _is_project(folder: Path) -> bool:
@@ -237,7 +242,8 @@ def _shares(
     for path, record in (each for each in saved.items() if each[1].folders):
         parts = record.settings.channel_files if record.settings else None
         as_then = list_folder(folder, channel_files=parts) if parts else listing
-        found, labelled = _count_images(path, record, as_then)
+        models = (path, record), *_other_models(path)
+        found, labelled = max(_count_images(*each, as_then) for each in models)
         if labelled:
             yield path, found, 2 * found > min(labelled, len(as_then.files))
         elif record.run or record.model or record.regions or len(models_in(path)) > 1:

@@ -137,6 +137,15 @@ class Project:
     def is_too_large_for_a_layer(self) -> bool:
         return bool((source := self.images.source) and math.prod(source.shape) > MAX_LAYER)
 
+    def join_files(self, text: str) -> None:
+        """Take other files as the channels. What the marks know stays with its file."""
+        before = self._settings.channel_files or []
+        self._settings.join_files(text)
+        now = self._settings.channel_files or []
+        if moves := {n: now.index(x) for n, x in enumerate(before) if x in now}:
+            self.record.kinds = self.record.kinds.with_moved_channels(moves)
+            self.predictor.live.want(None, ())  # or the marks would get their old rows back
+
     def show_epoch(self, epoch: int | None) -> None:
         """Preview an earlier epoch beside the latest, or stop doing so."""
         self._scheduler.cancel("past")
@@ -235,6 +244,8 @@ class Project:
 
         def go_on(_: None) -> None:
             self.record.folders = ways_to(self.folder, store.path) if self.folder else []
+            if (model := self.training.model) and model.file:
+                model.file = store.path / self.record.model
             self.save()
             self._messages.note(f"The project is now saved in {store.path}.")
             if run:

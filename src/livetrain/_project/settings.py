@@ -25,7 +25,8 @@ from livetrain.recipes import (
 
 OF_RESULTS = "ndim", "channels", "seen_channels", "seen_names", "min_size", "max_size", "drop_edge"
 OF_TABLES = "ring", "names", "track"
-_OF_IMAGES = "axes", "channel_files", "seen_channels", "seen_names", "others", *OF_TABLES
+_OF_CHANNELS = "channel_files", "model_files", "seen_channels", "seen_names"
+_OF_IMAGES = "axes", "others", *_OF_CHANNELS, *OF_TABLES
 
 
 class ReadOptions(NamedTuple):
@@ -53,6 +54,7 @@ class ProjectSettings(BaseModel):
     axes: Annotated[str | None, AfterValidator(parse_axes)] = None  # of files, if not as they say
     channels: Literal["layers", "axis"] | None = None
     channel_files: list[Annotated[str, Field(pattern=r"^[^{},*/]+$")]] | None = None  # until asked
+    model_files: list[str] = []  # those that the model's channels count, if they have changed since
     seen_channels: list[NonNegativeInt] = []  # by the network, if not all
     seen_names: list[str] = []  # theirs, if all have one
     network: str | None = None
@@ -77,6 +79,7 @@ class Settings(ProjectSettings):
     device: str | None = None
     learning_rate: float = 0.005  # follows that of the run
     is_rate_chosen: bool = False  # if not, a new run takes its recipe's own rate
+    are_channels_chosen: bool = False  # if not, a model file brings its own
     start_from: Path | None = None
     image_folder: Path | None = None  # takes the place of the layers
     label_folder: Path | None = None
@@ -109,10 +112,14 @@ class Settings(ProjectSettings):
 
     @property
     def of_network(self) -> tuple[object, ...]:
-        """The settings that a run cannot change as it goes on."""
+        """The settings that a run cannot change as it goes on, besides the channels it sees."""
         files = self.start_from, self.image_folder, self.label_folder
-        seen = [] if self.makes_images else self.seen_channels
-        return *self.of_labels, seen, self.network, self.size, *files
+        return *self.of_labels, self.network, self.size, *files
+
+    def sees_same(self, other: "Settings") -> bool:
+        if self.seen_names and other.seen_names:
+            return self.seen_names == other.seen_names
+        return self.makes_images or self.seen_channels == other.seen_channels
 
     def recipe_config(self) -> RecipeConfig:
         files = self.image_folder
@@ -142,7 +149,7 @@ class Settings(ProjectSettings):
         weights = saved.weights_folder or self.weights_folder
         for name in ProjectSettings.model_fields:
             setattr(self, name, getattr(saved, name))
-        self.weights_folder = weights
+        self.weights_folder, self.are_channels_chosen = weights, False
         self.start_from = self.image_folder = self.label_folder = None
 
     def take_unchanged(self, saved: ProjectSettings, names: Sequence[str]) -> None:
@@ -158,36 +165,59 @@ class Settings(ProjectSettings):
             return find_channels(self.seen_names, names)
         return [*(self.seen_channels or range(len(names)))]
 
-    def with_seen_channels(self, config: RecipeConfig) -> RecipeConfig:
-        """Return that of a model file as it is used on the ticked channels."""
-        names = self.seen_names or None
-        return replace(config, channels=[*self.seen_channels], channel_names=names)
+    def as_used(self, config: RecipeConfig, *, is_of_file: bool) -> RecipeConfig:
+        """Return a model's config with its channels as they are now. A file follows the ticks."""
+        if is_of_file and self.seen_channels:
+            names = self.seen_names or None
+            return replace(config, channels=[*self.seen_channels], channel_names=names)
+        then, now = self.model_files, self.channel_files or []
+        if not set(then) & set(now):
+            return config
+        parts = [x for n in config.channels or () for x in then[int(n) :][:1]] or then
+        return replace(config, channels=[now.index(x) if x in now else x for x in parts])
 
     def see_channels(self, ticked: list[int], names: Sequence[str]) -> None:
         if not ticked:
             raise BadInput("The network needs a channel. Tick another one first.")
         own = [names[number] for number in ticked]
         self.seen_channels, self.seen_names = ticked, own if all(own) else []
+        self.are_channels_chosen = True
 
     def join_files(self, text: str) -> None:
         """Take the parts of the names of channels' files, as the user has typed them."""
         parts = list(dict.fromkeys(filter(None, map(str.strip, re.split("[,;]", text)))))
         if len(parts) == 1 or re.search(r"[{}*/]", text):
             raise BadInput("Give the parts in which the names differ, with commas: w1, w2.")
-        self.channel_files, self.seen_channels, self.seen_names = parts, [], []
+        self.use_files(parts)
+
+    def use_files(self, parts: list[str]) -> None:
+        """The ticks stay on their files."""
+        before = self.channel_files or []
+        ticked = [part for number in self.seen_channels for part in before[number:][:1]]
+        if not set(before) & set(parts):
+            ticked, self.seen_names = [], []
+        if lost := [part for part in ticked if part not in parts]:
+            raise BadInput(
+                f"The network sees {lost[0]}. Keep that under Channel files, or first tick another."
+            )
+        self.model_files = self.model_files or before
+        self.channel_files, self.seen_channels = parts, list(map(parts.index, ticked))
 
     def forget_images(self) -> None:
         """Drop what is only true of the last project's images."""
         usual = ProjectSettings()
         for name in _OF_IMAGES:
             setattr(self, name, getattr(usual, name))
+        self.are_channels_chosen = False
 
     def take_config(self, config: RecipeConfig, *, keeps_strokes: bool) -> None:
         """Take over what a run's labels mean and its network, so that Train does the same."""
         self.kind, self.ndim = config.kind, 3 if config.ndim == 3 else 2
         self.sparse = self.sparse if keeps_strokes or self.makes_images else config.sparse
-        if config.channels or not keeps_strokes:
-            self.seen_channels = [int(each) for each in config.channels or ()]
+        channels = [int(each) for each in config.channels or ()]
+        keeps_ticks = self.are_channels_chosen and len(channels) == len(self.seen_channels)
+        if not (keeps_strokes and (keeps_ticks or not channels)):
+            self.seen_channels, self.are_channels_chosen = channels, False
             self.seen_names = config.channel_names or []
         name, folder = name_of_network(config.network or ""), weights_folder_of(config.network)
         self.network = name if name != "unet" and name in list_networks() else None

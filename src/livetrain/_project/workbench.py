@@ -106,7 +106,7 @@ class Workbench:
         same = settings.model_dump(include={"ndim", "axes", "channel_files", "names"})
         first = ProjectSettings(kind="instance", label_files="unused", **same)
         place = place_of_model(project.store.path, name)
-        self._open(partial(Location, place, project.folder, settings=first, sibling=project.record))
+        self._open(partial(Location, place, project.folder, settings=first))
 
     def load_model(self, file: str | os.PathLike[str]) -> None:
         path = Path(file).expanduser().absolute()

@@ -10,7 +10,6 @@ import types
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import torch
@@ -62,7 +61,7 @@ def clone_with(empty: nn.Module, views: Views) -> tuple[nn.Module, Views]:
     """Copy what `empty_clone` has returned."""
     with torch.inference_mode(False), torch.no_grad():
         clone = (cloner := _Cloner(empty, lambda device: device)).clone()
-        return clone, [(cloner.copy_of(view), *rest) for view, *rest in views]
+        return clone, [(cloner.copy_of(view), name, geometry) for view, name, geometry in views]
 
 
 class _Cloner:
@@ -96,7 +95,7 @@ class _Cloner:
         self._memo.update((id(wrapper), LocalWrapper()) for wrapper in wrappers)
         for root in (self._model, *(wrapper.module for wrapper in wrappers)):
             self._visit(root)
-        parts = chain(self._model.modules(), self._model.parameters(), self._model.buffers())
+        parts: list[Any] = [*self._model.modules(), *tensors_of(self._model).values()]
         lost = [(part, attributes) for part in parts if (attributes := lost_in_copies(part))]
         self._visit([attributes for _, attributes in lost])
         clone = self.copy_of(self._model)

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.jit._script import RecursiveScriptModule
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from livetrain._control import BadInput
@@ -210,7 +211,7 @@ def _describe(model: nn.Module) -> list[Hashable]:
 
 def _attributes_of(module: nn.Module) -> dict[str, Any]:
     """TorchScript keeps them on the C++ side."""
-    if not isinstance(module, torch.jit.RecursiveScriptModule):
+    if not isinstance(module, RecursiveScriptModule):
         return vars(module)
     names = vars(module)["_concrete_type"].get_attributes().keys() - {
         *module._parameters.keys(),

@@ -53,7 +53,9 @@ class Explorer:
         self._record, self._images, self._settings = record, images, settings
         self._scheduler, wait = scheduler, partial(scheduler.drain, None, START)
         others = (name for name in models if name != self.model)
-        self._others = {name: OtherModel(place_of_model(store.path, name), wait) for name in others}
+        self._others = {
+            name: OtherModel(place_of_model(store.path, name), images, wait) for name in others
+        }
         self._plotted: tuple[object, ...] = ()
 
     @property

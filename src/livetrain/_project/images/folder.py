@@ -23,6 +23,7 @@ from livetrain._project.images.matching import (
     SeenFiles,
     list_folder,
     match,
+    name_now,
     name_of_added,
 )
 from livetrain._project.layers import MAX_LAYER, LabelsLayer, Source, source_for
@@ -30,7 +31,7 @@ from livetrain._project.messages import Question, text_of
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import ReadOptions, Settings
 from livetrain._project.storage.labels import ImageStore
-from livetrain._project.storage.record import ImageRecord, ProjectRecord, as_json
+from livetrain._project.storage.record import ImageRecord, ProjectRecord, Region, as_json
 from livetrain._project.storage.store import ProjectStore
 
 _SCAN_SECONDS, _SCAN_REST = 2.0, 50  # the least time between scans, and that in scans' lengths
@@ -335,6 +336,12 @@ class FolderImages(ImageSource):
         if seen != self._seen:
             self._seen = seen
             self._store.save_text(FILES_FILE, as_json(seen))
+        self._record.regions = {
+            key: Region(
+                image=x.image and (name_now(x.image[0], files), x.image[1]), outlines=x.outlines
+            )
+            for key, x in self._record.regions.items()
+        }
         linked = set(links.values())
         self.aside = [record for store, record in records.items() if store not in linked]
         if known and self.current not in self.images:

@@ -3,8 +3,9 @@
 Labels follow their pixels. Where only a name fits, they are linked in doubt, and the user is asked.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -166,11 +167,16 @@ def match(
         labels = listing.label_files.get(file)
         if (stamp := stamp_of(labels) if labels else None) != seen[name].of_labels:
             seen[name] = seen[name].model_copy(update={"of_labels": stamp})
-    doubts, by_stem = set[Slot](), {_stem(name): [name] for name in seen} if lost else {}
+    doubts = set[Slot]()
     for store, record in list(lost.items()):
-        alike = [record.name] if record.name in seen else by_stem.get(_stem(record.name), [])
+        alike = {name_now(record.name, seen)} & seen.keys()
         doubts |= {slot} if (slot := link(store, alike, _may_be_changed)) else set()
     return Matches(listing, SeenFiles(axes=options.axes, files=seen), links, doubts)
+
+
+def name_now(name: str, names: Collection[str]) -> str:
+    """A file that is gone may have been saved in another format."""
+    return name if name in names else {_stem(x): x for x in names}.get(_stem(name), name)
 
 
 def _is_unchanged(record: ImageRecord, series: int, shape: tuple[int, ...], digest: str) -> bool:
@@ -185,5 +191,6 @@ def _may_be_changed(record: ImageRecord, series: int, shape: tuple[int, ...], di
     return (record.series, record.shape) == (series, shape) and digest not in record.refused
 
 
+@lru_cache(2**16)
 def _stem(name: str) -> str:
     return folded(str(PurePosixPath(name).with_suffix("")))

@@ -70,7 +70,10 @@ def labelling(
             unusual = model.why_unusual(stack)
         labels = arrays.enter_context(large_result(drawn, predicted, partial(progress, 1)))
         inside, within = (
-            {x.name: arrays.enter_context(x.labels_of(image, progress)) for x in others}
+            {
+                x.name: arrays.enter_context(x.labels_of(image, basis.options, progress))
+                for x in others
+            }
             for others in (experiment.inside, experiment.within)
         )
         region = OnDemand(

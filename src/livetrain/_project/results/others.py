@@ -12,9 +12,10 @@ from livetrain._jobs import Progress, TrainedModel
 from livetrain._measuring.measuring import measuring
 from livetrain._measuring.relabelling import KeptLabels, foreground_of
 from livetrain._project.classes import ClassList
-from livetrain._project.images.image import OpenImage
+from livetrain._project.images.image import ImageSource, OpenImage
+from livetrain._project.images.matching import name_now
 from livetrain._project.results.basis import Basis
-from livetrain._project.settings import Settings
+from livetrain._project.settings import ReadOptions, Settings
 from livetrain._project.storage.labels import ImageStore
 from livetrain._project.storage.record import (
     FIRST_MODEL,
@@ -44,15 +45,23 @@ def models_in(project: Path) -> list[str]:
 
 
 class OtherModel:
-    """It is read when it is first used, after a ``wait`` for its run to end. It blocks."""
+    """It is read when it is first used, after a ``wait`` for its run to end. It blocks.
 
-    def __init__(self, path: Path, wait: Callable[[], object]) -> None:
-        self.name, self._path, self._wait = name_of_model(path), path, wait
+    ``images`` are those of the model that the user works on.
+    """
+
+    def __init__(self, path: Path, images: ImageSource, wait: Callable[[], object]) -> None:
+        self.name, self._path, self._images, self._wait = name_of_model(path), path, images, wait
 
     @contextmanager
-    def labels_of(self, image: OpenImage, progress: Progress) -> Iterator[Any]:
+    def labels_of(
+        self, image: OpenImage, options: ReadOptions, progress: Progress
+    ) -> Iterator[Any]:
         """Yield its objects, or a mask of its classes, with the strokes and corrections."""
-        model, basis, store, classes = self._opened
+        model, basis, store, classes, settings = self._opened
+        if options.channel_files and settings.channel_files:
+            (settings := settings.model_copy()).use_files([*options.channel_files])
+        model = replace(model, config=settings.as_used(model.config, is_of_file=bool(model.file)))
         if model.config.sparse and not (basis.measuring.as_objects or basis.measuring.backgrounds):
             raise BadInput(
                 f"The model {self.name} has no class named Background, so it would cover all of "
@@ -67,10 +76,10 @@ class OtherModel:
             labels = arrays.enter_context(
                 model.predicting(image.stack, progress, basis.standing(drawn))
             )
-            if not (settings := basis.measuring).as_objects:
-                yield foreground_of(labels, settings.backgrounds)
-            elif settings.limits_size or settings.drop_edge:
-                kept = measuring(image.stack, labels, settings, progress, with_shapes=False)
+            if not (how := basis.measuring).as_objects:
+                yield foreground_of(labels, how.backgrounds)
+            elif how.limits_size or how.drop_edge:
+                kept = measuring(image.stack, labels, how, progress, with_shapes=False)
                 yield KeptLabels(arrays.enter_context(kept))
             else:
                 yield labels
@@ -88,8 +97,9 @@ class OtherModel:
         for each, then in alike.items():
             if (then.digest or then.name) == (now.digest or now.name):
                 return each
-        named = (x for x in alike.values() if (x.name, x.series) == (now.name, now.series))
-        if any(now.digest not in then.refused for then in named):
+        names = {each.name for each in self._images.images}
+        named = (x for x in alike.values() if name_now(x.name, names) == now.name)
+        if any(then.series == now.series and now.digest not in then.refused for then in named):
             raise BadInput(
                 f"It has other pixels than when you labelled it for the model {self.name}. Go to "
                 "that under Model, and say whether its labels fit."
@@ -97,7 +107,7 @@ class OtherModel:
         return ImageStore(store, now.id)
 
     @cached_property
-    def _opened(self) -> tuple[TrainedModel, Basis, ProjectStore, ClassList]:
+    def _opened(self) -> tuple[TrainedModel, Basis, ProjectStore, ClassList, Settings]:
         self._wait()
         record, settings = ProjectRecord.read(self._path), Settings()
         if record.settings:
@@ -112,11 +122,9 @@ class OtherModel:
                 'set it to "Not used" under Explore.'
             )
         settings.kind = model.config.kind  # the user may have tried another task there since
-        if record.model and settings.seen_channels:
-            model = replace(model, config=settings.with_seen_channels(model.config))
         (classes := ClassList(settings)).reset(record.classes, record.mask_values)
         values = () if model.config.sparse else model.config.recipe.class_values(model.model)
         basis = Basis.of(
             settings, classes, Model(model.config, classes=model.classes, mask_values=values)
         )
-        return model, basis, ProjectStore(self._path).load(), classes
+        return model, basis, ProjectStore(self._path).load(), classes, settings

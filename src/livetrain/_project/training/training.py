@@ -56,6 +56,7 @@ class Training:
         self._settings, self._classes = settings, classes
         self._scheduler, self._messages = scheduler, messages
         self._own_settings = settings.model_copy()  # as they suit the model
+        self._config: RecipeConfig | None = None  # the model's, as it came
         self._link: Link | None = None
         self._rate: float | None = None
         self._feeder = Feeder(images, settings, classes, scheduler, messages)
@@ -72,7 +73,10 @@ class Training:
     @property
     def has_other_settings(self) -> bool:
         """Whether the user has since chosen another kind of network than the model is."""
-        return self.model is not None and self._settings.of_network != self._own_settings.of_network
+        if not (model := self.model):
+            return False
+        now, own = self._settings, self._own_settings
+        return now.of_network != own.of_network or not (model.file or now.sees_same(own))
 
     @property
     def has_other_labels(self) -> bool:
@@ -118,10 +122,12 @@ class Training:
             self.train()
         elif run and self.can_continue and not model.config.advice:
             self._launch(folder=run.handle.folder)
+        elif self._settings.sparse and 0 in model.mask_values:
+            text = "This model has learnt classes from full masks, so strokes cannot fine-tune it."
+            self._messages.confirm(text, "Train a new network", self.train, "Keep the model")
         else:  # a run of an earlier release stays as it is, and a new one has its weights
-            can_learn = model.config.sparse or model.makes_images
-            start = model.file or (run.handle.folder if run and self.can_continue else None)
-            self._launch(start_from=start if can_learn else None)
+            folder = run.handle.folder if run and self.can_continue else None
+            self._launch(start_from=model.file or folder)
 
     def train(self) -> None:
         """Start a new network, unless one is being trained."""
@@ -215,10 +221,7 @@ class Training:
 
     def poll(self, *, is_showing: bool) -> None:
         """While a stroke ``is_showing``, preparing it for training waits a moment for the core."""
-        model, seen = self.model, self._settings.seen_channels
-        if model and model.file and seen and seen != model.config.channels and not self.is_starting:
-            config = self._settings.with_seen_channels(model.config)
-            self._show(False, None, replace(model, config=config))
+        self._follow_channels()
         if not (run := self.run):
             return
         scheduler, status = self._scheduler, run.handle.status
@@ -243,6 +246,16 @@ class Training:
             scheduler.submit(
                 "other trainer", partial(_has_trainer, link), partial(self._follow, run)
             )
+
+    def _follow_channels(self) -> None:
+        if not (model := self.model) or not self._config or model.makes_images:
+            return
+        config = self._settings.as_used(self._config, is_of_file=bool(model.file))
+        if model.file:
+            self._own_settings.channel_files = self._settings.channel_files
+        if config != model.config:
+            self.model = replace(model, config=config)
+            self.changed.emit()
 
     def _launch(
         self, takes_settings: bool = False, start_from: Path | None = None, **how: Any
@@ -271,10 +284,14 @@ class Training:
         self._feeder.begin(saved_classes=request.classes if is_new else ())
         if self.run and self.run.trainer:
             self.leave()
-        show = partial(self._show_run, takes_settings, is_new and bool(settings.image_folder))
+        show = partial(self._show_run, takes_settings, is_new, bool(settings.image_folder))
         self._scheduler.submit(START, partial(launch, request), show, _stop_unwanted)
 
-    def _show_run(self, takes_settings: bool, is_of_files: bool, run: DockRun) -> None:
+    def _show_run(
+        self, takes_settings: bool, is_new: bool, is_of_files: bool, run: DockRun
+    ) -> None:
+        if is_new:
+            self._settings.model_files = []
         self._show(takes_settings, run, run.model)
         self._feeder.add(run.waiting)
         self._messages.note(*run.notes)
@@ -282,7 +299,8 @@ class Training:
             run.worker.start()
         if not self.has_other_labels:
             self._feeder.include_learnt(run)
-        if is_of_files and (folder := run.handle.folder) and isinstance(self._images, ViewerImages):
+        folder = run.handle.folder if is_new and is_of_files else None
+        if folder and isinstance(self._images, ViewerImages):
             read = partial(read_run_images, folder, self._layers.images, self._store)
             self._scheduler.submit("first image", read, self._images.take_in)
 
@@ -294,15 +312,31 @@ class Training:
         self.run, self.model, self._rate = run, model, None
         self._link = Link(run.handle.folder) if run and run.handle.folder else None
         own = self._settings if takes_settings else self._settings.model_copy()
+        self._config = model.config if model else None
         if model:
             own.take_config(model.config, keeps_strokes=bool(model.file))
         if model and takes_settings:
+            own.model_files = []
+            self._note_channels(model.config)
             is_in_use = self._has_labels(model.config.kind)
             self._classes.take(model.classes, model.mask_values, is_in_use=is_in_use)
             if model.kinds:
                 self.loaded.emit(model.kinds)
         self._own_settings = own.model_copy()
+        self._own_settings.channel_files = own.model_files or own.channel_files
+        self._follow_channels()
         self.changed.emit()
+
+    def _note_channels(self, config: RecipeConfig) -> None:
+        names, numbers = self._settings.seen_names, self._settings.seen_channels
+        is_named = names and config.channel_names
+        if config.channels and (
+            names != config.channel_names if is_named else numbers != config.channels
+        ):
+            own = config.channel_names or [f"channel {int(x) + 1}" for x in config.channels]
+            self._messages.note(
+                f"The model has learnt from {', '.join(own)}. It now sees what you have ticked."
+            )
 
     def _has_labels(self, kind: str) -> bool:
         return any(image.store.has_labels(kind) for image in self._images.images)

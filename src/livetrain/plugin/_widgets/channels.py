@@ -56,4 +56,4 @@ class ChannelFiles(Part):
     def _take(self) -> None:
         if self.line.isModified():
             self.line.setModified(False)
-            self.do(self.workbench.settings.join_files, self.line.text())
+            self.do(self.project.join_files, self.line.text())
