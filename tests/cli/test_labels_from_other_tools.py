@@ -167,7 +167,7 @@ def test_a_dataset_for_nnunet_with_labels_in_any_orientation(ok, save, tmp_path)
             save(f"imagesTr/liver_{case}_000{channel}.nii.gz", nibabel.Nifti1Image(image, affine))
     notes = ok("measure imagesTr labelsTr --out tables")[1]
     assert "liver_1.nii.gz is stored in another orientation" in notes
-    assert "liver_2.nii.gz states another orientation" in notes
+    assert "liver_2.nii.gz states another place in the scanner" in notes
     rows = table(tmp_path / "tables", "centroid_z", "centroid_x", "mean_intensity_2")
     assert rows == rows[: IDS.max()] * 3
     ok("train imagesTr labelsTr --run run --epochs 0")
