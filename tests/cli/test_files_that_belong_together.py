@@ -14,6 +14,7 @@ from helpers import nuclei
 from PIL import Image
 from roifile import ImagejRoi
 from skimage import morphology
+from skimage.segmentation import find_boundaries
 
 from livetrain._io.opening import open_images
 from livetrain._jobs import read_data
@@ -166,3 +167,10 @@ def test_strokes_are_not_taken_for_full_masks(livetrain, kind):
     assert read_data(RecipeConfig(**settings, background_value=0)).training
     tifffile.imwrite("i/a.tif", image + 100 * np.uint16(lines))  # faint fibres
     assert read_data(RecipeConfig(**settings)).training
+
+
+def test_the_outlines_in_a_mask_are_no_strokes(livetrain):
+    image, truth = nuclei(count=4)
+    tifffile.imwrite("i/a.tif", image)
+    tifffile.imwrite("l/a.tif", np.uint8(np.where(find_boundaries(truth), 2, truth > 0)))
+    assert read_data(RecipeConfig(kind="semantic", images="i", labels="l", sparse=False)).training

@@ -102,6 +102,7 @@ def test_a_model_of_one_chosen_channel_is_fine_tuned_on_images_that_have_no_othe
         assert command("train", *data, "--run", tmp_path / "run", "--from", run) == 0
     assert TrainedModel.open(tmp_path / "run").config.channels == [1]
     assert command("train", *data, "--run", tmp_path / "other", "--channel", 2) == 2
+    assert command("train", *data, "--run", tmp_path / "x", "--from", run, "--channel", "GFP") == 2
 
 
 @pytest.fixture(scope="module")

@@ -47,6 +47,20 @@ class Rotary(Base):
         return super().forward(x * self.rates)
 
 
+class PlainCache(Base):
+    """Its cache is no buffer, so the length must stay with that."""
+
+    def __init__(self):
+        super().__init__()
+        self.length = self.table = None
+        self.register_buffer("rates", torch.ones(4), persistent=False)
+
+    def forward(self, x):
+        if len(x) != self.length:
+            self.length, self.table = len(x), torch.arange(len(x))[:, None] * self.rates / 9
+        return super().forward(x + self.table)
+
+
 class Recurrent(Base):
     def __init__(self):
         super().__init__()
@@ -91,7 +105,7 @@ def task_of(kind, **keywords):
     return make_task(kind(), data=(data := OneBatchAnEpoch()), state={"data": data}, **keywords)
 
 
-every_model = pytest.mark.parametrize("kind", [Positions, Rotary, Recurrent, Remembers])
+every_model = pytest.mark.parametrize("kind", [Positions, Rotary, PlainCache, Recurrent, Remembers])
 
 
 @every_model
@@ -136,3 +150,15 @@ def test_a_number_that_training_has_not_changed_is_the_new_programs(tmp_path):
     run(task_of(lambda: with_window(1)), 1, run_dir=tmp_path)
     resumed = run(task_of(lambda: with_window(5)), 2, run_dir=tmp_path, resume=True)
     assert resumed.task.model.window == 5
+
+
+@pytest.mark.parametrize("norm", [nn.LazyBatchNorm1d, lambda: nn.BatchNorm1d(2).double()])
+def test_a_rewind_writes_into_the_buffers_that_stay(norm):
+    task = make_task(nn.Sequential(nn.Linear(4, 2), norm()))
+    task.model.float()
+    with lt.TrainingWorker(task, 3) as worker:
+        worker.start()
+        worker.wait()
+        held = task.model[1].running_mean
+        worker.rewind(1)
+        assert torch.equal(held, worker.snapshot(1).state_dict()["1.running_mean"])

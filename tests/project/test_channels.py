@@ -79,6 +79,12 @@ def test_a_run_stays_on_its_file_also_after_reopening(plate, folder, new_user):
     assert again.training.has_other_settings
 
 
+def test_a_model_gets_the_file_that_it_has_lacked(plate, folder, model_file, tmp_path):
+    plate.do(plate.bench.load_model, on_channel(model_file, tmp_path / "m.livetrain", 2))
+    join(plate, folder, "w1", "w2", "w3")
+    assert count(plate.preview()) == 9
+
+
 def test_the_file_that_the_network_sees_cannot_be_dropped(plate):
     tick(plate, 0)
     plate.do(plate.project.join_files, "w2, w3")

@@ -237,6 +237,17 @@ CURVES = {
                 scores.append(mse_loss(model(x + change.grad.sign()), x))
             note("val/loss", sum(scores) / 3)
         """,
+    "a loss on the slope of the model": """
+        def loss_of(x):
+            energy = model(x.requires_grad_()).square().sum()
+            (slope,) = torch.autograd.grad(energy, x, create_graph=True)
+            return mse_loss(slope, x.detach())
+        for _ in range(2):
+            for x in loader:
+                model.train(); step(loss_of(x))
+            model.eval()
+            note("val/loss", sum(loss_of(x).detach() for x in DataLoader(data + 1, 8)) / 3)
+        """,
     "two models in a row, with no no_grad": """
         first, second = model, nn.Linear(4, 4)
         optimizer.add_param_group({"params": second.parameters()})

@@ -1,14 +1,16 @@
 """Buffers that a forward replaces: with a longer cache, with another buffer, with its batch."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from torch import Tensor, nn
+from torch import Tensor, UntypedStorage, nn
 
 from livetrain._engine.trees import ordinary_copy
 from livetrain._integrity import Weights, storage_of
+
+Places = dict[str, tuple[nn.Module, str]]
 
 
 class BufferLayout(NamedTuple):
@@ -19,7 +21,7 @@ class BufferLayout(NamedTuple):
     absent : dict
         The buffers that have no values of their own: each is None, or the same as a named one.
     counts : dict
-        The whole numbers in the attributes of modules with a cache. One may be that cache's length.
+        The whole numbers in the attributes of modules that replace a buffer, as a cache's length.
     """
 
     absent: Mapping[str, str | None]
@@ -37,15 +39,15 @@ class BufferLayout(NamedTuple):
             elif id(buffer) in taken:
                 module._buffers[key] = ordinary_copy(buffer)
             taken.add(id(module._buffers[key]))
-        now = {name: module._buffers[key] for name, (module, key) in places.items()}
-        for name, same in self.absent.items():
-            if name in now and now[name] is not (buffer := now.get(same or "")):
-                module, key = places[name]
-                module._buffers[key] = buffer
+        for name in self.absent.keys() & places.keys():
+            (module, key), other = places[name], places.get(self.absent[name] or "")
+            module._buffers[key] = other[0]._buffers[other[1]] if other else None
         for name, count in _counts_in(model, self.counts).items():
-            if count != self.counts[name]:
-                path, _, key = name.rpartition(".")
-                setattr(model.get_submodule(path), key, self.counts[name])
+            if count != (wanted := self.counts[name]):
+                module = model.get_submodule(_path_of(name))
+                value = getattr(module, key := name.rpartition(".")[2])
+                is_tensor = isinstance(value, Tensor) and wanted is not None
+                setattr(module, key, value.new_tensor(wanted) if is_tensor else wanted)
 
     def covers(self, model: nn.Module, weights: Weights) -> set[str]:
         """Name the buffers that `apply` can put back."""
@@ -53,12 +55,16 @@ class BufferLayout(NamedTuple):
 
 
 class Buffers:
-    """Remembers a model's buffers as they were given."""
+    """Remembers a model's buffers as they were given, and so knows which have been replaced."""
 
     def __init__(self, model: nn.Module) -> None:
         self._model = model
-        memory = {name: storage_of(x._buffers[key]) for name, (x, key) in _places_in(model).items()}
-        self._memory = WeakValueDictionary({n: x for n, x in memory.items() if x is not None})
+        self._replacing = frozenset[str]()  # the modules that have done so
+        self._own = WeakValueDictionary[str, Tensor | UntypedStorage]()
+        for name, (module, key) in _places_in(model).items():
+            if (buffer := module._buffers[key]) is not None:
+                memory = storage_of(buffer)  # a lazy one has none yet
+                self._own[name] = buffer if memory is None else memory
         attributes = (
             _joined(path, key)
             for path, module in model.named_modules()
@@ -66,15 +72,14 @@ class Buffers:
             or any(buffer is None for buffer in module._buffers.values())
             for key in vars(module)
         )
-        self._counts = _counts_in(model, dict.fromkeys(attributes))
+        self._counts = _counts_in(model, attributes)
 
     def layout(self) -> BufferLayout:
-        names = {id(buffer): name for name, buffer in self._model.named_buffers()}
-        same = {
-            n: names.get(id(x._buffers[key])) for n, (x, key) in _places_in(self._model).items()
-        }
+        places, names = _places_in(self._model), {id(x): n for n, x in self._model.named_buffers()}
+        same = {name: names.get(id(module._buffers[key])) for name, (module, key) in places.items()}
+        self._replacing |= {_path_of(name) for name in self._replaced(places)}
         absent = {name: other for name, other in same.items() if other != name}
-        return BufferLayout(absent, _counts_in(self._model, self._counts))
+        return BufferLayout(absent, _counts_in(self._model, self._first_counts()))
 
     def to_save(self, layout: BufferLayout) -> dict[str, Any]:
         """A number that has not changed is a setting, and the next program may give another."""
@@ -82,30 +87,52 @@ class Buffers:
         return {"absent": dict(layout.absent), "counts": changed}
 
     def from_saved(self, saved: Mapping[str, Any]) -> BufferLayout:
-        return BufferLayout(saved.get("absent", {}), self._counts | saved.get("counts", {}))
+        return BufferLayout(saved.get("absent", {}), self._first_counts() | saved.get("counts", {}))
+
+    def restore(self, saved: Mapping[str, Any], weights: Weights) -> None:
+        """Make the model ready to take a checkpoint's weights in place."""
+        self._replacing |= set(map(_path_of, saved.get("counts", ())))
+        self.make_writable()
+        self.from_saved(saved).apply(self._model, weights)
 
     def make_writable(self) -> None:
         """Copy the buffers whose memory may be the user's data, as after ``self.last = x``."""
-        copies: dict[int, tuple[Tensor, Tensor]] = {}
-        for name, (module, key) in _places_in(self._model).items():
-            if (buffer := module._buffers[key]) is None or (memory := storage_of(buffer)) is None:
-                continue
-            if memory is not self._memory.get(name) or 0 in buffer.stride():
-                pair = copies.setdefault(id(buffer), (buffer, ordinary_copy(buffer)))
-                module._buffers[key] = pair[1]
-                self._memory[name] = pair[1].untyped_storage()
+        places = _places_in(self._model)
+        replaced = self._replaced(places)
+        self._replacing |= set(map(_path_of, replaced))
+        for name, (module, key) in places.items():
+            is_dense = storage_of(buffer := module._buffers[key]) is not None
+            if buffer is not None and is_dense and (name in replaced or 0 in buffer.stride()):
+                module._buffers[key] = copy = ordinary_copy(buffer)
+                self._own[name] = copy.untyped_storage()
+
+    def _replaced(self, places: Places) -> set[str]:
+        def is_own(name: str, buffer: Tensor | None) -> bool:
+            own = self._own.get(name)
+            return buffer is None or (
+                own is not None and (own is buffer or own is storage_of(buffer))
+            )
+
+        return {name for name, (x, key) in places.items() if not is_own(name, x._buffers[key])}
+
+    def _first_counts(self) -> dict[str, int | None]:
+        return {name: x for name, x in self._counts.items() if _path_of(name) in self._replacing}
+
+
+def _path_of(name: str) -> str:
+    return name.rpartition(".")[0]
 
 
 def _joined(path: str, key: str) -> str:
     return f"{path}.{key}".lstrip(".")
 
 
-def _places_in(model: nn.Module) -> dict[str, tuple[nn.Module, str]]:
+def _places_in(model: nn.Module) -> Places:
     modules = model.named_modules()
     return {_joined(path, key): (x, key) for path, x in modules for key in x._buffers.keys()}  # noqa: SIM118
 
 
-def _counts_in(model: nn.Module, names: Mapping[str, object]) -> dict[str, int | None]:
+def _counts_in(model: nn.Module, names: Iterable[str]) -> dict[str, int | None]:
     """Return those of these attributes that are there, and hold a whole number or None."""
     modules = dict(model.named_modules()) if names else {}
     counts: dict[str, int | None] = {}

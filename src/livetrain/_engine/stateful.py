@@ -115,7 +115,8 @@ def set_global_rng(state: Mapping[str, Any]) -> None:
 
 def _undo_casts(optimizer: Optimizer, state: Mapping[str, Any]) -> None:
     """Torch loads all in the type of the weights: counts, masks and float32 moments too."""
-    if type(optimizer).load_state_dict is not Optimizer.load_state_dict:
+    is_usual = type(optimizer).load_state_dict is Optimizer.load_state_dict
+    if not (is_usual and {"state", "param_groups"} <= state.keys()):
         return
     numbers = [number for group in state["param_groups"] for number in group["params"]]
     for number, weight in zip(numbers, parameters_of(optimizer), strict=True):

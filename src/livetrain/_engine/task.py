@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -52,7 +53,6 @@ class Trainable:
         if isinstance(replica, nn.Module) or not (replica is None or callable(replica)):
             raise BadInput("replica must be a function that builds a model: `lambda: Net()`.")
         self.model = model
-        self.buffers = Buffers(model)
         self.optimizers: dict[str, Optimizer] = {}
         self.given_groups: dict[str, int] = {}  # how many each optimizer had at first
         self.predict = predict
@@ -60,6 +60,11 @@ class Trainable:
         self.replica = replica
         self.defined_at = stack_of_caller()
         check_stateful(self.state)
+
+    @cached_property
+    def buffers(self) -> Buffers:
+        """As its first worker finds them: the model may be cast or moved until then."""
+        return Buffers(self.model)
 
     def stateful(self) -> dict[str, Any]:
         """Return all that a checkpoint holds besides the model and the optimizers."""

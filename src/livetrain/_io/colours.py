@@ -40,8 +40,13 @@ def without_palette(image: RawImage) -> RawImage:
     is_straight = steps[1:].any(axis=1) & (abs(np.diff(steps, axis=0)) <= _BEND).all(axis=1)
     is_smooth = is_straight.sum() > _STRAIGHT * 256
     is_falling = is_smooth and palette[128:].sum() < _FALLING * palette[:128].sum()
-    is_rising = (steps >= 0).all() and len(palette) >= 256  # a shorter one has the shades in use
-    if is_rising or (is_smooth and not is_falling):
+    if (steps >= 0).all() and len(palette) < 256:  # it has only the shades that are in use
+        shades = palette.max(axis=1)
+        values = OnDemand(
+            indices.shape, shades.dtype, lambda x: shades.take(indices[x], mode="clip")
+        )
+        return replace(image, pixels=values, palette=None, no_data=None)
+    if (steps >= 0).all() or (is_smooth and not is_falling):
         return replace(image, palette=None)
 
     def read(box: Box) -> NDArray[Any]:

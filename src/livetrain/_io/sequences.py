@@ -28,7 +28,7 @@ from livetrain._io.stack import MICRONS, describe
 
 _AXIS_WORDS = {"Z": "z|slice|plane|section", "T": "t|time|frame", "C": "c|ch|channel|w"}
 _MOST_CHANNELS = 16
-_SAME_WIDTH = 1.01
+_SAME_WIDTH = 1.05  # a program may have rounded it
 _COUNTER = re.compile(rf"(?i)[_\- .]*((?<![^\W\d_])({'|'.join(_AXIS_WORDS.values())})[_\- ]?)?\*")
 
 

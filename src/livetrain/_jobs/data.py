@@ -119,7 +119,7 @@ def as_training_data(
     ndim, remarks = _dimensions(found, config, as_objects)
     config = config if run else _with_channel_names(config, [each.image for each in found])
     by_file = defaultdict[str, list[Example]](list)
-    taken = partial(as_trained, config=replace(config, ndim=ndim), is_chosen=not config.start_from)
+    taken = partial(as_trained, config=replace(config, ndim=ndim))
     for each in found:
         image, labels = taken(each.image), each.labels
         if config.strokes:
@@ -282,12 +282,9 @@ def _open_with_targets(
     return found, [*notes_on_pairs(found), *notes]
 
 
-def as_trained(image: Stack, config: RecipeConfig, *, is_chosen: bool) -> Stack:
-    """Return an image with the run's channels, and as a volume if the run takes those.
-
-    A model of one channel takes an image that has no other, unless a channel ``is_chosen`` in it.
-    """
-    has_no_others = image.known_range or (_has_only_one(image, config) and not is_chosen)
+def as_trained(image: Stack, config: RecipeConfig) -> Stack:
+    """Return an image with the run's channels, and as a volume if the run takes those."""
+    has_no_others = image.known_range or (config.start_from and _has_only_one(image, config))
     if config.channels and not has_no_others:  # the dock's pieces have a range
         if config.channel_names and image.channel_names:
             image = with_named_channels(image, config.channel_names)
@@ -299,7 +296,8 @@ def as_trained(image: Stack, config: RecipeConfig, *, is_chosen: bool) -> Stack:
 
 
 def _has_only_one(image: Stack, config: RecipeConfig) -> bool:
-    return image.channels == len(config.channels or ()) == 1
+    """A model of one channel takes an image that has no other. A name must be found, though."""
+    return image.channels == 1 and [type(each) for each in config.channels or ()] == [int]
 
 
 def _with_channel_names(config: RecipeConfig, images: Sequence[Stack]) -> RecipeConfig:

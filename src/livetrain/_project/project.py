@@ -36,7 +36,7 @@ from livetrain._project.results.predictor import BackgroundPredictor
 from livetrain._project.results.previews import PreviewList
 from livetrain._project.saver import Saver
 from livetrain._project.scheduler import Progress, Scheduler
-from livetrain._project.settings import Settings
+from livetrain._project.settings import Settings, moves_between
 from livetrain._project.storage.catalog import remember
 from livetrain._project.storage.record import FIRST_MODEL
 from livetrain._project.training.training import START, Training
@@ -141,8 +141,7 @@ class Project:
         """Take other files as the channels. What the marks know stays with its file."""
         before = self._settings.channel_files or []
         self._settings.join_files(text)
-        now = self._settings.channel_files or []
-        if moves := {n: now.index(x) for n, x in enumerate(before) if x in now}:
+        if moves := moves_between(before, self._settings.channel_files or []):
             self.record.kinds = self.record.kinds.with_moved_channels(moves)
             self.predictor.live.want(None, ())  # or the marks would get their old rows back
 

@@ -54,7 +54,7 @@ class ProjectSettings(BaseModel):
     axes: Annotated[str | None, AfterValidator(parse_axes)] = None  # of files, if not as they say
     channels: Literal["layers", "axis"] | None = None
     channel_files: list[Annotated[str, Field(pattern=r"^[^{},*/]+$")]] | None = None  # until asked
-    model_files: list[str] = []  # those that the model's channels count, if they have changed since
+    model_files: list[str] = []  # those that the run has learnt from, if they have changed since
     seen_channels: list[NonNegativeInt] = []  # by the network, if not all
     seen_names: list[str] = []  # theirs, if all have one
     network: str | None = None
@@ -165,15 +165,22 @@ class Settings(ProjectSettings):
             return find_channels(self.seen_names, names)
         return [*(self.seen_channels or range(len(names)))]
 
-    def as_used(self, config: RecipeConfig, *, is_of_file: bool) -> RecipeConfig:
-        """Return a model's config with its channels as they are now. A file follows the ticks."""
+    def as_used(
+        self, config: RecipeConfig, *, is_of_file: bool, files: Sequence[str] = ()
+    ) -> RecipeConfig:
+        """Return a model's config for images that are joined from these ``files``, or our own.
+
+        A model file follows the ticks. A run stays on the files that it has learnt from.
+        """
         if is_of_file and self.seen_channels:
             names = self.seen_names or None
-            return replace(config, channels=[*self.seen_channels], channel_names=names)
-        then, now = self.model_files, self.channel_files or []
-        if not set(then) & set(now):
+            config = replace(config, channels=[*self.seen_channels], channel_names=names)
+        own = self.channel_files or []
+        then, now = own if is_of_file else self.model_files or own, [*files] or own
+        numbers = [int(each) for each in config.channels or range(len(then))]
+        if then == now or not set(then) & set(now) or max(numbers) >= len(then):
             return config
-        parts = [x for n in config.channels or () for x in then[int(n) :][:1]] or then
+        parts = (then[number] for number in numbers)  # a missing one is refused by its name
         return replace(config, channels=[now.index(x) if x in now else x for x in parts])
 
     def see_channels(self, ticked: list[int], names: Sequence[str]) -> None:
@@ -184,24 +191,21 @@ class Settings(ProjectSettings):
         self.are_channels_chosen = True
 
     def join_files(self, text: str) -> None:
-        """Take the parts of the names of channels' files, as the user has typed them."""
+        """Take the parts of the names of channels' files, as typed. Ticks stay on their files."""
         parts = list(dict.fromkeys(filter(None, map(str.strip, re.split("[,;]", text)))))
         if len(parts) == 1 or re.search(r"[{}*/]", text):
             raise BadInput("Give the parts in which the names differ, with commas: w1, w2.")
-        self.use_files(parts)
-
-    def use_files(self, parts: list[str]) -> None:
-        """The ticks stay on their files."""
-        before = self.channel_files or []
-        ticked = [part for number in self.seen_channels for part in before[number:][:1]]
+        before, ticked = self.channel_files or [], self.seen_channels
         if not set(before) & set(parts):
             ticked, self.seen_names = [], []
-        if lost := [part for part in ticked if part not in parts]:
+        moves = moves_between(before, parts)
+        if not self.seen_names and (lost := {*ticked} & {*range(len(before))} - moves.keys()):
             raise BadInput(
-                f"The network sees {lost[0]}. Keep that under Channel files, or first tick another."
+                f"The network sees {before[min(lost)]}. Keep that under Channel files, or first "
+                "tick another channel."
             )
         self.model_files = self.model_files or before
-        self.channel_files, self.seen_channels = parts, list(map(parts.index, ticked))
+        self.channel_files, self.seen_channels = parts, [moves.get(x, x) for x in ticked]
 
     def forget_images(self) -> None:
         """Drop what is only true of the last project's images."""
@@ -222,3 +226,8 @@ class Settings(ProjectSettings):
         name, folder = name_of_network(config.network or ""), weights_folder_of(config.network)
         self.network = name if name != "unet" and name in list_networks() else None
         self.weights_folder = Path(folder) if folder else self.weights_folder
+
+
+def moves_between(before: Sequence[str], now: Sequence[str]) -> dict[int, int]:
+    """Return the new index of each channel whose file is still joined."""
+    return {number: now.index(part) for number, part in enumerate(before) if part in now}

@@ -16,6 +16,7 @@ from livetrain._io.stack import Stack
 _MOST_PAINTED = 0.15  # of a plane
 _LONG = 8  # a stroke's area, in squares of its half width; a disc has 3
 _FAINT = 0.2  # the step in brightness at a stroke's edge, in standard deviations of the image
+_BESIDE = 0.3  # the share of a stroke that may lie next to another
 _PLANES = 8
 
 
@@ -26,8 +27,8 @@ def check_no_strokes(pairs: Sequence[tuple[Stack, LabelImage]]) -> None:
     if not planes or np.mean([np.mean(plane > 0) for _, plane in planes]) > _MOST_PAINTED:
         return
     for value in sorted(values):
-        masks = [(image, plane == value) for image, plane in planes if (plane == value).any()]
-        if 2 * len(masks) > len(planes) and all(_is_stroke(*each) for each in masks):
+        own = [(image, plane) for image, plane in planes if (plane == value).any()]
+        if 2 * len(own) > len(planes) and all(_is_stroke(*each, value) for each in own):
             raise BadInput(
                 f"{pairs[0][1].stack.name} looks like strokes, and not like a full mask: its "
                 f"value {value} is on thin lines that follow nothing in the image.",
@@ -44,7 +45,10 @@ def _painted_planes(pairs: Sequence[tuple[Stack, LabelImage]]) -> Iterator[tuple
             yield image.read(box).reshape(-1, *size), labels[box].reshape(size)
 
 
-def _is_stroke(image: NDArray[Any], mask: NDArray[np.bool_]) -> bool:
+def _is_stroke(image: NDArray[Any], plane: NDArray[Any], value: int) -> bool:
+    mask = plane == value
+    if ndimage.maximum_filter((plane > 0) & ~mask, 5)[mask].mean() > _BESIDE:
+        return False  # it is the outline of another value
     parts, count = ndimage.label(mask, np.ones((3, 3)))
     depths = ndimage.maximum(ndimage.distance_transform_edt(mask), parts, range(1, count + 1))
     if mask.sum() < _LONG * np.square(depths).sum():

@@ -277,8 +277,7 @@ class Checkpoint:
         reshard(model)
         set_modes(model, self.rest["modes"])  # first, because that may change weights
         weights = self.weights
-        self.buffer_layout(task).apply(model, weights)
-        task.buffers.make_writable()
+        task.buffers.restore(self.rest.get("buffer_layout", {}), weights)
         load_weights(tensors_of(model), weights)
         if load_other_entries(model, self.entries, weights):
             load_weights(tensors_of(model), weights)

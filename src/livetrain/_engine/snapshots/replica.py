@@ -86,8 +86,7 @@ class ClonedReplicas:
             ) from self._empty
         replica, views = clone_with(*self._empty)
         layout.apply(replica, weights)
-        _fill(replica, weights, self.devices)
-        if load_other_entries(replica, entries, weights):
+        if load_other_entries(_fill(replica, weights, self.devices), entries, weights):
             _fill(replica, weights, self.devices)
         slots = tensors_of(replica)
         for view, name, geometry in views:

@@ -76,9 +76,14 @@ class _Evaluation:
     trained_share: float
     has_gradients: bool
     is_probe: bool
+    source: Pass | None
     forwards: Counter[int] = field(default_factory=Counter)
     by_function: dict[str, dict[Calls, _Mean]] = field(default_factory=dict)
     by_line: dict[object, _Mean] = field(default_factory=lambda: defaultdict(_Mean))
+
+    @property
+    def probes_a_loader(self) -> bool:
+        return bool(self.is_probe and self.data.samples and not self.is_of_training_loader)
 
 
 class EvaluationLosses:
@@ -99,8 +104,7 @@ class EvaluationLosses:
     @property
     def is_under_attack(self) -> bool:
         """Whether a backward would be for the inputs of a loader that is only evaluated."""
-        now = self._current
-        return bool(now and now.is_probe and now.data.samples and not now.is_of_training_loader)
+        return bool(self._current and self._current.probes_a_loader)
 
     def on_new_training(self) -> None:
         """All optimizers are new ones, as for the next fold or stage."""
@@ -135,6 +139,7 @@ class EvaluationLosses:
                     seen.share_in(batch),
                     has_gradients,
                     is_probe,
+                    source,
                 )
         self._current = self._open.get(key)
         self._batch_size = len(batch) if batch is not None and _has_rows(batch) else 1
@@ -167,8 +172,11 @@ class EvaluationLosses:
         """Return the mean losses: ``loss`` for the first set, ``loss_2`` for another, and so on."""
         if not self._open:
             return {}
-        counted = (x for x in self._open.values() if x.by_line or not x.is_probe)
-        found = {x: means for x in counted if (means := self._means(x))}
+        scored = {x: means for x in self._open.values() if (means := self._means(x))}
+        # Beside a plain evaluation, a probe's loss is that of the attack.
+        found = {x: means for x, means in scored.items() if x.by_line or not x.is_probe}
+        whole = (x for x in scored if x.probes_a_loader and x.source and x.source.is_over)
+        found = found or {x: scored[x] for x in whole}
         found = {x: means for x, means in found.items() if "loss" in means} or found
         self._open, self._current = {}, None
         scores, taken = dict[str, float](), set[int]()

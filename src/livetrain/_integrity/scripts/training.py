@@ -191,9 +191,9 @@ class ThreadGuard(CheckingGuard):
         if not (self.updates and self._evaluations.is_under_attack):
             if not self.progress.is_in_step:
                 self._evaluations.forget()
-            self.progress.is_in_step = True
+            self.progress.is_in_step, self._has_graph = True, False
             self._passes.on_backward()
-        self.backwards, self._has_graph = self.backwards + 1, False
+        self.backwards += 1
         self._begin_training()
         self.monitor.before_backward(roots, retains)
         if self._losses.parts and not self._has_gradients():

@@ -16,7 +16,7 @@ from livetrain._io.regions import Box
 from livetrain._io.stack import check_decodable
 
 SUFFIXES = (".nii", ".nii.gz")
-_FINE = 0.5  # with coarser steps, any stored value is near a whole number
+_FINE = 0.05  # with coarser steps, a stored value may be near a whole number by chance
 
 
 def read(path: Path) -> list[RawImage]:

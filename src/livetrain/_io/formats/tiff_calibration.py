@@ -49,7 +49,7 @@ def _is_a_dot(width: float, unit: str | None) -> bool:
 def _described(file: tifffile.TiffFile, series: Any, index: int, shaped: dict[str, Any]) -> Steps:
     if series.kind == "ome":
         steps, tags = _from_ome(file, index), _from_tags(series, {})
-        is_in_tags = "X" not in calibration(steps)[0] and "X" in calibration(tags)[0]
+        is_in_tags = "X" not in calibration(steps)[0] and bool(calibration(tags)[1])
         return steps | {axis: tags[axis] for axis in "YX"} if is_in_tags else steps
     if series.kind == "lsm":
         said = file.lsm_metadata or {}

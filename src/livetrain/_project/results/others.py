@@ -59,9 +59,10 @@ class OtherModel:
     ) -> Iterator[Any]:
         """Yield its objects, or a mask of its classes, with the strokes and corrections."""
         model, basis, store, classes, settings = self._opened
-        if options.channel_files and settings.channel_files:
-            (settings := settings.model_copy()).use_files([*options.channel_files])
-        model = replace(model, config=settings.as_used(model.config, is_of_file=bool(model.file)))
+        is_of_file, files = bool(model.file), options.channel_files
+        model = replace(
+            model, config=settings.as_used(model.config, is_of_file=is_of_file, files=files)
+        )
         if model.config.sparse and not (basis.measuring.as_objects or basis.measuring.backgrounds):
             raise BadInput(
                 f"The model {self.name} has no class named Background, so it would cover all of "

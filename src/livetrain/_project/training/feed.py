@@ -177,7 +177,7 @@ class Feed:
         self, image: ProjectImage, number: int, opened: OpenImage
     ) -> Iterator[tuple[PieceKey, _Piece]]:
         stack, drawn, ndim = (
-            as_trained(_with_ndim(opened, self._options.ndim), self._config, is_chosen=True),
+            as_trained(_with_ndim(opened, self._options.ndim), self._config),
             opened.drawn,
             self._options.ndim,
         )

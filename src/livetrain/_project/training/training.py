@@ -123,7 +123,9 @@ class Training:
         elif run and self.can_continue and not model.config.advice:
             self._launch(folder=run.handle.folder)
         elif self._settings.sparse and 0 in model.mask_values:
-            text = "This model has learnt classes from full masks, so strokes cannot fine-tune it."
+            text = (
+                "This model has learnt classes from full masks. The dock cannot fine-tune it here."
+            )
             self._messages.confirm(text, "Train a new network", self.train, "Keep the model")
         else:  # a run of an earlier release stays as it is, and a new one has its weights
             folder = run.handle.folder if run and self.can_continue else None

@@ -23,8 +23,9 @@ def fork(
     run = load_run(source, weights=False)
     saved = _checkpoint_of(run, epoch)
     # Training cannot go on from weights alone, so those bring the checkpoint before them.
-    earlier = [x for x in SavedCheckpoint.all_in(source) if x.resumable and x < saved]
-    copied = [(x, x.read_if_whole()) for x in [*earlier[-1:] * (not saved.resumable), saved]]
+    resumable = [x for x in SavedCheckpoint.all_in(source) if x.resumable and x < saved]
+    chosen = [saved] if saved.resumable else [*resumable[-1:], saved]
+    copied = [(x, x.read_if_whole()) for x in chosen]
     if target.is_file() or (target.is_dir() and any(target.iterdir())):
         raise BadInput(f"{target} is not empty. Choose a new folder for the fork.")
     if source.resolve() in target.resolve().parents:
