@@ -62,7 +62,7 @@ def test_a_loaded_model_and_another_stay_on_their_files(plate, folder, model_fil
     (after,) = plate.export(tmp_path / "after")
     assert (after["count"], after["spots_count"]) == ("16", before["spots_count"])
     assert plate.settings.seen_channels == [2]
-    assert not plate.training.has_other_settings
+    assert not plate.training.current.has_other_settings
 
 
 def test_a_run_stays_on_its_file_also_after_reopening(plate, folder, new_user):
@@ -76,7 +76,7 @@ def test_a_run_stays_on_its_file_also_after_reopening(plate, folder, new_user):
     plate.close()
     again = new_user().open(folder)
     assert count(again.preview()) == 16
-    assert again.training.has_other_settings
+    assert again.training.current.has_other_settings
 
 
 def test_a_model_gets_the_file_that_it_has_lacked(plate, folder, model_file, tmp_path):

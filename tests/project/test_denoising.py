@@ -13,7 +13,7 @@ def test_channels_that_were_ticked_before_do_not_start_a_new_network(user):
     user.add(ImageLayer("noisy", noisy_and_clean()[0]))
     user.settings.seen_channels, user.settings.kind = [0], "denoise"
     user.train()
-    assert not user.training.has_other_settings
+    assert not user.training.current.has_other_settings
 
 
 def test_layers_train_preview_and_go_on_from_the_runs_own_copies(user, new_user):

@@ -75,7 +75,7 @@ def test_the_network_learns_from_the_ticked_channel_and_all_are_measured(
     plate.stop()
     plate.close()
     user = new_user().open(shutil.move(folder, tmp_path / "moved"))
-    assert (user.question, user.strokes.any(), user.training.has_other_settings) == (
+    assert (user.question, user.strokes.any(), user.training.current.has_other_settings) == (
         None,
         True,
         False,

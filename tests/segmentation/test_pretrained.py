@@ -209,6 +209,21 @@ def test_strokes_that_lie_far_apart_set_the_scale_too():
     assert after_a_step(task, few).binning == binning
 
 
+def test_small_objects_among_large_ones_keep_the_scale_fine():
+    large, small = (Example.of(*discs(radius, count)[:2]) for radius, count in ((20, 4), (5, 3)))
+    task = make_task([large], kind="instance", sparse=False)
+    assert task.model.config.binning == 2
+    assert after_a_step(task, [large, small]).binning == 1
+    assert make_task([large, small], kind="instance", sparse=False).model.config.binning == 1
+
+
+def test_objects_are_also_learnt_at_half_their_size():
+    batches = make_task(discs(8, 8)[2], **OBJECTS).data
+    patches = [patch[0] > 0 for batch in batches for patch in batch.plain.numpy()]
+    radii = np.array([ndimage.distance_transform_edt(np.pad(x, 1)).max() for x in patches])
+    assert 0.1 < np.mean(radii < 5.5) < 0.3
+
+
 @pytest.mark.parametrize(("radius", "binning"), [(5, 1), (8, 1), (28, 3)])
 def test_strokes_set_the_scale_of_a_thin_stack(radius, binning):
     image, _, (plane,) = discs(radius, 3)

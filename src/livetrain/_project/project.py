@@ -87,7 +87,7 @@ class Project:
         self.training = Training(
             self.images, layers, *common[:2], self.classes, scheduler, messages
         )
-        self.training.changed.connect(self._note_model)
+        self.training.current.changed.connect(self._note_model)
         self.corrections = Corrections(scheduler, messages, self._prediction_for)
         self.previews, self.measurements = PreviewList(settings, scheduler), Measurements(scheduler)
         name = self.store.path.name
@@ -99,7 +99,7 @@ class Project:
         self.explorer = Explorer(
             self.record, self.store, found.models, self.images, live, settings, scheduler, messages
         )
-        self.training.loaded.connect(earlier.take_kinds)
+        self.training.current.loaded.connect(earlier.take_kinds)
         self.last_export: Path | None = None
         self._scanned_strokes: object = None
         counts = self.predictor.as_text if self.folder else None

@@ -99,14 +99,14 @@ def _on_run(training: Training) -> str:
     """Say what is unusual about who trains the run, or about what Train will do."""
     run, model = training.run, training.model
     advice = model.config.advice if model else ""
-    if training.is_busy and training.has_other_settings:
-        effect = "gets no new strokes" if training.has_other_labels else "keeps its own"
+    if training.is_busy and training.current.has_other_settings:
+        effect = "gets no new strokes" if training.current.has_other_labels else "keeps its own"
         return f"The settings have changed, and this run {effect}. Choose Model > Start over."
     if training.is_busy:
         return advice and f"{advice} Choose Model > Start over."
     if run and run.is_live:
         return "Another process is training this run. It goes on if you close this window."
-    if training.has_other_settings:
+    if training.current.has_other_settings:
         return "The settings have changed, so Train starts a new network."
     if advice:
         return f"{advice} Press Train."
@@ -223,7 +223,7 @@ def _next_in_painting(bench: Workbench) -> str:
             f"Where the result is wrong, {paint}, or use a tool. When it looks right, go to step 3."
         )
     if training.is_busy or project.is_trained:
-        is_coming = bool(project.folder) and not training.has_other_labels
+        is_coming = bool(project.folder) and not training.current.has_other_labels
         return "The first result comes in a few seconds." * is_coming
     if settings.makes_images:
         is_clean = isinstance(images, ViewerImages) and images.target

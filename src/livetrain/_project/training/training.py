@@ -1,18 +1,13 @@
-"""Which model a project has: starting, opening and steering its run, or loading a file."""
+"""Starting, opening and steering a project's run, or ending it for a model file."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from psygnal import Signal
-
 import livetrain as lt
 from livetrain._control import BadInput, LivetrainError, RunInUse, State
 from livetrain._jobs import TAKES_STROKES
-from livetrain._measuring.kinds import Kinds
 from livetrain._project.classes import ClassList
 from livetrain._project.images.image import ImageSource, ProjectImage
 from livetrain._project.images.run_layers import RunImage, read_run_images
@@ -21,8 +16,8 @@ from livetrain._project.layers import LayerList, Source
 from livetrain._project.messages import Messages, text_of
 from livetrain._project.scheduler import Scheduler
 from livetrain._project.settings import Settings
-from livetrain._project.storage.labels import ImageStore
 from livetrain._project.storage.store import ProjectStore
+from livetrain._project.training.current import CurrentModel, ModelFile
 from livetrain._project.training.feeder import Feeder
 from livetrain._project.training.launcher import DockRun, Request, launch
 from livetrain._project.training.model import Model
@@ -37,9 +32,6 @@ _PAUSES = State.PAUSING, State.PAUSED
 class Training:
     """A project has a ``model``, which is that of its ``run`` or is loaded from a file."""
 
-    changed = Signal()  # the run or the model is another one
-    loaded = Signal(Kinds)  # with a model file that the user has chosen
-
     def __init__(
         self,
         images: ImageSource,
@@ -51,15 +43,17 @@ class Training:
         messages: Messages,
     ) -> None:
         self.run: DockRun | None = None
-        self.model: Model | None = None
+        self.current = CurrentModel(images, store, settings, classes, messages)
         self._images, self._layers, self._store = images, layers, store
         self._settings, self._classes = settings, classes
         self._scheduler, self._messages = scheduler, messages
-        self._own_settings = settings.model_copy()  # as they suit the model
-        self._config: RecipeConfig | None = None  # the model's, as it came
         self._link: Link | None = None
         self._rate: float | None = None
         self._feeder = Feeder(images, settings, classes, scheduler, messages)
+
+    @property
+    def model(self) -> Model | None:
+        return self.current.model
 
     @property
     def is_starting(self) -> bool:
@@ -69,19 +63,6 @@ class Training:
     def is_busy(self) -> bool:
         """Whether a run in this process is starting, training or paused."""
         return self.is_starting or bool(self.run and self.run.trainer and self.run.is_live)
-
-    @property
-    def has_other_settings(self) -> bool:
-        """Whether the user has since chosen another kind of network than the model is."""
-        if not (model := self.model):
-            return False
-        now, own = self._settings, self._own_settings
-        return now.of_network != own.of_network or not (model.file or now.sees_same(own))
-
-    @property
-    def has_other_labels(self) -> bool:
-        """Whether what the user now paints means something else than to the model."""
-        return self.model is not None and self._settings.of_labels != self._own_settings.of_labels
 
     @property
     def can_continue(self) -> bool:
@@ -118,7 +99,7 @@ class Training:
             self._resume(run)
         elif self.is_busy:
             return
-        elif not model or self.has_other_settings:
+        elif not model or self.current.has_other_settings:
             self.train()
         elif run and self.can_continue and not model.config.advice:
             self._launch(folder=run.handle.folder)
@@ -175,24 +156,11 @@ class Training:
     def load_model(self, file: Path, *, takes_settings: bool) -> None:
         """Predict with a model file from now on. Any training stops, once that has been read."""
 
-        def read() -> tuple[Model, set[int]]:
-            with suppress(BadInput):
-                self._store.claim()
-            model = Model.open(file, self._settings.pretrained, self._store.models)
-            return model, _painted_in(stores if model.classes else (), model.config.kind)
+        def take(found: ModelFile) -> None:
+            show = partial(self._show, takes_settings, None, found.model)
+            self.current.if_classes_fit(found, show)
 
-        def take(found: tuple[Model, set[int]]) -> None:
-            model, painted = found
-            show = partial(self._show, takes_settings, None, model)
-            theirs = model.classes, model.mask_values, model.config.kind
-            if painted and (renamed := self._classes.renamed_in(*theirs, painted)):
-                pairs = ", and ".join(f"{x} where you have {own}" for own, x in renamed.items())
-                text = f"The model has {pairs}. Do these mean the same? Your names stay."
-                self._messages.confirm(text, "Yes, load it", show, "No")
-            else:
-                show()
-
-        stores = [image.store for image in self._images.images if takes_settings]
+        read = self.current.reader(file, takes_settings=takes_settings)
         self._scheduler.submit(START, read, take)
 
     def set_learning_rate(self, rate: float) -> None:
@@ -210,7 +178,7 @@ class Training:
 
     def feed(self) -> None:
         """Pass the changed labels on to a run that can take them."""
-        if self.run and not (self.is_starting or self.has_other_labels):
+        if self.run and not (self.is_starting or self.current.has_other_labels):
             self._feeder.send(self.run)
 
     def leave(self) -> None:
@@ -223,7 +191,7 @@ class Training:
 
     def poll(self, *, is_showing: bool) -> None:
         """While a stroke ``is_showing``, preparing it for training waits a moment for the core."""
-        self._follow_channels()
+        self.current.follow_channels()
         if not (run := self.run):
             return
         scheduler, status = self._scheduler, run.handle.status
@@ -241,23 +209,13 @@ class Training:
             self._rate = self._settings.learning_rate = rates[0]  # a rewind or a fault may set it
         if self.is_starting:
             return
-        if not self.has_other_labels:
+        if not self.current.has_other_labels:
             self._feeder.poll(run, is_showing=is_showing)
         link = None if run.takes_labels else self._link
         if run.trainer and link and scheduler.has_rested("other trainer", _CHECK_SECONDS):
             scheduler.submit(
                 "other trainer", partial(_has_trainer, link), partial(self._follow, run)
             )
-
-    def _follow_channels(self) -> None:
-        if not (model := self.model) or not self._config or model.makes_images:
-            return
-        config = self._settings.as_used(self._config, is_of_file=bool(model.file))
-        if model.file:
-            self._own_settings.channel_files = self._settings.channel_files
-        if config != model.config:
-            self.model = replace(model, config=config)
-            self.changed.emit()
 
     def _launch(
         self, takes_settings: bool = False, start_from: Path | None = None, **how: Any
@@ -299,7 +257,7 @@ class Training:
         self._messages.note(*run.notes)
         if run.worker:
             run.worker.start()
-        if not self.has_other_labels:
+        if not self.current.has_other_labels:
             self._feeder.include_learnt(run)
         folder = run.handle.folder if is_new and is_of_files else None
         if folder and isinstance(self._images, ViewerImages):
@@ -311,37 +269,9 @@ class Training:
         self._feeder.cancel()
         for key in ("other trainer", "refresh"):
             self._scheduler.cancel(key)
-        self.run, self.model, self._rate = run, model, None
+        self.run, self._rate = run, None
         self._link = Link(run.handle.folder) if run and run.handle.folder else None
-        own = self._settings if takes_settings else self._settings.model_copy()
-        self._config = model.config if model else None
-        if model:
-            own.take_config(model.config, keeps_strokes=bool(model.file))
-        if model and takes_settings:
-            own.model_files = []
-            self._note_channels(model.config)
-            is_in_use = self._has_labels(model.config.kind)
-            self._classes.take(model.classes, model.mask_values, is_in_use=is_in_use)
-            if model.kinds:
-                self.loaded.emit(model.kinds)
-        self._own_settings = own.model_copy()
-        self._own_settings.channel_files = own.model_files or own.channel_files
-        self._follow_channels()
-        self.changed.emit()
-
-    def _note_channels(self, config: RecipeConfig) -> None:
-        names, numbers = self._settings.seen_names, self._settings.seen_channels
-        is_named = names and config.channel_names
-        if config.channels and (
-            names != config.channel_names if is_named else numbers != config.channels
-        ):
-            own = config.channel_names or [f"channel {int(x) + 1}" for x in config.channels]
-            self._messages.note(
-                f"The model has learnt from {', '.join(own)}. It now sees what you have ticked."
-            )
-
-    def _has_labels(self, kind: str) -> bool:
-        return any(image.store.has_labels(kind) for image in self._images.images)
+        self.current.take(model, takes_settings=takes_settings)
 
     def _resume(self, run: DockRun) -> None:
         def claim_and_resume() -> bool:
@@ -361,14 +291,6 @@ class Training:
     def _follow(self, run: DockRun, is_taken_over: bool) -> None:
         if is_taken_over and run is self.run and not self.is_starting:
             self._launch(folder=run.handle.folder, is_only_opened=True)
-
-
-def _painted_in(stores: Sequence[ImageStore], kind: str) -> set[int]:
-    painted = set[int]()
-    for store in stores:
-        with suppress(BadInput):  # it is reported when the image is opened
-            painted |= store.values(kind)
-    return painted
 
 
 def _wait_for(worker: "lt.TrainingWorker") -> None:

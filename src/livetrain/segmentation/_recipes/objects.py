@@ -45,6 +45,7 @@ from livetrain.segmentation._training.sampling import PatchSampler
 
 _OBJECTS_SHARE, _FEW_OBJECTS = 0.7, 8  # of a batch at most; so many objects get half of that
 _START_SHARE, _START_SHARE_WITH_MASKS = 0.25, 0.1
+_SHRUNK_SHARE = 0.25
 _UNSURE_DEPTH = 0.2
 _CONTEXT = 24  # the network's pixels around a tile in which necks are looked for
 
@@ -164,6 +165,10 @@ class Objects(SegmentationRecipe):
             count = sum(map(shapes.objects_prepared, groups[shapes.ON_OBJECTS]))
             share = _OBJECTS_SHARE * count / (count + _FEW_OBJECTS)
         return [shapes.ON_OBJECTS] * int(share * patches + rng.random()) + others * patches
+
+    def shrunk_share(self, config: ModelConfig) -> float:
+        """Users label the objects that they see well, and small ones would be merged or missed."""
+        return _SHRUNK_SHARE if self.sparse and config.ndim == 2 else 0
 
     def targets(
         self, seen: ExampleInput, example: Example, config: ModelConfig

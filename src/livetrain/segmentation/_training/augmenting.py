@@ -11,7 +11,7 @@ from livetrain._networks import IntensityScale
 from livetrain.segmentation._training.objective import Patch, PreparedExample
 
 _WARPED = 0.5  # the other patches keep the image's own pixels, and so the look of its noise
-_ZOOM = 0.3
+_ZOOM, _SHRINK = 0.3, 0.7  # logs
 
 
 class _Exposures(NamedTuple):
@@ -30,10 +30,14 @@ _KNOCKED_DOWN = 0.25
 _GAMMA, _TINT, _STAIN = 0.15, 0.03, (0.7, 0.2)  # the last two are the gains of single channels
 
 
-def random_transform(rng: np.random.Generator, ndim: int) -> NDArray[np.float32]:
-    """Return a matrix from a patch's axes to its image's. Z is only ever mirrored."""
-    if rng.random() < _WARPED:
-        angle, zoom = rng.uniform(0, 2 * np.pi), np.exp(rng.uniform(-_ZOOM, _ZOOM))
+def random_transform(rng: np.random.Generator, ndim: int, shrunk: float = 0) -> NDArray[np.float32]:
+    """Return a matrix from a patch's axes to its image's. Z is only ever mirrored.
+
+    A share of the patches is ``shrunk`` further, down to half their size.
+    """
+    if (chance := rng.random()) < shrunk + _WARPED * (1 - shrunk):
+        zooms = (_ZOOM, _SHRINK) if chance < shrunk else (-_ZOOM, _ZOOM)
+        angle, zoom = rng.uniform(0, 2 * np.pi), np.exp(rng.uniform(*zooms))
         cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
     else:
         cos, sin = [(1, 0), (0, 1)][rng.integers(2)]

@@ -70,6 +70,10 @@ class Objective(Protocol):
     def patch_targets(self, patch: Patch, example: Example, classes: list[int]) -> NDArray[Any]:
         """Return a patch's targets as `loss` takes them."""
 
+    def shrunk_share(self, config: ModelConfig) -> float:
+        """Return the share of the patches that show the image much smaller."""
+        return 0
+
     def vary_unscaled(
         self, images: NDArray[np.float32], rng: np.random.Generator
     ) -> NDArray[np.float32]:

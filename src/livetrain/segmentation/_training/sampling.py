@@ -229,7 +229,10 @@ class PatchSampler:
         prepared, config = self._cache.prepared[example], self._cache.config
         pixel = self._any(range(prepared.image[0].size) if pixels is None else pixels)
         place, upright = self._rng.integers(shape).tolist(), np.eye(config.ndim, dtype=np.float32)
-        transform = random_transform(self._rng, config.ndim) if self._is_training else upright
+        shrunk = self._objective.shrunk_share(config)
+        transform = (
+            random_transform(self._rng, config.ndim, shrunk) if self._is_training else upright
+        )
         return self._cut(example, pixel, place, shape, transform)
 
     def _cut(
