@@ -1,6 +1,7 @@
 """Measuring accuracy in random squares. Each network here predicts the pixels of its image."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -221,3 +222,18 @@ def test_results_use_an_earlier_network_that_the_squares_show_to_be_better(
     assert "clearly better at step 4" in said(user)
     user.predict_all()
     assert [int(row["count"]) for row in rows] == [image.count for image in user.images.images]
+
+
+def test_discard_leaves_no_square_of_the_other_stacks_setting_without_its_objects(start):
+    user = start(images=[np.stack([FOUND[:64, :64]] * 5)])
+    user.do(user.images.set_axes, "ZYX")
+    user.do(setattr, user.settings, "ndim", 2)
+    next_square(user)
+    user.do(user.project.squares.confirm)
+    store, options = user.images.current.store, user.settings.read_options
+    (squares, shown) = store.squares(options), user.editor.drawn
+    hidden = replace(shown, squares=(), held=None)  # as it is read for volumes
+    store.put(options.kind, dropped := replace(hidden, kept=None), hidden)
+    assert (bool(squares), store.squares(options)) == (True, ())
+    store.put(options.kind, hidden, dropped)
+    assert store.squares(options) == squares

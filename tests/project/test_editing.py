@@ -274,6 +274,44 @@ def test_a_label_file_counts_as_it_is_now_with_the_corrections_from_before(start
     assert counted(user) == 3
 
 
+def test_undo_and_discard_go_back_to_the_label_file(start, folder, counted):
+    (user := start()).use("Keep", (20, 80))
+    tifffile.imwrite(folder / "a_mask.tif", np.uint8(LEFT))
+    user.scan()
+    user.use("Delete", (20, 20))
+    user.press("undo")
+    assert (user.states[0], counted(user)) == ("labelled", 2)
+    user.press("discard")
+    assert (user.states[0], counted(user)) == ("labelled", 1)
+
+
+def test_strokes_lie_over_a_file_of_strokes_as_it_is_now(start, folder):
+    def with_file(*rows):
+        tifffile.imwrite(folder / "a_mask.tif", np.uint8(np.isin(Y, rows)))
+        user.scan()
+        return painted()
+
+    def painted():
+        return np.flatnonzero(user.strokes.any(axis=1)).tolist()
+
+    (user := start()).do(setattr, user.settings, "label_files", "strokes")
+    user.paint(1, 0)
+    assert with_file(1, 2) == [0, 1, 2]
+    user.paint(0, 2)
+    assert with_file(2, 3) == [0, 3]
+    user.do(setattr, user.settings, "label_files", "unused")
+    assert painted() == [0]
+
+
+def test_a_label_file_that_cannot_be_used_is_named_from_any_image(start, folder):
+    user = start()
+    tifffile.imwrite(folder / "b_mask.tif", np.uint8(LEFT[1:]))
+    user.scan()
+    user.predict_all()
+    assert (user.states[1], user.images.tally.checked) == ("unusual", 0)
+    assert "The label file of b.tif is not used" in user.status
+
+
 def test_redraw_keeps_just_its_outline_also_over_strokes(start):
     (user := start()).paint(1, np.s_[19:21, 78:82])
     user.use("Redraw", (11, 71), (11, 89), (29, 89), (29, 71))

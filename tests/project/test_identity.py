@@ -224,6 +224,11 @@ def saved(user, labelled, folder):
     return labelled | {"0.tif": 9}
 
 
+def test_images_that_come_back_get_the_saved_project_and_not_what_it_was(saved, new_user, folder):
+    new_user().open(folder.rename(folder.with_name("away"))).close()
+    assert rows(new_user().open(folder.with_name("away").rename(folder))) == saved
+
+
 def test_a_copy_of_the_images_does_not_take_a_saved_project_away(saved, new_user, folder):
     user = new_user().open(shutil.copytree(folder, folder.with_name("copy")))
     assert ("This is a copy" in user.status, rows(user)) == (True, saved)

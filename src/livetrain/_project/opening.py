@@ -82,6 +82,9 @@ def locate(chosen: Path) -> Location:
                 return beside
     saved, lost = dict(catalog.saved_projects()), catalog.out_of_reach()
     new = catalog.place_for_folder(chosen, saved)
+    saved = {
+        x: y for x, y in saved.items() if not (y.continued_in and Path(y.continued_in) in saved)
+    }
     own = (path for path, record in saved.items() if record.folders[:1] == [str(chosen)])
     if path := next(own, None) or _moved_along(chosen, lost) or (new if new.exists() else None):
         return Location(path, chosen, _notes_on(lost, chosen))
@@ -136,6 +139,7 @@ def read_project(location: Location) -> FoundProject:
     store.claim()
     try:
         record, matches = _read_record(path, notes), None
+        record.continued_in = ""
         record.format = FORMAT if record.format >= _WITH_RECORDS else record.format
         if folder := location.folder:
             record.settings = record.settings or location.settings

@@ -143,6 +143,8 @@ def _on_folder(images: FolderImages) -> Iterator[str]:
     yield from images.shown.opened.notes if images.shown else ()
     if changed := [x.title for x in images.tally.in_doubt if x is not images.current]:
         yield f"{_some(changed)} changed since you labelled it. Go there to say if the labels fit."
+    if bad := [x.title for x in images.tally.with_bad_file if x is not images.current]:
+        yield f"The label file of {_some(bad)} is not used. Go there to see why."
     if images.aside:
         names = _some([record.name for record in images.aside])
         yield f"The labels of {names} are kept, but fit no image here."

@@ -69,9 +69,11 @@ class Corrections:
         self._messages.confirm(text, "Drop it", partial(self.discard, editor), "Leave it")
 
     def discard(self, editor: Editor) -> None:
-        """Go back to what the network predicts."""
+        """Go back to the image's label file, or else to what the network predicts."""
         nothing: dict[str, Any] = dict.fromkeys(["kept", "checked", "settled", "held"])
         nothing |= {"squares": (), "has_volumes": False}
+        if masks := editor.in_file:
+            nothing |= {"kept": masks, "checked": np.ones(masks.shape[:-2], bool)}
         self._add(editor, lambda: editor.apply(replace(editor.drawn, **nothing)))
 
     def add_square(self, editor: Editor, square: Square, predicted: Labels) -> None:

@@ -61,6 +61,8 @@ class Editor:
     ----------
     result : LabelsLayer, optional
         What is kept. If the image is checked, all of its result, which may be painted on.
+    in_file : PackedLabels, optional
+        The result that the image's label file gives.
     plane : tuple of int
         The one that the user sees.
     is_locked : bool
@@ -76,6 +78,7 @@ class Editor:
     ) -> None:
         self.source, self.strokes, self.history = source, strokes, history
         self.result: LabelsLayer | None = None
+        self.in_file: PackedLabels | None = None
         self.is_open, self.is_locked, self.is_measuring = True, False, False
         self.plane = (0,) * (len(source.shape) - 2)
         self._scheduler, self._key = scheduler, f"labels {next(_numbers)}"

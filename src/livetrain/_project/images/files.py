@@ -74,6 +74,8 @@ def open_image(image: ProjectImage, classes: ClassList, options: ReadOptions) ->
         drawn = replace(drawn, **unchanged)
         if "kept" in unchanged:
             drawn = replace(drawn, checked=np.ones(packed.shape[:-2], bool))
+    if store.has("strokes", options.kind):
+        drawn = replace(drawn, strokes=store.over_file(drawn.strokes, in_file.get("strokes")))
     notes += [f"This image {text_of(note)}" for note in stack.notes]
     is_in_doubt = not store.is_empty and bool(store.record and store.record.digest != record.digest)
     opened = OpenImage(

@@ -199,6 +199,9 @@ class FolderImages(ImageSource):
         return read
 
     def note_opened(self, image: ProjectImage, opened: OpenImage) -> None:
+        is_wanted = bool(image.label_file) and self._options.label_files != "unused"
+        if image.has_bad_file != (is_bad := is_wanted and not opened.in_file):
+            image.has_bad_file, self._tally = is_bad, None
         if image.series_count != opened.series_count and image.name in self.files:
             self._set_series(self.files[image.name], opened.series_count)
             self._list()
@@ -263,6 +266,7 @@ class FolderImages(ImageSource):
         data = history.present.strokes.unpack()
         editor = self._edit(image, source, LabelsLayer("strokes", data, source.geometry), history)
         image.is_in_doubt = editor.is_locked = opened.is_in_doubt
+        editor.in_file = opened.in_file.get("kept")
         self._tally = None
         if image.store.is_empty:
             image.store.record = opened.record
@@ -354,7 +358,7 @@ class FolderImages(ImageSource):
             self._show(None)
         elif self._asked and self._asked[0] is image:
             self._asked = None
-        image.history = None
+        image.history, image.has_bad_file = None, False
         image.store, image.is_in_doubt = store or self._store.new_image(image.name), is_in_doubt
         record, place = image.store.record, {"name": image.name, "series": image.series}
         if record and not is_in_doubt and record.model_dump(include=set(place)) != place:

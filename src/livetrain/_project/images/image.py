@@ -68,6 +68,8 @@ class ProjectImage:
     ----------
     name : str
         That of its layer, or its file's path in the project's folder.
+    has_bad_file : bool
+        Whether its ``label_file`` has turned out not to be usable.
     is_confirmed : bool
         Whether the user has painted on its labels, chosen them or trained on them. Until then a
         layer is only a guess: it changes no result, and nothing is saved or learnt.
@@ -94,6 +96,7 @@ class ProjectImage:
     series_count: int = 1
     file: Path | None = None
     label_file: Path | None = None
+    has_bad_file: bool = False
     is_in_doubt: bool = False
     is_confirmed: bool = True
     editor: Editor | None = None
@@ -124,11 +127,11 @@ class ProjectImage:
 
     def is_checked(self, options: ReadOptions) -> bool:
         has_masks = bool(self.label_file and options.label_files == "masks")
-        return has_masks or self.store.is_checked(options.kind)
+        return (has_masks and not self.has_bad_file) or self.store.is_checked(options.kind)
 
     def has_labels(self, options: ReadOptions) -> bool:
         has_file = bool(self.label_file and options.label_files != "unused")
-        return has_file or self.store.has_labels(options.kind)
+        return (has_file and not self.has_bad_file) or self.store.has_labels(options.kind)
 
     def state(self, options: ReadOptions) -> str:
         """Say in a word how far the work on it is."""
@@ -147,6 +150,7 @@ class Tally(NamedTuple):
     checked: int
     labelled: int
     in_doubt: list[ProjectImage]
+    with_bad_file: list[ProjectImage]
     squares: dict[ProjectImage, tuple[Square, ...]]
 
 
@@ -219,7 +223,8 @@ class ImageSource(ABC):
             labelled = sum(image.has_labels(options) for image in images)
             squares = {x: own for x in images if (own := x.store.squares(options))}
             in_doubt = [image for image in images if image.is_in_doubt]
-            self._tally = options, Tally(checked, labelled, in_doubt, squares)
+            bad = [x for x in images if x.has_bad_file and options.label_files != "unused"]
+            self._tally = options, Tally(checked, labelled, in_doubt, bad, squares)
         return self._tally[1]
 
     @property

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,7 @@ from livetrain._project.storage.record import (
 )
 from livetrain.recipes import list_recipes
 
-_IMAGE_FILE = "image.json"
+_IMAGE_FILE, _FROM_FILE = "image.json", "from-file.tif"
 _ROLES = "strokes", "loose", "settled", "kept", "held"
 _NO_VOLUMES = (
     "The objects in this stack were corrected slice by slice, so they are no volumes. Set Stacks "
@@ -89,6 +90,7 @@ class ImageStore:
         # The strokes and the settled ones as another task has left them, so that an undo is exact;
         # and the settled ones now.
         self._left: dict[str, tuple[PackedLabels, PackedLabels, PackedLabels]] = {}
+        self._before = WeakKeyDictionary[Drawn, dict[str, _LabelFile | None]]()  # for an undo
         self._lock = threading.Lock()
 
     def load(self) -> Self:
@@ -153,6 +155,15 @@ class ImageStore:
             found.setdefault("kept", PackedLabels(tuple(shape), options.drawn_type.dtype))
         return options.drawn_type(ndim=min(options.ndim, len(shape)), **found)
 
+    def over_file(self, stored: PackedLabels, now: PackedLabels | None) -> PackedLabels:
+        """Lay what the user has painted or erased over a file of strokes as it is now. Blocks."""
+        nothing, content = PackedLabels(stored.shape), self._content(_FROM_FILE)
+        then = content.labels if content else now if now and _has_most(stored, now) else nothing
+        for box in (now := now or nothing).differences(then):
+            own = stored[box]
+            stored = stored.with_part(box, np.where(own == then[box], now[box], own))
+        return stored
+
     def put(
         self,
         kind: str,
@@ -161,6 +172,12 @@ class ImageStore:
         in_file: Mapping[str, PackedLabels] = {},
     ) -> None:
         """Take what has changed. ``in_file`` is what a role has while nothing is stored for it."""
+        kept, held = _file_name("kept", kind), _file_name("held", kind)
+        # The labels on screen do not tell what these files hold.
+        has_hidden_squares = held in self._files and not before.squares
+        is_under_file = "kept" in in_file and kept in self._files and not self.is_checked(kind)
+        if drawn.kept is not before.kept and (has_hidden_squares or is_under_file):
+            self._before[before] = {name: self._content(name) for name in (kept, held)}
         for role in _ROLES:
             labels, checked = getattr(drawn, role), drawn.checked if role == "kept" else None
             squares = drawn.squares if role == "held" else ()
@@ -174,6 +191,13 @@ class ImageStore:
             ndim = (3 if drawn.has_volumes else drawn.ndim) if is_of_objects else None
             content = _LabelFile(labels, _Header(checked, squares, ndim)) if is_needed else None
             self._set(_file_name(role, kind), content)
+            if role == "strokes":
+                base = in_file.get(role) if content else None
+                self._set(_FROM_FILE, _LabelFile(base) if base else None)
+            elif role == "kept" and has_hidden_squares and not content:  # it was their truth
+                self._set(held, None)
+        for name, content in self._before.pop(drawn, {}).items():
+            self._set(name, content)
         self._left.pop(_file_name("settled", kind), None)
         if drawn.strokes is before.strokes:
             return
@@ -249,3 +273,9 @@ class ImageStore:
 
 def _file_name(role: str, kind: str) -> str:
     return f"{role}.tif" if role in ("strokes", "loose") else f"{role}-{safe_name(kind)}.tif"
+
+
+def _has_most(stored: PackedLabels, in_file: PackedLabels) -> bool:
+    """Whether the strokes of a file have been stored with the user's, as earlier releases did."""
+    parts = ((stored[box], in_file[box]) for box in in_file.differences(PackedLabels(stored.shape)))
+    return bool(sum(np.sum(np.where(own == x, 1, -1)[x > 0]) for own, x in parts) > 0)

@@ -40,6 +40,8 @@ class ProjectRecord(BaseModel):
         The name and the series of the image that was last shown.
     run, model : str
         What predicts: a run folder or a model file.
+    continued_in : str
+        Where the user has saved it as, and has gone on with it.
     added : list of str
         Image files from other folders.
     exports : list of str
@@ -59,6 +61,7 @@ class ProjectRecord(BaseModel):
     current: tuple[str, int] | None = None
     run: str = ""
     model: str = ""
+    continued_in: str = ""
     added: list[str] = []
     exports: list[str] = []
     mask_values: dict[int, Annotated[int, Field(ge=1, le=MAX_CLASSES)]] = {}
