@@ -278,6 +278,20 @@ class Annealed(nn.Linear):
         return x @ self.weight.T * self.temperature + self.bias
 
 
+class OnSphere(nn.Parameter):
+    radius = 1.0
+
+
+class Scaled(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 2)
+        self.weight = OnSphere(self.weight.data)
+        self.weight.radius = 3.0
+
+    def forward(self, x):
+        return super().forward(x) * self.weight.radius
+
+
 def hooked_graph(model):
     graph = torch.fx.symbolic_trace(model)
     graph.register_forward_hook(lambda module, args, out: out + 1)
@@ -286,6 +300,7 @@ def hooked_graph(model):
 
 MODELS = {
     "defaults": Defaults,
+    "parameter subclass": Scaled,
     "hooked graph": lambda: changed(hooked_graph),
     "scripted attribute": lambda: changed(lambda _: torch.jit.script(Annealed())),
     "traced": lambda: changed(lambda _: torch.jit.trace(nn.Linear(4, 2), X)),

@@ -8,9 +8,11 @@ from torch.utils.data import DataLoader, TensorDataset
 import livetrain as lt
 
 accelerate = pytest.importorskip("accelerate")
+pytest.importorskip("torchdata")
+pytestmark = pytest.mark.filterwarnings("ignore:.set_vital. is deprecated")
 
 
-def prepared(accumulated=1, **configuration):
+def prepared(accumulated=1, batch_size=6, **configuration):
     torch.manual_seed(0)
     loading = accelerate.DataLoaderConfiguration(**configuration)
     accelerator = accelerate.Accelerator(
@@ -21,7 +23,7 @@ def prepared(accumulated=1, **configuration):
     model, optimizer, loader, scheduler = accelerator.prepare(
         model,
         optimizer,
-        DataLoader(TensorDataset(x, x[:, :2]), 6, shuffle=True),
+        DataLoader(TensorDataset(x, x[:, :2]), batch_size, shuffle=True),
         torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.9**step),
     )
 
@@ -37,8 +39,13 @@ def prepared(accumulated=1, **configuration):
     return lt.Task(model, optimizer, loader, step, state={"scheduler": scheduler})
 
 
-@pytest.mark.parametrize("configuration", [{}, {"use_seedable_sampler": True}, {"accumulated": 2}])
-@pytest.mark.parametrize("step", [3, 4])
+STATEFUL = {"use_stateful_dataloader": True}
+
+
+@pytest.mark.parametrize(
+    "configuration", [{}, {"use_seedable_sampler": True}, {"accumulated": 2}, STATEFUL]
+)
+@pytest.mark.parametrize("step", [1, 3, 4])
 def test_a_resume_is_exact(configuration, step, tmp_path):
     stopped_at(prepared(**configuration), step, 3, run_dir=tmp_path)
     resumed = run(prepared(**configuration), 3, run_dir=tmp_path, resume=True)
@@ -66,9 +73,20 @@ def test_the_guard_sees_the_steps_of_a_wrapped_optimizer():
     assert "stale-gradient" in codes(run(task, 3))
 
 
-@pytest.mark.filterwarnings("ignore:.set_vital. is deprecated")
-def test_a_stateful_loader_that_is_stopped_at_its_last_batch_takes_no_extra_pass(tmp_path):
-    pytest.importorskip("torchdata")
-    stopped_at(prepared(use_stateful_dataloader=True), 3, 3, run_dir=tmp_path)
-    resumed = run(prepared(use_stateful_dataloader=True), 3, run_dir=tmp_path, resume=True)
-    assert resumed.status.step == 9
+def test_a_stateful_loader_is_rewound_to_its_first_pass():
+    task = prepared(**STATEFUL)
+    task.on_epoch = lambda result: result.epoch == 2 and worker.request_pause()
+    with lt.TrainingWorker(task, 3) as worker:
+        worker.start()
+        until_state(worker, "paused")
+        worker.rewind(0)
+        task.on_epoch = None
+        worker.resume()
+        worker.wait()
+    assert_same_run(worker, run(prepared(**STATEFUL), 3))
+
+
+def test_a_resume_with_another_batch_size_goes_on_at_the_same_sample(tmp_path):
+    stopped_at(prepared(), 1, 1, run_dir=tmp_path)
+    resumed = run(prepared(batch_size=2), 1, run_dir=tmp_path, resume=True)
+    assert resumed.status.step == 1 + 12 // 2

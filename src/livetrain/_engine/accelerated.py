@@ -10,20 +10,32 @@ from torch.optim import Optimizer
 from livetrain._integrity import all_instances
 
 ACCUMULATION = "<accumulation>"  # its name in a checkpoint
+_IS_NEW = "_initial_iter_for_state_dict"
 _owners = WeakKeyDictionary[Optimizer, Any]()
 
 
 class _Accumulation:
-    """How far an ``Accelerator`` has come since its last update."""
+    """How far an ``Accelerator`` has come since its last update, and which loaders it has begun.
+
+    A stateful loader makes its first iterator in advance, and so draws one number less then.
+    """
 
     def __init__(self, accelerator: Any) -> None:
         self._accelerator = accelerator
+        loaders = (getattr(x, "base_dataloader", x) for x in vars(accelerator)["_dataloaders"])
+        self._loaders = [x for x in loaders if hasattr(x, _IS_NEW)]
 
-    def state_dict(self) -> dict[str, int]:
-        return {"step": self._accelerator.step}
+    def state_dict(self) -> dict[str, Any]:
+        are_new = [getattr(loader, _IS_NEW) for loader in self._loaders]
+        return {"step": self._accelerator.step, "are_new": are_new}
 
-    def load_state_dict(self, state: dict[str, int]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         self._accelerator.step = state["step"]
+        for loader, is_new in zip(self._loaders, state.get("are_new", ()), strict=False):
+            if is_new != getattr(loader, _IS_NEW):
+                loader.load_state_dict({})  # drops the iterator
+                if is_new:
+                    loader.state_dict()  # makes one
 
 
 def accumulation_of(optimizers: Iterable[Optimizer]) -> dict[str, Any]:

@@ -201,7 +201,9 @@ def lost_in_copies(part: nn.Module | Tensor) -> dict[str, Any]:
     """Return the attributes that torch's own copying drops: a graph's hooks, a weight's notes."""
     if isinstance(part, torch.fx.GraphModule):
         return {name: table for name, table in vars(part).items() if name.startswith("_forward_")}
-    if isinstance(part, Tensor) and is_plain(part):  # but not an optimizer that is kept on it
+    is_copied_as_parameter = getattr(type(part), "__deepcopy__", None) is nn.Parameter.__deepcopy__
+    if isinstance(part, Tensor) and (is_plain(part) or is_copied_as_parameter):
+        # But not an optimizer that is kept on it.
         return {name: x for name, x in vars(part).items() if isinstance(x, (*_ATOMS, Tensor))}
     return {}
 

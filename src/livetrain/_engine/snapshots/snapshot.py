@@ -114,7 +114,10 @@ class ModelSnapshot(Snapshot):
         """Return it with the other ranks' parts, if it has any. That blocks on the disk."""
         if not any((at := shard_of(x)) and at.shape != x.shape for x in self.weights.values()):
             return self
+        local = {key: own for key, own in self.entries.items() if not shard_of(own)}
         entries = self.entries | dict(self.read_whole(self.epoch, self.step))
+        with torch.inference_mode(False):
+            entries |= copy.deepcopy(local)  # those that are saved may be rank 0's
         # A wrapper may give a weight another name in the state dict.
         wholes = {id(own): entries[key] for key, own in self.entries.items() if shard_of(own)}
         for own in filter(shard_of, self.entries.values()):  # an edit may not be saved yet

@@ -56,7 +56,7 @@ class DataCursor:
             state = self._storable_state()
         place = {"passes": self._passes, "taken": self._taken, "start": self._start, "state": state}
         place["sampler_epoch"] = _count(sampler_with_state(self._data), "epoch")
-        place["batch_size"], place["ranks"] = _count(self._data, "batch_size"), self.ranks
+        place["batch_size"], place["ranks"] = self._batch_size(), self.ranks
         return place | {"is_at_end": True} if self._is_at_end else place
 
     def set_place(self, place: Mapping[str, Any] | None, epoch: int) -> None:
@@ -68,7 +68,7 @@ class DataCursor:
         self._iterator, self._passes, self._taken = None, place["passes"], place["taken"]
         self._start = place["start"]
         self._state_to_load = place["state"] if self._knows_its_place else None
-        old, new = place.get("batch_size"), _count(self._data, "batch_size")
+        old, new = place.get("batch_size"), self._batch_size()
         old, new = (old, new) if old and new else (1, 1)
         self._taken = self._taken * old * place.get("ranks", self.ranks) // (new * self.ranks)
         sampler = sampler_with_state(self._data)
@@ -127,6 +127,13 @@ class DataCursor:
             for _ in islice(iterator, self._taken):
                 while_skipping()
         return iterator
+
+    def _batch_size(self) -> int | None:
+        """On one rank. A prepared loader knows that of all."""
+        if total := _count(self._data, "total_batch_size"):
+            return total // self.ranks
+        batcher = getattr(self._data, "batch_sampler", None)
+        return _count(self._data, "batch_size") or _count(batcher, "batch_size")
 
     def _storable_state(self) -> Any:
         state = get_state(self._data)
