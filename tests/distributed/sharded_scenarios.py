@@ -240,6 +240,19 @@ def a_pause_a_preview_and_a_rate_work_from_one_rank(folder):
 
 
 @scenario
+def a_preview_and_its_state_dict_have_the_same_buffers(folder):
+    def normed():
+        return nn.Sequential(nn.BatchNorm1d(4), plain())
+
+    model = fully_shard(normed(), mesh=init_device_mesh("cpu", (2,)))
+    with lt.TrainingWorker(ddp_task(model), 1, run_dir=folder / "run") as worker:
+        worker.start()
+        worker.wait(PATIENCE)
+        (twin := normed().eval()).load_state_dict(worker.snapshot().state_dict())
+        assert_same(worker.preview(X).result(PATIENCE).output, twin(X))
+
+
+@scenario
 def a_step_pause_can_be_previewed_and_changes_nothing(folder):
     paused = calling_at(task(), 5, on_rank(0, lambda: worker.request_pause(at="step")))
     with lt.TrainingWorker(paused, 3, run_dir=folder / "run") as worker:
