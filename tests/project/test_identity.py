@@ -229,6 +229,14 @@ def test_images_that_come_back_get_the_saved_project_and_not_what_it_was(saved, 
     assert rows(new_user().open(folder.with_name("away").rename(folder))) == saved
 
 
+def test_another_project_in_its_place_does_not_hide_what_is_left(saved, new_user, folder, labelled):
+    shutil.rmtree(folder.with_name("saved"))
+    (user := new_user()).add_painted()
+    user.do(user.bench.save_project_as, folder.with_name("saved"))
+    user.close()
+    assert rows(new_user().open(folder)) == labelled
+
+
 def test_a_copy_of_the_images_does_not_take_a_saved_project_away(saved, new_user, folder):
     user = new_user().open(shutil.copytree(folder, folder.with_name("copy")))
     assert ("This is a copy" in user.status, rows(user)) == (True, saved)

@@ -210,11 +210,16 @@ def test_strokes_that_lie_far_apart_set_the_scale_too():
 
 
 def test_small_objects_among_large_ones_keep_the_scale_fine():
-    large, small = (Example.of(*discs(radius, count)[:2]) for radius, count in ((20, 4), (5, 3)))
+    large, small = (Example.of(*discs(radius, count)[:2]) for radius, count in ((20, 5), (5, 4)))
     task = make_task([large], kind="instance", sparse=False)
     assert task.model.config.binning == 2
     assert after_a_step(task, [large, small]).binning == 1
     assert make_task([large, small], kind="instance", sparse=False).model.config.binning == 1
+
+
+def test_specks_leave_large_objects_at_a_scale_that_suits_them():
+    examples = [Example.of(*discs(radius, 2)[:2]) for radius in (54, 54, 7)]
+    assert make_task(examples, kind="instance", sparse=False).model.config.binning == 3
 
 
 def test_objects_are_also_learnt_at_half_their_size():

@@ -40,13 +40,14 @@ def without_palette(image: RawImage) -> RawImage:
     is_straight = steps[1:].any(axis=1) & (abs(np.diff(steps, axis=0)) <= _BEND).all(axis=1)
     is_smooth = is_straight.sum() > _STRAIGHT * 256
     is_falling = is_smooth and palette[128:].sum() < _FALLING * palette[:128].sum()
-    if (steps >= 0).all() and len(palette) < 256:  # it has only the shades that are in use
-        shades = palette.max(axis=1)
+    is_rising, shades = (steps >= 0).all(), palette.max(axis=1)
+    is_one_tint = len(np.unique(shades)) == len(np.unique(palette, axis=0))
+    if is_rising and is_one_tint and len(palette) < 256:  # it has only the shades that are in use
         values = OnDemand(
             indices.shape, shades.dtype, lambda x: shades.take(indices[x], mode="clip")
         )
         return replace(image, pixels=values, palette=None, no_data=None)
-    if (steps >= 0).all() or (is_smooth and not is_falling):
+    if is_rising or (is_smooth and not is_falling):
         return replace(image, palette=None)
 
     def read(box: Box) -> NDArray[Any]:

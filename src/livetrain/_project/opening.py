@@ -82,9 +82,7 @@ def locate(chosen: Path) -> Location:
                 return beside
     saved, lost = dict(catalog.saved_projects()), catalog.out_of_reach()
     new = catalog.place_for_folder(chosen, saved)
-    saved = {
-        x: y for x, y in saved.items() if not (y.continued_in and Path(y.continued_in) in saved)
-    }
+    saved = _without_left(saved)
     own = (path for path, record in saved.items() if record.folders[:1] == [str(chosen)])
     if path := next(own, None) or _moved_along(chosen, lost) or (new if new.exists() else None):
         return Location(path, chosen, _notes_on(lost, chosen))
@@ -139,7 +137,6 @@ def read_project(location: Location) -> FoundProject:
     store.claim()
     try:
         record, matches = _read_record(path, notes), None
-        record.continued_in = ""
         record.format = FORMAT if record.format >= _WITH_RECORDS else record.format
         if folder := location.folder:
             record.settings = record.settings or location.settings
@@ -164,6 +161,16 @@ def read_project(location: Location) -> FoundProject:
     models = list(dict.fromkeys([*models_in(path), name_of_model(path)]))
     location, counts = location._replace(notes=tuple(notes)), _read(path / COUNTS_FILE)
     return FoundProject(location, store, record, matches, counts, models)
+
+
+def _without_left(saved: Mapping[Path, ProjectRecord]) -> dict[Path, ProjectRecord]:
+    """Drop what Save as has left behind, unless it was used since. The latest comes first."""
+    kept, left = dict[Path, ProjectRecord](), set[str]()
+    for path, record in saved.items():
+        if str(path) not in left:
+            kept[path] = record
+        left.update(record.saved_from)
+    return kept
 
 
 def _other_models(path: Path) -> Iterator[tuple[Path, ProjectRecord]]:

@@ -242,6 +242,7 @@ class Project:
             remember(path, self.folder)
 
         def go_on(_: None) -> None:
+            self.record.saved_from = [*self.record.saved_from, str(left)]
             self.record.folders = ways_to(self.folder, store.path) if self.folder else []
             if (model := self.training.model) and model.file:
                 model.file = store.path / self.record.model
@@ -250,7 +251,7 @@ class Project:
             if run:
                 self.training.open(store.path / self.record.run, takes_settings=False)
 
-        run = self.training.run
+        run, left = self.training.run, store.path
         self._scheduler.submit(START, move, go_on)
 
     def save(self) -> None:

@@ -176,7 +176,8 @@ class Settings(ProjectSettings):
             names = self.seen_names or None
             config = replace(config, channels=[*self.seen_channels], channel_names=names)
         own = self.channel_files or []
-        then, now = own if is_of_file else self.model_files or own, [*files] or own
+        then = self.model_files if self.model_files and not is_of_file else own
+        now = list(files) or own
         numbers = [int(each) for each in config.channels or range(len(then))]
         if then == now or not set(then) & set(now) or max(numbers) >= len(then):
             return config

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -130,10 +130,10 @@ class DataCursor:
 
     def _batch_size(self) -> int | None:
         """On one rank. A prepared loader knows that of all."""
-        if total := _count(self._data, "total_batch_size"):
-            return total // self.ranks
-        batcher = getattr(self._data, "batch_sampler", None)
-        return _count(self._data, "batch_size") or _count(batcher, "batch_size")
+        with suppress(TypeError):  # its batches have no one size
+            if total := _count(self._data, "total_batch_size"):
+                return total // self.ranks
+        return _count(self._data, "batch_size")
 
     def _storable_state(self) -> Any:
         state = get_state(self._data)

@@ -67,6 +67,7 @@ def open_image(image: ProjectImage, classes: ClassList, options: ReadOptions) ->
         # Corrections that do not say which strokes they overrule are later than the whole file.
         in_file = {"kept": packed} if are_masks else {"strokes": packed, "settled": packed}
         unchanged: dict[str, Any] = {x: packed for x in in_file if not store.has(x, options.kind)}
+        unchanged |= {} if are_masks else {"strokes": store.over_file(packed)}
         unchanged |= {} if are_masks or drawn.kept else {"settled": None}
         if are_masks and drawn.kept and not drawn.is_checked:  # corrections from before the file
             amended = replace(drawn, strokes=None).result(packed.unpack())
@@ -74,8 +75,6 @@ def open_image(image: ProjectImage, classes: ClassList, options: ReadOptions) ->
         drawn = replace(drawn, **unchanged)
         if "kept" in unchanged:
             drawn = replace(drawn, checked=np.ones(packed.shape[:-2], bool))
-    if store.has("strokes", options.kind):
-        drawn = replace(drawn, strokes=store.over_file(drawn.strokes, in_file.get("strokes")))
     notes += [f"This image {text_of(note)}" for note in stack.notes]
     is_in_doubt = not store.is_empty and bool(store.record and store.record.digest != record.digest)
     opened = OpenImage(

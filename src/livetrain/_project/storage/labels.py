@@ -24,7 +24,7 @@ from livetrain._project.storage.record import (
 )
 from livetrain.recipes import list_recipes
 
-_IMAGE_FILE, _FROM_FILE = "image.json", "from-file.tif"
+_IMAGE_FILE, _STROKES, _ERASED = "image.json", "strokes.tif", "erased.tif"
 _ROLES = "strokes", "loose", "settled", "kept", "held"
 _NO_VOLUMES = (
     "The objects in this stack were corrected slice by slice, so they are no volumes. Set Stacks "
@@ -37,11 +37,15 @@ class _Project(Protocol):
 
 
 class _Header(NamedTuple):
-    """What a label file says besides its pixels. ``ndim`` is that of its objects, if known."""
+    """What a label file says besides its pixels. ``ndim`` is that of its objects, if known.
+
+    Strokes that are not marked as ``is_own`` have taken in those of the image's label file.
+    """
 
     checked: NDArray[np.bool_] | None = None
     squares: tuple[Square, ...] = ()
     ndim: int | None = None
+    is_own: bool = False
 
     @classmethod
     def read(cls, file: Path) -> Self:
@@ -49,10 +53,10 @@ class _Header(NamedTuple):
         if (checked := said.get("checked")) is not None:
             checked = np.broadcast_to(np.array(checked, bool), said["shape"][:-2])
         squares = parse_json(tuple[Square, ...], json.dumps(said.get("squares", [])).encode())
-        return cls(checked, squares, said.get("ndim"))
+        return cls(checked, squares, said.get("ndim"), bool(said.get("is_own")))
 
     def as_metadata(self) -> dict[str, Any]:
-        more = {"squares": list(map(vars, self.squares)), "ndim": self.ndim}
+        more = {"squares": list(map(vars, self.squares)), "ndim": self.ndim, "is_own": self.is_own}
         checked = None if self.checked is None else self.checked.tolist()
         return {"checked": checked} | {key: value for key, value in more.items() if value}
 
@@ -155,14 +159,13 @@ class ImageStore:
             found.setdefault("kept", PackedLabels(tuple(shape), options.drawn_type.dtype))
         return options.drawn_type(ndim=min(options.ndim, len(shape)), **found)
 
-    def over_file(self, stored: PackedLabels, now: PackedLabels | None) -> PackedLabels:
-        """Lay what the user has painted or erased over a file of strokes as it is now. Blocks."""
-        nothing, content = PackedLabels(stored.shape), self._content(_FROM_FILE)
-        then = content.labels if content else now if now and _has_most(stored, now) else nothing
-        for box in (now := now or nothing).differences(then):
-            own = stored[box]
-            stored = stored.with_part(box, np.where(own == then[box], now[box], own))
-        return stored
+    def over_file(self, in_file: PackedLabels) -> PackedLabels:
+        """Return a file of strokes with what the user has painted and erased. Blocks."""
+        strokes, erased = self._changes_to(in_file)
+        for box in in_file.differences(PackedLabels(in_file.shape)):
+            own, filed = strokes[box], in_file[box]
+            strokes = strokes.with_part(box, np.where(own, own, filed * (filed != erased[box])))
+        return strokes
 
     def put(
         self,
@@ -172,13 +175,27 @@ class ImageStore:
         in_file: Mapping[str, PackedLabels] = {},
     ) -> None:
         """Take what has changed. ``in_file`` is what a role has while nothing is stored for it."""
+        self._put_result(kind, drawn, before, in_file)
+        self._left.pop(_file_name("settled", kind), None)
+        if drawn.strokes is before.strokes:
+            return
+        self._put_strokes(drawn.strokes, before.strokes, in_file.get("strokes"))
+        for other, recipe in list_recipes().items():
+            has_masks = "kept" in in_file and not recipe.makes_images
+            if other != kind and (has_masks or self.has("kept", other)):
+                with suppress(BadInput):  # that task says so when it reads the file
+                    self._overrule(other, drawn.strokes, before.strokes, in_file.get("settled"))
+
+    def _put_result(
+        self, kind: str, drawn: Drawn, before: Drawn, in_file: Mapping[str, PackedLabels]
+    ) -> None:
         kept, held = _file_name("kept", kind), _file_name("held", kind)
-        # The labels on screen do not tell what these files hold.
+        # In these two cases the labels on screen do not tell what the files hold.
         has_hidden_squares = held in self._files and not before.squares
         is_under_file = "kept" in in_file and kept in self._files and not self.is_checked(kind)
         if drawn.kept is not before.kept and (has_hidden_squares or is_under_file):
             self._before[before] = {name: self._content(name) for name in (kept, held)}
-        for role in _ROLES:
+        for role in (each for each in _ROLES if each != "strokes"):
             labels, checked = getattr(drawn, role), drawn.checked if role == "kept" else None
             squares = drawn.squares if role == "held" else ()
             is_same = {"kept": checked is before.checked, "held": squares == before.squares}
@@ -191,21 +208,32 @@ class ImageStore:
             ndim = (3 if drawn.has_volumes else drawn.ndim) if is_of_objects else None
             content = _LabelFile(labels, _Header(checked, squares, ndim)) if is_needed else None
             self._set(_file_name(role, kind), content)
-            if role == "strokes":
-                base = in_file.get(role) if content else None
-                self._set(_FROM_FILE, _LabelFile(base) if base else None)
-            elif role == "kept" and has_hidden_squares and not content:  # it was their truth
-                self._set(held, None)
+        if has_hidden_squares and drawn.kept is not before.kept and kept not in self._files:
+            self._set(held, None)  # their truth is gone
         for name, content in self._before.pop(drawn, {}).items():
             self._set(name, content)
-        self._left.pop(_file_name("settled", kind), None)
-        if drawn.strokes is before.strokes:
-            return
-        for other, recipe in list_recipes().items():
-            has_masks = "kept" in in_file and not recipe.makes_images
-            if other != kind and (has_masks or self.has("kept", other)):
-                with suppress(BadInput):  # that task says so when it reads the file
-                    self._overrule(other, drawn.strokes, before.strokes, in_file.get("settled"))
+
+    def _put_strokes(
+        self, strokes: PackedLabels, before: PackedLabels, in_file: PackedLabels | None
+    ) -> None:
+        own = strokes
+        if in_file:
+            own, erased = self._changes_to(in_file)
+            for box in strokes.differences(before):
+                now, filed = strokes[box], in_file[box]
+                is_new = now != before[box]
+                own = own.with_part(box, np.where(is_new, now * (now != filed), own[box]))
+                erased = erased.with_part(box, np.where(is_new, filed * (now == 0), erased[box]))
+            self._set(_ERASED, _LabelFile(erased) if erased.tiles else None)
+        self._set(_STROKES, _LabelFile(own, _Header(is_own=True)) if own.tiles else None)
+
+    def _changes_to(self, in_file: PackedLabels) -> tuple[PackedLabels, PackedLabels]:
+        """Return what the user has painted over a file of strokes, and what they have erased."""
+        own, erased = map(self._content, (_STROKES, _ERASED))
+        if own and not own.header.is_own:
+            return own.labels, in_file
+        nothing = PackedLabels(in_file.shape)
+        return own.labels if own else nothing, erased.labels if erased else nothing
 
     def _overrule(
         self, kind: str, strokes: PackedLabels, before: PackedLabels, in_file: PackedLabels | None
@@ -273,9 +301,3 @@ class ImageStore:
 
 def _file_name(role: str, kind: str) -> str:
     return f"{role}.tif" if role in ("strokes", "loose") else f"{role}-{safe_name(kind)}.tif"
-
-
-def _has_most(stored: PackedLabels, in_file: PackedLabels) -> bool:
-    """Whether the strokes of a file have been stored with the user's, as earlier releases did."""
-    parts = ((stored[box], in_file[box]) for box in in_file.differences(PackedLabels(stored.shape)))
-    return bool(sum(np.sum(np.where(own == x, 1, -1)[x > 0]) for own, x in parts) > 0)

@@ -40,8 +40,8 @@ class ProjectRecord(BaseModel):
         The name and the series of the image that was last shown.
     run, model : str
         What predicts: a run folder or a model file.
-    continued_in : str
-        Where the user has saved it as, and has gone on with it.
+    saved_from : list of str
+        The folders that it was in before Save as. Each still has it as it was then.
     added : list of str
         Image files from other folders.
     exports : list of str
@@ -61,7 +61,7 @@ class ProjectRecord(BaseModel):
     current: tuple[str, int] | None = None
     run: str = ""
     model: str = ""
-    continued_in: str = ""
+    saved_from: list[str] = []
     added: list[str] = []
     exports: list[str] = []
     mask_values: dict[int, Annotated[int, Field(ge=1, le=MAX_CLASSES)]] = {}

@@ -13,14 +13,7 @@ from filelock import FileLock, Timeout
 
 from livetrain._control import BadInput, make_private_folder
 from livetrain._project.storage.labels import ImageStore
-from livetrain._project.storage.record import (
-    PROJECT_FILE,
-    ImageRecord,
-    ProjectRecord,
-    as_json,
-    safe_name,
-    write_text,
-)
+from livetrain._project.storage.record import PROJECT_FILE, ImageRecord, safe_name, write_text
 
 _logger = logging.getLogger("livetrain")
 LOCK_SECONDS = 5  # a dock that has just been closed may still be saving
@@ -68,7 +61,7 @@ class ProjectStore:
         return self
 
     def move_to(self, path: Path) -> None:
-        """Go on in a copy. The folder so far stays, with a note of that. Blocks."""
+        """Go on in a copy. The folder so far stays as it is. Blocks."""
         other = ProjectStore(path)
         with self._writing:
             other.claim(patience=0)
@@ -77,9 +70,6 @@ class ProjectStore:
             except OSError as error:
                 other.close()
                 raise BadInput(f"The project could not be copied to {path}: {error}.") from error
-            with suppress(OSError, ValueError):
-                left = ProjectRecord.read(self.path).model_copy(update={"continued_in": str(path)})
-                write_text(self.path / PROJECT_FILE, as_json(left))
             self._lock.release(force=True)
             self.path, self._lock = path, other._lock
 

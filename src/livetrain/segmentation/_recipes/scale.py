@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from livetrain._datasets.examples import Example
@@ -27,7 +28,7 @@ Start = Callable[[ModelConfig], Segmenter]
 _RADIUS, _IF_PRETRAINED = {2: 14, 3: 8}, {2: 9, 3: 8}  # of the objects that a network sees best
 # Strokes teach less, so more context helps. The smallest quarter of the objects must still show.
 _UNDER_STROKES, _SMALL_PERCENT = {2: 5, 3: 8}, 25
-_SHOWS_WELL, _STILL_SHOWS = 5, 3.5  # its radius, to go to a coarser scale and to stay at one
+_SHOWS_WELL, _STILL_SHOWS = 5, 3.5  # a small radius, to go to a coarser scale and to stay at one
 _SMALLEST, _LARGEST = 0.55, 1.6  # as ratios to such a radius, before the scale changes
 _MEASURED_EXAMPLES, _MEASURED_OBJECTS, _LOOKED_AT = 24, 40, 6
 _FAR = 3  # whole objects and strokes may call for scales that differ by up to this factor
@@ -152,15 +153,23 @@ def _scale_of(objects: Sequence[LabelledObject], config: ModelConfig) -> dict[st
     if len(objects) < (_FEW if config.sparse else 1):
         return {}
     sizes = np.array([each.mask.sum() for each in objects])
-    radii = [each.depth(config.image_voxel).max() for each in objects]
-    small, radius = np.percentile(radii, [_SMALL_PERCENT, 50])
-    best = (_IF_PRETRAINED if config.mix else _RADIUS)[config.ndim]
-    coarsest = max(1, small // _SHOWS_WELL, min(config.binning, small // _STILL_SHOWS))
+    radii = np.array([each.depth(config.image_voxel).max() for each in objects])
+    best = np.median(radii) / (_IF_PRETRAINED if config.mix else _RADIUS)[config.ndim]
+    coarsest = max(1, round(best / 2), _showing_small_ones(objects, radii, config))
     return {
-        "binning": min(_binning_near(radius / best, config), int(coarsest)),
+        "binning": min(_binning_near(best, config), coarsest),
         "typical": float(np.median(sizes)),
         "smallest": min(float(np.percentile(sizes, 20)) / 4, ModelConfig.smallest),
     }
+
+
+def _showing_small_ones(
+    objects: Sequence[LabelledObject], radii: NDArray[Any], config: ModelConfig
+) -> int:
+    """Return the coarsest such binning. Its two limits keep it from going back and forth."""
+    is_at_edge = [each.mask[..., 1:-1, 1:-1].sum() < each.mask.sum() for each in objects]
+    smaller, small = np.percentile(np.where(is_at_edge, radii.max(), radii), [15, 35])
+    return int(max(smaller // _SHOWS_WELL, min(config.binning, small // _STILL_SHOWS)))
 
 
 def _binning_near(best: Any, config: ModelConfig, rounded: Callable[[float], int] = round) -> int:
