@@ -67,8 +67,9 @@ def open_image(image: ProjectImage, classes: ClassList, options: ReadOptions) ->
         # Corrections that do not say which strokes they overrule are later than the whole file.
         in_file = {"kept": packed} if are_masks else {"strokes": packed, "settled": packed}
         unchanged: dict[str, Any] = {x: packed for x in in_file if not store.has(x, options.kind)}
-        unchanged |= {} if are_masks else {"strokes": store.over_file(packed)}
-        unchanged |= {} if are_masks or drawn.kept else {"settled": None}
+        if not are_masks:
+            unchanged["strokes"] = store.over_file(packed)
+            unchanged |= {} if drawn.kept else {"settled": None}
         if are_masks and drawn.kept and not drawn.is_checked:  # corrections from before the file
             amended = replace(drawn, strokes=None).result(packed.unpack())
             unchanged["kept"] = PackedLabels.of(amended.astype(drawn.dtype))

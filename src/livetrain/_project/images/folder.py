@@ -23,7 +23,7 @@ from livetrain._project.images.matching import (
     SeenFiles,
     list_folder,
     match,
-    name_now,
+    name_finder,
     name_of_added,
 )
 from livetrain._project.layers import MAX_LAYER, LabelsLayer, Source, source_for
@@ -340,10 +340,9 @@ class FolderImages(ImageSource):
         if seen != self._seen:
             self._seen = seen
             self._store.save_text(FILES_FILE, as_json(seen))
+        name_now = name_finder(files)
         self._record.regions = {
-            key: Region(
-                image=x.image and (name_now(x.image[0], files), x.image[1]), outlines=x.outlines
-            )
+            key: Region(image=x.image and (name_now(x.image[0]), x.image[1]), outlines=x.outlines)
             for key, x in self._record.regions.items()
         }
         linked = set(links.values())

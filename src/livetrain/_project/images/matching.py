@@ -5,7 +5,7 @@ Labels follow their pixels. Where only a name fits, they are linked in doubt, an
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -167,16 +167,17 @@ def match(
         labels = listing.label_files.get(file)
         if (stamp := stamp_of(labels) if labels else None) != seen[name].of_labels:
             seen[name] = seen[name].model_copy(update={"of_labels": stamp})
-    doubts = set[Slot]()
+    doubts, name_now = set[Slot](), name_finder(seen)
     for store, record in list(lost.items()):
-        alike = {name_now(record.name, seen)} & seen.keys()
+        alike = {name_now(record.name)} & seen.keys()
         doubts |= {slot} if (slot := link(store, alike, _may_be_changed)) else set()
     return Matches(listing, SeenFiles(axes=options.axes, files=seen), links, doubts)
 
 
-def name_now(name: str, names: Collection[str]) -> str:
-    """A file that is gone may have been saved in another format."""
-    return name if name in names else {_stem(x): x for x in names}.get(_stem(name), name)
+def name_finder(names: Collection[str]) -> Callable[[str], str]:
+    """Return what gives an image's name now. If that is gone, it may have another format."""
+    by_stem = cache(lambda: {_stem(each): each for each in names})
+    return lambda name: name if name in names else by_stem().get(_stem(name), name)
 
 
 def _is_unchanged(record: ImageRecord, series: int, shape: tuple[int, ...], digest: str) -> bool:

@@ -13,7 +13,7 @@ from livetrain._measuring.measuring import measuring
 from livetrain._measuring.relabelling import KeptLabels, foreground_of
 from livetrain._project.classes import ClassList
 from livetrain._project.images.image import ImageSource, OpenImage
-from livetrain._project.images.matching import name_now
+from livetrain._project.images.matching import name_finder
 from livetrain._project.results.basis import Basis
 from livetrain._project.settings import ReadOptions, Settings
 from livetrain._project.storage.labels import ImageStore
@@ -98,8 +98,8 @@ class OtherModel:
         for each, then in alike.items():
             if (then.digest or then.name) == (now.digest or now.name):
                 return each
-        names = {each.name for each in self._images.images}
-        named = (x for x in alike.values() if name_now(x.name, names) == now.name)
+        name_now = name_finder({each.name for each in self._images.images})
+        named = (x for x in alike.values() if name_now(x.name) == now.name)
         if any(then.series == now.series and now.digest not in then.refused for then in named):
             raise BadInput(
                 f"It has other pixels than when you labelled it for the model {self.name}. Go to "

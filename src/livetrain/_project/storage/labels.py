@@ -161,10 +161,12 @@ class ImageStore:
 
     def over_file(self, in_file: PackedLabels) -> PackedLabels:
         """Return a file of strokes with what the user has painted and erased. Blocks."""
-        strokes, erased = self._changes_to(in_file)
-        for box in in_file.differences(PackedLabels(in_file.shape)):
-            own, filed = strokes[box], in_file[box]
-            strokes = strokes.with_part(box, np.where(own, own, filed * (filed != erased[box])))
+        own, erased = self._changes_to(in_file)
+        strokes, nothing = in_file, PackedLabels(in_file.shape)
+        for box in (*erased.differences(nothing), *own.differences(nothing)):
+            painted, filed = own[box], in_file[box]
+            left = filed * (filed != erased[box])
+            strokes = strokes.with_part(box, np.where(painted, painted, left))
         return strokes
 
     def put(
