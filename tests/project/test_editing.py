@@ -285,6 +285,15 @@ def test_undo_and_discard_go_back_to_the_label_file(start, folder, counted):
     assert (user.states[0], counted(user)) == ("labelled", 1)
 
 
+def test_a_look_from_before_a_label_file_came_does_not_count_against_it(start, folder):
+    images = (user := start()).images
+    early = images.reader(images.current)(user.settings.read_options)
+    tifffile.imwrite(folder / "a_mask.tif", np.uint8(LEFT))
+    user.scan()
+    images.note_opened(images.current, early)
+    assert user.states[0] == "labelled"
+
+
 def test_strokes_lie_over_a_file_of_strokes_as_it_is_now(start, folder):
     def with_file(*rows):
         tifffile.imwrite(folder / "a_mask.tif", np.uint8(np.isin(Y, rows)))

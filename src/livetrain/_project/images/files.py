@@ -47,8 +47,8 @@ class UnclearAxes(BadInput):
 
 def open_image(image: ProjectImage, classes: ClassList, options: ReadOptions) -> OpenImage:
     assert image.file
-    store, version = image.store, stamp_of(image.file)
-    stacks, labelled, notes = open_series(image.file, image.label_file, options)
+    store, version, label_file = image.store, stamp_of(image.file), image.label_file
+    stacks, labelled, notes = open_series(image.file, label_file, options)
     if image.series >= len(stacks):
         raise BadInput(f"{image.file} no longer has a series {image.series + 1}.")
     stack = stacks[image.series]
@@ -81,7 +81,10 @@ def open_image(image: ProjectImage, classes: ClassList, options: ReadOptions) ->
     opened = OpenImage(
         stack, drawn, record, (version, options), is_in_doubt, notes, len(stacks), in_file
     )
-    return opened._replace(with_label_file=partial(_drawn_on, image) if image.label_file else None)
+    if not label_file:
+        return opened
+    is_bad = not labelled and options.label_files != "unused"
+    return opened._replace(with_label_file=partial(_drawn_on, image), has_bad_file=is_bad)
 
 
 def _drawn_on(

@@ -199,9 +199,8 @@ class FolderImages(ImageSource):
         return read
 
     def note_opened(self, image: ProjectImage, opened: OpenImage) -> None:
-        is_wanted = bool(image.label_file) and self._options.label_files != "unused"
-        if image.has_bad_file != (is_bad := is_wanted and not opened.in_file):
-            image.has_bad_file, self._tally = is_bad, None
+        if image.has_bad_file != opened.has_bad_file:
+            image.has_bad_file, self._tally = opened.has_bad_file, None
         if image.series_count != opened.series_count and image.name in self.files:
             self._set_series(self.files[image.name], opened.series_count)
             self._list()

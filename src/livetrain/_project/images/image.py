@@ -43,6 +43,8 @@ class OpenImage(NamedTuple):
         What its label file gives each role of ``drawn``.
     with_label_file : callable, optional
         If it has one, this reads it with the labels, the classes and the options of another model.
+    has_bad_file
+        Whether it had a label file that could not be used.
     """
 
     stack: Stack
@@ -54,6 +56,7 @@ class OpenImage(NamedTuple):
     series_count: int = 1
     in_file: Mapping[str, PackedLabels] = {}
     with_label_file: Callable[[ImageStore, ClassList, ReadOptions], Drawn] | None = None
+    has_bad_file: bool = False
 
 
 Reader = Callable[[ReadOptions], OpenImage]
