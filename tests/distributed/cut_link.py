@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch.distributed as dist
@@ -37,4 +38,4 @@ with worker:
         cut()
     with pytest.raises(lt.TrainingFailed):
         worker.wait(PATIENCE)
-print(RANK, *codes(worker), flush=True)
+Path(f"rank-{RANK}").write_text(" ".join(codes(worker)))  # in one pipe, the ranks' words would mix

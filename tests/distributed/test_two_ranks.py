@@ -158,8 +158,8 @@ def test_a_link_that_is_cut_ends_both_ranks_with_a_finding(tmp_path, when):
     variables = os.environ | {"PYTHONPATH": str(HERE.parent)}
     words = [*isolated, steps, sys.executable, HERE / "cut_link.py"]
     ended = subprocess.run(words, cwd=tmp_path, env=variables, capture_output=True, timeout=150)
-    said = sorted(filter(None, ended.stdout.splitlines()))
-    assert (ended.returncode, said) == (0, [b"0 rank-lost", b"1 rank-lost"]), ended.stderr
+    said = [path.read_text() for path in tmp_path.glob("rank-*")]
+    assert (ended.returncode, said) == (0, ["rank-lost"] * 2), ended.stderr
     saved = lt.load_run(tmp_path / "run")
     assert (saved.epoch, codes(saved)) == (1, ["rank-lost"])
 
