@@ -1,4 +1,5 @@
 import copy
+import itertools
 from contextlib import suppress
 
 import pytest
@@ -149,6 +150,21 @@ def test_a_rewind_takes_back_what_was_learnt_while_the_loop_goes_on():
         status = worker.wait()
     assert (status.outcome, status.epoch, len(seen), worker.findings) == ("completed", 2, 4, ())
     assert worker.history["loss"].steps == tuple(range(1, 7))
+
+
+def test_a_rewind_at_an_epochs_last_step_leaves_no_empty_epoch():
+    def at_step(run):
+        if next(count) == 9:
+            worker.request_pause(at="step")
+
+    count = itertools.count(1)
+    with loop_worker(at_step=at_step) as worker:
+        worker.start()
+        until_state(worker, "paused")
+        worker.rewind(1)
+        worker.resume()
+        status = worker.wait()
+    assert (status.epoch, status.step, worker.history["val/score"].steps) == (2, 6, (3, 6))
 
 
 def test_a_rewind_in_another_mode_spares_a_weight_into_which_eval_merges_an_adapter():

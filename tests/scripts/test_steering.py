@@ -439,18 +439,19 @@ def test_under_torchrun_all_ranks_are_steered_as_one(wrap, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "rate"),
     [
-        "optimizer.load_state_dict(saved)",
-        "optimizer = torch.optim.SGD(model.parameters(), 0.01)",
+        ("optimizer.load_state_dict(saved)", 1e-4),
+        ("optimizer = torch.optim.Adam(model.parameters(), 0.01)", 1e-4),
+        ("optimizer = torch.optim.SGD(model.parameters(), 0.1)", 0.1),
     ],
 )
-def test_a_rate_set_by_hand_outlasts_its_optimizer(start, change):
+def test_a_rate_set_by_hand_outlasts_its_optimizer_but_not_its_kind(start, change, rate):
     ending = f"""
     train(1); saved = optimizer.state_dict(); wait_for_the_test(); train(1)
     {change}
     train(1)
-    assert abs(optimizer.param_groups[0]["lr"] - 1e-4) < 1e-12
+    assert abs(optimizer.param_groups[0]["lr"] - {rate}) < 1e-12
     """
     with start(ending) as job:
         run, _ = job.park()
@@ -479,3 +480,71 @@ def test_a_rewind_takes_back_loose_tensors_and_outlasts_a_change_of_optimizer(st
         run.resume()
         assert job.end() == 0, job.said
     assert max(run.history["loss"].values) < 10 < min(run.history["heat_loss"].values)
+
+
+def test_a_rate_that_is_set_after_a_rewind_at_an_epochs_last_step_holds(start):
+    ending = """
+    for epoch in range(4):
+        for n, x in enumerate(loader, 3 * epoch + 1):
+            n == 9 and wait_for_the_test()
+            step(x)
+            optimizer.param_groups[0]["lr"] = 0.01 - 0.0001 * n
+    """
+    with start(ending) as job:
+        run, _ = job.park("step")
+        run.rewind(1)
+        run.set_learning_rate(1e-4)
+        run.resume()
+        assert job.end() == 0, job.said
+    assert max(run.history.learning_rates["learning_rate"].values[-3:]) <= 1e-4
+
+
+def test_a_rate_that_is_set_just_before_the_scripts_own_drop_is_dropped_too(start):
+    ending = """
+    for epoch in range(4):
+        optimizer.param_groups[0]["lr"] = 0.01 * 0.1 ** (epoch // 3)
+        epoch == 2 and wait_for_the_test()
+        train(1)
+    assert abs(optimizer.param_groups[0]["lr"] - 0.0005) < 1e-12
+    """
+    with start(ending) as job:
+        run, _ = job.park()
+        run.set_learning_rate(0.005)
+        run.resume()
+        assert job.end() == 0, job.said
+
+
+def test_a_rewind_takes_back_what_an_optimizer_learns_in_its_groups(start):
+    ending = """
+    class Growing(torch.optim.SGD):
+        def step(self):
+            self.param_groups[0]["reach"] = self.param_groups[0].get("reach", 0) + 1
+            super().step()
+    optimizer = Growing(model.parameters(), 0.01)
+    train(1)
+    (group,) = optimizer.param_groups
+    group["weight_decay"] = 0.1
+    train(1); wait_for_the_test(); train(1)
+    assert (group["reach"], group["weight_decay"]) == (3, 0.1)
+    """
+    with start(ending) as job:
+        run, _ = job.park()
+        run.rewind(1)
+        run.resume()
+        assert job.end() == 0, job.said
+
+
+def test_a_rewind_does_not_give_one_layer_the_optimizers_state_of_another(start):
+    ending = """
+    optimizer = torch.optim.Adam(model[0].parameters(), 0.01)
+    train(1)
+    optimizer = torch.optim.Adam(model[3].parameters(), 0.01)
+    train(1); wait_for_the_test(); train(1)
+    assert not optimizer.state
+    train(1)
+    """
+    with start(ending) as job:
+        run, _ = job.park()
+        run.rewind(1)
+        run.resume()
+        assert job.end() == 0, job.said

@@ -150,4 +150,4 @@ def summarise(command: str, findings: Sequence[Finding], rest: str) -> None:
 
 def say(text: str) -> None:
     """The script's own output stays as it is, also where it has replaced ``sys.stderr``."""
-    print(printable(text), file=sys.__stderr__, flush=True)
+    print(f"{printable(text)}\n", end="", file=sys.__stderr__, flush=True)  # ranks share the stream

@@ -5,6 +5,7 @@ import random
 import sys
 from collections.abc import Iterable, Mapping
 from functools import partial
+from inspect import isfunction, signature
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,22 @@ def set_state(thing: Any, state: Any, *, casts: bool = False) -> None:
             thing.param_groups[:] = groups
         if isinstance(thing, DataLoader):  # torchdata's draws a seed when it is next asked
             thing.state_dict()  # type: ignore[attr-defined]
+
+
+def get_options(optimizer: Optimizer) -> list[dict[str, Any]]:
+    """Return what is set for each parameter group, but not what the optimizer learns there.
+
+    Prodigy keeps its step size in the group, and others their count of steps.
+    """
+    kinds = type(getattr(optimizer, "optimizer", optimizer)).__mro__  # it may be a wrapper
+    makers = filter(isfunction, (vars(kind).get("__init__") for kind in kinds))
+    given = {"params", *(name for maker in makers for name in signature(maker).parameters)}
+
+    def is_set(key: str, value: object) -> bool:
+        is_of_a_schedule = key.endswith("lr") or key.startswith("livetrain_")
+        return key in given or is_of_a_schedule or isinstance(value, bool)
+
+    return [{k: x for k, x in group.items() if is_set(k, x)} for group in optimizer.param_groups]
 
 
 def set_options(groups: Iterable[Any], options: Iterable[Mapping[str, Any]]) -> None:

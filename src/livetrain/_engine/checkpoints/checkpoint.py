@@ -25,6 +25,7 @@ from livetrain._engine.snapshots.snapshot import ModelSnapshot
 from livetrain._engine.stateful import (
     GENERATORS,
     get_global_rng,
+    get_options,
     get_state,
     set_options,
     set_state,
@@ -119,6 +120,8 @@ class Checkpoint:
         }
         if added := _added_groups(task):
             rest["added_groups"] = added
+        if not task.is_resumable:  # a script may make a new optimizer for other layers
+            rest["optimized"] = _weight_names(task)
         if task.is_resumable and (unsynced := unsynced_gradients(task.model)):
             rest["unsynced"] = host_copies(unsynced)
         return cls(snapshot.epoch, snapshot.step, entries, rest, place.kind)
@@ -258,11 +261,14 @@ class Checkpoint:
             parameter.grad = None
         set_modes(task.model, modes)
         set_unsynced_gradients(task.model, {})
-        for name, layout in _layout(task).items():
-            options = list(map(dict, (optimizer := task.optimizers[name]).param_groups))
-            if layout == self.rest["layout"].get(name):
+        layout, names = _layout(task), _weight_names(task)
+        for name, optimizer in task.optimizers.items():
+            has_same_weights = names[name] == self.rest.get("optimized", names).get(name)
+            if has_same_weights and layout[name] == self.rest["layout"].get(name):
+                now, options = list(map(dict, optimizer.param_groups)), get_options(optimizer)
                 self._load_optimizer(task, name)
-                set_options(optimizer.param_groups, options)
+                parts = zip(now, optimizer.param_groups, options, strict=True)
+                set_options(optimizer.param_groups, [a | b | c for a, b, c in parts])
             else:
                 optimizer.state.clear()
 
@@ -297,15 +303,19 @@ def _outside_parameters(task: Trainable) -> dict[str, Tensor]:
     }
 
 
-def _added_groups(task: Trainable) -> dict[str, list[list[str]]]:
-    """Return the names of their weights. One from outside the model has none."""
-    added = {x: task.optimizers[x].param_groups[n:] for x, n in task.given_groups.items()}
-    names = {id(p): x for x, p in task.model.named_parameters()} if any(added.values()) else {}
+def _weight_names(task: Trainable) -> dict[str, list[list[str]]]:
+    """Return those of each optimizer's groups. A weight from outside the model has none."""
+    names = {id(p): name for name, p in task.model.named_parameters()}
     return {
-        name: [[names.get(id(p), "") for p in group["params"]] for group in groups]
-        for name, groups in added.items()
-        if groups
+        name: [[names.get(id(p), "") for p in group["params"]] for group in optimizer.param_groups]
+        for name, optimizer in task.optimizers.items()
     }
+
+
+def _added_groups(task: Trainable) -> dict[str, list[list[str]]]:
+    given = task.given_groups.items()
+    grown = {name: n for name, n in given if len(task.optimizers[name].param_groups) > n}
+    return {name: _weight_names(task)[name][n:] for name, n in grown.items()}
 
 
 def _layout(task: Trainable) -> dict[str, list[Any]]:

@@ -72,9 +72,11 @@ class UserLoop(Loop):
                 self._count_step(values)
             else:
                 self.guard.end_step({})
-                if not self._state.progress.steps:  # curves and checkpoints go by their steps
-                    self._count_step({})
-                self._end_epoch(lambda: values)
+                if not (self.has_stepped or self._state.progress.steps):
+                    self._count_step({})  # curves and checkpoints go by their steps
+                if self._state.progress.steps:  # or a rewind has just undone them
+                    self._end_epoch(lambda: values)
+                self._state.rates.follow()
                 self._number = 0
             self._cross(boundary)
         except BaseException as error:

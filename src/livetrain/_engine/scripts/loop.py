@@ -117,6 +117,7 @@ class ScriptLoop(Loop):
                 self._end_epoch(self._take_unshared)
                 before_pause()
             if goes_on:
+                self._state.rates.follow()  # or what the script has written would count as an edit
                 self._pass("epoch")
 
     def add_values(self, values: Mapping[str, float]) -> None:

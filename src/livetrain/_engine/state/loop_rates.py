@@ -75,7 +75,9 @@ class LoopRate:
             mistake = self.factor if was_in_doubt else 1.0  # but not twice in a row
             scaled, self.period = written / mistake, 0
             self.own = scaled if scaled > limit else self.own * scaled / self.left
-        rate, self.age = min(scaled, limit) if self.is_used else limit, 0
+        # The next step has just the rate that was set, unless the loop's own has dropped below it.
+        is_free = self.is_used or (self.factor < 1 and 0 < self.own < _DROP * limit)
+        rate, self.age = min(scaled, limit) if is_free else limit, 0
         if self.own:
             self.factor = rate / self.own
         return rate

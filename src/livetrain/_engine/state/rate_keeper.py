@@ -40,7 +40,7 @@ class RateKeeper:
         self._hooks: list[Any] = []
         self._unlisted: dict[tuple[str, bool], list[Any]] = {}
         self._seen: dict[Group, LoopRate] = {}  # of the groups that have no rate set by hand
-        self._by_weight: dict[Tensor, Any] = {}  # the other groups, by their first weight
+        self._by_weight: dict[tuple[type, Tensor], Any] = {}  # the others, by their first weight
 
     def set(self, groups: Iterable[Group], rate: float) -> None:
         """Set the rate of these parameter groups, for good."""
@@ -56,7 +56,8 @@ class RateKeeper:
             entry[_LIMIT], entry[_IS_UNSCALED] = rate, cannot_scale and ignores
             factor = rate / loop.own if loop.own else math.inf
             _keep(entry, replace(loop, factor=factor, is_used=False, is_in_doubt=False))
-            self._by_weight.update(dict.fromkeys(entry["params"][:1], entry))
+            kind = type(self._task.optimizers[name])
+            self._by_weight |= {(kind, weight): entry for weight in entry["params"][:1]}
 
     def write(self, rates: Mapping[Group, float]) -> None:
         """Put rates into their groups, as the user's own code would."""
@@ -77,16 +78,20 @@ class RateKeeper:
                     self._seen.setdefault((name, index), LoopRate(0, 0)).observe(rate)
 
     def carry_over(self, optimizer: Optimizer) -> None:
-        """Give the rates by hand back to weights whose optimizer is new, or has been loaded."""
+        """Give the rates by hand back to weights whose optimizer is new, or has been loaded.
+
+        Not to one of another kind: a good rate for Adam would bring L-BFGS to a halt.
+        """
         for index, entry in enumerate(optimizer.param_groups if self._by_weight else ()):
-            found = (self._by_weight[x] for x in entry["params"] if x in self._by_weight)
+            keys = [(type(optimizer), weight) for weight in entry["params"]]
+            found = (self._by_weight[key] for key in keys if key in self._by_weight)
             if _LIMIT not in entry and (earlier := next(found, None)) and _LIMIT in earlier:
                 loop, entry[_LIMIT], entry[_IS_UNSCALED] = _loop_of(earlier), earlier[_LIMIT], False
                 rate, loop.own = float(entry["lr"]) * loop.factor, float(entry["lr"])
                 schedulers = schedulers_among(all_schedulers(), optimizer)
                 _set(entry, index, schedulers, min(entry[_LIMIT], rate), scales=bool(loop.own))
                 _keep(entry, loop)
-                self._by_weight[entry["params"][0]] = entry
+                self._by_weight[keys[0]] = entry
 
     def close(self) -> None:
         while self._hooks:
