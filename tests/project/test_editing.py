@@ -317,16 +317,19 @@ def test_strokes_lie_over_a_file_of_strokes_as_it_is_now(start, folder):
     assert with_file(5) == [0, 5, 9, 11]
 
 
-def test_strokes_that_have_taken_in_their_file_stay_as_they_were_stored(start, folder):
+@pytest.mark.parametrize(("in_file", "shown"), [((1, 2, 3), [1, 7]), ((2, 3), [1, 2, 3, 7])])
+def test_strokes_that_have_taken_in_their_file_stay_as_they_were_and_a_later_file_is_added(
+    start, folder, in_file, shown
+):
     (user := start()).do(setattr, user.settings, "label_files", "strokes")
     user.paint(1, 1)
     strokes, file = user.editor.drawn.strokes, user.images.current.store.folder / "strokes.tif"
     user.close()
     strokes.write(file, {})
-    tifffile.imwrite(folder / "a_mask.tif", np.uint8(np.isin(Y, (1, 2, 3))))
+    tifffile.imwrite(folder / "a_mask.tif", np.uint8(np.isin(Y, in_file)))
     (user := start()).paint(1, 7)
     user.close()
-    assert np.flatnonzero(start().strokes.any(axis=1)).tolist() == [1, 7]
+    assert np.flatnonzero(start().strokes.any(axis=1)).tolist() == shown
 
 
 def test_a_label_file_that_cannot_be_used_is_named_from_any_image(start, folder):

@@ -283,6 +283,68 @@ def test_a_project_of_open_layers_is_saved_and_opened_too(user, new_user, tmp_pa
     np.testing.assert_array_equal(colleague.strokes, labels.data)
 
 
+@pytest.mark.parametrize("paints", [False, True])
+def test_a_look_while_the_saved_project_is_unplugged_hides_no_work(saved, new_user, folder, paints):
+    away = folder.with_name("saved").rename(folder.with_name("unplugged"))
+    user = new_user().open(folder)
+    if paints:
+        user.paint(1, np.s_[:30])
+    user.close()
+    away.rename(folder.with_name("saved"))
+    user = new_user().open(folder)
+    assert ("was saved as" in user.status, rows(user) == saved) == (paints, not paints)
+
+
+def test_a_colleague_who_has_opened_the_images_before_gets_the_project(
+    saved, new_user, folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("platformdirs.user_data_path", lambda name, **_: tmp_path / "theirs")
+    colleague = new_user().open(images := folder.rename(folder.with_name("their copy")))
+    assert "Now open the folder" in colleague.open(folder.with_name("saved")).problems
+    assert rows(colleague.open(images)) == saved
+
+
+def reopened(user, pixels):
+    user.do(user.images.pick_image, user.add(ImageLayer("again", pixels)))
+    return [np.flatnonzero(x.data.any(axis=1)).tolist() for x in user.layers.labels]
+
+
+def test_save_as_takes_along_the_strokes_that_have_only_come_back(user, new_user, tmp_path):
+    image, labels = user.add_painted()
+    user.paint(3, np.s_[0])
+    user.close()
+    reopened(user := new_user(), image.data)
+    user.do(user.bench.save_project_as, tmp_path / "saved")
+    user.close()
+    (file,) = tmp_path.glob("saved/labels/*/strokes.tif")
+    np.testing.assert_array_equal(tifffile.imread(file), labels.data)
+
+
+def test_each_copy_of_a_project_of_layers_shows_its_own_strokes(user, new_user, tmp_path):
+    image, _ = user.add_painted()
+    user.paint(0)
+    user.paint(1, np.s_[0])
+    user.do(user.bench.save_project_as, tmp_path / "mine")
+    user.close()
+    shutil.copytree(tmp_path / "mine", tmp_path / "theirs")
+    for name, row in ("theirs", 5), ("mine", 9):
+        user = new_user().open(tmp_path / name)
+        assert reopened(user, image.data) == [[0]]
+        user.paint(1, np.s_[row])
+        user.close()
+    assert reopened(new_user().open(tmp_path / "theirs"), image.data) == [[0, 5]]
+
+
+def test_strokes_that_are_erased_after_save_as_stay_away(user, new_user, tmp_path):
+    image, _ = user.add_painted()
+    user.paint(1, np.s_[0])
+    user.until(lambda: not user.project.store.has_unsaved)
+    user.do(user.bench.save_project_as, tmp_path / "saved")
+    user.paint(0)
+    user.close()
+    assert reopened(new_user(), image.data) == []
+
+
 def test_an_image_is_known_whatever_its_calibration(tmp_path):
     pixels = np.random.default_rng(0).integers(0, 2**16, (40, 30)).astype(np.uint16)
     digests = set()

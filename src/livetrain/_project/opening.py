@@ -25,6 +25,7 @@ from livetrain._project.images.matching import (
 from livetrain._project.results.others import models_in, name_of_model, place_of_model
 from livetrain._project.settings import ProjectSettings, Settings
 from livetrain._project.storage import catalog
+from livetrain._project.storage.labels import latest_time
 from livetrain._project.storage.record import (
     COUNTS_FILE,
     FIRST_MODEL,
@@ -39,6 +40,7 @@ from livetrain.recipes import list_recipes
 
 _FIRST_KIND = "instance"
 _WITH_RECORDS = 3  # the first format in which labels say which image they are of
+_OF_LAYERS = "This project was made on open layers. Open its images, and their strokes come back."
 _MIN_SLICES = 4  # fewer are no volume
 
 
@@ -70,10 +72,14 @@ class FoundProject(NamedTuple):
     models: Sequence[str] = (FIRST_MODEL,)
 
 
-def locate(chosen: Path) -> Location:
-    """Return the project that the user means by a folder: its own, or that of its images."""
+def locate(chosen: Path, refused: Path | None = None) -> Location:
+    """Return the project that the user means by a folder: its own, or that of its images.
+
+    ``refused`` is the folder that they have just tried: it may be a project that lacked its images.
+    """
     if _is_project(chosen):
-        return _with_images(chosen)
+        itself = _with_images(chosen)
+        return itself if itself.folder else itself._replace(notes=(_OF_LAYERS,))
     if inside := [
         file.parent for file in chosen.glob(f"*/{PROJECT_FILE}") if _is_project(file.parent)
     ]:
@@ -83,8 +89,9 @@ def locate(chosen: Path) -> Location:
     saved, lost = dict(catalog.saved_projects()), catalog.out_of_reach()
     new = catalog.place_for_folder(chosen, saved)
     saved = _without_left(saved)
-    own = (path for path, record in saved.items() if record.folders[:1] == [str(chosen)])
-    if path := next(own, None) or _moved_along(chosen, lost) or (new if new.exists() else None):
+    if own := _among_own(chosen, saved, refused):
+        return own._replace(notes=own.notes + _notes_on(lost, chosen))
+    if path := _moved_along(chosen, lost) or (new if new.exists() else None):
         return Location(path, chosen, _notes_on(lost, chosen))
     listing = list_folder(chosen)  # first, so that a wrong folder leaves no project
     notes = _notes_on(lost, chosen)
@@ -102,6 +109,24 @@ def locate(chosen: Path) -> Location:
         if found:
             notes += (f"A few of these images have labels in the project of {old}.",)
     return Location(new, chosen, notes, listing=listing)
+
+
+def _among_own(
+    folder: Path, saved: Mapping[Path, ProjectRecord], refused: Path | None
+) -> Location | None:
+    """Return a folder's latest project, unless one that was refused is looking for its images."""
+    own = [path for path, record in saved.items() if record.folders[:1] == [str(folder)]]
+    if not own:
+        return None
+    if refused and refused in saved and not any(_images_in(refused, saved[refused])):
+        shares = _shares({refused: saved[refused]}, folder, list_folder(folder))
+        if any(is_most for *_, is_most in shares):
+            return Location(
+                refused, folder, (f"Your earlier work on these images is in {own[0]}.",)
+            )
+    later = [path for path in own if str(own[0]) in saved[path].saved_from]
+    notes = (f"This project was saved as {path}, whose later work is not shown." for path in later)
+    return Location(own[0], folder, tuple(notes))
 
 
 def locate_run(run: Path, own: Path) -> Location:
@@ -164,13 +189,13 @@ def read_project(location: Location) -> FoundProject:
 
 
 def _without_left(saved: Mapping[Path, ProjectRecord]) -> dict[Path, ProjectRecord]:
-    """Drop what Save as has left behind, unless it was used since. The latest comes first."""
-    kept, left = dict[Path, ProjectRecord](), set[str]()
+    """Drop what Save as has left behind, unless it has got labels since its copy was last used."""
+    left = set[Path]()
     for path, record in saved.items():
-        if str(path) not in left:
-            kept[path] = record
-        left.update(record.saved_from)
-    return kept
+        used = latest_time([path / PROJECT_FILE])
+        earlier = map(Path, record.saved_from)
+        left.update(x for x in earlier if latest_time(x.glob("labels/*/[!.]*.tif")) <= used)
+    return {path: record for path, record in saved.items() if path not in left}
 
 
 def _other_models(path: Path) -> Iterator[tuple[Path, ProjectRecord]]:

@@ -246,6 +246,7 @@ class Project:
             self.record.folders = ways_to(self.folder, store.path) if self.folder else []
             if (model := self.training.model) and model.file:
                 model.file = store.path / self.record.model
+            self.images.keep_all()
             self.save()
             self._messages.note(f"The project is now saved in {store.path}.")
             if run:

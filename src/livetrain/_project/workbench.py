@@ -47,6 +47,7 @@ class Workbench:
         self.is_user_dragging = False
         self.step: Step = "paint"
         self._waiting = deque[Callable[[], None]]()
+        self._tried: Path | None = None  # a folder that was asked for, and has not opened
         self._process, self._is_closed = os.getpid(), True
         self._begin(read_project(Location(place_for_layers())))
         _workbenches.add(self)
@@ -77,8 +78,9 @@ class Workbench:
 
     def open_project(self, folder: str | os.PathLike[str]) -> None:
         """Open a folder of images with all the work on it, or a project's own folder."""
-        if (folder := _resolved(folder)) != self.project.folder:
-            self._open(partial(locate, folder))
+        if (folder := _resolved(folder)) != self.project.folder or self._tried:
+            refused, self._tried = self._tried, folder
+            self._open(partial(locate, folder, refused))
 
     def open_run(self, folder: str | os.PathLike[str]) -> None:
         if self.project.training.is_busy:
@@ -201,6 +203,7 @@ class Workbench:
 
         if location.path == self.project.store.path:
             if location.folder == self.project.folder:
+                self._tried = None
                 if location.run:
                     self.project.training.open(location.run, takes_settings=True)
                 return
@@ -218,7 +221,7 @@ class Workbench:
 
     def _begin(self, found: FoundProject) -> None:
         self.project = Project(found, self.layers, self.settings, self.scheduler, self.messages)
-        self._is_closed = False
+        self._is_closed, self._tried = False, None
 
     def _leave_project(self) -> None:
         def close() -> None:

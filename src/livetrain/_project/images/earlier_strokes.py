@@ -79,7 +79,7 @@ def look_up(
     problems = take_in_drafts(data_folder(), layer.name, layer.data, layer.shape, digest)
     others = (ProjectStore(path).load() for path in projects_of_layers() if path != project.path)
     stores, earlier = list(filter(fits, [*own, *(x for each in others for x in each.images)])), []
-    for store in _latest(stores)[:_MOST]:
+    for store in _latest(stores, own)[:_MOST]:
         assert store.record
         assert store.record.layers
         name, copy = store.record.layers.labels.removesuffix(_RESTORED) + _RESTORED, store
@@ -97,14 +97,22 @@ def look_up(
     return Findings(digest or layer.name, in_file, next(same, None), earlier, explored, problems)
 
 
-def _latest(stores: Sequence[ImageStore]) -> list[ImageStore]:
-    """Leave out the labels that have been carried on in a copy, unless they have changed since."""
+def _latest(stores: Sequence[ImageStore], own: Sequence[ImageStore]) -> list[ImageStore]:
+    """Leave out the labels that have been carried on in a copy, unless they have changed since.
+
+    Save as keeps the names, so several may have one. The open project's own come before all others.
+    """
     times, copied = {store: store.last_changed() for store in stores}, dict[str, int]()
     for name, time in (origin for store in stores for origin in store.origins.items()):
         copied[name] = max(time, copied.get(name, 0))
-    by_name = {x.name: x for x in sorted(stores, key=times.__getitem__)}  # Save as keeps names
-    latest = (x for x in by_name.values() if not x.is_empty and times[x] > copied.get(x.name, -1))
-    return sorted(latest, key=times.__getitem__, reverse=True)
+
+    def is_carried_on(store: ImageStore) -> bool:
+        then = copied.get(store.name, -1)
+        return times[store] == then or (times[store] < then and store not in own)
+
+    by_name = {x.name: x for x in sorted(stores, key=lambda x: (x in own, x.last_saved()))}
+    latest = (x for x in by_name.values() if not (x.is_empty or is_carried_on(x)))
+    return sorted(latest, key=lambda x: (x in own, times[x]), reverse=True)
 
 
 def _project_saved_at(store: ImageStore) -> int:

@@ -285,6 +285,9 @@ class ImageSource(ABC):
             image.history = None
             self.note_change(image)
 
+    def keep_all(self) -> None:  # noqa: B027
+        """Save also the labels that so far are only in the project that they have come from."""
+
     def note_explored(self) -> None:  # noqa: B027
         """The user has changed the marks or the region of the current image."""
 

@@ -147,6 +147,10 @@ class ViewerImages(ImageSource):
         self.ensure_labels()
         return super().editor_for_tools()
 
+    def keep_all(self) -> None:
+        for image in (x for x in self._known if x in self.images):
+            self._save(image, is_wanted=True)
+
     def note_explored(self) -> None:
         self.look_ups.leave_record(self._needed())
 
@@ -180,7 +184,7 @@ class ViewerImages(ImageSource):
         self.update()
         for image in (x for x in self._known if x in self.images):
             image.trained_with, image.channels = (self._settings.channels,), image.source.layers
-            self._save(image)
+        self.keep_all()
 
     def take_in(self, found: Sequence[RunImage]) -> None:
         """Open and pick the layers of a run, unless they are in use already."""
@@ -335,14 +339,15 @@ class ViewerImages(ImageSource):
         image.store.put(kind, drawn, before)
         self._save(image)
 
-    def _save(self, image: LayerImage) -> None:
+    def _save(self, image: LayerImage, *, is_wanted: bool = False) -> None:
         if not (image.labels and image.editor):
             return
         image.labels.is_edited |= (has_steps := bool(image.editor.history.past))
         # What a layer had at first may be saved already, which only looking it up tells.
         is_new = image.labels.is_edited and self.look_ups.is_done.get(image.source.layer, False)
         is_saved = image.store in self._store.images
-        if is_saved or has_steps or (not image.store.is_empty and (is_new or image.trained_with)):
+        is_wanted |= is_new or bool(image.trained_with)
+        if is_saved or has_steps or (is_wanted and not image.store.is_empty):
             image.store.describe = image.describer()
             self._store.save(image.store)
 

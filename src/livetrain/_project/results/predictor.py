@@ -174,11 +174,11 @@ class BackgroundPredictor:
         for image, result in results.items():
             self._seen[image], found = stamps[image], result.prediction
             kept[image] = found if found and (image is current or _is_small(found)) else None
+            generation, _, edits = stamps[image]
             if snapshot or image.is_checked(basis.options):  # or else the saved count stays
                 _note(image, result)
-                generation, _, edits = stamps[image]
                 image.is_stale = (generation, edits) != (self._generation, image.edits)
-            if result.opened:
+            if result.opened and edits == image.edits:  # or its files may be others by now
                 self._images.note_opened(image, result.opened)
         self._kept = {x: kept[x] for x in (current, following) if x and x in kept}
         if self.live.experiment and stamps[next(iter(results))].request == self.live.requests:

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -26,6 +26,7 @@ from livetrain.recipes import list_recipes
 
 _IMAGE_FILE, _STROKES, _ERASED = "image.json", "strokes.tif", "erased.tif"
 _ROLES = "strokes", "loose", "settled", "kept", "held"
+_IN_COMMON = 0.1
 _NO_VOLUMES = (
     "The objects in this stack were corrected slice by slice, so they are no volumes. Set Stacks "
     "back to 2D. To go on in 3D, press Discard there first, or add another model."
@@ -39,7 +40,7 @@ class _Project(Protocol):
 class _Header(NamedTuple):
     """What a label file says besides its pixels. ``ndim`` is that of its objects, if known.
 
-    Strokes that are not marked as ``is_own`` have taken in those of the image's label file.
+    Strokes that are not marked as ``is_own`` may have taken in those of the image's label file.
     """
 
     checked: NDArray[np.bool_] | None = None
@@ -111,9 +112,11 @@ class ImageStore:
 
     def last_changed(self) -> int:
         """Blocks."""
-        with suppress(OSError):
-            return max((x.stat().st_mtime_ns for x in self.folder.glob("[!.]*.tif")), default=0)
-        return 0
+        return latest_time(self.folder.glob("[!.]*.tif"))
+
+    def last_saved(self) -> int:
+        """Also an erasure of all its labels counts. Blocks."""
+        return max(self.last_changed(), latest_time([self.folder / _IMAGE_FILE]))
 
     @property
     def folder(self) -> Path:
@@ -232,7 +235,7 @@ class ImageStore:
     def _changes_to(self, in_file: PackedLabels) -> tuple[PackedLabels, PackedLabels]:
         """Return what the user has painted over a file of strokes, and what they have erased."""
         own, erased = map(self._content, (_STROKES, _ERASED))
-        if own and not own.header.is_own:
+        if own and not own.header.is_own and _has_taken_in(own.labels, in_file):
             return own.labels, in_file
         nothing = PackedLabels(in_file.shape)
         return own.labels if own else nothing, erased.labels if erased else nothing
@@ -301,5 +304,19 @@ class ImageStore:
             return None  # the user has just erased it
 
 
+def latest_time(files: Iterable[Path]) -> int:
+    with suppress(OSError):
+        return max((file.stat().st_mtime_ns for file in files), default=0)
+    return 0
+
+
 def _file_name(role: str, kind: str) -> str:
     return f"{role}.tif" if role in ("strokes", "loose") else f"{role}-{safe_name(kind)}.tif"
+
+
+def _has_taken_in(strokes: PackedLabels, in_file: PackedLabels) -> bool:
+    """A file that came later has next to nothing in common with them."""
+    parts = (
+        (strokes[box], in_file[box]) for box in in_file.differences(PackedLabels(strokes.shape))
+    )
+    return bool(sum(np.sum((own == filed)[filed > 0] - _IN_COMMON) for own, filed in parts) > 0)
