@@ -246,26 +246,28 @@ def simulate(folder, tune, seed):
         return [canvas.example for canvas in canvases if canvas.example]
 
     task = RECIPE.make_task(examples(), TaskSettings(seed=seed, device="cpu"))
-    for canvas in (canvases * ACTIONS)[3 : 3 + ACTIONS // 2]:
+    for canvas in (canvases * ACTIONS)[3:]:
         for epoch in range(epoch + 1, epoch + 1 + EPOCHS_PER_VISIT):  # noqa: B020
             for batch in task.data:
                 task.step(batch)
             task.on_epoch(EpochResult(epoch=epoch, step=0, metrics={}, seconds=0))
         model = RECIPE.load_model(task.model.state_dict())
-        if used >= SCORED_EVERY * (len(curve) + 1):
+        if not used % SCORED_EVERY:
             found, truth = [predict(model, x) for x, _ in scored], [x for _, x in scored]
             curve.append((ap(found, truth), count(found, truth)))
         if used >= ACTIONS:
             break
+        goal = used + PER_VISIT
         for each in (canvas, *rng.permutation(canvases)):  # others too, if it has too few mistakes
-            each.predicted, goal = predict(model, each.image), (used // PER_VISIT + 1) * PER_VISIT
+            each.predicted = predict(model, each.image)
             while used < goal and each.act(used):
                 used += 1
                 each.finish()
             if used == goal:
                 break
+        used = goal  # also if nothing was left to mend
         RECIPE.set_examples(task, examples())
-    return curve + curve[-1:] * (ACTIONS // SCORED_EVERY - len(curve))  # nothing was left to mend
+    return curve
 
 
 def main(data, tune, seeds, sets):
