@@ -28,7 +28,8 @@ if __name__ == "__main__":
     for name, settings in FILMS.items():
         counts = np.zeros(3)
         for rows in (film(seed, **settings) for seed in SEEDS):
-            found = links(tracks_of([x[:, 3:] for x in rows], [2 * x[:, 2] for x in rows]))
+            field = [settings.get("side", 300) - 1] * 2
+            found = links(tracks_of([x[:, 3:] for x in rows], [2 * x[:, 2] for x in rows], field))
             true = links((x[:, 0], x[:, 1]) for x in rows)
             counts += len(true & found), len(true), len(found)
         print(f"| {name} | {counts[0] / counts[1]:.1%} | {counts[0] / counts[2]:.1%} |")

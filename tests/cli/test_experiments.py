@@ -1,5 +1,7 @@
 """``livetrain measure`` with rings, other labels, regions, names, tracks and channels' files."""
 
+import json
+import zipfile
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import tifffile
 from cell_images import read_table
 from films import drawn, film, links
 from scipy import ndimage
+from skimage import draw
 
 from livetrain._io.channel_files import join_channels, likely_parts
 from livetrain._io.stack import Stack
@@ -64,6 +67,74 @@ def test_a_ring_overlaps_no_neighbour_not_even_one_that_is_left_out(
     assert column("ring_total_intensity_1")[:2] == [image[ring].sum() for ring in rings[:2]]
     assert column("ratio_to_ring_1")[0] == pytest.approx(image[labels == 1].mean() / means[0])
     assert column("background_intensity_1", "images") == [np.median(image[far.min(0) > 3])]
+
+
+@pytest.mark.parametrize("option", [("--ignore", 255), ("--region", "tissue")])
+def test_rings_and_the_background_leave_out_the_pixels_that_do_not_count(livetrain, option):
+    labels, is_out = boxes(), np.indices((40, 60))[0] > 15
+    labels[is_out] = 255 * (option[0] == "--ignore")
+    write("images/a.tif", np.uint16(200 + 4000 * is_out)), write("masks/a.tif", labels)
+    write("tissue/a.tif", np.uint8(~is_out))
+    assert livetrain(*MEASURE, "--ring", 3, *option)[0] == 0
+    assert (column("ratio_to_ring_1"), column("background_intensity_1")) == ([1, 1], [200, 200])
+
+
+def test_a_lone_object_among_numbered_masks_stays_whole_but_a_binary_mask_is_split(livetrain):
+    neuron = np.eye(40, 60, dtype=np.uint16)
+    neuron[:9, :9] = 1
+    for name, labels in {"a": boxes(), "b": neuron, "c": np.uint16(boxes() > 0)}.items():
+        write(f"images/{name}.tif", labels), write(f"masks/{name}.tif", labels)
+    assert livetrain(*MEASURE)[0] == 0
+    assert column("count", "images") == [4, 1, 4]
+
+
+def test_objects_keep_their_classes_from_qupath_also_through_their_outlines(livetrain):
+    def cell(left, name):
+        ring = [[left, 2], [left + 5, 2], [left + 5, 7], [left, 7]]
+        said = {"objectType": "cell", "classification": {"name": name}}
+        return {"geometry": {"type": "Polygon", "coordinates": [ring]}, "properties": said}
+
+    write("images/a.tif", boxes())
+    Path("a.geojson").write_text(json.dumps([cell(2, "Positive"), cell(20, "Negative")]))
+    for labels, out in ("a.geojson", "first"), ("first/a.geojson", "out"):
+        assert livetrain("measure", "images", labels, "--out", out, "--outlines", "geojson")[0] == 0
+        rows = read_table(Path(out, "objects.csv"))
+        assert [(x["class"], x["pixels"]) for x in rows] == [("Positive", "25"), ("Negative", "25")]
+
+
+@pytest.mark.parametrize(
+    ("said", "taken", "times"),
+    [
+        ({"TimeIncrement": 10}, [1, 11.2, 20.9], [0, 10, 20]),
+        ({"TimeIncrement": 10}, [1, 11, 81], [0, 10, 80]),
+        ({"TimeIncrement": 10}, [0, 0, 0], [0, 10, 20]),
+        ({}, [1, 12, 22], [0, 11, 21]),
+    ],
+)
+def test_time_goes_by_the_clock_if_the_interval_was_not_kept(livetrain, said, taken, times):
+    write("masks/a.tif", labels := np.stack([boxes()] * 3), "TYX")
+    tifffile.imwrite(
+        "a.ome.tif", labels, metadata=said | {"axes": "TYX", "Plane": {"DeltaT": taken}}
+    )
+    assert livetrain("measure", "a.ome.tif", "masks/a.tif", *MEASURE[3:])[0] == 0
+    assert column("time", "frames") == times
+
+
+def test_a_cell_that_comes_into_view_is_no_daughter_of_one_that_leaves(livetrain):
+    labels = np.zeros((10, 96, 96), np.uint16)
+    for time, frame in enumerate(labels):
+        for value, centre in enumerate([(30, 84 + 2 * time), (52, 113 - 2 * time), (50, 30)], 1):
+            frame[draw.disk(centre, 8, shape=frame.shape)] = value
+    write("images/a.tif", labels, "TYX"), write("masks/a.tif", labels, "TYX")
+    assert livetrain(*MEASURE, "--track")[0] == 0
+    assert (column("tracks", "images"), column("divisions", "images")) == ([3], [0])
+
+
+def test_a_field_named_time_gets_no_unit_in_excel(livetrain):
+    write("images/24h.tif", boxes()), write("masks/24h.tif", boxes())
+    assert livetrain(*MEASURE, "--names", "{time}h")[0] == 0
+    with zipfile.ZipFile("out/results.xlsx") as book:
+        assert b"<t>time</t>" in book.read("xl/worksheets/sheet1.xml")
 
 
 def test_an_object_with_no_room_around_it_has_an_empty_ring(livetrain):
@@ -142,7 +213,9 @@ def test_of_the_links_in_a_film_98_percent_are_right(films):
     drift = np.random.default_rng(0).normal(0, 30, len(rows)) * (films == {})
     found = links(
         tracks_of(
-            [x[:, 3:] + y for x, y in zip(rows, drift, strict=True)], [2 * x[:, 2] for x in rows]
+            [x[:, 3:] + y + 200 for x, y in zip(rows, drift, strict=True)],
+            [2 * x[:, 2] for x in rows],
+            (700, 700),
         )
     )
     true = links((x[:, 0], x[:, 1]) for x in rows)

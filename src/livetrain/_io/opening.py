@@ -154,6 +154,7 @@ def as_image(name: str, stored: RawImage, hints: AxisHints) -> Stack:
         stored.unit,
         said=found,
         orientation=stored.orientation,
+        times=stored.times,
         notes=(*stored.notes, *notes),
         known_range=stored.known_range,
         value_scale=stored.scale or stored.applied,

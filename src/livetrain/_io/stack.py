@@ -60,6 +60,8 @@ class Stack:
         The offset and the slope by which the pixels differ from the whole numbers in the file.
     orientation : int
         How Fiji and QuPath show it; see `RawImage.orientation`.
+    times : tuple of float
+        When each frame of its file was taken, in seconds; or nothing.
     """
 
     name: str
@@ -75,6 +77,7 @@ class Stack:
     channel_names: tuple[str, ...] = ()
     value_scale: tuple[float, float] | None = None
     orientation: int = 1
+    times: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         shape = self.pixels.shape

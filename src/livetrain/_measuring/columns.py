@@ -176,6 +176,8 @@ def _basics(frame: Frame, totals: Totals, settings: MeasureSettings, size: int) 
     columns["label"] = labels
     if not settings.as_objects or len(settings.classes) == 1:
         columns["class"] = np.array(list(map(settings.name_of, labels.tolist())), object)
+    elif own := frame.object_classes:
+        columns["class"] = np.array([own[x].name if x in own else "" for x in labels], object)
     columns[frame.size_name] = totals.pixels * frame.pixel_size
     columns["unit"] = np.full(labels.size, frame.unit, object)
     if not settings.as_objects:

@@ -1,7 +1,7 @@
 """The planes or volumes of a labelled image, each of which is measured by itself."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from livetrain._control import BadInput
 from livetrain._datasets.labels import LabelImage, whole_numbers
+from livetrain._io.classes import LabelClass
 from livetrain._io.formats.outlines import Drawing
 from livetrain._io.no_data import is_no_data
 from livetrain._io.regions import Box, box_at, holds, padded, read_box, shape_of, whole
@@ -24,6 +25,7 @@ class Frame:
     """A plane or a volume, read by the box. ``index`` is its place along the image's other axes.
 
     Only where the ``region`` is not 0 is it measured. If it ``is_clipped``, its labels end there.
+    ``ignored`` is `LabelImage.is_ignored`.
     """
 
     image: Stack
@@ -31,6 +33,7 @@ class Frame:
     index: tuple[int, ...]
     region: Any = None
     is_clipped: bool = False
+    ignored: Callable[[Box], NDArray[np.bool_] | None] | None = None
 
     @property
     def axes(self) -> str:
@@ -52,8 +55,8 @@ class Frame:
         columns: dict[str, float] = {}
         for axis, at in self.position.items():
             columns[_COLUMNS.get(axis, axis.lower())] = at
-            if axis == "T" and "T" in self.image.spacing:
-                columns["time"] = at * float(self.image.spacing["T"])
+            if axis == "T" and (seconds := _seconds_at(self.image, at)) is not None:
+                columns["time"] = seconds
         return columns
 
     @property
@@ -99,6 +102,12 @@ class Frame:
             return np.ones(shape_of(box), bool)
         return self.read_from(self.region, box) != 0
 
+    def read_counted(self, box: Box) -> NDArray[np.bool_]:
+        """Return the pixels in the region that are not ignored."""
+        ignored = self.ignored(self._in_image(box)) if self.ignored else None
+        region = self.read_region(box)
+        return region if ignored is None else region & ~ignored.reshape(region.shape)
+
     def label_at(self, point: Sequence[int]) -> int:
         """Return that of a pixel of the image, or 0 if it is not in this frame."""
         point = padded(point, len(self.image.extent), 0)
@@ -113,6 +122,11 @@ class Frame:
         if not isinstance(labels, LabelImage) or labels.is_binary or labels.has_classes:
             return None
         return labels.stack.pixels if isinstance(labels.stack.pixels, Drawing) else None
+
+    @property
+    def object_classes(self) -> Mapping[int, LabelClass]:
+        """The class of each object whose outline has one."""
+        return self.outlines.classes if self.outlines else {}
 
     def read_mask(self, label: int, box: Box) -> NDArray[np.bool_]:
         if self.outlines:
@@ -153,6 +167,18 @@ class Frame:
 
     def _in_image(self, box: Box) -> Box:
         return box_at(self.index, [1] * len(self.index)) + box
+
+
+def _seconds_at(image: Stack, frame: int) -> float | None:
+    """Go by the interval that was set, unless the microscope has not kept to it."""
+    step = float(image.spacing.get("T", math.nan))
+    if len(image.times) == image.size("T"):
+        taken = np.subtract(image.times, image.times[0])
+        if not np.allclose(
+            taken, np.arange(len(taken)) * step, rtol=0, atol=np.nan_to_num(step) / 4
+        ):
+            return float(taken[frame])
+    return frame * step if "T" in image.spacing else None
 
 
 def _side_by_side(pixels: dict[int, NDArray[np.intp]]) -> tuple[NDArray[Any], NDArray[np.intp]]:

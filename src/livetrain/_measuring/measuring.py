@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from livetrain._control import BadInput, Remedy, Setting
+from livetrain._datasets.labels import LabelImage
 from livetrain._io.fingerprint import digest_of
 from livetrain._io.stack import Stack
 from livetrain._measuring.columns import Columns, MeasuredFrame, joined, measure_frame
@@ -62,6 +63,7 @@ def measuring(
     inside, region = beside or Beside()
     ndim = dimensions_of(image, slicewise=settings.slicewise)
     is_tracked = settings.track and settings.as_objects and _is_a_film(image)
+    ignored = labels.is_ignored if isinstance(labels, LabelImage) else None
     with ExitStack() as arrays:
         inside = {
             name: arrays.enter_context(separate_objects(x, ndim)) for name, x in inside.items()
@@ -69,8 +71,8 @@ def measuring(
         if settings.as_objects:
             labels = arrays.enter_context(separate_objects(labels, ndim))
         frames = frames_of(image, labels, slicewise=settings.slicewise)
-        if region is not None:
-            frames = [replace(x, region=region, is_clipped=not settings.as_objects) for x in frames]
+        is_clipped = region is not None and not settings.as_objects
+        frames = [replace(x, region=region, is_clipped=is_clipped, ignored=ignored) for x in frames]
         with ExitStack() as files:
             add = None
             if outlines:
@@ -107,7 +109,8 @@ def _with_tracks(measured: list[MeasuredFrame]) -> list[MeasuredFrame]:
     for film in films.values():
         names = [f"centroid_{axis.lower()}" for axis in film[0].frame.axes]
         centres = [np.column_stack([each.columns[name] for name in names]) for each in film]
-        found = tracks_of(centres, [each.columns["equivalent_diameter"] for each in film])
+        field = (np.subtract(film[0].frame.shape, 1) * film[0].frame.spacing)[-2:]
+        found = tracks_of(centres, [each.columns["equivalent_diameter"] for each in film], field)
         for each, (own, parents) in zip(film, found, strict=True):
             tracked[each.frame] = each.with_columns(
                 track=own + highest, parent_track=parents + highest
@@ -166,6 +169,12 @@ def notes_on_measuring(measured: list[MeasuredFrame], settings: MeasureSettings)
         )
     if settings.track and settings.as_objects and not _is_a_film(frame.image):
         notes.append("is no film, so it has no tracks. Save the frames of a film in one file.")
+    outlined = {x.frame for x in frame.outlines.outlines} if frame.outlines else ()
+    if len(outlined) == 1 and len(measured) > 1:
+        notes.append(
+            f"has outlines on only one of its {len(measured)} planes, so the others count as "
+            "empty. To measure the same places on all, copy the outlines to each."
+        )
     if any(np.isnan(each.columns.get("axis_major_length", 0)).any() for each in measured):
         notes.append("has objects that are too large for shape figures. These are left empty.")
     return notes

@@ -63,7 +63,8 @@ def writing_outlines(path: Path, image: Stack, settings: MeasureSettings) -> Ite
             for (label, position, *_), polygons in zip(planes, traced, strict=True):
                 if polygons:
                     shown = [to_viewer(polygon, image) for polygon in polygons]
-                    write(Outline(label, settings.class_of(label), position, shown))
+                    label_class = settings.class_of(label) or frame.object_classes.get(label)
+                    write(Outline(label, label_class, position, shown))
 
         yield add
 

@@ -33,7 +33,7 @@ def separate_objects(labels: Any, ndim: int) -> Iterator[Any]:
 def _shares_values(labels: Any, tile: Sequence[int]) -> bool:
     if not isinstance(labels, LabelImage):
         return getattr(labels, "dtype", None) == np.bool_
-    if labels.prediction and labels.prediction.holds == "objects":
+    if labels.is_numbered or (labels.prediction and labels.prediction.holds == "objects"):
         return False
     if labels.kind in ("colours", "rois"):
         return labels.kind == "colours"

@@ -35,7 +35,9 @@ class _Expanded:
         if not (labels := frame.read_labels(source)).any():
             return labels[inner]
         grown = expand_labels(labels, self.width * (1 + 1e-9), frame.spacing)
-        return (grown * (labels == 0) if self.is_hollow else grown)[inner]
+        return (grown * (labels == 0) * frame.read_counted(source) if self.is_hollow else grown)[
+            inner
+        ]
 
 
 def rings_of(frame: Frame, labels: NDArray[Any], width: float) -> Totals:
@@ -50,11 +52,11 @@ def rings_of(frame: Frame, labels: NDArray[Any], width: float) -> Totals:
 
 
 def background_of(frame: Frame, width: float) -> list[float]:
-    """Return each channel's median outside all objects and their rings, and in any region."""
+    """Return each channel's median of the pixels that count, outside objects and rings."""
     grown, parts = replace(frame, labels=_Expanded(frame, width, is_hollow=False)), []
     every = math.prod(frame.shape) * frame.image.channels // _MAX_BACKGROUND + 1
     for tile in _tiles(frame):
-        chosen = np.flatnonzero((grown.read_labels(tile) == 0) & frame.read_region(tile))
+        chosen = np.flatnonzero((grown.read_labels(tile) == 0) & frame.read_counted(tile))
         parts.append(frame.read_intensities(tile, chosen[::every]))
     known = (values[np.isfinite(values)] for values in np.concatenate(parts, axis=1))
     return [float(np.median(values)) if values.size else math.nan for values in known]

@@ -24,7 +24,7 @@ from livetrain._measuring.columns import Columns, MeasuredFrame, joined, summary
 from livetrain._measuring.conditions import Conditions
 from livetrain._measuring.kinds import OF_A_CHANNEL
 from livetrain._measuring.settings import MeasureSettings
-from livetrain._measuring.workbook import MAX_ROWS, write_workbook
+from livetrain._measuring.workbook import MAX_ROWS, header_of, write_workbook
 
 _BATCH = 4096
 _SOME_UNNAMED = (
@@ -67,6 +67,7 @@ class Tables:
         self._conditions = Conditions()
         self._stains: list[str] = []
         self._units: set[str] = set()
+        self._fields: set[str] = set()
 
     @property
     def notes(self) -> list[str]:
@@ -75,6 +76,7 @@ class Tables:
 
     def add(self, name: str, fields: Mapping[str, str], series: Sequence[Rows]) -> None:
         """``fields`` are those of the name."""
+        self._fields.update(fields)
         for number, rows in enumerate(series, 1):
             start = {"image": name} | ({"series": number} if len(series) > 1 else {})
             if taken := fields.keys() & {*start, *rows.objects, *rows.image}:
@@ -117,8 +119,9 @@ class Tables:
         fitting = (x for x in tables if not x.is_empty and x.length <= MAX_ROWS)
         sheets = {table.path.stem: (table.names, table.rows()) for table in fitting}
         unit = min(self._units) if len(self._units) == 1 and "unknown" not in self._units else None
+        own = {name for table in tables for name in table.names} - self._fields
         with writing_output(self._book, listed=True) as partial:
-            write_workbook(partial, sheets, unit, self._stains)
+            write_workbook(partial, sheets, {x: header_of(x, unit, self._stains) for x in own})
 
     def _numbers_of(self, channels: Sequence[str]) -> list[int]:
         """Number stains from 1 as they turn up, so that a number means the same in every row.

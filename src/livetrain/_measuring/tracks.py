@@ -6,7 +6,7 @@ from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 # Lengths are in typical diameters.
 MAX_GAP = 2  # frames in which an object may be missing
@@ -14,7 +14,9 @@ MAX_GAP = 2  # frames in which an object may be missing
 _STEPS, _LEAST_REACH, _REACH = 4, 1.25, 2.5
 _AT_REST = 0.4  # objects that move less than this have no drift to take out
 _SHRUNK = 0.8  # of the mother's area or volume
+_LEAST_SHARE, _LEAST_AT_EDGE = 0.1, 0.25  # of the same; less is a speck, or a cell that comes in
 _OFF_CENTRE = 0.35  # of the distance between two daughters
+_EDGE = 1.5  # an object that is this near may have come into view
 _TRIED = 64  # objects, for the drift
 
 Node = tuple[int, int]
@@ -24,11 +26,11 @@ Points = NDArray[np.float64]
 
 
 def tracks_of(
-    centres: Sequence[NDArray[Any]], diameters: Sequence[NDArray[Any]]
+    centres: Sequence[NDArray[Any]], diameters: Sequence[NDArray[Any]], field: ArrayLike
 ) -> list[tuple[NDArray[np.int64], NDArray[np.float64]]]:
     """Return each frame's tracks, counted from 1, and their parents, or NaN.
 
-    A track ends at a division, and each daughter begins one.
+    A track ends at a division, and each daughter begins one. ``field`` is the last pixel's Y and X.
     """
     origins = dict[Node, Node]()
     if sum(len(each) > 0 for each in diameters) > 1:
@@ -39,7 +41,11 @@ def tracks_of(
             drift = drift + _drift(before[:, :-1], after[:, :-1] - drift)
             after[:, :-1] -= drift
         origins = _links(points)
-        origins |= _divisions(points, origins)
+        to_edge = [
+            np.minimum(at[:, -2:], np.subtract(field, at[:, -2:])).min(axis=1) / size
+            for at in centres
+        ]
+        origins |= _divisions(points, origins, to_edge)
     found = [(np.zeros(len(x), np.int64), np.full(len(x), np.nan)) for x in centres]
     numbers, daughters = count(1), Counter(origins.values())
     for frame, (tracks, parents) in enumerate(found):
@@ -93,10 +99,13 @@ def _links(points: list[Points]) -> dict[Node, Node]:
     return {(int(t), int(n)): (int(s), int(m)) for (s, m), (t, n) in tracker.predict(points).edges}
 
 
-def _divisions(points: list[Points], origins: dict[Node, Node]) -> dict[Node, Node]:
+def _divisions(
+    points: list[Points], origins: dict[Node, Node], to_edge: list[NDArray[Any]]
+) -> dict[Node, Node]:
     """Return the mother of each new object that has a sister: both shrank, or she was between.
 
-    laptrack would take the nearest object, also for one that has only come into view.
+    laptrack would take the nearest object, also for one that has only come into view. Near the
+    edge, where objects come and go and look smaller, a whole mother must have become two halves.
     """
     found, choices = dict[Node, Node](), list[tuple[float, Node, Node]]()
     for frame, now in enumerate(points):
@@ -105,12 +114,17 @@ def _divisions(points: list[Points], origins: dict[Node, Node]) -> dict[Node, No
             continue
         mothers = [origins[frame, row] for row in linked]
         before, sisters = np.array([points[t][row] for t, row in mothers]), now[linked]
+        was_whole = np.array([to_edge[t][row] for t, row in mothers]) > before[:, -1] / 2
         ndim = now.shape[1] - 1
         for row in set(range(len(now))) - set(linked):
             off_centre = np.linalg.norm(((now[row] + sisters) / 2 - before)[:, :-1], axis=1)
             apart = np.linalg.norm((now[row] - sisters)[:, :-1], axis=1)
             shares = [(x[..., -1] / before[:, -1]) ** ndim for x in (now[row], sisters)]
-            fits = (np.maximum(*shares) < _SHRUNK) | (off_centre < _OFF_CENTRE * apart)
+            least, fits = np.minimum(*shares), np.maximum(*shares) < _SHRUNK
+            if to_edge[frame][row] < _EDGE:
+                fits &= was_whole & (least > _LEAST_AT_EDGE)
+            else:
+                fits = (fits | (off_centre < _OFF_CENTRE * apart)) & (least > _LEAST_SHARE)
             fits &= (off_centre < _REACH / 2) & (apart < 2 * _REACH)
             costs = off_centre + apart / 4 + np.abs(np.log(shares[0] + shares[1]))
             choices += [(costs[n], (frame, row), mothers[n]) for n in np.flatnonzero(fits)]

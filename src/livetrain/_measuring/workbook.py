@@ -31,9 +31,7 @@ def header_of(column: str, unit: str | None, stains: Sequence[str]) -> str:
     return f"{column} ({more})" if more else column
 
 
-def write_workbook(
-    path: Path, sheets: Mapping[str, Sheet], unit: str | None, stains: Sequence[str]
-) -> None:
+def write_workbook(path: Path, sheets: Mapping[str, Sheet], headers: Mapping[str, str]) -> None:
     with (
         path.open("wb") as file,
         xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True}) as book,
@@ -43,7 +41,7 @@ def write_workbook(
             sheet = book.add_worksheet(title)
             sheet.freeze_panes(1, 0)
             for column, name in enumerate(names):
-                sheet.write_string(0, column, header := _text(header_of(name, unit, stains)), bold)
+                sheet.write_string(0, column, header := _text(headers.get(name, name)), bold)
                 sheet.set_column(column, column, max(len(header) + 2, 24 * (name == "image")))
             for number, row in enumerate(rows, 1):
                 for column, value in enumerate(map(row.get, names)):

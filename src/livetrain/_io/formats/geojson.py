@@ -14,6 +14,7 @@ import numpy as np
 
 from livetrain._control import BadInput
 from livetrain._io.axes import IF_WRONG_AXES
+from livetrain._io.classes import LabelClass, colour_for
 from livetrain._io.formats.outlines import Drawing, Outline, Ring, bounds, from_viewer
 from livetrain._io.stack import Stack
 
@@ -61,6 +62,7 @@ class Annotations:
         self.class_colours = {f.class_name: f.colour for f in self._features if f.colour}
         stated = {(each.class_name or "", each.label or 0) for each in self._features}
         is_one_each = len(stated) == len(self.class_names) == len({value for _, value in stated})
+        is_one_each &= not any(each.kind in _DETECTIONS for each in self._features)
         self.class_values = dict(stated) if is_one_each and all(map(all, stated)) else {}
 
     @property
@@ -137,6 +139,11 @@ class Annotations:
             for polygon in feature.polygons
         ]
         drawing = Drawing(self._path, outlines, self._image, keeps_nested=True)
+        drawing.classes = {
+            value: LabelClass(value, each.class_name, each.colour or colour_for(1))
+            for each, value in values.items()
+            if each.class_name
+        }
         notes = self._notes + (if_skipped,) * (len(values) < len(self._features))
         return Stack(str(self._path), drawing, self._image.order, notes=notes)
 

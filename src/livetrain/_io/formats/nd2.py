@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from livetrain._io.axes import COLOUR
 from livetrain._io.formats.arranging import SERIES, as_series
-from livetrain._io.formats.raw import RawImage, calibration
+from livetrain._io.formats.raw import RawImage, calibration, rising
 from livetrain._io.lazy import OnDemand, cached, flipped
 from livetrain._io.regions import Box, shape_of
 from livetrain._io.stack import Pixels, check_decodable
@@ -50,6 +50,7 @@ def read(path: Path) -> list[RawImage]:
             notes=notes,
             is_tagged=True,
             names={"C": names},
+            times=_times(file, loops),
         )
     return as_series(image)
 
@@ -58,6 +59,14 @@ def _names(file: Any) -> list[str]:
     with suppress(Exception):  # the oldest files have only a part of this
         return [each.channel.name for each in file.metadata.channels]
     return []
+
+
+def _times(file: Any, loops: dict[str, int]) -> tuple[float, ...]:
+    with suppress(Exception):  # it may have no T, or have been stopped
+        step = math.prod(list(loops.values())[list(loops).index("T") + 1 :])
+        frames = map(file.frame_metadata, range(0, loops["T"] * step, step))
+        return rising([each.channels[0].time.relativeTimeMs / 1000 for each in frames])
+    return ()
 
 
 def _steps(file: Any) -> dict[str, tuple[float, str]]:

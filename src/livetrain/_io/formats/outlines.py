@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livetrain._control import BadInput
+from livetrain._io.classes import LabelClass
 from livetrain._io.formats.arranging import ORIENTATIONS
 from livetrain._io.lazy import OnDemand
 from livetrain._io.regions import Box, box_at, shape_of, start_of, within
@@ -42,7 +43,7 @@ class Drawing:
     """Outlines on an image's grid. Only the boxes that are read are drawn.
 
     Where two overlap, the later one wins. With ``keeps_nested`` it spares those that lie within it.
-    `mask_of` and `pixels_in` give each value whole.
+    `mask_of` and `pixels_in` give each value whole. ``classes`` has those that objects were given.
     """
 
     dtype = np.dtype(np.uint32)
@@ -51,6 +52,7 @@ class Drawing:
         self, path: Path, outlines: Sequence[Outline], image: Stack, *, keeps_nested: bool = False
     ) -> None:
         self.shape, self.outlines, self._keeps_nested = image.extent, outlines, keeps_nested
+        self.classes = dict[int, LabelClass]()
         self._low, self._high = bounds([outline.rings for outline in outlines])
         self._values = np.array([0, *(outline.value for outline in outlines)], self.dtype)
         is_near = (self._low > -_FARTHEST) & (self._high < _FARTHEST)  # and so not NaN

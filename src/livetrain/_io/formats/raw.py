@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from math import inf
 from typing import Any
 
@@ -49,6 +50,8 @@ class RawImage:
         Where its middle lies in the scanner, if it has ``directions``.
     names : mapping
         What the file calls each place along an axis. They count if that is read as channels.
+    times : tuple of float
+        When each frame was taken, in seconds, if the file records that.
     """
 
     pixels: Pixels
@@ -70,6 +73,7 @@ class RawImage:
     directions: Mapping[str, str] = field(default_factory=dict)
     centre: tuple[float, ...] = ()
     names: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    times: tuple[float, ...] = ()
 
 
 def calibration(steps: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, float], str | None]:
@@ -86,6 +90,11 @@ def calibration(steps: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, float],
         if axis in "TZYX" and isinstance(step, int | float) and 0 < abs(step) * factor < inf:
             spacing[axis] = float(f"{abs(step) * factor:.15g}")  # 0.1, and not 0.09999999999999999
     return {axis: spacing[axis] for axis in "TZYX" if axis in spacing}, unit
+
+
+def rising(times: Sequence[float]) -> tuple[float, ...]:
+    """Return the times of frames, unless they stand still: some programs write 0 for all."""
+    return tuple(times) if all(a < b for a, b in pairwise(times)) else ()
 
 
 def microns_from_dpi(dots: float) -> float | None:

@@ -13,7 +13,7 @@ from livetrain._io.axes import COLOUR, UNKNOWN
 from livetrain._io.formats.arranging import SERIES, as_series, upright
 from livetrain._io.formats.ome_xml import check_declared_planes, shared_xml
 from livetrain._io.formats.raw import RawImage, calibration
-from livetrain._io.formats.tiff_calibration import steps_of, with_imagej_values
+from livetrain._io.formats.tiff_calibration import ome_times, steps_of, with_imagej_values
 from livetrain._io.formats.tiff_colours import with_colours_of
 from livetrain._io.formats.tiff_damage import check_complete, refusing_damage
 from livetrain._io.formats.tiff_names import names_of
@@ -82,6 +82,7 @@ def _series_of(path: Path, file: tifffile.TiffFile, flags: dict[str, Any]) -> li
             is_lossy=page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
             no_data=page.nodata if "GDAL_NODATA" in page.tags else None,
             names=names_of(file, series, index, said),
+            times=ome_times(file, index) if series.kind == "ome" else (),
         )
         if series.kind == "imagej":
             image = with_imagej_values(image, file.imagej_metadata or {})

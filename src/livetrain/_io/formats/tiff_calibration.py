@@ -11,7 +11,7 @@ import tifffile
 from livetrain._io.axes import COLOUR
 from livetrain._io.formats.arranging import calibrated
 from livetrain._io.formats.ome_xml import ome_pixels
-from livetrain._io.formats.raw import RawImage, calibration, microns_from_dpi
+from livetrain._io.formats.raw import RawImage, calibration, microns_from_dpi, rising
 from livetrain._io.regions import middle_of, padded, whole
 
 _METRIC_UNITS = {3: "cm", 4: "mm", 5: "µm"}
@@ -67,6 +67,17 @@ def _from_ome(file: tifffile.TiffFile, index: int) -> Steps:
         axis: (_number(said.get(key, "")), said.get(f"{key}Unit", "s" if axis == "T" else "µm"))
         for axis, key in keys.items()
     }
+
+
+def ome_times(file: tifffile.TiffFile, index: int) -> tuple[float, ...]:
+    """Return when the first plane of each frame was taken."""
+    times = dict[float, float]()
+    for plane in ome_pixels(file, index).iterfind("{*}Plane"):
+        frame, time = (_number(plane.get(key, "")) for key in ("TheT", "DeltaT"))
+        seconds = calibration({"T": (1, plane.get("DeltaTUnit"))})[0].get("T")
+        if frame is not None and time is not None and seconds:
+            times[frame] = min(time * seconds, times.get(frame, math.inf))
+    return rising([times[frame] for frame in sorted(times)])
 
 
 def _number(text: str) -> float | None:
