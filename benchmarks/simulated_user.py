@@ -227,8 +227,17 @@ def iou(a, b):
     return (a & b).sum() / (a | b).sum()
 
 
+def size(found, truth):
+    """Return the median size of the objects that are found, as a ratio to their true one."""
+    ratios = []
+    for result, true in zip(found, truth, strict=True):
+        ours, theirs = np.bincount(result.ravel()), np.bincount(true.ravel())
+        ratios += [ours[a] / theirs[b] for a, b in matches(result, true, 0.4)]
+    return np.median(ratios)
+
+
 def simulate(folder, tune, seed):
-    """Return the AP and the count, as a ratio to the true one, after every 20 actions."""
+    """Return the AP, and the count and the size as ratios to the truth, after every 20 actions."""
     torch.set_num_threads(1)
     rng = np.random.default_rng(seed)
     training, scored = (sorted((folder / x / "masks").iterdir()) for x in ("train", "test"))
@@ -254,7 +263,7 @@ def simulate(folder, tune, seed):
         model = RECIPE.load_model(task.model.state_dict())
         if not used % SCORED_EVERY:
             found, truth = [predict(model, x) for x, _ in scored], [x for _, x in scored]
-            curve.append((ap(found, truth), count(found, truth)))
+            curve.append((ap(found, truth), count(found, truth), size(found, truth)))
         if used >= ACTIONS:
             break
         goal = used + PER_VISIT
@@ -275,9 +284,10 @@ def main(data, tune, seeds, sets):
     with Pool(2) as pool:
         runs = [pool.map_async(partial(simulate, data / x, tune), range(seeds), 1) for x in sets]
         for name, curves in zip(sets, runs, strict=True):
-            aps, counts = np.moveaxis(curves.get(), -1, 0)
+            aps, counts, sizes = np.moveaxis(curves.get(), -1, 0)
             print(f"{name}: AP {np.median(aps, 0).round(3)}, from {aps.round(2).tolist()}")
             print(f"  found / true {np.median(counts, 0).round(2)}")
+            print(f"  size / true {np.median(sizes, 0).round(2)}")
             print(f"  the worst change in 20 actions: {np.diff(np.median(aps, 0)).min():+.3f}")
 
 

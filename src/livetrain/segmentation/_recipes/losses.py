@@ -17,6 +17,7 @@ _DEPTH_WEIGHT, _TEACHER_WEIGHT = 4, 2
 _STROKE_DEPTH_WEIGHT, _IF_PRETRAINED = 12, 5
 _UNLABELLED_WEIGHT = 0.2  # as background, unless the network is as sure of an object as:
 _CLEAR_FOREGROUND = 0.8
+_OTHER_DEPTH, _OTHER_REACH = 0.3, 2  # so deep and so many pixels away, there is another object
 _BORDER_WINDOW = 5  # a Border stroke that fills half of such a square is thick
 
 
@@ -66,10 +67,28 @@ def teacher_loss(
 
 
 def shape_loss(maps: Tensor, targets: Tensor) -> Tensor:
-    weight, depth, inward = targets[:, 1], targets[:, 2], targets[:, 3:]
+    weight, depth, inward = _weights(maps.detach(), targets[:, 1]), targets[:, 2], targets[:, 3:]
     loss = _entropy(maps[:, 0], depth > 0) + _DEPTH_WEIGHT * (maps[:, 1] - depth).square()
     loss = loss + (inward != 0).any(dim=1) * (maps[:, 2:] - inward).square().sum(1)
     return (weight * loss).sum() / (weight > 0).sum().clamp(1)
+
+
+def _weights(maps: Tensor, weight: Tensor) -> Tensor:
+    """What is just outside an object counts in full as background, unless another is beside it.
+
+    Or an outline would cost less outside than inside, and objects would grow each time that the
+    user keeps some.
+    """
+    is_other = (weight == 0) & (maps[:, 0] > 0) & (maps[:, 1] > _OTHER_DEPTH)
+    for axis in range(1, is_other.ndim):
+        is_other = _spread(is_other, axis)
+    return torch.where((weight == shapes.AROUND_WEIGHT) & ~is_other, 1, weight)
+
+
+def _spread(mask: Tensor, axis: int) -> Tensor:
+    """Widen a mask along one axis. On a CPU, max pooling takes many times as long."""
+    wide = functional.pad(mask.movedim(axis, -1), (_OTHER_REACH,) * 2)
+    return wide.unfold(-1, 2 * _OTHER_REACH + 1, 1).any(dim=-1).movedim(-1, axis)
 
 
 def _stroke_loss(

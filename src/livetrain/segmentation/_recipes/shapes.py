@@ -33,7 +33,7 @@ ON_NOTHING, ON_OBJECTS = 4, 5
 MIDDLE = 0.5
 """The depth from which a pixel is well inside its object."""
 AROUND_WEIGHT = 5 / 16
-"""Just outside an object is likely background. Where objects touch, their pixels outweigh it."""
+"""That of the pixels just outside an object, beside another. Where they touch, it must lose."""
 
 _ANCHORS_PER_OBJECT = 8
 
