@@ -85,6 +85,27 @@ class Remembers(Base):
         return out
 
 
+class Queue(Base):
+    """It writes its buffer in place, at a pointer that is a plain number."""
+
+    def __init__(self):
+        super().__init__()
+        self.pointer = 0
+        self.register_buffer("queue", torch.zeros(5, 4))
+
+    def forward(self, x):
+        out = super().forward(x + self.queue[:3].mean(0))
+        if self.training:
+            self.queue[self.pointer], self.pointer = x[0], (self.pointer + 1) % 5
+        return out
+
+
+class PlainCacheBesideAWrittenBuffer(PlainCache):
+    def forward(self, x):
+        self.rates.mul_(1)
+        return super().forward(x)
+
+
 class OneBatchAnEpoch:
     def __init__(self):
         self.all, self.epoch = torch.arange(160.0).reshape(-1, 4).sin(), 0
@@ -105,7 +126,10 @@ def task_of(kind, **keywords):
     return make_task(kind(), data=(data := OneBatchAnEpoch()), state={"data": data}, **keywords)
 
 
-every_model = pytest.mark.parametrize("kind", [Positions, Rotary, PlainCache, Recurrent, Remembers])
+every_model = pytest.mark.parametrize(
+    "kind",
+    [Positions, Rotary, PlainCache, Recurrent, Remembers, Queue, PlainCacheBesideAWrittenBuffer],
+)
 
 
 @every_model

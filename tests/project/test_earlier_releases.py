@@ -81,6 +81,14 @@ def test_a_project_of_format_4_opens_with_its_squares(
     assert np.array_equal(np.nonzero(user.editor.drawn.training_labels())[0], [0] * 96)
 
 
+def test_a_project_of_format_5_has_its_own_and_its_erased_strokes_over_their_file(
+    user, stored, folder
+):
+    stored(5)
+    rows = user.open(folder).strokes.max(axis=1)
+    assert {int(row): rows[row] for row in np.flatnonzero(rows)} == {3: 1, 20: 2}
+
+
 @pytest.mark.parametrize("change", ["renamed", "other pixels", "away"])
 def test_an_upgrade_loses_no_labels_of_images_that_have_changed(
     new_user, stored, folder, tmp_path, change

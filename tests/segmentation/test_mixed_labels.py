@@ -206,6 +206,18 @@ def test_a_single_object_has_its_outline_all_around():
     assert weight[20, 33] == 0
 
 
+@pytest.mark.parametrize("has_neighbour", [False, True])
+def test_an_outline_costs_as_much_outside_an_object_as_inside_unless_another_is_there(
+    has_neighbour,
+):
+    targets = torch.from_numpy(targets_of(packed(None, shapes_of(disc(), False, 2)))).float()[None]
+    maps = torch.zeros(1, 4, 40, 40)
+    maps[0, :2, :, 32:] = float(has_neighbour)
+    RECIPE.loss(maps.requires_grad_(), targets).backward()
+    inward, outward = maps.grad[0, 0, 20, 29:31] / torch.tensor([-targets[0, 1, 20, 29], 1])
+    assert outward / inward == pytest.approx(5 / 16 if has_neighbour else 1)
+
+
 def test_an_outline_on_one_slice_says_nothing_of_the_next():
     objects = np.pad(disc()[None], [(4, 4), (0, 0), (0, 0)])
     _, weight, depth, *_ = targets_of(packed(None, shapes_of(objects, False, 3)))

@@ -1,4 +1,4 @@
-"""Buffers that a forward replaces: with a longer cache, with another buffer, with its batch."""
+"""Buffers that a forward replaces, as a cache; and the numbers that go with them, as its length."""
 
 from collections.abc import Iterable, Mapping
 from itertools import chain
@@ -21,7 +21,7 @@ class BufferLayout(NamedTuple):
     absent : dict
         The buffers that have no values of their own: each is None, or the same as a named one.
     counts : dict
-        The whole numbers in the attributes of modules that replace a buffer, as a cache's length.
+        The whole numbers in the attributes of modules that change a buffer, as a queue's pointer.
     """
 
     absent: Mapping[str, str | None]
@@ -55,11 +55,12 @@ class BufferLayout(NamedTuple):
 
 
 class Buffers:
-    """Remembers a model's buffers as they were given, and so knows which have been replaced."""
+    """Remembers a model's buffers as they were given, and so knows which have changed."""
 
     def __init__(self, model: nn.Module) -> None:
         self._model = model
-        self._replacing = frozenset[str]()  # the modules that have done so
+        self._changing = frozenset[str]()  # the modules that have ever done that
+        self._versions = _versions_in(_places_in(model))
         self._own = WeakValueDictionary[str, Tensor | UntypedStorage]()
         for name, (module, key) in _places_in(model).items():
             if (buffer := module._buffers[key]) is not None:
@@ -68,16 +69,16 @@ class Buffers:
         attributes = (
             _joined(path, key)
             for path, module in model.named_modules()
-            if module._non_persistent_buffers_set  # noqa: SLF001
-            or any(buffer is None for buffer in module._buffers.values())
+            if module._buffers and not _is_torchs(module)
             for key in vars(module)
         )
         self._counts = _counts_in(model, attributes)
 
-    def layout(self) -> BufferLayout:
+    def take_layout(self) -> BufferLayout:
+        """Note which modules have changed a buffer by now, and return the present layout."""
         places, names = _places_in(self._model), {id(x): n for n, x in self._model.named_buffers()}
         same = {name: names.get(id(module._buffers[key])) for name, (module, key) in places.items()}
-        self._replacing |= {_path_of(name) for name in self._replaced(places)}
+        self._note_changes(places)
         absent = {name: other for name, other in same.items() if other != name}
         return BufferLayout(absent, _counts_in(self._model, self._first_counts()))
 
@@ -91,32 +92,36 @@ class Buffers:
 
     def restore(self, saved: Mapping[str, Any], weights: Weights) -> None:
         """Make the model ready to take a checkpoint's weights in place."""
-        self._replacing |= set(map(_path_of, saved.get("counts", ())))
+        self._changing |= set(map(_path_of, saved.get("counts", ())))
         self.make_writable()
         self.from_saved(saved).apply(self._model, weights)
 
     def make_writable(self) -> None:
         """Copy the buffers whose memory may be the user's data, as after ``self.last = x``."""
         places = _places_in(self._model)
-        replaced = self._replaced(places)
-        self._replacing |= set(map(_path_of, replaced))
+        replaced = self._note_changes(places)
         for name, (module, key) in places.items():
             is_dense = storage_of(buffer := module._buffers[key]) is not None
             if buffer is not None and is_dense and (name in replaced or 0 in buffer.stride()):
                 module._buffers[key] = copy = ordinary_copy(buffer)
                 self._own[name] = copy.untyped_storage()
 
-    def _replaced(self, places: Places) -> set[str]:
+    def _note_changes(self, places: Places) -> set[str]:
+        """Return the buffers that are not in their own memory now."""
+
         def is_own(name: str, buffer: Tensor | None) -> bool:
             own = self._own.get(name)
             return buffer is None or (
                 own is not None and (own is buffer or own is storage_of(buffer))
             )
 
-        return {name for name, (x, key) in places.items() if not is_own(name, x._buffers[key])}
+        replaced = {name for name, (x, key) in places.items() if not is_own(name, x._buffers[key])}
+        written = dict(_versions_in(places).items() - self._versions.items())
+        self._changing |= set(map(_path_of, replaced | written.keys()))
+        return replaced
 
     def _first_counts(self) -> dict[str, int | None]:
-        return {name: x for name, x in self._counts.items() if _path_of(name) in self._replacing}
+        return {name: x for name, x in self._counts.items() if _path_of(name) in self._changing}
 
 
 def _path_of(name: str) -> str:
@@ -130,6 +135,25 @@ def _joined(path: str, key: str) -> str:
 def _places_in(model: nn.Module) -> Places:
     modules = model.named_modules()
     return {_joined(path, key): (x, key) for path, x in modules for key in x._buffers.keys()}  # noqa: SIM118
+
+
+def _is_torchs(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("torch.nn.modules")
+
+
+def _versions_in(places: Places) -> dict[str, int]:
+    """Return how often each buffer has been written in place.
+
+    A module with a tensor that is no buffer is left out: its numbers may belong to that.
+    """
+    return {
+        name: buffer._version
+        for name, (module, key) in places.items()
+        if not _is_torchs(module)
+        and (buffer := module._buffers[key]) is not None
+        and not (nn.parameter.is_lazy(buffer) or buffer.is_inference())
+        and not any(isinstance(x, Tensor) and x.ndim for x in vars(module).values())
+    }
 
 
 def _counts_in(model: nn.Module, names: Iterable[str]) -> dict[str, int | None]:

@@ -119,7 +119,9 @@ def as_training_data(
     ndim, remarks = _dimensions(found, config, as_objects)
     config = config if run else _with_channel_names(config, [each.image for each in found])
     by_file = defaultdict[str, list[Example]](list)
-    taken = partial(as_trained, config=replace(config, ndim=ndim))
+    taken = partial(
+        as_trained, config=replace(config, ndim=ndim), has_learnt=bool(config.start_from)
+    )
     for each in found:
         image, labels = taken(each.image), each.labels
         if config.strokes:
@@ -282,9 +284,12 @@ def _open_with_targets(
     return found, [*notes_on_pairs(found), *notes]
 
 
-def as_trained(image: Stack, config: RecipeConfig) -> Stack:
-    """Return an image with the run's channels, and as a volume if the run takes those."""
-    has_no_others = image.known_range or (config.start_from and _has_only_one(image, config))
+def as_trained(image: Stack, config: RecipeConfig, *, has_learnt: bool) -> Stack:
+    """Return an image with the run's channels, and as a volume if the run takes those.
+
+    A model that ``has_learnt`` on one channel of other images takes an image that has only one.
+    """
+    has_no_others = image.known_range or (has_learnt and _has_only_one(image, config))
     if config.channels and not has_no_others:  # the dock's pieces have a range
         if config.channel_names and image.channel_names:
             image = with_named_channels(image, config.channel_names)
@@ -296,7 +301,7 @@ def as_trained(image: Stack, config: RecipeConfig) -> Stack:
 
 
 def _has_only_one(image: Stack, config: RecipeConfig) -> bool:
-    """A model of one channel takes an image that has no other. A name must be found, though."""
+    """Not if the channel is asked for by its name: that must be found."""
     return image.channels == 1 and [type(each) for each in config.channels or ()] == [int]
 
 

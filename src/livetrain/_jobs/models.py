@@ -300,9 +300,7 @@ class TrainedModel:
         config, own = self.config, self.config.recipe.channel_names(self.model)
         if not self.is_chosen and own and sorted(own) == sorted(config.channel_names or ()):
             config = replace(config, channel_names=list(own))
-        if not self.is_chosen and image.channels == len(config.channels or ()) == 1:
-            config = replace(config, channels=None)
-        return as_trained(image, replace(config, start_from=None))
+        return as_trained(image, config, has_learnt=not self.is_chosen)
 
 
 def _name_of(file: Path, root: Path) -> str:

@@ -67,7 +67,7 @@ class Publisher:
         self._replicas = self._replicas.update(model)
         position = {"id": next(self._ids), "epoch": epoch, "step": step}
         read = self._store.whole_reader(self.run_dir)
-        layout, replicas = self._task.buffers.layout(), self._replicas
+        layout, replicas = self._task.buffers.take_layout(), self._replicas
         taken = ModelSnapshot.take(model, layout, replicas, self._pool, earlier, read, **position)
         self._store.parts.note(taken.weights.values())
         return taken

@@ -15,7 +15,7 @@ from livetrain._migrations.projects import upgraded_record
 from livetrain._project.classes import MAX_CLASSES
 from livetrain._project.settings import ProjectSettings
 
-FORMAT = 4
+FORMAT = 5
 PROJECT_FILE, COUNTS_FILE = "project.json", "survey.json"
 OTHER_MODELS, FIRST_MODEL = "other-models", "first"  # a folder; and the name of the project's own
 

@@ -177,7 +177,11 @@ class Feed:
         self, image: ProjectImage, number: int, opened: OpenImage
     ) -> Iterator[tuple[PieceKey, _Piece]]:
         stack, drawn, ndim = (
-            as_trained(_with_ndim(opened, self._options.ndim), self._config),
+            as_trained(
+                _with_ndim(opened, self._options.ndim),
+                self._config,
+                has_learnt=bool(self._config.start_from),
+            ),
             opened.drawn,
             self._options.ndim,
         )
