@@ -79,7 +79,7 @@ def test_rings_and_the_background_leave_out_the_pixels_that_do_not_count(livetra
     assert (column("ratio_to_ring_1"), column("background_intensity_1")) == ([1, 1], [200, 200])
 
 
-def test_a_lone_object_among_numbered_masks_stays_whole_but_a_binary_mask_is_split(livetrain):
+def test_a_lone_thin_object_stays_whole_but_a_binary_mask_is_split(livetrain):
     neuron = np.eye(40, 60, dtype=np.uint16)
     neuron[:9, :9] = 1
     for name, labels in {"a": boxes(), "b": neuron, "c": np.uint16(boxes() > 0)}.items():
@@ -128,6 +128,14 @@ def test_a_cell_that_comes_into_view_is_no_daughter_of_one_that_leaves(livetrain
     write("images/a.tif", labels, "TYX"), write("masks/a.tif", labels, "TYX")
     assert livetrain(*MEASURE, "--track")[0] == 0
     assert (column("tracks", "images"), column("divisions", "images")) == ([3], [0])
+
+
+def test_a_rod_divides_in_a_narrow_channel(livetrain):
+    labels = np.zeros((4, 90, 16), np.uint16)
+    labels[:, 20:74, 3:13], labels[2:, 47:74, 3:13] = 1, 2
+    write("images/a.tif", labels, "TYX"), write("masks/a.tif", labels, "TYX")
+    assert livetrain(*MEASURE, "--track")[0] == 0
+    assert column("parent_track")[-2:] == [1, 1]
 
 
 def test_a_field_named_time_gets_no_unit_in_excel(livetrain):

@@ -283,11 +283,13 @@ def test_a_project_of_open_layers_is_saved_and_opened_too(user, new_user, tmp_pa
     np.testing.assert_array_equal(colleague.strokes, labels.data)
 
 
-@pytest.mark.parametrize("paints", [False, True])
-def test_a_look_while_the_saved_project_is_unplugged_hides_no_work(saved, new_user, folder, paints):
+@pytest.mark.parametrize("work", ["none", "a stroke", "another model"])
+def test_a_look_while_the_saved_project_is_unplugged_hides_no_work(saved, new_user, folder, work):
     away = folder.with_name("saved").rename(folder.with_name("unplugged"))
     user = new_user().open(folder)
-    if paints:
+    if work == "another model":
+        user.do(user.bench.go_to_model, "spots")
+    if paints := work != "none":
         user.paint(1, np.s_[:30])
     user.close()
     away.rename(folder.with_name("saved"))

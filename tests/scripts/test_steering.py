@@ -517,15 +517,19 @@ def test_a_rate_that_is_set_just_before_the_scripts_own_drop_is_dropped_too(star
 def test_a_rewind_takes_back_what_an_optimizer_learns_in_its_groups(start):
     ending = """
     class Growing(torch.optim.SGD):
+        def __init__(self, weights, lr):
+            super().__init__(weights, lr)
+            self.defaults["reach"] = self.param_groups[0]["reach"] = 0
         def step(self):
-            self.param_groups[0]["reach"] = self.param_groups[0].get("reach", 0) + 1
+            self.param_groups[0]["reach"] += 1
             super().step()
     optimizer = Growing(model.parameters(), 0.01)
-    train(1)
     (group,) = optimizer.param_groups
-    group["weight_decay"] = 0.1
+    group["lr_scale"] = 1
+    train(1)
+    group["weight_decay"] = group["lr_scale"] = 0.1
     train(1); wait_for_the_test(); train(1)
-    assert (group["reach"], group["weight_decay"]) == (3, 0.1)
+    assert (group["reach"], group["weight_decay"], group["lr_scale"]) == (3, 0.1, 0.1)
     """
     with start(ending) as job:
         run, _ = job.park()

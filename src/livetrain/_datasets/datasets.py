@@ -10,7 +10,6 @@ from livetrain._control import BadInput, Message
 from livetrain._datasets.examples import everywhere
 from livetrain._datasets.label_values.backgrounds import with_background
 from livetrain._datasets.label_values.classes import with_same_classes, with_same_colours
-from livetrain._datasets.label_values.objects_or_classes import with_lone_objects
 from livetrain._datasets.label_values.photographs import check_order
 from livetrain._datasets.label_values.soft_edges import without_soft_edges
 from livetrain._datasets.labels import Ignore, LabelImage, as_labels, from_outlines, plain_shape
@@ -245,7 +244,6 @@ def with_same_values(
     labels = [replace(each, ignore=None if ignore == "none" else ignore) for each in labels]
     if not as_stored:
         labels = [with_background(x, background_value, as_objects=as_objects) for x in labels]
-        labels = with_lone_objects(labels) if as_objects and len(labels) > 1 else labels
     return [replace(each, labels=own) for each, own in zip(found, labels, strict=True)]
 
 

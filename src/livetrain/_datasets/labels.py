@@ -49,8 +49,6 @@ class LabelImage:
         Whether the background is transparent. Black paint on it is read as 1.
     is_binary : bool
         Whether all values but 0 are read as 1.
-    is_numbered : bool
-        Whether a lone value is one object, and no binary mask.
     has_classes : bool
         Whether the values of outlines are classes, and not only their numbers.
     least_alpha : int
@@ -80,7 +78,6 @@ class LabelImage:
     is_on_white: bool = False
     is_transparent: bool = False
     is_binary: bool = False
-    is_numbered: bool = False
     has_classes: bool = False
     least_alpha: int = 1
     palette: tuple[int, ...] = ()

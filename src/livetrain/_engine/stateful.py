@@ -81,20 +81,16 @@ def set_state(thing: Any, state: Any, *, casts: bool = False) -> None:
             thing.state_dict()  # type: ignore[attr-defined]
 
 
-def get_options(optimizer: Optimizer) -> list[dict[str, Any]]:
-    """Return what is set for each parameter group, but not what the optimizer learns there.
+def learnt_options(optimizer: Optimizer) -> set[str]:
+    """Name what an optimizer learns in its parameter groups, as Prodigy does its step size.
 
-    Prodigy keeps its step size in the group, and others their count of steps.
+    That has a default, but is no argument.
     """
-    kinds = type(getattr(optimizer, "optimizer", optimizer)).__mro__  # it may be a wrapper
-    makers = filter(isfunction, (vars(kind).get("__init__") for kind in kinds))
-    given = {"params", *(name for maker in makers for name in signature(maker).parameters)}
-
-    def is_set(key: str, value: object) -> bool:
-        is_of_a_schedule = key.endswith("lr") or key.startswith("livetrain_")
-        return key in given or is_of_a_schedule or isinstance(value, bool)
-
-    return [{k: x for k, x in group.items() if is_set(k, x)} for group in optimizer.param_groups]
+    optimizer = getattr(optimizer, "optimizer", optimizer)  # it may be a wrapper
+    makers = filter(isfunction, (vars(kind).get("__init__") for kind in type(optimizer).__mro__))
+    given = {"lr", *(name for maker in makers for name in signature(maker).parameters)}
+    defaults = getattr(optimizer, "defaults", {})
+    return {"step", *(key for key, x in defaults.items() if not isinstance(x, bool))} - given
 
 
 def set_options(groups: Iterable[Any], options: Iterable[Mapping[str, Any]]) -> None:

@@ -171,14 +171,12 @@ class Frame:
 
 def _seconds_at(image: Stack, frame: int) -> float | None:
     """Go by the interval that was set, unless the microscope has not kept to it."""
-    step = float(image.spacing.get("T", math.nan))
+    step = image.spacing.get("T")
     if len(image.times) == image.size("T"):
         taken = np.subtract(image.times, image.times[0])
-        if not np.allclose(
-            taken, np.arange(len(taken)) * step, rtol=0, atol=np.nan_to_num(step) / 4
-        ):
+        if not step or np.abs(taken - step * np.arange(len(taken))).max() > step / 4:
             return float(taken[frame])
-    return frame * step if "T" in image.spacing else None
+    return frame * float(step) if step else None
 
 
 def _side_by_side(pixels: dict[int, NDArray[np.intp]]) -> tuple[NDArray[Any], NDArray[np.intp]]:

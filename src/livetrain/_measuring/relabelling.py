@@ -1,11 +1,13 @@
 """Labels as they are measured: split into objects, and without those that are left out."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from skimage.measure import label
 
 from livetrain._datasets.labels import LabelImage
 from livetrain._io.components import Components
@@ -14,6 +16,9 @@ from livetrain._io.regions import Box, cover, read_box, shape_of, whole
 from livetrain._io.scratch import scratch
 from livetrain._measuring.columns import MeasuredFrame
 from livetrain._measuring.totals import TILE
+
+_WHITE = 255, 65_535
+_MOST_OF_ONE = 2**26  # pixels
 
 
 @contextmanager
@@ -33,7 +38,7 @@ def separate_objects(labels: Any, ndim: int) -> Iterator[Any]:
 def _shares_values(labels: Any, tile: Sequence[int]) -> bool:
     if not isinstance(labels, LabelImage):
         return getattr(labels, "dtype", None) == np.bool_
-    if labels.is_numbered or (labels.prediction and labels.prediction.holds == "objects"):
+    if labels.prediction and labels.prediction.holds == "objects":
         return False
     if labels.kind in ("colours", "rois"):
         return labels.kind == "colours"
@@ -43,7 +48,15 @@ def _shares_values(labels: Any, tile: Sequence[int]) -> bool:
             values |= {int(found.min()), int(found.max())}
         if len(values) > 1:
             return False
-    return bool(values)
+    return bool(values) and not _is_one_object(labels, values.pop(), len(tile))
+
+
+def _is_one_object(labels: LabelImage, value: int, ndim: int) -> bool:
+    """A numbered mask may have only one. As a binary mask, it would fall apart where it is thin."""
+    if value in _WHITE or math.prod(labels.shape) > _MOST_OF_ONE:
+        return False
+    frames = labels.read().reshape(-1, *labels.shape[-ndim:])
+    return all(label(frame > 0, return_num=True)[1] <= 1 for frame in frames)
 
 
 class KeptLabels:

@@ -35,9 +35,9 @@ class _Expanded:
         if not (labels := frame.read_labels(source)).any():
             return labels[inner]
         grown = expand_labels(labels, self.width * (1 + 1e-9), frame.spacing)
-        return (grown * (labels == 0) * frame.read_counted(source) if self.is_hollow else grown)[
-            inner
-        ]
+        if self.is_hollow:
+            grown *= (labels == 0) & frame.read_counted(source)
+        return grown[inner]
 
 
 def rings_of(frame: Frame, labels: NDArray[Any], width: float) -> Totals:

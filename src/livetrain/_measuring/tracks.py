@@ -105,7 +105,7 @@ def _divisions(
     """Return the mother of each new object that has a sister: both shrank, or she was between.
 
     laptrack would take the nearest object, also for one that has only come into view. Near the
-    edge, where objects come and go and look smaller, a whole mother must have become two halves.
+    edge, where objects come and go and look smaller, it takes both signs.
     """
     found, choices = dict[Node, Node](), list[tuple[float, Node, Node]]()
     for frame, now in enumerate(points):
@@ -114,17 +114,19 @@ def _divisions(
             continue
         mothers = [origins[frame, row] for row in linked]
         before, sisters = np.array([points[t][row] for t, row in mothers]), now[linked]
-        was_whole = np.array([to_edge[t][row] for t, row in mothers]) > before[:, -1] / 2
         ndim = now.shape[1] - 1
         for row in set(range(len(now))) - set(linked):
             off_centre = np.linalg.norm(((now[row] + sisters) / 2 - before)[:, :-1], axis=1)
             apart = np.linalg.norm((now[row] - sisters)[:, :-1], axis=1)
             shares = [(x[..., -1] / before[:, -1]) ** ndim for x in (now[row], sisters)]
-            least, fits = np.minimum(*shares), np.maximum(*shares) < _SHRUNK
+            has_shrunk, was_between = (
+                np.maximum(*shares) < _SHRUNK,
+                off_centre < _OFF_CENTRE * apart,
+            )
             if to_edge[frame][row] < _EDGE:
-                fits &= was_whole & (least > _LEAST_AT_EDGE)
+                fits = has_shrunk & was_between & (np.minimum(*shares) > _LEAST_AT_EDGE)
             else:
-                fits = (fits | (off_centre < _OFF_CENTRE * apart)) & (least > _LEAST_SHARE)
+                fits = (has_shrunk | was_between) & (np.minimum(*shares) > _LEAST_SHARE)
             fits &= (off_centre < _REACH / 2) & (apart < 2 * _REACH)
             costs = off_centre + apart / 4 + np.abs(np.log(shares[0] + shares[1]))
             choices += [(costs[n], (frame, row), mothers[n]) for n in np.flatnonzero(fits)]

@@ -189,13 +189,18 @@ def read_project(location: Location) -> FoundProject:
 
 
 def _without_left(saved: Mapping[Path, ProjectRecord]) -> dict[Path, ProjectRecord]:
-    """Drop what Save as has left behind, unless it has got labels since its copy was last used."""
+    """Drop what Save as has left behind, unless its labels have changed since the copy was used."""
     left = set[Path]()
     for path, record in saved.items():
         used = latest_time([path / PROJECT_FILE])
         earlier = map(Path, record.saved_from)
-        left.update(x for x in earlier if latest_time(x.glob("labels/*/[!.]*.tif")) <= used)
+        left.update(x for x in earlier if latest_time(_label_files(x)) <= used)
     return {path: record for path, record in saved.items() if path not in left}
+
+
+def _label_files(path: Path) -> Iterator[Path]:
+    for model in models_in(path):
+        yield from place_of_model(path, model).glob("labels/*/[!.]*")
 
 
 def _other_models(path: Path) -> Iterator[tuple[Path, ProjectRecord]]:

@@ -1,8 +1,6 @@
 """Whether the values of labels number objects or stand for classes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -40,24 +38,6 @@ def are_objects(labels: Sequence[LabelImage], said: bool | None) -> bool:
             Remedy("Name no task, or {}.", Setting.TASK, _TASKS[holds]),
         )
     return said
-
-
-def with_lone_objects(labels: Sequence[LabelImage]) -> list[LabelImage]:
-    """Among masks that number their objects, one value in one piece is one object. Blocks.
-
-    As a binary mask, it would fall apart where it is thin, and each crumb would count.
-    """
-    masks = [each for each in labels if each.kind in ("numbers", "grey")]
-    lone = [each for each in masks if _is_binary(each)]
-    if len(lone) == len(masks):
-        return list(labels)
-    whole = {
-        each
-        for each in lone
-        if not {255, 65535} & set(each.values)
-        and {*chain(*map(_count_pieces, each.sample()))} == {1}
-    }
-    return [replace(each, is_numbered=True) if each in whole else each for each in labels]
 
 
 def _stated(labels: LabelImage) -> str | None:

@@ -25,8 +25,8 @@ from livetrain._engine.snapshots.snapshot import ModelSnapshot
 from livetrain._engine.stateful import (
     GENERATORS,
     get_global_rng,
-    get_options,
     get_state,
+    learnt_options,
     set_options,
     set_state,
 )
@@ -265,10 +265,11 @@ class Checkpoint:
         for name, optimizer in task.optimizers.items():
             has_same_weights = names[name] == self.rest.get("optimized", names).get(name)
             if has_same_weights and layout[name] == self.rest["layout"].get(name):
-                now, options = list(map(dict, optimizer.param_groups)), get_options(optimizer)
+                options, learnt = list(map(dict, optimizer.param_groups)), learnt_options(optimizer)
                 self._load_optimizer(task, name)
-                parts = zip(now, optimizer.param_groups, options, strict=True)
-                set_options(optimizer.param_groups, [a | b | c for a, b, c in parts])
+                for own, saved in zip(options, optimizer.param_groups, strict=True):
+                    own.update({key: saved[key] for key in learnt & saved.keys()})
+                set_options(optimizer.param_groups, options)
             else:
                 optimizer.state.clear()
 

@@ -76,8 +76,8 @@ class LoopRate:
             scaled, self.period = written / mistake, 0
             self.own = scaled if scaled > limit else self.own * scaled / self.left
         # The next step has just the rate that was set, unless the loop's own has dropped below it.
-        is_free = self.is_used or (self.factor < 1 and 0 < self.own < _DROP * limit)
-        rate, self.age = min(scaled, limit) if is_free else limit, 0
+        may_fall = self.is_used or (self.factor < 1 and 0 < self.own < _DROP * limit)
+        rate, self.age = min(scaled, limit) if may_fall else limit, 0
         if self.own:
             self.factor = rate / self.own
         return rate

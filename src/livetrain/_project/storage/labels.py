@@ -316,7 +316,8 @@ def _file_name(role: str, kind: str) -> str:
 
 def _has_taken_in(strokes: PackedLabels, in_file: PackedLabels) -> bool:
     """A file that came later has next to nothing in common with them."""
-    parts = (
-        (strokes[box], in_file[box]) for box in in_file.differences(PackedLabels(strokes.shape))
-    )
-    return bool(sum(np.sum((own == filed)[filed > 0] - _IN_COMMON) for own, filed in parts) > 0)
+    same = total = 0
+    for box in in_file.differences(PackedLabels(strokes.shape)):
+        is_painted = (filed := in_file[box]) > 0
+        same, total = same + np.sum(is_painted & (strokes[box] == filed)), total + is_painted.sum()
+    return bool(same > _IN_COMMON * total)
