@@ -10,7 +10,9 @@ from torch import nn
 
 import livetrain as lt
 from livetrain._datasets.examples import unlabelled_examples
+from livetrain._io.opening import open_images
 from livetrain._io.stack import Stack
+from livetrain._io.writing import write_tiff
 from livetrain.denoising import Denoising, _denoiser, _sampling, make_task, predict
 from livetrain.denoising._targets import with_blind_spots
 from livetrain.recipes import TaskSettings
@@ -40,6 +42,44 @@ def test_a_bright_speck_changes_nothing_far_from_it(model):
     with_speck = noisy.copy()
     with_speck[:6, :6] = 30 * noisy.max()
     np.testing.assert_array_equal(predict(model, with_speck)[30:], predict(model, noisy)[30:])
+
+
+def test_zeros_from_a_correction_of_drift_stay_zeros_and_make_no_line(model):
+    noisy, _ = noisy_and_clean(1, (64, 64))
+    shifted = noisy * (np.arange(64) > 1)
+    found, plain = predict(model, shifted), predict(model, noisy)
+    assert not found[:, :2].any()
+    assert np.abs((found - plain)[:, 2:].mean(axis=0)).max() < 10  # the noise is 50
+
+
+def test_spots_that_are_brighter_than_those_of_training_keep_their_light():
+    def field(height):
+        spots = np.zeros((96, 96))
+        spots[12::24, 12::24] = height * 2 * np.pi * 1.3**2
+        return 100 + rng.poisson(10 + ndimage.gaussian_filter(spots, 1.3))
+
+    def light(image):
+        return (image.reshape(4, 24, 4, 24)[:, 8:17, :, 8:17] - 110).sum()
+
+    rng = np.random.default_rng(0)
+    model = trained([field(60) for _ in range(8)], epochs=5)
+    for bright in field(120), field(180):
+        assert light(predict(model, bright)) == pytest.approx(light(bright), rel=0.3)
+
+
+def test_one_channel_of_a_file_with_no_names_is_denoised_as_it_is_beside_the_others():
+    noisy, _ = noisy_and_clean(1, (40, 40))
+    model, image = trained([both := np.stack([noisy, 5 * noisy])]), Stack.of(both, 2)
+    second = _denoiser.denoised_box(model, image.with_channels((1,)), np.s_[0:40, 0:40])
+    np.testing.assert_allclose(second[0], predict(model, both)[1], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("axes", "shape"), [("YXC", (9, 8, 3)), ("ZTYX", (3, 2, 9, 8))])
+def test_a_result_is_written_for_one_colour_and_for_slices_before_frames(tmp_path, axes, shape):
+    image = Stack("a", np.random.default_rng(0).random(shape, np.float32), axes)
+    image = image.with_channels((1,)) if "C" in axes else image
+    write_tiff(tmp_path / "a.tif", [(image, image.read())])
+    np.testing.assert_array_equal(open_images(tmp_path / "a.tif")[0].read(), image.read())
 
 
 def test_a_channel_with_no_data_leaves_the_others_whole(model):
@@ -148,6 +188,7 @@ def test_an_export_takes_and_gives_raw_pixels(model, tmp_path):
     for kind in ("onnx", "bioimageio"):
         Denoising(False).export(model, kind, tmp_path / kind, "noise")
     noisy, _ = noisy_and_clean(1, (101, 77))
+    noisy[:, :2] = 0
     (found,) = onnxruntime.InferenceSession(tmp_path / "onnx").run(
         None, {"image": noisy[None, None]}
     )

@@ -125,7 +125,7 @@ def write_tiff(
     nbytes = math.prod(pixels.shape) * pixels.dtype.itemsize
     is_ome = series != 1 or nbytes > READ_WHOLE_BYTES or pixels.dtype not in _IMAGEJ_TYPES
     axes = _axes_of(image, pixels)
-    is_ome |= "C" in axes and not re.fullmatch("T?Z?C?YX", axes)
+    is_ome |= not re.fullmatch("T?Z?C?YX", axes)
     kind: dict[str, Any] = {"ome": True, "bigtiff": series > 1 or nbytes > 2**31} if is_ome else {}
     if pixels.dtype.itemsize == 8:  # neither kind has such numbers
         kind["ome"] = False
@@ -142,6 +142,8 @@ def _axes_of(image: Stack, pixels: Any) -> str:
     """Return the axes of a result's file. Those of a new image are its input's, if TIFF can."""
     order = "".join(axis for axis in image.order if axis in image.axes)
     if len(pixels.shape) == len(image.extent):
+        return order
+    if image.channels == 1 and image.axes.endswith("C"):  # one colour is no colour image
         return order
     # Channels that lie side by side in each pixel cannot have names.
     if re.search("YX$" if image.channel_names else "YXC?$", image.axes):

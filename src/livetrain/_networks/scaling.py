@@ -21,13 +21,14 @@ from livetrain._networks.intensity import IntensityScale
 from livetrain._networks.levels import Levels, levels_of, levels_of_batch
 
 _FILL = 7  # the side of the square from which a missing pixel is filled
+_LINES, _ABOVE_ZERO = ((1, 7), (7, 1)), 0.05  # the latter is a share of the range
 MAX_INPUT = 1e4  # keeps all that follows finite
 
 
 class ScaledImage:
     """An image in a model's scale, read by the box. Making one blocks.
 
-    With ``by_channel``, each channel is an image by itself, and zeros are never padding.
+    With ``by_channel``, each channel is an image by itself, and its padding is that of `_blank`.
 
     Attributes
     ----------
@@ -73,6 +74,13 @@ class ScaledImage:
             missing = np.zeros((1, *stored.shape[1:]), bool)
         elif not self._by_channel:
             missing = missing.any(axis=0, keepdims=True)
+        if self._by_channel and scale and not stored.all():
+            with torch.device("cpu"):
+                ends = (
+                    torch.tensor(end).view(-1, 1, 1, 1) for end in (self.range.low, self.range.high)
+                )
+                blank = _blank(_as_batch(stored == 0), *ends)
+            missing = missing | blank.numpy().reshape(stored.shape)
         gaps = missing
         if fills_zeros:
             gaps = missing | padding_among(np.asarray(~stored.any(axis=0, keepdims=True)))
@@ -111,7 +119,9 @@ def scaled_batch(
         levels = levels_of_batch(images)
         gain, offset = scale.camera(levels, by_channel=by_channel)
         (low, high), background = _ends(scale, gain, offset), scale.background(levels)
-        if not by_channel:
+        if by_channel:
+            gaps = missing = missing | _blank((images == 0) & ~missing, low[each], high[each])
+        else:
             zeros = _padding((images == 0).all(1, True) & ~missing)
             answers = scale.padding(levels, gain, offset)
             gaps, missing = (missing | (zeros & answer[:, None][each]) for answer in answers)
@@ -129,10 +139,15 @@ def _ends(scale: IntensityScale, gain: Tensor, offset: Tensor) -> tuple[Tensor, 
     return offset + gain * low, offset + gain * high
 
 
-def _padding(is_zero: Tensor) -> Tensor:
+def _padding(is_zero: Tensor, strips: Any = STRIPS) -> Tensor:
     """Do what `padding_among` does."""
-    cores = [(_pooled("max", (~is_zero).float(), strip) == 0).float() for strip in STRIPS]
-    return torch.maximum(*map(_pooled, ("max", "max"), cores, STRIPS)) > 0
+    cores = [(_pooled("max", (~is_zero).float(), strip) == 0).float() for strip in strips]
+    return torch.maximum(*map(_pooled, ("max", "max"), cores, strips)) > 0
+
+
+def _blank(is_zero: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Find lines of zeros, as a correction of drift leaves them, if the dark level is higher."""
+    return _padding(is_zero, _LINES) & (low > _ABOVE_ZERO * (high - low))
 
 
 def _filled(x: Tensor, missing: Tensor, usual: Tensor) -> Tensor:

@@ -72,8 +72,10 @@ class ModelConfig:
     def scaled(self, image: Stack) -> ScaledImage:
         """Give each channel the scale of the one with its name, or else of that in its place."""
         names = image.picked_names or [""] * image.channels
-        found = enumerate(zip(names, find_channels(names, self.channel_names), strict=True))
-        own = [index if name and index is not None else place for place, (name, index) in found]
+        is_a_part = image.channels < image.size("C") == self.channels  # of a file like its own
+        places = image.picked if image.picked and is_a_part else range(image.channels)
+        found = zip(places, names, find_channels(names, self.channel_names), strict=True)
+        own = [index if name and index is not None else place for place, name, index in found]
         scale = self.intensity and self.intensity.for_channels(own)
         return ScaledImage(image, scale, by_channel=True)
 
@@ -130,7 +132,7 @@ def denoised(model: Denoiser, image: Stack, settings: PredictSettings) -> Iterat
 
 @torch.no_grad()
 def denoised_box(model: Denoiser, image: Stack, box: Box) -> NDArray[np.float32]:
-    """Pixels that have no data become NaN."""
+    """Pixels that have no data become NaN, but padding stays 0."""
     grid, reach = model.geometry
     source, inner, _ = around(box, image.extent, reach, grid)
     scaled = model.config.scaled(image)
@@ -140,5 +142,5 @@ def denoised_box(model: Denoiser, image: Stack, box: Box) -> NDArray[np.float32]
         channel[...] = model(x).reshape(channel.shape).cpu().numpy()
     pixels = scaled.range.restored(pixels)
     if missing is not None:
-        pixels[missing] = np.nan
+        pixels[missing] = np.where(image.read(source)[missing] == 0, 0, np.nan)
     return pixels[:, *inner]

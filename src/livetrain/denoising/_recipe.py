@@ -148,7 +148,8 @@ class _OnRawPixels(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         x, missing, low, high = scaled_batch(image, self.model.config.intensity, by_channel=True)
-        return torch.where(missing, torch.nan, low + (self.model(x) + 1) * (high - low) / 2)
+        found = low + (self.model(x) + 1) * (high - low) / 2
+        return torch.where(missing, torch.where(image == 0, image, torch.nan), found)
 
 
 def _with_scale(config: ModelConfig, examples: Sequence[Example]) -> ModelConfig:

@@ -21,6 +21,8 @@ from livetrain.denoising._targets import matched, with_blind_spots
 MEMORY_BUDGET = 1 << 30
 """Bytes of prepared examples. Of more than that, a window moves on with each epoch."""
 
+_BRIGHTENED, _GAIN = 0.25, 3  # the share of the patches, and the most
+
 
 class _BatchPlan(NamedTuple):
     """An epoch's steps, their patches, and a patch's shape: about a second on a CPU."""
@@ -34,7 +36,7 @@ PLANS = {2: _BatchPlan(96, 4, (48, 48)), 3: _BatchPlan(24, 2, (8, 32, 32))}
 
 
 class Batch(NamedTuple):
-    """Each is (patches, 1, [Z,] Y, X). The loss counts where ``weights`` is 1."""
+    """Each is (patches, 1, [Z,] Y, X). ``weights`` are 0 where the loss does not count."""
 
     inputs: Tensor
     targets: Tensor
@@ -119,10 +121,17 @@ class PatchSampler:
 
         # Not turned: a scanner's noise differs between rows and columns.
         noisy, counts = cut(source.noisy[channel]), cut(source.counts[channel], "constant")
+        gain = _GAIN ** rng.random() if rng.random() < _BRIGHTENED else 1
+        noisy = _brighter(noisy, gain)
         if source.clean is not None:
-            return noisy, cut(source.clean[channel]), counts
+            return noisy, _brighter(cut(source.clean[channel]), gain), counts / gain
         blinded, spots = with_blind_spots(noisy, rng)
-        return blinded, noisy, counts & spots
+        return blinded, noisy, (counts & spots) / gain
+
+
+def _brighter(pixels: NDArray[Any], gain: float) -> NDArray[Any]:
+    """Or a spot that is brighter than all those of training would lose its light."""
+    return ((pixels + 1) * gain - 1).clip(-LIMIT, LIMIT)
 
 
 def _prepare(example: Example, config: ModelConfig) -> _Prepared:
