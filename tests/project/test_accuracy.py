@@ -168,6 +168,33 @@ def test_squares_that_are_no_longer_a_random_sample_give_no_interval(start, fold
     assert "have come or gone" in said(user)
 
 
+def test_accepting_the_image_of_a_square_does_not_pass_for_a_square_with_no_mistakes(start):
+    measure(user := start(), 8)
+    user.go_to(next(x for x in user.images.tally.squares if x is not user.images.current).name)
+    user.press("accept")
+    user.predict_all()
+    assert "correct 8 more" in said(user)
+    assert measure(user, 9).counted >= 8
+
+
+def test_the_report_counts_the_objects_that_were_deleted(start, tmp_path):
+    (user := start(images=[FOUND])).do(user.bench.go_to_step, "paint")
+    user.use("Delete", (8, 8))
+    user.export(tmp_path / "out")
+    report = " ".join((tmp_path / "out/report.html").read_text().split())
+    assert "Of 107 objects, 0 differ" in report
+    assert "Of the network's own, 1 had been removed by hand" in report
+
+
+def test_a_place_beside_the_squares_that_is_painted_again_later_is_learnt(start):
+    square = next_square(user := start("layers"))
+    row = np.s_[190 if square.start[0] < 96 else 1]
+    user.paint(1, row)
+    user.do(user.bench.go_to_step, "paint")
+    user.paint(2, row)
+    assert set(user.editor.drawn.training_labels()[row] % 256) == {2}
+
+
 def test_a_stack_is_counted_and_measured_as_its_network_takes_it(start):
     user = start(images=[np.stack([FOUND[:48, :48]] * 5)])
     user.settings.ndim, user.settings.axes = 3, "ZYX"

@@ -132,6 +132,7 @@ def test_a_second_model_has_its_own_strokes_and_is_counted_inside_the_first(
     assert (user.project.explorer.models, user.strokes.any()) == (["first", "spots"], True)
     assert [x["spots_count"] for x in user.export(tmp_path / "out")] == ["2", "3"]
     assert same_from_the_commands(folder, tmp_path / "out")
+    assert "A further network (spots)" in (tmp_path / "out/report.html").read_text()
     user.do(user.bench.go_to_model, "spots")
     user.do(setattr, user.settings, "kind", "semantic")
     user.do(user.bench.go_to_model, "first")

@@ -71,6 +71,8 @@ class Figures(NamedTuple):
         Those that are not checked; and of these, those in no confirmed square.
     digest, numbers
         That of its pixels, and those of all its squares.
+    accepted : int
+        How many of those are in frames that have been checked since.
     size : str
         Such as "area in µm²".
     """
@@ -83,6 +85,7 @@ class Figures(NamedTuple):
     size: str
     digest: str
     numbers: list[int]
+    accepted: int
 
 
 def score_of(agreement: Agreement) -> float:
@@ -142,8 +145,17 @@ def figures_of(
         found.update(amounts := theirs.amounts(frame))
         own.update(amounts if network_in(frame) is theirs else ours.amounts(frame))
     numbers = [square.number for square in drawn.squares]
+    accepted = sum(bool(drawn.checked_in(square.box).all()) for square in drawn.squares)
     return Figures(
-        dict(found), dict(own), squares, open_pixels, unknown, theirs.size, digest, numbers
+        dict(found),
+        dict(own),
+        squares,
+        open_pixels,
+        unknown,
+        theirs.size,
+        digest,
+        numbers,
+        accepted,
     )
 
 

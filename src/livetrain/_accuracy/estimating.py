@@ -79,7 +79,8 @@ class _Errors:
         self.predicted = _total(image.predicted for image in images)
         self.known = sorted((x for y in images for x in y.squares), key=lambda x: x.square.number)
         squares = [each.square for each in self.known]
-        pool = pool_of([x.digest for x in images], [n for x in images for n in x.numbers])
+        numbers, accepted = [n for x in images for n in x.numbers], sum(x.accepted for x in images)
+        pool = pool_of([x.digest for x in images], numbers, accepted)
         open_pixels = sum(image.open_pixels for image in images)
         is_fair = (x.pool == pool and x.open_pixels >= open_pixels for x in squares)
         self._counts = np.array(

@@ -40,12 +40,14 @@ class ImageChoice(NamedTuple):
     open_pixels: int
 
 
-def pool_of(digests: Sequence[str], numbers: Sequence[int]) -> int:
+def pool_of(digests: Sequence[str], numbers: Sequence[int], accepted: int = 0) -> int:
     """Return what changes if an image comes or goes, or if one of these squares is lost.
 
-    A user tends to drop the squares of a bad image, and the rest are then no random sample.
+    A user tends to drop the squares of a bad image, or to correct all of it, and the rest are then
+    no random sample. So those that lie in ``accepted`` frames count as lost.
     """
-    return zlib.crc32(f"{sorted(digests)} {max(numbers, default=0) - len(numbers)}".encode())
+    lost = max(numbers, default=0) - len(numbers) + accepted
+    return zlib.crc32(f"{sorted(digests)} {lost}".encode())
 
 
 def weight_of(labels: Labels, drawn: Drawn) -> Weight:

@@ -28,8 +28,8 @@ def in_words(accuracy: Accuracy, settings: MeasureSettings, all_images: int) -> 
     lines.append(_on_mistakes(accuracy, settings))
     if counted < squares:
         lines.append(
-            "Images or squares have come or gone, or are no longer checked. So the interval leaves "
-            f"out the first {_some(squares - counted, 'square')}."
+            "Images or squares have come or gone, or an Accept has changed what is checked. So the "
+            f"interval leaves out the first {_some(squares - counted, 'square')}."
         )
     if counted >= MIN_SQUARES:
         lines.append(f"These are 95% intervals for {images}.")

@@ -35,6 +35,7 @@ from livetrain._jobs import (
     check_units,
     write_results,
 )
+from livetrain._measuring.edits import Edits
 from livetrain._measuring.frames import Frame
 
 _CLASS = re.compile(r"(?:(-?\d{1,18})=)?(.+?)(#[0-9a-fA-F]{6})?", re.DOTALL)
@@ -178,8 +179,9 @@ def _labelled(name: str, found: LabelledImage, entry: ImageEntry | None) -> Labe
         unusual = found.labels.prediction.unusual if found.labels.prediction else ()
         return Labelled(name, image, found.labels, unusual[0] if unusual else None)
 
-    def edited(frame: Frame) -> list[int]:
-        return [row[-1] for row in entry.edited or () if row[:-1] == frame.index]
+    def edited(frame: Frame) -> Edits:
+        changed = [row[-1] for row in entry.edited or () if row[:-1] == frame.index]
+        return Edits(changed, 0 if any(frame.index) else entry.removed)
 
     return Labelled(name, image, found.labels, entry.unusual, edited, entry.is_checked)
 

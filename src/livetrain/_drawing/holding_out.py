@@ -1,6 +1,6 @@
 """Keeping what the user does in a square from the network, and later giving it to it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -48,12 +48,28 @@ def with_edit_held(drawn: Drawn, before: Drawn) -> Drawn:
     return replace(drawn, held=drawn.held.with_part(box, np.where(is_new, earlier + 1, held)))
 
 
+def with_edit_learnt(drawn: Drawn, before: Drawn) -> Drawn:
+    """Return the labels so that the network gets their new strokes, if no square is near."""
+    if (held := drawn.held) is None:
+        return drawn
+    for box in (x for x in drawn.strokes.differences(before.strokes) if any(held.tiles_in(x))):
+        held = held.with_part(box, held[box] * (drawn.strokes[box] == before.strokes[box]))
+    for near in _near(drawn.squares, held.shape) if held is not drawn.held else ():
+        held = held.with_part(near, drawn.held[near])
+    return replace(drawn, held=held)
+
+
 def released(drawn: Drawn, squares: Collection[Square]) -> Drawn:
     """Return the labels with these squares as ones to learn from."""
     own = tuple(replace(x, is_held_out=False) if x in squares else x for x in drawn.squares)
     held = PackedLabels(drawn.held.shape, drawn.held.dtype)
-    for square in (each for each in own if each.is_held_out):
-        half = [side // 2 + _BESIDE for side in shape_of(square.box)[-square.ndim :]]
-        near = around(square.box, held.shape, half).source
+    for near in _near(own, held.shape):
         held = held.with_part(near, drawn.held[near])
     return replace(drawn, squares=own, held=held)
+
+
+def _near(squares: Iterable[Square], shape: tuple[int, ...]) -> Iterator[Box]:
+    """Yield a box around each square that is held out, with room for the objects that touch it."""
+    for square in (each for each in squares if each.is_held_out):
+        half = [side // 2 + _BESIDE for side in shape_of(square.box)[-square.ndim :]]
+        yield around(square.box, shape, half).source

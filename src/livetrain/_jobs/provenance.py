@@ -30,6 +30,8 @@ class ImageEntry(BaseModel):
         The names of the other labels that are counted in it.
     edited : list of list of int, optional
         The frame's index and then the label, for each row that is not the model's own.
+    removed : int
+        How many of the model's objects the user has taken away.
     picture : str
         A small JPEG with its outlines, in base 64. It goes only to the report.
     """
@@ -47,6 +49,7 @@ class ImageEntry(BaseModel):
     inside: list[str] = []
     has_region: bool = False
     edited: list[tuple[int, ...]] | None = None
+    removed: int = 0
     picture: str = Field("", exclude=True)
 
 
@@ -73,6 +76,7 @@ class Provenance(BaseModel):
     measuring: MeasureSettings | None = None
     reading: dict[str, Any] = {}
     model: ModelEntry | None = None
+    other_models: dict[str, dict[str, Any]] = {}
     accuracy: dict[str, Any] | None = None
     images: list[ImageEntry] = []
     left_out: list[str] = []

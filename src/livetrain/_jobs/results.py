@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +26,7 @@ from livetrain._jobs.provenance import ImageEntry, Provenance, sha256_of
 from livetrain._jobs.report.pictures import picture_of
 from livetrain._measuring.columns import MeasuredFrame
 from livetrain._measuring.conditions import check_names, fields_of
+from livetrain._measuring.edits import Edits
 from livetrain._measuring.frames import Frame
 from livetrain._measuring.measuring import Beside, measuring, notes_on_measuring
 from livetrain._measuring.outlines import SUFFIXES
@@ -41,14 +42,14 @@ class Labelled(NamedTuple):
     """An image, its name in the tables, and labels with its ``extent`` that can be sliced.
 
     ``unusual`` says how the image is far from what the model has seen, if a model has judged that.
-    ``edited`` gives the labels of a frame that are not the model's own, if that is known.
+    ``edited`` says how a frame differs from the model's own, if that is known.
     """
 
     name: str
     image: Stack
     labels: Any
     unusual: str | None = None
-    edited: Callable[[Frame], Collection[int]] | None = None
+    edited: Callable[[Frame], Edits] | None = None
     is_checked: bool = False
     beside: Beside = Beside()
 
@@ -175,10 +176,12 @@ class _FileResult:
         return self
 
     def _add(self, number: int, labelled: Labelled, measured: list[MeasuredFrame]) -> None:
-        if labelled.edited:
-            measured[:] = [x.with_edited(labelled.edited(x.frame)) for x in measured]
+        edits = [labelled.edited(x.frame) for x in measured] if labelled.edited else []
+        if edits:
+            measured[:] = [x.with_edited(y.changed) for x, y in zip(measured, edits, strict=True)]
         self.series.append(Rows.of(measured, self.settings, labelled.unusual))
         self.entries.append(self._entry(number, labelled, measured))
+        self.entries[-1].removed = sum(x.removed for x in edits) * self.settings.as_objects
         image = with_note_if_unusual(labelled.image, labelled.unusual or "")
         if notes := (*image.notes, *notes_on_measuring(measured, self.settings)):
             # Without its pixels, or a long batch would keep all its images in memory.

@@ -156,7 +156,8 @@ class Squares:
         images = [image for image in self._images.with_results if image.figures]
         squares = [self._images.tally.squares.get(image, ()) for image in images]
         numbers = [each.number for own in squares for each in own]
-        pool = pool_of([x.figures.digest for x in images if x.figures], numbers)
+        figures = [image.figures for image in images if image.figures]
+        pool = pool_of([x.digest for x in figures], numbers, sum(x.accepted for x in figures))
         number = 1 + max(numbers, default=0)
         rng, options = np.random.default_rng([self._seed, number]), job.basis.options
         weights = [image.weight for image in images]

@@ -13,7 +13,7 @@ from psygnal import Signal
 
 from livetrain._control import BadInput
 from livetrain._drawing.drawn import Drawn
-from livetrain._drawing.holding_out import with_edit_held
+from livetrain._drawing.holding_out import with_edit_held, with_edit_learnt
 from livetrain._drawing.packed import PackedLabels
 from livetrain._io.regions import Box, box_at, shape_of, whole
 from livetrain._project.layers import LabelsLayer, Source
@@ -221,7 +221,7 @@ class Editor:
             drawn, self._in_result = replace(drawn, kept=result, settled=drawn.strokes), result
         if drawn is before:
             return
-        drawn = with_edit_held(drawn, before) if self.is_measuring else drawn
+        drawn = (with_edit_held if self.is_measuring else with_edit_learnt)(drawn, before)
         if self._is_step_open:
             self.history.present = drawn
         else:

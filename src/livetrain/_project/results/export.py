@@ -84,6 +84,7 @@ class _Export:
         )
         reading = {"axes": basis.options.axes, "channel_files": basis.options.channel_files}
         record = Provenance(measuring=settings, reading=reading, images=entries)
+        record.other_models = dict(self._other_models()) if entries else {}
         words = [NOT_MEASURED]
         if self.figures and (self.has_squares or all(each.is_checked for each in entries)):
             accuracy = estimate(self.figures, as_objects=settings.as_objects)
@@ -92,6 +93,7 @@ class _Export:
                 in_words(accuracy, settings, len(entries) + len(problems)),
             )
             words += [_NOT_OF_REGIONS] * any(each.has_region for each in entries)
+            words += [f"None of this covers the model {name}." for name in record.other_models]
         images = f"{len(files)} image{'s' * (len(files) > 1)}"
         which = images if self.model else f"the {images.replace(' ', ' checked ')}"
         summary = f"Wrote the results of {'the other images' if problems else which} to {self.out}"
@@ -143,6 +145,14 @@ class _Export:
         self.job.experiment = plain._replace(measuring=replace(plain.measuring, kinds=kinds))
         self.model = model and replace(model, kinds=kinds)
 
+    def _other_models(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        for use, others in ("inside", self.experiment.inside), ("region", self.experiment.within):
+            for other in others:
+                model, measuring = other.trained
+                settings = {name: getattr(model.config, name) for name in _TRAINED_WITH}
+                limits = {name: getattr(measuring, name) for name in _LIMITS}
+                yield other.name, {"use": use} | settings | limits
+
     def _readable(self) -> Iterator[OpenImage]:
         for file in self.files:
             _report(0)
@@ -175,6 +185,7 @@ class _Export:
 
 
 _TRAINED_WITH = "kind", "sparse", "ndim", "network", "size", "seed", "channels"
+_LIMITS = "min_size", "max_size", "drop_edge"
 
 
 def _as_data(accuracy: Accuracy) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from livetrain._control import BadInput
-from livetrain._jobs import Progress, TrainedModel
+from livetrain._jobs import MeasureSettings, Progress, TrainedModel
 from livetrain._measuring.measuring import measuring
 from livetrain._measuring.relabelling import KeptLabels, foreground_of
 from livetrain._project.classes import ClassList
@@ -84,6 +84,11 @@ class OtherModel:
                 yield KeptLabels(arrays.enter_context(kept))
             else:
                 yield labels
+
+    @property
+    def trained(self) -> tuple[TrainedModel, MeasureSettings]:
+        model, basis, *_ = self._opened
+        return model, basis.measuring
 
     def check_finds_volumes(self) -> None:
         model, basis, *_ = self._opened
