@@ -52,6 +52,11 @@ def test_zeros_from_a_correction_of_drift_stay_zeros_and_make_no_line(model):
     assert np.abs((found - plain)[:, 2:].mean(axis=0)).max() < 10  # the noise is 50
 
 
+def test_zeros_among_few_photons_count():
+    photons = np.random.default_rng(0).poisson(0.1, (64, 64))
+    assert predict(trained([photons]), photons).mean() == pytest.approx(0.1, rel=0.2)
+
+
 def test_spots_that_are_brighter_than_those_of_training_keep_their_light():
     def field(height):
         spots = np.zeros((96, 96))

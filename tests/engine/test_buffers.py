@@ -100,10 +100,18 @@ class Queue(Base):
         return out
 
 
-class PlainCacheBesideAWrittenBuffer(PlainCache):
+class PlainCacheBesideAMean(Base):
+    def __init__(self):
+        super().__init__()
+        self.length, self.tables = 0, ()
+        self.register_buffer("mean", torch.zeros(4))
+
     def forward(self, x):
-        self.rates.mul_(1)
-        return super().forward(x)
+        if not self.length:
+            self.length, self.tables = 4, (torch.arange(4) / 9,)
+        out = super().forward(x - self.mean + self.tables[0])
+        self.mean.lerp_(x.mean(0), 0.1)
+        return out
 
 
 class OneBatchAnEpoch:
@@ -128,7 +136,7 @@ def task_of(kind, **keywords):
 
 every_model = pytest.mark.parametrize(
     "kind",
-    [Positions, Rotary, PlainCache, Recurrent, Remembers, Queue, PlainCacheBesideAWrittenBuffer],
+    [Positions, Rotary, PlainCache, Recurrent, Remembers, Queue, PlainCacheBesideAMean],
 )
 
 

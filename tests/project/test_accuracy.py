@@ -195,6 +195,16 @@ def test_a_place_beside_the_squares_that_is_painted_again_later_is_learnt(start)
     assert set(user.editor.drawn.training_labels()[row] % 256) == {2}
 
 
+def test_an_object_beside_the_squares_that_is_redrawn_again_later_is_learnt(start):
+    y = 184 if next_square(user := start("layers")).start[0] < 96 else 8
+    learnt = []
+    for step, reach in ("measure", 5), ("paint", 4):
+        user.do(user.bench.go_to_step, step)
+        user.use("Redraw", (y - 4, 8 - reach), (y - 4, 12), (y + 4, 12), (y + 4, 8 - reach))
+        learnt.append(bool(user.editor.drawn.training_labels()[y, 8]))
+    assert learnt == [False, True]
+
+
 def test_a_stack_is_counted_and_measured_as_its_network_takes_it(start):
     user = start(images=[np.stack([FOUND[:48, :48]] * 5)])
     user.settings.ndim, user.settings.axes = 3, "ZYX"

@@ -49,11 +49,13 @@ def with_edit_held(drawn: Drawn, before: Drawn) -> Drawn:
 
 
 def with_edit_learnt(drawn: Drawn, before: Drawn) -> Drawn:
-    """Return the labels so that the network gets their new strokes, if no square is near."""
-    if (held := drawn.held) is None:
+    """Return the labels so that the network gets the edit that has made them, away from squares."""
+    if (held := drawn.held) is None or before.kept is None:
         return drawn
-    for box in (x for x in drawn.strokes.differences(before.strokes) if any(held.tiles_in(x))):
-        held = held.with_part(box, held[box] * (drawn.strokes[box] == before.strokes[box]))
+    for now, then in (drawn.strokes, before.strokes), (drawn.kept, before.kept):
+        for box in (x for x in now.differences(then) if any(drawn.held.tiles_in(x))):
+            is_new = ndimage.maximum_filter(now[box] != then[box], 2 * _BESIDE + 1, axes=(-2, -1))
+            held = held.with_part(box, held[box] * ~is_new)
     for near in _near(drawn.squares, held.shape) if held is not drawn.held else ():
         held = held.with_part(near, drawn.held[near])
     return replace(drawn, held=held)

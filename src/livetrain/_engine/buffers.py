@@ -11,6 +11,7 @@ from livetrain._engine.trees import ordinary_copy
 from livetrain._integrity import Weights, storage_of
 
 Places = dict[str, tuple[nn.Module, str]]
+_OF_ANY_MODULE = frozenset(vars(nn.Module()))
 
 
 class BufferLayout(NamedTuple):
@@ -60,7 +61,8 @@ class Buffers:
     def __init__(self, model: nn.Module) -> None:
         self._model = model
         self._changing = frozenset[str]()  # the modules that have ever done that
-        self._versions = _versions_in(_places_in(model))
+        self._plain = {path for path, module in model.named_modules() if _is_plain(module)}
+        self._versions = self._versions_in(_places_in(model))
         self._own = WeakValueDictionary[str, Tensor | UntypedStorage]()
         for name, (module, key) in _places_in(model).items():
             if (buffer := module._buffers[key]) is not None:
@@ -69,7 +71,9 @@ class Buffers:
         attributes = (
             _joined(path, key)
             for path, module in model.named_modules()
-            if module._buffers and not _is_torchs(module)
+            if path in self._plain
+            or module._non_persistent_buffers_set  # noqa: SLF001
+            or any(buffer is None for buffer in module._buffers.values())
             for key in vars(module)
         )
         self._counts = _counts_in(model, attributes)
@@ -116,9 +120,18 @@ class Buffers:
             )
 
         replaced = {name for name, (x, key) in places.items() if not is_own(name, x._buffers[key])}
-        written = dict(_versions_in(places).items() - self._versions.items())
+        written = dict(self._versions_in(places).items() - self._versions.items())
         self._changing |= set(map(_path_of, replaced | written.keys()))
         return replaced
+
+    def _versions_in(self, places: Places) -> dict[str, int]:
+        """Return how often each buffer of a plain module has been written in place."""
+        own = {n: x._buffers[key] for n, (x, key) in places.items() if _path_of(n) in self._plain}
+        return {
+            name: buffer._version
+            for name, buffer in own.items()
+            if buffer is not None and not (nn.parameter.is_lazy(buffer) or buffer.is_inference())
+        }
 
     def _first_counts(self) -> dict[str, int | None]:
         return {name: x for name, x in self._counts.items() if _path_of(name) in self._changing}
@@ -137,23 +150,15 @@ def _places_in(model: nn.Module) -> Places:
     return {_joined(path, key): (x, key) for path, x in modules for key in x._buffers.keys()}  # noqa: SIM118
 
 
-def _is_torchs(module: nn.Module) -> bool:
-    return type(module).__module__.startswith("torch.nn.modules")
+def _is_plain(module: nn.Module) -> bool:
+    """Whether a module of the user's has buffers, and beside them only numbers and text.
 
-
-def _versions_in(places: Places) -> dict[str, int]:
-    """Return how often each buffer has been written in place.
-
-    A module with a tensor that is no buffer is left out: its numbers may belong to that.
+    In any other, a number may go with a cache that is no buffer, and must then stay with that.
     """
-    return {
-        name: buffer._version
-        for name, (module, key) in places.items()
-        if not _is_torchs(module)
-        and (buffer := module._buffers[key]) is not None
-        and not (nn.parameter.is_lazy(buffer) or buffer.is_inference())
-        and not any(isinstance(x, Tensor) and x.ndim for x in vars(module).values())
-    }
+    if not module._buffers or type(module).__module__.startswith("torch."):
+        return False
+    own = (value for key, value in vars(module).items() if key not in _OF_ANY_MODULE)
+    return all(isinstance(value, int | float | str) for value in own)
 
 
 def _counts_in(model: nn.Module, names: Iterable[str]) -> dict[str, int | None]:

@@ -21,7 +21,7 @@ from livetrain._networks.intensity import IntensityScale
 from livetrain._networks.levels import Levels, levels_of, levels_of_batch
 
 _FILL = 7  # the side of the square from which a missing pixel is filled
-_LINES, _ABOVE_ZERO = ((1, 7), (7, 1)), 0.05  # the latter is a share of the range
+_LINES, _ABOVE_ZERO = ((1, 7), (7, 1)), 3  # the latter is times the noise
 MAX_INPUT = 1e4  # keeps all that follows finite
 
 
@@ -76,10 +76,7 @@ class ScaledImage:
             missing = missing.any(axis=0, keepdims=True)
         if self._by_channel and scale and not stored.all():
             with torch.device("cpu"):
-                ends = (
-                    torch.tensor(end).view(-1, 1, 1, 1) for end in (self.range.low, self.range.high)
-                )
-                blank = _blank(_as_batch(stored == 0), *ends)
+                blank = _blank(_as_batch(stored == 0), self._levels)
             missing = missing | blank.numpy().reshape(stored.shape)
         gaps = missing
         if fills_zeros:
@@ -120,7 +117,7 @@ def scaled_batch(
         gain, offset = scale.camera(levels, by_channel=by_channel)
         (low, high), background = _ends(scale, gain, offset), scale.background(levels)
         if by_channel:
-            gaps = missing = missing | _blank((images == 0) & ~missing, low[each], high[each])
+            gaps = missing = missing | _blank((images == 0) & ~missing, levels)
         else:
             zeros = _padding((images == 0).all(1, True) & ~missing)
             answers = scale.padding(levels, gain, offset)
@@ -145,9 +142,10 @@ def _padding(is_zero: Tensor, strips: Any = STRIPS) -> Tensor:
     return torch.maximum(*map(_pooled, ("max", "max"), cores, strips)) > 0
 
 
-def _blank(is_zero: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """Find lines of zeros, as a correction of drift leaves them, if the dark level is higher."""
-    return _padding(is_zero, _LINES) & (low > _ABOVE_ZERO * (high - low))
+def _blank(is_zero: Tensor, levels: Levels) -> Tensor:
+    """Find lines of zeros, as a correction of drift leaves them, unless noise could make them."""
+    is_clear = (levels.dark > _ABOVE_ZERO * levels.noise) & (levels.zeros < 0.5)
+    return _padding(is_zero, _LINES) & is_clear[(..., *[None] * (is_zero.ndim - 2))]
 
 
 def _filled(x: Tensor, missing: Tensor, usual: Tensor) -> Tensor:

@@ -155,7 +155,7 @@ class Editor:
     def apply(self, drawn: Drawn) -> None:
         """Make a step. Like `step`, only while it `is_settled`."""
         before = self.drawn
-        self.history.add(with_edit_held(drawn, before) if self.is_measuring else drawn)
+        self.history.add(self._for_training(drawn, before))
         self._show(before)
 
     def step(self, *, back: bool) -> None:
@@ -221,13 +221,16 @@ class Editor:
             drawn, self._in_result = replace(drawn, kept=result, settled=drawn.strokes), result
         if drawn is before:
             return
-        drawn = (with_edit_held if self.is_measuring else with_edit_learnt)(drawn, before)
+        drawn = self._for_training(drawn, before)
         if self._is_step_open:
             self.history.present = drawn
         else:
             self.history.add(drawn)
         self._is_step_open = True
         self.changed.emit(drawn, before)
+
+    def _for_training(self, drawn: Drawn, before: Drawn) -> Drawn:
+        return (with_edit_held if self.is_measuring else with_edit_learnt)(drawn, before)
 
     def _show(self, before: Drawn) -> None:
         self._is_step_open = False
