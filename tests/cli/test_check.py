@@ -8,7 +8,7 @@ from helpers import python
 from shortcuts import command, forked, run_forked
 
 TRAINING = """
-import torch
+import torch; torch.manual_seed(0)
 from torch import nn
 
 model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 3))

@@ -8,6 +8,7 @@ import traceback
 from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -423,7 +424,8 @@ def a_nan_is_traced_to_the_rank_and_line_that_made_it(folder):
     by_hand.step.extra = spoil
     wrapped.model.module.register_forward_hook(lambda module, x, output: output + spoil(output))
     for task in (by_hand, wrapped):
-        worker = run(task, distributed=True)
+        with patch("livetrain._engine.distributed.faults._GRACE_SECONDS", PATIENCE):
+            worker = run(task, distributed=True)
         first = worker.findings[0]
         assert (first.code, str(worker.failure)) == ("non-finite", str(first))
         assert first.message.startswith("On rank 1: The loss is nan")

@@ -332,7 +332,7 @@ def large_model():
 
 @pytest.mark.parametrize("model", [mlp, large_model])
 def test_submit_takes_a_snapshot_only_if_weights_change_or_it_is_asked_for(model):
-    with gated(at=2, task={"model": model()}) as (worker, gate):
+    with gated(at=2, task={"model": model()}, snapshot_every=None) as (worker, gate):
         weight, seen = worker.task.model[-2 if model is large_model else 0].weight, []
 
         def look():

@@ -181,7 +181,9 @@ def test_saving_works_where_chmod_is_refused(tmp_path, monkeypatch):
 def test_the_lock_holds_through_a_backup(tmp_path):
     with gated(at=5, run_dir=tmp_path / "run") as (worker, _):
         worker._runner.drain()
-        shutil.copytree(tmp_path / "run", tmp_path / "backup")
+        shutil.copytree(
+            tmp_path / "run", tmp_path / "backup", ignore=shutil.ignore_patterns(".*.partial")
+        )
         run_forked(f"""
             import helpers, livetrain as lt, pytest
             folder = {str(tmp_path / "run")!r}

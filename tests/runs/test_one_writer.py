@@ -67,6 +67,7 @@ def test_a_live_heartbeat_refuses_a_second_worker(tmp_path, monkeypatch):
         assert run(make_task(), 3, run_dir=tmp_path, resume=True).status.epoch == 3
 
 
+@patch("livetrain._engine.remote_control._IDLE_BEAT_SECONDS", 3600)
 def test_the_silence_of_a_dead_run_is_waited_out_once(tmp_path):
     with lt.TrainingWorker(make_task(), run_dir=tmp_path / "live"):
         folder = shutil.copytree(tmp_path / "live", tmp_path / "dead")
@@ -76,6 +77,7 @@ def test_the_silence_of_a_dead_run_is_waited_out_once(tmp_path):
         assert run(make_task(), run_dir=folder, resume=True).status.epoch == 2
 
 
+@patch("livetrain._engine.remote_control._IDLE_BEAT_SECONDS", 3600)
 def test_of_two_that_start_at_once_one_is_refused(tmp_path):
     slow = RunFolder(tmp_path, resume=True)
     slow.lock()

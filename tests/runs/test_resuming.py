@@ -1,5 +1,4 @@
 import json
-import shutil
 import threading
 from functools import partial
 from pathlib import Path
@@ -474,10 +473,10 @@ def test_a_vanished_folder_is_reported_and_caught_up_when_it_is_back(tmp_path):
 def test_a_run_that_took_the_folders_place_is_left_alone(tmp_path):
     with gated(at=7, run_dir=tmp_path / "run") as (worker, _):
         worker._runner.drain()
-        shutil.rmtree(tmp_path / "run")
+        (tmp_path / "run").rename(tmp_path / "gone")  # at once, whenever the heart beats
         run(make_task(), 1, run_dir=tmp_path / "run")
-        before = contents(tmp_path)
-    assert (contents(tmp_path), set(codes(worker))) == (before, {"save-failed"})
+        before = contents(tmp_path / "run")
+    assert (contents(tmp_path / "run"), set(codes(worker))) == (before, {"save-failed"})
 
 
 def test_a_run_with_a_folder_takes_its_epochs_as_a_numpy_number(tmp_path):

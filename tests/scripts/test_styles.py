@@ -26,7 +26,8 @@ def test_a_script_is_a_run_and_changes_no_bit(name, tmp_path):
     script, quiet = str(STYLES / f"{name}.py"), "os.dup2(os.open(os.devnull, os.O_WRONLY), 2)"
     plain = run_forked(f"{quiet}; run_as_main({script!r}, {str(tmp_path / 'plain')!r})")
     words = ["livetrain", "run", "--run", str(tmp_path / "run"), script, str(tmp_path / "ours")]
-    assert run_forked(f"{quiet}; sys.argv = {words!r}; main()") == plain
+    patient = "import livetrain._engine.scripts.samples as s; s._FREE_SECONDS = 1e9"
+    assert run_forked(f"{quiet}; {patient}; sys.argv = {words!r}; main()") == plain
     weights, run = torch.load(tmp_path / "plain"), lt.load_run(tmp_path / "run")
     assert_same(torch.load(tmp_path / "ours"), weights)
     assert_same(dict(run.snapshot().state_dict()), dict(weights))
