@@ -138,6 +138,14 @@ def test_a_rod_divides_in_a_narrow_channel(livetrain):
     assert column("parent_track")[-2:] == [1, 1]
 
 
+def test_outlines_on_one_frame_of_a_film_get_a_note(livetrain):
+    write("images/a.tif", np.stack([boxes()] * 3), "TYX")
+    square = {"type": "Polygon", "coordinates": [[[2, 2], [7, 2], [7, 7], [2, 7]]]}
+    Path("a.geojson").write_text(json.dumps(square))
+    status, _, output = livetrain("measure", "images", "a.geojson", "--out", "out")
+    assert (status, "only one of its 3 planes" in " ".join(output.split())) == (0, True)
+
+
 def test_a_field_named_time_gets_no_unit_in_excel(livetrain):
     write("images/24h.tif", boxes()), write("masks/24h.tif", boxes())
     assert livetrain(*MEASURE, "--names", "{time}h")[0] == 0

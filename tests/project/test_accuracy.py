@@ -183,7 +183,7 @@ def test_the_report_counts_the_objects_that_were_deleted(start, tmp_path):
     user.export(tmp_path / "out")
     report = " ".join((tmp_path / "out/report.html").read_text().split())
     assert "Of 107 objects, 0 differ" in report
-    assert "Of the network's own, 1 had been removed by hand" in report
+    assert "left out 1 of the network's own" in report
 
 
 def test_a_place_beside_the_squares_that_is_painted_again_later_is_learnt(start):

@@ -1,4 +1,4 @@
-"""Buffers that a forward replaces, as a cache; and the numbers that go with them, as its length."""
+"""Buffers that a forward changes, such as a cache, and the numbers that go with them."""
 
 from collections.abc import Iterable, Mapping
 from itertools import chain

@@ -53,14 +53,11 @@ def _shares_values(labels: Any, tile: Sequence[int]) -> bool:
 
 def _is_one_object(labels: LabelImage, value: int, ndim: int) -> bool:
     """A numbered mask may have only one. As a binary mask, it would fall apart where it is thin."""
-    if (
-        value in _WHITE
-        or labels.stack.pixels.dtype == bool
-        or math.prod(labels.shape) > _MOST_OF_ONE
-    ):
+    is_a_mask = value in _WHITE or labels.stack.pixels.dtype == bool
+    if is_a_mask or math.prod(labels.shape) > _MOST_OF_ONE:
         return False
     frames = labels.read().reshape(-1, *labels.shape[-ndim:])
-    return all(label(frame > 0, return_num=True)[1] <= 1 for frame in frames)
+    return all(label(frame != 0, return_num=True)[1] <= 1 for frame in frames)
 
 
 class KeptLabels:

@@ -119,10 +119,8 @@ def _divisions(
             off_centre = np.linalg.norm(((now[row] + sisters) / 2 - before)[:, :-1], axis=1)
             apart = np.linalg.norm((now[row] - sisters)[:, :-1], axis=1)
             shares = [(x[..., -1] / before[:, -1]) ** ndim for x in (now[row], sisters)]
-            has_shrunk, was_between = (
-                np.maximum(*shares) < _SHRUNK,
-                off_centre < _OFF_CENTRE * apart,
-            )
+            has_shrunk = np.maximum(*shares) < _SHRUNK
+            was_between = off_centre < _OFF_CENTRE * apart
             if to_edge[frame][row] < _EDGE:
                 fits = has_shrunk & was_between & (np.minimum(*shares) > _LEAST_AT_EDGE)
             else:
