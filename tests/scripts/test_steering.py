@@ -98,6 +98,20 @@ def complete(start):
     return complete
 
 
+@pytest.fixture
+def rewound(start):
+    def rewound(ending):
+        """Rewind it to epoch 1 after its wait, and let it pass its own asserts."""
+        with start(ending) as job:
+            run, _ = job.park()
+            run.rewind(1)
+            run.resume()
+            assert job.end() == 0, job.said
+        return run
+
+    return rewound
+
+
 def test_a_pause_parks_it_and_changes_no_bit(start, tmp_path):
     ending = """
     import copy
@@ -460,7 +474,7 @@ def test_a_rate_set_by_hand_outlasts_its_optimizer_but_not_its_kind(start, chang
         assert job.end() == 0, job.said
 
 
-def test_a_rewind_takes_back_loose_tensors_and_outlasts_a_change_of_optimizer(start):
+def test_a_rewind_takes_back_loose_tensors_and_outlasts_a_change_of_optimizer(rewound):
     ending = """
     heat = torch.zeros(1, requires_grad=True)
     cooler, plain = torch.optim.Adam([heat], 0.1), step
@@ -474,11 +488,7 @@ def test_a_rewind_takes_back_loose_tensors_and_outlasts_a_change_of_optimizer(st
     train(1); wait_for_the_test(); train(1)
     assert (heat.item(), model[0].weight.sum().item()) == first and not optimizer.state
     """
-    with start(ending) as job:
-        run, _ = job.park()
-        run.rewind(1)
-        run.resume()
-        assert job.end() == 0, job.said
+    run = rewound(ending)
     assert max(run.history["loss"].values) < 10 < min(run.history["heat_loss"].values)
 
 
@@ -514,7 +524,7 @@ def test_a_rate_that_is_set_just_before_the_scripts_own_drop_is_dropped_too(star
         assert job.end() == 0, job.said
 
 
-def test_a_rewind_takes_back_what_an_optimizer_learns_in_its_groups(start):
+def test_a_rewind_takes_back_what_an_optimizer_learns_in_its_groups(rewound):
     ending = """
     class Growing(torch.optim.SGD):
         def __init__(self, weights, lr):
@@ -531,14 +541,10 @@ def test_a_rewind_takes_back_what_an_optimizer_learns_in_its_groups(start):
     train(1); wait_for_the_test(); train(1)
     assert (group["reach"], group["weight_decay"], group["lr_scale"]) == (3, 0.1, 0.1)
     """
-    with start(ending) as job:
-        run, _ = job.park()
-        run.rewind(1)
-        run.resume()
-        assert job.end() == 0, job.said
+    rewound(ending)
 
 
-def test_a_rewind_does_not_give_one_layer_the_optimizers_state_of_another(start):
+def test_a_rewind_does_not_give_one_layer_the_optimizers_state_of_another(rewound):
     ending = """
     optimizer = torch.optim.Adam(model[0].parameters(), 0.01)
     train(1)
@@ -547,8 +553,4 @@ def test_a_rewind_does_not_give_one_layer_the_optimizers_state_of_another(start)
     assert not optimizer.state
     train(1)
     """
-    with start(ending) as job:
-        run, _ = job.park()
-        run.rewind(1)
-        run.resume()
-        assert job.end() == 0, job.said
+    rewound(ending)

@@ -316,7 +316,8 @@ def _weight_names(task: Trainable) -> dict[str, list[list[str]]]:
 def _added_groups(task: Trainable) -> dict[str, list[list[str]]]:
     given = task.given_groups.items()
     grown = {name: n for name, n in given if len(task.optimizers[name].param_groups) > n}
-    return {name: _weight_names(task)[name][n:] for name, n in grown.items()}
+    names = _weight_names(task) if grown else {}
+    return {name: names[name][n:] for name, n in grown.items()}
 
 
 def _layout(task: Trainable) -> dict[str, list[Any]]:

@@ -205,6 +205,10 @@ class Loop(ABC):
         self.barrier.set_position(result.epoch, step)
         self._events.epoch_finished.emit(result)
 
+    def _skip_epoch(self) -> None:
+        """End one whose steps a rewind has undone. A rate that the loop has written is no edit."""
+        self._state.rates.follow()
+
     def _score(self, metrics: Mapping[str, float]) -> Score | None:
         size = sum(map(whole_size, self._state.snapshots.latest.weights.values()))
         score, data = self._options.score(metrics, self._history, size), self._state.task.rated_by

@@ -74,9 +74,10 @@ class UserLoop(Loop):
                 self.guard.end_step({})
                 if not (self.has_stepped or self._state.progress.steps):
                     self._count_step({})  # curves and checkpoints go by their steps
-                if self._state.progress.steps:  # or a rewind has just undone them
+                if self._state.progress.steps:
                     self._end_epoch(lambda: values)
-                self._state.rates.follow()
+                else:
+                    self._skip_epoch()
                 self._number = 0
             self._cross(boundary)
         except BaseException as error:

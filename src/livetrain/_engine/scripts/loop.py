@@ -112,13 +112,15 @@ class ScriptLoop(Loop):
 
     def end_epoch(self, before_pause: Callable[[], object]) -> None:
         with self._boundary() as goes_on:
-            if goes_on and self._state.progress.steps:  # or a rewind has just undone them
+            if not goes_on:
+                return
+            if self._state.progress.steps:
                 self._metrics = self._state.progress.means()
                 self._end_epoch(self._take_unshared)
                 before_pause()
-            if goes_on:
-                self._state.rates.follow()  # or what the script has written would count as an edit
-                self._pass("epoch")
+            else:
+                self._skip_epoch()
+            self._pass("epoch")
 
     def add_values(self, values: Mapping[str, float]) -> None:
         """Log numbers for the last step. Scores that come right after an epoch rate it."""

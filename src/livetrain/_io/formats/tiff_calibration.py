@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -74,10 +75,15 @@ def ome_times(file: tifffile.TiffFile, index: int) -> tuple[float, ...]:
     times = dict[float, float]()
     for plane in ome_pixels(file, index).iterfind("{*}Plane"):
         frame, time = (_number(plane.get(key, "")) for key in ("TheT", "DeltaT"))
-        seconds = calibration({"T": (1, plane.get("DeltaTUnit"))})[0].get("T")
+        seconds = _seconds_in(plane.get("DeltaTUnit"))
         if frame is not None and time is not None and seconds:
             times[frame] = min(time * seconds, times.get(frame, math.inf))
     return rising([times[frame] for frame in sorted(times)])
+
+
+@lru_cache(maxsize=8)  # each of a film's planes names its unit
+def _seconds_in(unit: str | None) -> float | None:
+    return calibration({"T": (1, unit)})[0].get("T")
 
 
 def _number(text: str) -> float | None:

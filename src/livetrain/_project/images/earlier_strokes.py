@@ -14,7 +14,7 @@ from livetrain._project.layers import ImageLayer, LabelsLayer, LayerList, Source
 from livetrain._project.messages import text_of
 from livetrain._project.settings import ReadOptions
 from livetrain._project.storage.catalog import data_folder, projects_of_layers
-from livetrain._project.storage.labels import ImageStore
+from livetrain._project.storage.labels import ImageStore, latest_time
 from livetrain._project.storage.record import PROJECT_FILE, ProjectRecord
 from livetrain._project.storage.store import ProjectStore
 
@@ -116,9 +116,7 @@ def _latest(stores: Sequence[ImageStore], own: Sequence[ImageStore]) -> list[Ima
 
 
 def _project_saved_at(store: ImageStore) -> int:
-    with suppress(OSError):
-        return (store.folder.parents[1] / PROJECT_FILE).stat().st_mtime_ns
-    return 0
+    return latest_time([store.folder.parents[1] / PROJECT_FILE])
 
 
 def _project_of(store: ImageStore) -> ProjectRecord | None:

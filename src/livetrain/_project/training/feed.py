@@ -176,15 +176,8 @@ class Feed:
     def _pieces_of(
         self, image: ProjectImage, number: int, opened: OpenImage
     ) -> Iterator[tuple[PieceKey, _Piece]]:
-        stack, drawn, ndim = (
-            as_trained(
-                _with_ndim(opened, self._options.ndim),
-                self._config,
-                has_learnt=bool(self._config.start_from),
-            ),
-            opened.drawn,
-            self._options.ndim,
-        )
+        config, drawn, ndim = self._config, opened.drawn, self._options.ndim
+        stack = as_trained(_with_ndim(opened, ndim), config, has_learnt=bool(config.start_from))
         layers = [
             x for x in (drawn.strokes, drawn.kept, drawn.settled, drawn.loose, drawn.held) if x
         ]
